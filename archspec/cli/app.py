@@ -1,0 +1,73 @@
+"""The commands, and how their failures end."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from archspec.cli import console
+from archspec.errors import ArchspecError, SpecError
+from archspec.version import __version__
+
+COMMANDS = {
+    "new": "catalogue.new",
+    "list": "catalogue.list_specs",
+    "check": "check.check",
+    "sizes": "sizes.sizes",
+    "build": "build.build",
+    "import": "import_.import_",
+    "convert": "convert.convert",
+    "draw": "draw.draw",
+    "diff": "diff.diff",
+    "bench": "bench.bench",
+    "schema": "catalogue.schema",
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        console.say(f"archspec {__version__}")
+        raise typer.Exit
+
+
+def _archspec(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Compile convolutional networks from YAML to checked shapes, PyTorch and ONNX.
+
+    Example: archspec new && archspec check && archspec build --export onnx
+    """
+
+
+def make_app(only: str | None = None) -> typer.Typer:
+    """With `only`, the other commands aren't even imported."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_archspec)
+    for name in [only] if only in COMMANDS else COMMANDS:
+        module, _, function = COMMANDS[name].partition(".")
+        app.command(name)(getattr(import_module(f"archspec.cli.{module}"), function))
+    return app
+
+
+def run() -> None:
+    console.prepare_streams()
+    try:
+        make_app(next(iter(sys.argv[1:]), None))(prog_name="archspec")
+    except SpecError as error:
+        console.report(error.diagnostics)
+    except ArchspecError as error:
+        console.complain(str(error))
+    except OSError as error:
+        console.complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except MemoryError:
+        console.complain("there isn't enough memory for this network")
+    sys.exit(1)

@@ -1,0 +1,93 @@
+"""The options that several commands share."""
+
+import os
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from archspec.cli import console
+from archspec.frontend.draft import Options
+from archspec.network import Network, draft_of, network_of
+from archspec.source import Source
+
+if TYPE_CHECKING:
+    from archspec.weights.tensors import Tensors
+
+DEFAULT_SPEC = "spec.yaml"
+
+SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="A file or a bundled name.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Override a param.")]
+Variant = Annotated[str | None, typer.Option(metavar="NAME", help="Choose one of the variants.")]
+Input = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="[NAME=]3x320x320", help="Override an input's shape."),
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Refuse any window with a remainder.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace existing files.")]
+Weights = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[SCOPE=]SOURCE",
+        help="A safetensors or checkpoint file, hf://owner/repo, torchvision:NAME or timm:NAME.",
+    ),
+]
+Partial = Annotated[bool, typer.Option("--partial", help="Load what fits, and report the rest.")]
+
+
+def spec_options(
+    set_: list[str] | None, variant: str | None, input: list[str] | None, strict: bool
+) -> Options:
+    params = {}
+    for assignment in set_ or ():
+        name, equals, value = assignment.partition("=")
+        if not (name and equals and value):
+            raise typer.BadParameter(f"write K=V, not `{assignment}`", param_hint="--set")
+        params[name.strip()] = _yaml(f"--set {name}", value)
+    pairs = [each.rpartition("=") for each in input or ()]
+    shapes = {name: _yaml("--input", shape) for name, _, shape in pairs}
+    if "" in shapes and len(shapes) > 1:
+        raise typer.BadParameter("with several, write NAME=SHAPE for each", param_hint="--input")
+    return Options(params, variant, shapes.get("", shapes or None), strict)
+
+
+def _yaml(name: str, text: str) -> Source:
+    if not text.isprintable():
+        raise typer.BadParameter("it holds a character that can't be printed", param_hint=name)
+    return Source(name, text)
+
+
+def checked(spec: str, options: Options) -> Network:
+    """The network, after printing its warnings."""
+    network = network_of(draft_of(spec, options))
+    console.report(network.diagnostics)
+    return network
+
+
+def weight_sources(weights: list[str] | None) -> dict[str, str]:
+    """Sources by scope; the whole network's scope is the empty string."""
+    sources = {}
+    for each in weights or ():
+        scope, equals, source = each.partition("=")
+        if not equals or os.path.exists(each) or not re.fullmatch(r"[\w.]+", scope):  # noqa: PTH110
+            scope, source = "", each
+        if scope in sources:
+            raise typer.BadParameter(
+                f"`{scope or 'the network'}` is given twice", param_hint="--weights"
+            )
+        sources[scope] = source
+    return sources
+
+
+def loaded_weights(network: Network, weights: list[str] | None, partial: bool) -> "Tensors":
+    """The tensors that `--weights` gives, after printing what was loaded."""
+    if not weights:
+        if partial:
+            raise typer.BadParameter("it needs --weights", param_hint="--partial")
+        return {}
+    from archspec.weights.load import load_weights
+
+    loaded = load_weights(network.graph, weight_sources(weights), partial=partial)
+    console.say(str(loaded))
+    return loaded.tensors

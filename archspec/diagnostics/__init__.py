@@ -1,0 +1,1 @@
+"""What is wrong with a spec: the record, the codes and their rendering."""

@@ -1,0 +1,269 @@
+"""Calling a block or a whole file, and the outputs that either declares."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from archspec.diagnostics.record import Edit, Fix
+from archspec.frontend import params
+from archspec.frontend.context import File, Frame, Site, Step
+from archspec.frontend.document import (
+    COMMON_FIELDS,
+    Definition,
+    Document,
+    as_items,
+    as_word,
+    unknown_key,
+)
+from archspec.frontend.problems import Problem, Unknown, brief
+from archspec.frontend.settings import unknown_field
+from archspec.frontend.suggest import closest, respell
+from archspec.frontend.syntax import Map, Scalar, Syntax, is_none
+from archspec.frontend.values import Bindings, Param
+from archspec.frontend.wiring import Named, Visible
+from archspec.graph import Node
+from archspec.ops.fields import either
+
+if TYPE_CHECKING:
+    from archspec.frontend.elaborate import Elaborator
+
+OUTPUT_FIELDS = {
+    "name": "The layer to return.",
+    "if": "When false, the output is left out.",
+    "train_only": "Return it only in training, as for an auxiliary head.",
+}
+BACKBONE_FIELDS = {
+    "variant": "One of the called spec's variants.",
+    "until": "The last of its top-level layers to keep.",
+}
+
+
+class Result(NamedTuple):
+    name: str
+    named: Named
+    train_only: bool = False
+
+
+def call(
+    elaborator: "Elaborator",
+    step: Step,
+    definition: Definition,
+    name: str,
+    inputs: Sequence[Node],
+    site: Site,
+) -> Named:
+    _refuse_cycle(definition, step, site.frame)
+    elaborator.called.add(definition)
+    if not definition.layers:
+        raise Unknown
+    count = max(len(definition.inputs), 1)
+    if not definition.broken:
+        step.check_arity(len(inputs), count, count)
+    inner = elaborator.enter(site, step, name, "block")
+    caller = elaborator.bindings(site, inputs[0])
+    given = _arguments(elaborator, step, definition, caller, inner)
+    until = None
+    if isinstance(definition, Document):
+        inner.scope.is_partial = True
+        until = _backbone_field(step, "until", definition, caller)
+        if variant := _backbone_field(step, "variant", definition, caller):
+            given = params.variant_of(definition, variant.text, variant.span) | given
+    if (lacking := params.missing(definition, given)) and not definition.broken:
+        message = f"`{definition.name}` needs {either([f'`{n}`' for n in lacking], 'and')}"
+        elaborator.reporter.add(
+            Problem("missing-field", message, step.entry.type.span), inner.scope
+        )
+    given |= dict.fromkeys(lacking, params.unknown_param(step.span))
+    frame = open_frame(elaborator, definition, given, caller, inner)
+    inner.scope.arguments = {
+        key: frame.params[key].value for key in definition.params if key in frame.params
+    }
+    results, members = run(elaborator, inputs, inner._replace(frame=frame, index=None), until)
+    named = Named(results[-1].named.value, failed=definition.broken or results[-1].named.failed)
+    named.members = members
+    ports = zip(definition.inputs or ["x"], inputs, strict=False)
+    inner.scope.ports = {node.path: port for port, node in ports} | {
+        each.value.path: port for port, each in members.items() if each.value not in inputs
+    }
+    return named
+
+
+def open_frame(
+    elaborator: "Elaborator",
+    definition: Definition,
+    given: Mapping[str, Param | Syntax],
+    caller: Bindings,
+    site: Site,
+) -> Frame:
+    budget, reporter = elaborator.budget, elaborator.reporter
+    if isinstance(definition, Document):
+        outer = Bindings(budget, {}, None, caller.channels)
+        file = params.open_file(definition, given, outer, reporter)
+        return Frame(definition, file, file.params, site.frame)
+    file = _file_of(elaborator, definition.document, site.frame)
+    outer = Bindings(budget, file.params, None, caller.channels)
+    return Frame(
+        definition, file, params.bind(definition, given, outer, reporter, site.scope), site.frame
+    )
+
+
+def run(
+    elaborator: "Elaborator", inputs: Sequence[Node], site: Site, until: Scalar | None = None
+) -> tuple[list[Result], dict[str, Named]]:
+    """Expand the frame's layers. Gives its results, the plain value last, and what `x.name` reads."""
+    definition = site.frame.definition
+    outermost = Visible(inputs[0], None)
+    for index, name in enumerate(definition.inputs):
+        outermost.names[name] = Named(inputs[min(index, len(inputs) - 1)], read=True)
+    visible = Visible(inputs[0], outermost)
+    site = site._replace(visible=visible)
+    is_file = isinstance(definition, Document)
+    for name, syntax in definition.inputs.items():
+        site.names.reserve(name, syntax.span)
+    (steps,) = elaborator.planner.plan([definition.layers], site, in_block=not is_file)
+    if until:
+        steps = _up_to(steps, until, definition)
+    elaborator.expand(steps, site)
+    results = [] if until else list(_declared(elaborator, site))
+    members = {name: named for name, named, _ in results}
+    if is_file:
+        members = {name: named for name, named in visible.names.items() if name != "input"}
+    if is_file and site.frame.caller:
+        results = [result for result in results if not result.train_only]
+    if not results:
+        visible.prev.read = True
+        results = [Result("output", visible.prev)]
+    if not (definition.broken or (is_file and site.frame.caller)):
+        elaborator.report_unread(steps, visible, site)
+    return results, members
+
+
+def output_names(definition: Definition) -> Iterator[str]:
+    """What `x.name` can read of a call, as far as that shows without expanding it."""
+    entries = definition.layers if isinstance(definition, Document) else []
+    for item in [*as_items(definition.outputs), *entries]:
+        while isinstance(item, Map) and item.pairs:
+            item = item.get("name") or next(iter(item.pairs.values())).value
+        if isinstance(item, Scalar):
+            yield item.text
+
+
+def _refuse_cycle(definition: Definition, step: Step, frame: Frame) -> None:
+    chain = [definition]
+    for caller in frame.stack():
+        chain.insert(0, caller.definition)
+        if caller.definition is definition:
+            message = f"blocks call each other without end: {' → '.join(d.name for d in chain)}"
+            raise Problem("cycle", message, step.entry.type.span, cause=frozenset(chain))
+
+
+def _file_of(elaborator: "Elaborator", document: Document, frame: Frame) -> File:
+    """A block's file: as the nearest call of that file bound it, else with its own defaults."""
+    for caller in frame.stack():
+        if caller.file.document is document:
+            return caller.file
+    if document not in elaborator.files:
+        nothing = Bindings(elaborator.budget, {})
+        elaborator.files[document] = params.open_file(document, {}, nothing, elaborator.reporter)
+    return elaborator.files[document]
+
+
+def _arguments(
+    elaborator: "Elaborator", step: Step, definition: Definition, caller: Bindings, site: Site
+) -> dict[str, Param | Syntax]:
+    entry, reporter, scope = step.entry, elaborator.reporter, site.scope
+    known = {**(BACKBONE_FIELDS if isinstance(definition, Document) else {}), **definition.params}
+    given: dict[str, Param | Syntax] = {}
+    defaults = site.frame.file.defaults.get(definition.name.lower(), {})
+    for name, (key, value) in {**defaults, **entry.fields}.items():
+        if name in definition.params:
+            given[name] = params.evaluated(value, caller, reporter, scope)
+        elif name not in known and name not in COMMON_FIELDS:
+            if not definition.broken:
+                reporter.add(unknown_field(entry, key, definition.name, known), scope)
+            if meant := closest(name, definition.params):
+                given.setdefault(meant, params.unknown_param(key.span))
+    if entry.lone is not None:
+        first = next(iter(definition.params), None)
+        example = f": write `{definition.name}: {{{first}: ...}}`" if first else ""
+        message = f"a block takes its params by name{example}"
+        fixes = [
+            Fix(
+                f"name it `{first}`",
+                (Edit(entry.lone.start, entry.lone.end, f"{{{first}: {entry.lone.span.text}}}"),),
+            )
+        ]
+        raise Problem("bad-value", message, entry.lone.span, fixes if first else [])
+    return given
+
+
+def _backbone_field(step: Step, field: str, document: Document, caller: Bindings) -> Scalar | None:
+    written = step.entry.get(field)
+    if written is None or field in document.params or is_none(word := caller.resolved(written)):
+        return None
+    as_word(word, f"`{field}`")
+    assert isinstance(word, Scalar)
+    return word
+
+
+def _up_to(steps: list[Step], until: Scalar, definition: Definition) -> list[Step]:
+    names = [step.name for step in steps]
+    if until.text not in names:
+        ending, fixes = respell(until.text, names, until.span)
+        message = f"`{definition.name}` has no top-level layer {brief(until.text)}{ending}"
+        raise Problem("unknown-name", message, until.span, fixes)
+    return steps[: names.index(until.text) + 1]
+
+
+def _declared(elaborator: "Elaborator", site: Site) -> Iterator[Result]:
+    written, visible = site.frame.definition.outputs, site.visible
+    if written is None:
+        return
+    bindings = Bindings(elaborator.budget, site.frame.params)
+    errors, results = elaborator.reporter.error_count, dict[str, Result]()
+    try:
+        items = as_items(bindings.resolved(written))
+    except (Problem, Unknown) as failure:
+        elaborator.report(failure, site.scope, None)
+        items, visible.doubtful = [], True
+    for item in items:
+        try:
+            for result in _output(elaborator, item, bindings, site):
+                if results.setdefault(result.name, result) is not result:
+                    raise Problem(
+                        "bad-name", f"the output `{result.name}` is listed twice", item.span
+                    )
+        except (Problem, Unknown) as failure:
+            elaborator.report(failure, site.scope, None)
+            visible.doubtful = True
+    if visible.doubtful or elaborator.reporter.error_count > errors:
+        failed = Named(visible.prev.value, failed=True)
+        names = output_names(site.frame.definition)
+        yield from (results.get(name) or Result(name, failed) for name in names)
+    elif all(result.train_only for result in results.values()):
+        visible.doubtful = True
+        message = "`outputs` leaves nothing to return in eval mode"
+        elaborator.report(Problem("bad-value", message, written.span), site.scope, None)
+    else:
+        yield from results.values()
+
+
+def _output(
+    elaborator: "Elaborator", item: Syntax, bindings: Bindings, site: Site
+) -> Iterator[Result]:
+    flags = {"if": True, "train_only": False}
+    if isinstance(item, Map):
+        is_file = isinstance(site.frame.definition, Document)
+        known = [field for field in OUTPUT_FIELDS if is_file or field != "train_only"]
+        for field, (key, value) in item.pairs.items():
+            if field not in known:
+                raise unknown_key(
+                    key, "an output" if is_file else "a block's output", known, item.pairs
+                )
+            if field in flags:
+                flags[field] = bindings.condition(value, field)
+        if (name := item.get("name")) is None:
+            raise Problem("missing-field", "an output needs `name`", item.span)
+        item = name
+    for name_, named in elaborator.lookup(item, "outputs", bindings, site.visible).items():
+        if flags["if"]:
+            yield Result("output" if name_ == "prev" else name_, named, flags["train_only"])

@@ -1,0 +1,88 @@
+"""What is known at one place while a spec is expanded."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from archspec.frontend.document import Definition, Document
+from archspec.frontend.entries import Entry
+from archspec.frontend.names import Namespace
+from archspec.frontend.problems import Problem, Unknown
+from archspec.frontend.syntax import Pair
+from archspec.frontend.values import Param
+from archspec.frontend.wiring import Visible
+from archspec.graph import Node, Scope
+from archspec.ops.base import Layer
+from archspec.source import Span
+
+Kind = type[Layer] | Definition
+
+
+class File(NamedTuple):
+    """A document with its params bound."""
+
+    document: Document
+    params: Mapping[str, Param]
+    round: str | None
+    defaults: Mapping[str, Mapping[str, Pair]]
+
+
+class Frame(NamedTuple):
+    """One call of a block or of a whole file. `params` holds the file's too."""
+
+    definition: Definition
+    file: File
+    params: Mapping[str, Param]
+    caller: "Frame | None"
+
+    def stack(self) -> Iterator["Frame"]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
+
+class Site(NamedTuple):
+    """Where layers are being added. `lenders` are the nodes whose weights the next ones share."""
+
+    frame: Frame
+    scope: Scope
+    names: Namespace
+    visible: Visible
+    index: int | None = None
+    frozen: bool = False
+    lenders: Iterator[Node] | None = None
+    depth: int = 0
+
+
+class Step:
+    """A written layer with its type found and its name given, or the `failure` to do either.
+
+    One that doesn't nest is `inline`; a container's lists are then planned with its block's.
+    """
+
+    __slots__ = ("entry", "failure", "inline", "kind", "lists", "name", "span")
+    entry: Entry
+    kind: Kind
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self.name = ""
+        self.failure: Problem | Unknown | None = None
+        self.inline = False
+        self.lists: list[list[Step]] | Problem | Unknown | None = None
+
+    def check_arity(self, count: int, least: int, most: int | None) -> None:
+        """That the layer reads as many values as it takes."""
+        if least <= count <= (most or count):
+            return
+        wanted = {None: f"{least} or more", least: str(least)}.get(most, f"{least} to {most}")
+        message = f"`{label_of(self.kind)}` reads {wanted} value{'' if wanted == '1' else 's'}"
+        written = self.entry.get("from") or self.entry.lone
+        if written is None:
+            raise Problem("missing-field", f"{message}; name them in `from: [...]`", self.span)
+        hint = "; join them first with `concat` or `add`" if most == 1 else ""
+        raise Problem("bad-value", f"{message}, but `from` gives {count}{hint}", written.span)
+
+
+def label_of(kind: Kind) -> str:
+    return kind.name if isinstance(kind, Definition) else kind.keyword

@@ -1,0 +1,165 @@
+"""One pass of the front end over a spec, whether or not it has mistakes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from archspec.frontend import calls, limits, lint, params, reader
+from archspec.frontend.context import Frame, Site
+from archspec.frontend.document import Document
+from archspec.frontend.elaborate import Elaborator
+from archspec.frontend.inputs import input_shape
+from archspec.frontend.least import refuse_vast
+from archspec.frontend.library import Library, source_of
+from archspec.frontend.names import Namespace
+from archspec.frontend.problems import Problem, Reporter, Unknown, brief
+from archspec.frontend.suggest import respell
+from archspec.frontend.syntax import Syntax
+from archspec.frontend.values import Bindings, Param
+from archspec.frontend.wiring import Visible
+from archspec.graph import Graph, Node, Output, Scope
+from archspec.ops.shapes import Shape
+from archspec.source import Source, Span
+
+
+class Options(NamedTuple):
+    """What a caller changes about a spec. A value is Python data, or YAML text as a `Source`.
+
+    `input` is one shape, or shapes by input name.
+    """
+
+    params: Mapping[str, object] = {}
+    variant: str | None = None
+    input: object = None
+    strict: bool = False
+
+
+class Draft:
+    """`graph` is set if there is no error. `nodes` are all that was expanded, guesses included."""
+
+    def __init__(self, source: Source, options: Options, edited: Mapping[Path, str] = {}) -> None:
+        self.source = source
+        self.options = options
+        self.graph: Graph | None = None
+        self.document: Document | None = None
+        self.nodes: Sequence[Node] = ()
+        self.bindings = Bindings(limits.Budget(), {})
+        self._reporter = reporter = Reporter(limits.ERRORS)
+        self.diagnostics = reporter.diagnostics
+        self.library = Library(reporter, edited)
+        self._elaborator = Elaborator(self.library, reporter, strict=options.strict)
+        self.emitter = self._elaborator.emitter
+        try:
+            self._expand()
+        except Problem as problem:
+            reporter.add(problem)
+        except Unknown:
+            assert reporter.error_count
+
+    def _expand(self) -> None:
+        reporter, elaborator = self._reporter, self._elaborator
+        document = self.document = self.library.load(self.source)
+        given = self._overrides(document)
+        for name in params.missing(document, given):
+            message = f"the param `{name}` is required; give it, as with `--set {name}=...`"
+            reporter.add(Problem("missing-field", message, document.params[name].key.span))
+            given[name] = params.unknown_param(document.params[name].key.span)
+        file = params.open_file(document, given, Bindings(elaborator.budget, {}), reporter)
+        self.bindings = Bindings(elaborator.budget, file.params)
+        inputs = self._inputs(document)
+        builder = self.emitter.builder
+        frame = Frame(document, file, file.params, None)
+        site = Site(frame, builder.root, Namespace(), Visible(inputs[0], None))
+        refuse_vast(document, elaborator.budget)
+        results = calls.run(elaborator, inputs, site)[0] if document.layers else []
+        self.nodes = builder.nodes[:]
+        if not reporter.error_count:
+            outputs = [Output(name, named.value, train_only) for name, named, train_only in results]
+            graph = builder.finish(document.title, outputs, document.description)
+        self._check_uncalled(document, site)
+        if not reporter.error_count:
+            self.graph = graph
+            lint.unused_params(document, reporter)
+            lint.idle_layers(graph, reporter)
+
+    def _read(self, value: object, name: str) -> Syntax:
+        source = value if isinstance(value, Source) else source_of(value, name)
+        return reader.read(source, self._reporter)
+
+    def _overrides(self, document: Document) -> dict[str, Param | Syntax]:
+        given: dict[str, Param | Syntax] = {}
+        if (variant := self.options.variant) is not None:
+            pair = document.body.pairs.get("variants")
+            span = pair.key.span if pair else _start(self.source)
+            given |= params.variant_of(document, str(variant), span)
+        for name, value in self.options.params.items():
+            with self._reporter.catching():
+                if name not in document.params:
+                    pair = document.body.pairs.get("params")
+                    span = pair.key.span if pair else _start(self.source)
+                    ending = respell(str(name), document.params, span)[0] or "; it has none"
+                    message = f"`{document.title}` has no param {brief(str(name))} to set{ending}"
+                    raise Problem("unknown-name", message, span)
+                given[name] = params.unknown_param(document.params[name].key.span)
+                given[name] = self._read(value, f"params[{name!r}]")
+        return given
+
+    def _inputs(self, document: Document) -> list[Node]:
+        sections = {"`input`": document.inputs, "`layers`": document.layers}
+        lacking = [key for key, section in sections.items() if not section]
+        if lacking and not document.broken:
+            message = f"the spec needs {' and '.join(lacking)}"
+            self._reporter.add(Problem("missing-field", message, _start(self.source)))
+        shapes: dict[str, Shape] = {}
+        for name, syntax in document.inputs.items():
+            with self._reporter.catching():
+                shapes[name] = input_shape(syntax, self.bindings)
+        with self._reporter.catching():
+            own, shapes = shapes, {}
+            shapes = own | self._resized(own, document)
+        return [
+            self.emitter.builder.input(name, shapes[name], syntax.span)
+            if name in shapes
+            else self.emitter.unknown_input(name, syntax.span)
+            for name, syntax in document.inputs.items()
+        ] or [self.emitter.unknown_input("input", _start(self.source))]
+
+    def _resized(self, shapes: Mapping[str, Shape], document: Document) -> dict[str, Shape]:
+        """One shape replaces the first input's, and that of any other input that equals it."""
+        override = self.options.input
+        if override is None or len(shapes) < max(len(document.inputs), 1):
+            return {}
+        if not isinstance(override, Mapping) or "channels" in override.keys() - shapes.keys():
+            first = next(iter(shapes.values()))
+            override = {name: override for name, shape in shapes.items() if shape == first}
+        resized = {}
+        for name, value in override.items():
+            syntax = self._read(value, "input")
+            if name not in shapes:
+                message = f"there is no input {brief(str(name))}{respell(str(name), shapes, syntax.span)[0]}"
+                raise Problem("unknown-name", message, syntax.span)
+            resized[name] = input_shape(syntax, self.bindings, shapes[name])
+        return resized
+
+    def _check_uncalled(self, document: Document, site: Site) -> None:
+        """Expand each block that nothing called on an unknown value, to find what is plainly wrong."""
+        elaborator = self._elaborator
+        placeholders = self.emitter.placeholders
+        for block in document.blocks.values():
+            if block in elaborator.called or not block.layers:
+                continue
+            elaborator.called.add(block)
+            span = block.body.span
+            x = self.emitter.unknown_input("input", span)
+            given = dict.fromkeys(params.missing(block, {}), params.unknown_param(span))
+            inner = site._replace(scope=Scope(block.name, site.scope, "block"), names=Namespace())
+            with self._reporter.catching():
+                frame = calls.open_frame(
+                    elaborator, block, given, elaborator.bindings(site, x), inner
+                )
+                calls.run(elaborator, [x], inner._replace(frame=frame))
+        self.emitter.placeholders = placeholders
+
+
+def _start(source: Source) -> Span:
+    return Span(source, 0, 0)

@@ -1,0 +1,141 @@
+"""Adding operators to the graph, and carrying on past one that doesn't fit."""
+
+from collections.abc import Sequence
+
+from archspec.diagnostics.record import Diagnostic
+from archspec.frontend import mismatch
+from archspec.frontend.context import Site
+from archspec.frontend.problems import Problem, Reporter, Unknown
+from archspec.frontend.settings import Settings
+from archspec.frontend.syntax import flow_text
+from archspec.graph import GraphBuilder, Node
+from archspec.ops.base import Op
+from archspec.ops.shapes import Fault, Free
+from archspec.source import Span
+
+
+class Placeholder(Op):
+    """Stands for a layer that has a mistake."""
+
+    keyword = "unknown"
+
+
+class Emitter:
+    """After a mistake, shapes are guesses. `_doubts` says which axes, so that no cascade follows."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self.builder = GraphBuilder()
+        self.faults: dict[Node, Diagnostic] = {}
+        """The nodes at which the shape rule failed."""
+        self.size_faults: set[Node] = set()
+        self.channels_read: set[Node] = set()
+        """The nodes whose channel count shaped the structure."""
+        self.placeholders = 0
+        self._reporter = reporter
+        self._doubts: dict[Node, Free] = {}
+        self._resizers: dict[Node, Settings] = {}
+
+    def channels(self, node: Node) -> int:
+        self.channels_read.add(node)
+        if node in self._doubts and self._doubts[node][0]:
+            raise Unknown
+        return node.shape[0]
+
+    def is_sure(self, node: Node) -> bool:
+        return node not in self._doubts
+
+    def placeholder(self, inputs: Sequence[Node], name: str, site: Site, span: Span) -> Node:
+        shape = inputs[0].shape if inputs else (1, 1, 1)
+        op = Placeholder.model_construct()
+        node = self.builder.add(op, inputs, name, site.scope, span=span, assume=shape)
+        self._doubts[node] = (True,) * len(shape)
+        self.placeholders += 1
+        return node
+
+    def unknown_input(self, name: str, span: Span) -> Node:
+        op = Placeholder.model_construct()
+        node = self.builder.add(op, (), name, span=span, assume=(1, 1, 1))
+        self._doubts[node] = True, True, True
+        self.placeholders += 1
+        return node
+
+    def emit(
+        self,
+        op: Op,
+        inputs: Sequence[Node],
+        name: str,
+        site: Site,
+        span: Span,
+        settings: Settings,
+        operands: Sequence[str] = (),
+        remedies: Sequence[dict[str, object]] | None = None,
+    ) -> Node:
+        """`settings` are those of the written layer; for a generated operator, `remedies` replace
+        the operator's own. `operands` name the inputs in a report."""
+        owner = self._lender(op, inputs, site, span) if site.lenders else None
+        frozen = owner.frozen if owner else site.frozen
+        try:
+            node = self.builder.add(
+                op, inputs, name, site.scope, span=span, owner=owner, frozen=frozen
+            )
+        except Fault as fault:
+            guess = fault.nearest or inputs[0].shape
+            node = self.builder.add(op, inputs, name, site.scope, span=span, assume=guess)
+            self._doubts[node] = (fault.nearest is None, *(True for _ in guess[1:]))
+            if remedies is not None:
+                fault.remedies, fault.field = remedies, None
+            if self._stands(fault, inputs):
+                self._report(fault, node, site, settings, operands)
+            return node
+        if "like" in op.exclusive:
+            self._resizers[node] = settings
+        if self._doubts and any(source in self._doubts for source in inputs):
+            doubts = [self._doubts.get(x, (False,) * len(x.shape)) for x in inputs]
+            if any(doubt := op.free_axes(node.input_shapes, doubts)):
+                self._doubts[node] = doubt
+        return node
+
+    def _stands(self, fault: Fault, inputs: Sequence[Node]) -> bool:
+        """Whether the fault is there whatever the doubted axes really are."""
+        doubts = [self._doubts[source] for source in inputs if source in self._doubts]
+        if not doubts:
+            return True
+        if fault.nearest or any(doubt[0] for doubt in doubts):
+            return False
+        return fault.of_channels or (fault.field is not None and not self.placeholders)
+
+    def _report(
+        self, fault: Fault, node: Node, site: Site, settings: Settings, operands: Sequence[str]
+    ) -> None:
+        problem = settings.problem(fault)
+        if len(node.inputs) > 1 and fault.code == "shape-mismatch":
+            problem = mismatch.explain(problem, node, operands, self._resizers)
+        if fault.code == "window-misfit":
+            problem.fixes += mismatch.floor_everywhere(site.frame.file.document, problem.span)
+        if diagnostic := self._reporter.add(problem, site.scope, node.name):
+            self.faults[node] = diagnostic
+        if fault.nearest:
+            self.size_faults.add(node)
+
+    def _lender(self, op: Op, inputs: Sequence[Node], site: Site, span: Span) -> Node | None:
+        """The node whose weights `op` shares, once it is shown to be the same layer."""
+        assert site.lenders
+        twin = next(site.lenders, None)
+        if self._doubts:
+            return None
+        if twin is None or type(twin.op) is not type(op):
+            found = f"`{twin.path}` is a `{twin.op.keyword}`" if twin else "the other has ended"
+            message = f"`share` needs the same layers on both sides: this is a `{op.keyword}`, but"
+            raise Problem("bad-value", f"{message} {found}", span)
+        for field, value in op:
+            if field not in ("like", "round") and value != (theirs := getattr(twin.op, field)):
+                message = f"`share` needs the same fields, but `{field}` is {flow_text(value)} here"
+                raise Problem(
+                    "bad-value", f"{message} and {flow_text(theirs)} in `{twin.path}`", span
+                )
+        if not twin.typing.weights:
+            return None
+        if site.frozen and not twin.frozen:
+            message = f"it is frozen but shares the weights of `{twin.path}`; freeze that instead"
+            raise Problem("bad-value", message, span)
+        return twin.owner or twin

@@ -1,0 +1,106 @@
+"""Pools whose output size is fixed, whatever the input's."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from pydantic import Field
+
+from archspec.ops.base import Op
+from archspec.ops.fields import PerAxis
+from archspec.ops.onnx_site import OnnxSite
+from archspec.ops.shapes import Free, Shape, per_axis, spatial_rank
+from archspec.ops.torch_site import Module, TorchSite
+
+
+class FixedPool(Op):
+    family = "pool"
+    allocates = True
+    statistic: ClassVar[str]
+    """`Average` or `Max`."""
+
+    @property
+    def bins(self) -> int | tuple[int, ...]:
+        return 1
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return inputs[0][0], *per_axis(self.bins, spatial_rank(inputs[0]), "size")
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> None:
+        return None
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return free[0][:1] + (False,) * (len(free[0]) - 1)
+
+    def to_torch(self, site: TorchSite) -> Module:
+        kind = "Max" if self.statistic == "Max" else "Avg"
+        return Module(f"nn.Adaptive{kind}Pool{site.rank}d", {"output_size": self.bins})
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        if set(site.out[1:]) == {1}:
+            return site.op(f"Global{self.statistic}Pool", site.x)
+        sizes = list(zip(site.shape[1:], site.out[1:], strict=True))
+        if not any(site.free[0]) and all(size % bins == 0 for size, bins in sizes):
+            kernel = [size // bins for size, bins in sizes]
+            return site.op(f"{self.statistic}Pool", site.x, kernel_shape=kernel, strides=kernel)
+        x = site.x
+        for axis in range(1, site.rank + 1):
+            x = self._onnx_bins(site, x, axis)
+        return x
+
+    def _onnx_bins(self, site: OnnxSite, x: str, axis: int) -> str:
+        """Gather each bin's positions, the last repeated to a common width, and reduce them."""
+        bins, size = site.out[axis], site.extent(axis)
+
+        def edges(first: int, round_up: int) -> str:
+            index = site.constant(range(first, first + bins), (bins, 1), "int64")
+            scaled = site.op("Add", site.op("Mul", index, site.ints([size])), site.ints([round_up]))
+            return site.op("Div", scaled, site.ints([bins]))
+
+        starts, ends = edges(0, 0), edges(1, bins - 1)
+        positions = site.op("Add", starts, site.count_to(size // bins + 2))
+        clamped = site.op("Min", positions, site.op("Sub", ends, site.ints([1])))
+        x = site.op("Gather", x, clamped, axis=axis + 1)
+        if self.statistic == "Max":
+            return site.reduce("Max", x, [axis + 1], keep=False)
+        inside = site.op("Cast", site.op("Less", positions, ends), to=site.real)
+        share = site.op("Div", inside, site.op("Cast", site.op("Sub", ends, starts), to=site.real))
+        share = site.op("Reshape", share, site.ints([bins, -1] + [1] * (site.rank - axis)))
+        return site.reduce("Sum", site.op("Mul", x, share), [axis + 1], keep=False)
+
+
+class GlobalAvgPool(FixedPool):
+    """The mean of each channel. Every spatial axis stays, at size 1."""
+
+    keyword = "global_avgpool"
+    statistic = "Average"
+
+
+class GlobalMaxPool(FixedPool):
+    """The largest value of each channel. Every spatial axis stays, at size 1."""
+
+    keyword = "global_maxpool"
+    statistic = "Max"
+
+
+class AdaptivePool(FixedPool):
+    main_field = "size"
+
+    size: PerAxis = Field(description="The output size.")
+
+    @property
+    def bins(self) -> int | tuple[int, ...]:
+        return self.size
+
+
+class AdaptiveAvgPool(AdaptivePool):
+    """The mean of each of `size` bins; bin `i` runs from `⌊i·W/size⌋` to `⌈(i+1)·W/size⌉`."""
+
+    keyword = "adaptive_avgpool"
+    statistic = "Average"
+
+
+class AdaptiveMaxPool(AdaptivePool):
+    """The largest value in each of `size` bins, which are those of `adaptive_avgpool`."""
+
+    keyword = "adaptive_maxpool"
+    statistic = "Max"

@@ -1,0 +1,123 @@
+"""The fields of layers that hold other layers, and those that every layer takes.
+
+None of these reaches the graph: the front end expands them into operators.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from archspec.ops.base import Layer
+from archspec.ops.fields import Count, Expects, Holds, Natural, Positive, Probability
+
+OneLayer = Annotated[Any, Holds("layer"), Expects("one layer, or `none`")]
+Layers = Annotated[Any, Holds("layers"), Expects("a list of layers")]
+Name = Annotated[str | None, Holds("name"), Expects("a name")]
+ReduceAndOut = Annotated[tuple[Count, Count], Expects("a pair [reduce, out] of channel counts")]
+SHORTCUTS = ("identity", "project", "if_same", "none")
+
+
+class Common(Layer):
+    """Fields that every layer and block call takes."""
+
+    name: Name = Field(default=None, description="Its name in this scope.")
+    source: Annotated[Any, Holds("name"), Expects("a name, or a list of names")] = Field(
+        default=None, alias="from", description="What it reads, instead of the previous layer."
+    )
+    repeat: Natural | None = Field(
+        default=None, description="Apply it this many times in a chain, each with its own weights."
+    )
+    condition: bool = Field(
+        default=True, alias="if", description="When false, the layer passes its first input on."
+    )
+    share: Name = Field(default=None, description="An earlier layer whose weights it uses.")
+    freeze: bool = Field(
+        default=False, description="Take no gradient, and keep batch-norm statistics in training."
+    )
+
+
+class NormAndAct(Layer):
+    """Fields of convolutions and linear layers. The order is layer, norm, act."""
+
+    norm: OneLayer = Field(default=None, description="A norm to follow the layer.")
+    act: OneLayer = Field(default=None, description="An activation to follow the norm.")
+
+
+class Group(Layer):
+    """A list of layers as one submodule."""
+
+    keyword = "group"
+    main_field = "layers"
+
+    layers: Layers = Field(description="The layers.")
+
+
+class Parallel(Layer):
+    """Branches that read the same input, merged into one value."""
+
+    keyword = "parallel"
+    main_field = "branches"
+
+    branches: Annotated[Any, Holds("branches"), Expects("a list of lists of layers")] = Field(
+        description="Lists of layers. One whose layers are all switched off is left out."
+    )
+    merge: Literal["concat", "add", "mul"] = Field(
+        default="concat", description="How the branches are joined."
+    )
+
+
+class Residual(Layer):
+    """A body whose result is added to its input."""
+
+    keyword = "residual"
+    main_field = "body"
+
+    body: Layers = Field(description="The layers on the main path.")
+    shortcut: Annotated[
+        Any,
+        Holds("shortcut"),
+        Expects("`identity`, `project`, `if_same`, `none` or a list of layers"),
+    ] = Field(
+        default="identity",
+        description="Where the body changes the channels or has a stride, `project` puts a 1×1 "
+        "conv on the shortcut and `if_same` leaves out the sum. `none` never sums.",
+    )
+    norm: OneLayer = Field(default="batchnorm", description="The projection's norm.")
+    drop_path: Probability = Field(
+        default=0, description="The chance of skipping the body, where there is a sum."
+    )
+    act: OneLayer = Field(default=None, description="An activation after the sum.")
+
+
+class Inception(Layer):
+    """GoogLeNet's module: 1×1, 3×3, 5×5 and pooling branches, which keep the size, joined."""
+
+    keyword = "inception"
+
+    b1: Count = Field(description="Channels of the 1×1 branch.")
+    b3: ReduceAndOut = Field(description="Channels of the 1×1 conv and of the 3×3 after it.")
+    b5: ReduceAndOut = Field(description="Channels of the 1×1 conv and of the 5×5 after it.")
+    pool: Count = Field(description="Channels of the 1×1 conv after the 3×3 max pool.")
+    norm: OneLayer = Field(default=None, description="A norm after every conv.")
+    act: OneLayer = Field(default="relu", description="An activation after every conv.")
+
+
+class SqueezeExcite(Layer):
+    """Squeeze and excitation: scales each channel by a gate computed from all channels' means."""
+
+    keyword = "se"
+    main_field = "ratio"
+    exclusive = ("ratio", "hidden")
+
+    ratio: Positive = Field(
+        default=16, description="The hidden width is `max(1, channels // ratio)`."
+    )
+    hidden: Count | None = Field(default=None, description="The hidden width, instead of `ratio`.")
+    act: OneLayer = Field(default="relu", description="The activation after `fc1`.")
+    gate: OneLayer = Field(default="sigmoid", description="The activation after `fc2`.")
+    bias: bool = Field(default=True, description="Give `fc1` and `fc2` biases.")
+
+
+COMPOSITES: dict[str, type[Layer]] = {
+    layer.keyword: layer for layer in (Group, Parallel, Residual, Inception, SqueezeExcite)
+}

@@ -1,0 +1,367 @@
+"""Convolutions and the linear layer."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import prod
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from archspec.ops.base import Op, Reach, Weight
+from archspec.ops.fields import Count, Expects, Natural, PerAxis
+from archspec.ops.initial import BiasInit, Init, initialised, kernel_weights
+from archspec.ops.onnx_site import OnnxSite
+from archspec.ops.padding import (
+    SAME_PADDING,
+    PadMode,
+    onnx_order,
+    onnx_pad,
+    onnx_padding,
+    pad_objection,
+    torch_mode,
+    torch_order,
+)
+from archspec.ops.shapes import (
+    Fault,
+    Free,
+    Shape,
+    axis_names,
+    compact,
+    per_axis,
+    require_divisible,
+    show,
+)
+from archspec.ops.torch_site import Helper, Module, TorchSite, Unless
+from archspec.ops.window import (
+    Geometry,
+    Kernel,
+    Padding,
+    Rounding,
+    Sliding,
+    Window,
+    as_written,
+    describe,
+    padding_of,
+    split,
+)
+
+
+class Projection(Op):
+    """A layer that multiplies its input by a weight and adds a bias."""
+
+    main_field = "out"
+    takes_norm_and_act = True
+    allocates = True
+
+    out: Count = Field(description="Output channels or features.")
+    bias: bool = Field(default=True, description="Add a bias; off by default before a batchnorm.")
+    init: Init = "default"
+    bias_init: BiasInit = None
+
+    def model_post_init(self, context: object) -> None:
+        if self.bias_init is not None and not self.bias:
+            message = "`bias_init` is set but the layer has no bias; add `bias: true` or remove it"
+            raise Fault("bad-value", message, field="bias_init", remedies=[{"bias": True}])
+
+    def weight_shape(self, x: Shape) -> Shape:
+        raise NotImplementedError
+
+    def weights(self, x: Shape) -> tuple[Weight, ...]:
+        biases = self.out if self.bias else None
+        return kernel_weights(self.weight_shape(x), self.init, biases, self.bias_init)
+
+    def _onnx_weights(self, site: OnnxSite) -> list[str]:
+        return [site.weight(weight.name) for weight in self.weights(site.shape)]
+
+
+class Linear(Projection):
+    """A fully connected layer. It flattens what it receives."""
+
+    keyword = "linear"
+    family = "linear"
+    flattens = True
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return (self.out,)
+
+    def weight_shape(self, x: Shape) -> Shape:
+        return self.out, prod(x)
+
+    def macs(self, x: Shape, out: Shape) -> int:
+        return prod(x) * self.out
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> None:
+        return None
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return (False,)
+
+    def summary(self, x: Shape) -> str:
+        return f"{prod(x)}→{self.out}"
+
+    def to_torch(self, site: TorchSite) -> Module:
+        flattening = Helper("""
+            class FlattenLinear(nn.Linear):
+                def forward(self, x: Tensor) -> Tensor:
+                    return F.linear(x.flatten(1), self.weight, self.bias)
+        """)
+        features = {"in_features": prod(site.inputs[0]), "out_features": self.out}
+        callee = flattening if site.rank else "nn.Linear"
+        layer = Module(callee, features, bias=Unless(self.bias, True))
+        return initialised(layer, self.init, self.bias_init)
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        if any(site.free[0]):
+            raise site.unsupported(
+                f"its weights fit only a {show(site.shape)} input; put a `global_avgpool` or an "
+                "`adaptive_avgpool` before it"
+            )
+        x = site.x
+        if site.rank:
+            x = site.op("Flatten", x, axis=1)
+            site.known_shape((prod(site.shape),))
+        return site.op("Gemm", x, *self._onnx_weights(site), transB=1)
+
+
+class Convolution(Projection):
+    """What a convolution and its transpose share."""
+
+    family = "conv"
+
+    kernel: Kernel
+    stride: PerAxis = Field(default=1, description="The step between windows.")
+    padding: Padding = 0
+    dilation: PerAxis = Field(default=1, description="The spacing of the kernel's taps.")
+    groups: Count | Literal["depthwise"] = Field(
+        default=1, description="Independent groups of channels; `depthwise` is one per channel."
+    )
+
+    def group_count(self, channels: int) -> int:
+        return channels if self.groups == "depthwise" else self.groups
+
+    def out_channels(self, channels: int) -> int:
+        groups = self.group_count(channels)
+        require_divisible(channels, groups, "input channels", f"`groups` of {groups}")
+        require_divisible(self.out, groups, "output channels", f"`groups` of {groups}")
+        return self.out
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return False, *free[0][1:]
+
+    def _describe(self, x: Shape, windows: Sequence[Window]) -> str:
+        groups = self.group_count(x[0])
+        return describe(windows) + (
+            "" if groups == 1 else " dw" if groups == x[0] else f" g{groups}"
+        )
+
+    def _module(self, callee: str | Helper, site: TorchSite, **padding: object) -> Module:
+        layer = Module(
+            callee,
+            {"in_channels": site.channels, "out_channels": self.out, "kernel_size": self.kernel},
+            stride=Unless(self.stride, 1),
+            **padding,
+            dilation=Unless(self.dilation, 1),
+            groups=Unless(self.group_count(site.channels), 1),
+            bias=Unless(self.bias, True),
+        )
+        return initialised(layer, self.init, self.bias_init)
+
+    def _onnx_node(self, kind: str, site: OnnxSite, x: str, **padding: object) -> str:
+        return site.op(
+            kind,
+            x,
+            *self._onnx_weights(site),
+            kernel_shape=per_axis(self.kernel, site.rank, "kernel"),
+            strides=per_axis(self.stride, site.rank, "stride"),
+            dilations=per_axis(self.dilation, site.rank, "dilation"),
+            group=self.group_count(site.shape[0]),
+            **padding,
+        )
+
+
+_PADDED_CONV = Helper(
+    '''
+    class PaddedConv{n}d(nn.Conv{n}d):
+        """A convolution with uneven padding, or with TensorFlow's "same"."""
+
+        def __init__(self, *args, pad: tuple | str, mode: str = "constant", **kwargs):
+            super().__init__(*args, **kwargs)
+            self.pad = pad
+            self.mode = mode
+
+        def forward(self, x: Tensor) -> Tensor:
+            pad = self.pad
+            if pad == "same":
+                taps = zip(self.kernel_size, self.dilation, strict=True)
+                pad = same_padding(x, [d * (k - 1) + 1 for k, d in taps], self.stride)
+            return super().forward(F.pad(x, pad, self.mode))
+    ''',
+    needs=(SAME_PADDING,),
+)
+
+
+class Conv(Convolution, Sliding):
+    """Cross-correlation with learned filters.
+
+    Along each axis, `out = (W − span + before + after) / stride + 1`.
+    """
+
+    keyword = "conv"
+
+    pad_mode: PadMode = "zeros"
+    round: Rounding = "auto"
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.kernel, self.stride, self.dilation, self.padding, self.round)
+
+    def objection(self, window: Window) -> str | None:
+        return pad_objection(self.pad_mode, window.size, max(window.before, window.after))
+
+    def weight_shape(self, x: Shape) -> Shape:
+        kernel = per_axis(self.kernel, len(x) - 1, "kernel")
+        return self.out, x[0] // self.group_count(x[0]), *kernel
+
+    def macs(self, x: Shape, out: Shape) -> int:
+        return prod(self.weight_shape(x)) * prod(out[1:])
+
+    def summary(self, x: Shape) -> str:
+        return self._describe(x, self.geometry.windows(x))
+
+    def to_torch(self, site: TorchSite) -> Module:
+        padding = padding_of(self.geometry.windows(site.inputs[0]))
+        follows_size = self.geometry.padding_follows_size(site.inputs[0])
+        if follows_size or any(before != after for before, after in padding):
+            pad = "same" if follows_size else torch_order(padding)
+            mode = Unless(torch_mode(self.pad_mode), "constant")
+            return self._module(_PADDED_CONV.of_rank(site.rank), site, pad=pad, mode=mode)
+        return self._module(
+            f"nn.Conv{site.rank}d",
+            site,
+            padding=Unless(as_written(padding), 0),
+            padding_mode=Unless(self.pad_mode, "zeros"),
+        )
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        follows_size = any(site.free[0]) and self.geometry.padding_follows_size(site.shape)
+        if self.pad_mode == "zeros" and not follows_size:
+            pads = onnx_order(padding_of(self.geometry.windows(site.shape)))
+            return self._onnx_node("Conv", site, site.x, pads=pads)
+        x = onnx_pad(site, site.x, onnx_padding(site, self.geometry), self.pad_mode)
+        return self._onnx_node("Conv", site, x)
+
+
+_CROPPED_CONV_TRANSPOSE = Helper('''
+    class CroppedConvTranspose{n}d(nn.ConvTranspose{n}d):
+        """A transposed convolution that loses unequal amounts at the two ends."""
+
+        def __init__(self, *args, crop: tuple, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.crop = crop
+
+        def forward(self, x: Tensor) -> Tensor:
+            return F.pad(super().forward(x), [-amount for amount in self.crop])
+''')
+
+
+class ConvTranspose(Convolution):
+    """The transpose of a convolution, which enlarges its input.
+
+    Along each axis, `out = (W − 1) · stride + span − before − after + output_padding`. With
+    `padding: same` that is `W · stride`.
+    """
+
+    keyword = "conv_transpose"
+
+    output_padding: Annotated[
+        Natural | tuple[Natural, ...], Expects("a whole number, or a list with one per axis")
+    ] = Field(default=0, description="Positions added at the end of each axis.")
+
+    def windows(self, x: Shape) -> list[Window]:
+        """Windows whose padding is what the full result loses; a negative `after` extends it."""
+        windows = Geometry(self.kernel, self.stride, self.dilation, self.padding, "").windows(x)
+        extras = per_axis(self.output_padding, len(windows), "output_padding")
+        cropped = []
+        for window, extra in zip(windows, extras, strict=True):
+            if extra and self.padding == "same":
+                message = "`padding: same` already sets the output size; remove `output_padding`"
+                raise Fault("bad-value", message, field="output_padding")
+            if extra >= max(window.stride, window.dilation):
+                message = f"`output_padding` of {extra} must be below the stride or the dilation"
+                raise Fault("bad-value", message, field="output_padding")
+            before, after = window.before, window.after - extra
+            if self.padding == "same":
+                excess = window.span - window.stride
+                before, after = split(excess) if excess > 0 else (0, excess)
+            cropped.append(window._replace(before=before, after=after))
+        return cropped
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x = inputs[0]
+        sizes = [_transposed_size(window) for window in self.windows(x)]
+        out = (self.out_channels(x[0]), *(max(size, 1) for size in sizes))
+        if min(sizes) < 1:
+            message = f"the padding leaves nothing: {self.formulas(x)[sizes.index(min(sizes))]}"
+            raise Fault("window-too-large", message, nearest=out)
+        return out
+
+    def weight_shape(self, x: Shape) -> Shape:
+        kernel = per_axis(self.kernel, len(x) - 1, "kernel")
+        return x[0], self.out // self.group_count(x[0]), *kernel
+
+    def macs(self, x: Shape, out: Shape) -> int:
+        return prod(self.weight_shape(x)) * prod(x[1:])
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
+        window = self.windows(inputs[0])[axis - 1]
+
+        def reads(position: int) -> list[int]:
+            last = position + window.before
+            taps = range(last - window.span + 1, last + 1, window.dilation)
+            return [tap // window.stride for tap in taps if tap % window.stride == 0]
+
+        return Reach(reads, period=window.stride)
+
+    def strides(self, rank: int) -> tuple[Fraction, ...]:
+        return tuple(Fraction(1, stride) for stride in per_axis(self.stride, rank, "stride"))
+
+    def formulas(self, *inputs: Shape) -> list[str]:
+        return [
+            f"{axis}: ({w.size} − 1) · {w.stride} + {w.span} "
+            f"{'+' if w.before + w.after < 0 else '−'} {abs(w.before + w.after)} "
+            f"= {_transposed_size(w)}"
+            for axis, w in zip(axis_names(inputs[0])[1:], self.windows(inputs[0]), strict=True)
+        ]
+
+    def summary(self, x: Shape) -> str:
+        return self._describe(x, [w._replace(after=max(w.after, 0)) for w in self.windows(x)])
+
+    def to_torch(self, site: TorchSite) -> Module:
+        windows = self.windows(site.inputs[0])
+        if all(0 <= w.before - w.after < max(w.stride, w.dilation) for w in windows):
+            return self._module(
+                f"nn.ConvTranspose{site.rank}d",
+                site,
+                padding=Unless(compact(tuple(w.before for w in windows)), 0),
+                output_padding=Unless(compact(tuple(w.before - w.after for w in windows)), 0),
+            )
+        return self._module(
+            _CROPPED_CONV_TRANSPOSE.of_rank(site.rank),
+            site,
+            crop=torch_order([(w.before, max(w.after, 0)) for w in windows]),
+            output_padding=Unless(compact(tuple(max(-w.after, 0) for w in windows)), 0),
+        )
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        windows = self.windows(site.shape)
+        return self._onnx_node(
+            "ConvTranspose",
+            site,
+            site.x,
+            pads=onnx_order([(w.before, max(w.after, 0)) for w in windows]),
+            output_padding=[max(-w.after, 0) for w in windows],
+        )
+
+
+def _transposed_size(window: Window) -> int:
+    return (window.size - 1) * window.stride + window.span - window.before - window.after

@@ -1,0 +1,251 @@
+"""Layers that move values without changing them."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import prod
+from typing import Annotated
+
+from annotated_types import Ge, Len
+from pydantic import Field
+
+from archspec.ops.base import POINTWISE, Op, Reach
+from archspec.ops.fields import Count, Expects
+from archspec.ops.onnx_site import END, OnnxSite
+from archspec.ops.shapes import (
+    MAX_AXES,
+    Axis,
+    Fault,
+    Free,
+    Shape,
+    axis_index,
+    axis_names,
+    ratio,
+    replaced,
+    require_divisible,
+    show,
+    spatial_rank,
+)
+from archspec.ops.torch_site import Module, TorchSite, function_module
+
+
+class Flatten(Op):
+    """Lays all values out as one row of features."""
+
+    keyword = "flatten"
+    family = "layout"
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return (prod(inputs[0]),)
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> None:
+        return None
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return (any(free[0]),)
+
+    def to_torch(self, site: TorchSite) -> Module:
+        return Module("nn.Flatten")
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        return site.op("Flatten", site.x, axis=1)
+
+
+class Reshape(Op):
+    """Gives the same values, in the same order, another shape."""
+
+    keyword = "reshape"
+    family = "layout"
+    main_field = "shape"
+
+    shape: Annotated[
+        tuple[Annotated[int, Ge(-1)], ...],
+        Len(1, MAX_AXES),
+        Expects(f"a list of 1 to {MAX_AXES} sizes, without the batch"),
+    ] = Field(description="The new shape, without the batch. One −1 stands for what is left.")
+
+    def model_post_init(self, context: object) -> None:
+        if 0 in self.shape or self.shape.count(-1) > 1:
+            message = "`shape` takes sizes above 0, and at most one −1"
+            raise Fault("bad-value", message, field="shape")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        count, fixed = prod(inputs[0]), abs(prod(self.shape))
+        out = tuple(max(count // fixed, 1) if size < 0 else size for size in self.shape)
+        if prod(out) != count:
+            need = f"a multiple of {fixed}" if -1 in self.shape else fixed
+            message = f"{show(inputs[0])} is {count} values, but {show(self.shape)} needs {need}"
+            raise Fault("shape-mismatch", message, nearest=out if len(inputs[0]) > 1 else None)
+        return out
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> None:
+        return None
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return tuple(size < 0 and any(free[0]) for size in self.shape)
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "return x.flatten(1).unflatten(1, self.shape)"
+        return Module(function_module("Reshape", body, "shape: tuple"), {"shape": self.shape})
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        if any(site.free[0]) and -1 not in self.shape:
+            raise site.unsupported("its `shape` fits only one input size; put a −1 in it")
+        return site.reshape(site.x, self.shape if any(site.free[0]) else site.out)
+
+
+class Slice(Op):
+    """Keeps `start:end:step` of one axis, as in Python."""
+
+    keyword = "slice"
+    family = "layout"
+
+    start: int = Field(default=0, description="The first position; negative counts from the end.")
+    end: int | None = Field(default=None, description="The position to stop before.")
+    step: Count = Field(default=1, description="The spacing of the positions kept.")
+    axis: Axis = Field(default="channels", description="The axis to slice.")
+
+    def kept(self, x: Shape) -> range:
+        return range(x[axis_index(self.axis, x)])[self.start : self.end : self.step]
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x = inputs[0]
+        axis, count = axis_index(self.axis, x), len(self.kept(x))
+        if not count:
+            message = f"{self.summary(x)} keeps nothing of {show(x)}"
+            raise Fault("shape-mismatch", message, nearest=replaced(x, axis, 1) if axis else None)
+        return replaced(x, axis, count)
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
+        if axis != axis_index(self.axis, inputs[0]):
+            return POINTWISE
+        return Reach.shifted(self.kept(inputs[0]).start, self.step)
+
+    def strides(self, rank: int) -> tuple[int, ...]:
+        return tuple(self.step if a == self.axis else 1 for a in axis_names((0,) * (rank + 1))[1:])
+
+    def summary(self, x: Shape) -> str:
+        step = f":{self.step}" if self.step > 1 else ""
+        return f"{self.axis} {self.start}:{'' if self.end is None else self.end}{step}"
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = """
+            kept = slice(self.start, self.end, self.step)
+            return x[(slice(None),) * self.dim + (kept,)]
+        """
+        fields = "start: int", "end: int | None", "step: int", "dim: int"
+        return Module(
+            function_module("Slice", body, *fields),
+            {"start": self.start, "end": self.end},
+            step=self.step,
+            dim=axis_index(self.axis, site.inputs[0]) + 1,
+        )
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        end = END if self.end is None else self.end
+        return site.slice(site.x, axis_index(self.axis, site.shape), self.start, end, self.step)
+
+
+class ChannelShuffle(Op):
+    """Interleaves the channels of `groups` groups, as in ShuffleNet."""
+
+    keyword = "channel_shuffle"
+    family = "layout"
+    main_field = "groups"
+
+    groups: Count = Field(description="The number of groups.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        require_divisible(inputs[0][0], self.groups, "channels", f"`groups` of {self.groups}")
+        return inputs[0]
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "return x.unflatten(1, (self.groups, -1)).transpose(1, 2).flatten(1, 2)"
+        helper = function_module("ChannelShuffle", body, "groups: int")
+        return Module(helper, {"groups": self.groups})
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        width = site.shape[0] // self.groups
+        order = [group * width + index for index in range(width) for group in range(self.groups)]
+        return site.op("Gather", site.x, site.ints(order), axis=1)
+
+
+class PixelRearrangement(Op):
+    family = "layout"
+    main_field = "factor"
+
+    factor: Count = Field(description="The factor along each spatial axis.")
+
+    def _module(self, name: str, body: str, site: TorchSite) -> Module:
+        helper = function_module(name + "{n}d", body, "factor: int").of_rank(site.rank)
+        return Module(f"nn.{name}" if site.rank == 2 else helper, {"factor": self.factor})
+
+
+class PixelShuffle(PixelRearrangement):
+    """Trades channels for resolution: each spatial axis grows by `factor`."""
+
+    keyword = "pixel_shuffle"
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x = inputs[0]
+        cell = self.factor ** spatial_rank(x)
+        require_divisible(x[0], cell, "channels", f"a cell of {show([self.factor] * len(x[1:]))}")
+        return x[0] // cell, *(size * self.factor for size in x[1:])
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
+        return Reach(lambda position: (position // self.factor,), period=self.factor)
+
+    def strides(self, rank: int) -> tuple[Fraction, ...]:
+        return (Fraction(1, self.factor),) * rank
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = """
+            for dim in range({n} + 1, 1, -1):
+                x = x.unflatten(1, (-1, self.factor)).movedim(2, dim + 1)
+                x = x.flatten(dim, dim + 1)
+            return x
+        """
+        return self._module("PixelShuffle", body, site)
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        if site.rank == 2:
+            return site.op("DepthToSpace", site.x, blocksize=self.factor, mode="CRD")
+        rank, sizes = site.rank, site.extents()
+        x = site.reshape(site.x, [site.out[0], *[self.factor] * rank, *sizes])
+        x = site.transpose(x, [0, *(a for axis in range(1, rank + 1) for a in (rank + axis, axis))])
+        return site.reshape(x, [site.out[0], *(size * self.factor for size in sizes)])
+
+
+class PixelUnshuffle(PixelRearrangement):
+    """Trades resolution for channels: the inverse of `pixel_shuffle`."""
+
+    keyword = "pixel_unshuffle"
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x, factor = inputs[0], self.factor
+        out = (x[0] * factor ** spatial_rank(x), *(max(size // factor, 1) for size in x[1:]))
+        for axis, size in zip(axis_names(x)[1:], x[1:], strict=True):
+            if size % factor:
+                message = f"the factor doesn't divide the {axis}: {size} / {factor} = "
+                raise Fault("shape-mismatch", message + ratio(size, factor), nearest=out)
+        return out
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
+        return Reach(lambda at: range(at * self.factor, (at + 1) * self.factor), self.factor)
+
+    def strides(self, rank: int) -> tuple[int, ...]:
+        return (self.factor,) * rank
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = """
+            for dim in range(2, {n} + 2):
+                x = x.unflatten(dim, (-1, self.factor)).movedim(dim + 1, 2).flatten(1, 2)
+            return x
+        """
+        return self._module("PixelUnshuffle", body, site)
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        sizes = [size // self.factor for size in site.extents()]
+        cells = [part for size in sizes for part in (size, self.factor)]
+        x = site.reshape(site.x, [site.shape[0], *cells])
+        x = site.transpose(x, [0, *range(2, len(cells) + 1, 2), *range(1, len(cells), 2)])
+        return site.reshape(x, [site.out[0], *sizes])

@@ -1,0 +1,117 @@
+"""Layers that join several values."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import ClassVar
+
+from pydantic import Field
+
+from archspec.ops.base import Op
+from archspec.ops.onnx_site import OnnxSite
+from archspec.ops.shapes import Axis, Fault, Shape, axis_index, axis_names, replaced
+from archspec.ops.torch_site import Module, TorchSite, function_module
+
+
+class Merge(Op):
+    family = "merge"
+    allocates = True
+    main_field = "from"
+    arity: ClassVar[tuple[int, int | None]] = (2, None)
+
+    def sized_by(self, inputs: Sequence[Shape]) -> int:
+        return max(range(len(inputs)), key=lambda index: prod(inputs[index][1:]))
+
+    def _agree(self, inputs: Sequence[Shape], *, joined: int = -1, stretch: bool = False) -> Shape:
+        """The common shape: axis `joined` is summed, and with `stretch` a size of 1 fits any."""
+        if len({len(shape) for shape in inputs}) > 1:
+            raise Fault("shape-mismatch", "the operands have different numbers of axes")
+        columns = list(zip(*inputs, strict=True))
+        out = tuple(map(max, columns))
+        if joined >= 0:
+            out = replaced(out, joined, sum(columns[joined]))
+        for axis, column in enumerate(columns):
+            sizes = [size for size in dict.fromkeys(column) if size != 1 or not stretch]
+            if axis != joined and len(sizes) > 1:
+                name = axis_names(out)[axis] + ("s" if axis else "")
+                raise Fault(
+                    "shape-mismatch",
+                    f"the {name} differ ({' against '.join(map(str, sizes))})",
+                    remedies=self._remedies(sizes),
+                    nearest=out if axis else None,
+                    of_channels=not axis,
+                )
+        return out
+
+    def _remedies(self, sizes: Sequence[int]) -> list[dict[str, object]]:
+        return []
+
+
+class Elementwise(Merge):
+    sign: ClassVar[str]
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = f"for other in others:\n    x = x {self.sign} other\nreturn x"
+        takes = "x: Tensor, *others: Tensor"
+        return Module(function_module(self.keyword.title(), body, takes=takes))
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        return site.fold(self.keyword.title(), site.inputs)
+
+
+class Add(Elementwise):
+    """The sum of two or more values of the same shape."""
+
+    keyword = "add"
+    sign = "+"
+
+    broadcast: bool = Field(default=False, description="Let an axis of size 1 stretch.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self._agree(inputs, stretch=self.broadcast)
+
+    def _remedies(self, sizes: Sequence[int]) -> list[dict[str, object]]:
+        return [{"broadcast": True}] if 1 in sizes else []
+
+
+class Sub(Add):
+    """The first value minus the second."""
+
+    keyword = "sub"
+    sign = "-"
+    arity = (2, 2)
+
+
+class Mul(Elementwise):
+    """The product of two or more values. An axis of size 1 stretches."""
+
+    keyword = "mul"
+    sign = "*"
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self._agree(inputs, stretch=True)
+
+
+class Gate(Mul):
+    """The product that ends an `se`, whose gate is left out of the receptive field."""
+
+    def seen(self, count: int) -> range:
+        return range(1)
+
+
+class Concat(Merge):
+    """Joins two or more values along one axis. The other axes must match."""
+
+    keyword = "concat"
+
+    axis: Axis = Field(default="channels", description="The axis to join along.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self._agree(inputs, joined=axis_index(self.axis, inputs[0]))
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "return torch.cat(parts, self.dim)"
+        helper = function_module("Concat", body, "dim: int", takes="*parts: Tensor")
+        return Module(helper, dim=axis_index(self.axis, site.inputs[0]) + 1)
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        return site.op("Concat", *site.inputs, axis=axis_index(self.axis, site.shape) + 1)

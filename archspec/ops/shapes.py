@@ -1,0 +1,105 @@
+"""Shapes without the batch, channels first, and the fault that a shape rule raises."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeVar
+
+Shape = tuple[int, ...]
+Free = tuple[bool, ...]
+"""For each axis of a shape, whether it follows the size of the network's input."""
+
+Axis = Literal["channels", "length", "depth", "height", "width"]
+T = TypeVar("T")
+
+_AXES: dict[int, tuple[Axis, ...]] = {
+    1: ("channels",),
+    2: ("channels", "length"),
+    3: ("channels", "height", "width"),
+    4: ("channels", "depth", "height", "width"),
+}
+MAX_AXES = max(_AXES)
+
+
+class Fault(Exception):
+    """A layer can't take its fields or its input.
+
+    `field` places the report at that field's value. Each of `remedies` holds field values that
+    may cure it. `nearest` marks a fault of spatial size alone: it is a stand-in output shape with
+    the right channels, from which checking goes on. `of_channels` marks one that stands whatever
+    the other axes are.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        field: str | None = None,
+        remedies: Sequence[Mapping[str, object]] = (),
+        nearest: Shape | None = None,
+        of_channels: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.field = field
+        self.remedies = remedies
+        self.nearest = nearest
+        self.of_channels = of_channels
+
+
+def show(shape: Sequence[object]) -> str:
+    return "×".join(map(str, shape))
+
+
+def axis_names(shape: Shape) -> tuple[Axis, ...]:
+    return _AXES[len(shape)]
+
+
+def axis_index(axis: Axis, shape: Shape) -> int:
+    names = axis_names(shape)
+    if axis not in names:
+        message = f"a {show(shape)} input has no {axis}; its axes are {', '.join(names)}"
+        raise Fault("bad-value", message, field="axis")
+    return names.index(axis)
+
+
+def spatial_rank(shape: Shape) -> int:
+    """The number of spatial axes, for a layer that needs at least one."""
+    if len(shape) == 1:
+        message = (
+            f"it needs spatial axes but receives {shape[0]} flat features; "
+            "move it before the `flatten` or `linear`, or `reshape` first"
+        )
+        raise Fault("shape-mismatch", message)
+    return len(shape) - 1
+
+
+def per_axis(value: T | tuple[T, ...], rank: int, field: str) -> tuple[T, ...]:
+    if not isinstance(value, tuple):
+        return (value,) * rank
+    if len(value) != rank:
+        axes = "1 spatial axis" if rank == 1 else f"{rank} spatial axes"
+        message = (
+            f"`{field}` lists {len(value)} but the input has {axes}; give one, or one for each"
+        )
+        raise Fault("bad-value", message, field=field)
+    return value
+
+
+def compact(values: tuple[T, ...]) -> T | tuple[T, ...]:
+    """One value where all axes agree, as people write it."""
+    return values[0] if len(set(values)) == 1 else values
+
+
+def replaced(values: tuple[T, ...], index: int, value: T) -> tuple[T, ...]:
+    return (*values[:index], value, *values[index + 1 :])
+
+
+def require_divisible(channels: int, divisor: int, what: str, by: str) -> None:
+    if channels % divisor:
+        message = f"{by} doesn't divide the {channels} {what} ({channels} / {divisor} = "
+        raise Fault("shape-mismatch", f"{message}{ratio(channels, divisor)})", of_channels=True)
+
+
+def ratio(numerator: int, denominator: int) -> str:
+    return f"{numerator / denominator:.3f}".rstrip("0").rstrip(".")

@@ -1,0 +1,119 @@
+"""Dropout and augmentation: random in training, the identity in eval mode and in ONNX."""
+
+from textwrap import dedent
+from typing import Annotated
+
+from annotated_types import Ge, Le
+from pydantic import Field
+
+from archspec.ops.base import Op
+from archspec.ops.fields import Probability
+from archspec.ops.shapes import Fault, Shape, show, spatial_rank
+from archspec.ops.torch_site import Module, TorchSite, function_module
+
+
+class Stochastic(Op):
+    family = "random"
+    training_only = True
+
+    def _per_sample(self, name: str, body: str, site: TorchSite) -> Module:
+        """A module whose `body` fills `draw`, which holds one number for each sample."""
+        field = str(self.main_field)
+        opening = (
+            f"if not self.training or self.{field} == 0:\n    return x\n"
+            "draw = x.new_empty((x.shape[0], 1{ones}))\n"
+        )
+        helper = function_module(name + "{n}d", opening + dedent(body).strip(), f"{field}: float")
+        return Module(helper.of_rank(site.rank), {field: getattr(self, field)})
+
+
+class Dropout(Stochastic):
+    """Zeroes each value with probability `p` and scales the rest by `1 / (1 − p)`."""
+
+    keyword = "dropout"
+    main_field = "p"
+
+    p: Probability = Field(default=0.5, description="The chance of being dropped.")
+
+    def to_torch(self, site: TorchSite) -> Module:
+        return Module("nn.Dropout", {"p": self.p})
+
+
+class ChannelDropout(Dropout):
+    """Dropout of whole channels."""
+
+    keyword = "channel_dropout"
+
+    def to_torch(self, site: TorchSite) -> Module:
+        return Module(f"nn.Dropout{site.rank}d" if site.rank else "nn.Dropout", {"p": self.p})
+
+
+class DropPath(Stochastic):
+    """Dropout of whole samples, for a branch that is added to a shortcut (stochastic depth)."""
+
+    keyword = "drop_path"
+    main_field = "p"
+    needs_sum = True
+
+    p: Probability = Field(description="The chance that a sample skips the branch.")
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "keep = 1 - self.p\nreturn x * (draw.bernoulli_(keep) / (keep or 1))"
+        return self._per_sample("DropPath", body, site)
+
+
+class RandomFlip(Stochastic):
+    """Mirrors each sample along its last axis with probability `p`."""
+
+    keyword = "random_flip"
+    main_field = "p"
+
+    p: Probability = Field(default=0.5, description="The chance of a flip.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        spatial_rank(inputs[0])
+        return inputs[0]
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "return torch.where(draw.bernoulli_(self.p) > 0, x.flip(-1), x)"
+        return self._per_sample("RandomFlip", body, site)
+
+
+class RandomRotate(Stochastic):
+    """Turns each sample about its centre by an angle within ±`degrees`, filling with zeros."""
+
+    keyword = "random_rotate"
+    main_field = "degrees"
+
+    degrees: Annotated[float, Ge(0), Le(360)] = Field(description="The largest angle.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        if len(inputs[0]) < 3:
+            message = f"it needs a height and a width to turn, but receives {show(inputs[0])}"
+            raise Fault("shape-mismatch", message)
+        return inputs[0]
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = """
+            angle = draw.flatten().uniform_(-1, 1) * math.radians(self.degrees)
+            cos, sin, zero = angle.cos(), angle.sin(), angle * 0
+            aspect = x.shape[-2] / x.shape[-1]
+            turn = torch.stack([cos, -sin * aspect, zero, sin / aspect, cos, zero], 1)
+            planes = x.flatten(1, -3)
+            grid = F.affine_grid(turn.view(-1, 2, 3), planes.shape, align_corners=False)
+            return F.grid_sample(planes, grid, align_corners=False).view_as(x)
+        """
+        return self._per_sample("RandomRotate", body, site)
+
+
+class RandomBrightness(Stochastic):
+    """Multiplies each sample by a factor within 1 ± `amount`."""
+
+    keyword = "random_brightness"
+    main_field = "amount"
+
+    amount: Probability = Field(description="The largest change.")
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "return x * draw.uniform_(1 - self.amount, 1 + self.amount)"
+        return self._per_sample("RandomBrightness", body, site)

@@ -1,0 +1,1 @@
+"""Graph-to-graph rewrites that carry the weights along and keep the function."""

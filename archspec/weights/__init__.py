@@ -1,0 +1,1 @@
+"""Reading weights, and fitting them to a graph."""

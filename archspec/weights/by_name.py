@@ -1,0 +1,42 @@
+"""Fitting named tensors to a graph's weights."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from archspec.ops.base import Weight
+from archspec.weights.report import Loaded, Misfit
+from archspec.weights.tensors import Tensors
+
+_WRAPPER = re.compile(r"(?<![^.])(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+_OUTER = re.compile(r"(?:module|model|net)\.")
+
+
+def match_by_name(wanted: Mapping[str, Weight], given: Tensors, scope: str = "") -> Loaded:
+    """`wanted` are the weights under `scope`, whose own name `given` may have or lack."""
+    names = _unwrapped(given, wanted, f"{scope}." if scope else "")
+    loaded = Loaded()
+    for key, weight in wanted.items():
+        tensor = given.get(names.pop(key, ""))
+        if tensor and tensor.shape == weight.shape:
+            loaded.tensors[key] = tensor
+        elif weight.role == "counter":
+            continue
+        elif tensor:
+            loaded.misfits.append(Misfit(key, tensor.shape, weight.shape))
+        else:
+            loaded.missing.append(key)
+    loaded.unused += [name for name in names.values() if not name.endswith("num_batches_tracked")]
+    return loaded
+
+
+def _unwrapped(given: Tensors, wanted: Mapping[str, Weight], prefix: str) -> dict[str, str]:
+    """The given names by our keys, without what `DataParallel`, `torch.compile` and trainers put
+    before them. A layer can really be called `module`, so the reading that fits most wins."""
+    readings = [{_WRAPPER.sub("", name): name for name in given}]
+    while outer := Counter(m[0] for key in readings[-1] if (m := _OUTER.match(key))):
+        word = outer.most_common(1)[0][0]
+        readings.append({key.removeprefix(word): name for key, name in readings[-1].items()})
+    candidates = [{prefix + key: name for key, name in each.items()} for each in readings]
+    best = max(candidates + readings, key=lambda names: len(names.keys() & wanted.keys()))
+    return best if len(best) == len(given) else {name: name for name in given}

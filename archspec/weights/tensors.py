@@ -1,0 +1,69 @@
+"""Weights that are read, drawn or computed only when they are needed."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from archspec.graph import Graph
+from archspec.ops.base import Weight
+from archspec.ops.shapes import Shape
+
+
+class Tensor(NamedTuple):
+    """Never change the array that `read` gives: it may be the caller's own memory."""
+
+    shape: Shape
+    read: Callable[[], np.ndarray]
+
+    @staticmethod
+    def of(array: np.ndarray) -> "Tensor":
+        return Tensor(array.shape, lambda: array)
+
+
+Tensors = Mapping[str, Tensor]
+"""By `state_dict` key."""
+
+
+def untrained(graph: Graph, seed: int) -> dict[str, Tensor]:
+    """Each weight from its initial distribution. Its values depend only on the seed and its key."""
+    return {key: Tensor(w.shape, partial(_draw, w, seed, key)) for key, w in graph.weights.items()}
+
+
+def _draw(weight: Weight, seed: int, key: str) -> np.ndarray:
+    kind, value = weight.draw
+    if kind == "constant":
+        return np.full(weight.shape, value, np.int64 if weight.role == "counter" else np.float32)
+    random = np.random.default_rng([seed % 2**64, crc32(key.encode())])
+    if kind == "uniform":
+        array = random.random(weight.shape, np.float32)
+        array -= 0.5
+        array *= 2 * value
+        return array
+    array = random.standard_normal(weight.shape, np.float32)
+    array *= value
+    while kind == "trunc_normal" and (outside := np.abs(array) > 2).any():  # PyTorch's bounds
+        candidates = random.uniform(-2, 2, outside.sum())
+        kept = random.random(candidates.size) < np.exp(-0.5 * (candidates / value) ** 2)
+        array[outside] = np.where(kept, candidates, np.inf)
+    return array
+
+
+def save(graph: Graph, tensors: Tensors, path: Path) -> None:
+    """A safetensors file that the graph's module loads strictly."""
+    fresh = untrained(graph, 0)
+    arrays = {
+        key: np.asarray(
+            tensors.get(key, fresh[key]).read(), "int64" if w.role == "counter" else "float32", "C"
+        )
+        for key, w in graph.weights.items()
+    }
+    try:
+        save_file(arrays, path)
+    except SafetensorError as error:
+        raise OSError(str(error)) from None
