@@ -45,9 +45,10 @@ def build(
 ) -> "nn.Module":
     """A PyTorch module, in training mode.
 
-    `weights` is a file, `hf://owner/repo`, a `state_dict`, a module, or a mapping from scopes to
-    these. With `partial`, what fits is loaded and the rest is reported: as a warning of the `archspec`
-    logger. With `optimize`, the module is rewritten for speed and serves inference only.
+    `weights` is a file, `hf://owner/repo`, `torchvision:NAME`, `timm:NAME`, a `state_dict`, a
+    module, or a mapping from scopes to these. With `partial`, what fits is loaded and the rest is
+    reported, as a warning of the `archspec` logger. With `optimize`, the module is rewritten for
+    speed and serves inference only.
     """
     from archspec.backends.pytorch.build import build_module
 

@@ -29,8 +29,9 @@ def require_memory(graph: Graph, needed: int, purpose: str) -> None:
         return
     largest = max(graph.nodes, key=lambda node: (node.params, prod(node.shape)))
     message = (
-        f"`{graph.name}` needs {size_in_bytes(needed)} for {purpose}, but {size_in_bytes(available)} "
-        f"of memory is free; its largest layer is `{largest.path}`, with {largest.params:,} parameters"
+        f"`{graph.name}` needs {size_in_bytes(needed)} for {purpose}, but only "
+        f"{size_in_bytes(available)} of memory is free; its largest layer is `{largest.path}`, "
+        f"with {largest.params:,} parameters"
     )
     span = largest.span or Span(Source(graph.name, ""), 0, 0)
     raise SpecError([Diagnostic("limit", message, span, largest.path)])

@@ -52,7 +52,7 @@ def receptive_fields(graph: Graph) -> dict[Node, tuple[int, ...] | None]:
         if node.inputs and field is fields[node.inputs[0]]:
             extents[node] = extents[node.inputs[0]]
         else:
-            extents[node] = field and tuple([axis.extent for axis in field])
+            extents[node] = tuple([axis.extent for axis in field]) if field else None
     return extents
 
 

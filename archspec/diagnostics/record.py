@@ -16,8 +16,11 @@ class Edit(NamedTuple):
 
 
 class Fix(NamedTuple):
+    """A `fallback` is worth offering only if the fix before it doesn't work."""
+
     title: str
     edits: tuple[Edit, ...]
+    fallback: bool = False
 
     def apply(self, text: str) -> str:
         for edit in sorted(self.edits, reverse=True):

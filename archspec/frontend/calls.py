@@ -7,20 +7,19 @@ from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend import params
 from archspec.frontend.context import File, Frame, Site, Step
 from archspec.frontend.document import (
-    COMMON_FIELDS,
     Definition,
     Document,
     as_items,
     as_word,
-    unknown_key,
 )
 from archspec.frontend.problems import Problem, Unknown, brief
-from archspec.frontend.settings import unknown_field
 from archspec.frontend.suggest import closest, respell
 from archspec.frontend.syntax import Map, Scalar, Syntax, is_none
+from archspec.frontend.unknown import unknown_field, unknown_key
 from archspec.frontend.values import Bindings, Param
 from archspec.frontend.wiring import Named, Visible
 from archspec.graph import Node
+from archspec.ops.composite import COMMON_FIELDS
 from archspec.ops.fields import either
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ def call(
     inner.scope.arguments = {
         key: frame.params[key].value for key in definition.params if key in frame.params
     }
-    results, members = run(elaborator, inputs, inner._replace(frame=frame, index=None), until)
+    results, members = run(elaborator, inputs, inner._replace(frame=frame, repetition=None), until)
     named = Named(results[-1].named.value, failed=definition.broken or results[-1].named.failed)
     named.members = members
     ports = zip(definition.inputs or ["x"], inputs, strict=False)
@@ -109,7 +108,7 @@ def open_frame(
 def run(
     elaborator: "Elaborator", inputs: Sequence[Node], site: Site, until: Scalar | None = None
 ) -> tuple[list[Result], dict[str, Named]]:
-    """Expand the frame's layers. Gives its results, the plain value last, and what `x.name` reads."""
+    """Expand the frame's layers. Gives its results, the plain one last, and its members."""
     definition = site.frame.definition
     outermost = Visible(inputs[0], None)
     for index, name in enumerate(definition.inputs):

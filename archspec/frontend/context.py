@@ -48,7 +48,7 @@ class Site(NamedTuple):
     scope: Scope
     names: Namespace
     visible: Visible
-    index: int | None = None
+    repetition: int | None = None
     frozen: bool = False
     lenders: Iterator[Node] | None = None
     depth: int = 0

@@ -1,7 +1,6 @@
 """The sections of a spec file, checked for form but not yet evaluated."""
 
 import re
-from collections.abc import Collection
 from functools import cached_property
 from pathlib import PurePath
 
@@ -10,8 +9,8 @@ from archspec.frontend.names import check_name, check_spelling, legal_name
 from archspec.frontend.problems import Problem, Reporter, brief
 from archspec.frontend.suggest import respell
 from archspec.frontend.syntax import Map, Pair, Scalar, Seq, Syntax, is_none
-from archspec.ops.composite import COMPOSITES, Common
-from archspec.ops.fields import field_specs
+from archspec.frontend.unknown import unknown_key
+from archspec.ops.composite import COMMON_FIELDS, COMPOSITES
 from archspec.ops.registry import BUILT_IN
 
 SECTIONS = {
@@ -35,15 +34,7 @@ BLOCK_SECTIONS = {
     "outputs": "The names of the layers that callers can read.",
     "layers": "The block's layers.",
 }
-COMMON_FIELDS = frozenset(field_specs(Common))
 _FILE_STEM = re.compile(r"\w[\w .+()-]{0,199}")
-
-
-def unknown_key(
-    key: Scalar, owner: str, known: Collection[str], written: Collection[str]
-) -> Problem:
-    ending, fixes = respell(key.text, [k for k in known if k not in written], key.span)
-    return Problem("unknown-field", f"{owner} has no {brief(key.text)}{ending}", key.span, fixes)
 
 
 def as_mapping(syntax: Syntax | None, what: str, example: str) -> dict[str, Pair]:

@@ -136,13 +136,14 @@ class Draft:
         for name, value in override.items():
             syntax = self._read(value, "input")
             if name not in shapes:
-                message = f"there is no input {brief(str(name))}{respell(str(name), shapes, syntax.span)[0]}"
+                ending, _ = respell(str(name), shapes, syntax.span)
+                message = f"there is no input {brief(str(name))}{ending}"
                 raise Problem("unknown-name", message, syntax.span)
             resized[name] = input_shape(syntax, self.bindings, shapes[name])
         return resized
 
     def _check_uncalled(self, document: Document, site: Site) -> None:
-        """Expand each block that nothing called on an unknown value, to find what is plainly wrong."""
+        """Expand each uncalled block on an unknown value, to find what is plainly wrong."""
         elaborator = self._elaborator
         placeholders = self.emitter.placeholders
         for block in document.blocks.values():

@@ -88,7 +88,7 @@ class Elaborator:
 
     def bindings(self, site: Site, x: Node) -> Bindings:
         channels = partial(self.emitter.channels, x)
-        return Bindings(self.budget, site.frame.params, site.index, channels)
+        return Bindings(self.budget, site.frame.params, site.repetition, channels)
 
     def _layer(self, step: Step, site: Site) -> Named:
         if step.failure:
@@ -109,7 +109,7 @@ class Elaborator:
         if written is None or is_none(written):
             visible.prev.read = True
             return [("prev", visible.prev.value)]
-        bindings = Bindings(self.budget, site.frame.params, site.index)
+        bindings = Bindings(self.budget, site.frame.params, site.repetition)
         operands = []
         for item in as_items(self.planner.resolved(written, bindings)):
             try:
@@ -155,7 +155,9 @@ class Elaborator:
         repetitions: list[Named] = []
         for index in range(count):
             spent, start = self.budget.layers, len(nodes)
-            repetition = self._once(step, str(index), operands, inner._replace(index=index), count)
+            repetition = self._once(
+                step, str(index), operands, inner._replace(repetition=index), count
+            )
             repetition.nodes, repetition.kind = range(start, len(nodes)), step.kind
             repetitions.append(repetition)
             operands = [(operands[0][0], repetition.value), *operands[1:]]
@@ -196,7 +198,7 @@ class Elaborator:
             return True  # To check what it holds; no shape is trusted here anyway.
 
     def _switched_off(self, step: Step, x: Node, site: Site) -> Named:
-        if not site.index or "repeat" not in step.entry.fields:
+        if not site.repetition or "repeat" not in step.entry.fields:
             site.visible.mention(step.entry.syntax)
         named = Named(x, read=True)
         if isinstance(step.kind, Definition):
@@ -215,9 +217,9 @@ class Elaborator:
             raise Unknown
         if of and lender.repetitions and len(lender.repetitions) == of:
             lender = lender.repetitions[int(name)]
-        if lender.kind is not step.kind or not lender.nodes:
-            why = "is switched off" if lender.kind is step.kind else "is another type of layer"
-            message = f"`share` needs an earlier `{label_of(step.kind)}`, but {brief(word)} {why}"
+        if lender.kind is not step.kind:
+            kind = label_of(step.kind)
+            message = f"`share` needs an earlier `{kind}`, but {brief(word)} is another type"
             raise Problem("bad-value", message, syntax.span)
         nodes = self.emitter.builder.nodes
         lenders = (nodes[index] for index in lender.nodes)

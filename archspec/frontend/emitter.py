@@ -21,7 +21,7 @@ class Placeholder(Op):
 
 
 class Emitter:
-    """After a mistake, shapes are guesses. `_doubts` says which axes, so that no cascade follows."""
+    """After a mistake, shapes are guesses. `_doubts` says which axes, to stop cascades."""
 
     def __init__(self, reporter: Reporter) -> None:
         self.builder = GraphBuilder()
@@ -124,7 +124,11 @@ class Emitter:
         if self._doubts:
             return None
         if twin is None or type(twin.op) is not type(op):
-            found = f"`{twin.path}` is a `{twin.op.keyword}`" if twin else "the other has ended"
+            found = (
+                f"`{twin.path}` is a `{twin.op.keyword}`"
+                if twin
+                else "the other has none, or it is switched off"
+            )
             message = f"`share` needs the same layers on both sides: this is a `{op.keyword}`, but"
             raise Problem("bad-value", f"{message} {found}", span)
         for field, value in op:

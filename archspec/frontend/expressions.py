@@ -1,4 +1,4 @@
-"""Expressions: Python's syntax, compiled to closures that reach no attribute and do bounded work."""
+"""Expressions: Python's syntax, as closures that reach no attribute and do bounded work."""
 
 import ast
 import math

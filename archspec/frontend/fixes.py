@@ -26,11 +26,12 @@ def with_fixes(draft: Draft) -> list[Diagnostic]:
     allowance = 0 if any(d.code == "limit" for d in diagnostics) else _RECHECK_WORK
     checked = []
     for diagnostic in diagnostics:
-        working = []
+        working, cured = [], False
         for fix in diagnostic.fixes:
-            allowance -= cost
-            if allowance > 0 and _cures(fix, diagnostic, draft):
-                working.append(fix)
+            if not (fix.fallback and cured):
+                allowance -= cost
+                cured = allowance > 0 and _cures(fix, diagnostic, draft)
+                working += [fix] if cured else []
         checked.append(replace(diagnostic, fixes=tuple(working)))
     files = {name: rank for rank, name in enumerate(dict.fromkeys(d.file for d in checked))}
     return sorted(checked, key=lambda d: (files[d.file], d.span.start))

@@ -108,9 +108,9 @@ def _numbers(arguments: tuple[Any, ...]) -> list[float]:
 
 def _divisible(value: Any, divisor: Any = 8) -> float:
     """The nearest multiple, ties going up, at least one, and never more than 10% below."""
-    value, divisor = as_number(value), as_number(divisor)
-    nearest = max(divisor, (value + divisor / 2) // divisor * divisor)
-    return nearest + divisor if nearest < 0.9 * value else nearest
+    number, step = as_number(value), as_number(divisor)
+    nearest = max(step, (number + step / 2) // step * step)
+    return nearest + step if nearest < 0.9 * number else nearest
 
 
 def _round(value: Any, digits: Any = 0) -> float:

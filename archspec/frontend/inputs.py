@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend import limits
-from archspec.frontend.document import unknown_key
 from archspec.frontend.problems import Problem
 from archspec.frontend.syntax import Map, Scalar, Seq, Syntax, flow_text, resolve, syntax_of
+from archspec.frontend.unknown import unknown_key
 from archspec.frontend.values import Bindings
 from archspec.graph import MAX_SIZE
 from archspec.ops.shapes import MAX_AXES, Shape, axis_names, show

@@ -20,20 +20,14 @@ def unused_params(document: Document, reporter: Reporter) -> None:
 def idle_layers(graph: Graph, reporter: Reporter) -> None:
     for node in graph.layers:
         if node.op.family == "linear" and (earlier := _linear_before(node, graph)):
-            code, message = (
-                "stacked-linear",
-                (
-                    f"no activation stands between `{earlier.path}` and this layer, so the two do no "
-                    f"more than one; give `{earlier.name}` an `act`"
-                ),
+            code = "stacked-linear"
+            message = (
+                f"no activation stands between `{earlier.path}` and this layer, so the two do no "
+                f"more than one; give `{earlier.name}` an `act`"
             )
         elif node.shape[0] == 1 and getattr(node.op, "over_channels", False):
-            code, message = (
-                "constant-softmax",
-                (
-                    f"`{node.op.keyword}` over one channel is a constant; use `sigmoid` for one score"
-                ),
-            )
+            code = "constant-softmax"
+            message = f"`{node.op.keyword}` over one channel is constant; one score takes `sigmoid`"
         else:
             continue
         if node.span:

@@ -129,4 +129,4 @@ def floor_everywhere(document: Document, at: Span) -> tuple[Fix, ...]:
     key = (document.body.pairs.get("blocks") or document.body.pairs["layers"]).key
     newline = "\r\n" if "\r\n" in at.source.text else "\n"
     edit = Edit(key.start, key.start, f"round: floor{newline}{' ' * (key.span.column - 1)}")
-    return (Fix("set `round: floor` for the whole file", (edit,)),)
+    return (Fix("set `round: floor` for the whole file", (edit,), fallback=True),)

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from archspec.frontend.context import File
-from archspec.frontend.document import Definition, Document, as_mapping, unknown_key
+from archspec.frontend.document import Definition, Document, as_mapping
 from archspec.frontend.problems import Problem, Reporter, Unknown, brief
-from archspec.frontend.settings import own_fields
 from archspec.frontend.suggest import closest, respell
 from archspec.frontend.syntax import Pair, Scalar, Syntax
+from archspec.frontend.unknown import unknown_key
 from archspec.frontend.values import Bindings, Param
 from archspec.graph import Scope
-from archspec.ops.composite import COMPOSITES
+from archspec.ops.composite import COMPOSITES, own_fields
 from archspec.ops.registry import BUILT_IN, operators
 from archspec.source import Span
 

@@ -1,9 +1,7 @@
 """The first pass over a scope: each layer's type is found and its name given."""
 
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
 
-from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend.context import Frame, Kind, Site, Step, label_of
 from archspec.frontend.document import Definition, Document
 from archspec.frontend.entries import Entry, layer_list
@@ -11,8 +9,8 @@ from archspec.frontend.library import Library
 from archspec.frontend.limits import Budget
 from archspec.frontend.problems import Problem, Reporter, Unknown, brief
 from archspec.frontend.settings import Settings
-from archspec.frontend.suggest import add_dollars, respell
 from archspec.frontend.syntax import Scalar, Seq, Syntax, syntax_of
+from archspec.frontend.unknown import unknown_layer
 from archspec.frontend.values import Bindings, Word
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, Group, Parallel, Residual
@@ -35,7 +33,7 @@ class Planner:
         self, lists: Sequence[Sequence[Syntax]], site: Site, *, in_block: bool = False
     ) -> list[list[Step]]:
         """The lists share the scope. Explicit names are given out first."""
-        bindings = Bindings(self._budget, site.frame.params, site.index)
+        bindings = Bindings(self._budget, site.frame.params, site.repetition)
         planned = [[self.step(item, site.frame, bindings) for item in items] for items in lists]
         steps = [step for steps in planned for step in steps]
         if in_block:
@@ -55,7 +53,7 @@ class Planner:
         step = Step(syntax.span)
         try:
             step.entry = self.entry(self.resolved(syntax, bindings))
-            step.kind = self._kind(step.entry.type, frame, bindings)
+            step.kind = self._kind(step.entry, frame, bindings)
         except (Problem, Unknown) as failure:
             step.failure = failure
         return step
@@ -66,7 +64,7 @@ class Planner:
         return self._entries[syntax]
 
     def resolved(self, syntax: Syntax, bindings: Bindings) -> Syntax:
-        """The syntax itself or, for an expression, its value as syntax where it was first written."""
+        """The syntax itself or, for an expression, its value as syntax at its origin."""
         if not (isinstance(syntax, Scalar) and syntax.is_expression):
             return syntax
         return self.computed(bindings.expression(syntax), bindings.origin(syntax))
@@ -133,7 +131,8 @@ class Planner:
         except (Problem, Unknown) as failure:
             self._reporter.absorb(failure, site.scope)
 
-    def _kind(self, written: Scalar, frame: Frame, bindings: Bindings) -> Kind:
+    def _kind(self, entry: Entry, frame: Frame, bindings: Bindings) -> Kind:
+        written = entry.type
         if kind := _BUILT_IN.get(written.text):
             return kind
         word = bindings.expression(written) if written.is_expression else written.value
@@ -154,36 +153,9 @@ class Planner:
                     files = " and ".join(each.document.source.name for each in found)
                     raise Problem("bad-name", f"`{word}` is defined in both {files}", span)
                 return found[0]
-        return operators().get(word.lower()) or _raise_unknown(word, span, documents, bindings)
-
-
-def _raise_unknown(
-    word: str, span: Span, documents: list[Document], bindings: Bindings
-) -> NoReturn:
-    if any(document.lacks_blocks for document in documents):
-        raise Unknown
-    message = f"there is no layer type or block {brief(word)}"
-    if word in bindings.params:
-        fixes = add_dollars(span, [word])
-        raise Problem(
-            "unknown-layer", f"{message}; to read the param, write `${word}`", span, fixes
-        )
-    blocks = [found[0].name for document in documents for found in document.callables.values()]
-    known = [*operators(), *COMPOSITES, *blocks]
-    first, *rest = word.split() or [word]
-    if rest and first.lower() in known:
-        raise _run_together(first, rest, known, span)
-    ending, fixes = respell(word, known, span)
-    raise Problem("unknown-layer", message + ending, span, fixes)
-
-
-def _run_together(first: str, rest: list[str], known: list[str], span: Span) -> Problem:
-    """`relu flatten` lacks a dash, and `linear 10` a colon."""
-    end = span.start + len(first)
-    if rest[0].lower() not in known or "\n" not in span.text:
-        fix = Fix("add the colon", (Edit(end, end, ":"),))
-        return Problem("yaml-syntax", f"a colon or a comma is missing after `{first}`", span, [fix])
-    at = span.start + span.text.index(rest[0], len(first))
-    fix = Fix("add the dash", (Edit(at - 2, at, "- "),))
-    message = "a dash is missing: each layer in a list starts with `- `"
-    return Problem("yaml-syntax", message, span._replace(start=at, end=at + len(rest[0])), [fix])
+        if kind := operators().get(word.lower()):
+            return kind
+        if any(document.lacks_blocks for document in documents):
+            raise Unknown
+        blocks = [found[0].name for each in documents for found in each.callables.values()]
+        raise unknown_layer(entry, word, span, blocks, bindings.params)

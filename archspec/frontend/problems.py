@@ -65,7 +65,8 @@ class Reporter:
         self._seen |= keys
         layer = (scope.path_of(name) if name else scope.path or None) if scope else None
         message = f"{layer}: {problem.message}" if layer else problem.message
-        notes = (*problem.notes, *_calls(scope, name))
+        calls = (note for note in _calls(scope, name) if not _repeats_place(note, problem.span))
+        notes = (*problem.notes, *calls)
         diagnostic = Diagnostic(
             problem.code, message, problem.span, layer, severity, problem.fixes, notes
         )
@@ -90,6 +91,11 @@ class Reporter:
             raise error
         if isinstance(error, Problem):
             self.add(error, scope, name)
+
+
+def _repeats_place(note: Note, span: Span) -> bool:
+    here = note.span.source is span.source and note.span.line == span.line
+    return here and "repetition" not in note.text
 
 
 def _calls(scope: Scope | None, name: str | None) -> Iterator[Note]:

@@ -6,9 +6,8 @@ from typing import Any
 
 from archspec.frontend.calls import OUTPUT_FIELDS
 from archspec.frontend.document import BLOCK_SECTIONS, SECTIONS
-from archspec.frontend.settings import own_fields
 from archspec.ops.base import Layer
-from archspec.ops.composite import COMPOSITES, SHORTCUTS, Common
+from archspec.ops.composite import COMPOSITES, SHORTCUTS, Common, own_fields
 from archspec.ops.fields import FieldSpec, field_specs
 from archspec.ops.registry import operators
 

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from archspec.diagnostics.record import Edit, Fix
-from archspec.frontend.document import COMMON_FIELDS, unknown_key
-from archspec.frontend.entries import Entry, remove_field, set_fields
+from archspec.frontend.entries import Entry, set_fields
 from archspec.frontend.functions import BOOLEAN_WORDS
 from archspec.frontend.problems import Fatal, Problem, Unknown, brief
-from archspec.frontend.suggest import INFERRED, closest
+from archspec.frontend.suggest import closest
 from archspec.frontend.syntax import Map, Pair, Scalar, Seq, Syntax, flow_text
+from archspec.frontend.unknown import unknown_field
 from archspec.frontend.values import Bindings
-from archspec.ops.base import Layer, Op
-from archspec.ops.composite import NormAndAct
-from archspec.ops.fields import FieldSpec, either, field_specs
+from archspec.ops.base import Layer
+from archspec.ops.composite import COMMON_FIELDS, own_fields
+from archspec.ops.fields import FieldSpec, either
 from archspec.ops.shapes import Fault
 
 L = TypeVar("L", bound=Layer)
@@ -28,33 +28,6 @@ class Problems(Exception):
 
     def __init__(self, problems: list[Problem | Unknown]) -> None:
         self.problems = problems
-
-
-def own_fields(layer: type[Layer]) -> dict[str, FieldSpec]:
-    """A layer's fields, less those that every layer takes."""
-    attachments = issubclass(layer, Op) and layer.takes_norm_and_act
-    return field_specs(layer) | field_specs(NormAndAct) if attachments else field_specs(layer)
-
-
-def unknown_field(entry: Entry, key: Scalar, kind: str, known: Mapping[str, object]) -> Problem:
-    if key.text in INFERRED:
-        message = f"`{key.text}` is inferred from what the layer receives, so remove it"
-        fix = Fix(f"remove `{key.text}`", (remove_field(entry, key.text),))
-        return Problem("unknown-field", message, key.span, [fix])
-    if key.text == "ceil_mode" and "round" in known:
-        rounding = (
-            "round: ceil"
-            if entry.fields[key.text].value.span.text.lower() == "true"
-            else "round: floor"
-        )
-        fix = Fix(
-            f"write `{rounding}`", (Edit(key.start, entry.fields[key.text].value.end, rounding),)
-        )
-        return Problem("unknown-field", f"`ceil_mode` is written `{rounding}`", key.span, [fix])
-    if key.text == "inplace":
-        fix = Fix("remove `inplace`", (remove_field(entry, key.text),))
-        return Problem("unknown-field", "there is no `inplace`; remove it", key.span, [fix])
-    return unknown_key(key, f"`{kind}`", [*known, *sorted(COMMON_FIELDS)], entry.fields)
 
 
 class Settings:

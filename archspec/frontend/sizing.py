@@ -6,7 +6,7 @@ from archspec.analysis.sizes import Shapes, Sizer, fitting
 from archspec.diagnostics.record import errors_of
 from archspec.frontend.draft import Draft
 from archspec.frontend.emitter import Placeholder
-from archspec.graph import Graph
+from archspec.graph import Graph, Node
 from archspec.ops.shapes import axis_names
 
 
@@ -23,7 +23,7 @@ def sizer(draft: Draft) -> Sizer:
     after `flatten`, has to be expanded anew each time.
     """
     known = []
-    unknown = set()
+    unknown = set[Node]()
     for node in draft.nodes:
         broken = node in draft.emitter.faults and node not in draft.emitter.size_faults
         if broken or isinstance(node.op, Placeholder) or not unknown.isdisjoint(node.inputs):

@@ -28,8 +28,8 @@ _PARSER_WORDS = {
     "mapping values are not allowed": "this `:` can't stand here; check the indentation, and "
     "put text that holds `: ` in quotes",
     "could not find expected ':'": "this line needs a `:` after its key, or a `-` before it",
-    "expected ',' or '}'": "this `{` isn't closed where it should be; look for a missing `}` or `,`",
-    "expected ',' or ']'": "this `[` isn't closed where it should be; look for a missing `]` or `,`",
+    "expected ',' or '}'": "this `{` isn't closed in its place; look for a missing `}` or `,`",
+    "expected ',' or ']'": "this `[` isn't closed in its place; look for a missing `]` or `,`",
     "expected '-' indicator": "this doesn't line up with the list above; each item starts with "
     "`- ` in the same column",
     "expected key": "this doesn't line up with the keys above, or follows a finished value; check "
@@ -109,7 +109,7 @@ def valueless(key: str, text: str, offset: int) -> Snag:
 def suspects(text: str, snag: Snag) -> Iterator[Slip]:
     """The slips that may have caused the snag, likeliest first."""
     here = _Line(text, snag.offset)
-    if snag.undashed:
+    if snag.undashed and not here.code.lstrip().startswith("-"):
         yield _dash_every_layer(text, here)
         return
     lines = {line.start: line for line in (here, _Line(text, snag.also), *here.previous())}
@@ -151,10 +151,15 @@ class _Line:
 
 def _tabs(text: str) -> Iterator[Slip]:
     indents = list(re.finditer(r"(?m)^ *\t[ \t]*", text))
-    for width in 2, 4, 8:
+    for width in sorted((4, 8, 2), key=lambda width: _misplaced(text.expandtabs(width))):
         edits = tuple(Edit(*indent.span(), indent[0].expandtabs(width)) for indent in indents)
         message = "this line is indented with a tab; YAML takes only spaces"
         yield Slip("yaml-syntax", message, *indents[0].span(), Fix("indent with spaces", edits))
+
+
+def _misplaced(text: str) -> int:
+    """How many fields line up with their layer, and dashes stand deeper than a finished item."""
+    return len(re.findall(r"(?m)^( *)- \w+:\r?\n\1  \w|^( *)- .*[^:\s]\r?\n\2 +- ", text))
 
 
 def _lookalikes(line: _Line) -> Iterator[Slip]:
@@ -202,8 +207,8 @@ def _unquoted(line: _Line) -> Iterator[Slip]:
             written = line.text[line.start + start :][: len(value)]
             quote = "'" if '"' in written else '"'
             message = (
-                f"{brief(written)} needs quotes: inside `{{...}}` and `[...]` YAML splits at commas "
-                "and refuses brackets"
+                f"{brief(written)} needs quotes: inside `{{...}}` and `[...]` YAML splits at "
+                "commas and refuses brackets"
             )
             edit = start, start + len(value), quote + written + quote
             yield line.slip(message, "put the expression in quotes", edit, code="bad-expression")

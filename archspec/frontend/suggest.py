@@ -9,25 +9,6 @@ from archspec.source import Span
 
 _MOST_COMPARED = 2_000
 
-INFERRED = frozenset(
-    [
-        "in",
-        "in_channels",
-        "in_features",
-        "in_planes",
-        "inplanes",
-        "in_ch",
-        "in_dim",
-        "input_dim",
-        "input_shape",
-        "input_size",
-        "num_features",
-        "num_channels",
-        "normalized_shape",
-    ]
-)
-"""Fields that say what a layer receives, which is never written."""
-
 _SYNONYMS = {
     # Fields
     "out": "filters out_channels out_features units channels features num_filters num_output "

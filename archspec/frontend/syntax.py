@@ -83,7 +83,7 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
 def resolve(text: str) -> Atom:
-    """A scalar as people mean it, where YAML 1.1 reads `1e-5` as text, `no` as false, `010` as 8."""
+    """A scalar as people mean it, where YAML 1.1 has `1e-5` text, `no` false and `010` 8."""
     if len(text) > 64:
         return text
     if _INTEGER.fullmatch(text):

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from archspec.ops.base import Draw, Op, Weight
+from archspec.ops.base import Draw, Family, Op, Weight
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Shape
 from archspec.ops.torch_site import Module, TorchSite, Unless, function_module
@@ -14,7 +14,7 @@ from archspec.ops.torch_site import Module, TorchSite, Unless, function_module
 class Activation(Op):
     """By default one PyTorch module and one ONNX node, named by the class."""
 
-    family = "activation"
+    family: ClassVar[Family] = "activation"
     allocates = True
     torch_name: ClassVar[str]
     onnx_name: ClassVar[str]

@@ -7,8 +7,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from archspec.ops.base import Layer
-from archspec.ops.fields import Count, Expects, Holds, Natural, Positive, Probability
+from archspec.ops.base import Layer, Op
+from archspec.ops.fields import (
+    Count,
+    Expects,
+    FieldSpec,
+    Holds,
+    Natural,
+    Positive,
+    Probability,
+    field_specs,
+)
 
 OneLayer = Annotated[Any, Holds("layer"), Expects("one layer, or `none`")]
 Layers = Annotated[Any, Holds("layers"), Expects("a list of layers")]
@@ -121,3 +130,10 @@ class SqueezeExcite(Layer):
 COMPOSITES: dict[str, type[Layer]] = {
     layer.keyword: layer for layer in (Group, Parallel, Residual, Inception, SqueezeExcite)
 }
+COMMON_FIELDS = frozenset(field.alias or name for name, field in Common.model_fields.items())
+
+
+def own_fields(layer: type[Layer]) -> dict[str, FieldSpec]:
+    """A layer's fields, less those that every layer takes."""
+    attachments = issubclass(layer, Op) and layer.takes_norm_and_act
+    return field_specs(layer) | field_specs(NormAndAct) if attachments else field_specs(layer)

@@ -354,12 +354,15 @@ class ConvTranspose(Convolution):
 
     def to_onnx(self, site: OnnxSite) -> str:
         windows = self.windows(site.shape)
+        # ONNX Runtime extends the output by less than a stride; zeros in the input give the rest.
+        more = [max(-w.after, 0) // w.stride for w in windows]
+        ends = [w.after + count * w.stride for w, count in zip(windows, more, strict=True)]
         return self._onnx_node(
             "ConvTranspose",
             site,
-            site.x,
-            pads=onnx_order([(w.before, max(w.after, 0)) for w in windows]),
-            output_padding=[max(-w.after, 0) for w in windows],
+            onnx_pad(site, site.x, [(0, count) for count in more]),
+            pads=[*(w.before for w in windows), *(max(end, 0) for end in ends)],
+            output_padding=[max(-end, 0) for end in ends],
         )
 
 

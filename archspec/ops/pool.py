@@ -26,7 +26,11 @@ _PADDED_POOL = Helper(
         """A pool that pads for itself. `pad` is in the order of `F.pad`, or "same"."""
 
         def __init__(
-            self, kernel_size: tuple, stride: tuple, pad: tuple | str, ceil_mode: bool = False
+            self,
+            kernel_size: tuple,
+            stride: tuple,
+            pad: tuple | str,
+            ceil_mode: bool = False,
         ) -> None:
             super().__init__()
             self.kernel_size = kernel_size
@@ -127,7 +131,7 @@ class MaxPool(Pool):
     """The largest value in each window. Padding is ignored."""
 
     keyword = "maxpool"
-    roundings = ("floor", "ceil")
+    roundings = ("ceil", "floor")
 
     def to_torch(self, site: TorchSite) -> Module:
         padded = """
@@ -149,7 +153,7 @@ class AvgPool(Pool):
     """The mean of each window."""
 
     keyword = "avgpool"
-    roundings = ("floor", "ceil")
+    roundings = ("ceil", "floor")
 
     count_pad: bool | None = Field(
         default=None,

@@ -19,7 +19,7 @@ from archspec.ops import (
     stochastic,
 )
 from archspec.ops.base import Op
-from archspec.ops.composite import COMPOSITES, Common
+from archspec.ops.composite import COMMON_FIELDS, COMPOSITES
 from archspec.ops.fields import field_specs
 
 ENTRY_POINT_GROUP = "archspec.operators"
@@ -48,7 +48,7 @@ def register(op: OpClass) -> OpClass:
     # The same class defined again, as by running a notebook cell twice, replaces itself.
     if (earlier.__module__, earlier.__qualname__) != (op.__module__, op.__qualname__):
         raise ValueError(f"`{keyword}` is already {earlier.__module__}.{earlier.__qualname__}")
-    if clashes := field_specs(op).keys() & field_specs(Common).keys():
+    if clashes := field_specs(op).keys() & COMMON_FIELDS:
         raise ValueError(f"every layer has a field `{min(clashes)}`; `{keyword}` can't redefine it")
     _registered[keyword] = op
     return op

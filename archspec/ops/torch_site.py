@@ -75,7 +75,7 @@ class Module:
 
 
 def function_module(name: str, body: str, *fields: str, takes: str = "x: Tensor") -> Helper:
-    """A weightless module that keeps `fields` (each as `name: type`) and whose forward is `body`."""
+    """A weightless module that keeps `fields` (each as `name: type`) and runs `body`."""
     lines = [f"class {name}(nn.Module):"]
     if fields:
         names = [field.partition(":")[0] for field in fields]

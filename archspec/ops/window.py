@@ -90,7 +90,8 @@ def pairs(amounts: Any, rank: int) -> tuple[Pair, ...]:
 def as_written(padding: Sequence[Pair]) -> int | tuple[int, ...] | tuple[Pair, ...]:
     """The shortest way to write these pairs."""
     if all(before == after for before, after in padding):
-        return compact(tuple(before for before, _ in padding))
+        amounts: int | tuple[int, ...] = compact(tuple(before for before, _ in padding))
+        return amounts
     return tuple(padding)
 
 

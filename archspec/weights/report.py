@@ -53,12 +53,16 @@ class Loaded:
         self.notes += other.notes
 
     def faults(self) -> str:
-        groups = {"missing": self.missing, "the wrong shape": self.misfits, "extra": self.unused}
-        return "\n".join(_listed(title, items) for title, items in groups.items() if items)
+        groups = (
+            ("missing", self.missing),
+            ("the wrong shape", self.misfits),
+            ("extra", self.unused),
+        )
+        return "\n".join(_listed(title, items) for title, items in groups if items)
 
     def __str__(self) -> str:
-        groups = {"left fresh": [*self.misfits, *self.missing], "unused": self.unused}
-        lists = [_listed(title, items) for title, items in groups.items() if items]
+        groups = ("left fresh", [*self.misfits, *self.missing]), ("unused", self.unused)
+        lists = [_listed(title, items) for title, items in groups if items]
         return "\n".join(
             [f"loaded {len(self.tensors):,} tensors", *lists, *(f"  {n}" for n in self.notes)]
         )

@@ -39,7 +39,7 @@ def verify_export(path: Path, graph: Graph, tensors: Tensors, options: OnnxOptio
         error, responsive = _compare(lively, graph, model, options)
     if not responsive:
         return f"{verdict}\nits outputs hardly depend on its input, so that shows little"
-    return f"{verdict}\nthese weights hardly respond to the input; with ones that do, within {error:.0e}"
+    return f"{verdict}\nthese weights hardly respond to the input; with livelier ones, {error:.0e}"
 
 
 def _compare(

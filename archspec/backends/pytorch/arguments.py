@@ -1,6 +1,6 @@
 """One constructor for many instances: constants that differ between them become arguments.
 
-A column holds a constant's value in each instance, or `ABSENT` where the instance has no such layer.
+A column holds a constant's value in each instance, or `ABSENT` where one has no such layer.
 """
 
 from collections.abc import Container, Mapping, Sequence
@@ -197,7 +197,9 @@ def construction(column: Column, holes: Holes, member: str) -> Text:
         )
     for name in first.keywords:
         values = across(lambda call, name=name: call.keywords[name])
-        if not all(isinstance(v, Unless) and v.value == v.default for v in _known(values)):
+        if not all(
+            isinstance(v, Unless) and v.value == v.default for v in _known(values) or [None]
+        ):
             values = [value.value if isinstance(value, Unless) else value for value in values]
             arguments.append(prefixed(f"{name}=", holes.fill(values, hints(name))))
     return Group(f"({callee})(" if " " in callee else f"{callee}(", arguments)

@@ -22,5 +22,5 @@ def build_module(graph: Graph, tensors: Tensors) -> nn.Module:
     if tensors:
         targets = model.state_dict()
         for key, tensor in tensors.items():
-            targets[key].copy_(torch.from_numpy(np.require(tensor.read(), requirements="CW")))
+            targets[key].copy_(torch.from_numpy(np.require(tensor.read(), requirements=["C", "W"])))
     return model

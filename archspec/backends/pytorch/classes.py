@@ -102,7 +102,7 @@ class Definitions:
         def presence(member: Member) -> list[bool]:
             return [member.name in members for members in by_name]
 
-        body, optional = ["        super().__init__()"], {}
+        body, optional = ["        super().__init__()"], dict[str, str]()
         for present, neighbours in groupby(
             (m for m in fullest.members if m.value is not None), presence
         ):

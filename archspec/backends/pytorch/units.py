@@ -85,7 +85,7 @@ def _flat(member: Member) -> list[Member]:
     return [member]
 
 
-def freeze(module: Module) -> Module:
+def freeze(module: object) -> Module:
     return Module(_FROZEN, {"module": module})
 
 
@@ -148,7 +148,7 @@ class _Wiring:
                     call.value,
                     (*(refs[x] for x in call.inputs), *loans),
                     len(call.outputs),
-                    call.borrows and self._loan(call.borrows, unit),
+                    self._loan(call.borrows, unit) if call.borrows else None,
                     call.frozen,
                     is_root and self._in_eval.isdisjoint(call.outputs),
                     call.flattens,
