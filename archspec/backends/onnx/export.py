@@ -14,7 +14,9 @@ from archspec.backends.onnx.lowering import Lowered, lower
 from archspec.errors import ArchspecError
 from archspec.files import replacing
 from archspec.graph import Graph
-from archspec.rewrites.fold import fold_for_inference
+from archspec.ops.onnx_site import Constant
+from archspec.rewrites.fuse import fuse
+from archspec.rewrites.rewriter import Model
 from archspec.version import __version__
 from archspec.weights.tensors import Tensors
 
@@ -23,6 +25,7 @@ SINGLE_FILE_BYTES = 2**31 - 1
 """What protobuf can hold. Larger weights go into `<file>.data`."""
 
 _WEIGHTS_KEY, _UNTRAINED = "archspec.weights", "untrained"
+_ADVICE = "; export this network as float32"
 
 
 class OnnxOptions(NamedTuple):
@@ -40,14 +43,15 @@ def write_onnx(
             f"the opset must be from {OLDEST_OPSET} to {newest}, not {options.opset}"
         )
     real = np.dtype(options.dtype)
-    graph, tensors = fold_for_inference(graph, tensors)
+    # Dividing weights by a constant as large as a pixel's range would cost float16 its precision.
+    graph, tensors, _ = fuse(Model(graph, tensors), constants=options.dtype == "float32")
     lowered = lower(graph, options.opset, options.dynamic, helper.np_dtype_to_tensor_dtype(real))
     shapes = {n: use.shape or tensors[use.key].shape for n, use in lowered.weights.items()}
     model = _model(graph, lowered, shapes, options.opset, real)
     if not trained:
         helper.set_model_props(model, {_WEIGHTS_KEY: _UNTRAINED})
     weights = (
-        (name, np.ascontiguousarray(tensors[use.key].read(), real).reshape(shapes[name]))
+        (name, _cast(tensors[use.key].read(), real, use.key).reshape(shapes[name]))
         for name, use in lowered.weights.items()
     )
     size = sum(prod(shape) * real.itemsize + len(name) + 100 for name, shape in shapes.items())
@@ -82,10 +86,7 @@ def _model(
         n: helper.make_tensor_value_info(n, element, dims) for n, dims in lowered.shapes.items()
     }
     constants = [
-        numpy_helper.from_array(
-            np.array(values, real if kind == "real" else kind).reshape(shape), name
-        )
-        for name, values, shape, kind in lowered.constants
+        numpy_helper.from_array(_constant(each, real), each.name) for each in lowered.constants
     ]
     body = helper.make_graph(
         [
@@ -115,6 +116,27 @@ def _model(
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     del model.graph.input[len(lowered.inputs) :]
     return model
+
+
+def _cast(values: np.ndarray, real: np.dtype, name: str) -> np.ndarray:
+    try:
+        with np.errstate(over="raise"):
+            return np.ascontiguousarray(values, real)
+    except FloatingPointError:
+        raise ArchspecError(
+            f"`{name}` reaches {np.abs(values).max():.3g} (with the norms folded in), and "
+            f"{real} ends at {np.finfo(real).max:.5g}" + _ADVICE * (real != np.float32)
+        ) from None
+
+
+def _constant(constant: Constant, real: np.dtype) -> np.ndarray:
+    name, values, shape, kind = constant
+    if kind != "real":
+        return np.array(values, kind).reshape(shape)
+    array = _cast(exact := np.array(values, np.float64), real, name)
+    if real != np.float32 and (lost := exact[(array == 0) & (exact != 0)]).size:
+        raise ArchspecError(f"`{name}` is {lost[0]:.3g}, which {real} rounds to 0{_ADVICE}")
+    return array.reshape(shape)
 
 
 def _header(name: str, array: np.ndarray) -> TensorProto:

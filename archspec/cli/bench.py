@@ -1,0 +1,5 @@
+"""`archspec bench`."""
+
+
+def bench() -> None:
+    """Example: archspec bench"""

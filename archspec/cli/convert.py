@@ -1,0 +1,123 @@
+"""`archspec convert`."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from archspec.cli import console, options
+from archspec.files import claim, replacing
+from archspec.graph import Graph
+from archspec.ops.shapes import Shape, show
+
+if TYPE_CHECKING:
+    from archspec.rewrites.rewriter import Change, Model
+
+_NAMES_SHOWN = 6
+
+
+class Form(StrEnum):
+    fused = "fused"
+    fully_conv = "fully-conv"
+    dense = "dense"
+
+
+def convert(
+    spec: options.SpecArgument = options.DEFAULT_SPEC,
+    *,
+    to: Annotated[
+        Form,
+        typer.Option(
+            help="fused: fold norms and merge branches, for inference. fully-conv: linear layers "
+            "become convs. dense: convs become linear layers."
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="NEW.yaml", help="The spec to write.")
+    ],
+    weights: options.Weights = None,
+    partial: options.Partial = False,
+    force: options.Force = False,
+    set_: options.Set = None,
+    variant: options.Variant = None,
+    input: options.Input = None,
+    strict: options.Strict = False,
+) -> None:
+    """Write a spec that computes the same function; with --weights, NEW.safetensors too.
+
+    Example: archspec convert repvgg_a0 --to fused -o deploy.yaml --weights model.safetensors
+    """
+    from archspec.backends.yaml.writer import write_spec
+    from archspec.memory import require_memory, weight_bytes
+    from archspec.rewrites.rewriter import Model
+    from archspec.weights.tensors import save, untrained
+
+    if output.suffix.lower() not in (".yaml", ".yml"):
+        raise typer.BadParameter("name a .yaml file", param_hint="-o")
+    network = options.checked(spec, options.spec_options(set_, variant, input, strict))
+    beside = output.with_suffix(".safetensors")
+    paths = [beside, output] if weights else [output]
+    for path in paths:
+        claim(path, [*network.files, options.weight_sources(weights)], force)
+    old, given = network.graph, options.loaded_weights(network, weights, partial)
+    new = _rewritten(Model(old, untrained(old, 0) | dict(given)), to, bool(weights))
+    text, graph, keys = write_spec(new.graph)
+    with replacing(*paths) as drafts:
+        drafts[-1].write_text(text, "utf-8")
+        if weights:
+            require_memory(graph, 2 * weight_bytes(graph), "saving its weights")
+            save(graph, {keys[key]: tensor for key, tensor in new.tensors.items()}, drafts[0])
+    for line in *_changes(new.changes), *_totals(old, graph, to):
+        console.say(line)
+    console.say(f"wrote {' and '.join(map(str, reversed(paths)))}", "good")
+    if old.weights and not weights:
+        stale = f"; {beside} is left from before" if beside.exists() else ""
+        console.say(f"to convert trained weights as well, give them with --weights{stale}")
+
+
+def _rewritten(model: "Model", to: Form, has_weights: bool) -> "Model":
+    from archspec.rewrites.dense import to_dense
+    from archspec.rewrites.fully_conv import to_fully_conv
+    from archspec.rewrites.fuse import fuse, leftovers
+
+    if to != Form.fused:
+        return to_dense(model) if to == Form.dense else to_fully_conv(model)
+    model = fuse(model, constants=has_weights)
+    return model._replace(changes=(*model.changes, *leftovers(model.graph, has_weights)))
+
+
+def _changes(changes: Iterable["Change"]) -> Iterator[str]:
+    by_kind: dict[str, list[Change]] = {}
+    for change in changes:
+        by_kind.setdefault(change.what, []).append(change)
+    if not by_kind:
+        yield "there was nothing to change"
+    for what, alike in by_kind.items():
+        yield f"{len(alike):,} layer{'s' * (len(alike) > 1)} {what}:"
+        shown, more = alike[:_NAMES_SHOWN], len(alike) - _NAMES_SHOWN
+        rest = [f"and {more:,} more"] if more > 0 else []
+        if shown[0].detail:
+            lines = [*(f"{each.layer}: {each.detail}" for each in shown), *rest]
+        else:
+            lines = textwrap.wrap(", ".join([*(each.layer for each in shown), *rest]), 78)
+        yield from (f"  {line}" for line in lines)
+
+
+def _totals(old: Graph, new: Graph, to: Form) -> Iterator[str]:
+    from archspec.rewrites.fully_conv import larger_run
+
+    def listed(shapes: Iterable[Shape]) -> str:
+        return ", ".join(map(show, shapes))
+
+    yield (
+        f"layers {len(old.layers):,} → {len(new.layers):,}, "
+        f"parameters {old.params:,} → {new.params:,}, MACs {old.macs:,} → {new.macs:,}"
+    )
+    if to == Form.fully_conv:
+        own = [node.shape for node in new.inputs], [each.node.shape for each in new.outputs]
+        larger = larger_run(new)
+        runs = [f"{listed(x)} gives {listed(out)}" for x, out in filter(None, (own, larger))]
+        yield "; ".join(runs if larger else [*runs, "no larger input gives a larger map"])

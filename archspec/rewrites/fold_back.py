@@ -1,0 +1,43 @@
+"""Folding scalings, such as batch norms, into the conv or linear layer before them."""
+
+from collections.abc import Set
+
+import numpy as np
+
+from archspec.graph import Node
+from archspec.ops.conv import Projection
+from archspec.rewrites.rewriter import Model, Rewriter, agreed, identity_of, sole_readers
+from archspec.rewrites.scaling import absorb, bias_of, by_group, composed, weight_of
+
+
+def fold_back(model: Model, scalings: Set[Node]) -> Model:
+    graph, reader_of = model.graph, sole_readers(model.graph)
+    chains: dict[Node, list[Node]] = {}
+    for node in graph.layers:
+        end = node
+        while isinstance(node.op, Projection) and reader_of.get(end) in scalings:
+            end = reader_of[end]
+            chains.setdefault(node, []).append(end)
+    if not (chains := agreed(graph, chains, identity_of)):
+        return model
+    rewriter, folded = Rewriter(model), {node for chain in chains.values() for node in chain}
+    for node in graph.layers:
+        if node in chains:
+            absorb(rewriter, node, chains[node], _weight, _bias)
+        elif node in folded:
+            rewriter.skip(node, "folded into the layer before")
+        else:
+            rewriter.keep(node)
+    return rewriter.finish()
+
+
+def _weight(model: Model, node: Node, chain: list[Node]) -> np.ndarray:
+    scale, _ = composed(model, chain, node.shape[0])
+    grouped = by_group(node, weight := weight_of(model, node))
+    grouped *= scale.astype(np.float32).reshape(len(grouped), -1, 1, 1)
+    return weight
+
+
+def _bias(model: Model, node: Node, chain: list[Node]) -> np.ndarray:
+    scale, shift = composed(model, chain, node.shape[0])
+    return np.asarray(bias_of(model, node) * scale + shift, np.float32)
