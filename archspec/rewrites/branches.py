@@ -14,9 +14,8 @@ import numpy as np
 
 from archspec.graph import Node
 from archspec.ops.conv import Conv
-from archspec.ops.merge import Add, Sub
 from archspec.ops.window import Window
-from archspec.rewrites.rewriter import Model, Rewriter, agreed, identity_of, sole_readers
+from archspec.rewrites.rewriter import Model, Rewriter, agreed, identity_of, is_sum, sole_readers
 from archspec.rewrites.scaling import absorb, bias_of, composed, weight_of
 
 
@@ -29,8 +28,8 @@ class Merger(NamedTuple):
 
 def merge_branches(model: Model, scalings: Set[Node]) -> Model:
     graph, reader_of = model.graph, sole_readers(model.graph)
-    inner = {node for node, reader in reader_of.items() if _is_sum(node) and _is_sum(reader)}
-    sums = {n: _terms(n, inner) for n in graph.layers if _is_sum(n) and n not in inner}
+    inner = {node for node, reader in reader_of.items() if is_sum(node) and is_sum(reader)}
+    sums = {n: _terms(n, inner) for n in graph.layers if is_sum(n) and n not in inner}
     mergers = dict(each for terms in sums.values() for each in _mergers(terms, reader_of, scalings))
     mergers = agreed(graph, mergers, lambda each: (identity_of(each.branches), each.identities))
     if not mergers:
@@ -47,10 +46,6 @@ def merge_branches(model: Model, scalings: Set[Node]) -> Model:
         else:
             rewriter.keep(node)
     return rewriter.finish()
-
-
-def _is_sum(node: Node) -> bool:
-    return isinstance(node.op, Add) and not isinstance(node.op, Sub) and not node.op.broadcast
 
 
 def _terms(total: Node, inner: Set[Node]) -> list[Node]:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from archspec.graph import Graph, GraphBuilder, Node, Output, Scope
 from archspec.ops.base import Op
+from archspec.ops.merge import Add, Sub
 from archspec.weights.tensors import Tensor, Tensors
 
 Plan = TypeVar("Plan")
@@ -121,6 +122,10 @@ def sole_readers(graph: Graph) -> dict[Node, Node]:
         for node, readers in graph.readers.items()
         if len(readers) == 1 and node not in outputs
     }
+
+
+def is_sum(node: Node) -> bool:
+    return isinstance(node.op, Add) and not isinstance(node.op, Sub) and not node.op.broadcast
 
 
 def agreed(
