@@ -1,0 +1,276 @@
+"""The bundled specs, against their twins in torchvision and timm and against published figures."""
+
+import subprocess
+import sys
+
+import pytest
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from support import (
+    ROOT,
+    assert_close,
+    assert_onnx_agrees,
+    cli,
+    lively,
+    load_text,
+    random_inputs,
+    run_onnx,
+)
+from timm.layers.cbam import CbamModule
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision.models import get_model_weights
+from torchvision.ops import StochasticDepth
+from twins import TIMM, TORCHVISION, TWINS, lively_pair, small, twin_of
+
+import archspec
+from archspec.backends.pytorch.probe import outputs_of, responds
+from archspec.backends.pytorch.source import torch_source
+from archspec.frontend.library import BUNDLED, bundled_names
+
+RESNETS = ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d"]
+CLASSIFIERS = [
+    *TORCHVISION,
+    *TIMM,
+    *("alexnet", "c3d", "cbam", "googlenet_paper", "lenet5", "se_inception"),
+]
+
+
+def costs_of(twin, shape):
+    """The parameters and MACs that PyTorch counts in a module on the meta device."""
+    with FlopCounterMode(display=False) as counter:
+        twin.eval()(torch.empty(1, *shape, device="meta"))
+    return sum(p.numel() for p in twin.parameters()), counter.get_total_flops() // 2
+
+
+def training_settings(model):
+    """What eval mode doesn't show: the rates of dropout and drop path, and norms' momentum."""
+    modules = list(model.modules())
+    dropouts = [each.p for each in modules if isinstance(each, nn.Dropout) and each.p]
+    momenta = [each.momentum for each in modules if isinstance(each, nn.BatchNorm2d)]
+    paths = [each.p for each in modules if type(each).__name__ == "DropPath2d"]
+    for block in modules:
+        # torchvision also keeps one in blocks that make no sum, where it never runs.
+        drop = getattr(block, "stochastic_depth", None)
+        if isinstance(drop, StochasticDepth) and getattr(block, "use_res_connect", True):
+            paths.append(drop.p)
+    return dropouts, momenta, [round(p, 9) for p in paths if p]
+
+
+def assert_costs_and_settings_match(network, twin_name, **options):
+    with torch.device("meta"):
+        model = archspec.build(network)
+    twin = meta_twin(twin_name, **options)
+    assert (network.params, network.macs) == costs_of(twin, network.inputs["input"])
+    assert training_settings(model) == training_settings(twin)
+
+
+def meta_twin(name, **options):
+    if name.startswith("regnet"):  # It works its widths out with tensors.
+        return twin_of(name, **options).to("meta")
+    with torch.device("meta"):
+        return twin_of(name, **options)
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_costs_and_training_settings_are_the_twins(name):
+    assert_costs_and_settings_match(archspec.load(name), name)
+
+
+@pytest.mark.parametrize("variant", ["b0", "b1", "b2", "b3", "b4"])
+def test_efficientnet_variants(variant):
+    network, name = archspec.load("efficientnet_b0", variant=variant), f"efficientnet_{variant}"
+    (size,) = get_model_weights(name).DEFAULT.transforms().crop_size
+    assert network.inputs == {"input": [3, size, size]}
+    assert_costs_and_settings_match(network, name)
+
+
+@pytest.mark.parametrize("variant", ["vgg11", "vgg13", "vgg19"])
+def test_vgg_variants(variant):
+    assert_costs_and_settings_match(archspec.load("vgg16", variant=variant), variant)
+
+
+@pytest.mark.parametrize("width", [0.35, 0.75, 1.4])
+def test_mobilenet_widths(width):
+    network = archspec.load("mobilenet_v2", params={"width": width})
+    assert_costs_and_settings_match(network, "mobilenet_v2", width_mult=width)
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "params"),
+    [
+        ("lenet5", None, 61_706),
+        ("alexnet", None, 60_965_224),
+        ("googlenet", None, 6_624_904),
+        ("googlenet_paper", None, 6_998_552),
+        ("resnet50", None, 25_557_032),
+        ("seresnet50", None, 28_088_024),
+        ("unet", None, 31_030_658),
+        ("unet", "padded", 31_030_658),
+        ("yolo", None, 61_949_149),
+        ("dcgan", None, 3_576_704),
+        ("edsr", "x2", 1_369_859),
+        ("edsr", "x3", 1_554_499),
+        ("edsr", "x4", 1_517_571),
+    ],
+)
+def test_known_parameter_counts(name, variant, params):
+    assert archspec.load(name, variant=variant).params == params
+
+
+def test_resnet50_macs_and_receptive_field():
+    network = archspec.load("resnet50")
+    fields = [layer.receptive_field for layer in network.layers if layer.receptive_field]
+    assert (network.macs, fields[-1]) == (4_089_184_256, [427, 427])
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "outputs"),
+    [
+        ("unet", None, {"output": [2, 388, 388]}),
+        ("unet", "padded", {"output": [2, 256, 256]}),
+        ("yolo", None, {"p3": [255, 52, 52], "p4": [255, 26, 26], "p5": [255, 13, 13]}),
+        ("dcgan", None, {"output": [3, 64, 64]}),
+        ("tcn", None, {"output": [10, 256]}),
+        ("edsr", None, {"output": [3, 192, 192]}),
+        ("edsr", "x3", {"output": [3, 144, 144]}),
+    ],
+)
+def test_output_shapes(name, variant, outputs):
+    assert archspec.load(name, variant=variant).outputs == outputs
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_classifiers_take_classes(name):
+    assert archspec.load(name, params={"classes": 7}).outputs == {"output": [7]}
+
+
+@pytest.mark.parametrize("name", [*RESNETS, "seresnet50"])
+def test_resnets_have_their_twins_keys(name):
+    with torch.device("meta"):
+        models = [archspec.build(name), twin_of(name), timm.create_model(name)]
+    ours, *theirs = [{k: v.shape for k, v in each.state_dict().items()} for each in models]
+    assert theirs == [ours, ours]
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_onnx_equals_pytorch_equals_the_twin(name, tmp_path):
+    network = small(name)
+    inputs = random_inputs(network)
+    if name in TWINS:
+        model, twin = lively_pair(network, twin_of(name))
+        assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
+    else:
+        model = lively(network)
+    assert sum(p.numel() for p in model.parameters()) == network.params
+    assert_onnx_agrees(network, model, tmp_path / "model.onnx", inputs)
+    (tmp_path / "model.onnx").unlink()
+
+
+@pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
+def test_transform_input_rescales_as_torchvision_does(name):
+    network = small(name, params={"transform_input": True})
+    model, twin = lively_pair(network, twin_of(name, transform_input=True))
+    inputs = random_inputs(network)
+    assert_close([model.rescale(*inputs)], [twin._transform_input(*inputs)], 1e-6)
+    assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
+
+
+@pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
+def test_auxiliary_heads_run_in_training_only(name):
+    network = archspec.load(name, params={"aux": True})
+    twin = meta_twin(name, aux_logits=True)
+    with torch.device("meta"):
+        model, x = archspec.build(network), torch.empty(2, *network.inputs["input"])
+    flops = []
+    for each in model, twin:
+        with FlopCounterMode(display=False) as counter:
+            shapes = [output.shape for output in each(x)]
+        flops.append((shapes, counter.get_total_flops(), sorted(training_settings(each)[0])))
+    assert flops[0] == flops[1]
+    assert (network.params, network.macs) == costs_of(twin, x.shape[1:])
+    assert model.eval()(x).shape == (2, 1000)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_published_weights_load_by_name_and_export(name, tmp_path):
+    weights = hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
+    done = cli("build", name, "--export", "onnx", "--weights", weights, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    reference = timm.create_model(name, checkpoint_path=weights).eval()
+    inputs = random_inputs(archspec.load(name))
+    assert_close(run_onnx(tmp_path / f"{name}.onnx", inputs), outputs_of(reference, inputs))
+
+
+@pytest.mark.parametrize("name", ["alexnet", "googlenet_paper", "squeezenet1_1", "unet", "vgg16"])
+def test_networks_without_norms_start_with_a_live_signal(name):
+    torch.manual_seed(0)
+    network = small(name)
+    (output,) = outputs_of(archspec.build(network).eval(), random_inputs(network))
+    assert responds(output)
+
+
+def test_tcn_never_looks_ahead():
+    x = torch.randn(1, 1, 256, requires_grad=True)
+    lively(archspec.load("tcn"))(x)[..., 100].sum().backward()
+    assert x.grad[0, 0].nonzero().max() == 100
+
+
+def test_siamese_is_symmetric():
+    network = archspec.load("siamese")
+    model, (left, right) = lively(network), random_inputs(network)
+    assert_close(outputs_of(model, [left, right]), outputs_of(model, [right, left]))
+
+
+def test_cbam_is_a_block_equal_to_timms():
+    network = load_text("{use: [cbam], input: [128, 9, 9], layers: [cbam]}")
+    model, inputs = lively(network), random_inputs(network)
+    reference = CbamModule(128, mlp_bias=True)
+    reference.spatial.conv.bn = nn.Identity()
+    for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
+        theirs.data = ours.data
+    assert_close(outputs_of(model, inputs), outputs_of(reference, inputs))
+
+
+def test_resnet50_lends_its_blocks():
+    network = load_text("""
+        use: [resnet50]
+        input: [64, 56, 56]
+        layers:
+          - stage: {width: 64, depth: 3, stride: 1}
+          - bottleneck: {width: 128, stride: 2}
+    """)
+    twin = meta_twin("resnet50")
+    wanted = costs_of(nn.Sequential(twin.layer1, twin.layer2[0]), [64, 56, 56])
+    assert (network.params, network.macs) == wanted
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_a_copy_works_anywhere_without_warnings(name, tmp_path):
+    copy = tmp_path / "copy.yaml"
+    copy.write_bytes((BUNDLED / f"{name}.yaml").read_bytes())
+    network = archspec.load(copy)
+    assert network.diagnostics == []
+    assert network.layers == archspec.load(name).layers
+
+
+def test_the_list_has_one_short_line_a_spec():
+    lines = cli("list", COLUMNS="80").stdout.splitlines()[1:]
+    assert [line.split()[0] for line in lines] == bundled_names()
+    assert max(map(len, lines)) <= 80
+
+
+def test_the_manual_lists_every_spec_with_its_costs():
+    rows = (ROOT / "docs/zoo.md").read_text("utf-8").splitlines()
+    for network in map(archspec.load, bundled_names()):
+        row = next(row for row in rows if row.startswith(f"| `{network.name}` |"))
+        assert f"| {network.params:,} | {network.macs:,} |" in row
+
+
+def test_generated_source_is_clean(tmp_path):
+    for name in bundled_names():
+        (tmp_path / f"{name}.py").write_text(torch_source(archspec.load(name).graph), "utf-8")
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
