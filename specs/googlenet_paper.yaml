@@ -2,7 +2,9 @@ description: GoogLeNet as published. Szegedy et al., 2014, with 5×5 branches an
 params: {classes: 1000}
 input: [3, 224, 224]
 defaults:
+  # With no norms, the signal only survives 22 layers if the weights start at the right scale.
   conv: {padding: half, act: relu, init: kaiming}
+  inception: {init: kaiming}
   maxpool: {round: ceil}  # As in Caffe: a last window may hang over the edge.
   lrn: {k: 1, alpha_over_size: true}  # Caffe's constants.
 
