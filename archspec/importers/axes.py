@@ -1,0 +1,231 @@
+"""Slicing, joining and reducing along the axes of views."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Literal
+
+import torch
+
+from archspec.importers import elementwise
+from archspec.importers.settle import MIXES_SAMPLES, along, reshape, reshaped, settle
+from archspec.importers.terms import Const, Term, Unsayable
+from archspec.importers.views import BATCH, CHANNELS, Atom, Value, View, plain
+from archspec.ops.activation import Abs
+from archspec.ops.adaptive import GlobalAvgPool, GlobalMaxPool
+from archspec.ops.arithmetic import Reduce
+from archspec.ops.base import Op
+from archspec.ops.layout import ChannelShuffle, Slice
+from archspec.ops.merge import Add, Concat
+from archspec.ops.padding import Pad
+from archspec.ops.shapes import axis_names, replaced
+
+Statistic = Literal["mean", "max", "sum"]
+
+_MOST_PIECES = 64
+_MOST_ADDENDS = 4
+
+
+def over_axis(op: Op, x: View, axis: int) -> View:
+    """A layer that works over the channels, applied to any axis."""
+    term, back = along(x, [axis])
+    return back(Term(op, [term]))
+
+
+def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1) -> View:
+    size, atoms = x.shape[axis], x.axes[axis]
+    kept = range(size)[start:end:step]
+    if kept == range(size):
+        return x
+    if step < 0:
+        return gathered(x, axis, kept)
+    # Bounds that count from the end stay so, since they hold at any input size.
+    start = start if start and -size < start < 0 else kept.start
+    end = None if kept.stop == size else end
+    if len(atoms) == 1 and (atom := atoms[0]).axis > BATCH:
+        name = axis_names(x.term.shape)[atom.axis - 1]
+        is_outermost = atom.size * atom.step == x.term.shape[atom.axis - 1]
+        if is_outermost and 1 in (step, atom.step):
+            op = Slice(start=start * atom.step, end=end and end * atom.step, step=step, axis=name)
+            return x.carried(_slice_of(x.term, op), {atom: len(kept)})
+        if atom.step == len(kept) == 1:
+            op = Slice(start=kept.start, step=size, axis=name)
+            return x.carried(_slice_of(x.term, op), {atom: 1})
+    return over_axis(Slice(start=start, end=end, step=step), x, axis)
+
+
+def _slice_of(term: Term, op: Slice) -> Term:
+    """A slice that undoes a concat is the part itself."""
+    if isinstance(term.op, Concat) and term.op.axis == op.axis == "channels":
+        offset = 0
+        for part in term.inputs:
+            if op.kept(term.shape) == range(offset, offset := offset + part.shape[0]):
+                return part
+    return Term(op, [term])
+
+
+def selected(x: View, axis: int, index: int) -> View:
+    index %= x.shape[axis]
+    return without(sliced(x, axis, index, index + 1), [axis])
+
+
+def split(x: View, axis: int, sizes: int | Sequence[int]) -> list[View]:
+    """Into parts of these sizes, or of this size with a shorter one at the end."""
+    if isinstance(sizes, int):
+        sizes = [sizes] * -(-x.shape[axis] // sizes)
+    parts, start = [], 0
+    for size in sizes:
+        parts.append(sliced(x, axis, start, start := start + size))
+    return parts
+
+
+def gathered(x: View, axis: int, indices: Sequence[int]) -> View:
+    size = x.shape[axis]
+    indices = [index % size for index in indices]
+    if len(indices) == size > 2 and indices[1] > 1 and size % (width := indices[1]) == 0:
+        shuffle = [first + offset for offset in range(width) for first in range(0, size, width)]
+        if indices == shuffle:
+            return over_axis(ChannelShuffle(groups=size // width), x, axis)
+    runs: list[range] = []
+    for index in indices:
+        if (
+            runs
+            and index > (run := runs[-1])[-1]
+            and (len(run) == 1 or index == run[-1] + run.step)
+        ):
+            runs[-1] = range(run.start, index + 1, index - run[-1])
+        else:
+            runs.append(range(index, index + 1))
+    if len(runs) > _MOST_PIECES:
+        raise Unsayable(f"it would take more than {_MOST_PIECES} slices")
+    return concat([sliced(x, axis, run.start, run.stop, run.step) for run in runs], axis)
+
+
+def taken(x: View, axis: int, indices: torch.Tensor) -> View:
+    """The axis gives way to the axes of `indices`; a mask keeps the positions where it is true."""
+    if indices.dtype == torch.bool:
+        indices = indices.flatten().nonzero().flatten()
+    axis %= x.rank
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return reshape(gathered(x, axis, indices.flatten().tolist()), shape)
+
+
+def rolled(x: View, axis: int, shift: int) -> View:
+    shift %= x.shape[axis]
+    parts = [sliced(x, axis, -shift, None), sliced(x, axis, 0, -shift)] if shift else [x]
+    return concat(parts, axis)
+
+
+def tiled(x: View, counts: Sequence[int], *, interleave: bool = False) -> View:
+    """Each axis repeated whole, or with `interleave` position by position."""
+    x = x.expanded((1,) * (len(counts) - x.rank) + x.shape)
+    counts = [1] * (x.rank - len(counts)) + list(counts)
+    order = -1 if interleave else 1
+    pairs = [(count, size)[::order] for count, size in zip(counts, x.shape, strict=True)]
+    x = View(x.term, [part for atoms in x.axes for part in ((), atoms)[::order]])
+    return reshape(x.expanded([size for pair in pairs for size in pair]), [*map(prod, pairs)])
+
+
+def without(x: View, axes: Sequence[int]) -> View:
+    """Without those of these axes that have size 1."""
+    gone = {axis % x.rank for axis in axes}
+    return View(x.term, [atoms for axis, atoms in enumerate(x.axes) if atoms or axis not in gone])
+
+
+def with_axes(x: View, axes: Sequence[int]) -> View:
+    """With new axes of size 1, counted as in the result."""
+    rank, old = x.rank + len(axes), iter(x.axes)
+    new = {axis % rank for axis in axes}
+    return View(x.term, [() if axis in new else next(old) for axis in range(rank)])
+
+
+def concat(parts: Sequence[Value], axis: int) -> View:
+    parts = [part for part in parts if 0 not in part.shape]
+    views = [part for part in parts if isinstance(part, View)]
+    first, axis = views[0], axis % views[0].rank
+    if len(parts) == 1:
+        return first
+    if any(atom.axis == BATCH for atom in first.axes[axis]):
+        raise Unsayable(MIXES_SAMPLES)
+    if len(views) < len(parts):
+        return _with_constants(parts, first, axis)
+    order = first.permutation()
+    is_stack = all((v.axes, v.term.shape) == (first.axes, first.term.shape) for v in views)
+    if order is None and is_stack and first.shape[axis] == 1:
+        copies = Atom(CHANNELS, len(views), first.term.shape[0])
+        joined = Term(Concat(), [view.term for view in views])
+        return View(joined, replaced(first.axes, axis, (copies,)))
+    if order is None or order[0] != BATCH:
+        order = list(range(first.rank))
+    if order[axis] == BATCH:
+        raise Unsayable(MIXES_SAMPLES)
+    terms = [settle(view.permuted(map(order.index, range(view.rank)))) for view in views]
+    name = axis_names(terms[0].shape)[order[axis] - 1]
+    return plain(Term(Concat(axis=name), terms)).permuted(order)
+
+
+def _with_constants(parts: Sequence[Value], like: View, axis: int) -> View:
+    """Constant parts are zero padding, to which their values are then added."""
+
+    def as_view(part: Value) -> View:
+        if isinstance(part, View):
+            return part
+        zeros = elementwise.multiply(sliced(like, axis, 0, 1), 0).expanded(part.shape)
+        return elementwise.add(zeros, part)
+
+    def is_zero(part: Value) -> bool:
+        return isinstance(part, Const) and not part.learned and not part.tensor.any()
+
+    before, after = (part.shape[axis] if is_zero(part) else 0 for part in (parts[0], parts[-1]))
+    middle = concat([*map(as_view, parts[bool(before) : len(parts) - bool(after)])], axis)
+    return over_axis(Pad(channels=(before, after)), middle, axis) if before or after else middle
+
+
+def reduce(statistic: Statistic, x: View, axes: Sequence[int] | None, keep: bool) -> View:
+    """Without `axes`, over all of them."""
+    axes = sorted({axis % x.rank for axis in axes or range(x.rank)})
+    if any(atom.axis == BATCH for axis in axes for atom in x.axes[axis]):
+        raise Unsayable(MIXES_SAMPLES)
+    if x.repeats:
+        x = plain(settle(x))
+    spatial = {atom for atom in x.atoms if atom.axis > CHANNELS}
+    # At size 1 the spatial axes have no atoms, but the pool is needed at other input sizes.
+    is_global = bool(spatial) or (x.is_plain and axes == list(range(2, x.rank)))
+    if statistic != "sum" and is_global and spatial <= {a for axis in axes for a in x.axes[axis]}:
+        pool = GlobalAvgPool() if statistic == "mean" else GlobalMaxPool()
+        x = x.carried(Term(pool, [x.term]), dict.fromkeys(spatial, 1))
+    for axis in axes:
+        while x.axes[axis]:
+            x = _reduced(statistic, x, x.axes[axis][0])
+    return x if keep else without(x, axes)
+
+
+def _reduced(statistic: Statistic, x: View, atom: Atom) -> View:
+    term, size = x.term, x.term.shape[atom.axis - 1]
+    if atom.size == size:
+        term = Term(Reduce(op=statistic, axis=axis_names(term.shape)[atom.axis - 1]), [term])
+    elif statistic == "sum" and atom.size <= _MOST_ADDENDS and atom.size * atom.step == size:
+        name = axis_names(term.shape)[atom.axis - 1]
+        cuts = [Slice(start=at, end=at + atom.step, axis=name) for at in range(0, size, atom.step)]
+        term = Term(Add(), [_slice_of(term, cut) for cut in cuts])
+    else:
+        inner = atom.step * prod(term.shape[atom.axis :])
+        term = reshaped(term, (prod(term.shape) // atom.size // inner, atom.size, inner))
+        term = Term(Reduce(op=statistic, axis="height"), [term])
+        term = reshaped(term, replaced(x.term.shape, atom.axis - 1, size // atom.size))
+    return x.carried(term, {atom: 1})
+
+
+def variance(x: View, axes: Sequence[int] | None, correction: float, keep: bool) -> View:
+    centred = elementwise.subtract(x, reduce("mean", x, axes, keep=True))
+    mean = reduce("mean", elementwise.power(centred, 2), axes, keep)
+    count = prod(x.shape) // prod(mean.shape)
+    return elementwise.multiply(mean, count / (count - correction))
+
+
+def vector_norm(x: View, order: float, axes: Sequence[int] | None, keep: bool) -> View:
+    if order <= 0:
+        raise Unsayable(f"its order is {order}")
+    sizes = x if order == 2 else elementwise.apply(Abs(), x)
+    if order == float("inf"):
+        return reduce("max", sizes, axes, keep)
+    return elementwise.power(reduce("sum", elementwise.power(sizes, order), axes, keep), 1 / order)

@@ -1,0 +1,99 @@
+"""Linear layers and norms, which work over whichever axes the source points them at."""
+
+from collections.abc import Sequence
+from math import prod
+
+import torch
+
+from archspec.importers import elementwise
+from archspec.importers.axes import reduce
+from archspec.importers.settle import along
+from archspec.importers.terms import Const, Term, Unsayable, shortest
+from archspec.importers.views import CHANNELS, Atom, Value, View, plain
+from archspec.importers.windows import weight
+from archspec.ops.conv import Conv, Linear
+from archspec.ops.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+
+
+def linear(x: Value, matrix: Value, bias: Value | None = None) -> View:
+    """Over the last axis; `matrix` is outputs by inputs. At each position it is a 1×1 conv."""
+    if isinstance(matrix, View) or isinstance(x, Const):
+        raise Unsayable("only its first operand may depend on the input")
+    if len(matrix.shape) != 2:
+        raise Unsayable("its weights aren't one matrix")
+    out, batch = matrix.shape[0], plain(x.term).axes[0]
+    if bias is not None and (isinstance(bias, View) or bias.shape != (out,)):
+        return elementwise.add(linear(x, matrix), bias)
+    flat = Linear(out=out, bias=bias is not None)
+    if x.axes[:-1] == (batch,) and not x.repeats:
+        weights = {"weight": _columns_as_stored(matrix, x), "bias": bias}
+        return plain(Term(flat, [x.term], weights))
+    term, back = along(x, [-1])
+    pointwise = Conv(out=out, kernel=1, bias=bias is not None, round="floor")
+    op = pointwise if term.shape[1:] else flat
+    filters = matrix.holding(matrix.tensor.reshape(op.weight_shape(term.shape)))
+    return back(Term(op, [term], {"weight": filters, "bias": bias}))
+
+
+def matmul(a: Value, b: Value) -> View:
+    if isinstance(a, View) and isinstance(b, View):
+        raise Unsayable("both of its operands depend on the input")
+    if isinstance(a, Const) and isinstance(b, View):
+        return linear(b.swapped(-1, -2), a).swapped(-1, -2)
+    assert isinstance(b, Const)
+    return linear(a, b.holding(b.tensor.transpose(0, -1)))
+
+
+def _columns_as_stored(matrix: Const, x: View) -> Const:
+    """Features that were flattened in another order need no layer: the columns move instead."""
+    features = x.axes[-1]
+    order = [1 + features.index(atom) for atom in x.stored if atom in features]
+    if order == sorted(order):
+        return matrix
+    columns = matrix.tensor.unflatten(1, [atom.size for atom in features])
+    return matrix.holding(columns.permute(0, *order).flatten(1))
+
+
+def batch_norm(x: View, weights: dict[str, Value | None], eps: float, momentum: float) -> View:
+    """`weights` are by their names in a `state_dict`."""
+    given = {name: weight(value) for name, value in weights.items() if value is not None}
+    if affine := bool(given.keys() & {"weight", "bias"}):
+        ones = torch.ones(x.shape[1])
+        given = {"weight": Const(ones), "bias": Const(ones * 0)} | given
+    term, back = along(x, [1])
+    op = BatchNorm(eps=shortest(eps), momentum=round(momentum, 7), affine=affine)
+    return back(Term(op, [term], given))
+
+
+def normalised(x: View, axes: Sequence[int], eps: float) -> View:
+    """To mean 0 and variance 1 over these axes. Idioms add the learned scale and shift."""
+    chosen = [atom for axis in axes for atom in x.axes[axis]]
+    atoms = View(x.term, [sorted(chosen, key=lambda atom: (atom.axis, -atom.step))]).axes[0]
+    channels, eps = x.term.shape[0], shortest(eps)
+    spatial = tuple(atom for atom in plain(x.term).atoms if atom.axis > CHANNELS)
+    width = prod(atom.size for atom in atoms if atom.axis == CHANNELS)
+    is_groups = atoms == (*[Atom(CHANNELS, width)] * (width > 1), *spatial)
+    if is_groups and spatial and width == 1:
+        return elementwise.apply(InstanceNorm(eps=eps), x)
+    if is_groups and (spatial or width < channels):
+        return elementwise.apply(GroupNorm(groups=channels // width, eps=eps, affine=False), x)
+    term, back = along(x, axes)
+    return back(Term(LayerNorm(eps=eps, affine=False), [term]))
+
+
+def rms_norm(x: View, axes: Sequence[int], scale: Value | None, eps: float) -> View:
+    mean_square = reduce("mean", elementwise.power(x, 2), axes, keep=True)
+    x = elementwise.multiply(x, elementwise.power(elementwise.add(mean_square, eps), -0.5))
+    return rescaled(x, scale, None, by_channel=False)
+
+
+def rescaled(x: View, scale: Value | None, shift: Value | None, *, by_channel: bool) -> View:
+    """A norm's last step. The weights run along the channels, or else along the last axes."""
+    for step, value in (elementwise.multiply, scale), (elementwise.add, shift):
+        if (constant := weight(value)) is not None:
+            x = step(x, per_channel(constant, x) if by_channel else constant)
+    return x
+
+
+def per_channel(constant: Const, x: View) -> Const:
+    return constant.holding(constant.tensor.reshape(-1, *[1] * (x.rank - 2)))

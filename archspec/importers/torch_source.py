@@ -1,0 +1,48 @@
+"""A module as something to import and to verify against."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy, deepcopy
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from archspec.backends.pytorch.probe import enliven
+from archspec.errors import ArchspecError
+from archspec.importers import verify
+from archspec.importers.assemble import Imported
+from archspec.importers.from_torch import translate
+from archspec.importers.tracing import brief, trace, working_copy
+from archspec.ops.shapes import Shape
+
+
+class TorchSource:
+    def __init__(self, module: nn.Module, shapes: Mapping[str, Shape], name: str) -> None:
+        self.shapes = shapes
+        self._name = name
+        self._module = working_copy(module)
+        self._program = trace(self._module, shapes)
+
+    def capture(self) -> Imported:
+        return translate(self._program, self._module, self.shapes, self._name)
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        try:
+            with torch.no_grad():
+                result = self._module(*(x.clone() for x in inputs))
+        except Exception as error:
+            message = f"the module fails on a batch of {len(inputs[0])}: {brief(error)}"
+            raise ArchspecError(message) from None
+        return [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
+
+    def look_inside(self, imported: Imported, spec: verify.Spec) -> str:
+        """Scales near zero and fresh statistics hide whole branches, so import a lively twin."""
+        if not spec.graph.weights:
+            return ""
+        twin = copy(self)
+        twin._module = deepcopy(self._module)
+        enliven(twin._module, verify.probes(self.shapes.values(), seed=1))
+        error, responsive = verify.compare_outputs(twin, verify.spec_of(twin.capture()))
+        if not responsive:
+            return "with other weights too they hardly depend on the input, so that shows little"
+        return f"with weights under which every layer bears on them, within {error:.0e}"

@@ -1,0 +1,180 @@
+"""Convolutions, pools, padding and resizing."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from math import inf
+from typing import Any, NamedTuple
+
+from archspec.importers import elementwise
+from archspec.importers.axes import over_axis, sliced
+from archspec.importers.settle import MIXES_SAMPLES, settle
+from archspec.importers.terms import Const, Provisional, Term, Unsayable
+from archspec.importers.views import Value, View, plain
+from archspec.ops.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAvgPool, GlobalMaxPool
+from archspec.ops.base import Op
+from archspec.ops.conv import Conv, ConvTranspose
+from archspec.ops.padding import Pad
+from archspec.ops.pool import AvgPool, MaxPool
+from archspec.ops.resize import Upsample
+from archspec.ops.shapes import Fault, Shape, compact
+from archspec.ops.window import Geometry, Pair, as_written, padding_of
+
+
+class IgnoredPad(Provisional):
+    """Padding with −∞, which a max pool ignores."""
+
+    pad: Pad
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self.pad.output_shape(*inputs)
+
+
+class Slide(NamedTuple):
+    """A window as a source gives it, with an item for each axis. No `padding` means `same`."""
+
+    kernel: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    padding: Sequence[Pair] | None
+    ceil: bool = False
+
+    def same(self, x: Shape) -> tuple[Pair, ...]:
+        sizes = tuple(self.kernel), tuple(self.stride), tuple(self.dilation)
+        return padding_of(Geometry(*sizes, "same", "floor").windows(x))
+
+    def fields(self, x: Shape) -> dict[str, Any]:
+        """Uneven padding that comes to TensorFlow's was meant as that."""
+        padding: object = "same"
+        if self.padding is not None:
+            is_even = all(before == after for before, after in self.padding)
+            if is_even or self.ceil or tuple(self.padding) != self.same(x):
+                padding = as_written(self.padding)
+        return {
+            "kernel": compact(tuple(self.kernel)),
+            "stride": compact(tuple(self.stride)),
+            "padding": padding,
+            "round": "ceil" if self.ceil else "floor",
+        }
+
+    @property
+    def is_unpadded(self) -> bool:
+        return self.padding is not None and not any(map(any, self.padding))
+
+
+def layer(op: Op, x: View) -> View:
+    return plain(Term(op, [settle(x)]))
+
+
+def weight(value: Value | None) -> Const | None:
+    if isinstance(value, View):
+        raise Unsayable("its weights depend on the input")
+    return value
+
+
+def conv(x: View, filters: Value, bias: Value | None, slide: Slide, groups: int) -> View:
+    term, weights = _spatial(x, slide), {"weight": weight(filters), "bias": weight(bias)}
+    mode = "zeros"
+    if isinstance(term.op, Pad) and not any(term.op.channels) and slide.is_unpadded:
+        slide, mode = slide._replace(padding=term.op.amounts(term.shape)), term.op.pad_mode
+        term = term.inputs[0]
+    op = Conv(
+        out=filters.shape[0],
+        bias=bias is not None,
+        dilation=compact(tuple(slide.dilation)),
+        groups=groups,
+        **slide.fields(term.shape) | {"pad_mode": mode},
+    )
+    return plain(Term(op, [term], weights))
+
+
+def conv_transpose(
+    x: View, filters: Value, bias: Value | None, slide: Slide, groups: int, extra: Sequence[int]
+) -> View:
+    op = ConvTranspose(
+        out=filters.shape[1] * groups,
+        bias=bias is not None,
+        kernel=compact(tuple(slide.kernel)),
+        stride=compact(tuple(slide.stride)),
+        dilation=compact(tuple(slide.dilation)),
+        padding="same" if slide.padding is None else as_written(slide.padding),
+        output_padding=compact(tuple(extra)),
+        groups=groups,
+    )
+    return plain(Term(op, [_spatial(x, slide)], {"weight": weight(filters), "bias": weight(bias)}))
+
+
+def max_pool(x: View, slide: Slide) -> View:
+    term = _pooled(x, slide)
+    if isinstance(term.op, IgnoredPad) and slide.is_unpadded:
+        source, padded = term.inputs[0], slide._replace(padding=term.op.pad.amounts(term.shape))
+        return plain(Term(MaxPool(**padded.fields(source.shape)), [source]))
+    return plain(Term(MaxPool(**slide.fields(term.shape)), [term]))
+
+
+def avg_pool(x: View, slide: Slide, counts_padding: bool) -> View:
+    def pool(source: Term, window: Slide, counts: bool) -> Term:
+        op = AvgPool(**window.fields(source.shape))
+        if counts != op.counts_padding and not window.is_unpadded:
+            op = op.model_copy(update={"count_pad": counts})
+        return Term(op, [source])
+
+    term = _pooled(x, slide)
+    pad = term.op if isinstance(term.op, Pad) and slide.is_unpadded and not slide.ceil else None
+    if pad and pad.pad_mode == "zeros" and not any(pad.channels):
+        with suppress(Fault):  # A pool takes less padding than a `pad` does.
+            return plain(
+                pool(term.inputs[0], slide._replace(padding=pad.amounts(term.shape)), True)
+            )
+    return plain(pool(term, slide, counts_padding))
+
+
+def adaptive_pool(x: View, size: Sequence[int], *, largest: bool) -> View:
+    if x.rank != len(size) + 2:
+        raise Unsayable(_NO_CHANNELS)
+    if set(size) == {1}:
+        return layer(GlobalMaxPool() if largest else GlobalAvgPool(), x)
+    return layer((AdaptiveMaxPool if largest else AdaptiveAvgPool)(size=compact(tuple(size))), x)
+
+
+def resize(
+    x: View, size: Sequence[int] | None, scale: Sequence[float] | None, mode: Any, corners: bool
+) -> View:
+    target: dict[str, Any] = {"size" if size else "scale": compact(tuple(size or scale or ()))}
+    return layer(Upsample(mode=mode, align_corners=corners, **target), x)
+
+
+def pad(x: View, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0) -> View:
+    """`amounts` has a pair for each axis of `x`. A negative amount cuts."""
+    for axis, (before, after) in enumerate(amounts):
+        x = sliced(x, axis, max(-before, 0), min(after, 0) or None)
+    amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    if not any(map(any, amounts)):
+        return x
+    if any(amounts[0]):
+        raise Unsayable(MIXES_SAMPLES)
+    if fill not in (0, -inf):
+        return elementwise.add(pad(elementwise.subtract(x, fill), amounts), fill)
+    order = x.permutation() or list(range(x.rank))
+    undo = [order.index(axis) for axis in range(x.rank)]
+    _, channels, *spatial = (amounts[axis] for axis in undo)
+    if any(channels) and (mode != "zeros" or fill):
+        raise Unsayable("channels can only be padded with zeros")
+    if not any(map(any, spatial)):
+        return over_axis(Pad(channels=channels), x, undo[1])
+    op = Pad(padding=as_written(spatial), pad_mode=mode, channels=channels)
+    return layer(IgnoredPad(pad=op) if fill else op, x.permuted(undo)).permuted(order)
+
+
+_NO_CHANNELS = "its input lacks the batch or the channels"
+
+
+def _spatial(x: View, slide: Slide) -> Term:
+    if x.rank != len(slide.kernel) + 2:
+        raise Unsayable(_NO_CHANNELS)
+    return settle(x)
+
+
+def _pooled(x: View, slide: Slide) -> Term:
+    if set(slide.dilation) != {1}:
+        raise Unsayable("a pool has no dilation")
+    return _spatial(x, slide)
