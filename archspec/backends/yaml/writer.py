@@ -2,14 +2,19 @@
 
 from typing import NamedTuple
 
-import yaml
-
+from archspec.backends.yaml.check import Unfaithful, matched_keys
+from archspec.backends.yaml.entries import Naming
+from archspec.backends.yaml.layout import layout_of
+from archspec.backends.yaml.printing import spec_text
+from archspec.backends.yaml.tidy import tidied
+from archspec.diagnostics.record import errors_of
 from archspec.frontend.draft import Draft, Options
-from archspec.frontend.names import Namespace, legal_name
 from archspec.graph import Graph
-from archspec.network import network_of
-from archspec.ops.shapes import axis_names
 from archspec.source import Source
+
+_SHORT = 60
+_PRICE_OF_KEYS = 1.5
+"""How many times as long a spec that isn't short may get, for keeping the source's keys."""
 
 
 class Written(NamedTuple):
@@ -21,33 +26,27 @@ class Written(NamedTuple):
 
 
 def write_spec(graph: Graph) -> Written:
-    space = Namespace()
-    names = {
-        x: x.name if x.name == "input" else space.derive(legal_name(x.path)) for x in graph.nodes
-    }
-    layers = []
-    for node in graph.layers:
-        fields = node.op.model_dump(mode="json", exclude_defaults=True)
-        sources = [names[x] for x in node.inputs]
-        if "like" in fields:
-            fields["like"] = sources.pop()
-        fields |= {"name": names[node], "from": sources}
-        if node.owner:
-            fields["share"] = names[node.owner]
-        elif node.frozen:
-            fields["freeze"] = True
-        layers.append({node.op.keyword: fields})
-    spec = {
-        "name": graph.name,
-        "inputs": {names[x]: dict(zip(axis_names(x.shape), x.shape)) for x in graph.inputs},
-        "outputs": [{"name": names[o.node], "train_only": o.train_only} for o in graph.outputs],
-        "layers": layers,
-    }
-    text = yaml.safe_dump(spec, sort_keys=False, default_flow_style=None)
-    loaded = network_of(Draft(Source("<written>", text), Options())).graph
-    keys = {
-        old: new
-        for a, b in zip(graph.layers, loaded.layers, strict=True)
-        for old, new in zip(a.weights, b.weights, strict=True)
-    }
-    return Written(text, loaded, keys)
+    """Tensors keep their shapes and layouts.
+
+    A graph that came from a spec keeps its layers' names. Any other keeps its `state_dict` keys if
+    the language can give them all at a fair length; otherwise clarity comes first.
+    """
+    if any(node.span for node in graph.nodes):
+        return _write(graph, Naming.EXACT)
+    kept = _write(graph, Naming.KEPT)
+    has_same_keys = all(old == new for old, new in kept.keys.items())
+    lines = kept.text.count("\n")
+    if has_same_keys and lines <= _SHORT:
+        return kept
+    free = _write(graph, Naming.FREE)
+    return kept if has_same_keys and lines <= _PRICE_OF_KEYS * free.text.count("\n") else free
+
+
+def _write(graph: Graph, naming: Naming) -> Written:
+    graph = tidied(graph, naming)
+    layout = layout_of(graph, naming)
+    text = spec_text(graph, layout)
+    draft = Draft(Source("<written>", text), Options())
+    if draft.graph is None:
+        raise Unfaithful(errors_of(draft.diagnostics)[0].message)
+    return Written(text, draft.graph, matched_keys(graph, layout.order, draft.graph))

@@ -1,0 +1,259 @@
+"""A block's params: fields that differ between its calls become expressions over a few of them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import pairwise
+from math import isclose, lcm
+from typing import Any, NamedTuple
+
+from archspec.backends.yaml.entries import Entry, stem_of
+from archspec.backends.yaml.slots import Slot, every
+from archspec.backends.yaml.values import (
+    ABSENT,
+    CHANNELS,
+    Attached,
+    Column,
+    Formula,
+    Row,
+    common,
+    is_constant,
+    known,
+    options_of,
+    portable,
+    term,
+)
+
+REQUIRED = "required"
+_WIDTH = re.compile(r"(out|width|hidden|start|end|groups|cin)[0-9]*$")
+_BETTER_NAMES = {"repeat": "depth", "freeze": "frozen", "p": "rate"}
+_USUAL = {"stride": 1, "dilation": 1, "kernel": 3, "drop_path": 0, "rate": 0}
+_ENTERING = "cin"
+_RECENT = 24
+_LEAST_EXPANSION = 3
+_FINEST = 100_000
+
+
+class Params:
+    """`columns` holds each param's argument in each of the calls."""
+
+    def __init__(self, calls: Sequence[Entry]) -> None:
+        self.columns: dict[str, list[Any]] = {}
+        self._entering = [call.inputs[0].shape[0] for call in calls]
+        self._leaving = [call.value.shape[0] for call in calls]
+        self._reads_entering = False
+        self._counts: Counter[str] = Counter()
+
+    def fill(self, slots: Sequence[Slot]) -> None:
+        """Set the `fields` of every slot."""
+        for slot in every(slots):
+            names = dict.fromkeys(name for entry in slot.present for name in entry.fields)
+            if slot.sample.kind == "se":
+                ratio = common(slot.column("ratio"))
+                is_whole = ratio is not ABSENT and ratio == int(ratio)
+                del names["hidden" if is_whole else "ratio"]
+            slot.fields = {name: self._field(slot, name) for name in names}
+        self._switch(slots, [True] * len(self._entering))
+
+    def defaults(self) -> dict[str, Any]:
+        entering = {_ENTERING: CHANNELS} if self._reads_entering else {}
+        return {name: _default(name, column) for name, column in self.columns.items()} | entering
+
+    def _field(self, slot: Slot, name: str) -> Any:
+        column = slot.column(name)
+        if any(isinstance(value, Row) for value in column):
+            counts = slot.column("repeat")
+            return self._by_index([*map(_row, column, counts)], name)
+        channels = [entry.inputs[0].shape[0] if entry else ABSENT for entry in slot.entries]
+        return self._value(column, name, None if "repeat" in slot.sample.fields else channels)
+
+    def _value(self, column: Column, hint: str, channels: Column | None = None) -> Any:
+        if is_constant(column):
+            return common(column)
+        layers = known(column)
+        if channels and all(isinstance(x, Attached) and x.kind == layers[0].kind for x in layers):
+            parts = {
+                name: [value if value is ABSENT else value.fields[name] for value in column]
+                for name in layers[0].fields
+            }
+            fields = {name: self._value(part, name, channels) for name, part in parts.items()}
+            return Attached(layers[0].kind, fields)
+        is_width = bool(_WIDTH.search(hint))
+        for name, values in self._recent(is_width):
+            if all(a is ABSENT or _serves(b, a) for a, b in zip(column, values, strict=True)):
+                return Formula(f"${name}")
+        values = [portable(value) for value in column]
+        if is_width and all(type(value) is int and value > 0 for value in known(values)):
+            return self._width(values, hint, channels)
+        return self._new(hint, values)
+
+    def _recent(self, is_width: bool) -> list[tuple[str, list[Any]]]:
+        names = zip(range(_RECENT), reversed(self.columns), strict=False)
+        found = [name for _, name in names if bool(_WIDTH.search(name)) == is_width]
+        return [(name, self.columns[name]) for name in reversed(found)]
+
+    def _new(self, hint: str, values: list[Any]) -> Formula:
+        stem = _BETTER_NAMES.get(hint, hint.rstrip("0123456789"))
+        if stem in (_ENTERING, "classes"):
+            stem = "width"
+        self._counts[stem] += 1
+        name = stem if self._counts[stem] == 1 else f"{stem}{self._counts[stem]}"
+        self.columns[name] = values
+        return Formula(f"${name}")
+
+    # Widths
+
+    def _width(self, values: list[Any], hint: str, channels: Column | None) -> Formula:
+        """A multiple or a fraction of a width that is known already, if it can be."""
+        bases: list[tuple[str, Column]] = [*self._recent(is_width=True)]
+        bases += [("in", channels)] if channels else []
+        for name, base in (*bases, (_ENTERING, self._entering)):
+            if (scaling := _scaling(values, base)) is not None:
+                self._reads_entering |= name == _ENTERING
+                return Formula(f"${name}{scaling}")
+        if _scaling(values, self._leaving) == "":
+            return self._new("out", values)
+        if channels and hint == "out" and (factors := _expansions(values, channels)):
+            return Formula(f"$in * {self._new('expand', factors).text}")
+        return self._new("width" if hint.startswith("out") else hint, values)
+
+    # Repetitions
+
+    def _by_index(self, rows: list[tuple[Any, ...]], hint: str) -> Formula:
+        def argument(column: Column, name: str = hint) -> str:
+            return str(term(self._value(column, name)))
+
+        ramp = _ramp(rows)
+        is_schedule = ramp is not None and ramp.scale > 1
+        if not is_schedule and all(is_constant(row[1:]) for row in rows):
+            first = argument([row[0] if row else ABSENT for row in rows])
+            rest = argument([portable(common(row[1:])) for row in rows], f"later_{hint}")
+            return Formula(_first_and_rest(first, rest))
+        if ramp:
+            return Formula(ramp.text(argument(ramp.starts, "offset")))
+        filler = known([value for row in rows for value in row])[0]
+        lists = [tuple(filler if x is ABSENT else x for x in row) or ABSENT for row in rows]
+        return Formula(f"{argument(lists, f'{hint}_list')}[$i]")
+
+    # Optional layers
+
+    def _switch(self, slots: Sequence[Slot], reached: Sequence[bool]) -> None:
+        for slot in slots:
+            present = [entry is not None for entry in slot.entries]
+            if present != list(reached):
+                column = [
+                    on if there else ABSENT for on, there in zip(present, reached, strict=True)
+                ]
+                condition = self._condition(column, slot)
+                if isinstance(own := slot.fields.get("if"), Formula):
+                    condition = f"{condition} and {term(own)}"
+                slot.fields["if"] = Formula(condition)
+            for inner in slot.lists:
+                self._switch(inner, present)
+
+    def _condition(self, column: Column, slot: Slot) -> str:
+        for text, values in self._tests():
+            if all(a is ABSENT or a is b for a, b in zip(column, values, strict=True)):
+                return text
+        # A param that only this layer reads can say by itself that the layer is off.
+        for name, values in (*self._recent(is_width=True), *self._recent(is_width=False)):
+            off = 1 if name.startswith("expand") else 0
+            is_own = [value is not ABSENT for value in values] == [on is True for on in column]
+            if is_own and all(type(x) in (int, float) and x > off for x in known(values)):
+                values[:] = [off if value is ABSENT else value for value in values]
+                return f"${name} > {off}"
+        hint = stem_of(slot.sample.name or slot.sample.kind)
+        return self._new(f"has_{hint.lower()}", list(column)).text
+
+    def _tests(self) -> Iterator[tuple[str, list[Any]]]:
+        for name, values in (*self._recent(is_width=False), *self._recent(is_width=True)):
+            if all(type(value) is bool for value in known(values)):
+                yield f"${name}", values
+                yield f"not ${name}", [x if x is ABSENT else not x for x in values]
+            elif all(type(value) is int for value in known(values)):
+                least = min(known(values))
+                if least in (0, 1):
+                    yield f"${name} > {least}", [x if x is ABSENT else x > least for x in values]
+                    yield f"${name} == {least}", [x if x is ABSENT else x == least for x in values]
+
+
+def _row(value: Any, repetitions: Any) -> tuple[Any, ...]:
+    if isinstance(value, Row):
+        return value.values
+    return () if value is ABSENT else (portable(value),) * int(repetitions)
+
+
+def _serves(argument: Any, value: Any) -> bool:
+    return any(type(x) is type(argument) and x == argument for x in options_of(value))
+
+
+def _scaling(column: Column, base: Column) -> str | None:
+    """What to write after the base to get the column."""
+    pairs = [(a, b) for a, b in zip(column, base, strict=True) if a is not ABSENT]
+    if not all(type(b) is int and b > 0 for _, b in pairs):
+        return None
+    a, b = pairs[0]
+    if all(x == y * (a // b) for x, y in pairs):
+        return "" if a == b else f" * {a // b}"
+    return f" // {b // a}" if all(x * (b // a) == y for x, y in pairs) else None
+
+
+def _expansions(column: Column, channels: Column) -> list[Any] | None:
+    pairs = list(zip(column, channels, strict=True))
+    if any(a is not ABSENT and a % b for a, b in pairs):
+        return None
+    factors = [a if a is ABSENT else a // b for a, b in pairs]
+    return factors if max(known(factors)) >= _LEAST_EXPANSION else None
+
+
+def _first_and_rest(first: str, rest: str) -> str:
+    if rest == "false":
+        return "$i == 0" if first == "true" else f"{first} and $i == 0"
+    if (first, rest) == ("false", "true"):
+        return "$i > 0"
+    return f"{first} if $i == 0 else {rest}"
+
+
+class _Ramp(NamedTuple):
+    """Rows that are `(start + step · i) / scale`, each with a start of its own."""
+
+    starts: list[Any]
+    step: int
+    scale: int
+
+    def text(self, start: str) -> str:
+        moved = "$i" if abs(self.step) == 1 else f"{abs(self.step)} * $i"
+        if start == "0" and self.step > 0:
+            return moved if self.scale == 1 else f"{moved} / {self.scale}"
+        total = f"{start} {'+' if self.step > 0 else '-'} {moved}"
+        return total if self.scale == 1 else f"({total}) / {self.scale}"
+
+
+def _ramp(rows: Sequence[Sequence[Any]]) -> _Ramp | None:
+    points = [[(i, value) for i, value in enumerate(row) if value is not ABSENT] for row in rows]
+    if not all(type(value) in (int, float) for row in points for _, value in row):
+        return None
+    heads = [[(i, Fraction(x).limit_denominator(_FINEST)) for i, x in row[:2]] for row in points]
+    step = next(((b - a) / (j - i) for row in heads for (i, a), (j, b) in pairwise(row)), None)
+    if not step:
+        return None
+    starts = [row[0][1] - step * row[0][0] if row else ABSENT for row in heads]
+    for start, row in zip(starts, points, strict=True):
+        if not all(isclose(start + step * i, value, rel_tol=1e-11) for i, value in row):
+            return None
+    scale = lcm(step.denominator, *(start.denominator for start in known(starts)))
+    return _Ramp([x if x is ABSENT else int(x * scale) for x in starts], int(step * scale), scale)
+
+
+def _default(name: str, column: Column) -> Any:
+    """The commonest argument, where a call could sensibly leave it out."""
+    values = known(column)
+    commonest, uses = Counter(map(repr, values)).most_common(1)[0]
+    if _WIDTH.search(name) and 0 in values:
+        return 0
+    if (usual := _USUAL.get(stem_of(name))) is not None and usual in values:
+        return usual
+    if len(values) == len(column) and (_WIDTH.search(name) or name == "depth" or uses == 1):
+        return REQUIRED
+    return next(value for value in values if repr(value) == commonest)
