@@ -232,6 +232,23 @@ CASES = {
         )
     ],
     "layer_scale": [Case("init: 1e-6", ALL, lambda x, m: x * per_channel(m.weight, x))],
+    "layer_bias": [
+        Case(fields, ALL, lambda x, m: x + per_channel(m.bias, x))
+        for fields in ("init: 0.5", "per_channel: false")
+    ],
+    "softplus": [same(F.softplus)],
+    "exp": [same(torch.exp)],
+    "pow": [Case("exponent: 3", ALL, lambda x, m: x**3)],
+    "clamp": [
+        Case("min: -1, max: 0.5", ALL, lambda x, m: x.clamp(-1, 0.5)),
+        Case("max: 2", ALL, lambda x, m: x.clamp(max=2)),
+    ],
+    "div": [Case("from: [input, other]", ALL, lambda x, m: x / x.tanh())],
+    "maximum": [Case("from: [input, other]", ALL, lambda x, m: x.maximum(x.tanh()))],
+    "permute": [
+        Case(f"order: {order}", (len(order) - 1,), lambda x, m: x.movedim(1, -1))
+        for order in ([0], [1, 0], [1, 2, 0], [1, 2, 3, 0])
+    ],
     "reduce": [
         Case("op: mean", ALL, lambda x, m: x.mean(1, True)),
         Case("op: max, axis: height", (2, 3), lambda x, m: x.amax(-2, True)),

@@ -7,7 +7,7 @@ import pytest
 import references
 import torch
 from random_specs import RandomSpec, random_input, random_window
-from support import assert_close, assert_onnx_agrees, lively, random_inputs
+from support import assert_close, assert_onnx_agrees, lively, load_text, random_inputs
 
 import archspec
 from archspec.backends.pytorch.probe import outputs_of
@@ -81,17 +81,19 @@ def test_windows_match_their_definitions_or_are_refused(seed, tmp_path):
         assert_onnx_agrees(network, model, path, [larger], dynamic=True, must_respond=varies)
 
 
-def load_if_it_fits(spec):
+def load_mended(spec):
+    """A random spec whose skip connection doesn't fit is mended by the fix that is offered."""
     try:
         return archspec.load(spec)
     except archspec.SpecError as error:
-        assert {each.code for each in error.diagnostics} <= {"shape-mismatch", "unused-param"}
-        pytest.skip("the sizes don't match")
+        (mismatch,) = error.diagnostics
+    assert mismatch.code == "shape-mismatch"
+    return load_text(mismatch.fixes[0].apply(mismatch.span.source.text))
 
 
 @pytest.mark.parametrize("seed", range(150))
 def test_random_networks_agree_everywhere(seed, tmp_path):
-    network = load_if_it_fits(RandomSpec(seed).spec)
+    network = load_mended(RandomSpec(seed).spec)
     model, inputs = lively(network), random_inputs(network)
     assert [list(y.shape[1:]) for y in outputs_of(model, inputs)] == list(network.outputs.values())
     assert sum(parameter.numel() for parameter in model.parameters()) == network.params

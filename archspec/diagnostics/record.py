@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from archspec.diagnostics.codes import Code
 from archspec.source import Span
 
 
@@ -54,7 +55,7 @@ class Note(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnostic:
-    code: str
+    code: Code
     message: str
     span: Span
     layer: str | None = None

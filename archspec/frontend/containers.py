@@ -84,7 +84,7 @@ class _Expansion:
                 self.elaborator.run(steps, self.x, self.site)
             raise
         norm, act = self._attachment("norm"), self._attachment("act")
-        strides = _total_strides(self.x, out) if shortcut in ("project", "if_same") else None
+        strides = total_strides(self.x, out) if shortcut in ("project", "if_same") else None
         changes = strides is not None and (set(strides) - {1} or self._changes_channels(out))
         if shortcut == "none" or (shortcut == "if_same" and changes):
             self._refuse_drop_path(in_body)
@@ -104,7 +104,8 @@ class _Expansion:
         fields = self._fields(Inception)
 
         def conv(name: str, x: Node, out: int, kernel: int) -> Node:
-            x = self._emit(Conv, name, [x], norm=norm, out=out, kernel=kernel, padding=kernel // 2)
+            values: dict[str, Any] = {"out": out, "kernel": kernel, "padding": kernel // 2}
+            x = self._emit(Conv, name, [x], norm=norm, init=fields.init, **values)
             return self.elaborator.follow(x, name, norm, act, self.site)
 
         b1 = conv("b1", self.x, fields.b1, 1)
@@ -206,7 +207,7 @@ class _Expansion:
                 raise Problem("bad-value", message, node.span or self.step.span)
 
 
-def _total_strides(x: Node, out: Node) -> list[int | Fraction]:
+def total_strides(x: Node, out: Node) -> list[int | Fraction]:
     """The product of the strides along the path that gives `out` its size."""
     rank = len(x.shape) - 1
     strides: list[int | Fraction] = [1] * rank

@@ -9,7 +9,7 @@ from archspec.frontend.context import Frame, Site
 from archspec.frontend.document import Document
 from archspec.frontend.elaborate import Elaborator
 from archspec.frontend.inputs import input_shape
-from archspec.frontend.least import refuse_vast
+from archspec.frontend.least import LeastLayers
 from archspec.frontend.library import Library, source_of
 from archspec.frontend.names import Namespace
 from archspec.frontend.problems import Problem, Reporter, Unknown, brief
@@ -70,7 +70,7 @@ class Draft:
         builder = self.emitter.builder
         frame = Frame(document, file, file.params, None)
         site = Site(frame, builder.root, Namespace(), Visible(inputs[0], None))
-        refuse_vast(document, elaborator.budget)
+        LeastLayers(document, self.bindings).refuse_vast(document)
         results = calls.run(elaborator, inputs, site)[0] if document.layers else []
         self.nodes = builder.nodes[:]
         if not reporter.error_count:
@@ -145,11 +145,12 @@ class Draft:
     def _check_uncalled(self, document: Document, site: Site) -> None:
         """Expand each uncalled block on an unknown value, to find what is plainly wrong."""
         elaborator = self._elaborator
-        placeholders = self.emitter.placeholders
+        placeholders, least = self.emitter.placeholders, LeastLayers(document, self.bindings)
         for block in document.blocks.values():
             if block in elaborator.called or not block.layers:
                 continue
             elaborator.called.add(block)
+            least.refuse_vast(block)
             span = block.body.span
             x = self.emitter.unknown_input("input", span)
             given = dict.fromkeys(params.missing(block, {}), params.unknown_param(span))

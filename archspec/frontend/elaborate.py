@@ -21,6 +21,9 @@ from archspec.ops.base import Op
 from archspec.ops.fields import field_specs
 from archspec.ops.norm import BatchNorm
 
+_NOT_ATTACHED = frozenset({"from", "repeat", "if", "share"})
+_REPETITIONS_CHECKED = 32
+
 Operands = Sequence[tuple[str, Node]]
 """The values that a layer reads, each with the name under which it reads it."""
 
@@ -153,6 +156,7 @@ class Elaborator:
         inner = site if step.inline else self.enter(site, step, step.name, "repeat")
         nodes = self.emitter.builder.nodes
         repetitions: list[Named] = []
+        placeholders = self.emitter.placeholders
         for index in range(count):
             spent, start = self.budget.layers, len(nodes)
             repetition = self._once(
@@ -161,6 +165,8 @@ class Elaborator:
             repetition.nodes, repetition.kind = range(start, len(nodes)), step.kind
             repetitions.append(repetition)
             operands = [(operands[0][0], repetition.value), *operands[1:]]
+            if index >= _REPETITIONS_CHECKED and self.emitter.placeholders > placeholders:
+                raise Unknown  # The same mistake again would teach nothing.
             self.budget.project(self.budget.layers - spent, count - index - 1, step.span)
         if not count:
             self.budget.spend_layer(step.span)
@@ -347,9 +353,6 @@ class Elaborator:
         else:
             name = site.names.claim(str(self.bindings(site, x).value(written)), written.span)
         return self._once(step, name, [("prev", x)], site).value
-
-
-_NOT_ATTACHED = frozenset({"from", "repeat", "if", "share"})
 
 
 def _has_star(step: Step) -> bool:

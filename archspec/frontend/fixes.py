@@ -61,7 +61,7 @@ def _with_sizes(draft: Draft) -> list[Diagnostic]:
     """Tell each fault of size at which nearby input sizes the whole network works."""
     emitter = draft.emitter
     sized = [emitter.faults[node] for node in emitter.size_faults if node in emitter.faults]
-    if not sized:
+    if not sized or not all(emitter.is_sure(node) for node in draft.nodes if not node.inputs):
         return draft.diagnostics
     current = tuple(node.shape for node in draft.nodes if not node.inputs)
     found = nearest(sizer(draft), current)

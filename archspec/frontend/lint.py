@@ -1,5 +1,6 @@
 """Warnings about what is legal but nearly always a mistake."""
 
+from archspec.diagnostics.codes import Code
 from archspec.frontend.document import Document
 from archspec.frontend.problems import Problem, Reporter
 from archspec.frontend.values import params_read
@@ -18,6 +19,7 @@ def unused_params(document: Document, reporter: Reporter) -> None:
 
 
 def idle_layers(graph: Graph, reporter: Reporter) -> None:
+    code: Code
     for node in graph.layers:
         if node.op.family == "linear" and (earlier := _linear_before(node, graph)):
             code = "stacked-linear"

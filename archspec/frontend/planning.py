@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from archspec.frontend import limits
 from archspec.frontend.context import Frame, Kind, Site, Step, label_of
 from archspec.frontend.document import Definition, Document
 from archspec.frontend.entries import Entry, layer_list
@@ -25,6 +26,7 @@ class Planner:
         self._library = library
         self._reporter = reporter
         self._budget = budget
+        self._failures: dict[Span, Problem] = {}
         self._entries: dict[Syntax, Entry] = {}
         self._settings: dict[tuple[Entry, type[Layer], Document], Settings] = {}
         self._computed: dict[tuple[object, ...], Syntax] = {}
@@ -56,7 +58,16 @@ class Planner:
             step.kind = self._kind(step.entry, frame, bindings)
         except (Problem, Unknown) as failure:
             step.failure = failure
+            self._count_failure(failure)
         return step
+
+    def _count_failure(self, failure: Problem | Unknown) -> None:
+        """Failures are reported when their turn comes, but a flood of them ends checking now."""
+        if isinstance(failure, Problem):
+            self._failures[failure.span] = failure
+        if len(self._failures) > limits.ERRORS:
+            for problem in self._failures.values():
+                self._reporter.add(problem)
 
     def entry(self, syntax: Syntax) -> Entry:
         if syntax not in self._entries:

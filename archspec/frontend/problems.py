@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from archspec.diagnostics.codes import Code
 from archspec.diagnostics.record import Diagnostic, Fix, Note
 from archspec.graph import Scope
 from archspec.source import Span
@@ -17,7 +18,7 @@ class Problem(Exception):
 
     def __init__(
         self,
-        code: str,
+        code: Code,
         message: str,
         span: Span,
         fixes: Iterable[Fix] = (),

@@ -43,6 +43,8 @@ def decode(data: bytes, name: str, path: Path | None = None) -> Source:
 def read(source: Source, reporter: Reporter) -> Syntax:
     """The file's one document. Raises a `Problem` for a mistake that can't be mended."""
     text, undo = source.text, list[Fix]()
+    if max(2 * text.count(": "), text.count(","), text.count("- ")) > limits.YAML_VALUES:
+        raise _too_many(Span(source, 0, 0))
 
     def original(offset: int) -> int:
         for fix in reversed(undo):
@@ -63,7 +65,7 @@ def read(source: Source, reporter: Reporter) -> Syntax:
                 break
         else:
             start, end = original(snag.offset), original(snag.offset + snag.length)
-            raise Problem(snag.code, snag.message, Span(source, start, end))
+            raise Problem("yaml-syntax", snag.message, Span(source, start, end))
         edits = [Edit(original(e.start), original(e.end), e.text) for e in slip.fix.edits]
         span = Span(source, original(slip.start), original(slip.end))
         reporter.add(Problem(slip.code, slip.message, span, [Fix(slip.fix.title, tuple(edits))]))
@@ -72,6 +74,14 @@ def read(source: Source, reporter: Reporter) -> Syntax:
     for problem in attempt.problems:
         reporter.add(problem)
     return attempt.root
+
+
+def _too_deep(span: Span) -> Fatal:
+    return limits.exceeded("the YAML nests too deeply", limits.YAML_DEPTH, span)
+
+
+def _too_many(span: Span) -> Fatal:
+    return limits.exceeded("the file holds too many values", limits.YAML_VALUES, span)
 
 
 class _Open:
@@ -106,6 +116,8 @@ class _Attempt:
             self._read()
         except yaml.MarkedYAMLError as error:
             self.snag = slips.snag_of(error, text)
+            if "nesting depth" in str(error.problem):  # The parser's own limit, above ours.
+                raise _too_deep(Span(source, self.snag.offset, self.snag.offset + 1)) from None
         except slips.Snag as snag:
             self.snag = snag
 
@@ -170,9 +182,9 @@ class _Attempt:
         if event.tag:
             self._check_tag(event.tag, at)
         if len(self._open) > limits.YAML_DEPTH:
-            raise limits.exceeded("the YAML nests too deeply", limits.YAML_DEPTH, node.span)
+            raise _too_deep(node.span)
         if self._values > limits.YAML_VALUES:
-            raise limits.exceeded("the file holds too many values", limits.YAML_VALUES, node.span)
+            raise _too_many(node.span)
         key = self._open[-1].key
         if key and key.text == "layers" and type(node) is Map and not node.flow:
             outer = self._open[-2].key
@@ -207,7 +219,7 @@ class _Attempt:
         if self._values > limits.YAML_VALUES:
             raise limits.exceeded("aliases expand to too many values", limits.YAML_VALUES, span)
         if len(self._open) + height > limits.YAML_DEPTH:
-            raise limits.exceeded("aliases nest too deeply", limits.YAML_DEPTH, span)
+            raise _too_deep(span)
         node = copy(target)
         node.start, node.end = span.start, span.end
         return node

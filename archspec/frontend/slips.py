@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import yaml
 
+from archspec.diagnostics.codes import Code
 from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend.problems import brief
 
@@ -57,7 +58,6 @@ class Snag(Exception):
         undashed: bool = False,
     ) -> None:
         super().__init__(message)
-        self.code = "yaml-syntax"
         self.message = message
         self.offset = offset
         self.length = length
@@ -66,7 +66,7 @@ class Snag(Exception):
 
 
 class Slip(NamedTuple):
-    code: str
+    code: Code
     message: str
     start: int
     end: int
@@ -143,7 +143,7 @@ class _Line:
                 yield line
 
     def slip(
-        self, message: str, title: str, *edits: tuple[int, int, str], code: str = "yaml-syntax"
+        self, message: str, title: str, *edits: tuple[int, int, str], code: Code = "yaml-syntax"
     ) -> Slip:
         placed = tuple(Edit(self.start + start, self.start + end, new) for start, end, new in edits)
         return Slip(code, message, placed[0].start, placed[0].end, Fix(title, placed))

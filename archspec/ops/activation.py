@@ -148,6 +148,13 @@ class Mish(Activation):
         return site.op("Mul", site.x, site.op("Tanh", site.op("Softplus", site.x)))
 
 
+class Softplus(Activation):
+    """`log(1 + eˣ)`"""
+
+    keyword = "softplus"
+    torch_name = onnx_name = "Softplus"
+
+
 class HardSigmoid(Activation):
     """`min(max(x / 6 + 1/2, 0), 1)`"""
 

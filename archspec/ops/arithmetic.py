@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -88,35 +88,63 @@ class Normalize(Constants):
         return self._apply(site, "Div", self._apply(site, "Sub", site.x, self.mean, 0), self.std, 1)
 
 
-class LayerScale(Op):
+class Learned(Op):
+    """Applies one learned number to each channel, or one to all."""
+
+    allocates = True
+    main_field = "init"
+    weight_name: ClassVar[str]
+    sign: ClassVar[str]
+    onnx_name: ClassVar[str]
+
+    init: float
+    per_channel: bool = Field(default=True, description="Learn one for each channel.")
+
+    def weights(self, x: Shape) -> tuple[Weight, ...]:
+        shape = x[:1] if self.per_channel else (1,)
+        return (Weight(self.weight_name, shape, Draw("constant", self.init)),)
+
+    def to_torch(self, site: TorchSite) -> Module:
+        name = self.weight_name
+        helper = Helper(f"""
+            class {type(self).__name__}{{n}}d(nn.Module):
+                def __init__(self, channels: int, init: float) -> None:
+                    super().__init__()
+                    self.{name} = nn.Parameter(torch.full((channels,), float(init)))
+
+                def forward(self, x: Tensor) -> Tensor:
+                    return x {self.sign} self.{name}.view(-1{{ones}})
+        """)
+        channels = site.channels if self.per_channel else 1
+        return Module(helper.of_rank(site.rank), {"channels": channels}, init=self.init)
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        read = site.channel_weight if self.per_channel else site.weight
+        return site.op(self.onnx_name, site.x, read(self.weight_name))
+
+
+class LayerScale(Learned):
     """Multiplies each channel by a learned factor."""
 
     keyword = "layer_scale"
-    allocates = True
-    main_field = "init"
+    weight_name, sign, onnx_name = "weight", "*", "Mul"
 
     init: float = Field(default=1, description="The value at which every factor starts.")
-
-    def weights(self, x: Shape) -> tuple[Weight, ...]:
-        return (Weight("weight", x[:1], Draw("constant", self.init)),)
 
     def scale_and_shift(self, weights: Mapping[str, Any]) -> tuple[Any, Any]:
         return weights["weight"], 0
 
-    def to_torch(self, site: TorchSite) -> Module:
-        helper = Helper("""
-            class LayerScale{n}d(nn.Module):
-                def __init__(self, channels: int, init: float) -> None:
-                    super().__init__()
-                    self.weight = nn.Parameter(torch.full((channels,), float(init)))
 
-                def forward(self, x: Tensor) -> Tensor:
-                    return x * self.weight.view(-1{ones})
-        """)
-        return Module(helper.of_rank(site.rank), {"channels": site.channels}, init=self.init)
+class LayerBias(Learned):
+    """Adds a learned offset to each channel."""
 
-    def to_onnx(self, site: OnnxSite) -> str:
-        return site.op("Mul", site.x, site.channel_weight("weight"))
+    keyword = "layer_bias"
+    weight_name, sign, onnx_name = "bias", "+", "Add"
+
+    init: float = Field(default=0, description="The value at which every offset starts.")
+
+    def scale_and_shift(self, weights: Mapping[str, Any]) -> tuple[Any, Any]:
+        return 1, weights["bias"]
 
 
 class Reduce(Op):

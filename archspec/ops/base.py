@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from archspec.ops.onnx_site import OnnxSite
-from archspec.ops.shapes import Free, Shape
+from archspec.ops.shapes import Free, Shape, show
 from archspec.ops.torch_site import Module, TorchSite
 
 Family = Literal[
@@ -126,7 +126,9 @@ class Op(Layer):
     def summary(self, x: Shape) -> str:
         """Its settings in a few characters, for tables and diagrams."""
         value = getattr(self, self.main_field or "", None)
-        return "" if value is None else str(value).replace("(", "[").replace(")", "]")
+        if isinstance(value, tuple):
+            return show(value)
+        return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
 
     def to_torch(self, site: TorchSite) -> Module:
         raise NotImplementedError(f"`{self.keyword}` has no PyTorch lowering")

@@ -18,6 +18,7 @@ from archspec.ops.fields import (
     Probability,
     field_specs,
 )
+from archspec.ops.initial import Init
 
 OneLayer = Annotated[Any, Holds("layer"), Expects("one layer, or `none`")]
 Layers = Annotated[Any, Holds("layers"), Expects("a list of layers")]
@@ -109,6 +110,7 @@ class Inception(Layer):
     pool: Count = Field(description="Channels of the 1×1 conv after the 3×3 max pool.")
     norm: OneLayer = Field(default=None, description="A norm after every conv.")
     act: OneLayer = Field(default="relu", description="An activation after every conv.")
+    init: Init = "default"
 
 
 class SqueezeExcite(Layer):

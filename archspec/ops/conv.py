@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from math import prod
+from math import gcd, prod
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -150,7 +150,7 @@ class Convolution(Projection):
 
     def _describe(self, x: Shape, windows: Sequence[Window]) -> str:
         groups = self.group_count(x[0])
-        return describe(windows) + (
+        return describe(windows, self.padding) + (
             "" if groups == 1 else " dw" if groups == x[0] else f" g{groups}"
         )
 
@@ -315,10 +315,18 @@ class ConvTranspose(Convolution):
     def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
         window = self.windows(inputs[0])[axis - 1]
 
-        def reads(position: int) -> list[int]:
-            last = position + window.before
-            taps = range(last - window.span + 1, last + 1, window.dilation)
-            return [tap // window.stride for tap in taps if tap % window.stride == 0]
+        common = gcd(window.stride, window.dilation)
+        cycle, spacing = window.stride // common, window.dilation // common
+
+        def reads(position: int) -> range:
+            """Input `i` reaches it through tap `t` where `i·stride + t·dilation` is its place."""
+            place = position + window.before
+            if place % common:
+                return range(0)
+            tap = place // common * pow(spacing, -1, cycle) % cycle
+            last = (place - tap * window.dilation) // window.stride
+            count = len(range(tap, window.kernel, cycle))
+            return range(last - (count - 1) * spacing, last + 1, spacing)
 
         return Reach(reads, period=window.stride)
 

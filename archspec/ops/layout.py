@@ -9,7 +9,7 @@ from annotated_types import Ge, Len
 from pydantic import Field
 
 from archspec.ops.base import POINTWISE, Op, Reach
-from archspec.ops.fields import Count, Expects
+from archspec.ops.fields import Count, Expects, Natural
 from archspec.ops.onnx_site import END, OnnxSite
 from archspec.ops.shapes import (
     MAX_AXES,
@@ -91,6 +91,38 @@ class Reshape(Op):
         if any(site.free[0]) and -1 not in self.shape:
             raise site.unsupported("its `shape` fits only one input size; put a −1 in it")
         return site.reshape(site.x, self.shape if any(site.free[0]) else site.out)
+
+
+class Permute(Op):
+    """Reorders the axes: `[1, 2, 0]` puts an image's channels last."""
+
+    keyword = "permute"
+    family = "layout"
+    main_field = "order"
+
+    order: Annotated[tuple[Natural, ...], Expects("a list of axes, counted from 0")] = Field(
+        description="For each new axis, the old one; the channels are 0."
+    )
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x = inputs[0]
+        if sorted(self.order) != list(range(len(x))):
+            message = f"`order` must list each of 0 to {len(x) - 1} once, for a {show(x)} input"
+            raise Fault("bad-value", message, field="order")
+        return tuple(x[axis] for axis in self.order)
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> None:
+        return None
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return tuple(free[0][axis] for axis in self.order)
+
+    def to_torch(self, site: TorchSite) -> Module:
+        helper = function_module("Permute", "return x.permute(self.dims)", "dims: tuple")
+        return Module(helper, {"dims": (0, *(axis + 1 for axis in self.order))})
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        return site.transpose(site.x, self.order)
 
 
 class Slice(Op):

@@ -91,6 +91,30 @@ class Mul(Elementwise):
         return self._agree(inputs, stretch=True)
 
 
+class Div(Mul):
+    """The first value over the second. An axis of size 1 stretches."""
+
+    keyword = "div"
+    sign = "/"
+    arity = (2, 2)
+
+
+class Maximum(Merge):
+    """The largest of two or more values, at each position. An axis of size 1 stretches."""
+
+    keyword = "maximum"
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self._agree(inputs, stretch=True)
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "for other in others:\n    x = torch.maximum(x, other)\nreturn x"
+        return Module(function_module("Maximum", body, takes="x: Tensor, *others: Tensor"))
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        return site.op("Max", *site.inputs)
+
+
 class Gate(Mul):
     """The product that ends an `se`, whose gate is left out of the receptive field."""
 

@@ -10,6 +10,7 @@ from archspec.ops import (
     adaptive,
     arithmetic,
     conv,
+    functions,
     layout,
     merge,
     norm,
@@ -26,7 +27,7 @@ ENTRY_POINT_GROUP = "archspec.operators"
 
 _FAMILIES = (
     *(conv, pool, adaptive, norm, activation, stochastic),
-    *(merge, arithmetic, layout, padding, resize),
+    *(merge, arithmetic, functions, layout, padding, resize),
 )
 BUILT_IN: dict[str, type[Op]] = {
     member.keyword: member

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar
 
+from archspec.diagnostics.codes import Code
+
 Shape = tuple[int, ...]
 Free = tuple[bool, ...]
 """For each axis of a shape, whether it follows the size of the network's input."""
@@ -30,7 +32,7 @@ class Fault(Exception):
 
     def __init__(
         self,
-        code: str,
+        code: Code,
         message: str,
         *,
         field: str | None = None,

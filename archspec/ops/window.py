@@ -157,13 +157,15 @@ def padding_of(windows: Sequence[Window]) -> tuple[Pair, ...]:
     return tuple((window.before, window.after) for window in windows)
 
 
-def describe(windows: Sequence[Window]) -> str:
-    """As in `3×3 s2 p1`."""
+def describe(windows: Sequence[Window], written: object) -> str:
+    """As in `3×3 s2 p1`, where `written` is the padding as the spec gives it."""
     parts = [show([window.kernel for window in windows])]
     for letter, values in ("s", [w.stride for w in windows]), ("d", [w.dilation for w in windows]):
         if set(values) != {1}:
             parts.append(letter + show(values[:1] if len(set(values)) == 1 else values))
-    return " ".join([*parts, show_padding(padding_of(windows))])
+    if written != 0 and not all(w.kernel == 1 and w.before == w.after == 0 for w in windows):
+        parts.append(show_padding(padding_of(windows)))
+    return " ".join(parts)
 
 
 class Sliding(Op):
@@ -235,7 +237,7 @@ class Sliding(Op):
         ]
 
     def summary(self, x: Shape) -> str:
-        return describe(self.geometry.windows(x))
+        return describe(self.geometry.windows(x), self.geometry.padding)
 
 
 def _tiling(window: Window) -> Pair:

@@ -1,5 +1,6 @@
 """A graph's eval-mode nodes as ONNX records, with readable names."""
 
+import json
 from typing import NamedTuple
 
 from archspec.diagnostics.record import Diagnostic
@@ -80,6 +81,8 @@ def _emit(node: Node, site: OnnxSite, value: str, lowered: Lowered) -> str:
         name = each.outputs[0]
         if each is site.nodes[-1] and name == result:
             each, name, result = each._replace(outputs=(value, *each.outputs[1:])), node.path, value
+            if len(site.nodes) > 1 and not node.typing.weights:
+                each.attributes["doc_string"] = _identity_card(node, site)
         elif each.shape:
             lowered.shapes[name] = ("batch", *each.shape)
         lowered.nodes[name] = each
@@ -87,6 +90,12 @@ def _emit(node: Node, site: OnnxSite, value: str, lowered: Lowered) -> str:
     lowered.constants.extend(constant for constant in site.constants if constant.name in read)
     lowered.weights.update({use.name: use for use in site.weights})
     return result
+
+
+def _identity_card(node: Node, site: OnnxSite) -> str:
+    """What a layer of several nodes is, for people who view the file and for the importer."""
+    fields = node.op.model_dump(mode="json", exclude_unset=True)
+    return json.dumps({"layer": node.op.keyword, "fields": fields, "from": list(site.inputs)})
 
 
 def _dims(node: Node, free: Free, only_input: bool) -> Dims:

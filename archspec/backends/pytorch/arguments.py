@@ -24,6 +24,7 @@ Column = Sequence[Any]
 
 _RECENT = 24
 _LEAST_WIDTH = 8
+_WIDTH_WORDS = ("channels", "features", "width", "groups", "out", "start", "end", "hidden")
 
 
 class Chain(NamedTuple):
@@ -60,56 +61,98 @@ def _fits(column: Column, other: Column) -> bool:
 
 
 class Parameters:
-    """The arguments of one class. `written` are the block's own params, whose names they take."""
+    """The arguments of one class.
 
-    def __init__(self, written: Mapping[str, Column], taken: Container[str]) -> None:
+    `natural` are the input's channels and the block's own params. A constant is said in terms of
+    these, or of the arguments so far, before it gets an argument of its own.
+    """
+
+    def __init__(self, natural: Mapping[str, Column], taken: Container[str]) -> None:
         self.columns: dict[str, Column] = {}
-        self._written = written
+        self._natural = {
+            name: column for name, column in _itemised(natural).items() if not _constant(column)
+        }
+        self._adopted: dict[str, str] = {}
         self._names = Identifiers(taken)
         self._by_values: dict[str, str] = {}
-        self._widths: list[str] = []
 
     def fill(self, column: Column, hints: Sequence[str]) -> Text:
         if _constant(column):
             return literal(next(iter(_known(column)), None))
-        if (key := repr(column)) in self._by_values:
-            return self._by_values[key]
-        for name in list(self.columns)[-_RECENT:] if ABSENT in column else ():
-            if _fits(column, self.columns[name]):
-                return name
-        is_width = hints[0].endswith(("channels", "features", "width"))
-        written = [name for name, values in self._written.items() if _fits(column, values)]
-        if is_width and not written and (multiple := self._multiple(column)):
-            return multiple
-        name = self._by_values[key] = self._names.new(*written, *hints)
+        key = repr(column)
+        if key not in self._by_values:
+            self._by_values[key] = self._derived(column, hints[0]) or self._new(column, hints)
+        return self._by_values[key]
+
+    def _new(self, column: Column, hints: Sequence[str]) -> str:
+        name = self._names.new(*hints)
         self.columns[name] = column
-        if is_width:
-            self._widths.append(name)
         return name
 
-    def _multiple(self, column: Column) -> str | None:
-        """The column as a multiple or a fraction of another width."""
-        for name in reversed(self._widths[-_RECENT:]):
-            if scaling := _scaling(column, self.columns[name]):
-                return name + scaling
-        for name, values in self._written.items():
-            is_wide = all(type(value) is int and value >= _LEAST_WIDTH for value in values)
-            if is_wide and (scaling := _scaling(column, values)):
-                return flat(self.fill(values, [f"{name}_width"])) + scaling
+    def _use(self, name: str, natural: bool) -> str:
+        if natural and name not in self._adopted:
+            self._adopted[name] = self._new(self._natural[name], [name])
+        return self._adopted[name] if natural else name
+
+    def _derived(self, column: Column, hint: str) -> str | None:
+        naturals = sorted(self._natural, key=lambda name: name != hint)
+        bases = [(name, True, self._natural[name]) for name in naturals]
+        bases += [(name, False, self.columns[name]) for name in list(self.columns)[-_RECENT:]]
+        for name, natural, base in bases:
+            if _fits(column, base):
+                return self._use(name, natural)
+        for name, natural, base in bases:
+            if not natural and _fits(base, column):  # Known in more instances than before.
+                self.columns[name] = column
+                return name
+        is_width = any(word in hint for word in _WIDTH_WORDS)
+        for name, natural, base in bases:
+            wide = all(type(value) is int and value >= _LEAST_WIDTH for value in _known(base))
+            related = (is_width and wide) or (hint == "padding" and "kernel" in name)
+            if related and (scaling := self._scaling(column, base)):
+                return self._use(name, natural) + scaling
         return None
+
+    def _scaling(self, column: Column, base: Column) -> str | None:
+        """As in ` * 4`, ` // 2` or ` * expand`."""
+        rows = [row for row, value in enumerate(column) if value is not ABSENT]
+        if not all(
+            type(each[row]) is int and each[row] > 0 for each in (column, base) for row in rows
+        ):
+            return None
+        value, unit = max((column[row], base[row]) for row in rows)
+        if all(column[row] == base[row] * (value // unit) for row in rows):
+            return f" * {value // unit}"
+        if unit > value and all(column[row] == base[row] // (unit // value) for row in rows):
+            return f" // {unit // value}"
+        for name, factors in self._natural.items():
+            if all(type(factors[r]) is int and column[r] == base[r] * factors[r] for r in rows):
+                return f" * {self._use(name, True)}"
+        return None
+
+    def ordered(self) -> dict[str, Column]:
+        """The arguments, the natural ones first."""
+        first = [self._adopted[name] for name in self._natural if name in self._adopted]
+        return {name: self.columns[name] for name in [*first, *self.columns]}
 
     def signature(self) -> list[str]:
-        return [f"{name}: {_annotation(column)}" for name, column in self.columns.items()]
+        return [f"{name}: {_annotation(column)}" for name, column in self.ordered().items()]
 
 
-def _scaling(column: Column, base: Column) -> str | None:
-    pairs = [(a, b) for a, b in zip(column, base, strict=True) if a is not ABSENT]
-    if not all(type(a) is int and type(b) is int and a > 0 and b > 0 for a, b in pairs):
-        return None
-    a, b = pairs[0]
-    if all(x == y * (a // b) for x, y in pairs):
-        return f" * {a // b}"
-    return f" // {b // a}" if all(x * (b // a) == y for x, y in pairs) else None
+def _itemised(natural: Mapping[str, Column]) -> dict[str, Column]:
+    """The params that are numbers, and the items of those that are short lists of numbers."""
+    columns = {}
+    for name, column in natural.items():
+        columns[name] = column
+        if all(type(row) is tuple and len(row) == len(column[0]) <= _RECENT for row in column):
+            columns |= {
+                f"{name}_{i}": list(items) for i, items in enumerate(zip(*column, strict=True))
+            }
+    return {
+        name: column
+        for name, column in columns.items()
+        if all(type(value) in (bool, int, float) for value in column)
+    }
 
 
 def _annotation(column: Column) -> str:

@@ -48,16 +48,17 @@ class Definitions:
                 classed.append(unit)
         outlines = [outline(unit, [self._skeleton(m) for m in unit.members]) for unit in classed]
         for fullest, group in forms(classed, outlines):
-            written = {
-                name: [unit.scope.arguments.get(name) for unit in group]
-                for name in fullest.scope.arguments
+            natural: dict[str, list[object]] = {
+                "in_channels": [u.inputs[0].shape[0] for u in group]
             }
+            for key in fullest.scope.arguments:
+                natural[key] = [unit.scope.arguments.get(key) for unit in group]
             name = self._name(fullest, len(group) == 1)
-            parameters = Parameters(written, self.taken)
+            parameters = Parameters(natural, self.taken)
             write = self._function if fullest.is_sequential else self._class
             self.sources.append("\n".join(write(name, fullest, group, parameters)))
             for index, unit in enumerate(group):
-                values = {key: column[index] for key, column in parameters.columns.items()}
+                values = {key: column[index] for key, column in parameters.ordered().items()}
                 self._built[unit] = Module(name, **values)
 
     def _name(self, unit: Unit, alone: bool) -> str:
@@ -96,7 +97,7 @@ class Definitions:
     def head(
         self, name: str, fullest: Unit, group: Sequence[Unit], parameters: Parameters
     ) -> tuple[list[str], dict[str, str]]:
-        """The class line and `__init__`, with the flag of each member that some units lack."""
+        """The class line and `__init__`, and for each optional member, the one to test."""
         by_name = [{member.name: member for member in unit.members} for unit in group]
 
         def presence(member: Member) -> list[bool]:
@@ -108,8 +109,9 @@ class Definitions:
         ):
             members, depth = list(neighbours), 2
             if not all(present):
-                flag = flat(parameters.fill(present, [f"has_{members[0].name}"]))
-                optional |= {member.name: flag for member in members}
+                chief = min(members, key=lambda member: len(member.name)).name
+                flag = flat(parameters.fill(present, [f"has_{chief}"]))
+                optional |= {member.name: chief for member in members}
                 body += [
                     *(f"        self.{member.name} = None" for member in members),
                     f"        if {flag}:",

@@ -1,11 +1,10 @@
 """The body of a `forward`."""
 
-import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from archspec.backends.pytorch.text import Group, Identifiers, Text, lines, prefixed
 from archspec.backends.pytorch.units import RUN, Member, Ref, Run, Unit
+from archspec.backends.pytorch.variables import name_values
 from archspec.graph import Node
 
 
@@ -15,7 +14,7 @@ def submodule(path: str) -> str:
 
 
 class Forward:
-    """`optional` maps each member that some instances lack to the flag that decides it."""
+    """`optional` maps each member that some instances lack to the one whose presence tells."""
 
     def __init__(self, unit: Unit, optional: Mapping[str, str], taken: Collection[str]) -> None:
         self._unit = unit
@@ -26,33 +25,13 @@ class Forward:
         for slot, lender in enumerate(unit.loans, len(unit.inputs)):
             name = self._variables[Ref("", slot)] = self._names.new(f"shared_{lender.name}")
             self.parameters.append(f"{name}: nn.Module")
-        self._name_variables()
+        self._variables = name_values(unit, self._variables, self._names)
 
     def _argument(self, slot: int, node: Node) -> str:
         scope = self._unit.scope
         name = scope.ports.get(node.path, node.name if slot or not scope.parent else "x")
         name = self._variables[Ref("", slot)] = self._names.new("x" if name == "input" else name)
         return name
-
-    def _name_variables(self) -> None:
-        """A value that only the next call reads hands its variable on. A chain of such values is
-        named for its end."""
-        members, returns = self._unit.members, self._unit.returns
-        reads = Counter([*returns, *(ref for member in members for ref in member.args)])
-        heads: dict[Ref, Ref] = {}
-        ends: dict[Ref, Ref] = {}
-        for member in members:
-            first = member.args[0]
-            for ref in (Ref(member.name, slot) for slot in range(member.results)):
-                hands_on = member.results == 1 and reads[first] == 1
-                heads[ref] = heads.get(first, first) if hands_on else ref
-                ends[heads[ref]] = ref
-        by_name = {member.name: member for member in members}
-        for head, end in ends.items():
-            if head not in self._variables:
-                wish = "out" if (end,) == returns else _value_name(by_name[end.member], end.slot)
-                self._variables[head] = self._names.new(wish, f"{wish}_out")
-        self._variables |= {ref: self._variables[head] for ref, head in heads.items()}
 
     def value(self, ref: Ref) -> str:
         return submodule(ref.member) if ref.slot < 0 else self._variables[ref]
@@ -82,7 +61,7 @@ class Forward:
                 body += self._loop(member, member.value, targets[0])
             else:
                 if flag and flag != guard:
-                    body.append(f"        if self.{member.name} is not None:")
+                    body.append(f"        if self.{flag} is not None:")
                 call = prefixed(f"{', '.join(targets)} = ", self._call(member))
                 body += lines(call, 3 if flag else 2)
             guard = flag
@@ -105,12 +84,3 @@ class Forward:
         if run.collects:
             loop = ["outputs = []", *loop, f"    outputs.append({target})"]
         return [f"        {line}" for line in loop]
-
-
-def _value_name(member: Member, slot: int) -> str:
-    name = re.sub(r"_(act|bn|norm)$", "", member.name).lstrip("_")
-    if member.results == 1:
-        return name
-    if isinstance(member.value, Unit):
-        return member.value.scope.ports.get(member.value.outputs[slot].path, f"{name}_{slot}")
-    return f"{name}_{slot}"

@@ -1,0 +1,114 @@
+"""Write docs/layers.md and docs/errors.md. A test fails when they are stale.
+
+python scripts/reference_docs.py
+"""
+
+import inspect
+import subprocess
+import sys
+import textwrap
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import yaml
+
+from archspec.frontend.syntax import flow_text
+from archspec.ops.base import Layer
+from archspec.ops.composite import COMPOSITES, Common, own_fields
+from archspec.ops.fields import FieldSpec, field_specs
+from archspec.ops.registry import BUILT_IN
+
+ROOT = Path(__file__).parent.parent
+GENERATED = "<!-- Written by scripts/reference_docs.py; run `make docs`. -->"
+FAMILIES = {
+    "conv": "Convolutions",
+    "linear": "Linear",
+    "pool": "Pools",
+    "norm": "Norms",
+    "activation": "Activations",
+    "random": "Dropout and augmentation",
+    "merge": "Merges",
+    "math": "Arithmetic",
+    "layout": "Layout",
+}
+
+
+def layers_page() -> str:
+    parts = [
+        GENERATED,
+        "# Layers",
+        "A layer is a bare word, or its type with a mapping of fields. A field marked * can stand "
+        "alone, as in `linear: 10`. Every layer takes its 1-D, 2-D or 3-D form from what it "
+        "receives. [The language](language.md) explains names, wiring and expressions.",
+        "## Fields of every layer",
+        _table(field_specs(Common), None),
+    ]
+    ordered = sorted(BUILT_IN.values(), key=lambda op: list(FAMILIES).index(op.family))
+    for family, operators in groupby(ordered, lambda op: op.family):
+        parts += [f"## {FAMILIES[family]}", *(part for op in operators for part in _entry(op))]
+    parts += ["## Containers", *(part for layer in COMPOSITES.values() for part in _entry(layer))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _entry(layer: type[Layer]) -> Iterator[str]:
+    yield f"### `{layer.keyword}`"
+    yield inspect.getdoc(layer) or ""
+    if layer.main_field == "from":
+        yield f"`from`* names the values, as in `{layer.keyword}: [a, b]`."
+    if fields := own_fields(layer):
+        yield _table(fields, layer.main_field)
+
+
+def _table(fields: dict[str, FieldSpec], main: str | None) -> str:
+    rows = ["| field | takes | default | meaning |", "|---|---|---|---|"]
+    for name, spec in sorted(fields.items(), key=lambda item: not item[1].required):
+        default = "required" if spec.required else f"`{flow_text(spec.default)}`"
+        star = "*" if name == main else ""
+        rows.append(f"| `{name}`{star} | {spec.expects} | {default} | {spec.description} |")
+    return "\n".join(rows)
+
+
+def error_examples() -> dict[str, dict[str, str]]:
+    examples: dict[str, dict[str, str]] = yaml.safe_load(
+        (ROOT / "scripts/error_examples.yaml").read_text("utf-8")
+    )
+    for example in examples.values():
+        example.setdefault("run", "check --quiet")
+        for side in "wrong", "right":
+            if example[side].startswith("-"):
+                example[side] = (
+                    f"input: [3, 32, 32]\nlayers:\n{textwrap.indent(example[side], '  ')}"
+                )
+    return examples
+
+
+def report_on(spec: str, command: str) -> str:
+    """What the command prints to standard error."""
+    with TemporaryDirectory() as folder:
+        Path(folder, "spec.yaml").write_text(spec, "utf-8")
+        arguments = [sys.executable, "-X", "utf8", "-m", "archspec", *command.split()]
+        return subprocess.run(arguments, cwd=folder, capture_output=True, encoding="utf-8").stderr
+
+
+def errors_page() -> str:
+    parts = [
+        GENERATED,
+        "# Errors and warnings",
+        "One run reports every independent mistake, once each. A fix is offered only if the spec, "
+        "checked again with it, has lost that error and gained none. "
+        "[`check --json`](commands.md#json) gives each fix as edits.",
+    ]
+    for code, example in error_examples().items():
+        report = report_on(example["wrong"], example["run"]).strip()
+        parts += [f"## `{code}`", example["about"], f"```yaml\n{example['wrong']}```"]
+        parts += [f"```text\n{report}\n```", "Right:", f"```yaml\n{example['right']}```"]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {"layers.md": layers_page, "errors.md": errors_page}
+
+if __name__ == "__main__":
+    for file, page in PAGES.items():
+        (ROOT / "docs" / file).write_text(page(), "utf-8")
