@@ -46,7 +46,7 @@ class Network:
 
     @property
     def macs(self) -> int:
-        """The multiply-accumulates of convolutions and linear layers for one sample, in eval mode."""
+        """Multiply-accumulates of convolutions and linear layers, for one sample in eval mode."""
         return self.graph.macs
 
     @property
@@ -88,6 +88,11 @@ class Network:
 
     def __repr__(self) -> str:
         return f"<Network {self.name}: {self.params:,} parameters, {self.macs:,} MACs>"
+
+    def _repr_html_(self) -> str:
+        from archspec.views.notebook import notebook_html
+
+        return notebook_html(self.graph)
 
 
 def draft_of(spec: Spec, options: Options) -> Draft:

@@ -3,19 +3,25 @@
 import json
 import re
 import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import strftime
 from typing import Annotated, NamedTuple
 
 import typer
 
 from archspec.cli import console, options
+from archspec.cli.watch import on_every_save
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.render import printable
-from archspec.errors import SpecError
+from archspec.errors import ArchspecError, SpecError
 from archspec.frontend.draft import Options
 from archspec.network import Network, draft_of, network_of
 from archspec.source import Span
 from archspec.views.table import table
 
+_CLEAR_SCREEN = "\033[2J\033[H"
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 
 
@@ -28,6 +34,16 @@ def _amount(text: str) -> int:
     return round(float(found[1]) * _MULTIPLES[found[2]])
 
 
+class Outcome(NamedTuple):
+    """One checked spec. `files` are those on which this depends, missing ones included."""
+
+    spec: str
+    name: str | None
+    network: Network | None
+    diagnostics: list[Diagnostic]
+    files: list[Path]
+
+
 class Checker(NamedTuple):
     options: Options
     as_json: bool
@@ -35,22 +51,50 @@ class Checker(NamedTuple):
     quiet: bool
     budgets: dict[str, int | None]
 
-    def __call__(self, spec: str) -> bool:
-        """Check one spec and print the result."""
-        network, name = None, None
+    def examine(self, spec: str) -> Outcome:
+        network, name, files = None, None, [Path(spec)]
         try:
             draft = draft_of(spec, self.options)
-            name = draft.document and draft.document.title
+            name = draft.document.title if draft.document else None
+            files += [draft.source.path or Path(spec), *draft.library.paths]
             network = network_of(draft)
-            diagnostics = [
-                *network.diagnostics,
-                *self._over_budget(network, Span(draft.source, 0, 0)),
-            ]
+            start = Span(draft.source, 0, 0)
+            diagnostics = [*network.diagnostics, *self._over_budget(network, start)]
         except SpecError as error:
             diagnostics = error.diagnostics
+        return Outcome(spec, name, network, diagnostics, files)
+
+    def show(self, outcomes: Iterable[Outcome]) -> bool:
+        """Print the outcomes, and tell whether all passed."""
+        results: list[bool] = []
+        for outcome in outcomes:
+            if results and not (self.as_json or self.quiet):
+                console.say("")
+            results.append(self._show(outcome))
+        return all(results)
+
+    def watch(self, specs: Sequence[str]) -> None:
+        for spec in specs:
+            if Path(spec).is_fifo() or Path(spec).is_char_device():
+                raise ArchspecError(f"`{spec}` can be read only once, so it can't be watched")
+        saves = on_every_save(
+            lambda: [self.examine(spec) for spec in specs],
+            lambda outcomes: [path for outcome in outcomes for path in outcome.files],
+        )
+        for outcomes in saves:
+            if self.as_json:
+                self.show(outcomes)
+                continue
+            if sys.stdout.isatty():
+                print(_CLEAR_SCREEN, end="", flush=True)
+            verdict = "ok" if self.show(outcomes) else "failed"
+            console.say(f"{strftime('%X')} {verdict}; watching for changes, Ctrl-C ends\n", "faint")
+
+    def _show(self, outcome: Outcome) -> bool:
+        spec, name, network, diagnostics, _ = outcome
         errors = len(errors_of(diagnostics))
         if self.as_json:
-            unknown = {
+            unknown: dict[str, object] = {
                 "name": name,
                 "params": None,
                 "macs": None,
@@ -98,6 +142,7 @@ def check(
     as_json: options.Json = False,
     depth: Annotated[int, typer.Option(min=0, help="How many levels of blocks to show.")] = 1,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only what is wrong.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Check again at every save.")] = False,
     max_params: Annotated[
         int | None, typer.Option(parser=_amount, metavar="25M", help="Fail above this many.")
     ] = None,
@@ -113,10 +158,9 @@ def check(
     checker = Checker(
         options.spec_options(set_, variant, input, strict), as_json, depth, quiet, budgets
     )
-    results = []
-    for spec in specs or [options.DEFAULT_SPEC]:
-        if results and not (as_json or quiet):
-            console.say("")
-        results.append(checker(spec))
-    if not all(results):
+    specs = specs or [options.DEFAULT_SPEC]
+    if watch:
+        with suppress(KeyboardInterrupt):
+            checker.watch(specs)
+    elif not checker.show(map(checker.examine, specs)):
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from archspec.analysis.receptive import receptive_fields
 from archspec.diagnostics.render import Paint, plain, printable
-from archspec.graph import Graph, Node, Tree, scope_tree
+from archspec.graph import Graph, Node, Scope, Tree, scope_tree
 from archspec.ops.shapes import show
 from archspec.views.units import short, size_in_bytes
 
@@ -32,26 +32,20 @@ def table(graph: Graph, depth: int = 1, paint: Paint = plain, width: int = 80) -
     rows += _rows(scope_tree(graph.root, graph.layers), depth, 0, fields)
     lines = list(_aligned(rows, width))
     rule = paint("─" * max(map(len, lines)), "faint")
-    totals = (
-        f"{graph.params:,} parameters ({size_in_bytes(4 * graph.params)}), {graph.macs:,} MACs",
-        f"{size_in_bytes(activation_bytes(graph.eval_nodes))} of activations a sample, in float32",
-    )
+    cost, memory = totals(graph)
     outputs = ", ".join(
         f"{name} {show(node.shape)}" + " (training)" * only for name, node, only in graph.outputs
     )
-    summary = [f"outputs: {outputs}"] if len(graph.outputs) > 1 else []
+    summary = wrap(f"outputs: {outputs}", width) if len(graph.outputs) > 1 else []
     title = paint(printable(graph.name), "strong")
-    return "\n".join(
-        [
-            title,
-            paint(lines[0], "faint"),
-            rule,
-            *lines[1:],
-            rule,
-            *summary,
-            paint(totals[0], "strong"),
-            totals[1],
-        ]
+    head = [title, paint(lines[0], "faint"), rule]
+    return "\n".join([*head, *lines[1:], rule, *summary, paint(cost, "strong"), memory])
+
+
+def totals(graph: Graph) -> tuple[str, str]:
+    return (
+        f"{graph.params:,} parameters ({size_in_bytes(4 * graph.params)}), {graph.macs:,} MACs",
+        f"{size_in_bytes(activation_bytes(graph.eval_nodes))} of activations a sample, in float32",
     )
 
 
@@ -63,8 +57,7 @@ def _rows(tree: Tree, depth: int, level: int, fields: _FIELDS) -> Iterator[_Row]
     margin = " " * level
     for child in tree.children:
         if isinstance(child, Node):
-            shared = " (shared)" if child.owner else ""
-            kind = f"{child.op.keyword} {child.op.summary(child.inputs[0].shape)}".strip() + shared
+            kind = layer_label(child) + (" (shared)" if child.owner else "")
             yield _row(margin + child.name, kind, [child], fields)
         elif level + 1 < depth:
             yield _Row(margin + child.scope.name, scope_label(child), "", "", "", "", "")
@@ -73,11 +66,21 @@ def _rows(tree: Tree, depth: int, level: int, fields: _FIELDS) -> Iterator[_Row]
             yield _row(margin + child.scope.name, scope_label(child), list(child.nodes()), fields)
 
 
+def layer_label(node: Node) -> str:
+    return f"{node.op.keyword} {node.op.summary(node.inputs[0].shape)}".strip()
+
+
 def scope_label(tree: Tree) -> str:
-    """What a scope is, with how often it repeats its layer."""
-    names = (child.name if isinstance(child, Node) else child.scope.name for child in tree.children)
-    count = sum(name.isdigit() for name in names)
-    return tree.scope.label + (f" ×{count}" if count and tree.scope.kind != "sequence" else "")
+    """What a scope is. One that only repeats a layer or a block is that, with the count."""
+    scope = tree.scope
+    children = [each if isinstance(each, Node) else each.scope for each in tree.children]
+    repetitions = [child for child in children if child.name.isdigit()]
+    if scope.kind == "repeat":
+        return f"{scope.label} ×{len(repetitions):,}"
+    labels = {child.label if isinstance(child, Scope) else None for child in children}
+    if scope.kind != "sequence" and repetitions == children and len(labels) == 1:
+        return f"{labels.pop() or scope.label} ×{len(repetitions):,}"
+    return scope.label
 
 
 def _row(name: str, kind: str, nodes: list[Node], fields: _FIELDS) -> _Row:

@@ -1,0 +1,182 @@
+"""Telling which layer of one network is which of another, though counted names have shifted."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from archspec.graph import Graph, Node, Tree, scope_tree
+
+_MOST_COMPARISONS = 250_000
+"""For one list. Past it, what differs between its ends is paired by name alone."""
+
+
+class _Item(NamedTuple):
+    """A layer or a scope. Two that differ only in their names have the same `work`."""
+
+    name: str
+    kind: str
+    work: int
+    nodes: list[Node]
+    inner: "Sequence[_Item] | None"
+    is_counted: bool
+
+
+def pair_layers(a: Graph, b: Graph) -> dict[Node, Node]:
+    """For each node of `a` that has one, its counterpart in `b`."""
+    pairer = _Pairer(_pair_inputs(a, b))
+    pairer.pair(*(pairer.items(scope_tree(graph.root, graph.layers)) for graph in (a, b)))
+    return pairer.pairs
+
+
+def _pair_inputs(a: Graph, b: Graph) -> dict[Node, Node]:
+    theirs = {node.name: node for node in b.inputs}
+    pairs = {node: theirs.pop(node.name) for node in a.inputs if node.name in theirs}
+    others = (node for node in a.inputs if node not in pairs)
+    return pairs | dict(zip(others, theirs.values(), strict=False))
+
+
+class _Pairer:
+    def __init__(self, pairs: dict[Node, Node]) -> None:
+        self.pairs = pairs
+        self._taken: set[Node] = set()
+        self._works: dict[object, int] = {}
+
+    def items(self, tree: Tree) -> list[_Item]:
+        """A layer's norm and activation go with it, or their names would outvote its settings."""
+        items: list[_Item] = []
+        for child in tree.children:
+            if isinstance(child, Node) and items and _is_attached(child, items[-1]):
+                items[-1].nodes.append(child)
+            else:
+                items.append(self._item(child))
+        return items
+
+    def _item(self, child: Tree | Node) -> _Item:
+        work: object
+        if isinstance(child, Node):
+            name, kind, nodes, inner = child.name, child.op.keyword, [child], None
+            work = kind, repr(vars(child.op))
+        else:
+            name, kind, nodes = child.scope.name, child.scope.label, list(child.nodes())
+            inner = self.items(child)
+            work = tuple(item.work for item in inner)
+        counted = re.fullmatch(rf"({re.escape(kind)}_?|bn|norm|)\d+|.*\d_(act|bn|norm)", name)
+        number = self._works.setdefault(work, len(self._works))
+        return _Item(name, kind, number, nodes, inner, bool(counted))
+
+    def pair(self, ours: Sequence[_Item], theirs: Sequence[_Item]) -> None:
+        aligned = _align(ours, theirs)
+        places = set(aligned.values())
+        free = {item.name: item for j, item in enumerate(theirs) if j not in places}
+        for i, our in enumerate(ours):
+            if i in aligned:
+                self._join(our, theirs[aligned[i]])
+            elif our.name in free and _has_moved(our, free[our.name]):
+                self._join(our, free[our.name])
+        marks = [(0, 0), *aligned.items(), (len(ours), len(theirs))]
+        for (i, j), (next_i, next_j) in pairwise(marks):
+            self._regroup(ours[i:next_i], theirs[j:next_j])
+
+    def _join(self, our: _Item, their: _Item) -> None:
+        if our.inner and their.inner:
+            self.pair(our.inner, their.inner)
+            return
+        self._link(our.nodes[0], their.nodes[0])
+        if our.nodes[1:] and their.nodes[1:]:
+            self.pair(*([self._item(node) for node in item.nodes[1:]] for item in (our, their)))
+
+    def _regroup(self, ours: Sequence[_Item], theirs: Sequence[_Item]) -> None:
+        """What is left at one place may be the same layers, moved into or out of a block."""
+        left = [self._item(x) for item in ours for x in item.nodes if x not in self.pairs]
+        right = [self._item(x) for item in theirs for x in item.nodes if x not in self._taken]
+        for i, j in _align(left, right).items():
+            if left[i].work == right[j].work:
+                self._link(left[i].nodes[0], right[j].nodes[0])
+
+    def _link(self, our: Node, their: Node) -> None:
+        self.pairs[our] = their
+        self._taken.add(their)
+
+
+def _is_attached(node: Node, item: _Item) -> bool:
+    can_take = item.inner is None and item.nodes[0].op.takes_norm_and_act
+    return can_take and node.op.family in ("norm", "activation") and item.nodes[-1] in node.inputs
+
+
+def _has_moved(our: _Item, their: _Item) -> bool:
+    """For two of one name that stand in different places."""
+    return _likeness(our, their) > 0 and (not our.is_counted or our.work == their.work)
+
+
+def _align(ours: Sequence[_Item], theirs: Sequence[_Item]) -> dict[int, int]:
+    """The pairs of positions, in order, that are most alike in all."""
+    start, our_end, their_end = 0, len(ours), len(theirs)
+    while start < min(our_end, their_end) and _is_kept(ours[start], theirs[start]):
+        start += 1
+
+    def is_long() -> bool:
+        return (our_end - start) * (their_end - start) > _MOST_COMPARISONS
+
+    while is_long() and ours[our_end - 1].work == theirs[their_end - 1].work:
+        our_end, their_end = our_end - 1, their_end - 1
+    align = _by_name if is_long() else _by_likeness
+    middle = align(ours[start:our_end], theirs[start:their_end])
+    return dict(
+        [(i, i) for i in range(start)]
+        + [(start + i, start + j) for i, j in middle]
+        + list(zip(range(our_end, len(ours)), range(their_end, len(theirs)), strict=True))
+    )
+
+
+def _is_kept(our: _Item, their: _Item) -> bool:
+    is_same = (our.name, our.work) == (their.name, their.work)
+    return is_same and our.nodes[0].input_shapes == their.nodes[0].input_shapes
+
+
+def _by_name(ours: Sequence[_Item], theirs: Sequence[_Item]) -> list[tuple[int, int]]:
+    places = {item.name: j for j, item in enumerate(theirs)}
+    pairs = [(-1, -1)]
+    for i, item in enumerate(ours):
+        if (j := places.get(item.name, -1)) > pairs[-1][1] and _likeness(item, theirs[j]):
+            pairs.append((i, j))
+    return pairs[1:]
+
+
+def _by_likeness(ours: Sequence[_Item], theirs: Sequence[_Item]) -> list[tuple[int, int]]:
+    """Sequence alignment: `best[i][j]` is the most likeness that the rest of both can have."""
+    best = [[0] * (len(theirs) + 1) for _ in range(len(ours) + 1)]
+    for i in reversed(range(len(ours))):
+        for j in reversed(range(len(theirs))):
+            paired = best[i + 1][j + 1] + _likeness(ours[i], theirs[j])
+            best[i][j] = max(paired, best[i + 1][j], best[i][j + 1])
+    pairs, i, j = [], 0, 0
+    while i < len(ours) and j < len(theirs):
+        likeness = _likeness(ours[i], theirs[j])
+        if likeness and best[i][j] == best[i + 1][j + 1] + likeness:
+            pairs.append((i, j))
+            i, j = i + 1, j + 1
+        elif best[i][j] == best[i + 1][j]:
+            i += 1
+        else:
+            j += 1
+    return pairs
+
+
+def _likeness(our: _Item, their: _Item) -> int:
+    """0 for two that can't be one layer. A chosen name settles it; a counted one breaks ties."""
+    if (our.inner is None) != (their.inner is None):
+        return 0
+    is_named_alike = our.name == their.name
+    if is_named_alike and not our.is_counted:
+        return 1000
+    if our.kind != their.kind and our.work != their.work:
+        is_swapped = our.inner is None and our.nodes[0].op.family == their.nodes[0].op.family
+        return 60 + is_named_alike if is_swapped or is_named_alike else 0
+    return (
+        200
+        + 50 * (our.work == their.work)
+        + is_named_alike
+        + 20 * (our.nodes[0].input_shapes == their.nodes[0].input_shapes)
+        + 20 * (our.nodes[-1].shape == their.nodes[-1].shape)
+    )

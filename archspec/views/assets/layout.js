@@ -1,0 +1,177 @@
+// Places the diagram anew whenever a block opens or closes, which a layout made in advance can't do.
+//
+// Each open group is laid out on its own, innermost first. Its cells stand in rows, and along
+// straight tracks; a value that passes a row by has a cell of no width there. Positions are
+// relative to the top of the group's main track, so that this runs straight through every level.
+
+const ROW_GAP = 34;
+const TRACK_GAP = 20;
+const PADDING = 14;
+const HEAD = 26;
+const LINE = 14;
+
+const ruler = document.createElement("canvas").getContext("2d");
+const typeface = getComputedStyle(document.body).fontFamily;
+
+function textWidth(text, bold = false) {
+  ruler.font = `${bold ? "650 12.5px" : "11px"} ${typeface}`;
+  return ruler.measureText(text).width;
+}
+
+/** For each value, the last layer that reads it. */
+const lastUse = layers.map(() => -1);
+for (const layer of layers) for (const value of layer.inputs) lastUse[value] = layer.first;
+for (const output of data.outputs) lastUse[output.value] = Infinity;
+
+function readsOf(part) {
+  const values = layersOf(part).flatMap((layer) => layer.inputs);
+  return [...new Set(values.filter((value) => value < part.first))];
+}
+
+function resultsOf(part) {
+  const values = layersOf(part).map((layer) => layer.first);
+  return values.filter((value) => lastUse[value] > part.last);
+}
+
+function cell(fields) {
+  const blank = { left: 0, right: 0, height: 0, weight: 0, reads: [], gives: [] };
+  return { ...blank, before: [], after: [], ...fields };
+}
+
+function boxCell(caption, fields) {
+  const least = caption.family === "merge" || caption.terminal ? 84 : 184;
+  const title = textWidth(`${caption.title} ${caption.times ?? ""}`, true);
+  const widths = [title + (caption.parts?.length ? 32 : 0), ...caption.lines.map((x) => textWidth(x))];
+  const half = Math.max(least, largest(widths) + 24) / 2;
+  const height = 27 + LINE * caption.lines.length;
+  return cell({ caption, left: half, right: half, height, weight: 1, ...fields });
+}
+
+function partCell(part) {
+  const weight = part.last - part.first + 1;
+  const fields = { part, weight, reads: readsOf(part), gives: resultsOf(part) };
+  if (!part.open) return boxCell(part, fields);
+  const entries = fields.reads.map((value) => cell({ gives: [value], height: HEAD - 14 }));
+  const exits = fields.gives.map((value) => cell({ reads: [value], isLast: true }));
+  const inner = arrange([...entries, ...part.parts.map(partCell), ...exits]);
+  // The heading stands to the left and to the right of all that enters.
+  const xs = entries.map((entry) => entry.x);
+  const label = textWidth(part.label, true) + 42 - Math.min(...xs);
+  const kind = textWidth(`${part.title} ${part.times}`, true) + 20 + Math.max(...xs);
+  return cell({
+    ...fields,
+    inner,
+    left: Math.max(inner.left + PADDING, label),
+    right: Math.max(inner.right + PADDING, kind),
+    height: inner.height,
+    entries: new Map(entries.map((entry) => [entry.gives[0], entry.x])),
+    exits: new Map(exits.map((exit) => [exit.reads[0], exit.x])),
+  });
+}
+
+function layOutNetwork() {
+  const terminal = (title, lines) => ({ title, lines, family: "input", terminal: true });
+  const inputs = layers
+    .slice(0, inputCount)
+    .map((layer) => boxCell(terminal(layer.path, []), { layer, gives: [layer.first] }));
+  const outputs = data.outputs.map(({ name, value, trainOnly }) =>
+    boxCell(terminal(name, trainOnly ? ["in training"] : []), { reads: [value] }),
+  );
+  return arrange([...inputs, ...network.parts.map(partCell), ...outputs]);
+}
+
+/** Gives each cell, in the order of execution, its `x` and `y`. */
+function arrange(given) {
+  const { cells, wires } = connect(given);
+  const rows = [];
+  for (const each of cells) (rows[each.row] ??= { cells: [] }).cells.push(each);
+  placeTracks(findTracks(rows), rows.length);
+  for (const wire of wires) rows[wire.to.row].isBent ||= wire.from.x !== wire.to.x;
+  let y = 0;
+  rows.forEach((row, number) => {
+    const isEdge = [row, rows[number - 1]].some((each) => each?.cells.every((c) => !c.weight));
+    const isLabelled = rows[number - 1]?.cells.some((each) => each.caption);
+    if (number) y += row.isBent ? ROW_GAP + 10 : isLabelled ? ROW_GAP - 6 : isEdge ? 14 : 18;
+    row.top = y;
+    y = row.bottom = y + largest(row.cells.map((each) => each.height));
+    for (const each of row.cells) Object.assign(each, { y: row.top, floor: row.bottom });
+  });
+  const left = largest(cells.map((each) => each.left - each.x));
+  const right = largest(cells.map((each) => each.right + each.x));
+  return { cells, wires, left, right, height: y };
+}
+
+/** Puts each cell in the first row that it can have, and carries values down to their readers. */
+function connect(given) {
+  const cells = [];
+  const wires = [];
+  const carriers = new Map(); // By value: the cell that gives it, then one for each row below.
+  const join = (from, to, value) => {
+    from.after.push(to);
+    to.before.push(from);
+    wires.push({ from, to, value });
+  };
+  let lastRow = 0;
+  for (const each of given) {
+    const earliest = largest(each.reads.map((value) => carriers.get(value)[0].row + 1));
+    each.row = each.isLast ? lastRow + 1 : earliest;
+    if (!each.isLast) lastRow = Math.max(lastRow, each.row);
+    for (const value of each.reads) {
+      const chain = carriers.get(value);
+      while (chain.at(-1).row < each.row - 1) {
+        const lane = cell({ row: chain.at(-1).row + 1, lane: chain });
+        join(chain.at(-1), lane, value);
+        chain.push(lane);
+        cells.push(lane);
+      }
+      join(chain[each.row - 1 - chain[0].row], each, value);
+    }
+    for (const value of each.gives) carriers.set(value, Object.assign([each], { value }));
+    cells.push(each);
+  }
+  return { cells, wires };
+}
+
+/** Splits the cells into paths, each going on by the way that has the most layers. */
+function findTracks(rows) {
+  for (const row of rows.toReversed()) {
+    for (const each of row.cells) each.ahead = each.weight + largest(each.after.map((c) => c.ahead));
+  }
+  const byAhead = (a, b) => b.ahead - a.ahead;
+  // A skip keeps to a track of its own, even where it leads to more than its neighbour does.
+  const mayFollow = (from, to) => !to.track && (!to.lane || from.lane || from.after.length === 1);
+  const tracks = [];
+  for (const start of rows.flatMap((row) => row.cells.toSorted(byAhead))) {
+    const track = [];
+    for (let each = start; each && !each.track; ) {
+      each.track = track;
+      track.push(each);
+      [each] = each.after.filter((next) => mayFollow(each, next)).sort(byAhead);
+    }
+    if (track.length) tracks.push(track);
+  }
+  return tracks;
+}
+
+/** The first track is the middle. The others go beside it, short ones nearest, so that skips nest. */
+function placeTracks([main, ...others], rowCount) {
+  const reach = { left: new Array(rowCount).fill(0), right: new Array(rowCount).fill(0) };
+  for (const each of main) {
+    each.x = 0;
+    reach.left[each.row] = each.left;
+    reach.right[each.row] = each.right;
+  }
+  const other = { left: "right", right: "left" };
+  for (const track of others.toSorted((a, b) => a.length - b.length)) {
+    const distance = (side) =>
+      largest(track.map((each) => reach[side][each.row] + TRACK_GAP + each[other[side]]));
+    const neighbour = [...track[0].before, ...track.at(-1).after].find((each) => each.x);
+    const isRoomier = track.some((each) => each.weight) && distance("left") < distance("right");
+    const side = (neighbour ? neighbour.x < 0 : isRoomier) ? "left" : "right";
+    const offset = distance(side);
+    for (const each of track) {
+      each.x = side === "left" ? -offset : offset;
+      reach[side][each.row] = offset + each[side];
+    }
+  }
+}

@@ -1,0 +1,90 @@
+"""The words and the colours of a part, which all pictures share."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from textwrap import wrap
+from typing import NamedTuple
+
+from archspec.diagnostics.render import printable
+from archspec.graph import Node
+from archspec.ops.shapes import Fault
+from archspec.views.outline import Part
+from archspec.views.subject import Subject
+from archspec.views.table import layer_label
+from archspec.views.units import short
+
+COLOURS: Mapping[str, str] = {
+    "input": "#64748b",
+    "conv": "#2f7de1",
+    "linear": "#8b5cf6",
+    "pool": "#12a37f",
+    "norm": "#0ea5c6",
+    "activation": "#d9a40b",
+    "random": "#d560b0",
+    "merge": "#ee8422",
+    "math": "#7fa11a",
+    "layout": "#98826c",
+    "block": "#5566c4",
+    "fault": "#dc2626",
+}
+"""By layer family. Red is kept for the fault."""
+
+_WIDTH = 44
+
+
+class Caption(NamedTuple):
+    title: str
+    lines: list[str]
+    family: str
+
+
+def caption(part: Part, subject: Subject) -> Caption:
+    """For the part as one box. A fold's count goes beside the title, so it isn't in there."""
+    model = part.model
+    head = model.nodes[0]
+    if model.parts:
+        params = sum(node.params for node in part.nodes)
+        facts = [part.label, *_features(model), *([f"{short(params)} params"] if params else [])]
+        title, family = part.kind, "fault" if part.holds(subject.faulty) else "block"
+    elif head is subject.faulty:
+        facts, title, family = [printable(part.label)], faulty_label(head), "fault"
+        return Caption(title, facts + wrap(printable(subject.message), _WIDTH, max_lines=8), family)
+    else:
+        title = head.op.keyword if head.op.needs_sum else layer_label(head)
+        facts = [part.label] if part.label != title else []
+        facts += [node.op.keyword for node in model.nodes[1:]]
+        family = head.op.family
+    return Caption(title, wrap(" · ".join([*facts, *_traits(model)]), _WIDTH), family)
+
+
+def faulty_label(node: Node) -> str:
+    with suppress(Fault):
+        return layer_label(node)
+    return node.op.keyword
+
+
+def times(part: Part) -> str:
+    """How often a fold repeats, as in `×6`; a fold of folds has several counts."""
+    return f"×{len(part.copies):,} {times(part.copies[0])}".strip() if part.copies else ""
+
+
+def _features(group: Part) -> list[str]:
+    """What sets a closed block apart from its like: a projection, a gate, or repeats within it."""
+    scopes = (node.scope for node in group.nodes)
+    features = [
+        scope.label
+        for scope in scopes
+        if scope.kind in ("sequence", "se") and scope.parent and scope.parent.path == group.path
+    ]
+    if "×" not in group.kind:
+        features += [f"{part.kind} {times(part)}" for part in group.parts if part.copies]
+    return list(dict.fromkeys(features))[:2]
+
+
+def _traits(part: Part) -> list[str]:
+    weighted = [node for node in part.nodes if node.typing.params]
+    traits = {
+        "shared weights": all(node.owner for node in weighted),
+        "frozen": all(node.frozen for node in weighted),
+    }
+    return [trait for trait, holds in traits.items() if holds and weighted]
