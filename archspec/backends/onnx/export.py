@@ -7,7 +7,6 @@ from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from archspec.backends.onnx.lowering import Lowered, lower
@@ -62,7 +61,8 @@ def write_onnx(
         data = data_file(path)
         with replacing(data, path) as (data_draft, draft), data_draft.open("wb") as file:
             model.graph.initializer.extend(_external(n, a, file, data.name) for n, a in weights)
-            draft.write_bytes(model.SerializeToString())
+            with draft.open("wb") as structure:
+                _stream(model, iter(()), structure)
 
 
 def data_file(path: Path) -> Path:
@@ -70,11 +70,10 @@ def data_file(path: Path) -> Path:
 
 
 def is_untrained_export(path: Path) -> bool:
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
-        return False
-    return any((p.key, p.value) == (_WEIGHTS_KEY, _UNTRAINED) for p in model.metadata_props)
+    """Only our own files have their metadata first: saving with `onnx` moves it to the end."""
+    mark = onnx.StringStringEntryProto(key=_WEIGHTS_KEY, value=_UNTRAINED).SerializeToString()
+    with path.open("rb") as file:
+        return mark in file.read(256)
 
 
 def _model(
