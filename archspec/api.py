@@ -13,7 +13,7 @@ from archspec.network import Network, draft_of, network_of
 if TYPE_CHECKING:
     from torch import nn
 
-    from archspec.weights.report import Loaded
+    from archspec.loading.report import Loaded
 
 
 def load(
@@ -112,12 +112,12 @@ def import_model(
 def _loaded(network: Network, weights: Any, partial: bool) -> "Loaded":
     import logging
 
-    from archspec.weights.load import load_weights
-    from archspec.weights.report import Loaded
+    from archspec.loading.load import load_weights
+    from archspec.loading.report import Loaded
 
     if weights is None:
         return Loaded()
     loaded = load_weights(network.graph, weights, partial=partial)
-    if not loaded.is_whole:
+    if loaded.notes or not loaded.is_whole:
         logging.getLogger("archspec").warning("%s: %s", network.name, loaded)
     return loaded

@@ -86,7 +86,7 @@ def loaded_weights(network: Network, weights: list[str] | None, partial: bool) -
         if partial:
             raise typer.BadParameter("it needs --weights", param_hint="--partial")
         return {}
-    from archspec.weights.load import load_weights
+    from archspec.loading.load import load_weights
 
     loaded = load_weights(network.graph, weight_sources(weights), partial=partial)
     console.say(str(loaded))

@@ -229,9 +229,8 @@ class Elaborator:
             raise Problem("bad-value", message, syntax.span)
         nodes = self.emitter.builder.nodes
         lenders = (nodes[index] for index in lender.nodes)
-        errors = self.reporter.error_count
         named = self.apply(step, name, operands, site._replace(lenders=lenders))
-        if (extra := next(lenders, None)) and self.reporter.error_count == errors:
+        if (extra := next(lenders, None)) and not self.reporter.error_count:
             message = (
                 f"`share` needs the same layers on both sides, but only one has `{extra.path}`"
             )

@@ -203,7 +203,7 @@ def _unquoted(line: _Line) -> Iterator[Slip]:
         value = _balanced(line.code[start:])
         comprehension = value.startswith("[") and (" for " in value or not value.endswith("]"))
         inner = re.search(r"[\w)\]]\[|\(.*[,\[]|\s\[", value) and not value.startswith("[")
-        if (comprehension or inner) and ": " not in value:
+        if (comprehension or inner) and ": " not in value and value.count("[") == value.count("]"):
             written = line.text[line.start + start :][: len(value)]
             quote = "'" if '"' in written else '"'
             message = (

@@ -75,6 +75,8 @@ class Op(Layer):
     """It is the identity in eval mode."""
     needs_sum: ClassVar[bool] = False
     """It only makes sense on a branch that is added to a shortcut."""
+    commutes: ClassVar[bool] = False
+    """The order of its inputs doesn't matter."""
     flattens: ClassVar[bool] = False
     """It flattens what it receives."""
     allocates: ClassVar[bool] = False

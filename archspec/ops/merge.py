@@ -50,9 +50,13 @@ class Elementwise(Merge):
     sign: ClassVar[str]
 
     def to_torch(self, site: TorchSite) -> Module:
+        name = self.keyword.title()
+        if len(site.inputs) == 2:
+            return Module(
+                function_module(name, f"return x {self.sign} y", takes="x: Tensor, y: Tensor")
+            )
         body = f"for other in others:\n    x = x {self.sign} other\nreturn x"
-        takes = "x: Tensor, *others: Tensor"
-        return Module(function_module(self.keyword.title(), body, takes=takes))
+        return Module(function_module(f"{name}All", body, takes="x: Tensor, *others: Tensor"))
 
     def to_onnx(self, site: OnnxSite) -> str:
         return site.fold(self.keyword.title(), site.inputs)
@@ -62,6 +66,7 @@ class Add(Elementwise):
     """The sum of two or more values of the same shape."""
 
     keyword = "add"
+    commutes = True
     sign = "+"
 
     broadcast: bool = Field(default=False, description="Let an axis of size 1 stretch.")
@@ -77,6 +82,7 @@ class Sub(Add):
     """The first value minus the second."""
 
     keyword = "sub"
+    commutes = False
     sign = "-"
     arity = (2, 2)
 
@@ -85,6 +91,7 @@ class Mul(Elementwise):
     """The product of two or more values. An axis of size 1 stretches."""
 
     keyword = "mul"
+    commutes = True
     sign = "*"
 
     def output_shape(self, *inputs: Shape) -> Shape:
@@ -95,6 +102,7 @@ class Div(Mul):
     """The first value over the second. An axis of size 1 stretches."""
 
     keyword = "div"
+    commutes = False
     sign = "/"
     arity = (2, 2)
 
@@ -103,6 +111,7 @@ class Maximum(Merge):
     """The largest of two or more values, at each position. An axis of size 1 stretches."""
 
     keyword = "maximum"
+    commutes = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return self._agree(inputs, stretch=True)

@@ -46,8 +46,8 @@ def _neutral(site: OnnxSite, count: int) -> list[str]:
 
 
 _FROZEN_BATCH_NORM = Helper('''
-    class FrozenBatchNorm{n}d(nn.BatchNorm{n}d):
-        """Uses and keeps its stored statistics, in training too."""
+    class FrozenBatchNorm(nn.modules.batchnorm._NormBase):
+        """Keeps its statistics in training. `SyncBatchNorm` doesn't convert it."""
 
         def forward(self, x: Tensor) -> Tensor:
             statistics = self.running_mean, self.running_var
@@ -86,7 +86,7 @@ class BatchNorm(Norm):
     def to_torch(self, site: TorchSite) -> Module:
         rank = max(site.rank, 1)
         layer = Module(
-            _FROZEN_BATCH_NORM.of_rank(rank) if site.frozen else f"nn.BatchNorm{rank}d",
+            _FROZEN_BATCH_NORM if site.frozen else f"nn.BatchNorm{rank}d",
             {"channels": site.channels},
             eps=Unless(self.eps, 1e-5),
             momentum=Unless(self.momentum, 0.1),

@@ -22,7 +22,9 @@ SAME_PADDING = Helper('''
         """TensorFlow's padding for this input, in the order of `F.pad`."""
         padding = []
         for axis, (span, stride) in enumerate(zip(spans, strides, strict=True), 2):
-            total = torch.sym_max(span - 1 - (x.shape[axis] - 1) % stride, 0)
+            total = span - 1 - (x.shape[axis] - 1) % stride
+            if span < stride:
+                total = (total + abs(total)) // 2  # max(total, 0), which tracers refuse
             padding = [total // 2, total - total // 2, *padding]
         return padding
 ''')

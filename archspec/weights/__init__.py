@@ -1,1 +1,1 @@
-"""Reading weights, and fitting them to a graph."""
+"""Named tensors: read from checkpoints, drawn afresh, and saved."""

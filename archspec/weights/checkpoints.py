@@ -77,7 +77,7 @@ def _read_safetensors(path: Path, name: str) -> dict[str, Tensor]:
     if any(each.get_dtype() == "BF16" for each in slices.values()):
         import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
     for key, each in slices.items():
-        if each.get_dtype().startswith(("F8", "F6", "F4", "C")):
+        if each.get_dtype().startswith(("F8_", "F6_", "F4", "C")):
             raise WeightsError(
                 f"`{key}` in `{name}` is {each.get_dtype()}, which can't be a weight"
             )

@@ -12,6 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from archspec.backends.pytorch.source import checksum
 
+_PREFIX = "archspec_generated_"
+_WRAPPED = ("module", "_orig_mod")
 _DEFAULT_DRAWS = {nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_}
 
 
@@ -25,10 +27,13 @@ def instantiate(source: str, *, initialise: bool = True) -> nn.Module:
 
 
 def is_generated(module: nn.Module) -> bool:
-    return type(module).__module__.startswith(_PREFIX)
-
-
-_PREFIX = "archspec_generated_"
+    """Whether archspec built it, looking through `DataParallel`, `torch.compile` and the like."""
+    while not type(module).__module__.startswith(_PREFIX):
+        wrapped = [child for name, child in module.named_children() if name in _WRAPPED]
+        if not wrapped:
+            return False
+        module = wrapped[0]
+    return True
 
 
 def _module_of(source: str) -> ModuleType:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 _LEAST_RESPONSE = 1e-3
-_BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d
 
 
 def outputs_of(model: nn.Module, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -35,10 +34,10 @@ def enliven(model: nn.Module, inputs: Sequence[Tensor]) -> nn.Module:
     or near zero hide whole branches. This leaves the model in eval mode.
     """
     generator = torch.Generator().manual_seed(0)
-    norms = [module for module in model.eval().modules() if isinstance(module, _BATCH_NORMS)]
+    norms = [module for module in model.eval().modules() if hasattr(module, "running_var")]
     with torch.no_grad():
         for name, tensor in model.named_parameters():
-            per_channel = tensor.ndim == 1 or "scale" in name or "gamma" in name
+            per_channel = tensor.ndim <= 1 or "scale" in name or "gamma" in name
             if name.endswith("bias"):
                 tensor.uniform_(-0.2, 0.2, generator=generator)
             elif per_channel:

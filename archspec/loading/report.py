@@ -52,20 +52,26 @@ class Loaded:
         self.unused += other.unused
         self.notes += other.notes
 
+    def leave_out(self, prefixes: tuple[str, ...]) -> None:
+        """Say nothing of the scopes that another source fills."""
+        self.missing = [key for key in self.missing if not key.startswith(prefixes)]
+        self.misfits = [each for each in self.misfits if not each.key.startswith(prefixes)]
+
     def faults(self) -> str:
         groups = (
             ("missing", self.missing),
             ("the wrong shape", self.misfits),
             ("extra", self.unused),
         )
-        return "\n".join(_listed(title, items) for title, items in groups if items)
+        return "\n".join(_listed(title, items) for title, items in groups if items) + self._notes()
 
     def __str__(self) -> str:
         groups = ("left fresh", [*self.misfits, *self.missing]), ("unused", self.unused)
         lists = [_listed(title, items) for title, items in groups if items]
-        return "\n".join(
-            [f"loaded {len(self.tensors):,} tensors", *lists, *(f"  {n}" for n in self.notes)]
-        )
+        return "\n".join([f"loaded {len(self.tensors):,} tensors", *lists]) + self._notes()
+
+    def _notes(self) -> str:
+        return "".join(f"\n  {note}" for note in self.notes)
 
 
 def _listed(title: str, items: Sequence[object]) -> str:

@@ -4,17 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from archspec.loading.report import Loaded, Misfit
+from archspec.loading.target import Target
 from archspec.ops.base import Weight
-from archspec.weights.report import Loaded, Misfit
 from archspec.weights.tensors import Tensors
 
 _WRAPPER = re.compile(r"(?<![^.])(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _OUTER = re.compile(r"(?:module|model|net)\.")
 
 
-def match_by_name(wanted: Mapping[str, Weight], given: Tensors, scope: str = "") -> Loaded:
-    """`wanted` are the weights under `scope`, whose own name `given` may have or lack."""
-    names = _unwrapped(given, wanted, f"{scope}." if scope else "")
+def match_by_name(target: Target, given: Tensors) -> Loaded:
+    """The given names may start with the target's scope, or lack it."""
+    wanted = target.weights
+    names = _unwrapped(given, wanted, target.prefix)
     loaded = Loaded()
     for key, weight in wanted.items():
         tensor = given.get(names.pop(key, ""))
@@ -26,7 +28,13 @@ def match_by_name(wanted: Mapping[str, Weight], given: Tensors, scope: str = "")
             loaded.misfits.append(Misfit(key, tensor.shape, weight.shape))
         else:
             loaded.missing.append(key)
-    loaded.unused += [name for name in names.values() if not name.endswith("num_batches_tracked")]
+    # A checkpoint of the whole network can fill one scope; the other scopes' tensors aren't extra.
+    others = target.graph.weights.keys() if target.scope else set[str]()
+    loaded.unused += [
+        name
+        for key, name in names.items()
+        if not name.endswith("num_batches_tracked") and key not in others
+    ]
     return loaded
 
 

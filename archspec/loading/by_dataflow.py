@@ -1,0 +1,124 @@
+"""Taking a module's weights whatever their names, once it is shown to compute the same."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+from torch import nn
+
+from archspec.errors import ArchspecError, WeightsError
+from archspec.frontend.syntax import flow_text
+from archspec.graph import Graph, Node
+from archspec.importers import verify
+from archspec.importers.assemble import Imported, UnsupportedModel
+from archspec.importers.torch_source import TorchSource
+from archspec.loading.pairing import Difference, Pairing
+from archspec.loading.report import Loaded
+from archspec.loading.target import Target
+from archspec.weights.tensors import Tensor
+
+_SHOWN_DIFFERENCES = 3
+_WINDOW_OR_INERT = {
+    "kernel",
+    "stride",
+    "padding",
+    "dilation",
+    "round",
+    "init",
+    "bias_init",
+    "momentum",
+    "like",
+}
+
+
+def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Loaded:
+    graph = target.graph
+    imported = _captured(target, module, tolerant=partial or target.is_partial)
+    in_eval = set(graph.eval_nodes)
+    nodes = [node for node in target.nodes if node in in_eval]
+    pairing = Pairing(graph, nodes, target.entering, imported.graph)
+    differences = pairing.differences or _at_the_end(target, pairing, imported.graph)
+    if differences and not partial:
+        raise WeightsError(
+            f"the source computes something else than `{target.name}`: {_told(differences[0])}\n"
+            "To load the layers that agree, use `--partial` (`partial=True`)."
+        )
+    loaded = Loaded(notes=[_told(each) for each in differences[:_SHOWN_DIFFERENCES]])
+    used = set[str]()
+    for ours, theirs in pairing.pairs.items():
+        keys = {w.name: key for key, w in theirs.weights.items() if key in imported.tensors}
+        used.update(keys.values())
+        for key, weight in ours.weights.items():
+            if weight.name in keys:
+                loaded.tensors[key] = _reshaped(imported.tensors[keys[weight.name]], weight.shape)
+            elif weight.role != "counter":
+                loaded.tensors[key] = Tensor.of(np.zeros(weight.shape, np.float32))
+    learned = {key for node in nodes for key in node.weights}
+    loaded.missing = [key for key in target.needed if key in learned and key not in loaded.tensors]
+    loaded.unused = [
+        k for k, w in imported.graph.weights.items() if k not in used and w.role != "counter"
+    ]
+    if not learned.issuperset(target.needed):
+        loaded.notes.append("layers that only training runs can't be matched, and are left fresh")
+    return loaded
+
+
+def _captured(target: Target, module: nn.Module, tolerant: bool) -> Imported:
+    """The module's graph, shown to equal the module. If `tolerant`, a first part of it will do."""
+    flat = len(target.nodes) == 1 and target.nodes[0].op.flattens
+    shapes = {f"x{i}": (prod(x.shape),) if flat else x.shape for i, x in enumerate(target.entering)}
+    try:
+        source = TorchSource(module, shapes, type(module).__name__)
+        imported = source.capture()
+        verify.compare_outputs(source, verify.Spec("", *imported, {}))
+    except ArchspecError as error:
+        if tolerant and isinstance(error, UnsupportedModel):
+            return error.partial
+        raise WeightsError(
+            f"the module can't be matched with `{target.name}` by dataflow: {error}\n"
+            "If its names are the spec's, give its `state_dict()` instead."
+        ) from None
+    return imported
+
+
+def _at_the_end(target: Target, pairing: Pairing, source: Graph) -> Sequence[Difference]:
+    """Differences after the last weights."""
+    results = {output.node for output in source.outputs}
+    for node in target.leaving:
+        theirs = pairing.counterpart(node)
+        if theirs is None:
+            return [pairing.blame(node)]
+        if theirs not in results and not target.is_partial:
+            return [Difference(None, source.readers[theirs][0])]
+    return []
+
+
+def _told(difference: Difference) -> str:
+    ours, theirs = difference
+    if ours is None:
+        assert theirs is not None
+        return f"the source goes on with `{theirs.path}` ({_described(theirs, theirs)})"
+    if theirs is None:
+        return f"the source has nothing like `{ours.path}` ({_described(ours, ours)})"
+    return (
+        f"they differ at `{ours.path}`, which is {_described(ours, theirs)}, "
+        f"where the source's `{theirs.path}` is {_described(theirs, ours)}"
+    )
+
+
+def _described(node: Node, other: Node) -> str:
+    """A layer in a few words, with the fields in which the other differs."""
+    words = [f"{node.op.keyword} {node.op.summary(node.inputs[0].shape)}".strip()]
+    if type(node.op) is type(other.op):
+        fields = {
+            f: v for f, v in node.op if v != getattr(other.op, f) and f not in _WINDOW_OR_INERT
+        }
+        padding = getattr(node.op, "padding", None)
+        if isinstance(padding, str) and padding != getattr(other.op, "padding", None):
+            fields["padding"] = padding
+        words += [f"`{field}: {flow_text(value)}`" for field, value in fields.items()]
+    return ", ".join(words)
+
+
+def _reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return Tensor(shape, lambda: tensor.read().reshape(shape))

@@ -1,0 +1,155 @@
+"""Pairing a network's layers with a source's: two are a pair if they give the same values."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
+from math import prod
+from typing import NamedTuple
+
+from torch import Tensor
+
+from archspec.graph import Graph, Node
+from archspec.loading.trial import Trial, equal
+
+_CONSIDERED = 64
+_GUESSES = 3
+_LOOK_AHEAD = 100
+
+
+class Difference(NamedTuple):
+    """The layer of ours at which values first differ, and the source's layer in its place."""
+
+    ours: Node | None
+    theirs: Node | None
+
+
+class Pairing:
+    """Walks `nodes` in order from the `entering` values, which stand for the source's inputs.
+
+    Past a layer that the source lacks, it looks for where the two agree again, so an inserted block
+    costs only its own weights.
+    """
+
+    def __init__(
+        self, ours: Graph, nodes: Sequence[Node], entering: Sequence[Node], source: Graph
+    ) -> None:
+        self.pairs: dict[Node, Node] = {}
+        self.differences: list[Difference] = []
+        self._ours, self._source = ours, source
+        self._trial = trial = Trial(source)
+        self._values = {x: trial.values[y] for x, y in zip(entering, source.inputs, strict=True)}
+        self._astray = set[Node]()
+        self._lent: dict[Node, Node] = {}
+        self._unpaired: dict[object, dict[Node, None]] = {}
+        self._by_count: dict[int, list[Node]] = {}
+        for node in source.nodes:
+            self._by_count.setdefault(prod(node.shape), []).append(node)
+            if node.typing.weights:
+                self._unpaired.setdefault(_build(node), {})[node] = None
+        for node in nodes:
+            if not (node.typing.weights and self._pair(node)):
+                self._pass(node)
+
+    def counterpart(self, node: Node) -> Node | None:
+        """The latest node of the source that has this node's value."""
+        return self._holder(self._values[node]) if node in self._values else None
+
+    def blame(self, node: Node) -> Difference:
+        """For a node whose value the source lacks: the layer at which that began."""
+        while strays := [x for x in node.inputs if x in self._values and not self.counterpart(x)]:
+            # A source may have the padding inside the layer that we pad for.
+            if strays[0].op.family == "layout" and all(map(self.counterpart, strays[0].inputs)):
+                break
+            node = strays[0]
+        before = node.inputs[0]
+        while before.inputs and before in self._values and not self.counterpart(before):
+            before = before.inputs[0]
+        readers = self._readers_of(self.counterpart(before))
+        readers.sort(key=lambda each: (each.op.family != node.op.family, each.shape != node.shape))
+        return Difference(node, next(iter(readers), None))
+
+    def _readers_of(self, node: Node | None) -> list[Node]:
+        """The unpaired layers that change this value, under whichever of its nodes."""
+        holders = list(self._holders(self._trial.values[node])) if node else []
+        done = {*holders, *self.pairs.values()}
+        return [r for holder in holders for r in self._source.readers[holder] if r not in done]
+
+    def _holders(self, value: Tensor) -> Iterator[Node]:
+        nodes = reversed(self._by_count.get(value.numel(), ()))
+        return (node for node in nodes if equal(value, self._trial.values[node]))
+
+    def _holder(self, value: Tensor) -> Node | None:
+        return next(self._holders(value), None)
+
+    def _pair(self, node: Node) -> bool:
+        x = self._values.get(node.inputs[0])
+        if x is None:
+            return False
+        trial, unpaired = self._trial, self._unpaired.get(_build(node), {})
+        lender = self._lent.get(node.owner or node)
+        candidates = [
+            each
+            for each in islice(unpaired, _CONSIDERED)
+            if prod(each.shape) == prod(node.shape) and lender in (None, each.owner or each)
+        ]
+        alike = [each for each in candidates if equal(x, trial.values[each.inputs[0]])]
+        if len(alike) > 1:
+            alike.sort(key=lambda each: -self._shared_future(node, each))
+        for theirs in alike or candidates[:_GUESSES]:
+            weights = {weight.name: trial.weights[key] for key, weight in theirs.weights.items()}
+            same_eps = getattr(node.op, "eps", None) == getattr(theirs.op, "eps", None)
+            if same_eps and equal(trial.run(node, [x], weights), trial.results[theirs]):
+                del unpaired[theirs]
+                self.pairs[node], self._values[node] = theirs, trial.values[theirs]
+                self._lent[node.owner or node] = theirs.owner or theirs
+                self._astray.discard(node.inputs[0])
+                return True
+        return False
+
+    def _pass(self, node: Node) -> None:
+        """Give a value to a layer that has no pair, if there is one that the source also has."""
+        inputs = [self._values[x] for x in node.inputs if x in self._values]
+        was_astray = not self._astray.isdisjoint(node.inputs)
+        results = []
+        if not node.typing.weights and len(inputs) == len(node.inputs):
+            results.append(self._trial.run(node, inputs, {}))
+            if not was_astray:
+                self._values[node] = results[0]
+                return
+        if not was_astray:
+            self.differences.append(self.blame(node))
+        self._astray.add(node)
+        results += [x for x in inputs if x.numel() == prod(node.shape)]
+        held = [(holder.index, holder) for x in results if (holder := self._holder(x))]
+        if held:
+            self._values[node] = self._trial.values[max(held, key=lambda each: each[0])[1]]
+
+    def _shared_future(self, ours: Node, theirs: Node) -> int:
+        """For how many steps what follows the two looks alike. It tells twin branches apart."""
+        steps = zip(_future(ours, self._ours), _future(theirs, self._source), strict=False)
+        return len(list(takewhile(lambda step: step[0] == step[1], islice(steps, _LOOK_AHEAD))))
+
+
+def _build(node: Node) -> object:
+    """What a pair has in common: a linear layer equals a 1×1 conv, and no bias a bias of zero."""
+    weights = [w for w in node.typing.weights if w.role != "counter" and w.name != "bias"]
+    return node.shape[0], *((weight.name, prod(weight.shape)) for weight in weights)
+
+
+def _future(node: Node, graph: Graph) -> Iterator[list[str]]:
+    """Step by step, the weights that follow a node and the places that it takes in joins."""
+    places = {output.node: place for place, output in enumerate(graph.outputs)}
+    frontier = {node}
+    while frontier:
+        marks, reached, pending = [], set[Node](), list(frontier)
+        for value in pending:
+            marks += [f"output {places[value]}"] if value in places else []
+            for reader in graph.readers[value]:
+                if len(reader.inputs) > 1 and not reader.op.commutes:
+                    marks.append(f"operand {reader.inputs.index(value)}")
+                if reader.op.family in ("activation", "pool"):
+                    marks.append(reader.op.keyword)
+                if reader not in reached:
+                    reached.add(reader)
+                    pending += [] if reader.typing.weights else [reader]
+        frontier = {reader for reader in reached if reader.typing.weights}
+        yield sorted([*marks, *(repr(_build(reader)) for reader in frontier)])

@@ -1,0 +1,100 @@
+"""The examples in the docs run, and the generated pages are current.
+
+Each page runs from top to bottom in an empty folder. A block with a `title` is saved under that
+name. Other Python blocks share one program. In a console block, each command must print what
+stands under it, where `...` matches anything.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import reference_docs
+from support import ROOT
+
+from archspec.diagnostics.codes import Code
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+PYTHON_RUNNER = (
+    "import sys\nfor line in sys.stdin:\n exec(eval(line), globals())\n print('\\0', flush=True)"
+)
+
+
+def page_params():
+    for page in PAGES:
+        downloads = re.search("timm:|hf://", page.read_text("utf-8"))
+        if page.name not in reference_docs.PAGES:
+            yield pytest.param(page, id=page.name, marks=[pytest.mark.hub] if downloads else [])
+
+
+def run_console(block, folder, environment):
+    for example in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
+        command, *shown = example.replace("\\\n", " ").splitlines()
+        done = subprocess.run(
+            command,
+            shell=True,
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+        assert (done.returncode != 0) == "".join(shown).startswith("error"), done.stdout
+        printed = " ".join(done.stdout.split())
+        for line in shown:
+            pattern = ".*".join(re.escape(" ".join(part.split())) for part in line.split("..."))
+            assert re.search(pattern, printed), f"`{command}` printed:\n{done.stdout}"
+
+
+def run_python(block, interpreter):
+    print(repr(block), file=interpreter.stdin, flush=True)
+    assert any("\0" in line for line in interpreter.stdout), f"this failed:\n{block}"
+
+
+@pytest.mark.parametrize("page", page_params())
+def test_examples_run(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "PYTHONUTF8": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    command = [sys.executable, "-c", PYTHON_RUNNER]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, **pipes) as interpreter:
+        for language, title, block in BLOCK.findall(page.read_text("utf-8")):
+            if title:
+                (tmp_path / title).parent.mkdir(exist_ok=True)
+                (tmp_path / title).write_text(block, "utf-8")
+            elif language == "console":
+                run_console(block, tmp_path, environment)
+            elif language == "python":
+                run_python(block, interpreter)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("name", reference_docs.PAGES)
+def test_generated_pages_are_current(name):
+    assert (ROOT / "docs" / name).read_text("utf-8") == reference_docs.PAGES[name](), (
+        "run `make docs`"
+    )
+
+
+@pytest.mark.parametrize("code", get_args(Code))
+def test_each_code_has_a_wrong_and_a_right_example(code):
+    example = reference_docs.error_examples()[code]
+    report = reference_docs.report_on(example["wrong"], example["run"])
+    assert re.findall(r"^\w+\[(.*?)\]", report, re.MULTILINE) == [code]
+    assert reference_docs.report_on(example["right"], example["run"]) == ""

@@ -1,0 +1,85 @@
+import json
+
+import pytest
+from support import cli
+
+import archspec
+
+SPECS = {
+    "skips": """
+input: [2, 32, 32]
+layers:
+  - conv: {name: top, out: 2, kernel: 3, padding: 1}
+  - conv: {out: 2, kernel: 3, stride: 2, padding: 1, repeat: 3}
+  - upsample: 8
+  - add: [prev, top]
+""",
+    "broken as written": "input: [2, 30, 30]\nlayers: [conv: {out: 2, kernel: 11, stride: 4}, maxpool: 2]",
+    "reshape": "input: [2, 12, 12]\nlayers: [flatten, reshape: [-1, 3, 3]]",
+    "structure reads the size": """
+input: [1, 12, 12]
+layers: [maxpool: 2, flatten, residual: [linear: $in], linear: $in // 50 + 1]
+""",
+    "shared linear": """
+inputs: {a: [1, 12, 12], b: [1, 24, 24]}
+layers:
+  - linear: {name: first, out: 2}
+  - maxpool: {from: b, kernel: 3, stride: 2, padding: 1}
+  - linear: {out: 2, share: first}
+  - add: [prev, first]
+""",
+}
+
+
+def passes(path, size):
+    inputs = {"a": [1, size, size], "b": [1, 2 * size, 2 * size]}
+    channels = 1 if "[1," in path.read_text() else 2
+    try:
+        return archspec.load(
+            path, input=inputs if "inputs" in path.read_text() else [channels, size, size]
+        )
+    except archspec.SpecError:
+        return False
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_the_listed_sizes_are_those_that_pass_check(name, tmp_path):
+    (path := tmp_path / "spec.yaml").write_text(SPECS[name])
+    listed = json.loads(cli("sizes", path, "--range", "1..48", "--json").stdout)["sizes"]
+    assert listed
+    assert listed == [size for size in range(1, 49) if passes(path, size)]
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape", "said"),
+    [
+        (
+            "maxpool: {kernel: 2, repeat: 5}",
+            "[3, 720, 1280]",
+            "height and width: multiples of 32, from 32; nearest to 720: 704 and 736",
+        ),
+        (
+            "maxpool: [2, 3]",
+            "[3, 64, 96]",
+            "height: multiples of 2, from 32\nwidth: multiples of 3, from 33",
+        ),
+        (
+            "conv: {out: 1, kernel: 11, stride: 4}",
+            "[3, 227]",
+            "length: multiples of 4 plus 3, from 35",
+        ),
+        ("conv: {out: 1, kernel: 50}", "[3, 64, 64]", "height and width: any size, from 50"),
+        ("reshape: [3, 64, 64]", "[3, 64, 64]", "height and width: 64"),
+        ("linear: 3", "[3, 64, 64]", "`linear1` ties the weights to one size"),
+    ],
+)
+def test_rules(layers, shape, said, tmp_path):
+    (path := tmp_path / "spec.yaml").write_text(f"input: {shape}\nlayers: [{layers}]")
+    assert said in cli("sizes", path).stdout
+
+
+def test_other_errors_come_first(tmp_path):
+    (path := tmp_path / "spec.yaml").write_text("input: [3, 8, 8]\nlayers: [rleu]")
+    done = cli("sizes", path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "unknown-layer" in done.stderr

@@ -1,0 +1,145 @@
+"""Weights by name, from files as they are really saved."""
+
+import argparse
+import os
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from support import lively, load_text
+
+import archspec
+
+SPEC = """
+params: {classes: 3}
+input: [2, 6, 6]
+layers:
+  - conv: {out: 4, kernel: 3, norm: batchnorm, act: relu}
+  - linear: {name: fc, out: $classes}
+"""
+
+
+@pytest.fixture
+def network():
+    return load_text(SPEC)
+
+
+@pytest.fixture
+def state(network):
+    return lively(network).state_dict()
+
+
+def prefixed(prefix, state):
+    return {prefix + key: value for key, value in state.items()}
+
+
+def assert_loads(network, weights, state, **options):
+    loaded = archspec.build(network, weights=weights, **options).state_dict()
+    torch.testing.assert_close({key: loaded[key] for key in state}, dict(state), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda state: state,
+        lambda state: prefixed("module.", state),
+        lambda state: prefixed("module._orig_mod.", state),
+        lambda state: {"state_dict": prefixed("model.", state), "epoch": 3, "loss": torch.ones(())},
+        lambda state: {"model": state, "args": argparse.Namespace(lr=1), "best": np.float64(0.9)},
+        lambda state: {"cnn": state, "optimizer": {"state": {0: {"step": torch.ones(())}}}},
+        lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
+    ],
+)
+def test_checkpoints(wrap, network, state, tmp_path):
+    for zipped in True, False:
+        torch.save(wrap(state), tmp_path / "last.ckpt", _use_new_zipfile_serialization=zipped)
+        assert_loads(network, tmp_path / "last.ckpt", state)
+    assert_loads(network, wrap(state), state)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("save", [save_file, torch.save])
+def test_other_number_types(dtype, save, network, state, tmp_path):
+    cast = {key: value.to(dtype) for key, value in state.items() if value.is_floating_point()}
+    save(cast, tmp_path / "weights")
+    assert_loads(network, str(tmp_path / "weights"), {k: v.float() for k, v in cast.items()})
+
+
+def test_a_built_module_loads_by_name_through_wrappers(network):
+    model = lively(network)
+    for wrapped in model, torch.nn.DataParallel(model), torch.compile(model):
+        assert_loads(network, wrapped, model.state_dict())
+
+
+def test_a_layer_may_be_called_module_or_model():
+    network = load_text(
+        "input: [4]\nlayers: [group: {name: model, layers: [linear: {name: module, out: 2}]}]"
+    )
+    state = archspec.build(network).state_dict()
+    assert_loads(network, prefixed("module.", state), state)
+
+
+def test_what_does_not_fit_is_listed(state):
+    del state["bn1.bias"]
+    state["stray.weight"] = torch.ones(1)
+    with pytest.raises(archspec.WeightsError) as caught:
+        archspec.build(load_text(SPEC, params={"classes": 5}), weights=state)
+    for words in "missing (1): bn1.bias", "fc.weight (given 3×64, needs 5×64)", "stray.weight":
+        assert words in str(caught.value)
+
+
+def test_partial_loading_reports_and_draws_the_rest(state, caplog):
+    network = load_text(SPEC, params={"classes": 5})
+    model = archspec.build(network, weights=state, partial=True)
+    assert torch.equal(model.conv1.weight, state["conv1.weight"])
+    assert 0.05 < model.fc.weight.std() < 0.1
+    assert "left fresh (2): fc.weight" in caplog.text
+    with pytest.raises(archspec.WeightsError, match="none of the weights"):
+        archspec.build(network, weights=prefixed("other.", state), partial=True)
+
+
+def test_one_scope_from_its_own_weights_or_from_the_whole_networks(network, state):
+    own = {key: state[f"fc.{key}"] for key in ("weight", "bias")}
+    for source in own, state:
+        assert_loads(network, {"fc": source}, prefixed("fc.", own))
+    with pytest.raises(archspec.WeightsError, match="did you mean `conv1`"):
+        archspec.build(network, weights={"conv": "any.pt"})
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_a_checkpoint_never_runs_code(network, state, tmp_path):
+    torch.save({"model": state, "extra": Payload(str(tmp_path / "ran"))}, tmp_path / "bad.pt")
+    with pytest.raises(archspec.WeightsError, match="could run code"):
+        archspec.build(network, weights=tmp_path / "bad.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("save", [save_file, torch.save])
+@pytest.mark.parametrize("kept", [0, 5, 100, -10])
+def test_truncated_files(save, kept, network, state, tmp_path):
+    save(state, path := tmp_path / "weights")
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(archspec.WeightsError, match=r"empty|cut short|neither"):
+        archspec.build(network, weights=path)
+
+
+def test_wrong_files(network, tmp_path):
+    (tmp_path / "pointer").write_text("version https://git-lfs.github.com/spec/v1\n")
+    torch.save([1, 2], tmp_path / "list")
+    cases = {
+        "pointer": "Git LFS",
+        "list": "no `state_dict`",
+        "absent": "No such file",
+        "": "directory",
+    }
+    for name, words in cases.items():
+        with pytest.raises(archspec.WeightsError, match=words):
+            archspec.build(network, weights=tmp_path / name)
