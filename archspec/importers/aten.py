@@ -6,8 +6,16 @@ from math import prod
 from typing import Any
 
 from archspec.importers import axes, dense, elementwise, windows
-from archspec.importers.elementwise import add, apply, divide, multiply, power, scalar, subtract
-from archspec.importers.settle import reshape
+from archspec.importers.elementwise import (
+    add,
+    apply,
+    divide,
+    multiply,
+    power,
+    scalar,
+    subtract,
+    times,
+)
 from archspec.importers.terms import Const, Unsayable
 from archspec.importers.views import Value, View
 from archspec.importers.windows import Slide
@@ -84,7 +92,8 @@ def _max_pool(rank: int, x: View, kernel: _Ints, *settings: Any) -> View:
 
 
 def _avg_pool(rank: int, x: View, kernel: _Ints, *settings: Any) -> View:
-    stride, padding, ceil, counts_padding, divisor = (*settings, None)[:5]
+    stride, padding, ceil, counts_padding = settings[:4]
+    divisor = settings[4] if rank > 1 else None
     slide = _slide(_each(kernel, rank), stride, padding, 1)._replace(ceil=ceil)
     if divisor is None:
         return windows.avg_pool(x, slide, counts_padding)
@@ -154,9 +163,7 @@ def _instance_norm(x: View, *settings: Any) -> Any:
 
 @rule("group_norm")
 def _group_norm(x: View, groups: int, scale: Any, shift: Any, eps: float, *_: Any) -> View:
-    grouped = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
-    x = reshape(dense.normalised(grouped, range(2, grouped.rank), eps), x.shape)
-    return dense.rescaled(x, scale, shift, by_channel=True)
+    return dense.rescaled(dense.group_norm(x, groups, eps), scale, shift, by_channel=True)
 
 
 @rule("layer_norm")
@@ -195,14 +202,6 @@ def _div(a: Value, b: Value, rounding: str | None = None) -> View:
     if rounding:
         raise Unsayable("it rounds")
     return divide(a, b)
-
-
-def _times(x: Any, factor: float) -> Any:
-    if factor == 1:
-        return x
-    if isinstance(x, Const):
-        return x.holding(x.tensor * factor)
-    return multiply(x, factor) if isinstance(x, View) else x * factor
 
 
 def _product(a: Value, b: Value) -> Value:
@@ -255,20 +254,10 @@ def _index_select(x: View, axis: int, index: Value) -> View:
 
 
 @rule("slice_scatter")
-def _slice_scatter(x: Value, part: Value, axis: int, start: Any, end: Any, step: int) -> View:
+def _slice_scatter(x: Value, part: Value, axis: int, start: Any, end: Any, step: int) -> Value:
     if step != 1:
         raise Unsayable("it writes with a step")
-    size = x.shape[axis]
-    kept = range(size)[start:end]
-    sides = [(0, kept.start), (kept.stop, size)]
-    before, after = ([_narrowed(x, axis, *side)] if side[0] < side[1] else [] for side in sides)
-    return axes.concat([*before, part, *after], axis)
-
-
-def _narrowed(x: Value, axis: int, start: int, end: int) -> Value:
-    if isinstance(x, View):
-        return axes.sliced(x, axis, start, end)
-    return x.holding(x.tensor.narrow(axis, start, end - start))
+    return axes.overwritten(x, part, {axis: range(x.shape[axis])[start:end]})
 
 
 def _unsqueezed(x: Value, axis: int) -> Value:
@@ -338,7 +327,7 @@ _ONE_LINERS: dict[str, Rule] = {
     "clamp clip hardtanh": elementwise.clamp,
     "clamp_max": lambda x, high: elementwise.clamp(x, None, high),
     "clamp_min": elementwise.clamp,
-    "gelu": lambda x, how: apply(act.Gelu(approximate="tanh" if how == "tanh" else None), x),
+    "gelu": elementwise.gelu,
     "leaky_relu": lambda x, slope: apply(act.LeakyRelu(slope=slope), x),
     "log_sigmoid": lambda x: multiply(apply(act.Softplus(), multiply(x, -1)), -1),
     "log_softmax _log_softmax": lambda x, axis, *_: axes.over_axis(act.LogSoftmax(), x, axis),
@@ -349,8 +338,8 @@ _ONE_LINERS: dict[str, Rule] = {
     "feature_dropout": partial(_dropout, ChannelDropout),
     "alpha_dropout feature_alpha_dropout": lambda x, p, on: _dropout(Dropout, x, p * on, on),
     # Arithmetic
-    "add": lambda a, b, alpha=1: add(a, _times(b, alpha)),
-    "addcmul": lambda x, a, b, value: add(x, _times(_product(a, b), value)),
+    "add": lambda a, b, alpha=1: add(a, times(b, alpha)),
+    "addcmul": lambda x, a, b, value: add(x, times(_product(a, b), value)),
     "maximum": elementwise.maximum,
     "minimum": elementwise.minimum,
     "mul multiply": multiply,
@@ -358,18 +347,18 @@ _ONE_LINERS: dict[str, Rule] = {
     "pow": power,
     "reciprocal": lambda x: power(x, -1),
     "rsqrt": lambda x: power(x, -0.5),
-    "rsub": lambda a, b, alpha: subtract(b, _times(a, alpha)),
+    "rsub": lambda a, b, alpha: subtract(b, times(a, alpha)),
     "sqrt": lambda x: power(x, 0.5),
     "square": lambda x: power(x, 2),
-    "sub subtract": lambda a, b, alpha=1: subtract(a, _times(b, alpha)),
+    "sub subtract": lambda a, b, alpha=1: subtract(a, times(b, alpha)),
     "where": elementwise.where,
     # Products
-    "addmm": lambda b, x, w, beta, alpha: add(_times(dense.matmul(x, w), alpha), _times(b, beta)),
+    "addmm": lambda b, x, w, beta, alpha: add(times(dense.matmul(x, w), alpha), times(b, beta)),
     "linear": dense.linear,
     "matmul mm": dense.matmul,
     # Reductions
     "amax": partial(_reduce, "max"),
-    "amin": lambda x, *over: multiply(_reduce("max", multiply(x, -1), *over), -1),
+    "amin": lambda x, dims, keep: axes.least(x, _listed(dims), keep),
     "max": partial(_extreme, True),
     "mean": partial(_reduce, "mean"),
     "min": partial(_extreme, False),

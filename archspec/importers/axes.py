@@ -1,6 +1,6 @@
 """Slicing, joining and reducing along the axes of views."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Literal
 
@@ -163,6 +163,27 @@ def concat(parts: Sequence[Value], axis: int) -> View:
     return plain(Term(Concat(axis=name), terms)).permuted(order)
 
 
+def overwritten(x: Value, part: Value, box: Mapping[int, range]) -> Value:
+    """With `part` in the place of these positions, by axis."""
+    if not box:
+        return part
+    (axis, kept), *others = box.items()
+    cuts = (0, kept.start), (kept.start, kept.stop), (kept.stop, x.shape[axis])
+    pieces = [_narrowed(x, axis, *cut) for cut in cuts if cut[0] < cut[1]]
+    middle = int(kept.start > 0)
+    pieces[middle] = overwritten(pieces[middle], part, dict(others))
+    constants = [piece for piece in pieces if isinstance(piece, Const)]
+    if len(constants) < len(pieces):
+        return concat(pieces, axis)
+    return Const.computed(torch.cat([each.tensor for each in constants], axis), constants)
+
+
+def _narrowed(x: Value, axis: int, start: int, end: int) -> Value:
+    if isinstance(x, View):
+        return sliced(x, axis, start, end)
+    return x.holding(x.tensor.narrow(axis, start, end - start))
+
+
 def _with_constants(parts: Sequence[Value], like: View, axis: int) -> View:
     """Constant parts are zero padding, to which their values are then added."""
 
@@ -213,6 +234,10 @@ def _reduced(statistic: Statistic, x: View, atom: Atom) -> View:
         term = Term(Reduce(op=statistic, axis="height"), [term])
         term = reshaped(term, replaced(x.term.shape, atom.axis - 1, size // atom.size))
     return x.carried(term, {atom: 1})
+
+
+def least(x: View, axes: Sequence[int] | None, keep: bool) -> View:
+    return elementwise.multiply(reduce("max", elementwise.multiply(x, -1), axes, keep), -1)
 
 
 def variance(x: View, axes: Sequence[int] | None, correction: float, keep: bool) -> View:

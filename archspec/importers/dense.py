@@ -7,7 +7,7 @@ import torch
 
 from archspec.importers import elementwise
 from archspec.importers.axes import reduce
-from archspec.importers.settle import along
+from archspec.importers.settle import along, reshape
 from archspec.importers.terms import Const, Term, Unsayable, shortest
 from archspec.importers.views import CHANNELS, Atom, Value, View, plain
 from archspec.importers.windows import weight
@@ -50,7 +50,7 @@ def _columns_as_stored(matrix: Const, x: View) -> Const:
     order = [1 + features.index(atom) for atom in x.stored if atom in features]
     if order == sorted(order):
         return matrix
-    columns = matrix.tensor.unflatten(1, [atom.size for atom in features])
+    columns = matrix.tensor.reshape(-1, *(atom.size for atom in features))
     return matrix.holding(columns.permute(0, *order).flatten(1))
 
 
@@ -79,6 +79,13 @@ def normalised(x: View, axes: Sequence[int], eps: float) -> View:
         return elementwise.apply(GroupNorm(groups=channels // width, eps=eps, affine=False), x)
     term, back = along(x, axes)
     return back(Term(LayerNorm(eps=eps, affine=False), [term]))
+
+
+def group_norm(x: View, groups: int, eps: float) -> View:
+    if x.is_plain:
+        return elementwise.apply(GroupNorm(groups=groups, eps=shortest(eps), affine=False), x)
+    grouped = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
+    return reshape(normalised(grouped, range(2, grouped.rank), eps), x.shape)
 
 
 def rms_norm(x: View, axes: Sequence[int], scale: Value | None, eps: float) -> View:

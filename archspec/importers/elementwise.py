@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf
 
+import numpy as np
 import torch
 
 from archspec.importers.settle import along, reshape, settle
 from archspec.importers.terms import Const, Provisional, Term, Unsayable, shortest
 from archspec.importers.views import Value, View, plain
-from archspec.ops.activation import Elu, Prelu, Relu
+from archspec.ops.activation import Elu, Gelu, Prelu, Relu
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale, Normalize
 from archspec.ops.base import Op
 from archspec.ops.functions import Clamp, Pow
@@ -51,11 +52,15 @@ def divide(a: Operand, b: Operand) -> View:
     return merge(Div, [a, b]) if isinstance(a, View) else multiply(power(b, -1), a)
 
 
-def negate(x: Operand) -> Value:
+def times(x: Operand, factor: float) -> Value:
     if isinstance(x, View):
-        return multiply(x, -1)
+        return multiply(x, factor)
     constant = as_constant(x)
-    return constant.holding(-constant.tensor)
+    return constant if factor == 1 else constant.holding(constant.tensor * factor)
+
+
+def negate(x: Operand) -> Value:
+    return times(x, -1)
 
 
 def power(x: Operand, exponent: Operand) -> View:
@@ -83,8 +88,12 @@ def clamp(x: View, low: Operand | None = None, high: Operand | None = None) -> V
     return x if least is most is None else apply(Clamp(min=least, max=most), x)
 
 
-def selu(x: View, alpha: float = 1.6732632, scale: float = 1.050701) -> View:
-    return multiply(apply(Elu(alpha=shortest(alpha)), x), scale)
+def gelu(x: View, approximate: str) -> View:
+    return apply(Gelu(approximate="tanh" if approximate == "tanh" else None), x)
+
+
+def selu(x: View, alpha: float = 1.6732632, gamma: float = 1.050701) -> View:
+    return multiply(apply(Elu(alpha=shortest(alpha)), x), gamma)
 
 
 def prelu(x: View, slopes: Const) -> View:
@@ -123,10 +132,10 @@ def merge(kind: type[Op], views: Sequence[View]) -> View:
 def scalar(value: Operand) -> float:
     if isinstance(value, View):
         raise Unsayable("one of its settings depends on the input")
-    numbers = as_constant(value).tensor.unique()
-    if len(numbers) != 1:
+    constant = as_constant(value)
+    if not constant.is_uniform:
         raise Unsayable("it takes one number here, not one for each position")
-    return shortest(float(numbers))
+    return shortest(float(constant.tensor.max()))
 
 
 def as_constant(value: Const | float) -> Const:
@@ -141,7 +150,7 @@ def _view_first(a: Operand, b: Operand) -> tuple[View, Const]:
 
 def _merged(views: Sequence[View], op: Callable[[Sequence[Term]], Op]) -> View:
     """Work in the layout of one operand's own term where possible, which takes no layout layers."""
-    shape = torch.broadcast_shapes(*(view.shape for view in views))
+    shape = np.broadcast_shapes(*(view.shape for view in views))
     views = [view.expanded(shape) for view in views]
     whole = [view for view in views if not view.repeats]
     if not whole:
@@ -163,7 +172,7 @@ def _laid_out_like(x: View, lead: View) -> View:
 
 def _with_constant(x: View, constant: Const, layer: Callable[[Term, Const], Term]) -> View:
     """`layer` gets the constant as one number, or as one for each channel of its term."""
-    x = x.expanded(torch.broadcast_shapes(x.shape, constant.shape))
+    x = x.expanded(np.broadcast_shapes(x.shape, constant.shape))
     values = constant.tensor.reshape((1,) * (x.rank - len(constant.shape)) + constant.shape)
     for axis in range(0 if constant.learned else x.rank):
         first = values.narrow(axis, 0, 1)
@@ -200,6 +209,6 @@ def _divided(x: Term, divisor: Const) -> Term:
 
 def _learned(kind: type[LayerScale | LayerBias], x: Term, weight: Const) -> Term:
     op = kind(per_channel=weight.shape == x.shape[:1])
-    if weight.shape[0] > 1 and len(weight.tensor.unique()) == 1:  # Still as it was initialised.
+    if weight.shape[0] > 1 and weight.is_uniform:  # Still as it was initialised.
         op = op.model_copy(update={"init": scalar(weight)})
     return Term(op, [x], {op.weight_name: weight})

@@ -81,7 +81,7 @@ class _Reader:
 
     def run(self, traced: fx.GraphModule, arguments: Sequence[object]) -> Any:
         graph = traced.graph
-        values = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
+        values: Any = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in _needed(graph):
             if node.op == "get_attr":
                 values[node] = operator.attrgetter(str(node.target))(traced)

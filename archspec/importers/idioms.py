@@ -45,9 +45,9 @@ def _rewritten(results: Sequence[Term], rule: Rule) -> list[Term]:
     return [better.get(term, term) for term in results]
 
 
-def _changed(term: Term, weights: Sequence[Term] = (), **fields: object) -> Term:
+def _changed(term: Term, *lenders: Term, **fields: object) -> Term:
     """With other fields, and with the weights of other terms as well."""
-    held = {name: w for each in (term, *weights) for name, w in each.weights.items()}
+    held = {name: w for each in (term, *lenders) for name, w in each.weights.items()}
     return Term(term.op.model_copy(update=fields), term.inputs, held, term.place)
 
 
@@ -60,7 +60,7 @@ def _bias(term: Term, readers: Readers) -> Term | None:
     before = _sole(term, readers)
     is_bias = isinstance(term.op, LayerBias) and term.op.per_channel
     if is_bias and isinstance(before, Projection) and not before.bias:
-        return _changed(term.inputs[0], [term], bias=True)
+        return _changed(term.inputs[0], term, bias=True)
     return None
 
 
@@ -70,7 +70,7 @@ def _affine_norm(term: Term, readers: Readers) -> Term | None:
         return None
     norm = _sole(scale, readers)
     if isinstance(norm, Norm) and not norm.affine and term.op.per_channel and scaling.per_channel:
-        return _changed(scale.inputs[0], [scale, term], affine=True)
+        return _changed(scale.inputs[0], scale, term, affine=True)
     return None
 
 
@@ -129,7 +129,7 @@ def _gate_as_convs(term: Term, readers: Readers) -> Term | None:
 
 def _crop(term: Term, readers: Readers) -> Term | None:
     """Slices that keep the centre of every spatial axis."""
-    source, axes = term, []
+    source, axes = term, list[str]()
     while isinstance(op := source.op, Slice) and op.axis != "channels" and op.step == 1:
         whole = source.inputs[0].shape
         kept, size = op.kept(whole), whole[axis_names(whole).index(op.axis)]

@@ -44,6 +44,10 @@ class Const:
     def shape(self) -> Shape:
         return tuple(self.tensor.shape)
 
+    @property
+    def is_uniform(self) -> bool:
+        return bool(self.tensor.min() == self.tensor.max())
+
     def holding(self, tensor: torch.Tensor) -> "Const":
         return replace(self, tensor=tensor)
 
@@ -79,7 +83,7 @@ class Term:
     ) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.shape = op.output_shape(*(source.shape for source in inputs))
+        self.shape: Shape = op.output_shape(*(source.shape for source in inputs))
         self.batch: int = inputs[0].batch if inputs else 0
         self.weights = {name: weight for name, weight in weights.items() if weight is not None}
         self.place = place

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional as F
 
 from archspec.errors import ArchspecError
@@ -100,7 +99,7 @@ def _stand_ins(module: nn.Module) -> Iterator[None]:
     forwards: dict[nn.Module, Any] = {}
     for part in module.modules():
         if whole_layer(part):
-            forwards[part] = torch.clone
+            forwards[part] = lambda x: x.clone()
         elif type(part).__name__ == "FrozenBatchNorm2d":
             forwards[part] = partial(_frozen_batch_norm, part)
     for part, forward in forwards.items():
@@ -134,14 +133,14 @@ def _writes_through_views(program: ExportedProgram) -> bool:
 
     Otherwise, in-place operations can be read as their plain forms, which is much quicker.
     """
-    made: dict[fx.Node, tuple[StorageWeakRef, int]] = {}
-    written: dict[StorageWeakRef, int] = {}
+    made: dict[fx.Node, tuple[torch.UntypedStorage, int]] = {}
+    written: dict[torch.UntypedStorage, int] = {}
     for step, node in enumerate(program.graph.nodes):
         sources = [made[source] for source in node.all_input_nodes if source in made]
         if any(written.get(storage, -1) > since for storage, since in sources):
             return True
         if isinstance(value := node.meta.get("val"), torch.Tensor):
-            storage = StorageWeakRef(value.untyped_storage())
+            storage = value.untyped_storage()
             made[node] = storage, step
             if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
                 written[storage] = step

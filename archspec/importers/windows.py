@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from math import inf
 from typing import Any, NamedTuple
 
 from archspec.importers import elementwise
@@ -13,11 +12,17 @@ from archspec.importers.views import Value, View, plain
 from archspec.ops.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAvgPool, GlobalMaxPool
 from archspec.ops.base import Op
 from archspec.ops.conv import Conv, ConvTranspose
-from archspec.ops.padding import Pad
+from archspec.ops.padding import Pad, PadMode
 from archspec.ops.pool import AvgPool, MaxPool
 from archspec.ops.resize import Upsample
 from archspec.ops.shapes import Fault, Shape, compact
 from archspec.ops.window import Geometry, Pair, as_written, padding_of
+
+_LOWEST = -1e30
+"""At or below this, padding stands for −∞."""
+_LARGEST_FILL = 256
+"""Other padding is zeros around a shifted value, and a large shift would round the value away."""
+_NO_CHANNELS = "its input lacks the batch or the channels"
 
 
 class IgnoredPad(Provisional):
@@ -73,7 +78,7 @@ def weight(value: Value | None) -> Const | None:
 
 def conv(x: View, filters: Value, bias: Value | None, slide: Slide, groups: int) -> View:
     term, weights = _spatial(x, slide), {"weight": weight(filters), "bias": weight(bias)}
-    mode = "zeros"
+    mode: PadMode = "zeros"
     if isinstance(term.op, Pad) and not any(term.op.channels) and slide.is_unpadded:
         slide, mode = slide._replace(padding=term.op.amounts(term.shape)), term.op.pad_mode
         term = term.inputs[0]
@@ -82,7 +87,8 @@ def conv(x: View, filters: Value, bias: Value | None, slide: Slide, groups: int)
         bias=bias is not None,
         dilation=compact(tuple(slide.dilation)),
         groups=groups,
-        **slide.fields(term.shape) | {"pad_mode": mode},
+        pad_mode=mode,
+        **slide.fields(term.shape),
     )
     return plain(Term(op, [term], weights))
 
@@ -152,7 +158,9 @@ def pad(x: View, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0) 
         return x
     if any(amounts[0]):
         raise Unsayable(MIXES_SAMPLES)
-    if fill not in (0, -inf):
+    if _LOWEST < fill != 0:
+        if abs(fill) > _LARGEST_FILL:
+            raise Unsayable(f"it pads with {fill:g}")
         return elementwise.add(pad(elementwise.subtract(x, fill), amounts), fill)
     order = x.permutation() or list(range(x.rank))
     undo = [order.index(axis) for axis in range(x.rank)]
@@ -163,9 +171,6 @@ def pad(x: View, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0) 
         return over_axis(Pad(channels=channels), x, undo[1])
     op = Pad(padding=as_written(spatial), pad_mode=mode, channels=channels)
     return layer(IgnoredPad(pad=op) if fill else op, x.permuted(undo)).permuted(order)
-
-
-_NO_CHANNELS = "its input lacks the batch or the channels"
 
 
 def _spatial(x: View, slide: Slide) -> Term:

@@ -1,0 +1,53 @@
+"""The source's module tree, from what each exporter leaves of it in a file."""
+
+import ast
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from onnx import NodeProto
+
+from archspec.importers.terms import Frame
+
+_PATH = re.compile(r"\w+(\.\w+)*")
+
+
+def frames_of(node: NodeProto, weights: Sequence[str], is_ours: bool) -> tuple[Frame, ...]:
+    """`weights` are the keys of the stored tensors that the node reads."""
+    if is_ours:
+        return _frames([node.name.partition("/")[0]], call="layer")
+    metadata = {entry.key: entry.value for entry in node.metadata_props}
+    with suppress(KeyError, ValueError, SyntaxError, TypeError, AttributeError):
+        # These start with the top module and end with the operation.
+        paths = ast.literal_eval(metadata["pkg.torch.onnx.name_scopes"])[1:-1]
+        classes = ast.literal_eval(metadata["pkg.torch.onnx.class_hierarchy"])[1:-1]
+        return _frames(paths, [name.rpartition(".")[2] for name in classes])
+    if node.name.startswith("/"):
+        return _frames(_full_paths(node.name.split("/")[1:-1]))
+    owners = [key.rpartition(".")[0] for key in weights if "." in key]
+    if owners and _PATH.fullmatch(owners[0]):
+        return _frames(owners[:1])
+    if "/" in node.name:  # As TensorFlow names them: the model, the layers, the operation.
+        return _frames(_full_paths(node.name.split("/")[1:-1]))
+    return ()
+
+
+def _full_paths(steps: Sequence[str]) -> list[str]:
+    """The TorchScript exporter gives `layer1`, `layer1.0`, `conv1` for `layer1.0.conv1`."""
+    paths: list[str] = []
+    for before, step in zip(["", *steps], steps, strict=False):
+        paths.append(".".join([*paths[-1:], step.removeprefix(f"{before}.")]))
+    return paths
+
+
+def _frames(paths: Sequence[str], labels: Sequence[str] = (), call: str = "") -> tuple[Frame, ...]:
+    """Modules that `paths` pass over were never called, unless `call` says that all were."""
+    frames: list[Frame] = []
+    for index, path in enumerate(paths):
+        caller = paths[index - 1] if index else ""
+        if path and path != caller:
+            is_inside = not caller or path.startswith(f"{caller}.")
+            names = path.removeprefix(f"{caller}.").split(".")[0 if is_inside else -1 :]
+            frames += [Frame(name, "", call) for name in names[:-1]]
+            frames.append(Frame(names[-1], labels[index] if index < len(labels) else "", path))
+    return tuple(frames)
