@@ -4,14 +4,13 @@ from contextlib import suppress
 from math import prod
 from pathlib import Path
 
-import psutil
-
 from archspec.diagnostics.record import Diagnostic
 from archspec.errors import SpecError
 from archspec.graph import Graph
 from archspec.source import Source, Span
 from archspec.views.units import size_in_bytes
 
+_ALWAYS_FITS = 2**27
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -25,7 +24,7 @@ def activation_bytes(graph: Graph, batch: int) -> int:
 
 
 def require_memory(graph: Graph, needed: int, purpose: str) -> None:
-    if needed <= (available := _available()):
+    if needed < _ALWAYS_FITS or needed <= (available := _available()):
         return
     largest = max(graph.nodes, key=lambda node: (node.params, prod(node.shape)))
     message = (
@@ -38,6 +37,8 @@ def require_memory(graph: Graph, needed: int, purpose: str) -> None:
 
 
 def _available() -> int:
+    import psutil
+
     process = psutil.Process()
     bounds = [psutil.virtual_memory().available]
     with suppress(OSError, ValueError):

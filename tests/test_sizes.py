@@ -14,7 +14,10 @@ layers:
   - upsample: 8
   - add: [prev, top]
 """,
-    "broken as written": "input: [2, 30, 30]\nlayers: [conv: {out: 2, kernel: 11, stride: 4}, maxpool: 2]",
+    "broken as written": """
+input: [2, 30, 30]
+layers: [conv: {out: 2, kernel: 11, stride: 4}, maxpool: 2]
+""",
     "reshape": "input: [2, 12, 12]\nlayers: [flatten, reshape: [-1, 3, 3]]",
     "structure reads the size": """
 input: [1, 12, 12]

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from archspec.graph import Graph
+from archspec.memory import require_memory, weight_bytes
 from archspec.ops.base import Weight
 from archspec.ops.shapes import Shape
 
@@ -32,6 +33,7 @@ Tensors = Mapping[str, Tensor]
 
 def untrained(graph: Graph, seed: int) -> dict[str, Tensor]:
     """Each weight from its initial distribution. Its values depend only on the seed and its key."""
+    require_memory(graph, weight_bytes(graph), "its weights")
     return {key: Tensor(w.shape, partial(_draw, w, seed, key)) for key, w in graph.weights.items()}
 
 
