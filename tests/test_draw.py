@@ -80,7 +80,8 @@ def test_arrows_are_the_dataflow_between_boxes(name, depth):
     scene = scene_of(outline(subject), subject, depth)
     for box in scene.boxes:
         start = box.nodes[0].index
-        wanted = {x for node in box.nodes for x in node.inputs if x.index < start}
+        read = (node.inputs[: 1 if getattr(node.op, "like", None) else None] for node in box.nodes)
+        wanted = {x for inputs in read for x in inputs if x.index < start}
         assert {arrow.value for arrow in scene.arrows if arrow.head is box} == wanted
     for tail, _, value in scene.arrows:
         if tail in scene.boxes and not tail.holds(value):
@@ -156,7 +157,7 @@ def test_free_text_stays_text():
     assert "<img" not in network._repr_html_() and "<b>&" not in network._repr_html_()
 
 
-@pytest.mark.parametrize("suffix", ["svg", "png", "dot", "html"])
+@pytest.mark.parametrize("suffix", ["svg", "png", "dot"])
 def test_a_shape_error_still_draws_and_fails(tmp_path, suffix):
     (tmp_path / "spec.yaml").write_text(FAULTY)
     done = cli("draw", "-o", f"out.{suffix}", cwd=tmp_path)

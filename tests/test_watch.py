@@ -116,14 +116,14 @@ def test_a_save_during_a_check_is_not_missed(tmp_path):
     path = tmp_path / "file"
     path.write_text("old")
 
-    def read():
-        text = path.read_text()
-        if len(reads := [*seen, text]) == 2:
-            path.write_text("newest")
-        seen[:] = reads
-        return text
+    reads = []
 
-    seen = []
+    def read():
+        reads.append(path.read_text())
+        if len(reads) == 2:  # The first read only finds out which files there are.
+            path.write_text("newest")
+        return reads[-1]
+
     saves = on_every_save(read, lambda text: [path])
     assert [next(saves), next(saves)] == ["old", "newest"]
 

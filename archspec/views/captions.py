@@ -16,11 +16,11 @@ from archspec.views.units import short
 COLOURS: Mapping[str, str] = {
     "input": "#64748b",
     "conv": "#2f7de1",
-    "linear": "#8b5cf6",
+    "linear": "#ae4fdc",
     "pool": "#12a37f",
     "norm": "#0ea5c6",
     "activation": "#d9a40b",
-    "random": "#d560b0",
+    "random": "#e06fa8",
     "merge": "#ee8422",
     "math": "#7fa11a",
     "layout": "#98826c",
@@ -41,23 +41,41 @@ class Caption(NamedTuple):
 def caption(part: Part, subject: Subject) -> Caption:
     """For the part as one box. A fold's count goes beside the title, so it isn't in there."""
     model = part.model
-    head = model.nodes[0]
-    if model.parts:
+    if subject.faulty and not model.parts and model.holds(subject.faulty):
+        message = wrap(printable(subject.message), _WIDTH, max_lines=8, placeholder=" …")
+        return Caption(title_of(subject.faulty), message, "fault")
+    if not model.parts:
+        title, family, followers = _layer(model)
+        facts = [part.label, *followers] if part.label != title else list(followers)
+    elif layer := _repeated_layer(model):
+        title, family = layer[0] + model.kind.removeprefix(model.parts[0].kind), layer[1]
+        facts = [part.label, *layer[2]]
+    else:
         params = sum(node.params for node in part.nodes)
         facts = [part.label, *_features(model), *([f"{short(params)} params"] if params else [])]
-        title, family = part.kind, "fault" if part.holds(subject.faulty) else "block"
-    elif head is subject.faulty:
-        facts, title, family = [printable(part.label)], faulty_label(head), "fault"
-        return Caption(title, facts + wrap(printable(subject.message), _WIDTH, max_lines=8), family)
-    else:
-        title = head.op.keyword if head.op.needs_sum else layer_label(head)
-        facts = [part.label] if part.label != title else []
-        facts += [node.op.keyword for node in model.nodes[1:]]
-        family = head.op.family
-    return Caption(title, wrap(" · ".join([*facts, *_traits(model)]), _WIDTH), family)
+        title, family = part.kind, "block"
+    lines = wrap(" · ".join([*facts, *_traits(model)]), _WIDTH)
+    return Caption(title, lines, "fault" if part.holds(subject.faulty) else family)
 
 
-def faulty_label(node: Node) -> str:
+def _layer(box: Part) -> tuple[str, str, tuple[str, ...]]:
+    """Its title, its family, and its norm and activation."""
+    head, *followers = box.nodes
+    title = head.op.keyword if head.op.needs_sum else title_of(head)
+    return title, head.op.family, tuple(node.op.keyword for node in followers)
+
+
+def _repeated_layer(group: Part) -> tuple[str, str, tuple[str, ...]] | None:
+    """The layer that a group repeats, if all repetitions would have one caption."""
+    boxes = [part.model for part in group.parts]
+    if any(box.parts for box in boxes) or not group.kind.startswith(f"{boxes[0].kind} ×"):
+        return None
+    layers = set(map(_layer, boxes))
+    return layers.pop() if len(layers) == 1 else None
+
+
+def title_of(node: Node) -> str:
+    """A faulty layer may be unable to sum up its settings."""
     with suppress(Fault):
         return layer_label(node)
     return node.op.keyword
@@ -76,7 +94,7 @@ def _features(group: Part) -> list[str]:
         for scope in scopes
         if scope.kind in ("sequence", "se") and scope.parent and scope.parent.path == group.path
     ]
-    if "×" not in group.kind:
+    if not group.is_repeat:
         features += [f"{part.kind} {times(part)}" for part in group.parts if part.copies]
     return list(dict.fromkeys(features))[:2]
 

@@ -203,7 +203,7 @@ def _warning(difference: Difference) -> str:
     names = _some(_briefly(difference.weights.misplaced, difference.b))
     return (
         f"warning: some would load into the wrong layer, which has taken their name: {names}. "
-        "A layer that has a `name` shifts no other's."
+        "Give a new layer a `name`, and the others keep theirs."
     )
 
 

@@ -15,9 +15,10 @@ from archspec.views.subject import Subject
 _INK, _FAINT, _LINE = "#1c2433", "#5b6679", "#8791a3"
 _FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
 _LONG_ARROW = 2
+# The old ranking goes wrong on some nested clusters, and `pack` loses the labels of edges.
 _STYLE = f"""\
   graph [fontname="{_FONT}", labelloc=t, labeljust=l, bgcolor=white, pad=0.25, ranksep=0.09,
-    nodesep=0.3, nslimit=20, mclimit=2]
+    nodesep=0.3, newrank=true, nslimit=20, mclimit=2]
   node [fontname="{_FONT}", shape=box, style="rounded,filled", width=2.2, height=0.3,
     margin="0.12,0.035", penwidth=1]
   edge [fontname="{_FONT}", fontsize=9, fontcolor="{_FAINT}", color="{_LINE}", arrowsize=0.55]"""
@@ -81,8 +82,6 @@ class _Writer:
             yield f"minlen={length}"
         if isinstance(head, Fork):
             yield "arrowhead=none"
-        if isinstance(head, Part) and head.only_measures(value):
-            yield "style=dotted"
         if isinstance(head, Part) and head.holds(self._subject.faulty):
             yield f'color="{COLOURS["fault"]}", fontcolor="{COLOURS["fault"]}"'
 

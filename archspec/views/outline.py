@@ -37,19 +37,23 @@ class Part:
         """Its name, and where that is a bare number, the name of what it repeats in too."""
         return ".".join(self.path.split(".")[-2:]) if self.name[0].isdigit() else self.name
 
+    @property
+    def is_repeat(self) -> bool:
+        return bool(self.parts) and all(part.name[0].isdigit() for part in self.parts)
+
     def holds(self, node: Node | None) -> bool:
         return node is not None and self.nodes[0].index <= node.index <= self.nodes[-1].index
-
-    def only_measures(self, value: Node) -> bool:
-        """Whether it is a box that takes no more than a size from `value`, through `like`."""
-        head = self.nodes[0]
-        return not self.parts and "like" in head.op.exclusive and value is not head.inputs[0]
 
     def reads(self) -> list[Node]:
         """The values that enter it, in the order of their first use."""
         start = self.nodes[0].index
-        sources = (source for node in self.nodes for source in node.inputs)
+        sources = (source for node in self.nodes for source in operands(node))
         return list(dict.fromkeys(source for source in sources if source.index < start))
+
+
+def operands(node: Node) -> Sequence[Node]:
+    """What a layer computes with. What `like` names gives only a size, and gets no arrow."""
+    return node.inputs[:1] if "like" in node.op.exclusive else node.inputs
 
 
 def outline(subject: Subject) -> list[Part]:

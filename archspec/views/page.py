@@ -14,8 +14,8 @@ from archspec.errors import ArchspecError
 from archspec.graph import Graph, Node
 from archspec.ops.shapes import show
 from archspec.source import Source, Span
-from archspec.views.captions import COLOURS, caption, faulty_label, times
-from archspec.views.outline import Part, outline
+from archspec.views.captions import COLOURS, caption, times, title_of
+from archspec.views.outline import Part, operands, outline
 from archspec.views.scene import scene_of
 from archspec.views.subject import Subject
 from archspec.views.table import activation_bytes, layer_label
@@ -88,11 +88,11 @@ class _Describer:
     def _layer(self, node: Node) -> dict[str, object]:
         facts = {
             "path": node.path,
-            "inputs": [source.index for source in node.inputs],
+            "inputs": [source.index for source in operands(node)],
             "places": self._places([node.span] if node.span else []),
         }
         if node is self._subject.faulty:
-            return facts | {"type": faulty_label(node), "family": "fault", "shape": "?"}
+            return facts | {"type": title_of(node), "family": "fault", "shape": "?"}
         return facts | {
             "type": layer_label(node) if node.inputs else "input",
             "family": node.op.family,
@@ -116,7 +116,6 @@ class _Describer:
             "times": times(part),
             "first": part.nodes[0].index,
             "last": part.nodes[-1].index,
-            "measured": [value.index for value in part.reads() if part.only_measures(value)],
             "places": self._places(list(part.spans)),
             "open": part in opened and not part.copies,
             "parts": [self._part(inner, opened) for inner in part.parts],

@@ -34,8 +34,11 @@ def picture(subject: Subject, format: str, depth: int | None = None) -> bytes:
     graph = require("pygraphviz", "draw").AGraph(string=source)
     if format == "png":
         graph.graph_attr.update(dpi=_DPI, size=_LONGEST_SIDE / _DPI)
-    with _hushed():
-        drawn: bytes = graph.draw(format=format, prog="dot")
+    try:
+        with _hushed():
+            drawn: bytes = graph.draw(format=format, prog="dot")
+    except ValueError as error:
+        raise ArchspecError(f"{error} Try another --depth, or an .html file.") from None
     return drawn
 
 

@@ -147,6 +147,7 @@ def insets_of(scene: Scene) -> dict[Part, Scene]:
 def _blocks(parts: Sequence[Part]) -> Iterator[Part]:
     """The written groups that have layers of their own, rather than just other groups."""
     for group in (part.model for part in parts):
-        if group.spans and any(not inner.model.parts for inner in group.parts):
+        is_block = bool(group.spans) and not group.is_repeat
+        if is_block and any(not inner.model.parts for inner in group.parts):
             yield group
         yield from _blocks(group.parts)

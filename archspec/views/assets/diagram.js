@@ -83,8 +83,7 @@ function drawWire({ from, to, value }) {
   const end = to.caption ? to.y - 6 : to.y;
   const middle = (from.floor + end) / 2;
   const d = `M${x0} ${top}V${from.floor}C${x0} ${middle} ${x1} ${middle} ${x1} ${end}`;
-  const style = to.part?.measured.includes(value) ? "wire measured" : "wire";
-  const elements = [svg("path", { class: style, d })];
+  const elements = [svg("path", { class: "wire", d })];
   if (to.caption) elements.push(svg("path", { class: "tip", d: `M${x1 - 3.5} ${end - 1}h7l-3.5 7z` }));
   diagram.wires.push({ value, elements });
   return elements;
@@ -96,7 +95,7 @@ function shapeBelow(box, wires) {
   const next = box.after.find((each) => each.x === box.x) ?? box.after[0];
   const { value } = wires.find((wire) => wire.from === box && wire.to === next);
   const neighbours = [...box.after, ...(next.x === box.x ? next.before : [])];
-  const goesLeft = neighbours.some((each) => each.x > box.x) && next.x >= box.x;
+  const goesLeft = neighbours.some((each) => each.x > box.x) && box.after.every((c) => c.x >= box.x);
   const x = portOf(box, null, value, next) + (goesLeft ? -7 : 7);
   const place = { x, y: box.y + box.height + 13, "text-anchor": goesLeft ? "end" : "start" };
   return svg("text", { class: "shape", ...place }, layers[value].shape);

@@ -51,7 +51,9 @@ function partCell(part) {
   const weight = part.last - part.first + 1;
   const fields = { part, weight, reads: readsOf(part), gives: resultsOf(part) };
   if (!part.open) return boxCell(part, fields);
-  const entries = fields.reads.map((value) => cell({ gives: [value], height: HEAD - 14 }));
+  // The latest value comes first, and so starts the main track.
+  const entering = fields.reads.toSorted((a, b) => b - a);
+  const entries = entering.map((value) => cell({ gives: [value], height: HEAD - 14 }));
   const exits = fields.gives.map((value) => cell({ reads: [value], isLast: true }));
   const inner = arrange([...entries, ...part.parts.map(partCell), ...exits]);
   // The heading stands to the left and to the right of all that enters.
@@ -63,7 +65,7 @@ function partCell(part) {
     inner,
     left: Math.max(inner.left + PADDING, label),
     right: Math.max(inner.right + PADDING, kind),
-    height: inner.height,
+    height: inner.height + (exits.length ? 0 : PADDING),
     entries: new Map(entries.map((entry) => [entry.gives[0], entry.x])),
     exits: new Map(exits.map((exit) => [exit.reads[0], exit.x])),
   });
@@ -141,7 +143,7 @@ function findTracks(rows) {
   // A skip keeps to a track of its own, even where it leads to more than its neighbour does.
   const mayFollow = (from, to) => !to.track && (!to.lane || from.lane || from.after.length === 1);
   const tracks = [];
-  for (const start of rows.flatMap((row) => row.cells.toSorted(byAhead))) {
+  for (const start of [rows[0].cells[0], ...rows.flatMap((row) => row.cells.toSorted(byAhead))]) {
     const track = [];
     for (let each = start; each && !each.track; ) {
       each.track = track;
@@ -166,8 +168,9 @@ function placeTracks([main, ...others], rowCount) {
     const distance = (side) =>
       largest(track.map((each) => reach[side][each.row] + TRACK_GAP + each[other[side]]));
     const neighbour = [...track[0].before, ...track.at(-1).after].find((each) => each.x);
-    const isRoomier = track.some((each) => each.weight) && distance("left") < distance("right");
-    const side = (neighbour ? neighbour.x < 0 : isRoomier) ? "left" : "right";
+    const isRoomier = track.some((each) => each.weight) && distance("left") + 60 < distance("right");
+    const isHead = !track.at(-1).after.length && track.at(-1).caption; // Skips are on the right.
+    const side = (neighbour ? neighbour.x < 0 : isRoomier || isHead) ? "left" : "right";
     const offset = distance(side);
     for (const each of track) {
       each.x = side === "left" ? -offset : offset;

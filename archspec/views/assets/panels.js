@@ -8,7 +8,7 @@ function drawSummary() {
   if (parts.some((part) => part.parts.length)) families.add("block");
   for (const family of families) byId("legend").append(html("li", { class: "swatch", family }, family));
   if (data.fault) {
-    byId("fault").append(html("b", {}, layers[data.fault.layer].path), `: ${data.fault.text}`);
+    byId("fault").append(data.fault.text);
     byId("fault").hidden = false;
     return;
   }
