@@ -29,7 +29,8 @@ from archspec.importers.sources import open_module, usual_input
 
 SMALL_INPUT = (3, 96, 96)
 _PREFIXES = "tf|dm|nf|eca|ese|legacy|test"
-_FAMILY = re.compile(rf"((?:{_PREFIXES})_)?(cs3|res2)?[a-z]+(_?v\d|_next|_resnet|_cc|_lite)?")
+_KINDS = r"(?<=v)\d|_v\d|_next|_resnet|_cc|_lite"
+_FAMILY = re.compile(rf"(({_PREFIXES})_)?(cs3|res2)?[a-z]+({_KINDS})?")
 _PRODUCTS = {"matmul", "__matmul__", "bmm", "baddbmm", "einsum"}
 _NOT_CONVOLUTIONS = re.compile("attention|lstm|fft")
 

@@ -147,6 +147,7 @@ def cases():
             nn.Sequential(nn.ZeroPad2d((0, 1, 0, 1)), conv(8, 4, 3, 2)), "conv"
         ),
         "reflection": case(conv(8, 4, 3, padding=1, padding_mode="reflect"), "conv"),
+        "wrapping": case(conv(8, 4, 3, padding=1, padding_mode="circular"), "conv"),
         "even same": case(conv(8, 4, (2, 4), padding="same"), "conv"),
         "padded max pool": case(
             lambda x: F.max_pool2d(F.pad(x, (0, 1, 0, 1), value=-math.inf), 3, 2), "maxpool"
@@ -225,6 +226,11 @@ def cases():
             "reduce reduce concat conv mul",
             conv=conv(2, 1, 3, padding=1),
         ),
+        "attention pooling": case(
+            lambda m, x: x.flatten(2) @ m.conv(x).flatten(2).softmax(2).transpose(1, 2),
+            conv=conv(8, 1, 1),
+        ),
+        "a pool of everything": case(lambda x: F.avg_pool2d(x, (6, 10)), "global_avgpool"),
         "coordinate gates": case(coordinate_gates, conv=conv(8, 8, 1)),
         "selective kernel": case(
             selective_kernel, a=conv(8, 8, 1), b=conv(8, 8, 1), fc=nn.Linear(8, 16)

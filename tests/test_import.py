@@ -95,7 +95,9 @@ def test_what_only_training_shows_is_kept():
 
 
 def test_tensorflow_padding_holds_at_other_sizes(tmp_path):
-    source = nn.Sequential(timm.layers.Conv2dSame(4, 4, 3, 2), timm.layers.MaxPool2dSame(3, 2))
+    source = nn.Sequential(
+        timm.layers.Conv2dSame(4, 4, 3, 2), timm.layers.create_pool2d("max", 3, 2, padding="same")
+    )
     archspec.import_model(source, tmp_path / "new.yaml", input=(4, 9, 9))  # Even padding here.
     assert_equals_module(tmp_path / "new.yaml", source, (4, 16, 12))
 

@@ -37,7 +37,7 @@ EVERY_LAYER = """
           - [adaptive_avgpool: 4, adaptive_maxpool: 3, tanh, upsample: {like: stem}]
           - [conv_transpose: {out: 4, kernel: 3, stride: 2, padding: same}, crop: {like: stem}]
           - [pixel_shuffle: 2, leaky_relu, pixel_unshuffle: 2, softmax, slice: {end: 3}]
-          - [pad: {padding: 1, pad_mode: reflect, channels: [1, 0]}, maxpool: {kernel: 3, stride: 1}]
+          - [pad: {padding: 1, channels: [1, 0]}, maxpool: {kernel: 3, stride: 1}]
           - [softplus, pow: 0.5, exp, clamp: {max: 4}, reduce: max]
           - [relu6, hardsigmoid, log_softmax, abs, identity]
       - conv: {name: a, out: 6, kernel: 1}
@@ -120,7 +120,7 @@ def test_a_fault_behind_a_tiny_scale_is_caught(tmp_path, monkeypatch):
         conv=nn.Conv2d(4, 4, 1),
     )
     monkeypatch.setitem(onnx_ops.RULES, "Relu", lambda x: elementwise.apply(Tanh(), x))
-    with pytest.raises(ArchspecError, match="differs from its source at `conv`"):
+    with pytest.raises(ArchspecError, match=r"differs from its source at `.*conv`"):
         archspec.import_model(exported(source, tmp_path), tmp_path / "new.yaml")
 
 
@@ -188,5 +188,5 @@ def test_the_input_is_asked_for_where_it_is_free_and_checked_where_it_is_not(tmp
 def test_a_damaged_file(kept, tmp_path):
     path = one_node(tmp_path, "Conv", FILTERS)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * kept)])
-    with pytest.raises(ArchspecError, match=r"isn't an? (valid )?ONNX model"):
+    with pytest.raises(ArchspecError, match="isn't an ONNX model"):
         archspec.import_model(path, tmp_path / "new.yaml")

@@ -63,6 +63,9 @@ class Translation:
             fault = error.errors()[0]
             reason = f"a layer's `{fault['loc'][0]}` can't be {fault['input']}"
             raise self._refusal(place, reason) from None
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            # The rules are written for the usual operands and settings, and a file may hold any.
+            raise self._refusal(place, f"this form of it isn't known ({error})") from error
         for result in results:
             if isinstance(result, View):
                 result.term.stamp(place)

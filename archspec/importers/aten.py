@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
-from archspec.importers import axes, dense, elementwise, windows
+from archspec.importers import axes, dense, elementwise, reductions, windows
 from archspec.importers.elementwise import (
     add,
     apply,
@@ -26,6 +26,7 @@ from archspec.ops.layout import ChannelShuffle, PixelShuffle, PixelUnshuffle
 from archspec.ops.stochastic import ChannelDropout, Dropout
 
 Rule = Callable[..., Any]
+_Rule = TypeVar("_Rule", bound=Rule)
 RULES: dict[str, Rule] = {}
 """By name, without the overload or the underscore of an in-place form."""
 
@@ -39,8 +40,8 @@ EXPANSIONS = {"expand", "expand_as", "broadcast_to"}
 _Ints = Sequence[int]
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def rule(names: str) -> Callable[[_Rule], _Rule]:
+    def register(function: _Rule) -> _Rule:
         RULES.update(dict.fromkeys(names.split(), function))
         return function
 
@@ -121,6 +122,14 @@ for _rank in 1, 2, 3:
 @rule("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
 def _nearest(x: View, size: Any, scale: Any, *_: Any) -> View:
     return windows.resize(x, size, scale, "nearest", False)
+
+
+@rule("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
+def _nearest_exact(x: View, size: Any, scale: Any, *_: Any) -> View:
+    resized = _nearest(x, size, scale)
+    if any(new % old for old, new in zip(x.shape, resized.shape, strict=True)):
+        raise Unsayable("only by a whole factor is it the same as `nearest`")
+    return resized
 
 
 def _interpolate(mode: str, x: View, size: Any, corners: bool, scale: Any, *_: Any) -> View:
@@ -219,13 +228,13 @@ def _extreme(largest: bool, x: Value, other: Any = None, keep: bool = False) -> 
 
 
 def _reduce(statistic: Any, x: View, dims: Any = None, keep: bool = False, *_: Any) -> View:
-    return axes.reduce(statistic, x, _listed(dims), keep)
+    return reductions.reduce(statistic, x, _listed(dims), keep)
 
 
 @rule("var")
 def _var(x: View, dims: Any = None, correction: float | None = None, keep: bool = False) -> View:
     dims = None if isinstance(dims, bool) else dims
-    return axes.variance(x, _listed(dims), 1 if correction is None else correction, keep)
+    return reductions.variance(x, _listed(dims), 1 if correction is None else correction, keep)
 
 
 @rule("var_mean")
@@ -235,7 +244,7 @@ def _var_mean(x: View, dims: Any = None, correction: Any = None, keep: bool = Fa
 
 @rule("linalg_vector_norm linalg_norm norm")
 def _norm(x: View, order: Any = None, dims: Any = None, keep: bool = False, *_: Any) -> View:
-    return axes.vector_norm(x, 2 if order in (None, "fro") else order, _listed(dims), keep)
+    return reductions.vector_norm(x, 2 if order in (None, "fro") else order, _listed(dims), keep)
 
 
 @rule("index")
@@ -243,7 +252,7 @@ def _index(x: View, indices: Sequence[Value | None]) -> View:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     if len(given) > 1:
         raise Unsayable("it indexes several axes at once")
-    return _index_select(x, *given[0])  # type: ignore[no-any-return]
+    return _index_select(x, *given[0])
 
 
 @rule("index_select")
@@ -340,6 +349,7 @@ _ONE_LINERS: dict[str, Rule] = {
     # Arithmetic
     "add": lambda a, b, alpha=1: add(a, times(b, alpha)),
     "addcmul": lambda x, a, b, value: add(x, times(_product(a, b), value)),
+    "lerp": lambda a, b, share: add(a, multiply(subtract(b, a), share)),
     "maximum": elementwise.maximum,
     "minimum": elementwise.minimum,
     "mul multiply": multiply,
@@ -355,10 +365,10 @@ _ONE_LINERS: dict[str, Rule] = {
     # Products
     "addmm": lambda b, x, w, beta, alpha: add(times(dense.matmul(x, w), alpha), times(b, beta)),
     "linear": dense.linear,
-    "matmul mm": dense.matmul,
+    "matmul mm bmm": dense.matmul,
     # Reductions
     "amax": partial(_reduce, "max"),
-    "amin": lambda x, dims, keep: axes.least(x, _listed(dims), keep),
+    "amin": lambda x, dims, keep: reductions.least(x, _listed(dims), keep),
     "max": partial(_extreme, True),
     "mean": partial(_reduce, "mean"),
     "min": partial(_extreme, False),

@@ -1,28 +1,22 @@
-"""Slicing, joining and reducing along the axes of views."""
+"""Slicing and joining along the axes of views."""
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Literal
 
 import torch
 
 from archspec.importers import elementwise
-from archspec.importers.settle import MIXES_SAMPLES, along, reshape, reshaped, settle
+from archspec.importers.settle import MIXES_SAMPLES, along, reshape, settle
 from archspec.importers.terms import Const, Term, Unsayable
 from archspec.importers.views import BATCH, CHANNELS, Atom, Value, View, plain
-from archspec.ops.activation import Abs
-from archspec.ops.adaptive import GlobalAvgPool, GlobalMaxPool
-from archspec.ops.arithmetic import Reduce
 from archspec.ops.base import Op
 from archspec.ops.layout import ChannelShuffle, Slice
-from archspec.ops.merge import Add, Concat
+from archspec.ops.merge import Concat
 from archspec.ops.padding import Pad
-from archspec.ops.shapes import axis_names, replaced
-
-Statistic = Literal["mean", "max", "sum"]
+from archspec.ops.shapes import Axis, axis_index, axis_names, replaced
+from archspec.ops.window import as_written
 
 _MOST_PIECES = 64
-_MOST_ADDENDS = 4
 
 
 def over_axis(op: Op, x: View, axis: int) -> View:
@@ -46,14 +40,14 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
         is_outermost = atom.size * atom.step == x.term.shape[atom.axis - 1]
         if is_outermost and 1 in (step, atom.step):
             op = Slice(start=start * atom.step, end=end and end * atom.step, step=step, axis=name)
-            return x.carried(_slice_of(x.term, op), {atom: len(kept)})
+            return x.carried(slice_of(x.term, op), {atom: len(kept)})
         if atom.step == len(kept) == 1:
             op = Slice(start=kept.start, step=size, axis=name)
-            return x.carried(_slice_of(x.term, op), {atom: 1})
+            return x.carried(slice_of(x.term, op), {atom: 1})
     return over_axis(Slice(start=start, end=end, step=step), x, axis)
 
 
-def _slice_of(term: Term, op: Slice) -> Term:
+def slice_of(term: Term, op: Slice) -> Term:
     """A slice that undoes a concat is the part itself."""
     if isinstance(term.op, Concat) and term.op.axis == op.axis == "channels":
         offset = 0
@@ -154,13 +148,35 @@ def concat(parts: Sequence[Value], axis: int) -> View:
         copies = Atom(CHANNELS, len(views), first.term.shape[0])
         joined = Term(Concat(), [view.term for view in views])
         return View(joined, replaced(first.axes, axis, (copies,)))
-    if order is None or order[0] != BATCH:
-        order = list(range(first.rank))
-    if order[axis] == BATCH:
-        raise Unsayable(MIXES_SAMPLES)
+    order = order or list(range(first.rank))
+    if order[axis] == BATCH:  # A batch of 1 could be any axis of size 1.
+        spare = [other for other, size in enumerate(first.shape) if size == 1 and other != axis]
+        if not spare or first.term.batch > 1:
+            raise Unsayable(MIXES_SAMPLES)
+        order[axis], order[spare[0]] = order[spare[0]], BATCH
     terms = [settle(view.permuted(map(order.index, range(view.rank)))) for view in views]
     name = axis_names(terms[0].shape)[order[axis] - 1]
-    return plain(Term(Concat(axis=name), terms)).permuted(order)
+    return plain(_wrapped(terms, name) or Term(Concat(axis=name), terms)).permuted(order)
+
+
+def _wrapped(parts: Sequence[Term], axis: Axis) -> Term | None:
+    """Circular padding, which exporters write as a value between its own two ends."""
+    whole = next((part for part in parts if any(part in p.inputs for p in parts)), None)
+    if whole is None or axis == "channels":
+        return None
+    at, index = parts.index(whole), axis_index(axis, whole.shape)
+    size = whole.shape[index]
+    before, after = (sum(p.shape[index] for p in side) for side in (parts[:at], parts[at + 1 :]))
+    ends = [range(size - before, size)] * bool(before) + [range(after)] * bool(after)
+    cuts = [p.op for p in parts if p.inputs == (whole,) and isinstance(p.op, Slice)]
+    if len(parts) != len(ends) + 1 or [c.kept(whole.shape) for c in cuts if c.axis == axis] != ends:
+        return None
+    amounts = ((0, 0),) * (len(whole.shape) - 1)
+    pad = whole.op if isinstance(whole.op, Pad) and whole.op.pad_mode == "circular" else None
+    if pad and not any(pad.channels + pad.amounts(whole.shape)[index - 1]):
+        amounts, whole = pad.amounts(whole.shape), whole.inputs[0]
+    padding = as_written(replaced(amounts, index - 1, (before, after)))
+    return Term(Pad(padding=padding, pad_mode="circular"), [whole])
 
 
 def overwritten(x: Value, part: Value, box: Mapping[int, range]) -> Value:
@@ -199,58 +215,3 @@ def _with_constants(parts: Sequence[Value], like: View, axis: int) -> View:
     before, after = (part.shape[axis] if is_zero(part) else 0 for part in (parts[0], parts[-1]))
     middle = concat([*map(as_view, parts[bool(before) : len(parts) - bool(after)])], axis)
     return over_axis(Pad(channels=(before, after)), middle, axis) if before or after else middle
-
-
-def reduce(statistic: Statistic, x: View, axes: Sequence[int] | None, keep: bool) -> View:
-    """Without `axes`, over all of them."""
-    axes = sorted({axis % x.rank for axis in axes or range(x.rank)})
-    if any(atom.axis == BATCH for axis in axes for atom in x.axes[axis]):
-        raise Unsayable(MIXES_SAMPLES)
-    if x.repeats:
-        x = plain(settle(x))
-    spatial = {atom for atom in x.atoms if atom.axis > CHANNELS}
-    # At size 1 the spatial axes have no atoms, but the pool is needed at other input sizes.
-    is_global = bool(spatial) or (x.is_plain and axes == list(range(2, x.rank)))
-    if statistic != "sum" and is_global and spatial <= {a for axis in axes for a in x.axes[axis]}:
-        pool = GlobalAvgPool() if statistic == "mean" else GlobalMaxPool()
-        x = x.carried(Term(pool, [x.term]), dict.fromkeys(spatial, 1))
-    for axis in axes:
-        while x.axes[axis]:
-            x = _reduced(statistic, x, x.axes[axis][0])
-    return x if keep else without(x, axes)
-
-
-def _reduced(statistic: Statistic, x: View, atom: Atom) -> View:
-    term, size = x.term, x.term.shape[atom.axis - 1]
-    if atom.size == size:
-        term = Term(Reduce(op=statistic, axis=axis_names(term.shape)[atom.axis - 1]), [term])
-    elif statistic == "sum" and atom.size <= _MOST_ADDENDS and atom.size * atom.step == size:
-        name = axis_names(term.shape)[atom.axis - 1]
-        cuts = [Slice(start=at, end=at + atom.step, axis=name) for at in range(0, size, atom.step)]
-        term = Term(Add(), [_slice_of(term, cut) for cut in cuts])
-    else:
-        inner = atom.step * prod(term.shape[atom.axis :])
-        term = reshaped(term, (prod(term.shape) // atom.size // inner, atom.size, inner))
-        term = Term(Reduce(op=statistic, axis="height"), [term])
-        term = reshaped(term, replaced(x.term.shape, atom.axis - 1, size // atom.size))
-    return x.carried(term, {atom: 1})
-
-
-def least(x: View, axes: Sequence[int] | None, keep: bool) -> View:
-    return elementwise.multiply(reduce("max", elementwise.multiply(x, -1), axes, keep), -1)
-
-
-def variance(x: View, axes: Sequence[int] | None, correction: float, keep: bool) -> View:
-    centred = elementwise.subtract(x, reduce("mean", x, axes, keep=True))
-    mean = reduce("mean", elementwise.power(centred, 2), axes, keep)
-    count = prod(x.shape) // prod(mean.shape)
-    return elementwise.multiply(mean, count / (count - correction))
-
-
-def vector_norm(x: View, order: float, axes: Sequence[int] | None, keep: bool) -> View:
-    if order <= 0:
-        raise Unsayable(f"its order is {order}")
-    sizes = x if order == 2 else elementwise.apply(Abs(), x)
-    if order == float("inf"):
-        return reduce("max", sizes, axes, keep)
-    return elementwise.power(reduce("sum", elementwise.power(sizes, order), axes, keep), 1 / order)

@@ -6,7 +6,8 @@ from math import prod
 import torch
 
 from archspec.importers import elementwise
-from archspec.importers.axes import reduce
+from archspec.importers.axes import with_axes
+from archspec.importers.reductions import reduce
 from archspec.importers.settle import along, reshape
 from archspec.importers.terms import Const, Term, Unsayable, shortest
 from archspec.importers.views import CHANNELS, Atom, Value, View, plain
@@ -37,7 +38,11 @@ def linear(x: Value, matrix: Value, bias: Value | None = None) -> View:
 
 def matmul(a: Value, b: Value) -> View:
     if isinstance(a, View) and isinstance(b, View):
-        raise Unsayable("both of its operands depend on the input")
+        if min(a.rank, b.rank) < 3 or 1 not in (a.shape[-2], b.shape[-1]):
+            raise Unsayable("both of its operands depend on the input")
+        # A weighted sum, as in attention pooling.
+        product = elementwise.multiply(with_axes(a, [-1]), with_axes(b, [-3]))
+        return reduce("sum", product, [-2], keep=False)
     if isinstance(a, Const) and isinstance(b, View):
         return linear(b.swapped(-1, -2), a).swapped(-1, -2)
     assert isinstance(b, Const)

@@ -1,6 +1,5 @@
 """An ONNX model as a graph."""
 
-import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,8 +14,10 @@ import numpy as np
 import onnx
 import torch
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx.checker import ValidationError
 from onnx.reference import ReferenceEvaluator
 
+from archspec.errors import ArchspecError
 from archspec.graph import Node
 from archspec.importers import onnx_ops
 from archspec.importers.assemble import Imported, Translation
@@ -63,7 +64,7 @@ class OnnxReader:
 
     def _run(self, graph: GraphProto) -> list[Any]:
         for stored in graph.initializer:
-            self._values[stored.name] = self._constant(stored.name, self._array(stored))
+            self._values[stored.name] = self._constant(stored.name, array_of(stored, self._folder))
         for node in _needed(graph):
             inputs = [name for name in _inputs(node) if name]
             keys = [x.origin for name in inputs if isinstance(x := self._values.get(name), Const)]
@@ -91,7 +92,7 @@ class OnnxReader:
         if kind.startswith("Random") or kind in ("Bernoulli", "Multinomial"):
             raise Unsayable("it is random in inference too")
         if kind == "Constant" and "value" in settings:
-            return self._constant(node.output[0], self._array(settings["value"]))
+            return self._constant(node.output[0], array_of(settings["value"], self._folder))
         if kind == "Identity" and isinstance(inputs[0], Const):  # Equal weights are stored once.
             return self._constant(node.output[0], inputs[0].tensor.numpy())
         if kind == "If" and isinstance(inputs[0], Const):
@@ -115,10 +116,6 @@ class OnnxReader:
             settings.setdefault("num_outputs", len(node.output))
         if kind.endswith("Softmax") and opset < 13:  # Over all axes from `axis` on.
             return reshape(rule(onnx_ops.flatten(*inputs, **settings)), inputs[0].shape)
-        try:
-            inspect.signature(rule).bind(*inputs, **settings)
-        except TypeError as error:
-            raise Unsayable(f"this form of it isn't known ({error})") from None
         result = rule(*inputs, **settings)
         if isinstance(result, View) and not self._is_ours:
             _forget_chance_sharing(result.term)
@@ -135,17 +132,21 @@ class OnnxReader:
             raise Unsayable(f"it can't be worked out on its constants: {brief(error)}") from None
         return [Const.computed(tensor, [*given.values()]) for tensor in tensors]
 
-    def _array(self, stored: TensorProto) -> np.ndarray:
-        copy = TensorProto()  # Reading external data stores it in the message.
-        copy.CopyFrom(stored)
-        return np.array(numpy_helper.to_array(copy, str(self._folder)))
-
     def _constant(self, name: str, array: np.ndarray) -> Const:
         """A file doesn't say what was learned, so go by the name and the values."""
         is_filler = not array.any() or bool((array == 1).all())
         is_weight = array.size > _FEW and not is_filler and "/constant_" not in name
         learned = array.dtype.kind == "f" and (is_weight or bool(_PARAMETER.search(name)))
         return Const(torch.from_numpy(array), learned, name.partition("/")[0] or name)
+
+
+def array_of(stored: TensorProto, folder: Path) -> np.ndarray:
+    copy = TensorProto()  # Reading external data stores it in the message.
+    copy.CopyFrom(stored)
+    try:
+        return np.array(numpy_helper.to_array(copy, str(folder)))
+    except (OSError, TypeError, ValueError, ValidationError) as error:
+        raise ArchspecError(f"the tensor `{stored.name}` can't be read: {brief(error)}") from None
 
 
 def _forget_chance_sharing(term: Term) -> None:

@@ -16,20 +16,21 @@ def frames_of(node: NodeProto, weights: Sequence[str], is_ours: bool) -> tuple[F
     """`weights` are the keys of the stored tensors that the node reads."""
     if is_ours:
         return _frames([node.name.partition("/")[0]], call="layer")
+    owners = [key.rpartition(".")[0] for key in weights if "." in key and _PATH.fullmatch(key)]
     metadata = {entry.key: entry.value for entry in node.metadata_props}
     with suppress(KeyError, ValueError, SyntaxError, TypeError, AttributeError):
         # These start with the top module and end with the operation.
         paths = ast.literal_eval(metadata["pkg.torch.onnx.name_scopes"])[1:-1]
         classes = ast.literal_eval(metadata["pkg.torch.onnx.class_hierarchy"])[1:-1]
+        # A layer that took in the batch norm after it has that norm's metadata.
+        if owners and paths and "Norm" in classes[-1] and node.op_type.startswith(("Conv", "Gemm")):
+            outer = [path for path in paths if owners[0].startswith(f"{path}.")]
+            paths, classes = [*outer, owners[0]], classes[: len(outer)]
         return _frames(paths, [name.rpartition(".")[2] for name in classes])
-    if node.name.startswith("/"):
-        return _frames(_full_paths(node.name.split("/")[1:-1]))
-    owners = [key.rpartition(".")[0] for key in weights if "." in key]
-    if owners and _PATH.fullmatch(owners[0]):
+    if owners and not node.name.startswith("/"):
         return _frames(owners[:1])
-    if "/" in node.name:  # As TensorFlow names them: the model, the layers, the operation.
-        return _frames(_full_paths(node.name.split("/")[1:-1]))
-    return ()
+    # The TorchScript exporter and TensorFlow give the model, the layers and the operation.
+    return _frames(_full_paths([step for step in node.name.split("/")[1:-1] if step]))
 
 
 def _full_paths(steps: Sequence[str]) -> list[str]:

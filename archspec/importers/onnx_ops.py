@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from archspec.importers import axes as ax
-from archspec.importers import dense, elementwise, windows
+from archspec.importers import dense, elementwise, reductions, windows
 from archspec.importers.elementwise import add, apply, divide, multiply, power, scalar
 from archspec.importers.settle import reshape
 from archspec.importers.terms import Const, Unsayable, shortest
@@ -24,6 +24,7 @@ from archspec.ops.arithmetic import L2Norm
 from archspec.ops.base import Op
 from archspec.ops.functions import Exp
 from archspec.ops.norm import LocalResponseNorm
+from archspec.ops.shapes import replaced
 from archspec.ops.stochastic import Dropout
 
 Rule = Callable[..., Any]
@@ -144,7 +145,7 @@ def _lrn(x: View, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
 def _lp_norm(x: View, *, axis: int = -1, p: int = 2) -> View:
     if p == 2:
         return ax.over_axis(L2Norm(), x, axis)
-    return divide(x, ax.vector_norm(x, p, [axis], keep=True))
+    return divide(x, reductions.vector_norm(x, p, [axis], keep=True))
 
 
 def _reduction(function: Rule) -> Rule:
@@ -299,6 +300,16 @@ def _scatter_nd(x: Value, indices: Value, part: Value, *, reduction: str = "none
     return ax.overwritten(x, part, dict(enumerate(box)))
 
 
+def _scatter(
+    x: Value, indices: Value, part: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    """As exporters write an assignment to one position."""
+    index = int(scalar(indices)) % x.shape[axis]
+    if reduction != "none" or part.shape != replaced(x.shape, axis % len(x.shape), 1):
+        raise Unsayable("it does more than replace a slice")
+    return ax.overwritten(x, part, {axis: range(index, index + 1)})
+
+
 def _layer(op: Op) -> Rule:
     return lambda x: apply(op, x)
 
@@ -375,13 +386,13 @@ RULES: dict[str, Rule] = {
     "Log": _provisional(torch.log),
     "Where": elementwise.where,
     # Reductions
-    "ReduceL1": _reduction(lambda x, *over: ax.vector_norm(x, 1, *over)),
-    "ReduceL2": _reduction(lambda x, *over: ax.vector_norm(x, 2, *over)),
-    "ReduceMax": _reduction(partial(ax.reduce, "max")),
-    "ReduceMean": _reduction(partial(ax.reduce, "mean")),
-    "ReduceMin": _reduction(ax.least),
-    "ReduceSum": _reduction(partial(ax.reduce, "sum")),
-    "ReduceSumSquare": _reduction(lambda x, *over: ax.reduce("sum", power(x, 2), *over)),
+    "ReduceL1": _reduction(lambda x, *over: reductions.vector_norm(x, 1, *over)),
+    "ReduceL2": _reduction(lambda x, *over: reductions.vector_norm(x, 2, *over)),
+    "ReduceMax": _reduction(partial(reductions.reduce, "max")),
+    "ReduceMean": _reduction(partial(reductions.reduce, "mean")),
+    "ReduceMin": _reduction(reductions.least),
+    "ReduceSum": _reduction(partial(reductions.reduce, "sum")),
+    "ReduceSumSquare": _reduction(lambda x, *over: reductions.reduce("sum", power(x, 2), *over)),
     # Layout
     "Cast": _cast,
     "Concat": lambda *parts, axis: ax.concat(parts, axis),
@@ -394,6 +405,7 @@ RULES: dict[str, Rule] = {
     "Pad": _pad,
     "Reshape": _reshape,
     "Resize": _resize,
+    "ScatterElements": _scatter,
     "ScatterND": _scatter_nd,
     "SequenceAt": lambda parts, position: parts[_numbers(position)[0]],
     "Slice": _slice,

@@ -17,7 +17,7 @@ from archspec.backends.pytorch.probe import outputs_of, responds
 from archspec.errors import ArchspecError
 from archspec.importers import verify
 from archspec.importers.assemble import Imported
-from archspec.importers.from_onnx import OnnxReader, subgraphs
+from archspec.importers.from_onnx import OnnxReader, array_of, subgraphs
 from archspec.importers.onnx_ops import REAL_TYPES
 from archspec.importers.shapes import given_shapes
 from archspec.importers.tracing import BATCH, brief
@@ -99,14 +99,13 @@ def _load(path: Path) -> ModelProto:
         )
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
-        onnx.checker.check_model(path)
     except DecodeError:
         hint = "it is cut short or damaged"
         if path.suffix != ".onnx":
             hint = "for weights in a checkpoint, import the module as `package.module:factory`"
         raise ArchspecError(f"`{path}` isn't an ONNX model; {hint}") from None
-    except onnx.checker.ValidationError as error:
-        raise ArchspecError(f"`{path}` isn't a valid ONNX model: {brief(error)}") from None
+    if not model.graph.output:
+        raise ArchspecError(f"`{path}` isn't an ONNX model; it holds no graph with outputs")
     model = inliner.inline_local_functions(model) if model.functions else model
     _in_float32(model.graph, path.parent)
     return model
@@ -118,7 +117,7 @@ def _in_float32(graph: GraphProto, folder: Path) -> None:
     attributes = [each for node in graph.node for each in node.attribute]
     for tensor in *graph.initializer, *(each.t for each in attributes if each.HasField("t")):
         if tensor.data_type in others:
-            array = numpy_helper.to_array(tensor, str(folder)).astype(np.float32)
+            array = array_of(tensor, folder).astype(np.float32)
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
     for each in attributes:
         if each.name == "to" and each.i in others:

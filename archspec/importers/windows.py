@@ -61,6 +61,10 @@ class Slide(NamedTuple):
             "round": "ceil" if self.ceil else "floor",
         }
 
+    def covers(self, x: Shape) -> bool:
+        """As `avg_pool2d(x, x.shape[2:])` does, which means a global pool."""
+        return self.is_unpadded and tuple(self.kernel) == x[1:] and max(self.kernel) > 1
+
     @property
     def is_unpadded(self) -> bool:
         return self.padding is not None and not any(map(any, self.padding))
@@ -111,6 +115,8 @@ def conv_transpose(
 
 def max_pool(x: View, slide: Slide) -> View:
     term = _pooled(x, slide)
+    if slide.covers(term.shape) and not isinstance(term.op, IgnoredPad):
+        return layer(GlobalMaxPool(), x)
     if isinstance(term.op, IgnoredPad) and slide.is_unpadded:
         source, padded = term.inputs[0], slide._replace(padding=term.op.pad.amounts(term.shape))
         return plain(Term(MaxPool(**padded.fields(source.shape)), [source]))
@@ -125,6 +131,8 @@ def avg_pool(x: View, slide: Slide, counts_padding: bool) -> View:
         return Term(op, [source])
 
     term = _pooled(x, slide)
+    if slide.covers(term.shape):
+        return layer(GlobalAvgPool(), x)
     pad = term.op if isinstance(term.op, Pad) and slide.is_unpadded and not slide.ceil else None
     if pad and pad.pad_mode == "zeros" and not any(pad.channels):
         with suppress(Fault):  # A pool takes less padding than a `pad` does.
