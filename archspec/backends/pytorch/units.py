@@ -1,7 +1,9 @@
 """Each scope as a module: what it holds, what it reads, what it returns and how it is wired."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
+from keyword import iskeyword
 from math import prod
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ _FROZEN = Helper("""
     def frozen(module: nn.Module) -> nn.Module:
         return module.requires_grad_(False)
 """)
+_MEMBER_NAME = re.compile(r"[A-Za-z0-9]\w*", re.ASCII)
 RUN = "_repeats"
 """The member name of a `Run`. No layer's name starts with an underscore."""
 
@@ -141,6 +144,8 @@ class _Wiring:
             unit.outputs = sorted((x for x in refs if self._last_read[x] > end), key=declared_first)
         refs |= {node: Ref("", index) for index, node in enumerate(unit.inputs)}
         for call in calls:
+            if not _MEMBER_NAME.fullmatch(call.name) or iskeyword(call.name):
+                raise ValueError(f"{call.name!r} can't name a submodule in source that is run")
             loans = [self._loan(lender, unit) for lender in call.loans]
             unit.members.append(
                 Member(
