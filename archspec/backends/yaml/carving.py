@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from archspec.backends.yaml.containers import changes_shape, residual
 from archspec.backends.yaml.entries import CALL, Entry, Naming, nodes_of, shares, walk
-from archspec.backends.yaml.values import choice, options_of
+from archspec.backends.yaml.values import ABSENT, choice, options_of
 from archspec.graph import Node
 
 CARVED = {"residual": "<res_block>", "parallel": "<mixed>"}
@@ -32,6 +32,8 @@ def complete_residuals(entries: Sequence[Entry], naming: Naming) -> None:
         by_label[call.label].append(call)
     for calls in by_label.values():
         summed = [call.lists[0][0] for call in calls if _is_one_residual(call)]
+        if naming is Naming.FREE and any(each.lists[1] for each in summed):
+            _list_projections(summed)
         patterns = {_looks(each.lists[0]) for each in summed}
         is_known = calls[0].label != "block"
         for call in calls if summed else ():
@@ -61,8 +63,16 @@ def _is_one_residual(call: Entry) -> bool:
     return len(body) == 1 and body[0].kind == "residual" and body[0].name is None
 
 
+def _list_projections(residuals: Sequence[Entry]) -> None:
+    """One block can't both say `project` and list its shortcut."""
+    for entry in residuals:
+        if entry.projection:
+            entry.lists[1] = entry.projection
+            entry.fields |= {"shortcut": ABSENT, "norm": ABSENT}
+
+
 def _could_be_body(entries: Sequence[Entry]) -> bool:
-    is_summed = any(entry.kind == "residual" for entry in entries)
+    is_summed = any(e.kind == "residual" or e.fields.get("merge") == "add" for e in entries)
     return not is_summed and not any(node.op.needs_sum for node in nodes_of(entries))
 
 
@@ -132,7 +142,9 @@ def _with_periods(entries: list[Entry], links: Sequence[bool]) -> list[Entry]:
                 if not _is_chain(links, end, period):
                     break
                 end += period
-            is_simple = not any(entry.lists for entry in entries[start : start + period])
+            stretch = entries[start : start + period]
+            pools_inside = any(entry.value.op.family == "pool" for entry in stretch[:-1])
+            is_simple = not pools_inside and not any(entry.lists for entry in stretch)
             if end - start >= period * _FEWEST_PERIODS and is_simple:
                 result += [_call(entries[at : at + period]) for at in range(start, end, period)]
                 start = end

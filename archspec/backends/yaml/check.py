@@ -6,6 +6,7 @@ from typing import Any
 
 from archspec.backends.yaml.entries import usable_name
 from archspec.backends.yaml.fields import meaning
+from archspec.backends.yaml.values import RATE_NOISE
 from archspec.errors import ArchspecError
 from archspec.graph import Graph, Node
 from archspec.ops.activation import Identity
@@ -72,6 +73,6 @@ def _differences(our: Node, their: Node, pairs: dict[Node, Node]) -> Iterator[st
 
 def _is_same(ours: Any, theirs: Any, *, is_rate: bool) -> bool:
     """A rate that only training uses may lose the noise in its last digits."""
-    if is_rate and isinstance(ours, float) and isinstance(theirs, float):
-        return isclose(ours, theirs, rel_tol=1e-10)
+    if is_rate and isinstance(ours, int | float):
+        return isclose(ours, theirs, abs_tol=RATE_NOISE)
     return bool(ours == theirs)

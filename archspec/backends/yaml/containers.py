@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from archspec.backends.yaml.entries import Entry, Naming, identity, nodes_of, shares, walk
+from archspec.backends.yaml.entries import CALL, Entry, Naming, identity, nodes_of, shares, walk
 from archspec.backends.yaml.fields import meaning
 from archspec.backends.yaml.values import ABSENT, Attached, choice
 from archspec.frontend.containers import total_strides
@@ -132,7 +132,8 @@ class _Recovery:
         if len(branches) > 2 or around.scope.kind == "parallel":
             return _parallel(merge, branches, x)
         body, skip = branches if is_exact else sorted(branches, key=_weight, reverse=True)
-        projects = bool(body) and self._is_projection(skip, x, body[-1].value)
+        is_main = len(body) > (around.naming is Naming.FREE)
+        projects = is_main and self._is_projection(skip, x, body[-1].value)
         if not body or (
             len(skip) >= len(body) and not projects and around.scope.kind != "residual"
         ):
@@ -142,11 +143,14 @@ class _Recovery:
     def _residual(self, merge: Entry, body: Branch, skip: Branch, x: Node, projects: bool) -> Entry:
         entry = residual(body, x, drop_path=0)
         last = body[-1]
-        if len(body) > 1 and last.kind == DropPath.keyword and last.inputs == (body[-2].value,):
-            if last.fields["p"] and last.index is None and not last.lends:
-                entry.lists[0], entry.fields["drop_path"] = body[:-1], last.fields["p"]
+        drops = last.kind == DropPath.keyword and last.fields["p"] and last.index is None
+        if drops and len(body) > 1 and last.inputs == (body[-2].value,):
+            entry.lists[0], entry.fields["drop_path"] = body[:-1], last.fields["p"]
+        if self._around.naming is Naming.FREE:
+            entry.lists[0] = _opened(entry.lists[0])
         if projects:
             entry.fields |= {"shortcut": "project", "norm": skip[0].fields["norm"]}
+            entry.projection = skip
         elif skip:
             entry.lists[1] = skip
         else:
@@ -190,6 +194,14 @@ class _Recovery:
 def _loans(entry: Entry) -> list[Node]:
     """Sharing counts as reading, since a lender must stay where its borrowers can name it."""
     return [value for each in walk([entry]) for value in each.share]
+
+
+def _opened(body: Branch) -> Branch:
+    """A body that is one call is just that call's layers."""
+    call, *others = body
+    if others or call.kind != CALL or not call.is_plain or call.lends or call.fields["freeze"]:
+        return body
+    return call.lists[0]
 
 
 def _weight(branch: Branch) -> tuple[int, int]:

@@ -52,6 +52,8 @@ class Entry:
     twin: "Entry | None" = None
     """The call that this one repeats with the same weights."""
     lends: bool = False
+    projection: list["Entry"] = field(default_factory=list)
+    """What a residual's `shortcut: project` stands for."""
 
     @property
     def value(self) -> Node:

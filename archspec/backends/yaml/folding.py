@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from archspec.backends.yaml.carving import calls_in
@@ -20,6 +21,8 @@ from archspec.graph import Node
 from archspec.ops.composite import COMPOSITES
 from archspec.ops.registry import operators
 
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
+_ROUNDS = 4
 _MOST_OPTIONAL = 5
 _CANDIDATES = 6
 """How many of the latest blocks with its label a call is tried against."""
@@ -47,17 +50,11 @@ class Folder:
         self._naming = naming
         self._replaced: dict[Entry, list[Entry]] = {}
         self._names = Namespace()
-        for keyword in (*operators(), *COMPOSITES):
-            self._names.derive(keyword)
+        self._built_in = {*operators(), *COMPOSITES}
 
     def fold(self, entries: list[Entry], exported: Sequence[Node]) -> list[Entry]:
         """Make the blocks that the list needs, and give the list as it is then written."""
-        heights: dict[Entry, int] = {}
-        levels: dict[int, list[Entry]] = defaultdict(list)
-        for call in calls_in(entries):
-            heights[call] = 1 + max(heights.get(entry, 0) for entry in walk(call.lists[0]))
-            levels[heights[call]].append(call)
-        for _, calls in sorted(levels.items()):
+        for calls in _levels(entries):
             remaining = [call for call in calls if not self._gives_way(call)]
             for family in self._families(remaining):
                 self._define(family)
@@ -115,7 +112,9 @@ class Folder:
         is_guess = call.label in GENERIC_LABELS or _is_carved(call)
         optional = sum(None in slot.entries for slot in _outermost(slots))
         is_close = optional <= min(_MOST_OPTIONAL, overlay.shared // (2 if is_guess else 1))
-        if not overlay.is_possible or not (is_close or self._naming is Naming.EXACT):
+        # Repetitions keep their numbers only if they are calls of one block.
+        must_join = self._naming is Naming.EXACT and any(each.index is not None for each in group)
+        if not overlay.is_possible or not (is_close or must_join):
             return False
         try:
             wire(slots, [*(each[0] for each in family.groups), call], _port_names(call, []))
@@ -128,8 +127,8 @@ class Folder:
     def _define(self, family: _Family) -> None:
         calls = [call for group in family.groups for call in group]
         first, slots = calls[0], family.slots
-        if len(calls) == 1 and can_be_written_out(first, self._naming):
-            self._replaced[first] = first.lists[0] if _is_carved(first) else [written_out(first)]
+        if len(calls) == 1 and (replacement := self._instead_of(first)):
+            self._replaced[first] = replacement
             return
         spread(slots, family.groups)
         ports = _port_names(first, calls)
@@ -143,7 +142,14 @@ class Folder:
         for place, call in enumerate(calls):
             arguments = {name: column[place] for name, column in params.columns.items()}
             call.kind, call.lists, call.fields = block.name, [], arguments | call.fields
-            call.members = dict(zip(outputs[:-1], call.outputs, strict=False))
+            call.members = dict(zip(outputs, call.outputs, strict=False))
+
+    def _instead_of(self, call: Entry) -> list[Entry]:
+        """What stands for the only call of its kind, if that needs no block."""
+        says_nothing = not (call.name or call.fields["freeze"] or call.lends)
+        if says_nothing and self._naming is Naming.FREE:
+            return call.lists[0]
+        return [written_out(call)] if can_be_written_out(call, self._naming) else []
 
     def _name_for(self, call: Entry) -> str:
         label = call.label
@@ -151,15 +157,33 @@ class Folder:
             kinds = [entry.kind for entry in call.lists[0]]
             fallback = "res_block" if "residual" in kinds else "unit"
             label = stem_of(call.name or "") or fallback
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9]{3})(?=[A-Z][a-z])", "_", label)
-        name = usable_name(words.lower())
-        return self._names.derive(name, f"{name}_block", *(f"{name}_{x}" for x in "bcdefgh"))
+        name = usable_name(_WORD_START.sub("_", label.replace("NeXt", "next")).lower())
+        if name in self._built_in:
+            name = f"{name}_block"
+        return self._names.derive(name, *(f"{name}_{letter}" for letter in "bcdefgh"))
 
 
 def text_of(reference: Reference) -> str:
     target, member = reference
     name = target if isinstance(target, str) else target.name
     return f"{name}.{member}" if member else name
+
+
+def _levels(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """The calls in batches, each after those that it holds.
+
+    A call waits for deeper ones with its label, so that they can become one block.
+    """
+    calls = list(calls_in(entries))
+    heights: dict[Entry, int] = {}
+    highest: dict[str, int] = {}
+    for _ in range(_ROUNDS):
+        for call in calls:
+            inner = max(heights.get(entry, 0) for entry in walk(call.lists[0]))
+            heights[call] = max(inner + 1, highest.get(call.label, 0))
+        highest = {call.label: heights[call] for call in sorted(calls, key=heights.__getitem__)}
+    ordered = sorted(calls, key=heights.__getitem__)
+    return [list(level) for _, level in groupby(ordered, heights.__getitem__)]
 
 
 def _is_carved(call: Entry) -> bool:

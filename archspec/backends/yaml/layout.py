@@ -1,5 +1,6 @@
 """Everything that a spec says, before it is text."""
 
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 from archspec.backends.yaml.carving import carved, complete_residuals
@@ -50,37 +51,36 @@ def _with_outputs(
     entries: list[Entry], graph: Graph, naming: Naming
 ) -> tuple[list[Entry], list[Output]]:
     """An output has the name of what it reads, so each needs a layer that is called so."""
+    entries = entries or [identity(graph.inputs[0])]
     makers = {value: entry for entry in entries for value in entry.outputs}
-    named = {node.name: node for node in graph.inputs}
+    named = _named_values(entries, graph)
+    lacking = [output for output in graph.outputs if named.get(output.name) is not output.node]
+    names: dict[str, str] = {}
+    given: dict[str, Entry] = {}
+    after: dict[Entry | None, list[Entry]] = defaultdict(list)
+    # The last value goes last, so that it is still `prev` after any others' layers.
+    for old, node, _ in sorted(lacking, key=lambda output: output.node.index):
+        name, maker = usable_name(old), makers.get(node)
+        if old == "output" and node is entries[-1].value:
+            name = "prev"
+            after[maker] += [identity(node)] if after[maker] else []
+        elif maker and maker.name is None and maker.value is node and naming is Naming.FREE:
+            maker.name, given[name] = name, maker
+        else:
+            given[name] = identity(node, name)
+            after[maker].append(given[name])
+        names[old] = name
+    for entry in entries:
+        if entry.name and given.get(entry.name, entry) is not entry:
+            entry.name = None
+    listed = [*after[None], *(each for entry in entries for each in (entry, *after[entry]))]
+    return listed, [each._replace(name=names.get(each.name, each.name)) for each in graph.outputs]
+
+
+def _named_values(entries: list[Entry], graph: Graph) -> dict[str, Node]:
+    named: dict[str, Node] = {}
     for entry in reversed(entries):
         if entry.name:
             named[entry.name] = entry.value
             named |= {f"{entry.name}.{member}": value for member, value in entry.members.items()}
-    # Anything after the last layer would take its place as `prev`.
-    others = [output for output in graph.outputs if named.get(output.name) is not output.node]
-    is_tidy = (
-        all(output.node is makers.get(output.node, entries[-1]).value for output in others)
-        if entries
-        else False
-    )
-    after: dict[Entry | None, list[Entry]] = {}
-    given: dict[str, Entry] = {}
-    outputs = []
-    for output in graph.outputs:
-        name, maker = output.name, makers.get(output.node)
-        if name == "output" and is_tidy and maker is entries[-1]:
-            name = "prev"
-        elif named.get(name) is not output.node:
-            name = usable_name(name)
-            is_spare = maker and maker.name is None and naming is Naming.FREE
-            if maker and is_spare and maker.value is output.node:
-                maker.name, given[name] = name, maker
-            else:
-                given[name] = identity(output.node, name)
-                after.setdefault(maker, []).append(given[name])
-        outputs.append(output._replace(name=name))
-    for entry in entries:
-        if entry.name and given.get(entry.name, entry) is not entry:
-            entry.name = None
-    listed = [each for entry in entries for each in (entry, *after.get(entry, []))]
-    return [*after.get(None, []), *listed] or [identity(graph.inputs[0])], outputs
+    return named | {node.name: node for node in graph.inputs}

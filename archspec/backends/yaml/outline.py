@@ -128,7 +128,7 @@ class Outline:
         if self._naming is Naming.EXACT:
             return scope.kind == "repeat"
         _, inputs, outputs = self.extents[scope]
-        if max(len(inputs), len(outputs)) > _MOST_PORTS:
+        if max(len(inputs), len(outputs)) > (1 if _is_numbered(tree) else _MOST_PORTS):
             return True
         if scope.label not in GENERIC_LABELS or not _is_numbered(tree):
             return False

@@ -13,6 +13,7 @@ from archspec.backends.yaml.slots import Slot, every
 from archspec.backends.yaml.values import (
     ABSENT,
     CHANNELS,
+    RATE_NOISE,
     Attached,
     Column,
     Formula,
@@ -28,11 +29,13 @@ from archspec.backends.yaml.values import (
 REQUIRED = "required"
 _WIDTH = re.compile(r"(out|width|hidden|start|end|groups|cin)[0-9]*$")
 _BETTER_NAMES = {"repeat": "depth", "freeze": "frozen", "p": "rate"}
-_USUAL = {"stride": 1, "dilation": 1, "kernel": 3, "drop_path": 0, "rate": 0}
+_USUAL = {"stride": 1, "dilation": 1, "kernel": 3, "groups": 1}
+_RATES = ("drop_path", "p", "rate")
 _ENTERING = "cin"
 _RECENT = 24
 _LEAST_EXPANSION = 3
-_FINEST = 100_000
+_LARGEST_TERM = 16
+_FINEST = 1000
 
 
 class Params:
@@ -47,7 +50,8 @@ class Params:
 
     def fill(self, slots: Sequence[Slot]) -> None:
         """Set the `fields` of every slot."""
-        for slot in every(slots):
+        # Optional layers come last, so that they can use the params of the others.
+        for slot in sorted(every(slots), key=lambda slot: None in slot.entries):
             names = dict.fromkeys(name for entry in slot.present for name in entry.fields)
             if slot.sample.kind == "se":
                 ratio = common(slot.column("ratio"))
@@ -79,6 +83,11 @@ class Params:
             }
             fields = {name: self._value(part, name, channels) for name, part in parts.items()}
             return Attached(layers[0].kind, fields)
+        if channels and hint == "shape" and len(set(map(len, layers))) == 1:
+            axes = [
+                [x if x is ABSENT else x[axis] for x in column] for axis in range(len(layers[0]))
+            ]
+            return tuple(self._value(sizes, "width", channels) for sizes in axes)
         is_width = bool(_WIDTH.search(hint))
         for name, values in self._recent(is_width):
             if all(a is ABSENT or _serves(b, a) for a, b in zip(column, values, strict=True)):
@@ -124,7 +133,7 @@ class Params:
         def argument(column: Column, name: str = hint) -> str:
             return str(term(self._value(column, name)))
 
-        ramp = _ramp(rows)
+        ramp = _ramp(rows, RATE_NOISE if stem_of(hint) in _RATES else 0)
         is_schedule = ramp is not None and ramp.scale > 1
         if not is_schedule and all(is_constant(row[1:]) for row in rows):
             first = argument([row[0] if row else ABSENT for row in rows])
@@ -160,9 +169,20 @@ class Params:
         for name, values in (*self._recent(is_width=True), *self._recent(is_width=False)):
             off = 1 if name.startswith("expand") else 0
             is_own = [value is not ABSENT for value in values] == [on is True for on in column]
-            if is_own and all(type(x) in (int, float) and x > off for x in known(values)):
+            can_be_off = off or _WIDTH.search(name) or stem_of(name) in _RATES
+            if (
+                is_own
+                and can_be_off
+                and all(type(x) in (int, float) and x > off for x in known(values))
+            ):
                 values[:] = [off if value is ABSENT else value for value in values]
                 return f"${name} > {off}"
+        out = slot.fields.get("out")
+        if widening := isinstance(out, Formula) and re.fullmatch(r"\$in \* ([0-9]+)", out.text):
+            factors = [int(widening[1]) if on is True else 1 for on in column]
+            factor = self._new("expand", factors).text
+            slot.fields["out"] = Formula(f"$in * {factor}")
+            return f"{factor} > 1"
         hint = stem_of(slot.sample.name or slot.sample.kind)
         return self._new(f"has_{hint.lower()}", list(column)).text
 
@@ -193,10 +213,11 @@ def _scaling(column: Column, base: Column) -> str | None:
     pairs = [(a, b) for a, b in zip(column, base, strict=True) if a is not ABSENT]
     if not all(type(b) is int and b > 0 for _, b in pairs):
         return None
-    a, b = pairs[0]
-    if all(x == y * (a // b) for x, y in pairs):
-        return "" if a == b else f" * {a // b}"
-    return f" // {b // a}" if all(x * (b // a) == y for x, y in pairs) else None
+    ratio, *others = {Fraction(a, b) for a, b in pairs}
+    top, bottom = ratio.as_integer_ratio()
+    if others or (min(top, bottom) > 1 and max(top, bottom) > _LARGEST_TERM):
+        return None
+    return (f" * {top}" if top > 1 else "") + (f" // {bottom}" if bottom > 1 else "")
 
 
 def _expansions(column: Column, channels: Column) -> list[Any] | None:
@@ -230,17 +251,17 @@ class _Ramp(NamedTuple):
         return total if self.scale == 1 else f"({total}) / {self.scale}"
 
 
-def _ramp(rows: Sequence[Sequence[Any]]) -> _Ramp | None:
+def _ramp(rows: Sequence[Sequence[Any]], noise: float) -> _Ramp | None:
     points = [[(i, value) for i, value in enumerate(row) if value is not ABSENT] for row in rows]
     if not all(type(value) in (int, float) for row in points for _, value in row):
         return None
     heads = [[(i, Fraction(x).limit_denominator(_FINEST)) for i, x in row[:2]] for row in points]
     step = next(((b - a) / (j - i) for row in heads for (i, a), (j, b) in pairwise(row)), None)
-    if not step:
+    if not step or (step.denominator > 1 and not noise):
         return None
     starts = [row[0][1] - step * row[0][0] if row else ABSENT for row in heads]
     for start, row in zip(starts, points, strict=True):
-        if not all(isclose(start + step * i, value, rel_tol=1e-11) for i, value in row):
+        if not all(isclose(start + step * i, value, rel_tol=0, abs_tol=noise) for i, value in row):
             return None
     scale = lcm(step.denominator, *(start.denominator for start in known(starts)))
     return _Ramp([x if x is ABSENT else int(x * scale) for x in starts], int(step * scale), scale)
@@ -250,7 +271,7 @@ def _default(name: str, column: Column) -> Any:
     """The commonest argument, where a call could sensibly leave it out."""
     values = known(column)
     commonest, uses = Counter(map(repr, values)).most_common(1)[0]
-    if _WIDTH.search(name) and 0 in values:
+    if stem_of(name) in _RATES or (_WIDTH.search(name) and 0 in values):
         return 0
     if (usual := _USUAL.get(stem_of(name))) is not None and usual in values:
         return usual

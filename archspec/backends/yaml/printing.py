@@ -94,8 +94,7 @@ class _Printer:
         if not fields and not has_shortcut:
             yield from self._contents(slot, margin)
             return
-        before = [name for name in ("name", "from", "merge") if name in fields]
-        for name in before:
+        for name in [name for name in fields if name in ("name", "from", "merge")]:
             yield from _wrapped(margin, f"{name}: {self._flow(fields.pop(name))}")
         yield f"{margin}{self._main_fields[kind]}:"
         yield from self._contents(slot, f"{margin}  ")
@@ -111,7 +110,8 @@ class _Printer:
             return
         for branch in slot.lists:
             first, *rest = self._layers(branch, f"{margin}  ")
-            yield from (f"{margin}- {first.lstrip()}", *rest)
+            layer = first.lstrip().removeprefix("- ")
+            yield from (f"{margin}- - {layer}", *rest) if rest else [f"{margin}- [{layer}]"]
 
     def _fields(self, slot: Slot) -> dict[str, Any]:
         fields = self._defaults.needed(slot.sample.kind, slot.fields)
@@ -137,7 +137,9 @@ class _Printer:
     def _flow(self, value: Any) -> str:
         match value:
             case Formula(text):
-                return f'"{text}"' if _NEEDS_QUOTES.search(text) else text
+                if not _NEEDS_QUOTES.search(text):
+                    return text
+                return '"' + (text.replace(", ", f",{_BREAK}") if len(text) > 60 else text) + '"'
             case Attached(kind, fields):
                 text = self._layer(kind, self._defaults.needed(kind, fields))
                 return text if text == kind else f"{{{text}}}".replace(_BREAK, " ")

@@ -27,13 +27,15 @@ _FEWEST_NAMED = 3
 def with_runs(entries: list[Entry], exported: Sequence[Node], naming: Naming) -> list[Entry]:
     reads = Counter([*exported, *(x for entry in entries for x in entry.inputs)])
     result: list[Entry] = []
+    lenders: set[tuple[Node, ...]] = {()}
     for chain in _chains(entries, naming):
-        if run := _series(chain, naming, is_alone=len(chain) == len(entries)):
+        run = _series(chain, naming, is_alone=len(chain) == len(entries))
+        # Repetitions can share one layer's weights, or each those of its number in another repeat.
+        if run and (len(run.share) == 1 or run.share in lenders):
+            lenders.add(tuple(entry.value for entry in chain))
             result.append(run)
-        elif naming is Naming.FREE:
-            result += _stretches(chain, reads)
         else:
-            result += [replace(entry, index=None) if entry.index else entry for entry in chain]
+            result += _stretches(chain, reads) if naming is Naming.FREE else chain
     return result
 
 
@@ -76,12 +78,8 @@ def _series(chain: list[Entry], naming: Naming, *, is_alone: bool) -> Entry | No
     if not is_alone or numbers != list(range(len(chain))) or not chain[0].label:
         return None
     is_regular = all(_agree(chain[1], entry) for entry in chain[2:])
-    return _run(chain, None) if is_regular and len(chain) != 2 or _is_even(chain) else None
-
-
-def _is_even(chain: Sequence[Entry]) -> bool:
-    is_regular = all(_agree(chain[1], entry) for entry in chain[2:])
-    return is_regular and len({entry.value.shape for entry in chain}) == 1
+    is_one_stage = all(entry.value.shape == chain[0].value.shape for entry in chain)
+    return _run(chain, None) if is_regular and (is_one_stage or len(chain) > 2) else None
 
 
 def _stretches(chain: list[Entry], reads: Counter[Node]) -> Iterator[Entry]:
@@ -96,10 +94,13 @@ def _stretches(chain: list[Entry], reads: Counter[Node]) -> Iterator[Entry]:
         if end - start > 1 and not _leads(chain[start], chain[start + 1], end - start):
             end = start + 1
         stretch = chain[start:end]
-        name = stretch[0].name and stem_of(stretch[0].name)
-        is_worth_it = len(stretch) >= (_FEWEST_NAMED if name else 2) and stretch[0].has_weights
+        is_named = stretch[0].name is not None
+        name = stem_of(stretch[0].name or "") if len(stretch) == len(chain) else ""
+        is_stages = is_named and len({entry.value.shape[1:] for entry in stretch}) > 1
+        is_long = len(stretch) >= (_FEWEST_NAMED if is_named else 2)
+        is_worth_it = is_long and stretch[0].has_weights and not is_stages
         is_private = not any(entry.lends or entry.share for entry in stretch)
-        run = _run(stretch, name) if is_worth_it and is_private else None
+        run = _run(stretch, name or None) if is_worth_it and is_private else None
         yield from [run] if run else stretch
         start = end
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 from archspec.backends.yaml.entries import Entry, Naming, walk
@@ -64,17 +65,16 @@ def key_of(entry: Entry, naming: Naming) -> tuple[object, ...]:
 def skeleton(call: Entry, naming: Naming) -> tuple[object, ...]:
     """Equal for calls whose bodies differ only in the values of fields."""
     places: dict[Node, object] = {x: place for place, x in enumerate(call.inputs)}
-    lenders: dict[tuple[Node, ...], object] = {}
+    numbers = count()
 
     def described(entries: Sequence[Entry]) -> Iterator[object]:
         for entry in entries:
-            reads = tuple(places[x] for x in entry.inputs)
+            reads = tuple(places[x] for x in (*entry.inputs, *entry.share))
             inner = tuple(tuple(described(each)) for each in entry.lists)
-            yield key_of(entry, naming), reads, inner, lenders.get(entry.share)
-            place = len(lenders)
+            yield key_of(entry, naming), reads, inner
+            number = next(numbers)
             for member, value in (*entry.members.items(), ("", entry.value)):
-                places[value] = place, member
-            lenders[(entry.value,) if entry.lends else (entry,)] = place  # type: ignore[index]
+                places[value] = number, member
 
     body = tuple(described(call.lists[0]))
     return call.label, len(call.inputs), body, tuple(places[value] for value in call.outputs)
@@ -95,7 +95,7 @@ def spread(slots: Sequence[Slot], groups: Sequence[Sequence[Entry]]) -> None:
 
 
 class Overlay:
-    """Merges the slots of `width` calls with those of one more. What only one side has is optional."""
+    """Merges the slots of `width` calls with one more's. What only one side has is optional."""
 
     def __init__(self, width: int, naming: Naming) -> None:
         self.shared = 0
@@ -113,6 +113,10 @@ class Overlay:
             self.shared += bool(our and their)
             self.optional += not (our and their)
             merged.append(self._both(our, their) if our and their else self._one(our, their))
+        names = [
+            slot.sample.name for slot in merged if slot.sample.has_weights and slot.sample.name
+        ]
+        self.is_possible &= self._naming is Naming.FREE or len(set(names)) == len(names)
         return merged
 
     def _both(self, our: Slot, their: Slot) -> Slot:

@@ -104,12 +104,17 @@ class Structure:
             field = _ATTACHED[follower.op.family]
             fields = self._own_fields(follower, frozen or entry.fields["freeze"])
             entry.fields[field] = Attached(follower.op.keyword, fields)
-            if follower.typing.weights and member.number is None and (title := names[follower]):
+            title = names[follower] if follower.typing.weights else None
+            if title and member.number is None and not self._loses_key(follower):
                 entry.titles[field] = title
         if node.owner:
             lender = self._made[node.owner]
             entry.share, lender.lends = (lender.value,), True
         return entry
+
+    def _loses_key(self, node: Node) -> bool:
+        """Where a number in the path will go, a norm's own name isn't worth a longer line."""
+        return self._naming is Naming.FREE and any(map(str.isdecimal, node.path.split(".")))
 
     def _own_fields(
         self, node: Node, frozen: bool, before_batchnorm: bool = False
@@ -127,7 +132,7 @@ class Structure:
         if self._naming is Naming.EXACT:
             is_given = stem == stem_of(keyword) and stem != name
             return not (is_given or name == "act" or name.endswith("_act"))
-        return node.op.family == "pool" and stem.replace("_", "") not in keyword.replace("_", "")
+        return node.op.family == "pool" and not all(word in keyword for word in stem.split("_"))
 
     def _followers(self, node: Node) -> list[Node]:
         """The norm and the activation that could stand on its line."""
@@ -186,9 +191,9 @@ class Structure:
         is_written_out = scope.kind in NESTING and entry.index is None and not entry.lends
         if len(body) == 1 and body[0].kind == "se" and body[0].name is None:
             entry = in_place_of(entry, body[0])
-        elif scope in self._outline.open:
-            entry = written_out(entry)
-        elif is_written_out and can_be_written_out(entry, self._naming):
+        elif scope in self._outline.open or (
+            is_written_out and can_be_written_out(entry, self._naming)
+        ):
             entry = written_out(entry)
         self._made[scope] = entry
         return entry

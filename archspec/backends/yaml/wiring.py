@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from archspec.backends.yaml.entries import Entry
@@ -38,9 +39,9 @@ def wire(slots: Sequence[Slot], calls: Sequence[Entry], ports: Sequence[str]) ->
         _offer(visible, Reference(port), [call.inputs[place] for call in calls])
     last = _wire_list(slots, [call.inputs[0] for call in calls], visible, is_named=bool(ports))
     outputs = list(zip(*(call.outputs for call in calls), strict=True))
-    return [
-        _find(values, visible, [last] if len(outputs) == 1 else []).reference for values in outputs
-    ]
+    shortcuts = [last] if len(outputs) == 1 else []
+    # A caller reads an output by its name, which can't have a member of its own.
+    return [Reference(_find(values, visible, shortcuts).reference.target) for values in outputs]
 
 
 def _wire_list(
@@ -52,15 +53,24 @@ def _wire_list(
         sample, entries = slot.sample, slot.entries
         sources = [
             _find(
-                [entry and entry.inputs[place] for entry in entries], visible, [prev], entry_point
+                [entry.inputs[place] if entry else None for entry in entries],
+                visible,
+                [prev],
+                entry_point,
             )
             for place in range(len(sample.inputs))
         ]
         slot.sources = [source.reference for source in sources]
         if sample.share:
-            slot.share = _find([entry and entry.share for entry in entries], visible).reference
+            slot.share = _find(
+                [entry.share if entry else None for entry in entries], visible
+            ).reference
         for inner in slot.lists:
-            _wire_list(inner, [entry and entry.inputs[0] for entry in entries], visible.new_child())
+            _wire_list(
+                inner,
+                [entry.inputs[0] if entry else None for entry in entries],
+                visible.new_child(),
+            )
         passed = zip(entries, sources[0].keys, strict=True)
         prev = _Named(PREV, [entry.value if entry else value for entry, value in passed])
         _offer_slot(visible, slot, prev.keys)
@@ -69,14 +79,25 @@ def _wire_list(
 
 def _offer_slot(visible: _Visible, slot: Slot, values: Keys) -> None:
     lends = any(entry.lends for entry in slot.present)
-    for member in dict.fromkeys(member for entry in slot.present for member in entry.members):
-        held = [entry and entry.members.get(member) for entry in slot.entries]
-        _offer(visible, Reference(slot, member), held)
-        if lends and member.isdecimal():
-            _offer(visible, Reference(slot, member), [value and (value,) for value in held])
-    if lends:
-        _offer(visible, Reference(slot), [entry and _as_lender(entry) for entry in slot.entries])
+    members = dict.fromkeys(member for entry in slot.present for member in entry.members)
+    held = {
+        name: [entry.members.get(name) if entry else None for entry in slot.entries]
+        for name in members
+    }
+    # The latest offer wins: `x` reads better than `x.3`, and `x.c5` better than `x`.
+    for member in filter(str.isdecimal, members):
+        _offer(visible, Reference(slot, member), held[member])
+        if lends:
+            _offer(visible, Reference(slot, member), [(x,) if x else None for x in held[member]])
     _offer(visible, Reference(slot), values)
+    for member in filterfalse(str.isdecimal, members):
+        _offer(visible, Reference(slot, member), held[member])
+    if lends:
+        _offer(
+            visible,
+            Reference(slot),
+            [_as_lender(entry) if entry else None for entry in slot.entries],
+        )
 
 
 def _as_lender(entry: Entry) -> tuple[Node, ...]:

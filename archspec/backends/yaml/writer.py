@@ -12,8 +12,8 @@ from archspec.frontend.draft import Draft, Options
 from archspec.graph import Graph
 from archspec.source import Source
 
-_SHORT = 60
-_PRICE_OF_KEYS = 1.5
+_SHORT = 40
+_PRICE_OF_KEYS = 1.3
 """How many times as long a spec that isn't short may get, for keeping the source's keys."""
 
 
