@@ -20,7 +20,7 @@ defaults:
 blocks:
   # MobileNetV2's block with channel gates, whose width follows the block's input.
   mbconv:
-    params: {out: required, kernel: 3, stride: 1, expand: 6, drop: 0, squeeze: $in // 4}
+    params: {out: required, kernel: 3, stride: 1, expand: 6, drop: 0, squeeze: "max($in // 4, 1)"}
     layers:
       - residual:
           body:

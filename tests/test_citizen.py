@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import assert_close, lively, load_text, random_inputs
 from torch import nn
-from twins import lively_pair, paired_tensors, small, twin_of
+from twins import lively_pair, small, twin_of
 
 import archspec
 from archspec.backends.pytorch.probe import outputs_of
@@ -112,6 +112,16 @@ def gradients(model):
     return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
 
 
+def equal_tensors(model, twin):
+    """Each weight or statistic with the twin's, told by their values, which are random."""
+    ours, theirs = (
+        {tensor.detach().numpy().tobytes(): tensor for tensor in tensors if tensor.ndim}
+        for tensors in (each.state_dict(keep_vars=True).values() for each in (model, twin))
+    )
+    assert ours.keys() == theirs.keys()
+    return [(ours[values], theirs[values]) for values in ours]
+
+
 def assert_same_behaviour(model, other, inputs):
     with torch.no_grad():
         assert_close(seeded_outputs(other, inputs), seeded_outputs(model, inputs))
@@ -125,7 +135,7 @@ def test_training_steps_give_the_twins_gradients(name):
     network = small(name, params={"classes": 10})
     model, twin = (each.double() for each in lively_pair(network, twin_of(name, num_classes=10)))
     batches = [[x.double() for x in random_inputs(network, 4, seed)] for seed in range(2)]
-    pairs = paired_tensors(model, twin, batches[0])
+    pairs = equal_tensors(model, twin)
     optimizer = torch.optim.SGD([*model.parameters(), *twin.parameters()], lr=0.01)
     for inputs in batches:
         optimizer.zero_grad()
@@ -266,3 +276,18 @@ def test_the_meta_device_gives_shapes_and_then_takes_weights(name):
     assert shapes[: len(network.outputs)] == list(network.outputs.values())
     model.to_empty(device="cpu").load_state_dict(real.state_dict())
     assert_same_behaviour(real, model.eval(), inputs)
+
+
+def test_frozen_norms_survive_the_conversion_to_sync_batchnorm():
+    model, inputs = model_and_inputs("wiring", training=True)
+    before = model.first.bn1.running_mean.clone()
+    nn.SyncBatchNorm.convert_sync_batchnorm(model)(*inputs)
+    assert torch.equal(model.first.bn1.running_mean, before)
+
+
+@every_network
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
+def test_jit_traces_as_tensorboard_does(name):
+    model, inputs = model_and_inputs(name)
+    traced = torch.jit.trace(model, tuple(inputs), check_trace=False)
+    assert_same_behaviour(model, traced, random_inputs(network_named(name), batch=3, seed=2))

@@ -40,8 +40,8 @@ def test_the_distributed_example_learns(tmp_path):
 
 
 def test_the_hydra_example_learns(tmp_path):
-    output = run(sys.executable, ROOT / "examples/train_hydra.py", "epochs=1", cwd=tmp_path)
-    assert last_accuracy(output) > 85
+    output = run(sys.executable, ROOT / "examples/train_hydra.py", "epochs=3", cwd=tmp_path)
+    assert last_accuracy(output) > 90
 
 
 def test_hydra_can_hold_the_options_or_the_whole_spec():

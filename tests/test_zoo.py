@@ -175,6 +175,11 @@ def test_transform_input_rescales_as_torchvision_does(name):
     inputs = random_inputs(network)
     assert_close([model.rescale(*inputs)], [twin._transform_input(*inputs)], 1e-6)
     assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
+    with pytest.raises(archspec.WeightsError):
+        archspec.build(small(name), weights=twin)
+    twin.transform_input = False
+    with pytest.raises(archspec.WeightsError):
+        archspec.build(network, weights=twin)
 
 
 @pytest.mark.parametrize("name", ["googlenet", "inception_v3"])

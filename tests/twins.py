@@ -1,16 +1,13 @@
 """The torchvision and timm networks that the bundled specs must equal."""
 
-from collections import defaultdict
-
 import timm
-import torch
 import torchvision
 from support import random_inputs
 from torch import nn
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 import archspec
-from archspec.backends.pytorch.probe import enliven, outputs_of
+from archspec.backends.pytorch.probe import enliven
 
 TORCHVISION = [
     "convnext_tiny",
@@ -76,38 +73,5 @@ def twin_of(name, **options):
 
 def lively_pair(network, twin):
     """The built module and its twin in eval mode, with equal weights that respond to the input."""
-    inputs = random_inputs(network, seed=1)
-    enliven(twin, inputs)
-    model = archspec.build(network).eval()
-    with torch.no_grad():
-        for ours, theirs in paired_tensors(model, twin, inputs):
-            ours.copy_(theirs.view_as(ours))
-    return model, twin
-
-
-def paired_tensors(model, twin, inputs):
-    """Each weight or statistic of the model with the twin's, whatever their names."""
-    ours, theirs = _tensors_in_order(model, inputs), _tensors_in_order(twin, inputs)
-    assert ours.keys() == theirs.keys()
-    return [pair for kind in ours for pair in zip(ours[kind], theirs[kind], strict=True)]
-
-
-def _tensors_in_order(model, inputs):
-    """Tensors in execution order, by the stride and size of the latest kernel.
-
-    That grouping makes it immaterial whether a shortcut runs before its body or after it.
-    """
-    found, kernel = defaultdict(list), None
-
-    def record(module, _inputs, _output):
-        nonlocal kernel
-        if isinstance(module, nn.Conv2d | nn.Linear):
-            kernel = getattr(module, "stride", (1, 1)), module.weight.numel()
-        for tensor in *module.parameters(recurse=False), *module.buffers(recurse=False):
-            found[kernel].append(tensor)
-
-    hooks = [module.register_forward_hook(record) for module in model.modules()]
-    outputs_of(model, inputs)
-    for hook in hooks:
-        hook.remove()
-    return found
+    enliven(twin, random_inputs(network, seed=1))
+    return archspec.build(network, weights=twin).eval(), twin
