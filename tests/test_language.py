@@ -257,6 +257,7 @@ def test_shared_weights_are_counted_stored_and_trained_once():
     model, (left, right) = lively(net), random_inputs(net)
     assert net.params == 54 + 6
     assert all(key.startswith("a.") for key in model.state_dict())
+    assert model.get_submodule("b.conv1") is model.a.conv1
     assert torch.equal(model(left=left, right=right), model.a(left) - model.a(right))
 
 

@@ -10,7 +10,7 @@ from math import ceil, gcd, lcm
 from typing import NamedTuple
 
 from archspec.graph import Graph, Node
-from archspec.ops.base import POINTWISE, Reach
+from archspec.ops.base import Op, Reach
 
 _LONGEST_PERIOD = 1024
 
@@ -38,41 +38,37 @@ _Field = tuple[_Axis, ...]
 
 
 def receptive_fields(graph: Graph) -> dict[Node, tuple[int, ...] | None]:
-    fields: dict[Node, _Field | None] = {}
+    fields: dict[Node, _Field] = {}
     extents: dict[Node, tuple[int, ...] | None] = {}
-    reaches: dict[tuple[object, ...], list[Reach | None]] = {}
     for node in graph.nodes:
-        field: _Field | None = (_Axis(((0, 0),), 1),) * (len(node.shape) - 1) or None
-        if node.inputs:
-            shapes = node.input_shapes
-            if (key := (id(node.op), shapes)) not in reaches:
-                reaches[key] = [node.op.reach(shapes, axis) for axis in range(1, len(shapes[0]))]
-            field = _field(node, reaches[key], fields)
-        fields[node] = field
+        field = fields[node] = _field(node, fields)
         if node.inputs and field is fields[node.inputs[0]]:
             extents[node] = extents[node.inputs[0]]
         else:
-            extents[node] = tuple([axis.extent for axis in field]) if field else None
+            extents[node] = tuple([axis.extent for axis in field]) or None
     return extents
 
 
-def _field(
-    node: Node, reaches: list[Reach | None], known: dict[Node, _Field | None]
-) -> _Field | None:
-    fields = [known[node.inputs[index]] for index in node.op.seen(len(node.inputs))]
-    seen = [field for field in fields if field]
-    if len(seen) < len(fields) or None in reaches:
-        return None
-    field = seen[0]
-    if len(seen) > 1:
-        field = tuple(
-            [_merged(node, axis, axes) for axis, axes in enumerate(zip(*seen, strict=True), 1)]
-        )
-    if all(reach is POINTWISE for reach in reaches):
+def _field(node: Node, known: dict[Node, _Field]) -> _Field:
+    """Empty where positions have lost their meaning."""
+    if not node.inputs:
+        return (_Axis(((0, 0),), 1),) * (len(node.shape) - 1)
+    field, op = known[node.inputs[0]], node.op
+    if len(node.inputs) > 1:
+        seen = [known[node.inputs[index]] for index in op.seen(len(node.inputs))]
+        if len(seen) > 1:
+            axes = enumerate(zip(*seen, strict=True), 1) if all(seen) else ()
+            field = tuple([_merged(node, axis, operands) for axis, operands in axes])
+    if type(op).reach is Op.reach:
         return field
-    return tuple(
-        [_through(axis, reach) for axis, reach in zip(field, reaches, strict=True) if reach]
-    )
+    shapes, through = node.input_shapes, list[_Axis]()
+    earlier: object = None
+    for index, axis in enumerate(field, 1):
+        if (reach := op.reach(shapes, index)) is None:
+            return ()
+        through.append(through[-1] if (axis, reach) == earlier else _through(axis, reach))
+        earlier = axis, reach
+    return tuple(through)
 
 
 def _through(axis: _Axis, reach: Reach) -> _Axis:

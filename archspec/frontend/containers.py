@@ -47,6 +47,7 @@ class _Expansion:
         self, elaborator: "Elaborator", step: Step, settings: Settings, x: Node, site: Site
     ) -> None:
         self.elaborator = elaborator
+        self.primitives = elaborator.primitives
         self.step = step
         self.settings = settings
         self.x = x
@@ -97,7 +98,7 @@ class _Expansion:
             remedies = [{"shortcut": "project"}] if shortcut == "identity" else []
             operands = ["the body", "the shortcut"]
             out = self._emit(Add, "add", [out, skip], operands=operands, remedies=remedies)
-        return self.elaborator.attach(act, ["act"], out, self.site) if act else out
+        return self.primitives.attach(act, ["act"], out, self.site) if act else out
 
     def inception(self) -> Node:
         norm, act = self._attachment("norm"), self._attachment("act")
@@ -106,7 +107,7 @@ class _Expansion:
         def conv(name: str, x: Node, out: int, kernel: int) -> Node:
             values: dict[str, Any] = {"out": out, "kernel": kernel, "padding": kernel // 2}
             x = self._emit(Conv, name, [x], norm=norm, init=fields.init, **values)
-            return self.elaborator.follow(x, name, norm, act, self.site)
+            return self.primitives.follow(x, name, norm, act, self.site)
 
         b1 = conv("b1", self.x, fields.b1, 1)
         b3 = conv("b3", conv("b3_reduce", self.x, fields.b3[0], 1), fields.b3[1], 3)
@@ -122,7 +123,7 @@ class _Expansion:
         x = self._emit(GlobalAvgPool, "pool", [self.x])
         for name, out, after in ("fc1", hidden, act), ("fc2", channels, gate):
             x = self._emit(Conv, name, [x], out=out, kernel=1, bias=fields.bias)
-            x = self.elaborator.follow(x, name, None, after, self.site)
+            x = self.primitives.follow(x, name, None, after, self.site)
         return self._emit(Gate, "scale", [self.x, x])
 
     def _lists(self) -> list[list[Step]]:
@@ -139,7 +140,7 @@ class _Expansion:
         return self.settings.validate(layer, values, self.bindings)
 
     def _attachment(self, field: str) -> Step | None:
-        return self.elaborator.attachment(self.settings, field, self.bindings, self.site)
+        return self.primitives.attachment(self.settings, field, self.bindings, self.site)
 
     def _emit(
         self,
@@ -155,7 +156,7 @@ class _Expansion:
     ) -> Node:
         site, elaborator = site or self.site, self.elaborator
         elaborator.budget.spend_layer(self.step.span)
-        op = elaborator.operator(kind, values, norm, site)
+        op = self.primitives.generated(kind, values, norm, site)
         name = site.names.derive(name)
         span = self.step.span
         return elaborator.emitter.emit(
@@ -193,7 +194,7 @@ class _Expansion:
             x = self._emit(
                 Conv, "0", [self.x], site=site, norm=norm, out=out, kernel=1, stride=stride
             )
-        return self.elaborator.attach(norm, ["1"], x, site) if norm else x
+        return self.primitives.attach(norm, ["1"], x, site) if norm else x
 
     def _refuse_drop_path(self, in_body: Sequence[Node]) -> None:
         for node in reversed(in_body):

@@ -1,6 +1,6 @@
 """What is known at one place while a spec is expanded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from archspec.frontend.document import Definition, Document
@@ -15,6 +15,8 @@ from archspec.ops.base import Layer
 from archspec.source import Span
 
 Kind = type[Layer] | Definition
+Operands = Sequence[tuple[str, Node]]
+"""The values that a layer reads, each with the name under which it reads it."""
 
 
 class File(NamedTuple):

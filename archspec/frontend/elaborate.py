@@ -1,31 +1,26 @@
-"""Expanding lists of layers: wiring, `repeat`, `if`, `share` and `freeze`, and primitives."""
+"""Expanding lists of layers: wiring, `repeat`, `if`, `share` and `freeze`."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from archspec.frontend import calls, containers, limits
-from archspec.frontend.context import File, Site, Step, label_of
+from archspec.frontend.context import File, Operands, Site, Step, label_of
 from archspec.frontend.document import Definition, Document, as_items
 from archspec.frontend.emitter import Emitter
 from archspec.frontend.library import Library
-from archspec.frontend.names import Namespace, norm_names
+from archspec.frontend.names import Namespace
 from archspec.frontend.planning import Planner
+from archspec.frontend.primitives import Primitives
 from archspec.frontend.problems import Problem, Reporter, Unknown, brief
-from archspec.frontend.settings import Problems, Settings
+from archspec.frontend.settings import Problems
 from archspec.frontend.syntax import Scalar, Syntax, is_none
 from archspec.frontend.values import Bindings
 from archspec.frontend.wiring import Named, Visible
 from archspec.graph import Node, Scope, ScopeKind
 from archspec.ops.base import Op
-from archspec.ops.fields import field_specs
-from archspec.ops.norm import BatchNorm
 
-_NOT_ATTACHED = frozenset({"from", "repeat", "if", "share"})
 _REPETITIONS_CHECKED = 32
-
-Operands = Sequence[tuple[str, Node]]
-"""The values that a layer reads, each with the name under which it reads it."""
 
 
 class Elaborator:
@@ -36,10 +31,7 @@ class Elaborator:
         self.planner = Planner(library, reporter, self.budget)
         self.files: dict[Document, File] = {}
         self.called: set[Definition] = set()
-        self._strict = strict
-        self._ops: dict[tuple[type[Op], str], Op] = {}
-
-    # Lists
+        self.primitives = Primitives(self, strict=strict)
 
     def run(self, steps: Sequence[Step], x: Node, site: Site) -> Node:
         """A list inside a container."""
@@ -57,7 +49,7 @@ class Elaborator:
             try:
                 named = self._layer(step, site)
             except (Problem, Problems, Unknown) as failure:
-                named = self._failed(failure, step, step.name, [visible.prev.value], site)
+                named = self.failed(failure, step, step.name, [visible.prev.value], site)
                 visible.prev.read = True
                 if hasattr(step, "entry"):
                     visible.mention(step.entry.syntax)
@@ -77,7 +69,7 @@ class Elaborator:
                     Problem("unused-layer", message, step.span), site.scope, step.name
                 )
 
-    def _failed(
+    def failed(
         self, failure: Exception, step: Step, name: str, inputs: Sequence[Node], site: Site
     ) -> Named:
         self.report(failure, site.scope, name)
@@ -86,8 +78,6 @@ class Elaborator:
     def report(self, failure: Any, scope: Scope, name: str | None) -> None:
         for problem in failure.problems if isinstance(failure, Problems) else [failure]:
             self.reporter.absorb(problem, scope, name)
-
-    # One written layer
 
     def bindings(self, site: Site, x: Node) -> Bindings:
         channels = partial(self.emitter.channels, x)
@@ -99,7 +89,7 @@ class Elaborator:
         operands = self._operands(step, site)
         repeat = step.entry.get("repeat")
         if repeat is None:
-            named = self._once(step, step.name, operands, site)
+            named = self.once(step, step.name, operands, site)
         else:
             named = self._repeated(step, self._count(repeat, operands[0][1], site), operands, site)
         named.kind = step.kind
@@ -120,7 +110,7 @@ class Elaborator:
                 operands += [(name, named.value) for name, named in found.items()]
             except (Problem, Unknown) as failure:
                 visible.doubtful = True
-                operands.append(("", self._failed(failure, step, step.name, [], site).value))
+                operands.append(("", self.failed(failure, step, step.name, [], site).value))
         if not operands:
             raise Problem("bad-value", "`from` names no value", written.span)
         return operands
@@ -133,7 +123,7 @@ class Elaborator:
             raise Problem("bad-value", f"`{field}` takes the names of earlier layers", syntax.span)
         return visible.resolve(word.text, word.span, reading=field != "share")
 
-    def _lookup_one(
+    def lookup_one(
         self, syntax: Syntax, field: str, bindings: Bindings, site: Site
     ) -> tuple[str, Named]:
         found = self.lookup(syntax, field, bindings, site.visible)
@@ -159,7 +149,7 @@ class Elaborator:
         placeholders = self.emitter.placeholders
         for index in range(count):
             spent, start = self.budget.layers, len(nodes)
-            repetition = self._once(
+            repetition = self.once(
                 step, str(index), operands, inner._replace(repetition=index), count
             )
             repetition.nodes, repetition.kind = range(start, len(nodes)), step.kind
@@ -177,7 +167,7 @@ class Elaborator:
             named.members, named.failed = repetitions[-1].members, repetitions[-1].failed
         return named
 
-    def _once(self, step: Step, name: str, operands: Operands, site: Site, of: int = 0) -> Named:
+    def once(self, step: Step, name: str, operands: Operands, site: Site, of: int = 0) -> Named:
         """One application of a layer; `of` is the number of repetitions, if it is one of them."""
         self.budget.spend_layer(step.span)
         fields, x = step.entry.fields, operands[0][1]
@@ -193,7 +183,7 @@ class Elaborator:
             return self.apply(step, name, operands, site)
         except (Problem, Problems, Unknown) as failure:
             site.visible.mention(step.entry.syntax)
-            return self._failed(failure, step, name, [x], site)
+            return self.failed(failure, step, name, [x], site)
 
     def _switched_on(self, step: Step, x: Node, site: Site) -> bool:
         try:
@@ -218,7 +208,7 @@ class Elaborator:
         syntax, bindings = step.entry.fields["share"].value, self.bindings(site, operands[0][1])
         if is_none(self.planner.resolved(syntax, bindings)):
             return self.apply(step, name, operands, site)
-        word, lender = self._lookup_one(syntax, "share", bindings, site)
+        word, lender = self.lookup_one(syntax, "share", bindings, site)
         if lender.failed:
             raise Unknown
         if of and lender.repetitions and len(lender.repetitions) == of:
@@ -241,9 +231,9 @@ class Elaborator:
         kind = step.kind
         if isinstance(kind, Definition):
             return calls.call(self, step, kind, name, [node for _, node in operands], site)
-        settings = self.planner.settings(step.entry, kind, site.frame)
         if issubclass(kind, Op):
-            return Named(self._primitive(step, kind, settings, name, operands, site))
+            return Named(self.primitives.expand(step, kind, name, operands, site))
+        settings = self.planner.settings(step.entry, kind, site.frame)
         step.check_arity(len(operands), 1, 1)
         return Named(containers.expand(self, step, settings, name, operands[0][1], site))
 
@@ -254,106 +244,4 @@ class Elaborator:
                 "blocks and containers nest too deeply", limits.SCOPE_DEPTH, step.span
             )
         scope = Scope(name, site.scope, kind, label_of(step.kind), step.span)
-        return Site(site.frame, scope, Namespace(), *site[3:7], site.depth + 1)
-
-    # Primitives
-
-    def _primitive(
-        self,
-        step: Step,
-        kind: type[Op],
-        settings: Settings,
-        name: str,
-        operands: Operands,
-        site: Site,
-    ) -> Node:
-        x = operands[0][1]
-        bindings = self.bindings(site, x)
-        norm = act = None
-        if settings.held and kind.takes_norm_and_act:
-            norm = self.attachment(settings, "norm", bindings, site)
-            act = self.attachment(settings, "act", bindings, site)
-        try:
-            values = settings.values(bindings)
-            lone_repetition = len(operands) == 1 and operands[0][0] != "prev" and _has_star(step)
-            if lone_repetition and kind.arity[0] > 1:
-                return x
-            step.check_arity(len(operands), *kind.arity)
-            like = settings.held.get("like")
-            if like and not is_none(self.planner.resolved(like, bindings)):
-                values["like"], named = self._lookup_one(like, "like", bindings, site)
-                operands = [*operands, (values["like"], named.value)]
-            op = self.operator(
-                kind, values, norm, site, partial(settings.validate, bindings=bindings)
-            )
-            names, inputs = zip(*operands, strict=True)
-            x = self.emitter.emit(op, inputs, name, site, step.span, settings, names)
-        except (Problem, Problems, Unknown) as failure:
-            if norm is None and act is None:
-                raise
-            site.visible.mention(step.entry.syntax)
-            x = self._failed(failure, step, name, [x], site).value
-        return self.follow(x, name, norm, act, site)
-
-    def operator(
-        self,
-        kind: type[Op],
-        values: dict[str, Any],
-        norm: Step | None,
-        site: Site,
-        validate: Any = None,
-    ) -> Op:
-        """The operator with these fields and the defaults that its place gives it."""
-        specs = field_specs(kind)
-        if "round" in specs:
-            rounding = values.get("round") or site.frame.file.round or "auto"
-            if rounding != "auto" or self._strict:
-                values["round"] = "exact" if rounding == "auto" else rounding
-        if norm and "bias" in specs and getattr(norm, "kind", None) is BatchNorm:
-            values.setdefault("bias", False)
-        key = kind, repr(values)
-        if key not in self._ops:
-            self._ops[key] = validate(kind, values) if validate else kind.model_validate(values)
-        return self._ops[key]
-
-    def attachment(
-        self, settings: Settings, field: str, bindings: Bindings, site: Site
-    ) -> Step | None:
-        """The layer under `norm`, `act` or `gate`, or None for `none`."""
-        span = settings.entry.span
-        syntax = settings.held.get(field) or self.planner.computed(settings.default(field), span)
-        step = Step(span)
-        try:
-            syntax = self.planner.resolved(syntax, bindings)
-            if isinstance(syntax, Scalar) and syntax.value in (None, False, "none"):
-                return None
-            step = self.planner.step(syntax, site.frame, bindings)
-            step.span = span
-            for key in () if step.failure else _NOT_ATTACHED & step.entry.fields.keys():
-                message = f"the layer under `{field}` can't take `{key}`; write it as its own layer"
-                raise Problem("unknown-field", message, step.entry.fields[key].key.span)
-        except (Problem, Unknown) as failure:
-            step.failure = failure
-        return step
-
-    def follow(self, x: Node, name: str, norm: Step | None, act: Step | None, site: Site) -> Node:
-        """Apply the `norm` and the `act` of the layer `name`."""
-        if norm:
-            x = self.attach(
-                norm, norm_names(name, getattr(norm, "kind", None) is BatchNorm), x, site
-            )
-        return self.attach(act, [f"{name}_act"], x, site) if act else x
-
-    def attach(self, step: Step, wishes: Sequence[str], x: Node, site: Site) -> Node:
-        if step.failure:
-            return self._failed(step.failure, step, wishes[0], [x], site).value
-        if (written := step.entry.get("name")) is None or site.scope.kind in ("repeat", "sequence"):
-            name = site.names.derive(*wishes)
-        else:
-            name = site.names.claim(str(self.bindings(site, x).value(written)), written.span)
-        return self._once(step, name, [("prev", x)], site).value
-
-
-def _has_star(step: Step) -> bool:
-    """With few enough repetitions, `x.*` leaves a merge one value, which passes through."""
-    return any(scalar.text.endswith(".*") for scalar in step.entry.syntax.scalars())
+        return site._replace(scope=scope, names=Namespace(), depth=site.depth + 1)

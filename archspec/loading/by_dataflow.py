@@ -38,6 +38,11 @@ def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Lo
     nodes = [node for node in target.nodes if node in in_eval]
     pairing = Pairing(graph, nodes, target.entering, imported.graph)
     differences = pairing.differences or _at_the_end(target, pairing, imported.graph)
+    if differences and not pairing.pairs and getattr(module, "transform_input", False):
+        raise WeightsError(
+            f"the source rescales its input, and {_told(differences[0])}\n"
+            "The bundled specs rescale theirs with `--set transform_input=true`."
+        )
     if differences and not partial:
         raise WeightsError(
             f"the source computes something else than `{target.name}`: {_told(differences[0])}\n"

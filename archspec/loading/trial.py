@@ -6,7 +6,7 @@ from fresh, wide noise.
 """
 
 from collections.abc import Mapping, Sequence
-from math import prod
+from math import prod, sqrt
 
 import torch
 from torch import Tensor, nn
@@ -61,8 +61,8 @@ class Trial:
 
     def _draw(self, weight: Weight) -> Tensor:
         if len(weight.shape) > 1:
-            return (
-                torch.randn(weight.shape, generator=self._generator) / prod(weight.shape[1:]) ** 0.5
+            return torch.randn(weight.shape, generator=self._generator) / sqrt(
+                prod(weight.shape[1:])
             )
         return torch.rand(weight.shape, generator=self._generator) + 0.5
 

@@ -53,7 +53,13 @@ class Layer(BaseModel):
     """The fields of a layer type. The docstring is its entry in the schema and the reference."""
 
     model_config = ConfigDict(
-        frozen=True, strict=True, extra="forbid", allow_inf_nan=False, defer_build=True
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        # Both keep importing the operators quick.
+        defer_build=True,
+        protected_namespaces=(),
     )
 
     keyword: ClassVar[str]

@@ -1,6 +1,7 @@
 """The window formula, and what every layer that slides a window has in common."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
@@ -126,6 +127,7 @@ class Geometry(NamedTuple):
     padding: Any
     round: str
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (a geometry is a few numbers)
     def windows(self, x: Shape) -> tuple[Window, ...]:
         rank = spatial_rank(x)
         axes = zip(
@@ -219,12 +221,7 @@ class Sliding(Op):
         raise Fault("window-misfit", message, remedies=remedies, nearest=out)
 
     def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
-        window = self.geometry.windows(inputs[0])[axis - 1]
-        first, stride, span = -window.before, window.stride, window.span
-        return Reach(
-            lambda at: range(first + at * stride, first + at * stride + span, window.dilation),
-            stride,
-        )
+        return _reach(self.geometry.windows(inputs[0])[axis - 1])
 
     def strides(self, rank: int) -> tuple[int, ...]:
         return per_axis(self.geometry.stride, rank, "stride")
@@ -238,6 +235,15 @@ class Sliding(Op):
 
     def summary(self, x: Shape) -> str:
         return describe(self.geometry.windows(x), self.geometry.padding)
+
+
+@lru_cache(maxsize=1024)
+def _reach(window: Window) -> Reach:
+    """Equal windows give one object, so that a square layer's second axis costs nothing."""
+    first, stride, span = -window.before, window.stride, window.span
+    return Reach(
+        lambda at: range(first + at * stride, first + at * stride + span, window.dilation), stride
+    )
 
 
 def _tiling(window: Window) -> Pair:

@@ -1,6 +1,6 @@
 """Writing the class, or the function, that builds a group of units."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -13,7 +13,7 @@ from archspec.backends.pytorch.arguments import (
     skeleton,
 )
 from archspec.backends.pytorch.forms import forms, outline
-from archspec.backends.pytorch.forward import Forward
+from archspec.backends.pytorch.forward import Forward, submodule
 from archspec.backends.pytorch.text import (
     Group,
     Identifiers,
@@ -128,7 +128,12 @@ class Definitions:
                         depth,
                     )
         signature = Group("def __init__(", ["self", *parameters.signature()], ") -> None:")
-        return [f"class {name}(nn.Module):", *lines(signature, 1), *body], optional
+        return [
+            f"class {name}(nn.Module):",
+            *lines(signature, 1),
+            *body,
+            *_aliases(fullest),
+        ], optional
 
     def _repetitions(
         self, column: Sequence[Any], parameters: Parameters, counted: bool
@@ -179,6 +184,14 @@ class Definitions:
         assert value is not None
         call = self._built[value] if isinstance(value, Unit) else value
         return freeze(call) if member.frozen else call
+
+
+def _aliases(unit: Unit) -> Iterator[str]:
+    """A layer that shares a module can be reached by its own name, without being stored twice."""
+    for member in unit.members:
+        if member.borrows and member.borrows.slot < 0 and member.name[0].isalpha():
+            yield from ("", "    @property", f"    def {member.name}(self) -> nn.Module:")
+            yield f"        return {submodule(member.borrows.member)}"
 
 
 def _callees(call: object) -> object:
