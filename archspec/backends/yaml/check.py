@@ -6,7 +6,7 @@ from typing import Any
 
 from archspec.backends.yaml.entries import usable_name
 from archspec.backends.yaml.fields import meaning
-from archspec.backends.yaml.values import RATE_NOISE
+from archspec.backends.yaml.ramps import RATE_NOISE
 from archspec.errors import ArchspecError
 from archspec.graph import Graph, Node
 from archspec.ops.activation import Identity

@@ -4,12 +4,13 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from archspec.backends.yaml.carving import carved, complete_residuals
+from archspec.backends.yaml.classes import CLASSES, final_layers
 from archspec.backends.yaml.entries import CALL, Entry, Naming, identity, nodes_of, usable_name
 from archspec.backends.yaml.folding import Block, Folder
 from archspec.backends.yaml.naming import give_names
 from archspec.backends.yaml.params import Params
 from archspec.backends.yaml.slots import Slot, slots_of
-from archspec.backends.yaml.structure import CLASSES, Structure, final_layers
+from archspec.backends.yaml.structure import Structure
 from archspec.backends.yaml.wiring import wire
 from archspec.graph import Graph, Node, Output
 

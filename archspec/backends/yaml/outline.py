@@ -128,9 +128,15 @@ class Outline:
         if self._naming is Naming.EXACT:
             return scope.kind == "repeat"
         _, inputs, outputs = self.extents[scope]
-        if max(len(inputs), len(outputs)) > (1 if _is_numbered(tree) else _MOST_PORTS):
+        ports, is_generic = max(len(inputs), len(outputs)), scope.label in GENERIC_LABELS
+        if ports > _MOST_PORTS:
             return True
-        if scope.label not in GENERIC_LABELS or not _is_numbered(tree):
+        if not _is_numbered(tree):
+            return False
+        if ports > 1:
+            is_backbone = depth == 0 and len(inputs) == 1 and not is_generic
+            return not is_backbone
+        if not is_generic:
             return False
         labels = {
             child.scope.label if isinstance(child, Tree) and not self._is_wrapper(child) else None

@@ -4,16 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from itertools import pairwise
-from math import isclose, lcm
-from typing import Any, NamedTuple
+from typing import Any
 
+from archspec.backends.yaml.classes import CLASSES
 from archspec.backends.yaml.entries import Entry, stem_of
+from archspec.backends.yaml.ramps import is_rate, ramp_of
 from archspec.backends.yaml.slots import Slot, every
 from archspec.backends.yaml.values import (
     ABSENT,
     CHANNELS,
-    RATE_NOISE,
     Attached,
     Column,
     Formula,
@@ -30,12 +29,10 @@ REQUIRED = "required"
 _WIDTH = re.compile(r"(out|width|hidden|start|end|groups|cin)[0-9]*$")
 _BETTER_NAMES = {"repeat": "depth", "freeze": "frozen", "p": "rate"}
 _USUAL = {"stride": 1, "dilation": 1, "kernel": 3, "groups": 1}
-_RATES = ("drop_path", "p", "rate")
 _ENTERING = "cin"
 _RECENT = 24
 _LEAST_EXPANSION = 3
 _LARGEST_TERM = 16
-_FINEST = 1000
 
 
 class Params:
@@ -104,7 +101,7 @@ class Params:
 
     def _new(self, hint: str, values: list[Any]) -> Formula:
         stem = _BETTER_NAMES.get(hint, hint.rstrip("0123456789"))
-        if stem in (_ENTERING, "classes"):
+        if stem in (_ENTERING, CLASSES):
             stem = "width"
         self._counts[stem] += 1
         name = stem if self._counts[stem] == 1 else f"{stem}{self._counts[stem]}"
@@ -133,7 +130,7 @@ class Params:
         def argument(column: Column, name: str = hint) -> str:
             return str(term(self._value(column, name)))
 
-        ramp = _ramp(rows, RATE_NOISE if stem_of(hint) in _RATES else 0)
+        ramp = ramp_of(rows, hint)
         is_schedule = ramp is not None and ramp.scale > 1
         if not is_schedule and all(is_constant(row[1:]) for row in rows):
             first = argument([row[0] if row else ABSENT for row in rows])
@@ -169,7 +166,7 @@ class Params:
         for name, values in (*self._recent(is_width=True), *self._recent(is_width=False)):
             off = 1 if name.startswith("expand") else 0
             is_own = [value is not ABSENT for value in values] == [on is True for on in column]
-            can_be_off = off or _WIDTH.search(name) or stem_of(name) in _RATES
+            can_be_off = off or _WIDTH.search(name) or is_rate(name)
             if (
                 is_own
                 and can_be_off
@@ -236,42 +233,11 @@ def _first_and_rest(first: str, rest: str) -> str:
     return f"{first} if $i == 0 else {rest}"
 
 
-class _Ramp(NamedTuple):
-    """Rows that are `(start + step · i) / scale`, each with a start of its own."""
-
-    starts: list[Any]
-    step: int
-    scale: int
-
-    def text(self, start: str) -> str:
-        moved = "$i" if abs(self.step) == 1 else f"{abs(self.step)} * $i"
-        if start == "0" and self.step > 0:
-            return moved if self.scale == 1 else f"{moved} / {self.scale}"
-        total = f"{start} {'+' if self.step > 0 else '-'} {moved}"
-        return total if self.scale == 1 else f"({total}) / {self.scale}"
-
-
-def _ramp(rows: Sequence[Sequence[Any]], noise: float) -> _Ramp | None:
-    points = [[(i, value) for i, value in enumerate(row) if value is not ABSENT] for row in rows]
-    if not all(type(value) in (int, float) for row in points for _, value in row):
-        return None
-    heads = [[(i, Fraction(x).limit_denominator(_FINEST)) for i, x in row[:2]] for row in points]
-    step = next(((b - a) / (j - i) for row in heads for (i, a), (j, b) in pairwise(row)), None)
-    if not step or (step.denominator > 1 and not noise):
-        return None
-    starts = [row[0][1] - step * row[0][0] if row else ABSENT for row in heads]
-    for start, row in zip(starts, points, strict=True):
-        if not all(isclose(start + step * i, value, rel_tol=0, abs_tol=noise) for i, value in row):
-            return None
-    scale = lcm(step.denominator, *(start.denominator for start in known(starts)))
-    return _Ramp([x if x is ABSENT else int(x * scale) for x in starts], int(step * scale), scale)
-
-
 def _default(name: str, column: Column) -> Any:
     """The commonest argument, where a call could sensibly leave it out."""
     values = known(column)
     commonest, uses = Counter(map(repr, values)).most_common(1)[0]
-    if stem_of(name) in _RATES or (_WIDTH.search(name) and 0 in values):
+    if is_rate(name) or (_WIDTH.search(name) and 0 in values):
         return 0
     if (usual := _USUAL.get(stem_of(name))) is not None and usual in values:
         return usual

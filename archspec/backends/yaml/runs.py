@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from archspec.backends.yaml.entries import Entry, Naming, nodes_of, stem_of
+from archspec.backends.yaml.ramps import is_rate, ramp_of
 from archspec.backends.yaml.values import (
     ABSENT,
     Column,
@@ -107,12 +108,8 @@ def _stretches(chain: list[Entry], reads: Counter[Node]) -> Iterator[Entry]:
 
 def _differences(a: Entry, b: Entry) -> int:
     """Rates of dropping don't count, since a schedule makes them differ everywhere."""
-    pairs = [(value, b.fields.get(name, ABSENT)) for name, value in a.fields.items()]
-    return sum(not is_constant(pair) and not any(map(_is_rate, pair)) for pair in pairs)
-
-
-def _is_rate(value: Any) -> bool:
-    return isinstance(value, float) and 0 < value < 1
+    fields = [field for field in a.fields if not is_rate(field)]
+    return sum(not is_constant([a.fields[field], b.fields[field]]) for field in fields)
 
 
 def _agree(a: Entry, b: Entry) -> bool:
@@ -140,7 +137,7 @@ def _run(repetitions: Sequence[Entry | None], name: str | None) -> Entry | None:
     }
     columns["if"] = [entry is not None for entry in repetitions]
     fields = {field: _across(column) for field, column in columns.items()}
-    if any(isinstance(row, Row) and not _can_be_listed(row) for row in fields.values()):
+    if any(isinstance(row, Row) and not _has_formula(row, field) for field, row in fields.items()):
         return None
     lenders = tuple(dict.fromkeys(value for entry in present for value in entry.share))
     if len(lenders) not in (0, 1, len(repetitions)):
@@ -164,7 +161,9 @@ def _across(column: Column) -> Any:
     return common(column) if is_constant(column) else Row(tuple(map(portable, column)))
 
 
-def _can_be_listed(row: Row) -> bool:
+def _has_formula(row: Row, field: str) -> bool:
+    if ramp_of([row.values], field):
+        return True
     values = known(row.values)
     listed = term(tuple(values[:2] if is_constant(row.values[1:]) else values))
     return listed is not None and len(listed) < limits.EXPRESSION_CHARACTERS // 2

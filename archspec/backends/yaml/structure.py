@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from archspec.analysis.sharing import Twin
+from archspec.backends.yaml.classes import CLASSES
 from archspec.backends.yaml.containers import Surroundings, with_containers
 from archspec.backends.yaml.entries import CALL, NESTING, Entry, Naming, nodes_of, stem_of
 from archspec.backends.yaml.fields import fields_of
@@ -14,28 +15,8 @@ from archspec.backends.yaml.values import Attached, Formula
 from archspec.graph import Graph, Node, Scope, Tree
 from archspec.ops.norm import BatchNorm
 
-CLASSES = "classes"
 _ATTACHED = {"norm": "norm", "activation": "act"}
-_KEEP_CHANNELS = ("activation", "pool", "random")
-
-
-def final_layers(graph: Graph) -> list[Node]:
-    """The layers whose width is the number of classes: the first output's, and any as wide."""
-    lenders = {node.owner for node in graph.layers}
-    finals = []
-    for output in sorted(graph.outputs, key=lambda output: output.train_only):
-        node = output.node
-        while len(graph.readers[node]) <= (node is not output.node) and node.inputs:
-            if node.op.takes_norm_and_act:
-                is_free = getattr(node.op, "groups", 1) == 1 and not (node.owner or node in lenders)
-                finals += [node] if is_free else []
-            passes = node.op.family in _KEEP_CHANNELS or node.op.keyword in ("flatten", "identity")
-            if not (passes or isinstance(node.op, BatchNorm)) or node.owner or node in lenders:
-                break
-            node = node.inputs[0]
-        if not finals:
-            break
-    return [node for node in finals if node.shape[0] == finals[0].shape[0]]
+_MANY_LAYERS = 40
 
 
 class Structure:
@@ -44,7 +25,8 @@ class Structure:
         self._naming = naming
         self._finals = set(finals)
         self._outline = outline = Outline(graph, naming)
-        self._is_flat = not outline.extents
+        # Nobody names so many layers by hand without grouping them.
+        self._is_unnamed = not outline.extents and len(graph.layers) > _MANY_LAYERS
         self._results = {output.node for output in graph.outputs}
         self._result_names = {output.name for output in graph.outputs}
         self._twinned = {twin.tree.scope for twin in outline.twins.values()}
@@ -80,7 +62,7 @@ class Structure:
         stem = stem_of(name)
         if stem == name or stem.lower() != node.op.keyword:
             return member
-        is_counted = self._naming is Naming.FREE and self._is_flat
+        is_counted = self._naming is Naming.FREE and self._is_unnamed
         is_filler = is_counted or name[len(stem)] == "_" or node.op.family == "norm"
         return member._replace(name=None) if is_filler else member
 
@@ -119,7 +101,8 @@ class Structure:
     def _own_fields(
         self, node: Node, frozen: bool, before_batchnorm: bool = False
     ) -> dict[str, Any]:
-        key = id(node.op), node.inputs[0].shape, before_batchnorm, not node.span
+        op, x = node.op, node.inputs[0].shape
+        key = type(op), repr(vars(op)), x, before_batchnorm, not node.span
         if key not in self._fields:
             self._fields[key] = fields_of(node, before_batchnorm=before_batchnorm)
         return self._fields[key] | {"freeze": _is_frozen(node) and not (frozen or node.owner)}
@@ -188,12 +171,11 @@ class Structure:
         entry.name, entry.index, entry.label = member.name, member.number, scope.label
         entry.ports = tuple(scope.ports.get(x.path, "") for x in inputs)
         entry.lends = scope in self._twinned
-        is_written_out = scope.kind in NESTING and entry.index is None and not entry.lends
+        is_container = scope.kind in NESTING and entry.index is None
+        needs_no_block = is_container and can_be_written_out(entry, self._naming)
         if len(body) == 1 and body[0].kind == "se" and body[0].name is None:
             entry = in_place_of(entry, body[0])
-        elif scope in self._outline.open or (
-            is_written_out and can_be_written_out(entry, self._naming)
-        ):
+        elif needs_no_block or scope in self._outline.open:
             entry = written_out(entry)
         self._made[scope] = entry
         return entry

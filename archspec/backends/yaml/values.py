@@ -11,9 +11,6 @@ from archspec.ops.registry import BUILT_IN, operators
 ABSENT: Any = object()
 """In place of a value that nothing depends on, so that any will do."""
 
-RATE_NOISE = 1e-6
-"""How far a chance that only training uses may move, so that a schedule can be a formula."""
-
 Column = Sequence[Any]
 """One field's value in each of several layers that are to be written as one."""
 

@@ -1,5 +1,8 @@
 """A graph as the text of a spec, checked by loading it back."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from archspec.backends.yaml.check import Unfaithful, matched_keys
@@ -25,6 +28,19 @@ class Written(NamedTuple):
     keys: dict[str, str]
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Python's collector would go through a large graph again and again, and free nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def write_spec(graph: Graph) -> Written:
     """Tensors keep their shapes and layouts.
 
