@@ -2,6 +2,7 @@
 
 import gc
 import resource
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, redirect_stdout, suppress
@@ -15,7 +16,7 @@ from time import process_time
 import psutil
 
 import archspec
-from archspec.cli.app import make_app
+from archspec.__main__ import main
 from benchmarks.processes import RSS_UNIT
 from benchmarks.rows import Row, duration, progress, times
 
@@ -67,10 +68,19 @@ def _prepared(job: str, layers: int) -> Callable[[], object]:
     blocks = (_BLOCK.format(kernel=1 + 2 * (i % 2)) for i in range(layers // _LAYERS_A_BLOCK))
     Path("spec.yaml").write_text("input: [8, 6, 6]\nlayers:\n" + "".join(blocks))
     if job == "check":
-        return partial(make_app("check"), ["check"], standalone_mode=False)
+        return _check
     if job == "build":
         return archspec.build
     if job == "export":
         return partial(archspec.export_onnx, "spec.yaml", "model.onnx")
     model = archspec.build().eval()
     return partial(archspec.import_model, model, "new.yaml", input=[8, 6, 6], force=True)
+
+
+def _check() -> None:
+    sys.argv = ["archspec", "check"]
+    try:
+        main()
+    except SystemExit as ending:
+        if ending.code:
+            raise

@@ -39,8 +39,12 @@ def test_bench_prints_json_for_a_network_with_two_inputs():
 
 @pytest.mark.parametrize(
     ("option", "status", "says"),
-    [("--batch=0", 2, "--batch"), ("--seconds=nan", 2, "--seconds"), ("--batch=9999999999", 1, "memory")],
-)  # fmt: skip
+    [
+        ("--batch=0", 2, "--batch"),
+        ("--seconds=nan", 2, "--seconds"),
+        ("--batch=9999999999", 1, "memory"),
+    ],
+)
 def test_bench_refuses_what_it_cannot_run(option, status, says):
     done = cli("bench", "lenet5", option)
     assert (done.returncode, says in done.stderr) == (status, True)

@@ -68,15 +68,22 @@ def summed(*branches):
     return f"{{parallel: {{merge: add, branches: [{', '.join(f'[{b}]' for b in branches)}]}}}}"
 
 
+def group(layers, field):
+    return f"{{group: {{layers: [{layers}], {field}}}}}"
+
+
 BN = {"norm": "batchnorm"}
 NORMALIZE = "{normalize: {mean: [1, 2, 3, 4], std: 2}}"
-TOWER = "{group: {layers: [%s, relu], %%s}}" % conv(**BN)
-REPVGG = "{group: {layers: [%s], %%s}}" % summed(conv(**BN), conv(kernel=1, **BN), "batchnorm")
+TOWER = f"{conv(**BN)}, relu"
+REPVGG = summed(conv(**BN), conv(kernel=1, **BN), "batchnorm")
 
 FUSIONS = [
     (conv(**BN), "conv"),
     (f"{conv()}, dropout, identity, batchnorm, layer_scale, {NORMALIZE}", "conv"),
-    ("{conv_transpose: {out: 6, kernel: 3, stride: 2, groups: 2, norm: batchnorm}}", "conv_transpose"),
+    (
+        "{conv_transpose: {out: 6, kernel: 3, stride: 2, groups: 2, norm: batchnorm}}",
+        "conv_transpose",
+    ),
     (f"{conv(bias=False)}, {{batchnorm: {{affine: false}}}}", "conv"),
     # Another reader needs the value from before the norm.
     (f"{conv(name='a')}, batchnorm, {{mul: [prev, a]}}", "conv batchnorm mul"),
@@ -111,13 +118,16 @@ FUSIONS = [
     (f"{conv(name='a')}, {{add: [a, input]}}, {{mul: [prev, a]}}", "conv add mul"),
     (f"{conv(name='a')}, {{add: [a, a, input]}}", "conv add"),
     # Shared weights change only if they do so alike for every sharer.
-    (f"{TOWER % 'name: a'}, {TOWER % 'share: a'}", "conv relu conv relu"),
-    (f"{REPVGG % 'name: a'}, tanh, {REPVGG % 'share: a'}", "conv tanh conv"),
+    (f"{group(TOWER, 'name: a')}, {group(TOWER, 'share: a')}", "conv relu conv relu"),
+    (f"{group(REPVGG, 'name: a')}, tanh, {group(REPVGG, 'share: a')}", "conv tanh conv"),
     (f"{conv(name='a')}, batchnorm, {conv(share='a')}", "conv batchnorm conv"),
     (f"{conv(name='a')}, batchnorm, {conv(share='a')}, batchnorm", "conv batchnorm conv batchnorm"),
     (f"{conv(name='a')}, {{add: [a, input]}}, {conv(share='a')}", "conv add conv"),
-    (f"{conv()}, {{batchnorm: {{name: a}}}}, relu, {{batchnorm: {{share: a}}}}", "conv relu batchnorm"),
-]  # fmt: skip
+    (
+        f"{conv()}, {{batchnorm: {{name: a}}}}, relu, {{batchnorm: {{share: a}}}}",
+        "conv relu batchnorm",
+    ),
+]
 
 
 @pytest.mark.parametrize(("layers", "left"), FUSIONS)
@@ -153,7 +163,7 @@ def test_repvgg_ends_as_a_plain_stack():
 
 @pytest.mark.parametrize("rewrite", [fuse, to_fully_conv, to_dense])
 def test_rewrites_read_no_weights_until_asked(rewrite):
-    graph = spec(f"{REPVGG % 'name: a'}, relu, batchnorm, {{linear: 3}}").graph
+    graph = spec(f"{group(REPVGG, 'name: a')}, relu, batchnorm, {{linear: 3}}").graph
     unreadable = {key: Tensor(weight.shape, pytest.fail) for key, weight in graph.weights.items()}
     assert rewrite(Model(graph, unreadable)).changes
 
@@ -246,17 +256,29 @@ SE_BY_HAND = (
     "{reshape: [4, 1, 1]}, {mul: [prev, x]}"
 )
 HEADS = [
-    ("flatten, relu, dropout, {linear: {out: 5, norm: batchnorm}}, softmax", "relu dropout conv batchnorm softmax", True),
+    (
+        "flatten, relu, dropout, {linear: {out: 5, norm: batchnorm}}, softmax",
+        "relu dropout conv batchnorm softmax",
+        True,
+    ),
     ("global_maxpool, flatten, layernorm, {linear: 5}", "maxpool layernorm conv", True),
     ("{adaptive_avgpool: 3}, {linear: 5}", "avgpool conv", True),
     ("{adaptive_avgpool: 4}, {linear: 5}", "avgpool conv", True),
     ("{adaptive_avgpool: 9}, {linear: 5}", "conv", True),
-    (f"{SE_BY_HAND}, global_avgpool, {{linear: 5}}", "tanh global_avgpool conv sigmoid mul avgpool conv", True),
-    ("{parallel: [[global_avgpool, flatten], [{linear: 2}]]}, {linear: 5}", "avgpool conv concat conv", True),
+    (
+        f"{SE_BY_HAND}, global_avgpool, {{linear: 5}}",
+        "tanh global_avgpool conv sigmoid mul avgpool conv",
+        True,
+    ),
+    (
+        "{parallel: [[global_avgpool, flatten], [{linear: 2}]]}, {linear: 5}",
+        "avgpool conv concat conv",
+        True,
+    ),
     ("{adaptive_avgpool: 7}, {linear: 5}", "adaptive_avgpool conv", False),
     ("flatten, batchnorm, {linear: 5}", "flatten batchnorm reshape conv", False),
     ("{linear: 12}, {reshape: [3, 2, 2]}, flatten", "conv reshape flatten", False),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("layers", "left", "slides"), HEADS)
@@ -338,7 +360,7 @@ def test_convert_refuses_and_leaves_the_files_alone(folder, arguments, status, s
 
 def test_onnx_is_fused_and_keeps_the_layers_names(tmp_path):
     network, path = (
-        spec(f"{REPVGG % 'name: a'}, dropout, {{relu: {{name: b}}}}"),
+        spec(f"{group(REPVGG, 'name: a')}, dropout, {{relu: {{name: b}}}}"),
         tmp_path / "m.onnx",
     )
     inputs = [torch.randn(2, 4, 6, 11)]

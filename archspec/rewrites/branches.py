@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Set
 from functools import partial
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -138,8 +138,8 @@ def _weight(model: Model, host: Node, branches: list[Node], identities: int) -> 
     diagonal = np.full(len(weight), float(identities))
     for branch in branches:
         if isinstance(branch.op, Conv):
-            taps = np.ix_(*_place(branch, host) or ())
-            weight[:, :, *taps] += model.weights_of(branch)["weight"].read()
+            taps: Any = ..., *np.ix_(*_place(branch, host) or ())
+            weight[taps] += model.weights_of(branch)["weight"].read()
         else:
             diagonal += composed(model, [branch], len(weight))[0]
     if diagonal.any():

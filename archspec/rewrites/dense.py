@@ -2,6 +2,7 @@
 
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -109,7 +110,8 @@ def _matrix(model: Model, node: Node) -> np.ndarray:
         falls = [axis[at] for axis, at in zip(reads, tap, strict=True)]
         group, *windows = np.ix_(np.arange(groups), *(np.flatnonzero(f >= 0) for f in falls))
         targets = [fall[window] for fall, window in zip(falls, windows, strict=True)]
-        blocks[group, :, *windows, group, :, *targets] += kernels[group, :, :, *tap]
+        entries: Any = group, slice(None), *windows, group, slice(None), *targets
+        blocks[entries] += kernels[..., *tap][group]
     return matrix
 
 

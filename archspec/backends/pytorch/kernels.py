@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 _ONEDNN = torch.ops.mkldnn
 _HAS_ONEDNN = hasattr(_ONEDNN, "_convolution_pointwise_")
@@ -55,7 +56,7 @@ class Fused(nn.Module):
 
     def _packed_weight(self, x: Tensor) -> Tensor | None:
         """None where oneDNN doesn't apply."""
-        if torch.compiler.is_compiling() or type(x) is not Tensor or torch.jit.is_tracing():
+        if torch.compiler.is_compiling() or type(x) is not Tensor or is_tracing():  # type: ignore[no-untyped-call]
             return None
         weight = self.weight
         if not (x.is_cpu and weight.is_cpu and x.dtype == weight.dtype == torch.float32):
