@@ -162,10 +162,36 @@ def test_repvgg_ends_as_a_plain_stack():
 
 
 @pytest.mark.parametrize("rewrite", [fuse, to_fully_conv, to_dense])
-def test_rewrites_read_no_weights_until_asked(rewrite):
+def test_rewrites_read_no_kernels_until_asked(rewrite):
     graph = spec(f"{group(REPVGG, 'name: a')}, relu, batchnorm, {{linear: 3}}").graph
-    unreadable = {key: Tensor(weight.shape, pytest.fail) for key, weight in graph.weights.items()}
-    assert rewrite(Model(graph, unreadable)).changes
+    tensors = untrained(graph, 0)
+    tensors |= {key: Tensor(t.shape, pytest.fail) for key, t in tensors.items() if len(t.shape) > 1}
+    assert rewrite(Model(graph, tensors)).changes
+
+
+def test_a_large_offset_is_taken_away_before_any_conv(tmp_path):
+    network = spec(f"{{normalize: {{mean: 100000, std: 1}}}}, {conv(padding=0)}")
+    inputs = [x + 100_000 for x in random_inputs(network)]
+    assert_onnx_agrees(network, lively(network), tmp_path / "m.onnx", inputs)
+
+
+@pytest.mark.parametrize(
+    ("layers", "outputs"),
+    [
+        (f"{conv()}, {{batchnorm: {{name: a}}}}, {{relu: {{name: b}}}}", "[a, b]"),
+        (f"{conv(name='a')}, {{dropout: {{name: b}}}}", "[a, b]"),
+        ("{identity: {name: a}}, {relu: {name: b}}", "[a, b]"),
+        ("{dropout: {name: a}}", "[a]"),
+    ],
+)
+def test_outputs_keep_their_names_when_their_layers_go(tmp_path, layers, outputs):
+    network = spec(layers, more=f"outputs: {outputs}")
+    model, old, _ = rewritten(network, fuse)
+    assert [each.name for each in write_spec(model.graph).graph.outputs] == list(network.outputs)
+    assert_onnx_agrees(network, old, tmp_path / "m.onnx")
+    assert [each.name for each in onnx.load(tmp_path / "m.onnx").graph.output] == [*network.outputs]
+    fast, inputs = archspec.build(network, weights=old, optimize=True), random_inputs(network)
+    assert_close(outputs_of(fast, inputs), outputs_of(old, inputs))
 
 
 def test_a_long_chain_folds_without_recursion():

@@ -16,7 +16,7 @@ from archspec.graph import Node
 from archspec.ops.conv import Conv
 from archspec.ops.window import Window
 from archspec.rewrites.rewriter import Model, Rewriter, agreed, identity_of, is_sum, sole_readers
-from archspec.rewrites.scaling import absorb, bias_of, composed, weight_of
+from archspec.rewrites.scaling import absorb, bias_of, cancels, composed, weight_of
 
 
 class Merger(NamedTuple):
@@ -30,6 +30,8 @@ def merge_branches(model: Model, scalings: Set[Node]) -> Model:
     graph, reader_of = model.graph, sole_readers(model.graph)
     inner = {node for node, reader in reader_of.items() if is_sum(node) and is_sum(reader)}
     sums = {n: _terms(n, inner) for n in graph.layers if is_sum(n) and n not in inner}
+    summed = {term for terms in sums.values() for term in terms}
+    scalings = {node for node in summed & scalings if not cancels(model, node)}
     mergers = dict(each for terms in sums.values() for each in _mergers(terms, reader_of, scalings))
     mergers = agreed(graph, mergers, lambda each: (identity_of(each.branches), each.identities))
     if not mergers:

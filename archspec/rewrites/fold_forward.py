@@ -4,17 +4,25 @@ from collections.abc import Set
 
 import numpy as np
 
-from archspec.graph import Graph, Node
+from archspec.graph import Node
 from archspec.ops.adaptive import FixedPool
 from archspec.ops.conv import Conv, Linear, Projection
 from archspec.ops.layout import Flatten
 from archspec.rewrites.rewriter import Model, Rewriter, agreed, identity_of
-from archspec.rewrites.scaling import absorb, bias_of, by_group, composed, may_shift, weight_of
+from archspec.rewrites.scaling import (
+    absorb,
+    bias_of,
+    by_group,
+    cancels,
+    composed,
+    may_shift,
+    weight_of,
+)
 
 
 def fold_forward(model: Model, scalings: Set[Node]) -> Model:
     graph = model.graph
-    if not (chains := agreed(graph, _chains(graph, scalings), identity_of)):
+    if not (chains := agreed(graph, _chains(model, scalings), identity_of)):
         return model
     rewriter, folded = Rewriter(model), {node for chain in chains.values() for node in chain}
     for node in graph.layers:
@@ -27,8 +35,9 @@ def fold_forward(model: Model, scalings: Set[Node]) -> Model:
     return rewriter.finish()
 
 
-def _chains(graph: Graph, scalings: Set[Node]) -> dict[Node, list[Node]]:
+def _chains(model: Model, scalings: Set[Node]) -> dict[Node, list[Node]]:
     """For each layer, the scalings that it can take in, the nearest first."""
+    graph = model.graph
     outputs = {output.node for output in graph.outputs}
     lenders = {node.owner for node in graph.layers}
     chains: dict[Node, list[Node]] = {}
@@ -42,7 +51,8 @@ def _chains(graph: Graph, scalings: Set[Node]) -> dict[Node, list[Node]]:
                 takers[node] = hosts
             elif node in scalings and (not may_shift(node) or all(map(_takes_shift, hosts))):
                 # A shared layer may yet back out, which would leave the others scaling twice.
-                if len(hosts) > 1 and any(host.owner or host in lenders for host in hosts):
+                shared = len(hosts) > 1 and any(host.owner or host in lenders for host in hosts)
+                if shared or cancels(model, node):
                     continue
                 takers[node] = hosts
                 for host in hosts:

@@ -1,6 +1,6 @@
 """Scalings: layers that in eval mode are `x · scale + shift`, channel by channel."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,8 @@ from archspec.ops.base import Op
 from archspec.ops.conv import Convolution, ConvTranspose
 from archspec.rewrites.rewriter import Model, Rewriter
 from archspec.weights.tensors import Tensor
+
+_LARGEST_SHIFT = 256
 
 
 def is_scaling(node: Node) -> bool:
@@ -41,6 +43,12 @@ def composed(model: Model, chain: Iterable[Node], size: int) -> tuple[np.ndarray
     return scale, shift
 
 
+def cancels(model: Model, node: Node) -> bool:
+    """Whether it takes away an offset so large that a conv which came first would lose the digits
+    that matter, as with readings of 100,000 ± 1."""
+    return bool(np.abs(composed(model, [node], node.shape[0])[1]).max() > _LARGEST_SHIFT)
+
+
 def by_group(node: Node, weight: np.ndarray) -> np.ndarray:
     """A conv's or linear layer's weight, viewed as groups × outputs × inputs × taps."""
     groups = node.op.group_count(node.inputs[0].shape[0]) if isinstance(node.op, Convolution) else 1
@@ -67,7 +75,7 @@ def absorb(
     """Replace a conv or linear layer by one whose weights, computed when they are read, do the
     work of `guests` too."""
     model, op = rewriter.model, host.op
-    old: Mapping[str, Tensor] = model.weights_of(host)
+    old = model.weights_of(host)
     new = {"weight": Tensor(old["weight"].shape, partial(weight, model, host, guests))}
     if "bias" in old or any(map(_adds_bias, guests)):
         op = op.model_copy(update={"bias": True})
