@@ -72,13 +72,10 @@ def test_an_imported_network_is_short(name, scopes):
 
 
 def random_network(seed):
-    try:
-        return archspec.load(RandomSpec(seed).data)
-    except archspec.SpecError:
-        pytest.skip("this seed's spec freezes a layer that borrows its weights")
+    return archspec.load(RandomSpec(seed).data)
 
 
-@pytest.mark.parametrize("seed", range(100, 200))
+@pytest.mark.parametrize("seed", range(120, 220))
 def test_random_graphs_can_be_written(seed):
     graph = random_network(seed).graph
     assert keeps_keys(write_spec(graph))
@@ -96,6 +93,54 @@ def test_random_graphs_give_the_same_values(seed):
         pairs = zip(network.graph.weights, imported.weights, strict=True)
         keys = {original: written.keys[key] for original, key in pairs}
         assert_same_function(network, written._replace(keys=keys))
+
+
+WIRED = {
+    "a backbone's members": """
+        use: [resnet18]
+        input: [3, 64, 64]
+        outputs: [backbone.layer2, backbone.layer4]
+        layers: [resnet18: {name: backbone, until: layer4}]
+    """,
+    "every repetition": """
+        input: [2, 16]
+        outputs: [x.0, x.2, joined]
+        layers:
+          - conv: {name: x, out: 2 + $i, kernel: 3, padding: causal, repeat: 3, norm: batchnorm}
+          - concat: {name: joined, from: x.*}
+    """,
+    "repetitions that share": """
+        input: [2, 4, 6, 6]
+        layers:
+          - conv: {name: a, out: 2, kernel: [1, 3, 3], padding: same, repeat: 2}
+          - conv: {name: b, out: 2, kernel: [1, 3, 3], padding: same, repeat: 2, share: a}
+          - conv: {out: 2, kernel: [1, 3, 3], padding: same, repeat: 3, share: a.1}
+    """,
+    "a block with several inputs and outputs": """
+        inputs: {image: [3, 8, 8], mask: [3, 4, 4]}
+        outputs: [again.low, again.high, mask]
+        blocks:
+          pair:
+            params: {start: {normal: 0.1}}
+            inputs: [x, small]
+            outputs: [low, high]
+            layers:
+              - crop: {name: low, like: small}
+              - conv: {name: high, from: x, out: 3, kernel: 1, init: $start}
+        layers:
+          - pair: {name: once, from: [image, mask]}
+          - pair: {name: again, from: [prev, once.low], start: kaiming}
+    """,
+}
+
+
+@pytest.mark.parametrize("case", WIRED)
+def test_wiring_keeps_its_names(case):
+    network = load_text(WIRED[case])
+    written = write_spec(network.graph)
+    assert keeps_keys(written)
+    assert list(Network(written.graph).outputs) == list(network.outputs)
+    assert_same_function(network, written)
 
 
 # What a person would write

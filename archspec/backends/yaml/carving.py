@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from archspec.backends.yaml.containers import changes_shape, residual
+from archspec.backends.yaml.containers import changes_shape, opened, residual
 from archspec.backends.yaml.entries import CALL, Entry, Naming, nodes_of, shares, walk
-from archspec.backends.yaml.values import ABSENT, choice, options_of
+from archspec.backends.yaml.values import ABSENT, choice
 from archspec.graph import Node
 
 CARVED = {"residual": "<res_block>", "parallel": "<mixed>"}
@@ -41,6 +41,7 @@ def complete_residuals(entries: Sequence[Entry], naming: Naming) -> None:
             nests = naming is not Naming.FREE and any(entry.would_unnest for entry in body)
             is_alike = is_known or _looks(body) in patterns
             if is_alike and call.is_plain and not nests and _could_be_body(body):
+                body = opened(body) if naming is Naming.FREE else body
                 call.lists[0] = [_unsummed(body, call.inputs[0])]
 
 
@@ -83,9 +84,8 @@ def _unsummed(body: list[Entry], x: Node) -> Entry:
 
 def _look(entry: Entry) -> tuple[object, ...]:
     """What a reader sees of a layer at a glance."""
-    is_depthwise = "depthwise" in options_of(entry.fields.get("groups"))
     has_act = not entry.lists and entry.fields.get("act") is not None
-    return entry.kind, entry.label, is_depthwise, entry.fields.get("kernel") == 1, has_act
+    return entry.kind, entry.label, entry.is_depthwise, entry.fields.get("kernel") == 1, has_act
 
 
 def _looks(entries: Sequence[Entry]) -> tuple[object, ...]:
@@ -161,7 +161,7 @@ def _count_containers(entries: Sequence[Entry]) -> int:
 
 def _with_containers_wrapped(entries: list[Entry], links: Sequence[bool]) -> list[Entry]:
     """Each container becomes a call, with the layer that follows all of its kind, if one does."""
-    places = [at for at, entry in enumerate(entries) if entry.kind in CARVED and not shares(entry)]
+    places = [at for at, entry in enumerate(entries) if entry.kind in CARVED and _is_closed(entry)]
     endings: dict[str, set[object]] = defaultdict(set)
     for at in places:
         is_trailer = _is_chain(links, at, 2) and not entries[at + 1].has_weights
@@ -174,6 +174,12 @@ def _with_containers_wrapped(entries: list[Entry], links: Sequence[bool]) -> lis
             result += [*entries[done:at], _call(entries[at:end])]
             done = end
     return result + entries[done:]
+
+
+def _is_closed(container: Entry) -> bool:
+    """It uses no weights from outside. A container never holds weights that are used outside."""
+    loans = {value for entry in walk([container]) for value in entry.share}
+    return not container.lends and loans <= set(container.nodes)
 
 
 def _call(body: list[Entry]) -> Entry:

@@ -27,9 +27,8 @@ def _final_layer(node: Node, graph: Graph, sharing: set[Node]) -> Node | None:
         op = node.op
         if op.takes_norm_and_act:
             return node if getattr(op, "groups", 1) == 1 else None
-        if not (
-            op.family in _ANY_WIDTH or isinstance(op, BatchNorm | Flatten | Identity | Resizing)
-        ):
+        passes_channels = isinstance(op, BatchNorm | Flatten | Identity | Resizing)
+        if not (passes_channels or op.family in _ANY_WIDTH):
             break
         node = node.inputs[0]
     return None

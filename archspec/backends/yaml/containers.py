@@ -132,11 +132,11 @@ class _Recovery:
         if len(branches) > 2 or around.scope.kind == "parallel":
             return _parallel(merge, branches, x)
         body, skip = branches if is_exact else sorted(branches, key=_weight, reverse=True)
-        is_main = len(body) > (around.naming is Naming.FREE)
+        depth, skip_depth = _weight(body)[0], _weight(skip)[0]
+        is_main = depth > 1 if around.naming is Naming.FREE else bool(body)
         projects = is_main and self._is_projection(skip, x, body[-1].value)
-        if not body or (
-            len(skip) >= len(body) and not projects and around.scope.kind != "residual"
-        ):
+        are_peers = bool(skip) and skip_depth >= depth and around.scope.kind != "residual"
+        if not body or (are_peers and not projects):
             return _parallel(merge, branches, x)
         return self._residual(merge, body, skip, x, projects)
 
@@ -147,7 +147,7 @@ class _Recovery:
         if drops and len(body) > 1 and last.inputs == (body[-2].value,):
             entry.lists[0], entry.fields["drop_path"] = body[:-1], last.fields["p"]
         if self._around.naming is Naming.FREE:
-            entry.lists[0] = _opened(entry.lists[0])
+            entry.lists[0] = opened(entry.lists[0])
         if projects:
             entry.fields |= {"shortcut": "project", "norm": skip[0].fields["norm"]}
             entry.projection = skip
@@ -196,7 +196,7 @@ def _loans(entry: Entry) -> list[Node]:
     return [value for each in walk([entry]) for value in each.share]
 
 
-def _opened(body: Branch) -> Branch:
+def opened(body: Branch) -> Branch:
     """A body that is one call is just that call's layers."""
     call, *others = body
     if others or call.kind != CALL or not call.is_plain or call.lends or call.fields["freeze"]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from archspec.backends.yaml.values import options_of
 from archspec.frontend.names import RESERVED, legal_name
 from archspec.frontend.syntax import resolve
 from archspec.graph import Node
@@ -67,6 +68,10 @@ class Entry:
     @property
     def has_weights(self) -> bool:
         return any(node.typing.weights for node in self.nodes)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return "depthwise" in options_of(self.fields.get("groups"))
 
     @property
     def would_unnest(self) -> bool:

@@ -7,6 +7,7 @@ from archspec.graph import Node
 from archspec.ops.base import Op
 from archspec.ops.conv import Convolution, ConvTranspose
 from archspec.ops.fields import field_specs
+from archspec.ops.layout import Slice
 from archspec.ops.pool import AvgPool, Pool
 from archspec.ops.shapes import Fault, Shape, compact
 from archspec.ops.window import Sliding, as_written, pairs
@@ -28,6 +29,8 @@ def meaning(op: Op, x: Shape) -> dict[str, Any]:
         fields["groups"] = op.group_count(x[0])
     if isinstance(op, AvgPool):
         fields["count_pad"] = op.counts_padding
+    if isinstance(op, Slice) and op.axis == "channels" and op.end is None:
+        fields["end"] = x[0]
     if "like" in fields:
         fields["like"] = bool(fields["like"])
     return fields
@@ -48,6 +51,8 @@ def fields_of(node: Node, *, before_batchnorm: bool = False) -> dict[str, Any]:
         fields["out"] = choice([CHANNELS, op.out] if op.out == x[0] else [op.out])
     if op.takes_norm_and_act and fields.get("bias") is (not before_batchnorm):
         fields["bias"] = choice([None, fields["bias"]])
+    if isinstance(op, Slice) and op.axis == "channels" and op.end in (None, x[0]):
+        fields["end"] = choice([None, x[0]])
     if op.training_only:  # A schedule of rates leaves such values as 0.037500000000000006.
         fields = {name: _rounded(value) for name, value in fields.items()}
     return fields

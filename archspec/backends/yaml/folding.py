@@ -24,6 +24,8 @@ from archspec.ops.registry import operators
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
 _ROUNDS = 4
 _MOST_OPTIONAL = 5
+_LARGE = 10
+"""How many shared layers make up for a choice between two others."""
 _CANDIDATES = 6
 """How many of the latest blocks with its label a call is tried against."""
 
@@ -112,6 +114,7 @@ class Folder:
         is_guess = call.label in GENERIC_LABELS or _is_carved(call)
         optional = sum(None in slot.entries for slot in _outermost(slots))
         is_close = optional <= min(_MOST_OPTIONAL, overlay.shared // (2 if is_guess else 1))
+        is_close &= overlay.shared >= _LARGE or not overlay.is_either_or
         # Repetitions keep their numbers only if they are calls of one block.
         must_join = self._naming is Naming.EXACT and any(each.index is not None for each in group)
         if not overlay.is_possible or not (is_close or must_join):

@@ -26,7 +26,7 @@ from archspec.backends.yaml.values import (
 )
 
 REQUIRED = "required"
-_WIDTH = re.compile(r"(out|width|hidden|start|end|groups|cin)[0-9]*$")
+_WIDTH = re.compile(r"(later_)?(out|width|hidden|start|end|groups|cin)[0-9]*")
 _BETTER_NAMES = {"repeat": "depth", "freeze": "frozen", "p": "rate"}
 _USUAL = {"stride": 1, "dilation": 1, "kernel": 3, "groups": 1}
 _ENTERING = "cin"
@@ -85,7 +85,7 @@ class Params:
                 [x if x is ABSENT else x[axis] for x in column] for axis in range(len(layers[0]))
             ]
             return tuple(self._value(sizes, "width", channels) for sizes in axes)
-        is_width = bool(_WIDTH.search(hint))
+        is_width = bool(_WIDTH.fullmatch(hint))
         for name, values in self._recent(is_width):
             if all(a is ABSENT or _serves(b, a) for a, b in zip(column, values, strict=True)):
                 return Formula(f"${name}")
@@ -96,7 +96,7 @@ class Params:
 
     def _recent(self, is_width: bool) -> list[tuple[str, list[Any]]]:
         names = zip(range(_RECENT), reversed(self.columns), strict=False)
-        found = [name for _, name in names if bool(_WIDTH.search(name)) == is_width]
+        found = [name for _, name in names if bool(_WIDTH.fullmatch(name)) == is_width]
         return [(name, self.columns[name]) for name in reversed(found)]
 
     def _new(self, hint: str, values: list[Any]) -> Formula:
@@ -166,7 +166,7 @@ class Params:
         for name, values in (*self._recent(is_width=True), *self._recent(is_width=False)):
             off = 1 if name.startswith("expand") else 0
             is_own = [value is not ABSENT for value in values] == [on is True for on in column]
-            can_be_off = off or _WIDTH.search(name) or is_rate(name)
+            can_be_off = off or _WIDTH.fullmatch(name) or is_rate(name)
             if (
                 is_own
                 and can_be_off
@@ -237,10 +237,10 @@ def _default(name: str, column: Column) -> Any:
     """The commonest argument, where a call could sensibly leave it out."""
     values = known(column)
     commonest, uses = Counter(map(repr, values)).most_common(1)[0]
-    if is_rate(name) or (_WIDTH.search(name) and 0 in values):
+    if is_rate(name) or (_WIDTH.fullmatch(name) and 0 in values):
         return 0
     if (usual := _USUAL.get(stem_of(name))) is not None and usual in values:
         return usual
-    if len(values) == len(column) and (_WIDTH.search(name) or name == "depth" or uses == 1):
+    if len(values) == len(column) and (_WIDTH.fullmatch(name) or name == "depth" or uses == 1):
         return REQUIRED
     return next(value for value in values if repr(value) == commonest)

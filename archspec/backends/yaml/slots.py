@@ -71,7 +71,7 @@ def skeleton(call: Entry, naming: Naming) -> tuple[object, ...]:
         for entry in entries:
             reads = tuple(places[x] for x in (*entry.inputs, *entry.share))
             inner = tuple(tuple(described(each)) for each in entry.lists)
-            yield key_of(entry, naming), reads, inner
+            yield key_of(entry, naming), entry.is_depthwise, reads, inner
             number = next(numbers)
             for member, value in (*entry.members.items(), ("", entry.value)):
                 places[value] = number, member
@@ -99,7 +99,8 @@ class Overlay:
 
     def __init__(self, width: int, naming: Naming) -> None:
         self.shared = 0
-        self.optional = 0
+        self.is_either_or = False
+        """At some place each side has weights of its own, as two designs would."""
         self.is_possible = True
         self._width = width
         self._naming = naming
@@ -109,9 +110,14 @@ class Overlay:
             self.is_possible = False
             return []
         merged = []
+        gap: set[bool] = set()
         for our, their in _aligned(ours, theirs, self._likeness):
-            self.shared += bool(our and their)
-            self.optional += not (our and their)
+            if our and their:
+                self.shared += 1
+                gap.clear()
+            elif (single := our or their) and single.sample.has_weights:
+                gap.add(single is our)
+                self.is_either_or |= len(gap) == 2
             merged.append(self._both(our, their) if our and their else self._one(our, their))
         names = [
             slot.sample.name for slot in merged if slot.sample.has_weights and slot.sample.name
@@ -143,6 +149,8 @@ class Overlay:
     def _likeness(self, our: Slot, their: Slot) -> float:
         a, b = our.sample, their.sample
         if key_of(a, self._naming) != key_of(b, self._naming):
+            return 0
+        if a.name != b.name and a.is_depthwise != b.is_depthwise:
             return 0
         agreeing = [is_constant([value, b.fields.get(name)]) for name, value in a.fields.items()]
         return 1 + (a.name == b.name) + sum(agreeing) / (len(agreeing) or 1)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import filterfalse
 from typing import NamedTuple
 
+from archspec.backends.yaml.check import Unfaithful
 from archspec.backends.yaml.entries import Entry
 from archspec.backends.yaml.slots import Reference, Slot
 from archspec.graph import Node
@@ -17,7 +18,7 @@ Keys = Sequence[Key | None]
 """One for each call. None stands where a call has none, or where any will do."""
 
 
-class Unwirable(Exception):
+class Unwirable(Unfaithful):
     """No one name serves all the calls."""
 
 
@@ -121,4 +122,4 @@ def _find(
         for named in candidates:
             if all(named.keys[call] == key for call, key in needs):
                 return named
-    raise Unwirable
+    raise Unwirable("a layer uses a value or weights that no name reaches")
