@@ -41,6 +41,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - JOBS.keys():
         parser.error(f"there is no job `{min(unknown)}`; there are {', '.join(JOBS)}")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # PyTorch's profiler is talkative.
     rows, start = [], perf_counter()
     for number, job in enumerate(jobs := arguments.jobs or JOBS, 1):
         progress(f"[{number}/{len(jobs)}, {perf_counter() - start:.0f} s] {job}")

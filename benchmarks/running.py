@@ -31,7 +31,7 @@ def train(
 ) -> Iterator[Row]:
     for name in networks:
         steps = [_step(model, name) for model in (archspec.build(name), peers.twin(name))]
-        seconds = race(steps[0], steps[1], 12)
+        seconds = race(steps[0], steps[1], 10)
         ours, theirs = (_peak_bytes(step) / 1e6 for step in steps)
         notes = f"peak {ours:,.0f} MB against {theirs:,.0f} MB ({ours / theirs:.0%})"
         yield compared("Training step, batch 8", name, seconds[0], seconds[1], notes)
@@ -90,7 +90,7 @@ def runtime(networks: Sequence[str] = (*TORCHVISION_TWINS, "seresnet50")) -> Ite
             archspec.export_onnx(name, paths[0], weights=model)
             peers.export_model(twin, image, paths[1])
             ours, theirs = (onnx_run(path, [image]) for path in paths)
-            results[name] = race(ours, theirs, 2.5)
+            results[name] = race(ours, theirs, 2)
         compared("batch 1", name, *results[name])
     yield _summary("ONNX Runtime, batch 1", results)
     if gated := {name: results[name] for name in _WITH_SE if name in results}:

@@ -64,7 +64,9 @@ def convert(
         claim(path, [*network.files, options.weight_sources(weights)], force)
     old, given = network.graph, options.loaded_weights(network, weights, partial)
     new = _rewritten(Model(old, untrained(old, 0) | dict(given)), to, bool(weights))
-    text, graph, keys = write_spec(new.graph)
+    description = f"{old.name}, converted to the {to} form."
+    named = Graph(f"{old.name}_{to.name}", new.graph.nodes, new.graph.outputs, description)
+    text, graph, keys = write_spec(named)
     with replacing(*paths) as drafts:
         drafts[-1].write_text(text, "utf-8")
         if weights:

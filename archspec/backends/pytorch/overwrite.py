@@ -12,7 +12,7 @@ from archspec.ops.torch_site import Helper, Module, TorchSite, function_module
 from archspec.rewrites.rewriter import Model, Rewriter, is_sum, sole_readers
 
 _LEAST_MACS = 2**19
-"""Below this, calling oneDNN costs more than it saves."""
+"""Below this, calling oneDNN costs more than it saves; PyTorch calls it for grouped convs anyway."""
 
 _FUSED = Helper("""
     def fused(layer: nn.Module, activation: nn.Module | None = None) -> nn.Module:
@@ -103,13 +103,12 @@ def _overwritable_first(node: Node, spent: Mapping[Node, Node]) -> list[Node]:
 
 def _has_kernel(node: Node) -> bool:
     op, x = node.op, node.inputs[0].shape
-    if node.typing.macs < _LEAST_MACS:
-        return False
+    is_large = node.typing.macs >= _LEAST_MACS
     if not isinstance(op, Conv):
-        return isinstance(op, Linear)
+        return isinstance(op, Linear) and is_large
     even = all(window.before == window.after for window in op.geometry.windows(x))
     plain = op.pad_mode == "zeros" and even and not op.geometry.padding_follows_size(x)
-    return plain and len(x) == 3
+    return plain and len(x) == 3 and (is_large or op.group_count(x[0]) > 1)
 
 
 def _fuse(
