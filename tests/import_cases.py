@@ -121,6 +121,7 @@ def cases():
         "relu6": case(nn.ReLU6(), "relu6"),
         "prelu": case(nn.PReLU(8), "prelu"),
         "selu and celu": case(lambda x: F.celu(F.selu(x), 0.5)),
+        "log of softmax": case(lambda x: x.softmax(1).log(), "log_softmax"),
         "glu": case(lambda x: F.glu(x, 1), "slice slice sigmoid mul"),
         # Constants and learned numbers
         "mean and std": case(lambda x: (x - mean) / std, "normalize", (3, 8, 8)),
@@ -148,6 +149,12 @@ def cases():
         ),
         "reflection": case(conv(8, 4, 3, padding=1, padding_mode="reflect"), "conv"),
         "wrapping": case(conv(8, 4, 3, padding=1, padding_mode="circular"), "conv"),
+        "channels in the batch": case(
+            lambda x: F.conv2d(x.reshape(-1, 1, 6, 10), torch.ones(1, 1, 2, 2)).reshape(
+                -1, 8, 5, 9
+            ),
+            "conv",
+        ),
         "even same": case(conv(8, 4, (2, 4), padding="same"), "conv"),
         "padded max pool": case(
             lambda x: F.max_pool2d(F.pad(x, (0, 1, 0, 1), value=-math.inf), 3, 2), "maxpool"
@@ -188,6 +195,7 @@ def cases():
             "pixel_unshuffle channel_shuffle",
         ),
         "chunks": case(lambda x: torch.cat(x.chunk(3, 1)[::-1], 1), "slice slice slice concat"),
+        "uneven parts": case(lambda x: x.tensor_split(3, 1)[1], "slice"),
         "roll and flip": case(lambda x: x.roll(2, 3).flip(2)),
         "colour order": case(lambda x: x[:, [2, 1, 0]], shape=(3, 8, 8)),
         "grey to colour": case(lambda x: x.repeat(1, 3, 1, 1), "concat", (1, 8, 8)),
@@ -209,6 +217,7 @@ def cases():
             "conv global_avgpool flatten",
             fc=nn.Linear(8, 5),
         ),
+        "einsum": case(lambda m, x: torch.einsum("oc,bchw->bohw", m.w, x), "conv", w=randn(3, 8)),
         "linear along the width": case(nn.Linear(10, 3)),
         "flattened channels last": case(
             lambda m, x: m.fc(x.permute(0, 2, 3, 1).flatten(1)), "linear", fc=nn.Linear(480, 5)

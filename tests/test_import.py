@@ -112,6 +112,17 @@ def test_resizing_to_a_skip_holds_at_other_sizes(tmp_path):
     assert_equals_module(tmp_path / "new.yaml", source, (4, 13, 18))
 
 
+def test_filters_mixed_for_each_sample(tmp_path):
+    source = Net(
+        lambda m, x: m.conv(x, m.fc(x.mean((2, 3))).sigmoid()),
+        conv=timm.layers.CondConv2d(4, 6, 3, 2, "same", bias=True, num_experts=3),
+        fc=nn.Linear(4, 3),
+    )
+    network = archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
+    assert network.params == sum(each.numel() for each in source.parameters())
+    assert_equals_module(tmp_path / "new.yaml", source, SHAPE)
+
+
 Pair = namedtuple("Pair", ["distance", "features"])
 
 

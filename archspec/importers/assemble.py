@@ -78,6 +78,8 @@ class Translation:
             with self.operation(Place(step, name, (), "among the outputs")) as made:
                 if not isinstance(value, View):
                     raise Unsayable("it doesn't depend on the input")
+                if value.rank < 2:
+                    raise Unsayable("it needs an axis after the batch, if only of size 1")
                 term = settle(value)
                 if term in results or not term.inputs:
                     term = Term(Identity(), [term])

@@ -1,11 +1,12 @@
 """One small function for each of PyTorch's operators. The arguments are the operator's own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from math import prod
-from typing import Any, TypeVar
+from itertools import pairwise
+from typing import Any
 
 from archspec.importers import axes, dense, elementwise, reductions, windows
+from archspec.importers.aten_layers import RULES, Ints, Rule, listed, rule
 from archspec.importers.elementwise import (
     add,
     apply,
@@ -18,17 +19,13 @@ from archspec.importers.elementwise import (
 )
 from archspec.importers.terms import Const, Unsayable
 from archspec.importers.views import Value, View
-from archspec.importers.windows import Slide
 from archspec.ops import activation as act
 from archspec.ops.base import Op
 from archspec.ops.functions import Exp
 from archspec.ops.layout import ChannelShuffle, PixelShuffle, PixelUnshuffle
 from archspec.ops.stochastic import ChannelDropout, Dropout
 
-Rule = Callable[..., Any]
-_Rule = TypeVar("_Rule", bound=Rule)
-RULES: dict[str, Rule] = {}
-"""By name, without the overload or the underscore of an in-place form."""
+__all__ = ["EXPANSIONS", "RESHAPES", "RULES"]
 
 RESHAPES = {
     *("view", "reshape", "_unsafe_view", "view_as", "reshape_as", "flatten", "unflatten"),
@@ -36,154 +33,6 @@ RESHAPES = {
 }
 EXPANSIONS = {"expand", "expand_as", "broadcast_to"}
 """These two kinds are decided by the shape of their result."""
-
-_Ints = Sequence[int]
-
-
-def rule(names: str) -> Callable[[_Rule], _Rule]:
-    def register(function: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
-
-
-def _each(values: int | _Ints, rank: int) -> list[int]:
-    listed = _listed(values)
-    return listed * rank if len(listed) == 1 else listed
-
-
-def _listed(values: int | _Ints | None) -> list[int]:
-    return [values] if isinstance(values, int) else list(values or ())
-
-
-def _slide(kernel: _Ints, stride: _Ints, padding: _Ints | str, dilation: int | _Ints) -> Slide:
-    rank = len(kernel)
-    slide = Slide(kernel, _each(stride or kernel, rank), _each(dilation, rank), None)
-    if padding == "same":
-        return slide
-    amounts = _each(0 if isinstance(padding, str) else padding, rank)
-    return slide._replace(padding=[(amount, amount) for amount in amounts])
-
-
-@rule("conv1d conv2d conv3d")
-def _conv(x: View, w: Value, b: Any, stride: Any, padding: Any, dilation: Any, groups: int) -> View:
-    return windows.conv(x, w, b, _slide(w.shape[2:], stride, padding, dilation), groups)
-
-
-@rule("conv_transpose1d conv_transpose2d conv_transpose3d")
-def _conv_transpose(x: View, w: Value, b: Any, *settings: Any) -> View:
-    stride, padding, extra, groups, dilation = settings
-    slide = _slide(w.shape[2:], stride, padding, dilation)
-    return windows.conv_transpose(x, w, b, slide, groups, _each(extra, x.rank - 2))
-
-
-@rule("convolution _convolution")
-def _convolution(x: View, w: Value, b: Any, *settings: Any) -> Any:
-    stride, padding, dilation, transposed, extra, groups = settings[:6]
-    if transposed:
-        return _conv_transpose(x, w, b, stride, padding, extra, groups, dilation)
-    return _conv(x, w, b, stride, padding, dilation, groups)
-
-
-def _max_pool(rank: int, x: View, kernel: _Ints, *settings: Any) -> View:
-    stride, padding, dilation, ceil = settings
-    slide = _slide(_each(kernel, rank), stride, padding, dilation)
-    return windows.max_pool(x, slide._replace(ceil=ceil))
-
-
-def _avg_pool(rank: int, x: View, kernel: _Ints, *settings: Any) -> View:
-    stride, padding, ceil, counts_padding = settings[:4]
-    divisor = settings[4] if rank > 1 else None
-    slide = _slide(_each(kernel, rank), stride, padding, 1)._replace(ceil=ceil)
-    if divisor is None:
-        return windows.avg_pool(x, slide, counts_padding)
-    if ceil:
-        raise Unsayable("it has both `ceil_mode` and `divisor_override`")
-    return multiply(windows.avg_pool(x, slide, True), prod(slide.kernel) / divisor)
-
-
-def _adaptive(rank: int, x: View, size: _Ints, *, largest: bool) -> View:
-    return windows.adaptive_pool(x, _each(size, rank), largest=largest)
-
-
-def _with_indices(pool: Rule) -> Rule:
-    return lambda *arguments: (pool(*arguments), Unsayable("its indices are used"))
-
-
-for _rank in 1, 2, 3:
-    RULES[f"max_pool{_rank}d"] = partial(_max_pool, _rank)
-    RULES[f"max_pool{_rank}d_with_indices"] = _with_indices(partial(_max_pool, _rank))
-    RULES[f"avg_pool{_rank}d"] = partial(_avg_pool, _rank)
-    RULES[f"adaptive_avg_pool{_rank}d"] = partial(_adaptive, _rank, largest=False)
-    RULES[f"adaptive_max_pool{_rank}d"] = _with_indices(partial(_adaptive, _rank, largest=True))
-
-
-@rule("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
-def _nearest(x: View, size: Any, scale: Any, *_: Any) -> View:
-    return windows.resize(x, size, scale, "nearest", False)
-
-
-@rule("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
-def _nearest_exact(x: View, size: Any, scale: Any, *_: Any) -> View:
-    resized = _nearest(x, size, scale)
-    if any(new % old for old, new in zip(x.shape, resized.shape, strict=True)):
-        raise Unsayable("only by a whole factor is it the same as `nearest`")
-    return resized
-
-
-def _interpolate(mode: str, x: View, size: Any, corners: bool, scale: Any, *_: Any) -> View:
-    return windows.resize(x, size, scale, mode, corners)
-
-
-rule("upsample_linear1d upsample_bilinear2d upsample_trilinear3d")(partial(_interpolate, "linear"))
-rule("upsample_bicubic2d")(partial(_interpolate, "bicubic"))
-
-
-@rule("pad")
-def _pad(x: View, amounts: _Ints, mode: str, fill: float | None) -> View:
-    pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
-    pairs += [(0, 0)] * (x.rank - len(pairs))
-    return windows.pad(x, pairs[::-1], "zeros" if mode == "constant" else mode, fill or 0)
-
-
-@rule("batch_norm")
-def _batch_norm(x: View, *settings: Any) -> View:
-    scale, shift, mean, variance, uses_batch, momentum, eps = settings[:7]
-    if uses_batch:
-        raise Unsayable("it uses the batch's statistics in eval mode too")
-    weights = {"weight": scale, "bias": shift, "running_mean": mean, "running_var": variance}
-    # A cumulative average is traced as a momentum of 0, which would never learn.
-    return dense.batch_norm(x, weights, eps, momentum or 0.1)
-
-
-@rule("_native_batch_norm_legit_no_training")
-def _functional_batch_norm(x: View, *settings: Any) -> tuple[View]:
-    return (_batch_norm(x, *settings[:4], False, *settings[4:]),)
-
-
-@rule("instance_norm")
-def _instance_norm(x: View, *settings: Any) -> Any:
-    scale, shift, _, _, uses_input, _, eps = settings[:7]
-    if not uses_input:
-        return _batch_norm(x, *settings)
-    return dense.rescaled(dense.normalised(x, range(2, x.rank), eps), scale, shift, by_channel=True)
-
-
-@rule("group_norm")
-def _group_norm(x: View, groups: int, scale: Any, shift: Any, eps: float, *_: Any) -> View:
-    return dense.rescaled(dense.group_norm(x, groups, eps), scale, shift, by_channel=True)
-
-
-@rule("layer_norm")
-def _layer_norm(x: View, shape: _Ints, scale: Any, shift: Any, eps: float, *_: Any) -> View:
-    x = dense.normalised(x, range(-len(shape), 0), eps)
-    return dense.rescaled(x, scale, shift, by_channel=False)
-
-
-@rule("rms_norm")
-def _rms_norm(x: View, shape: _Ints, scale: Any, eps: float | None) -> View:
-    return dense.rms_norm(x, range(-len(shape), 0), scale, 2**-23 if eps is None else eps)
 
 
 def _dropout(kind: type[Dropout], x: View, p: float, is_active: bool | None) -> View:
@@ -228,13 +77,13 @@ def _extreme(largest: bool, x: Value, other: Any = None, keep: bool = False) -> 
 
 
 def _reduce(statistic: Any, x: View, dims: Any = None, keep: bool = False, *_: Any) -> View:
-    return reductions.reduce(statistic, x, _listed(dims), keep)
+    return reductions.reduce(statistic, x, listed(dims), keep)
 
 
 @rule("var")
 def _var(x: View, dims: Any = None, correction: float | None = None, keep: bool = False) -> View:
     dims = None if isinstance(dims, bool) else dims
-    return reductions.variance(x, _listed(dims), 1 if correction is None else correction, keep)
+    return reductions.variance(x, listed(dims), 1 if correction is None else correction, keep)
 
 
 @rule("var_mean")
@@ -244,7 +93,7 @@ def _var_mean(x: View, dims: Any = None, correction: Any = None, keep: bool = Fa
 
 @rule("linalg_vector_norm linalg_norm norm")
 def _norm(x: View, order: Any = None, dims: Any = None, keep: bool = False, *_: Any) -> View:
-    return reductions.vector_norm(x, 2 if order in (None, "fro") else order, _listed(dims), keep)
+    return reductions.vector_norm(x, 2 if order in (None, "fro") else order, listed(dims), keep)
 
 
 @rule("index")
@@ -286,7 +135,7 @@ def _copy(target: Value, source: Value, *_: Any) -> Value:
 
 
 @rule("roll")
-def _roll(x: View, shifts: _Ints, dims: _Ints) -> View:
+def _roll(x: View, shifts: Ints, dims: Ints) -> View:
     if not dims:
         raise Unsayable("it rolls across the batch")
     for shift, axis in zip(shifts, dims, strict=True):
@@ -295,7 +144,7 @@ def _roll(x: View, shifts: _Ints, dims: _Ints) -> View:
 
 
 @rule("flip")
-def _flip(x: View, dims: _Ints) -> View:
+def _flip(x: View, dims: Ints) -> View:
     for axis in dims:
         x = axes.sliced(x, axis, None, None, -1)
     return x
@@ -307,6 +156,14 @@ def _repeat_interleave(x: View, count: Any, axis: int | None, *_: Any) -> View:
         raise Unsayable("it flattens the batch")
     counts = [int(scalar(count)) if each == axis % x.rank else 1 for each in range(x.rank)]
     return axes.tiled(x, counts, interleave=True)
+
+
+@rule("tensor_split")
+def _tensor_split(x: View, cuts: int | Ints, axis: int) -> list[View]:
+    if isinstance(cuts, int):
+        size, longer = divmod(x.shape[axis], cuts)
+        return axes.split(x, axis, [size + (part < longer) for part in range(cuts)])
+    return [axes.sliced(x, axis, start, end) for start, end in pairwise([0, *cuts, None])]
 
 
 @rule("glu")
@@ -327,7 +184,7 @@ _FUNCTIONS: dict[str, Op] = {
     "silu": act.Silu(),
     "tanh": act.Tanh(),
 }
-RULES |= {name: partial(apply, op) for name, op in _FUNCTIONS.items()}
+RULES.update({name: partial(apply, op) for name, op in _FUNCTIONS.items()})
 
 _ONE_LINERS: dict[str, Rule] = {
     "alias clone contiguous detach to _to_copy type_as": lambda x, *_: x,
@@ -341,6 +198,7 @@ _ONE_LINERS: dict[str, Rule] = {
     "log_sigmoid": lambda x: multiply(apply(act.Softplus(), multiply(x, -1)), -1),
     "log_softmax _log_softmax": lambda x, axis, *_: axes.over_axis(act.LogSoftmax(), x, axis),
     "prelu": lambda x, slopes: elementwise.prelu(x, dense.per_channel(slopes, x)),
+    "rrelu": lambda x, low, high, *_: apply(act.LeakyRelu(slope=(low + high) / 2), x),
     "selu": elementwise.selu,
     "softmax _softmax": lambda x, axis, *_: axes.over_axis(act.Softmax(), x, axis),
     "dropout": partial(_dropout, Dropout),
@@ -364,11 +222,12 @@ _ONE_LINERS: dict[str, Rule] = {
     "where": elementwise.where,
     # Products
     "addmm": lambda b, x, w, beta, alpha: add(times(dense.matmul(x, w), alpha), times(b, beta)),
+    "einsum": lambda equation, operands, *_: dense.einsum(equation, operands),
     "linear": dense.linear,
     "matmul mm bmm": dense.matmul,
     # Reductions
     "amax": partial(_reduce, "max"),
-    "amin": lambda x, dims, keep: reductions.least(x, _listed(dims), keep),
+    "amin": lambda x, dims, keep: reductions.least(x, listed(dims), keep),
     "max": partial(_extreme, True),
     "mean": partial(_reduce, "mean"),
     "min": partial(_extreme, False),
@@ -378,8 +237,7 @@ _ONE_LINERS: dict[str, Rule] = {
     "cat concat concatenate": axes.concat,
     "channel_shuffle": lambda x, groups: axes.over_axis(ChannelShuffle(groups=groups), x, 1),
     "chunk": lambda x, count, axis: axes.split(x, axis, -(-x.shape[axis] // count)),
-    "constant_pad_nd": lambda x, amounts, fill: _pad(x, amounts, "constant", fill),
-    "movedim moveaxis": lambda x, source, target: x.moved(_listed(source), _listed(target)),
+    "movedim moveaxis": lambda x, source, target: x.moved(listed(source), listed(target)),
     "mT t": lambda x: x.swapped(-1, -2),
     "narrow": lambda x, axis, start, count: axes.sliced(x, axis, start, start + count or None),
     "permute": View.permuted,

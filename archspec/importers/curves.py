@@ -62,6 +62,7 @@ _OF_SEVERAL: dict[type[Op], Function] = {
         -1, 1
     ),
     Reduce: lambda op, x: getattr(x, op.op.replace("max", "amax"))(_dim(op, x), keepdim=True),
+    act.LogSoftmax: lambda op, x: x.log_softmax(1),
     act.Softmax: lambda op, x: x.softmax(1),
 }
 _FUNCTIONS = _OF_EACH_VALUE | _OF_SEVERAL
@@ -134,14 +135,14 @@ def _activation(source: Term, steps: Sequence[Term]) -> Op | None:
 
 
 def _norm(source: Term, steps: Sequence[Term]) -> Op | None:
-    if not isinstance(steps[-1].op, Mul):
+    if not isinstance(steps[-1].op, Mul | Provisional):
         return None
     shape = (source.shape[0], *(min(size, 3) for size in source.shape[1:]))
     noise = torch.randn(5, *shape, generator=torch.Generator().manual_seed(0)).double()
     # Samples of very different sizes show where an epsilon stands.
     probe = noise * torch.logspace(-7, 1, 5).view(-1, *[1] * len(shape))
     got = _run(source, steps, probe)
-    candidates: list[Op] = [L2Norm(), act.Softmax()]
+    candidates: list[Op] = [L2Norm(), act.Softmax(), act.LogSoftmax()]
     for step in steps:
         if isinstance(step.op, Affine) and isinstance(eps := step.op.add, float) and eps > 0:
             candidates.append(LayerNorm(eps=eps, affine=False))

@@ -49,6 +49,24 @@ def matmul(a: Value, b: Value) -> View:
     return linear(a, b.holding(b.tensor.transpose(0, -1)))
 
 
+def einsum(equation: str, operands: Sequence[Value]) -> View:
+    """Of a value and a weight, whose letters are each either summed over or new."""
+    given, _, wanted = equation.replace(" ", "").partition("->")
+    pairs = sorted(zip(given.split(","), operands, strict=True), key=lambda p: type(p[1]) is Const)
+    (own, x), (theirs, matrix) = pairs[0], pairs[-1]
+    kept, summed = [c for c in own if c not in theirs], [c for c in own if c in theirs]
+    new = [letter for letter in theirs if letter not in own]
+    is_linear = len(pairs) == 2 and "." not in equation and sorted(wanted) == sorted(kept + new)
+    if not (is_linear and isinstance(x, View) and isinstance(matrix, Const)):
+        raise Unsayable(f"`{equation}` isn't a linear layer")
+    x = x.permuted(map(own.index, kept + summed))
+    x = reshape(x, (*x.shape[: len(kept)], -1))
+    rows = matrix.tensor.permute(*map(theirs.index, new + summed))
+    x = linear(x, matrix.holding(rows.reshape(-1, x.shape[-1])))
+    x = reshape(x, (*x.shape[:-1], *rows.shape[: len(new)]))
+    return x.permuted(map((kept + new).index, wanted))
+
+
 def _columns_as_stored(matrix: Const, x: View) -> Const:
     """Features that were flattened in another order need no layer: the columns move instead."""
     features = x.axes[-1]

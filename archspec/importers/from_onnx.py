@@ -21,6 +21,7 @@ from archspec.errors import ArchspecError
 from archspec.graph import Node
 from archspec.importers import onnx_ops
 from archspec.importers.assemble import Imported, Translation
+from archspec.importers.onnx_layers import names_parameter
 from archspec.importers.onnx_names import frames_of
 from archspec.importers.settle import reshape, settle
 from archspec.importers.terms import Const, Place, Term, Unsayable
@@ -30,7 +31,6 @@ from archspec.ops.base import Op
 from archspec.ops.registry import operators
 from archspec.ops.shapes import Shape
 
-_PARAMETER = re.compile(r"(weight|bias|gamma\w*|beta|alpha|scale|gain|tau)(/[\dx]+)?$")
 _FEW = 4
 """So few numbers, as in an image's mean, are constants unless their name says otherwise."""
 
@@ -65,15 +65,12 @@ class OnnxReader:
     def _run(self, graph: GraphProto) -> list[Any]:
         for stored in graph.initializer:
             self._values[stored.name] = self._constant(stored.name, array_of(stored, self._folder))
-        for node in _needed(graph):
-            inputs = [name for name in _inputs(node) if name]
-            keys = [x.origin for name in inputs if isinstance(x := self._values.get(name), Const)]
-            frames = frames_of(node, keys, self._is_ours)
+        nodes, keys = _needed(graph), {stored.name for stored in graph.initializer}
+        for node, frames in zip(nodes, frames_of(nodes, keys, self._is_ours), strict=True):
             where = f"at node `{node.name or node.output[0]}`"
-            with self._translation.operation(
-                Place(next(self._steps), node.op_type, frames, where)
-            ) as made:
-                if unknown := [name for name in inputs if name not in self._values]:
+            place = Place(next(self._steps), node.op_type, frames, where)
+            with self._translation.operation(place) as made:
+                if unknown := [name for name in _inputs(node) if name and name not in self._values]:
                     raise Unsayable(f"it reads `{unknown[0]}`, which no layer gives")
                 results = self._call(node, [self._values.get(name) for name in _inputs(node)])
                 results = results if isinstance(results, list | tuple) else [results]
@@ -134,10 +131,11 @@ class OnnxReader:
 
     def _constant(self, name: str, array: np.ndarray) -> Const:
         """A file doesn't say what was learned, so go by the name and the values."""
-        is_filler = not array.any() or bool((array == 1).all())
-        is_weight = array.size > _FEW and not is_filler and "/constant_" not in name
-        learned = array.dtype.kind == "f" and (is_weight or bool(_PARAMETER.search(name)))
-        return Const(torch.from_numpy(array), learned, name.partition("/")[0] or name)
+        name = re.sub(r"/[\dx]+$", "", name)  # Our exporter's mark on a reshaped weight.
+        is_blank = array.squeeze().ndim > 1 and array.size and array.min() == array.max()
+        is_weight = array.size > _FEW and not is_blank and "/constant_" not in name
+        learned = array.dtype.kind == "f" and (is_weight or names_parameter(name))
+        return Const(torch.from_numpy(array), learned, name)
 
 
 def array_of(stored: TensorProto, folder: Path) -> np.ndarray:

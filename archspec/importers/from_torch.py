@@ -22,6 +22,7 @@ from archspec.importers.windows import layer
 from archspec.ops.shapes import Shape, show
 
 _READS_ONLY_SHAPE = re.compile(r"(zeros|ones|full|empty)_like|new_(zeros|ones|full|empty)")
+_DRAWS = re.compile("rand|normal$|uniform|bernoulli|multinomial|poisson|exponential")
 _NUMBER_TYPES = torch.float32, torch.float64, torch.bool
 _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)')
 
@@ -105,7 +106,7 @@ class _Reader:
             return self.run(args[start], args[start + 1 :])
         if not hasattr(target, "_schema"):
             raise Unsayable
-        if torch.Tag.nondeterministic_seeded in target.tags and "dropout" not in name:
+        if _DRAWS.match(name):
             raise Unsayable("it is random in eval mode too")
         if _READS_ONLY_SHAPE.fullmatch(name):
             like = node.all_input_nodes[0].meta["val"]

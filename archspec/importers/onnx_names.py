@@ -2,8 +2,10 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Container, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 from onnx import NodeProto
 
@@ -12,8 +14,36 @@ from archspec.importers.terms import Frame
 _PATH = re.compile(r"\w+(\.\w+)*")
 
 
-def frames_of(node: NodeProto, weights: Sequence[str], is_ours: bool) -> tuple[Frame, ...]:
-    """`weights` are the keys of the stored tensors that the node reads."""
+Frames = tuple[Frame, ...]
+
+
+def frames_of(nodes: Sequence[NodeProto], stored: Container[str], is_ours: bool) -> list[Frames]:
+    """For each node. `stored` has the names of the file's tensors.
+
+    An optimiser's own nodes say nothing, so they join what their neighbours or readers share.
+    """
+    own = [_own_frames(node, [x for x in node.input if x in stored], is_ours) for node in nodes]
+    readers = defaultdict[str, list[Frames]](list)
+    following: list[Frames] = [()]
+    for node, frames in zip(nodes[::-1], own[::-1], strict=True):
+        following.append(following[-1] if frames is None else frames)
+        for name in node.input if frames is not None else ():
+            readers[name].append(following[-1])
+    result: list[Frames] = [()]
+    for node, frames, after in zip(nodes, own, following[:0:-1], strict=True):
+        if frames is None:
+            around = [each for name in node.output for each in readers[name]]
+            frames = max(_shared([result[-1], after]), _shared(around), key=len)
+        result.append(frames)
+    return result[1:]
+
+
+def _shared(several: Sequence[Frames]) -> Frames:
+    levels = takewhile(lambda level: len(set(level)) == 1, zip(*several, strict=False))
+    return tuple(level[0] for level in levels) if several[1:] else ()
+
+
+def _own_frames(node: NodeProto, weights: Sequence[str], is_ours: bool) -> Frames | None:
     if is_ours:
         return _frames([node.name.partition("/")[0]], call="layer")
     owners = [key.rpartition(".")[0] for key in weights if "." in key and _PATH.fullmatch(key)]
@@ -29,6 +59,8 @@ def frames_of(node: NodeProto, weights: Sequence[str], is_ours: bool) -> tuple[F
         return _frames(paths, [name.rpartition(".")[2] for name in classes])
     if owners and not node.name.startswith("/"):
         return _frames(owners[:1])
+    if "/" not in node.name:
+        return None
     # The TorchScript exporter and TensorFlow give the model, the layers and the operation.
     return _frames(_full_paths([step for step in node.name.split("/")[1:-1] if step]))
 
@@ -41,7 +73,7 @@ def _full_paths(steps: Sequence[str]) -> list[str]:
     return paths
 
 
-def _frames(paths: Sequence[str], labels: Sequence[str] = (), call: str = "") -> tuple[Frame, ...]:
+def _frames(paths: Sequence[str], labels: Sequence[str] = (), call: str = "") -> Frames:
     """Modules that `paths` pass over were never called, unless `call` says that all were."""
     frames: list[Frame] = []
     for index, path in enumerate(paths):

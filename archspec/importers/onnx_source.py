@@ -68,8 +68,8 @@ class OnnxSource:
         outputs_of(model, inputs)
         lively = sum(map(responds, wanted.values()))
         return (
-            f"so do the values of {len(wanted):,} layers inside, of which {lively:,} respond to "
-            f"the input, within {max(errors):.0e}"
+            f"and so do the values of {len(wanted):,} layers inside ({lively:,} respond to the "
+            f"input), {verify.closeness(max(errors))}"
         )
 
     def _values(self, inputs: Sequence[Tensor], names: Sequence[str]) -> list[Tensor]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from archspec.errors import ArchspecError
+from archspec.errors import ArchspecError, SpecError
 from archspec.frontend.draft import Options
 from archspec.network import draft_of, network_of
 from archspec.ops.shapes import Shape
@@ -30,4 +30,7 @@ def given_shapes(input: object, names: Sequence[str]) -> dict[str, Shape]:
 def _shape(written: object) -> Shape:
     written = list(written) if isinstance(written, tuple) else written
     spec = {"input": written, "layers": ["identity"]}
-    return network_of(draft_of(spec, Options())).graph.inputs[0].shape
+    try:
+        return network_of(draft_of(spec, Options())).graph.inputs[0].shape
+    except SpecError as error:
+        raise ArchspecError(f"the given input won't do: {error.diagnostics[0].message}") from None

@@ -45,4 +45,4 @@ class TorchSource:
         error, responsive = verify.compare_outputs(twin, verify.spec_of(twin.capture()))
         if not responsive:
             return "with other weights too they hardly depend on the input, so that shows little"
-        return f"with weights under which every layer bears on them, within {error:.0e}"
+        return f"and with weights under which every layer counts, {verify.closeness(error)}"

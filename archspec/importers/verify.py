@@ -61,9 +61,13 @@ def verify(source: Source, imported: Imported, spec: Spec) -> list[str]:
     error, responsive = compare_outputs(source, spec)
     outputs = "outputs" if responsive else "outputs, which hardly respond to the input,"
     return [
-        f"verified: the {outputs} equal the source's within {error:.0e} of their scale",
+        f"verified: the {outputs} equal the source's {closeness(error)}",
         source.look_inside(imported, spec),
     ]
+
+
+def closeness(error: float) -> str:
+    return f"within {error:.0e} of their scale" if error else "exactly"
 
 
 def compare_outputs(source: Source, spec: Spec) -> Agreement:

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import torch
+
 from archspec.importers import elementwise
-from archspec.importers.axes import over_axis, sliced
-from archspec.importers.settle import MIXES_SAMPLES, settle
+from archspec.importers.axes import over_axis, sliced, split
+from archspec.importers.settle import MIXES_SAMPLES, reshape, settle
 from archspec.importers.terms import Const, Provisional, Term, Unsayable
 from archspec.importers.views import Value, View, plain
 from archspec.ops.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAvgPool, GlobalMaxPool
 from archspec.ops.base import Op
-from archspec.ops.conv import Conv, ConvTranspose
+from archspec.ops.conv import Conv, ConvTranspose, Linear
+from archspec.ops.merge import Add
 from archspec.ops.padding import Pad, PadMode
 from archspec.ops.pool import AvgPool, MaxPool
 from archspec.ops.resize import Upsample
@@ -22,6 +25,8 @@ _LOWEST = -1e30
 """At or below this, padding stands for −∞."""
 _LARGEST_FILL = 256
 """Other padding is zeros around a shifted value, and a large shift would round the value away."""
+_MOST_EXPERTS = 32
+_LIVE_WEIGHTS = "its weights depend on the input"
 _NO_CHANNELS = "its input lacks the batch or the channels"
 
 
@@ -76,11 +81,20 @@ def layer(op: Op, x: View) -> View:
 
 def weight(value: Value | None) -> Const | None:
     if isinstance(value, View):
-        raise Unsayable("its weights depend on the input")
+        raise Unsayable(_LIVE_WEIGHTS)
     return value
 
 
 def conv(x: View, filters: Value, bias: Value | None, slide: Slide, groups: int) -> View:
+    if isinstance(filters, View):
+        return _conv_of_experts(x, filters, bias, slide, groups)
+    if (copies := x.shape[0] // x.term.batch) > 1:
+        # Channels that were moved into the batch are groups that have the same filters.
+        filters = filters.holding(torch.cat([filters.tensor] * copies))
+        if isinstance(bias, Const):
+            bias = bias.holding(bias.tensor.repeat(copies))
+        grouped = conv(_per_sample(x), filters, bias, slide, groups * copies)
+        return reshape(grouped, (x.shape[0], -1, *grouped.shape[2:]))
     term, weights = _spatial(x, slide), {"weight": weight(filters), "bias": weight(bias)}
     mode: PadMode = "zeros"
     if isinstance(term.op, Pad) and not any(term.op.channels) and slide.is_unpadded:
@@ -95,6 +109,28 @@ def conv(x: View, filters: Value, bias: Value | None, slide: Slide, groups: int)
         **slide.fields(term.shape),
     )
     return plain(Term(op, [term], weights))
+
+
+def _conv_of_experts(x: View, filters: View, bias: Value | None, slide: Slide, groups: int) -> View:
+    """Filters that each sample mixes from a few fixed ones, as in CondConv, give the same mix of
+    those filters' results. The source runs the batch as groups of one sample."""
+    mixing, batch = filters.term, filters.term.batch
+    if not isinstance(mixing.op, Linear) or mixing.op.bias or filters.atoms != filters.stored:
+        raise Unsayable(_LIVE_WEIGHTS)
+    experts = mixing.weights["weight"].tensor.T
+    if len(experts) > _MOST_EXPERTS or groups % batch:
+        raise Unsayable(_LIVE_WEIGHTS)
+    x, by_channel = _per_sample(x), (batch, -1, *[1] * (x.rank - 2))
+    shares = split(reshape(plain(mixing.inputs[0]), by_channel), 1, 1)
+    parts = []
+    for expert, share in zip(experts, shares, strict=True):
+        own = Const(expert.reshape(-1, *filters.shape[1:]), learned=True)
+        parts.append(elementwise.multiply(conv(x, own, None, slide, groups // batch), share))
+    mixed = elementwise.merge(Add, parts) if parts[1:] else parts[0]
+    if isinstance(bias, Const):
+        raise Unsayable("its filters depend on the input, but not its bias")
+    mixed = elementwise.add(mixed, reshape(bias, by_channel)) if bias else mixed
+    return reshape(mixed, (1, -1, *mixed.shape[2:]))
 
 
 def conv_transpose(
@@ -166,6 +202,9 @@ def pad(x: View, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0) 
         return x
     if any(amounts[0]):
         raise Unsayable(MIXES_SAMPLES)
+    if x.shape[0] != x.term.batch and x.permutation() is None and not any(amounts[1]):
+        padded = pad(_per_sample(x), amounts, mode, fill)
+        return reshape(padded, (*x.shape[:2], *padded.shape[2:]))
     if _LOWEST < fill != 0:
         if abs(fill) > _LARGEST_FILL:
             raise Unsayable(f"it pads with {fill:g}")
@@ -179,6 +218,11 @@ def pad(x: View, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0) 
         return over_axis(Pad(channels=channels), x, undo[1])
     op = Pad(padding=as_written(spatial), pad_mode=mode, channels=channels)
     return layer(IgnoredPad(pad=op) if fill else op, x.permuted(undo)).permuted(order)
+
+
+def _per_sample(x: View) -> View:
+    """With the batch alone in the first axis, where the source mixed it with the channels."""
+    return reshape(x, (x.term.batch, -1, *x.shape[2:]))
 
 
 def _spatial(x: View, slide: Slide) -> Term:
