@@ -209,6 +209,15 @@ def test_concats_of_all_earlier_values_become_a_chain():
     assert_same_function(Network(graph), written)
 
 
+def test_an_optional_last_layer_passes_on_the_right_value():
+    gated = "[conv: {out: 4, kernel: 1}, batchnorm, sigmoid, tanh, mul: [input, prev]]"
+    plain = "[conv: {out: 4, kernel: 1}, batchnorm, sigmoid, tanh]"
+    layers = f"[residual: {gated}, residual: {plain}]"
+    network = load_text(f"{{input: [4, 8, 8], layers: {layers}}}")
+    imported = as_imported(network.graph, scopes=False)
+    assert_same_function(Network(imported), write_spec(imported))
+
+
 def test_three_branches_are_one_sum():
     network = load_text("""
         input: [4, 8, 8]

@@ -63,19 +63,26 @@ def _wire_list(
         ]
         slot.sources = [source.reference for source in sources]
         if sample.share:
-            slot.share = _find(
-                [entry.share if entry else None for entry in entries], visible
-            ).reference
+            lenders = [entry.share if entry else None for entry in entries]
+            slot.share = _find(lenders, visible).reference
         for inner in slot.lists:
-            _wire_list(
-                inner,
-                [entry.inputs[0] if entry else None for entry in entries],
-                visible.new_child(),
-            )
+            given = [entry.inputs[0] if entry else None for entry in entries]
+            # A layer that is switched off passes on its first input, which may not be `prev`.
+            _find(_ends(inner, given), ChainMap(), [_wire_list(inner, given, visible.new_child())])
         passed = zip(entries, sources[0].keys, strict=True)
         prev = _Named(PREV, [entry.value if entry else value for entry, value in passed])
         _offer_slot(visible, slot, prev.keys)
     return prev
+
+
+def _ends(slots: Sequence[Slot], entered: Keys) -> Keys:
+    """The value of the list's last layer in each call."""
+    ends = entered
+    for slot in slots:
+        ends = [
+            entry.value if entry else end for entry, end in zip(slot.entries, ends, strict=True)
+        ]
+    return ends
 
 
 def _offer_slot(visible: _Visible, slot: Slot, values: Keys) -> None:
