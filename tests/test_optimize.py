@@ -153,6 +153,31 @@ def test_kernels_take_in_the_sum_and_the_activations(small):
     assert not fast(inputs[0].requires_grad_()).requires_grad
 
 
+def test_a_nan_in_the_input_shows_in_the_output(small):
+    _, fast, (x,) = small
+    x[0, 0, 0, 0] = torch.nan
+    assert fast(x).isnan().all(1).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("shape", "says"),
+    [((3, 5, 5), "4 channels"), ((4, 2, 2), "Kernel size"), ((4, 6, 6), "cannot be multiplied")],
+)
+def test_an_input_that_does_not_fit_gets_the_usual_error(shape, says):
+    network = load_text("input: [4, 5, 5]\nlayers: [{conv: {out: 2, kernel: 3}}, {linear: 2}]")
+    with pytest.raises(RuntimeError, match=says):
+        archspec.build(network, optimize=True)(torch.randn(2, *shape))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_the_kernels_are_what_runs(small):
+    _, fast, inputs = small
+    with torch.profiler.profile() as profile:
+        fast(*inputs)
+    ran = {event.key.removeprefix("mkldnn::") for event in profile.key_averages()}
+    assert {"_convolution_pointwise", "_convolution_pointwise_", "_linear_pointwise"} <= ran
+
+
 def test_it_refuses_training(small):
     _, fast, _ = small
     assert fast.eval() is fast

@@ -123,8 +123,8 @@ def _cast(values: np.ndarray, real: np.dtype, name: str) -> np.ndarray:
             return np.ascontiguousarray(values, real)
     except FloatingPointError:
         raise ArchspecError(
-            f"`{name}` reaches {np.abs(values).max():.3g} (with the norms folded in), and "
-            f"{real} ends at {np.finfo(real).max:.5g}" + _ADVICE * (real != np.float32)
+            f"`{name}` reaches {np.abs(values).max():.3g} once any norms are folded in, but {real} "
+            f"ends at {np.finfo(real).max:.5g}{_ADVICE if real == np.float16 else ''}"
         ) from None
 
 

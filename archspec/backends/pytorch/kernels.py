@@ -1,9 +1,11 @@
 """Layers that do their sum and activation in the same pass, with oneDNN where it applies.
 
-Anywhere else (a GPU, another dtype, autocast, tracing) they run PyTorch's ordinary operators.
+Anywhere else (a GPU, another dtype, autocast, tracing, a NaN) they run the ordinary operators.
 Saved pickles name these classes.
 """
 
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -13,8 +15,27 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 _ONEDNN = torch.ops.mkldnn
 _HAS_ONEDNN = hasattr(_ONEDNN, "_convolution_pointwise_")
+_ENABLED = ContextVar("onednn", default=False)
 
 PostOp = tuple[str, list[float], str]
+
+
+def run_with_kernels(run: Callable[[], Any], inputs: Iterable[Tensor]) -> Any:
+    """Call `run`, letting its layers use oneDNN if that suits the network's inputs."""
+    if torch.compiler.is_compiling() or is_tracing():  # type: ignore[no-untyped-call]
+        return run()
+    usable = _HAS_ONEDNN and torch.backends.mkldnn.enabled and not torch.is_autocast_enabled("cpu")
+    # oneDNN's ReLU turns NaN into 0, which would hide a broken input.
+    suits = (type(x) is Tensor and x.is_cpu and bool(x.sum().isfinite()) for x in inputs)
+    token = _ENABLED.set(bool(usable) and all(suits))
+    try:
+        return run()
+    finally:
+        _ENABLED.reset(token)
+
+
+def _enabled() -> bool:
+    return not torch.compiler.is_compiling() and _ENABLED.get()
 
 
 def _post_op(activation: nn.Module | None) -> PostOp | None:
@@ -56,12 +77,8 @@ class Fused(nn.Module):
 
     def _packed_weight(self, x: Tensor) -> Tensor | None:
         """None where oneDNN doesn't apply."""
-        if torch.compiler.is_compiling() or type(x) is not Tensor or is_tracing():  # type: ignore[no-untyped-call]
-            return None
         weight = self.weight
-        if not (x.is_cpu and weight.is_cpu and x.dtype == weight.dtype == torch.float32):
-            return None
-        if not (_HAS_ONEDNN and torch.backends.mkldnn.enabled) or torch.is_autocast_enabled("cpu"):
+        if not (_enabled() and weight.is_cpu and x.dtype == weight.dtype == torch.float32):
             return None
         state = weight.data_ptr(), weight.is_inference() or weight._version
         if self._packed is None or self._packed[0] != state:
@@ -82,14 +99,18 @@ class FusedConv(Fused):
         super().__init__(layer, activation)
         self.window = layer.padding, layer.stride, layer.dilation, layer.groups
 
+    def _ordinary(self, x: Tensor) -> Tensor:
+        padding, stride, dilation, groups = self.window
+        return F.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
+
     def _pack(self, x: Tensor) -> Tensor:
+        self._ordinary(x[:0])  # PyTorch says why an input doesn't fit, and oneDNN doesn't.
         packed: Tensor = _ONEDNN._reorder_convolution_weight(self.weight, *self.window, x.shape)
         return packed
 
     def forward(self, x: Tensor, total: Tensor | None = None) -> Tensor:
         if (packed := self._packed_weight(x)) is None:
-            padding, stride, dilation, groups = self.window
-            x = F.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
+            x = self._ordinary(x)
             return self._activated(x if total is None else x.add_(total))
         conv = x.contiguous(memory_format=torch.channels_last), packed, self.bias, *self.window
         post_op = self._post_op
@@ -114,7 +135,8 @@ class FusedLinear(Fused):
     def forward(self, x: Tensor) -> Tensor:
         x = x.flatten(1)
         # For one sample, reading the weight is all the work, in whatever layout.
-        if type(x) is not Tensor or len(x) < 2 or (packed := self._packed_weight(x)) is None:
+        suits = _enabled() and len(x) > 1 and x.shape[1] == self.weight.shape[1]
+        if not suits or (packed := self._packed_weight(x)) is None:
             return self._activated(F.linear(x, self.weight, self.bias))
         x = _ONEDNN._linear_pointwise.default(x, packed, self.bias, *self._post_op or _NO_POST_OP)
         return x if self._post_op else self._activated(x)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.backends.pytorch.build import build_module
+from archspec.backends.pytorch.kernels import run_with_kernels
 from archspec.backends.pytorch.overwrite import overwrite
 from archspec.errors import ArchspecError
 from archspec.graph import Graph
@@ -45,9 +46,12 @@ class Optimized(nn.Module):
         return self
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
+        def run() -> Any:
+            by_name = {name: _channels_last(x) for name, x in named.items()}
+            return vars(self)["_network"].forward(*map(_channels_last, inputs), **by_name)
+
         with torch.no_grad():
-            named = {name: _channels_last(x) for name, x in named.items()}
-            result = vars(self)["_network"].forward(*map(_channels_last, inputs), **named)
+            result = run_with_kernels(run, [*inputs, *named.values()])
             if isinstance(result, tuple):
                 return type(result)(*(output.contiguous() for output in result))
             return result.contiguous()

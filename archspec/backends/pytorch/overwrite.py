@@ -12,7 +12,7 @@ from archspec.ops.torch_site import Helper, Module, TorchSite, function_module
 from archspec.rewrites.rewriter import Model, Rewriter, is_sum, sole_readers
 
 _LEAST_MACS = 2**19
-"""Below this, calling oneDNN costs more than it saves; PyTorch calls it for grouped convs anyway."""
+"""Below this, calling oneDNN costs more than it saves. Grouped convs go through it anyway."""
 
 _FUSED = Helper("""
     def fused(layer: nn.Module, activation: nn.Module | None = None) -> nn.Module:
