@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from archspec.collector import collector_paused
 from archspec.errors import ArchspecError
 from archspec.frontend.draft import Options
 from archspec.frontend.library import Spec
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
     from archspec.loading.report import Loaded
 
 
+@collector_paused()
 def load(
-    spec: Spec = "spec.yaml",
+    spec: Spec | Network = "spec.yaml",
     *,
     params: Mapping[str, object] | None = None,
     variant: str | None = None,
@@ -29,9 +31,19 @@ def load(
     `params` win over the `variant`. `input` is a shape, or shapes by input name. With `strict`,
     any window that leaves a remainder is an error.
     """
+    if isinstance(spec, Network):
+        if params or variant or input is not None or strict:
+            raise ArchspecError("a loaded network is fixed; load its spec with these options")
+        return spec
+    if not isinstance(spec, str | os.PathLike | Mapping):
+        hint = "; give a module as `weights=`, beside its spec" * hasattr(spec, "state_dict")
+        raise TypeError(f"a spec is a path, a name or a dict, not a {type(spec).__name__}{hint}")
+    if not isinstance(params, Mapping | None):
+        raise TypeError(f"`params` maps names to values; it can't be a {type(params).__name__}")
     return network_of(draft_of(spec, Options(params or {}, variant, input, strict)))
 
 
+@collector_paused()
 def build(
     spec: Spec | Network = "spec.yaml",
     *,
@@ -52,10 +64,7 @@ def build(
     """
     from archspec.backends.pytorch.build import build_module
 
-    if isinstance(spec, Network) and (params or variant or input is not None or strict):
-        raise ArchspecError("a loaded network is fixed; give `params` and the like to `load`")
-    if not isinstance(spec, Network):
-        spec = load(spec, params=params, variant=variant, input=input, strict=strict)
+    spec = load(spec, params=params, variant=variant, input=input, strict=strict)
     loaded = _loaded(spec, weights, partial)
     if optimize:
         from archspec.backends.pytorch.optimize import build_optimized
@@ -64,6 +73,7 @@ def build(
     return build_module(spec.graph, loaded.tensors)
 
 
+@collector_paused()
 def export_onnx(
     spec: Spec | Network,
     path: str | os.PathLike[str],
@@ -83,7 +93,9 @@ def export_onnx(
     from archspec.files import refuse_inputs
     from archspec.weights.tensors import untrained
 
-    network = spec if isinstance(spec, Network) else load(spec)
+    if dtype not in ("float32", "float16"):
+        raise ArchspecError(f"`dtype` must be 'float32' or 'float16', not {dtype!r}")
+    network = load(spec)
     refuse_inputs(Path(path), [*network.files, weights])
     tensors = untrained(network.graph, seed) | _loaded(network, weights, partial).tensors
     options = OnnxOptions(opset, dynamic, dtype)

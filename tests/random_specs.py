@@ -3,6 +3,8 @@
 from random import Random
 
 ACTIVATIONS = ["relu", "tanh", "silu", "gelu", "elu", "prelu", "hardswish", {"leaky_relu": 0.2}]
+# With a small `eps`, a chain of norms over so few values magnifies rounding errors without bound.
+SAMPLE_NORMS = [{"groupnorm": {"groups": 2, "eps": 1}}, {"layernorm": {"eps": 1}}]
 AXES = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
 
 
@@ -115,7 +117,7 @@ class RandomSpec:
     def unit(self, depth, local):
         random = self.random
         act = random.choice(ACTIVATIONS)
-        norm = random.choice([None, "batchnorm", "batchnorm", {"groupnorm": 2}, "layernorm"])
+        norm = random.choice([None, "batchnorm", "batchnorm", *SAMPLE_NORMS])
         conv = {
             "out": 4,
             "kernel": random.randint(1, 3),
@@ -130,7 +132,12 @@ class RandomSpec:
             ("batchnorm", {}),
             ("layer_scale", {}),
             ("affine", {"mul": 0.5, "add": 0.1}),
-            ("dropout", {}),
+            (random.choice(["dropout", "channel_dropout"]), {}),
+            ("channel_shuffle", {"groups": 2}),
+            ("normalize", {"mean": [0.1, 0.2, 0.3, 0.4], "std": 2}),
+            ("group", {"layers": [{"reduce": "mean"}, "sigmoid", {"mul": ["input", "prev"]}]}),
+            ("group", {"layers": [{"pad": 1}, {"crop": {"like": "input"}}]}),
+            ("group", {"layers": [{"slice": {"start": 1}}, {"pad": {"channels": [0, 1]}}]}),
             ("add", {"from": ["prev", random.choice(local)]}),
             (
                 "inception",

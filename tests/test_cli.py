@@ -73,7 +73,7 @@ def test_overrides():
         ("check resnet_50", 1, "did you mean `resnet50`"),
         ("check .", 1, "directory"),
         ("build --weights absent.pt", 1, "can't be read"),
-        ("build --export onnx --opset 99", 1, "opset must be"),
+        ("build --export onnx --opset 98", 1, "opset must be"),
         ("build --export onnx -o spec.yaml --force", 1, "one of the inputs"),
         ("build --export onnx -o broken.yaml", 1, "--force"),
         ("build --export onnx -o spec.yaml/x.onnx", 1, "can't be written"),
@@ -81,6 +81,9 @@ def test_overrides():
         ("check --max-macs lots", 2, "600M"),
         ("build --verify", 2, "--export"),
         ("build --export tflite", 2, "onnx"),
+        ("check --depth x", 2, "a whole number from 0"),
+        ("build --export torch -o x.safetensors", 2, "Python file"),
+        ("build --export ONNX -o out/", 0, "out/tiny.onnx"),
         ("sizes --range 9..3", 2, "32..1024"),
     ],
 )

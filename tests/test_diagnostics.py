@@ -38,6 +38,21 @@ SLIPS = [
     ("- linear: {out: max($width, 8)}", "bad-expression", "max($width, 8)", "quotes"),
     ("- linear: {out: $sizes[0] * 2}", "bad-expression", "$sizes[0] * 2", "quotes"),
     ("- maxpool: [$sizes[0], 2]", "bad-expression", "$sizes[0]", "quotes"),
+    ("- conv: {out: $sizes[0], kernel: $sizes[1]}", "bad-expression", "$sizes[0]", "quotes"),
+    ("- linear: {out: [4, 8][$width - 8]}", "bad-expression", "[4, 8][$width - 8]", "quotes"),
+    ("- linear: [4, 8][$width - 8]", "bad-expression", "[4, 8][$width - 8]", "quotes"),
+    ("- maxpool: [n // 2 for n in $sizes]", "bad-expression", "[n // 2 for n in $sizes]", "quotes"),
+    (
+        "- se:\n    act: 'elu' if $width else none",
+        "bad-expression",
+        "'elu' if $width else none",
+        "quotes",
+    ),
+    ("- se: {act: elu if $width else tanh}", "bad-expression", "elu if $width else tanh", "'elu'"),
+    ("- linear: {out: ${width}}", "bad-expression", "${width}", "braces"),
+    ("- relu: {nmae: a}\n- add: [prev, a]", "unknown-field", "nmae", "`name`"),
+    ("- linear: {out: 2, form: input}", "unknown-field", "form", "`from`"),
+    ("- residual: {body: [relu], norm: batchnrom}", "unknown-layer", "batchnrom", "batchnorm"),
     ("- linear: width * 2", "bad-expression", "width * 2", "$width"),
     ("- linear: width", "bad-value", "width", "$width"),
     ("- linear: $widht", "unknown-name", "$widht", "$width"),
@@ -250,3 +265,31 @@ def test_rendering():
 def test_escape_sequences_in_a_spec_do_not_reach_the_terminal():
     (error,) = errors_in('input: [3]\nlayers: ["\\e[2Jrelu"]')
     assert "\x1b" not in render(error)
+
+
+def test_a_misspelt_section_is_one_mistake():
+    text = "parms: {a: 2}\ndefault: {conv: {kernel: 1}}\ninput: [1, 8, 8]\nlayers: [conv: $a]"
+    assert [(error.code, len(error.fixes)) for error in errors_in(text)] == [
+        ("unknown-field", 1)
+    ] * 2
+
+
+def test_a_layer_that_keeps_its_shape_hides_no_later_mistake():
+    text = spec_of("- dropout: 2\n- conv: {out: 4, kernel: 1, act: rleu}\n- maxpool: 3")
+    assert [error.code for error in errors_in(text)] == [
+        "bad-value",
+        "unknown-layer",
+        "window-misfit",
+    ]
+
+
+def test_each_residual_that_needs_a_projection_is_told_so():
+    errors = errors_in(spec_of("- residual: [conv: {out: 8, kernel: 1}]\n- residual: [maxpool: 2]"))
+    assert [[fix.title for fix in error.fixes] for error in errors] == [
+        ["set `shortcut: project`"]
+    ] * 2
+
+
+def test_defaults_that_attach_layers_without_end():
+    text = "defaults: {conv: {kernel: 1, act: {conv: 4}}}\ninput: [1, 8, 8]\nlayers: [conv: 3]"
+    assert [error.code for error in errors_in(text)] == ["limit"]

@@ -10,7 +10,7 @@ import archspec
 from archspec.files import replacing
 
 CLEAN = """\
-description: "a net, 网络：小"
+description: "a net, 网络：小 😀"
 params: {width: 8}
 input: [3, 16, 16]  # größe 😀
 layers:

@@ -191,6 +191,9 @@ def test_a_stride_projects_even_where_the_size_is_already_one():
 
 
 def test_drop_path_needs_a_sum():
+    inner = "layers: [residual: {body: [%s], shortcut: none}]"
+    assert codes(inner % "drop_path: 0.1, residual: [relu]") == ["bad-value"]
+    assert names(inner % "drop_path: 0.1, add: [prev, input]")
     assert codes("layers: [residual: {body: [drop_path: 0.1], shortcut: none}]") == ["bad-value"]
     assert names("layers: [residual: {body: [relu], shortcut: none, drop_path: 0.1}]") == [
         "residual1.relu1"
@@ -423,3 +426,26 @@ def test_an_overriding_input_keeps_the_rank():
     assert network("layers: [relu]", input="4x9x7").inputs == {"input": [4, 9, 7]}
     assert codes("layers: [relu]", input=[4, 9]) == ["bad-value"]
     assert load_text("input: [2, 50]\nlayers: [relu]", input="2x70").inputs == {"input": [2, 70]}
+
+
+def test_layers_given_to_another_files_block_keep_their_own_defaults(tmp_path):
+    (tmp_path / "lib.yaml").write_text(
+        "defaults: {conv: {kernel: 3}}\n"
+        "blocks: {wrap: {params: {body: []}, layers: [group: $body]}}"
+    )
+    (spec := tmp_path / "main.yaml").write_text(
+        f"use: lib.yaml\nparams: {{k: 1}}\ndefaults: {{conv: {{kernel: $k}}}}\n{IMAGE}"
+        "layers: [wrap: {body: [conv: 4]}]"
+    )
+    assert archspec.load(spec).params == 20
+
+
+def test_sharing_looks_at_windows_and_not_at_their_spelling():
+    first = "conv: {name: a, out: 4, kernel: 3, padding: 1}"
+    second = "conv: {share: a, out: 4, kernel: [3, 3], padding: same}"
+    assert network(f"layers: [{first}, {second}]").params == 148
+
+
+def test_a_call_that_is_repeated_0_times_passes_its_input_to_every_output():
+    block = "blocks: {b: {outputs: [p, q], layers: [relu: {name: p}, tanh: {name: q}]}}"
+    assert names(f"{block}\nlayers: [b: {{name: k, repeat: 0}}, abs: {{from: k.p}}]") == ["abs1"]

@@ -41,6 +41,8 @@ VAST = {
     "repeats": lambda: layer("relu: {repeat: 10 ** 9, if: false}"),
     "nested repeats": lambda: layer("group: {repeat: 999, layers: [relu: {repeat: 999 + $i}]}"),
     "doubling blocks": lambda: chain(40, "[NEXT, NEXT: {if: 1 < 2}]"),
+    "doubling by params": lambda: chain(40, "[$t, $t], params: {t: NEXT}"),
+    "operands": lambda: layer("relu: {name: a, repeat: 9999}\n  - add: {from: a.*, repeat: 9999}"),
     "deep blocks": lambda: chain(3000, "[NEXT]"),
     "power": lambda: layer("linear: 9 ** 9 ** 9"),
     "long list": lambda: layer("linear: len([0] * 10 ** 9)"),

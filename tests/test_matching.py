@@ -144,3 +144,10 @@ def test_published_weights_by_library_name_and_from_the_hub():
     for given in "timm:resnet18.a1_in1k", "hf://timm/resnet18.a1_in1k":
         model = archspec.build(network, weights=given).eval()
         assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
+
+
+def test_other_input_channels_cost_only_the_first_conv():
+    network = load_text(SPEC, input=[1, 16, 16])
+    assert load_weights(network.graph, source(), partial=True).fresh == ["stem.weight", "stem.bias"]
+    with pytest.raises(archspec.WeightsError, match=r"at `stem`.*on 1 channels.*on 3 channels"):
+        archspec.build(network, weights=source())

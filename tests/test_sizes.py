@@ -19,6 +19,7 @@ input: [2, 30, 30]
 layers: [conv: {out: 2, kernel: 11, stride: 4}, maxpool: 2]
 """,
     "reshape": "input: [2, 12, 12]\nlayers: [flatten, reshape: [-1, 3, 3]]",
+    "flat and broken": "input: [2, 15, 15]\nlayers: [flatten, groupnorm: 8]",
     "structure reads the size": """
 input: [1, 12, 12]
 layers: [maxpool: 2, flatten, residual: [linear: $in], linear: $in // 50 + 1]

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,6 +49,8 @@ def assert_loads(network, weights, state, **options):
         lambda state: {"state_dict": prefixed("model.", state), "epoch": 3, "loss": torch.ones(())},
         lambda state: {"model": state, "args": argparse.Namespace(lr=1), "best": np.float64(0.9)},
         lambda state: {"cnn": state, "optimizer": {"state": {0: {"step": torch.ones(())}}}},
+        lambda state: {"generator": state, "loss": torch.ones(()), "epoch": np.int32(3)},
+        lambda state: {"model": state, "random": np.random.get_state(), "data": Path("images")},
         lambda state: {k: v for k, v in state.items() if "num_batches" not in k},
     ],
 )
@@ -143,3 +146,21 @@ def test_wrong_files(network, tmp_path):
     for name, words in cases.items():
         with pytest.raises(archspec.WeightsError, match=words):
             archspec.build(network, weights=tmp_path / name)
+
+
+def test_integer_tensors_are_not_taken_for_weights(network, state):
+    with pytest.raises(archspec.WeightsError, match=r"`fc.weight` is int8"):
+        archspec.build(network, weights=state | {"fc.weight": state["fc.weight"].to(torch.int8)})
+
+
+def test_shared_weights_may_be_stored_under_both_names_if_they_are_equal():
+    network = load_text(
+        "input: [2]\nlayers: [linear: {name: a, out: 2}, linear: {name: b, out: 2, share: a}]"
+    )
+    own = torch.nn.Linear(2, 2).state_dict()
+    assert_loads(network, prefixed("a.", own) | prefixed("b.", own), prefixed("a.", own))
+    with pytest.raises(archspec.WeightsError, match=r"extra \(2\): b.weight"):
+        archspec.build(
+            network,
+            weights=prefixed("a.", own) | prefixed("b.", torch.nn.Linear(2, 2).state_dict()),
+        )

@@ -1,7 +1,7 @@
 """`archspec build`."""
 
+import os
 import sys
-from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,30 +20,23 @@ if TYPE_CHECKING:
     from archspec.weights.tensors import Tensors
 
 
-class Format(StrEnum):
-    onnx = "onnx"
-    torch = "torch"
-
-
-class Dtype(StrEnum):
-    float32 = "float32"
-    float16 = "float16"
-
-
 def build(
     spec: options.SpecArgument = options.DEFAULT_SPEC,
-    export: Annotated[Format | None, typer.Option(help="Write ONNX, or PyTorch source.")] = None,
+    export: Annotated[
+        str | None, options.choice(["onnx", "torch"], "Write ONNX, or PyTorch source.")
+    ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The file; by default the spec's name.")
+        str | None,
+        typer.Option("--output", "-o", metavar="FILE", help="By default the spec's name."),
     ] = None,
     weights: options.Weights = None,
     partial: options.Partial = False,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**63 - 1, metavar="N", help="Seeds untrained weights.")
-    ] = 0,
-    opset: Annotated[int, typer.Option(min=13, help="The ONNX opset.")] = 18,
+    seed: Annotated[int, options.number(0, 2**32 - 1, "Seeds untrained weights.")] = 0,
+    opset: Annotated[int, options.number(13, 99, "The ONNX opset.")] = 18,
     dynamic: Annotated[bool, typer.Option("--dynamic", help="Free ONNX's spatial axes.")] = False,
-    dtype: Annotated[Dtype, typer.Option(help="The ONNX file's number type.")] = Dtype.float32,
+    dtype: Annotated[
+        str, options.choice(["float32", "float16"], "The ONNX file's number type.")
+    ] = "float32",
     verify: Annotated[
         bool, typer.Option("--verify", help="Compare ONNX Runtime with PyTorch.")
     ] = False,
@@ -64,7 +57,7 @@ def build(
         "--dtype": dtype != "float32",
     }
     for flag, given in onnx_only.items():
-        if given and export != Format.onnx:
+        if given and export != "onnx":
             raise typer.BadParameter("it needs --export onnx", param_hint=flag)
     if output and not export:
         raise typer.BadParameter("it needs --export onnx or --export torch", param_hint="-o")
@@ -73,20 +66,25 @@ def build(
     if export is None:
         _run_batch(graph, options.loaded_weights(network, weights, partial), seed)
         return
-    name = f"{graph.name}.{'py' if export == Format.torch else 'onnx'}"
-    path = output / name if output and output.is_dir() else output or Path(name)
-    if export == Format.onnx:
+    path = Path(output or "")
+    in_folder = not output or output.endswith(("/", os.sep)) or path.is_dir()
+    if in_folder:
+        path /= f"{graph.name}.{'py' if export == 'torch' else 'onnx'}"
+    if export == "onnx":
         from archspec.backends.onnx.export import OnnxOptions, is_untrained_export
 
-        named = path == output and path.suffix.lower() == ".onnx"
+        named = not in_folder and path.suffix.lower() == ".onnx"
         claim(path, inputs, force or named, is_untrained_export)
         tensors = options.loaded_weights(network, weights, partial)
-        _export_onnx(graph, tensors, path, OnnxOptions(opset, dynamic, dtype.value), seed, verify)
+        settings = OnnxOptions(opset, dynamic, "float16" if dtype == "float16" else "float32")
+        _export_onnx(graph, tensors, path, settings, seed, verify)
     else:
         from archspec.backends.pytorch.source import is_unedited
 
         if not output:
             _refuse_shadowing(path)
+        if path.suffix == ".safetensors":
+            raise typer.BadParameter("it names the Python file, not the weights", param_hint="-o")
         claim(path, inputs, force, lambda old: is_unedited(old.read_text("utf-8", "replace")))
         if weights:
             claim(path.with_suffix(".safetensors"), inputs, force)

@@ -140,7 +140,7 @@ def check(
     input: options.Input = None,
     strict: options.Strict = False,
     as_json: options.Json = False,
-    depth: Annotated[int, typer.Option(min=0, help="How many levels of blocks to show.")] = 1,
+    depth: Annotated[int, options.number(0, 999, "How many levels of blocks to show.")] = 1,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only what is wrong.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Check again at every save.")] = False,
     max_params: Annotated[

@@ -30,7 +30,7 @@ def draw(
     ] = None,
     depth: Annotated[
         int | None,
-        typer.Option(min=1, help="How many levels of blocks to show; else what fits a page."),
+        options.number(1, 999, "How many levels of blocks to show; else what fits a page."),
     ] = None,
     force: options.Force = False,
     set_: options.Set = None,

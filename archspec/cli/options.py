@@ -2,13 +2,16 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from archspec.cli import console
 from archspec.frontend.draft import Options
 from archspec.network import Network, draft_of, network_of
+from archspec.ops.fields import either
 from archspec.source import Source
 
 if TYPE_CHECKING:
@@ -34,6 +37,30 @@ Weights = Annotated[
     ),
 ]
 Partial = Annotated[bool, typer.Option("--partial", help="Load what fits, and report the rest.")]
+
+
+def number(low: float, high: float, help: str, kind: type[float] = int) -> Any:
+    """An option that takes a number. Typer's own check would speak in pydantic's words."""
+
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if low <= (value := kind(text)) <= high:
+                return value
+        what = "a whole number" if kind is int else "a number"
+        raise typer.BadParameter(f"it takes {what} from {low:,} to {high:,}, not `{text}`")
+
+    return typer.Option(parser=parse, metavar="N", help=help)
+
+
+def choice(words: Sequence[str], help: str) -> Any:
+    """An option that takes one of these words, in any letter case."""
+
+    def parse(text: str) -> str:
+        if text.lower() not in words:
+            raise typer.BadParameter(f"it takes {either(list(words))}, not `{text}`")
+        return text.lower()
+
+    return typer.Option(parser=parse, metavar="|".join(words), help=help)
 
 
 def spec_options(

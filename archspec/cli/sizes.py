@@ -41,16 +41,17 @@ def sizes(
     Example: archspec sizes unet --variant padded --input 1x720x1280
     """
     from archspec.analysis.sizes import working_sizes
-    from archspec.frontend.sizing import has_only_size_faults, sizer
+    from archspec.frontend.sizing import Sizing
     from archspec.views.sizes import describe
 
     draft = draft_of(spec, options.spec_options(set_, variant, input, strict))
-    if not has_only_size_faults(draft):
-        network_of(draft)
-    current = tuple(node.shape for node in draft.nodes if not node.inputs)
+    sizing = Sizing(draft)
+    if sizing.others:
+        network_of(draft)  # It raises them.
+    current = sizing.current
     if len(current[0]) == 1:
         raise ArchspecError(f"the input of `{spec}` has no spatial axes, so it has only one size")
-    found = working_sizes(sizer(draft), current, span)
+    found = working_sizes(sizing.works, current, span)
     if as_json:
         axes = dict(zip(axis_names(current[0])[1:], found.by_axis, strict=True))
         console.say(json.dumps({"sizes": found.equal, "axes": axes}))

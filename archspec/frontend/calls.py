@@ -179,7 +179,8 @@ def _arguments(
         elif name not in known and name not in COMMON_FIELDS:
             if not definition.broken:
                 reporter.add(unknown_field(entry, key, definition.name, known), scope)
-            if meant := closest(name, definition.params):
+            lacking = params.missing(definition, {**defaults, **entry.fields})
+            if meant := closest(name, definition.params) or next(iter(lacking), None):
                 given.setdefault(meant, params.unknown_param(key.span))
     if entry.lone is not None:
         first = next(iter(definition.params), None)

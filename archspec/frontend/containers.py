@@ -85,10 +85,12 @@ class _Expansion:
                 self.elaborator.run(steps, self.x, self.site)
             raise
         norm, act = self._attachment("norm"), self._attachment("act")
+        if norm and norm.failure:  # It is a mistake even where nothing is projected.
+            self.elaborator.report(norm.failure, self.site.scope, None)
         strides = total_strides(self.x, out) if shortcut in ("project", "if_same") else None
         changes = strides is not None and (set(strides) - {1} or self._changes_channels(out))
         if shortcut == "none" or (shortcut == "if_same" and changes):
-            self._refuse_drop_path(in_body)
+            self._refuse_drop_path(in_body, out)
         else:
             if fields.drop_path:
                 out = self._emit(DropPath, "drop_path", [out], p=fields.drop_path)
@@ -155,7 +157,7 @@ class _Expansion:
         **values: object,
     ) -> Node:
         site, elaborator = site or self.site, self.elaborator
-        elaborator.budget.spend_layer(self.step.span)
+        elaborator.budget.spend_layers(1, self.step.span)
         op = self.primitives.generated(kind, values, norm, site)
         name = site.names.derive(name)
         span = self.step.span
@@ -196,16 +198,21 @@ class _Expansion:
             )
         return self.primitives.attach(norm, ["1"], x, site) if norm else x
 
-    def _refuse_drop_path(self, in_body: Sequence[Node]) -> None:
-        for node in reversed(in_body):
-            if isinstance(node.op, Add):
-                return
+    def _refuse_drop_path(self, in_body: Sequence[Node], out: Node) -> None:
+        """Unless a sum inside the body offers a way round it."""
+        behind: dict[Node, Node] = {}
+        for node in in_body:
+            dropped = [behind[source] for source in node.inputs if source in behind]
             if node.op.needs_sum:
-                message = (
-                    f"`{node.path}` would drop whole samples, since this residual makes no sum; "
-                    "use the residual's own `drop_path` field, which applies only where it sums"
-                )
-                raise Problem("bad-value", message, node.span or self.step.span)
+                behind[node] = node
+            elif dropped and not (isinstance(node.op, Add) and len(dropped) < len(node.inputs)):
+                behind[node] = dropped[0]
+        if culprit := behind.get(out):
+            message = (
+                f"`{culprit.path}` would drop whole samples, since this residual makes no sum; "
+                "use the residual's own `drop_path` field, which applies only where it sums"
+            )
+            raise Problem("bad-value", message, culprit.span or self.step.span)
 
 
 def total_strides(x: Node, out: Node) -> list[int | Fraction]:

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from archspec.frontend import limits
 from archspec.frontend.document import Definition, Document
 from archspec.frontend.entries import Entry
 from archspec.frontend.names import Namespace
 from archspec.frontend.problems import Problem, Unknown
-from archspec.frontend.syntax import Pair
+from archspec.frontend.syntax import Pair, Scalar
 from archspec.frontend.values import Param
 from archspec.frontend.wiring import Visible
 from archspec.graph import Node, Scope
 from archspec.ops.base import Layer
-from archspec.source import Span
+from archspec.source import Source, Span
 
 Kind = type[Layer] | Definition
 Operands = Sequence[tuple[str, Node]]
@@ -42,6 +43,13 @@ class Frame(NamedTuple):
             yield frame
             frame = frame.caller
 
+    def as_written_in(self, source: Source) -> "Frame":
+        """A layer given to another file's block keeps its own file's defaults and blocks."""
+        for caller in self.stack():
+            if caller.file.document.source is source:
+                return self._replace(file=caller.file, params=caller.params)
+        return self
+
 
 class Site(NamedTuple):
     """Where layers are being added. `lenders` are the nodes whose weights the next ones share."""
@@ -54,6 +62,11 @@ class Site(NamedTuple):
     frozen: bool = False
     lenders: Iterator[Node] | None = None
     depth: int = 0
+
+    def deeper(self, span: Span) -> "Site":
+        if self.depth >= limits.SCOPE_DEPTH:
+            raise limits.exceeded("layers nest too deeply", limits.SCOPE_DEPTH, span)
+        return self._replace(depth=self.depth + 1)
 
 
 class Step:
@@ -72,6 +85,16 @@ class Step:
         self.failure: Problem | Unknown | None = None
         self.inline = False
         self.lists: list[list[Step]] | Problem | Unknown | None = None
+
+    def call_text(self) -> str:
+        """How a block call is written; equal calls expand alike. Empty for other layers."""
+        return "" if self.failure or not isinstance(self.kind, Definition) else self.span.text
+
+    def misspelt_name(self) -> str | None:
+        """The name that `nmae: x` was meant to give."""
+        fields = self.entry.fields if hasattr(self, "entry") else {}
+        meant = (pair.value for key, pair in fields.items() if sorted(key) == sorted("name"))
+        return next((value.text for value in meant if isinstance(value, Scalar)), None)
 
     def check_arity(self, count: int, least: int, most: int | None) -> None:
         """That the layer reads as many values as it takes."""

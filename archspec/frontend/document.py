@@ -3,11 +3,12 @@
 import re
 from functools import cached_property
 from pathlib import PurePath
+from unicodedata import normalize
 
 from archspec.frontend.entries import layer_list
 from archspec.frontend.names import check_name, check_spelling, legal_name
 from archspec.frontend.problems import Problem, Reporter, brief
-from archspec.frontend.suggest import respell
+from archspec.frontend.suggest import closest, respell
 from archspec.frontend.syntax import Map, Pair, Scalar, Seq, Syntax, is_none
 from archspec.frontend.unknown import unknown_key
 from archspec.ops.composite import COMMON_FIELDS, COMPOSITES
@@ -73,24 +74,28 @@ class Definition:
         self.params: dict[str, Pair] = {}
         self.inputs: dict[str, Syntax] = {}
         self.layers: list[Syntax] = []
-        self.outputs = body.get("outputs")
-        errors = reporter.error_count
-        for key, _ in body.pairs.values():
+        self.broken = False
+        for key, value in list(body.pairs.values()):
             if key.text not in self.sections and not _holds_anchors(key):
                 owner = "a spec" if self is document else "a block"
                 reporter.add(unknown_key(key, owner, self.sections, body.pairs))
+                # Going on as if it were spelt right spares reports of everything that it holds.
+                if meant := closest(key.text, [k for k in self.sections if k not in body.pairs]):
+                    body.pairs[meant] = Pair(key, value)
+                else:
+                    self.broken = True
+        self.outputs = body.get("outputs")
+        errors = reporter.error_count
         for section in self._read_params, self._read_inputs, self._read_layers:
             with reporter.catching():
                 section()
-        self.broken = reporter.error_count > errors
+        for key, _ in self.params.values():
+            with reporter.catching():
+                _check_param_name(key)
+        self.broken |= reporter.error_count > errors
 
     def _read_params(self) -> None:
         self.params = as_mapping(self.body.get("params"), "`params`", "{classes: 10}")
-        for key, _ in self.params.values():
-            if check_spelling(key.text, key.span) in {"in", "i", *COMMON_FIELDS}:
-                meaning = f"`${key.text}`" if key.text in ("in", "i") else "a field of every layer"
-                message = f"a param can't be called `{key.text}`, which is already {meaning}"
-                raise Problem("bad-name", message, key.span)
 
     def _read_inputs(self) -> None:
         for item in as_items(self.body.get("inputs")):
@@ -101,6 +106,13 @@ class Definition:
     def _read_layers(self) -> None:
         if (layers := self.body.get("layers")) is not None:
             self.layers = layer_list(layers, "`layers`")
+
+
+def _check_param_name(key: Scalar) -> None:
+    if check_spelling(key.text, key.span) in {"in", "i", *COMMON_FIELDS}:
+        meaning = f"`${key.text}`" if key.text in ("in", "i") else "a field of every layer"
+        message = f"a param can't be called `{key.text}`, which is already {meaning}"
+        raise Problem("bad-name", message, key.span)
 
 
 def _holds_anchors(key: Scalar) -> bool:
@@ -134,7 +146,10 @@ class Document(Definition):
             self._read_variants(reporter)
         with reporter.catching():
             defaults = as_mapping(body.get("defaults"), "`defaults`", "{conv: {padding: half}}")
-            self.defaults = {kind.lower(): pair for kind, pair in defaults.items()}
+            for kind, pair in defaults.items():
+                if self.defaults.setdefault(kind.lower(), pair) is not pair:
+                    message = f"{brief(kind)} is given twice; layer types ignore letter case"
+                    raise Problem("duplicate-key", message, pair.key.span)
         errors = reporter.error_count
         with reporter.catching():
             for key, value in as_mapping(body.get("blocks"), "`blocks`", "{stem: {...}}").values():
@@ -160,7 +175,10 @@ class Document(Definition):
         elif text is not None:
             raise Problem("bad-value", "`description` must be text; put it in quotes", text.span)
         if (name := self.body.get("name")) is not None:
-            if not _FILE_STEM.fullmatch(title := as_word(name, "`name`")) or ".." in title:
+            if (
+                not _FILE_STEM.fullmatch(title := normalize("NFC", as_word(name, "`name`")))
+                or ".." in title
+            ):
                 message = f"{brief(title)} can't name a file; use letters, digits, `_`, `-` and `.`"
                 raise Problem("bad-name", message, name.span)
             self.title = title

@@ -1,5 +1,6 @@
 """Expanding lists of layers: wiring, `repeat`, `if`, `share` and `freeze`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -21,6 +22,7 @@ from archspec.graph import Node, Scope, ScopeKind
 from archspec.ops.base import Op
 
 _REPETITIONS_CHECKED = 32
+_OPERANDS_A_LAYER = 8
 
 
 class Elaborator:
@@ -44,8 +46,11 @@ class Elaborator:
     def expand(self, steps: Sequence[Step], site: Site) -> None:
         visible, nodes = site.visible, self.emitter.builder.nodes
         visible.later = steps
+        to_come = Counter([call for step in steps if (call := step.call_text())])
         for step in steps:
             start = len(nodes)
+            to_come[call := step.call_text()] -= 1
+            self.budget.rounds.append((self.budget.layers, to_come[call] if call else 0))
             try:
                 named = self._layer(step, site)
             except (Problem, Problems, Unknown) as failure:
@@ -55,8 +60,11 @@ class Elaborator:
                     visible.mention(step.entry.syntax)
                 else:
                     visible.doubtful = True
+            self.budget.rounds.pop()
             named.nodes = range(start, len(nodes))
             visible.names[step.name] = visible.prev = named
+            if self.reporter.error_count and (meant := step.misspelt_name()):
+                visible.names.setdefault(meant, named).read = True
 
     def report_unread(self, steps: Sequence[Step], visible: Visible, site: Site) -> None:
         for step in () if visible.doubtful else steps:
@@ -70,10 +78,18 @@ class Elaborator:
                 )
 
     def failed(
-        self, failure: Exception, step: Step, name: str, inputs: Sequence[Node], site: Site
+        self,
+        failure: Exception,
+        step: Step,
+        name: str,
+        inputs: Sequence[Node],
+        site: Site,
+        keeps_shape: bool = False,
     ) -> Named:
+        """Report a layer's mistake, and go on with a stand-in for its value."""
         self.report(failure, site.scope, name)
-        return Named(self.emitter.placeholder(inputs, name or "?", site, step.span), failed=True)
+        node = self.emitter.placeholder(inputs, name or "?", site, step.span, keeps_shape)
+        return Named(node, failed=True)
 
     def report(self, failure: Any, scope: Scope, name: str | None) -> None:
         for problem in failure.problems if isinstance(failure, Problems) else [failure]:
@@ -148,29 +164,30 @@ class Elaborator:
         repetitions: list[Named] = []
         placeholders = self.emitter.placeholders
         for index in range(count):
-            spent, start = self.budget.layers, len(nodes)
+            start = len(nodes)
+            self.budget.rounds.append((self.budget.layers, count - index - 1))
             repetition = self.once(
                 step, str(index), operands, inner._replace(repetition=index), count
             )
+            self.budget.rounds.pop()
             repetition.nodes, repetition.kind = range(start, len(nodes)), step.kind
             repetitions.append(repetition)
             operands = [(operands[0][0], repetition.value), *operands[1:]]
             if index >= _REPETITIONS_CHECKED and self.emitter.placeholders > placeholders:
                 raise Unknown  # The same mistake again would teach nothing.
-            self.budget.project(self.budget.layers - spent, count - index - 1, step.span)
         if not count:
-            self.budget.spend_layer(step.span)
-            site.visible.mention(step.entry.syntax)
-        named = Named(operands[0][1], read=all(each.read for each in repetitions))
-        named.repetitions = repetitions
-        if repetitions:
-            named.members, named.failed = repetitions[-1].members, repetitions[-1].failed
+            self.budget.spend_layers(1, step.span)
+        last = repetitions[-1] if count else self._switched_off(step, operands[0][1], site)
+        named = Named(last.value, read=all(each.read for each in repetitions), failed=last.failed)
+        named.members, named.repetitions = last.members, repetitions
         return named
 
     def once(self, step: Step, name: str, operands: Operands, site: Site, of: int = 0) -> Named:
         """One application of a layer; `of` is the number of repetitions, if it is one of them."""
-        self.budget.spend_layer(step.span)
+        self.budget.spend_layers(1 + len(operands) // _OPERANDS_A_LAYER, step.span)
         fields, x = step.entry.fields, operands[0][1]
+        if (source := step.entry.span.source) is not site.frame.file.document.source:
+            site = site._replace(frame=site.frame.as_written_in(source))
         try:
             if "if" in fields and not self._switched_on(step, x, site):
                 return self._switched_off(step, x, site)
@@ -183,7 +200,8 @@ class Elaborator:
             return self.apply(step, name, operands, site)
         except (Problem, Problems, Unknown) as failure:
             site.visible.mention(step.entry.syntax)
-            return self.failed(failure, step, name, [x], site)
+            keeps_shape = getattr(step.kind, "output_shape", None) is Op.output_shape
+            return self.failed(failure, step, name, [x], site, keeps_shape)
 
     def _switched_on(self, step: Step, x: Node, site: Site) -> bool:
         try:
@@ -194,8 +212,7 @@ class Elaborator:
             return True  # To check what it holds; no shape is trusted here anyway.
 
     def _switched_off(self, step: Step, x: Node, site: Site) -> Named:
-        if not site.repetition or "repeat" not in step.entry.fields:
-            site.visible.mention(step.entry.syntax)
+        site.visible.mention(step.entry.syntax)
         named = Named(x, read=True)
         if isinstance(step.kind, Definition):
             named.members = dict.fromkeys(calls.output_names(step.kind), Named(x))
@@ -239,9 +256,5 @@ class Elaborator:
 
     def enter(self, site: Site, step: Step, name: str, kind: ScopeKind) -> Site:
         """The site inside a new scope."""
-        if site.depth >= limits.SCOPE_DEPTH:
-            raise limits.exceeded(
-                "blocks and containers nest too deeply", limits.SCOPE_DEPTH, step.span
-            )
         scope = Scope(name, site.scope, kind, label_of(step.kind), step.span)
-        return site._replace(scope=scope, names=Namespace(), depth=site.depth + 1)
+        return site.deeper(step.span)._replace(scope=scope, names=Namespace())

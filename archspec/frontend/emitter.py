@@ -10,7 +10,8 @@ from archspec.frontend.settings import Settings
 from archspec.frontend.syntax import flow_text
 from archspec.graph import GraphBuilder, Node
 from archspec.ops.base import Op
-from archspec.ops.shapes import Fault, Free
+from archspec.ops.shapes import Fault, Free, Shape
+from archspec.ops.window import Geometry, Sliding
 from archspec.source import Span
 
 
@@ -30,6 +31,9 @@ class Emitter:
         self.size_faults: set[Node] = set()
         self.channels_read: set[Node] = set()
         """The nodes whose channel count shaped the structure."""
+        self.unknowns: set[Node] = set()
+        """The stand-ins of whose shape nothing is known."""
+        self.first_guess: Node | None = None
         self.placeholders = 0
         self._reporter = reporter
         self._doubts: dict[Node, Free] = {}
@@ -44,19 +48,38 @@ class Emitter:
     def is_sure(self, node: Node) -> bool:
         return node not in self._doubts
 
-    def placeholder(self, inputs: Sequence[Node], name: str, site: Site, span: Span) -> Node:
-        shape = inputs[0].shape if inputs else (1, 1, 1)
-        op = Placeholder.model_construct()
-        node = self.builder.add(op, inputs, name, site.scope, span=span, assume=shape)
-        self._doubts[node] = (True,) * len(shape)
+    def placeholder(
+        self, inputs: Sequence[Node], name: str, site: Site, span: Span, keeps_shape: bool
+    ) -> Node:
+        if not inputs:
+            return self.unknown_input(name, span)
+        node = self._assume(
+            Placeholder.model_construct(), inputs, name, site, span, inputs[0].shape
+        )
+        if not keeps_shape:
+            self._doubts[node] = (True,) * len(node.shape)
+            self.unknowns.add(node)
         self.placeholders += 1
         return node
 
     def unknown_input(self, name: str, span: Span) -> Node:
-        op = Placeholder.model_construct()
-        node = self.builder.add(op, (), name, span=span, assume=(1, 1, 1))
+        node = self.builder.add(
+            Placeholder.model_construct(), (), name, span=span, assume=(1, 1, 1)
+        )
         self._doubts[node] = True, True, True
+        self.first_guess = self.first_guess or node
+        self.unknowns.add(node)
         self.placeholders += 1
+        return node
+
+    def _assume(
+        self, op: Op, inputs: Sequence[Node], name: str, site: Site, span: Span, shape: Shape
+    ) -> Node:
+        """A node that is as doubtful as its first input."""
+        node = self.builder.add(op, inputs, name, site.scope, span=span, assume=shape)
+        self.first_guess = self.first_guess or node
+        if inputs[0] in self._doubts:
+            self._doubts[node] = self._doubts[inputs[0]]
         return node
 
     def emit(
@@ -79,9 +102,12 @@ class Emitter:
                 op, inputs, name, site.scope, span=span, owner=owner, frozen=frozen
             )
         except Fault as fault:
-            guess = fault.nearest or inputs[0].shape
-            node = self.builder.add(op, inputs, name, site.scope, span=span, assume=guess)
-            self._doubts[node] = (fault.nearest is None, *(True for _ in guess[1:]))
+            if remedies:  # They mend the other operands to fit the first.
+                node = self._assume(op, inputs, name, site, span, inputs[0].shape)
+            else:
+                guess = fault.nearest or inputs[0].shape
+                node = self._assume(op, inputs, name, site, span, guess)
+                self._doubts[node] = (fault.nearest is None, *(True for _ in guess[1:]))
             if remedies is not None:
                 fault.remedies, fault.field = remedies, None
             if self._stands(fault, inputs):
@@ -110,6 +136,8 @@ class Emitter:
         problem = settings.problem(fault)
         if len(node.inputs) > 1 and fault.code == "shape-mismatch":
             problem = mismatch.explain(problem, node, operands, self._resizers)
+        if fault.remedies and not isinstance(node.op, settings.layer):
+            problem.message += f". Try `{flow_text(dict(fault.remedies[0]))[1:-1]}`"
         if fault.code == "window-misfit":
             problem.fixes += mismatch.floor_everywhere(site.frame.file.document, problem.span)
         if diagnostic := self._reporter.add(problem, site.scope, node.name):
@@ -131,15 +159,27 @@ class Emitter:
             )
             message = f"`share` needs the same layers on both sides: this is a `{op.keyword}`, but"
             raise Problem("bad-value", f"{message} {found}", span)
+        alike = _same_windows(op, twin)
         for field, value in op:
-            if field not in ("like", "round") and value != (theirs := getattr(twin.op, field)):
+            theirs = getattr(twin.op, field)
+            if value != theirs and field not in ("like", "round", *(Geometry._fields * alike)):
                 message = f"`share` needs the same fields, but `{field}` is {flow_text(value)} here"
-                raise Problem(
-                    "bad-value", f"{message} and {flow_text(theirs)} in `{twin.path}`", span
-                )
+                message += f" and {flow_text(theirs)} in `{twin.path}`"
+                raise Problem("bad-value", message, span)
         if not twin.typing.weights:
             return None
         if site.frozen and not twin.frozen:
             message = f"it is frozen but shares the weights of `{twin.path}`; freeze that instead"
             raise Problem("bad-value", message, span)
         return twin.owner or twin
+
+
+def _same_windows(op: Op, twin: Node) -> bool:
+    """Whether the two slide alike, however that is spelt."""
+    if not (isinstance(op, Sliding) and isinstance(twin.op, Sliding)):
+        return False
+    x, both = twin.inputs[0].shape, (op.geometry, twin.op.geometry)
+    try:
+        return len({(each.windows(x), each.padding_follows_size(x)) for each in both}) == 1
+    except Fault:
+        return False

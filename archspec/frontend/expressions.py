@@ -26,7 +26,7 @@ class BareWord(ExpressionError):
     """A name without its `$`."""
 
     def __init__(self, word: str) -> None:
-        super().__init__(f"{brief(word)} means nothing here; a param is written with a `$`")
+        super().__init__(f"a word needs quotes here, as in `'{word}'`, and a param needs a `$`")
         self.word = word
 
 

@@ -8,7 +8,7 @@ from archspec.diagnostics.record import Diagnostic, Fix, errors_of
 from archspec.frontend.draft import Draft
 from archspec.frontend.inputs import resize_edits
 from archspec.frontend.library import is_bundled
-from archspec.frontend.sizing import sizer
+from archspec.frontend.sizing import Sizing
 from archspec.ops.fields import either
 from archspec.ops.shapes import show
 from archspec.source import Source
@@ -59,12 +59,9 @@ def _cures(fix: Fix, diagnostic: Diagnostic, draft: Draft) -> bool:
 
 def _with_sizes(draft: Draft) -> list[Diagnostic]:
     """Tell each fault of size at which nearby input sizes the whole network works."""
-    emitter = draft.emitter
-    sized = [emitter.faults[node] for node in emitter.size_faults if node in emitter.faults]
-    if not sized or not all(emitter.is_sure(node) for node in draft.nodes if not node.inputs):
-        return draft.diagnostics
-    current = tuple(node.shape for node in draft.nodes if not node.inputs)
-    found = nearest(sizer(draft), current)
+    sizing = Sizing(draft)
+    sized, current = sizing.faults, sizing.current
+    found = nearest(sizing.works, current) if sized else []
     if not found:
         return draft.diagnostics
     sizes = either([show(shapes[0]) for shapes in found], "and")

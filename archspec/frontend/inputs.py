@@ -74,7 +74,7 @@ def _size(item: Syntax, bindings: Bindings, written: Syntax) -> int:
 
 
 def _refuse_doubtful(shape: Shape, is_text: bool, replaces: Shape | None, written: Syntax) -> None:
-    if replaces and (shape[0] == replaces[0] or len(shape) != 3):
+    if replaces and shape[0] == replaces[0]:
         return
     if len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 4:
         reordered = (shape[2], *shape[:2])

@@ -20,7 +20,7 @@ LOOP_STEPS = 3_000_000
 """List items made or visited by all of a spec's expressions together."""
 ERRORS = 100
 
-_PROJECT_FROM = 20_000
+_LOOK_EVERY = 20_000
 
 
 def exceeded(what: str, limit: int, span: Span) -> Fatal:
@@ -28,22 +28,27 @@ def exceeded(what: str, limit: int, span: Span) -> Fatal:
 
 
 class Budget:
-    """The work that one spec has asked for so far."""
+    """The work that one spec has asked for so far.
+
+    `rounds` has an entry for each layer being expanded that will be followed by others like it:
+    the count of layers when it began, and how many are to follow.
+    """
 
     def __init__(self) -> None:
         self.layers = 0
         self.steps = 0
+        self.rounds: list[tuple[int, int]] = []
+        self._next_look = _LOOK_EVERY
 
-    def spend_layer(self, span: Span) -> None:
-        self.layers += 1
-        if self.layers > LAYERS:
-            self.expect(0, span)
+    def spend_layers(self, count: int, span: Span) -> None:
+        self.layers += count
+        if self.layers >= self._next_look:
+            self._next_look = min(self.layers + _LOOK_EVERY, LAYERS + 1)
+            to_come = 0
+            for start, followers in reversed(self.rounds):
+                to_come += (self.layers - start + to_come) * followers
+            self.expect(to_come, span)
 
     def expect(self, more: int, span: Span) -> None:
         if (total := self.layers + more) > LAYERS:
             raise exceeded(f"the network expands to {total:,} layers or more", LAYERS, span)
-
-    def project(self, latest: int, remaining: int, span: Span) -> None:
-        """In a large network, take a repeat's other repetitions to be like its latest."""
-        if self.layers > _PROJECT_FROM:
-            self.expect(latest * remaining, span)

@@ -154,7 +154,7 @@ class Planner:
             )
         if kind := _BUILT_IN.get(word.lower()):
             return kind
-        documents = [frame.file.document]
+        documents = [frame.as_written_in(written.source).file.document]
         if isinstance(word, Word):
             *_, outermost = frame.stack()
             documents.insert(0, self._library.documents.get(word.source, outermost.file.document))
@@ -168,5 +168,13 @@ class Planner:
             return kind
         if any(document.lacks_blocks for document in documents):
             raise Unknown
+        for other in self._library.documents.values():
+            if word.lower() in other.blocks:
+                message = f"there is no layer type or block `{word}` here; it is in"
+                raise Problem(
+                    "unknown-layer",
+                    f"{message} `{other.source.name}`, so list that under `use`",
+                    span,
+                )
         blocks = [found[0].name for each in documents for found in each.callables.values()]
         raise unknown_layer(entry, word, span, blocks, bindings.params)

@@ -120,7 +120,9 @@ class Primitives:
     def attach(self, step: Step, wishes: Sequence[str], x: Node, site: Site) -> Node:
         elaborator = self._elaborator
         if step.failure:
-            return elaborator.failed(step.failure, step, wishes[0], [x], site).value
+            return elaborator.failed(step.failure, step, wishes[0], [x], site, True).value
+        if getattr(step.kind, "takes_norm_and_act", False):  # `defaults` can make this endless.
+            site = site.deeper(step.span)
         if (written := step.entry.get("name")) is None or site.scope.kind in ("repeat", "sequence"):
             name = site.names.derive(*wishes)
         else:

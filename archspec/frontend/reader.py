@@ -1,8 +1,10 @@
 """YAML text to syntax. A known slip is reported and mended, so that checking can go on."""
 
+import json
 import re
 from collections.abc import Callable
 from copy import copy
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +53,10 @@ def read(source: Source, reporter: Reporter) -> Syntax:
             offset = fix.forward(offset)
         return offset
 
-    attempt = _Attempt(source, text, None)
+    if pairs := _joined_surrogates(text):
+        undo.append(pairs.inverse(text))
+        text = pairs.apply(text)
+    attempt = _Attempt(source, text, original if undo else None)
     allowance = _REREAD_CHARACTERS
     while (snag := attempt.snag) is not None:
         for slip in slips.suspects(text, snag):
@@ -61,7 +66,7 @@ def read(source: Source, reporter: Reporter) -> Syntax:
             undo.append(slip.fix.inverse(text))
             retry = _Attempt(source, slip.fix.apply(text), original)
             undo.pop()
-            if retry.snag is None or retry.snag.offset > slip.fix.forward(slip.passes(snag)):
+            if retry.snag is None or retry.snag.reached > slip.fix.forward(slip.passes(snag)):
                 break
         else:
             start, end = original(snag.offset), original(snag.offset + snag.length)
@@ -74,6 +79,13 @@ def read(source: Source, reporter: Reporter) -> Syntax:
     for problem in attempt.problems:
         reporter.add(problem)
     return attempt.root
+
+
+def _joined_surrogates(text: str) -> Fix | None:
+    """JSON writes an emoji as two escapes, which YAML takes only as one."""
+    found = re.finditer(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}", text)
+    edits = tuple(Edit(*pair.span(), json.loads(f'"{pair[0]}"')) for pair in islice(found, 1000))
+    return Fix("", edits) if edits else None
 
 
 def _too_deep(span: Span) -> Fatal:

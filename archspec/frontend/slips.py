@@ -63,6 +63,7 @@ class Snag(Exception):
         self.length = length
         self.also = offset if also is None else also
         self.undashed = undashed
+        self.reached = max(offset, self.also)
 
 
 class Slip(NamedTuple):
@@ -74,7 +75,7 @@ class Slip(NamedTuple):
 
     def passes(self, snag: Snag) -> int:
         """The offset that reading must get beyond for this to have been the cause."""
-        return max(snag.offset, self.end - 1)
+        return max(snag.reached, self.end - 1)
 
 
 def snag_of(error: yaml.MarkedYAMLError, text: str) -> Snag:
@@ -96,6 +97,8 @@ def suspicion(text: str, in_flow: bool) -> str | None:
         return "a space is missing after the `:` or the `-`"
     if in_flow and text.count("(") > text.count(")"):
         return "a `(` isn't closed before the next `,`; put the whole expression in quotes"
+    if in_flow and re.search(r"\S for \$?\w+ in \S", text):
+        return "a list comprehension needs quotes around it"
     if len(text) < _LONGEST_LINE and _TUPLE.fullmatch(text) and _top_level_comma(text):
         return "a list is written in square brackets"
     return None
@@ -115,7 +118,15 @@ def suspects(text: str, snag: Snag) -> Iterator[Slip]:
     lines = {line.start: line for line in (here, _Line(text, snag.also), *here.previous())}
     if any(re.match(" *\t", line.code) for line in lines.values()):
         yield from _tabs(text)
-    for find in _lookalikes, _missing_spaces, _tuples, _unquoted, _thousands, _missing_marks:
+    for find in (
+        _lookalikes,
+        _missing_spaces,
+        _braced_params,
+        _tuples,
+        _unquoted,
+        _thousands,
+        _missing_marks,
+    ):
         for line in lines.values():
             yield from find(line)
     for line in lines.values():
@@ -197,21 +208,45 @@ def _tuples(line: _Line) -> Iterator[Slip]:
 
 
 def _unquoted(line: _Line) -> Iterator[Slip]:
-    """An expression with a comma or a bracket, inside `{...}` or `[...]`."""
-    for opening in re.finditer(r"(?:: +|[\[,] *)(?=[\w$(\[-])", line.code):
+    """Expressions that YAML takes apart: all of those inside the line's brackets, or its value."""
+    inside: list[tuple[int, int]] = []
+    for opening in re.finditer(r"(?:: +|[\[,] *)(?=[\w$(\[?-])", line.code):
         start = opening.end()
         value = _balanced(line.code[start:])
-        comprehension = value.startswith("[") and (" for " in value or not value.endswith("]"))
-        inner = re.search(r"[\w)\]]\[|\(.*[,\[]|\s\[", value) and not value.startswith("[")
-        if (comprehension or inner) and ": " not in value and value.count("[") == value.count("]"):
-            written = line.text[line.start + start :][: len(value)]
-            quote = "'" if '"' in written else '"'
+        is_new = not inside or start >= inside[-1][1]
+        if is_new and _needs_quotes(value) and re.search(r"[\[{]", line.code[:start] + value[:1]):
+            inside.append((start, start + len(value)))
+    whole = re.match(r"""[ -]*[\w$]+: +([\[?].*\$.*)""", line.code)
+    for places in inside, [whole.span(1)] if whole and _needs_quotes(whole[1]) else []:
+        texts = [line.text[line.start + start : line.start + end] for start, end in places]
+        if places:
             message = (
-                f"{brief(written)} needs quotes: inside `{{...}}` and `[...]` YAML splits at "
-                "commas and refuses brackets"
+                f"{brief(texts[0])} needs quotes: without them YAML reads its commas, brackets "
+                "and quotes as its own"
             )
-            edit = start, start + len(value), quote + written + quote
-            yield line.slip(message, "put the expression in quotes", edit, code="bad-expression")
+            quoted = (f"'{text}'" if '"' in text else f'"{text}"' for text in texts)
+            edits = [(*place, text) for place, text in zip(places, quoted, strict=True)]
+            yield line.slip(message, "put the expression in quotes", *edits, code="bad-expression")
+
+
+def _needs_quotes(value: str) -> bool:
+    if ": " in value or value.count("[") != value.count("]"):
+        return False
+    if value.startswith("?"):  # Quoted text, with more after it.
+        return bool(value.strip("?"))
+    if value.startswith("["):
+        return (
+            " for " in value
+            or _balanced(value[1:].replace(",", " ")) != value[1:-1].replace(",", " ").rstrip()
+        )
+    return bool(re.search(r"[\w)\]\s]\[|\(.*[,\[]", value))
+
+
+def _braced_params(line: _Line) -> Iterator[Slip]:
+    if found := list(re.finditer(r"\$\{(\w+)\}", line.code)):
+        edits = [(*each.span(), f"${each[1]}") for each in found]
+        message = f"a param is written `${found[0][1]}`, without braces"
+        yield line.slip(message, "remove the braces", *edits, code="bad-expression")
 
 
 def _balanced(text: str) -> str:

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection
 from difflib import get_close_matches
+from keyword import iskeyword
 
 from archspec.diagnostics.record import Edit, Fix
+from archspec.frontend.syntax import resolve
 from archspec.source import Span
 
 _MOST_COMPARED = 2_000
@@ -84,7 +86,8 @@ def closest(word: str, known: Collection[str]) -> str | None:
     for name, synonyms in _SYNONYMS.items():
         if name in known and _plain(word) in map(_plain, synonyms.split()):
             return name
-    matches = get_close_matches(_plain(word), by_plain, 1, 0.65)
+    swapped = [plain for plain in by_plain if sorted(plain) == sorted(_plain(word))]
+    matches = swapped or get_close_matches(_plain(word), by_plain, 1, 0.65)
     return by_plain[matches[0]] if matches else None
 
 
@@ -110,3 +113,16 @@ def add_dollars(span: Span, params: Collection[str]) -> list[Fix]:
     words = [w for w in re.finditer(r"(?<![$\w])[A-Za-z]\w*", span.text) if w[0] in params]
     edits = tuple(Edit(span.start + word.start(), span.start + word.start(), "$") for word in words)
     return [Fix(f"write `${words[0][0]}`", edits)] if words else []
+
+
+def add_quotes(span: Span) -> list[Fix]:
+    """The fix for words that stand bare in an expression."""
+
+    def quoted(word: re.Match[str]) -> str:
+        is_word = not iskeyword(word[0]) and isinstance(resolve(word[0]), str)
+        return f"'{word[0]}'" if is_word else word[0]
+
+    text = re.sub(r"(?<![$\w'.])[A-Za-z]\w*(?![\w'(])", quoted, span.text.strip('"'))
+    return (
+        [Fix("quote the words", (Edit(span.start, span.end, f'"{text}"'),))] if "$" in text else []
+    )

@@ -4,15 +4,15 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from archspec.diagnostics.record import Fix
 from archspec.frontend import expressions, limits
 from archspec.frontend.functions import BOOLEAN_WORDS, ExpressionError, shown, weigh
 from archspec.frontend.problems import Problem, Unknown, brief
-from archspec.frontend.suggest import add_dollars, respell
+from archspec.frontend.suggest import add_dollars, add_quotes, respell
 from archspec.frontend.syntax import Map, Scalar, Seq, Syntax, syntax_of
 from archspec.source import Source, Span
 
-_ARITHMETIC = re.compile(r"(?=.*[0-9])[-+*/%(). 0-9]+|[(\-]*[0-9][-+*/%(). 0-9e]*")
+_NUMBER = r"[-+( ]*[0-9]+(?:\.[0-9]*)?(?:e-?[0-9]+)?[) ]*"
+_ARITHMETIC = re.compile(rf"{_NUMBER}(?:(?:[-+*/%]|\*\*|//){_NUMBER})*")
 _PARAM = re.compile(r"\$([A-Za-z]\w*)")
 
 
@@ -99,15 +99,14 @@ class Bindings:
         message = f"{brief(scalar.text)} has no value: {error.reason}"
         if error.limit:
             return limits.exceeded(message, error.limit, scalar.span)
-        fixes = self.forgotten_dollars(scalar)
-        if fixes and isinstance(error, expressions.BareWord):
-            message = f"a `$` is missing in {brief(scalar.text)}: {fixes[0].title}"
-        cause = None if isinstance(error, expressions.BareWord) else self.cause(scalar)
-        return Problem("bad-expression", message, scalar.span, fixes, cause=cause)
-
-    def forgotten_dollars(self, syntax: Syntax) -> list[Fix]:
-        looping = isinstance(syntax, Scalar) and " for " in syntax.text
-        return add_dollars(syntax.span, [*self.params, *([] if looping else ["in", "i"])])
+        if not isinstance(error, expressions.BareWord):
+            return Problem("bad-expression", message, scalar.span, cause=self.cause(scalar))
+        if error.word in (*self.params, "i"):
+            fixes = add_dollars(scalar.span, [*self.params, error.word])
+            message = f"a `$` is missing in {brief(scalar.text)}: write `${error.word}`"
+        else:
+            fixes = add_quotes(scalar.span)
+        return Problem("bad-expression", message, scalar.span, fixes)
 
     def resolved(self, syntax: Syntax) -> Syntax:
         """The syntax itself or, for an expression, its value as syntax."""
@@ -180,6 +179,8 @@ class Bindings:
         message = f"`{field}` must be {expects}, not {shown(value)}"
         if isinstance(syntax, Scalar) and syntax.is_expression:
             message += f" (from {brief(syntax.text)})"
+            if isinstance(value, float) and "whole" in expects:
+                message += "; `//`, `round` and `divisible` give whole numbers"
         fixes = []
         if isinstance(value, str):
             fixes = add_dollars(span, [*self.params, "in", "i"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from archspec.frontend.names import norm_names
 from archspec.frontend.problems import Problem, Unknown, brief
 from archspec.frontend.suggest import respell
 from archspec.frontend.syntax import Syntax
@@ -84,6 +85,11 @@ class Visible:
         if any(named.failed and key == "" for each in lists for key, named in each.names.items()):
             return Unknown()
         known = [key for each in reversed(lists) for key in each.names if key]
+        if host := next(
+            (key for key in known if name in (f"{key}_act", *norm_names(key, True))), None
+        ):
+            message = f"`{name}` is part of `{host}`; name that, or write it as a layer of its own"
+            return Problem("unknown-name", message, span)
         ending, fixes = respell(name, list(dict.fromkeys([*known, "prev"])), span)
         message = f"no earlier layer of this list or the lists around it is called {brief(name)}"
         return Problem("unknown-name", message + ending, span, fixes)
@@ -92,16 +98,19 @@ class Visible:
 def _members(named: Named, path: str, part: str, span: Span) -> Mapping[str, Named]:
     if named.failed:
         raise Unknown
-    numbered = {str(index): each for index, each in enumerate(named.repetitions or ())}
+    repetitions = named.repetitions or ()
+    if part.isdecimal() and len(part) < 9 and int(part) < len(repetitions):
+        return {part: repetitions[int(part)]}
+    if part in named.members:
+        return {part: named.members[part]}
+    numbered = {str(index): each for index, each in enumerate(repetitions)}
     if part == "*":
         if named.repetitions is None:
             raise Problem("unknown-name", f"`{path}` has no `repeat`, which `.*` needs", span)
         return numbered
-    members = {**numbered, **named.members}
-    if part in members:
-        return {part: members[part]}
+    members = [*numbered, *named.members]
     if not members:
         message = f"`{path}` has no outputs to pick from; a block lists them under `outputs`"
         raise Problem("unknown-name", message, span)
-    ending, fixes = respell(part, list(members), span, ".")
+    ending, fixes = respell(part, members, span, ".")
     raise Problem("unknown-name", f"`{path}` has no output {brief(part)}{ending}", span, fixes)

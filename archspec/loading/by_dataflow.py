@@ -70,10 +70,8 @@ def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Lo
 
 def _captured(target: Target, module: nn.Module, tolerant: bool) -> Imported:
     """The module's graph, shown to equal the module. If `tolerant`, a first part of it will do."""
-    flat = len(target.nodes) == 1 and target.nodes[0].op.flattens
-    shapes = {f"x{i}": (prod(x.shape),) if flat else x.shape for i, x in enumerate(target.entering)}
     try:
-        source = TorchSource(module, shapes, type(module).__name__)
+        source = _traced(target, module)
         imported = source.capture()
         verify.compare_outputs(source, _numbered(imported))
     except ArchspecError as error:
@@ -84,6 +82,20 @@ def _captured(target: Target, module: nn.Module, tolerant: bool) -> Imported:
             "If its names are the spec's, give its `state_dict()` instead."
         ) from None
     return imported
+
+
+def _traced(target: Target, module: nn.Module) -> TorchSource:
+    """On our inputs or, where the network was edited to take other channels, on its own."""
+    flat = len(target.nodes) == 1 and target.nodes[0].op.flattens
+    shapes = {f"x{i}": (prod(x.shape),) if flat else x.shape for i, x in enumerate(target.entering)}
+    try:
+        return TorchSource(module, shapes, "source")
+    except ArchspecError:
+        weighted = (part for part in module.modules() if list(part.parameters(recurse=False)))
+        channels = getattr(next(weighted, None), "in_channels", None)
+        if channels in (None, shapes["x0"][0]):
+            raise
+        return TorchSource(module, shapes | {"x0": (channels, *shapes["x0"][1:])}, "source")
 
 
 def _numbered(imported: Imported) -> verify.Spec:
@@ -134,6 +146,10 @@ def _described(node: Node, other: Node) -> str:
         if isinstance(padding, str) and padding != getattr(other.op, "padding", None):
             fields["padding"] = padding
         words += [f"`{field}: {flow_text(value)}`" for field, value in fields.items()]
+    if node.inputs[0].shape[0] != other.inputs[0].shape[0]:
+        words.append(f"on {node.inputs[0].shape[0]} channels")
+    if node.owner and not other.owner:
+        words.append(f"with the weights of `{node.owner.path}`")
     return ", ".join(words)
 
 

@@ -4,10 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
+
+from archspec.errors import WeightsError
 from archspec.loading.report import Loaded, Misfit
 from archspec.loading.target import Target
 from archspec.ops.base import Weight
-from archspec.weights.tensors import Tensors
+from archspec.weights.tensors import Tensor, Tensors
 
 _WRAPPER = re.compile(r"(?<![^.])(?:_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _OUTER = re.compile(r"(?:module|model|net)\.")
@@ -21,13 +24,22 @@ def match_by_name(target: Target, given: Tensors) -> Loaded:
     for key, weight in wanted.items():
         tensor = given.get(names.pop(key, ""))
         if tensor and tensor.shape == weight.shape:
-            loaded.tensors[key] = tensor
+            loaded.tensors[key] = tensor if weight.role == "counter" else _real(key, tensor)
         elif weight.role == "counter":
             continue
         elif tensor:
             loaded.misfits.append(Misfit(key, tensor.shape, weight.shape))
         else:
             loaded.missing.append(key)
+    for node in target.nodes:  # PyTorch stores a module that is registered twice under both names.
+        for key, weight in node.weights.items() if node.owner else ():
+            alias, tensor = f"{node.path}.{weight.name}", loaded.tensors.get(key)
+            if (
+                tensor
+                and alias in names
+                and np.array_equal(given[names[alias]].read(), tensor.read())
+            ):
+                del names[alias]
     # A checkpoint of the whole network can fill one scope; the other scopes' tensors aren't extra.
     others = target.graph.weights.keys() if target.scope else set[str]()
     loaded.unused += [
@@ -36,6 +48,16 @@ def match_by_name(target: Target, given: Tensors) -> Loaded:
         if not name.endswith("num_batches_tracked") and key not in others
     ]
     return loaded
+
+
+def _real(key: str, tensor: Tensor) -> Tensor:
+    def read() -> np.ndarray:
+        array = tensor.read()
+        if array.dtype.kind in "iubc":
+            raise WeightsError(f"`{key}` is {array.dtype}; quantised weights can't be loaded")
+        return array
+
+    return Tensor(tensor.shape, read)
 
 
 def _unwrapped(given: Tensors, wanted: Mapping[str, Weight], prefix: str) -> dict[str, str]:

@@ -28,7 +28,7 @@ def load_weights(graph: Graph, weights: Any, *, partial: bool = False) -> Loaded
         if target.is_partial and loaded.unused and not loaded.fresh:
             loaded.notes.append(f"`{scope}` ends before its source does")
             loaded.unused = []
-        if partial and not (loaded.tensors or loaded.is_whole):
+        if partial and not loaded.is_whole and loaded.tensors.keys().isdisjoint(target.needed):
             raise WeightsError(f"none of the weights fit `{target.name}`:\n{loaded.faults()}")
         if not (partial or loaded.is_whole):
             hint = "\nTo load what fits, use `--partial` (`partial=True`)." * bool(loaded.tensors)
@@ -58,6 +58,8 @@ def _match(target: Target, source: Any, partial: bool) -> Loaded:
             raise WeightsError(str(error)) from None
     if isinstance(source, str | os.PathLike):
         return match_by_name(target, checkpoints.read_file(source))
+    if isinstance(source, type) or (callable(source) and not hasattr(source, "state_dict")):
+        raise WeightsError("`weights` is a class or a function; call it, and give the module")
     if not hasattr(source, "state_dict"):
         return match_by_name(target, checkpoints.from_mapping(source, "`weights`"))
     from archspec.backends.pytorch.live import is_generated

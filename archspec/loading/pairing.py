@@ -36,7 +36,13 @@ class Pairing:
         self.differences: list[Difference] = []
         self._ours, self._source = ours, source
         self._trial = trial = Trial(source)
-        self._values = {x: trial.values[y] for x, y in zip(entering, source.inputs, strict=True)}
+        self._values: dict[Node, Tensor] = {}
+        self._replaced: dict[Node, Node] = {}
+        for x, theirs in zip(entering, source.inputs, strict=True):
+            if prod(x.shape) == prod(theirs.shape):
+                self._values[x] = trial.values[theirs]
+            else:
+                self._replaced[x] = theirs
         self._astray = set[Node]()
         self._lent: dict[Node, Node] = {}
         self._unpaired: dict[object, dict[Node, None]] = {}
@@ -108,6 +114,13 @@ class Pairing:
     def _pass(self, node: Node) -> None:
         """Give a value to a layer that has no pair, if there is one that the source also has."""
         inputs = [self._values[x] for x in node.inputs if x in self._values]
+        if theirs := self._replaced.get(node.inputs[0]):
+            # The input has other channels, so its reader stands for the source's.
+            stem = self._source.readers[theirs][0]
+            self.differences.append(Difference(node, stem))
+            if stem.shape == node.shape:
+                self._values[node] = self._trial.values[stem]
+            return
         was_astray = not self._astray.isdisjoint(node.inputs)
         results = []
         if not node.typing.weights and len(inputs) == len(node.inputs):

@@ -73,7 +73,7 @@ class Reshape(Op):
         out = tuple(max(count // fixed, 1) if size < 0 else size for size in self.shape)
         if prod(out) != count:
             need = f"a multiple of {fixed}" if -1 in self.shape else fixed
-            message = f"{show(inputs[0])} is {count} values, but {show(self.shape)} needs {need}"
+            message = f"it receives {count} values, but a shape of {list(self.shape)} needs {need}"
             raise Fault("shape-mismatch", message, nearest=out if len(inputs[0]) > 1 else None)
         return out
 

@@ -30,8 +30,8 @@ def subject_of(draft: Draft) -> Subject | None:
     sources = list(draft.library.documents)
     if draft.graph:
         return Subject(draft.graph, sources)
-    faulty = next((node for node in draft.nodes if not draft.emitter.is_sure(node)), None)
-    if faulty is None or not faulty.inputs or draft.document is None:
+    faulty = draft.emitter.first_guess
+    if faulty is None or not faulty.inputs or faulty not in draft.nodes or draft.document is None:
         return None
     reports = (each for each in errors_of(draft.diagnostics) if _is_about(each, faulty))
     diagnostic = draft.emitter.faults.get(faulty) or next(reports, None)

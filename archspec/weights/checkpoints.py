@@ -99,8 +99,9 @@ def _unpickle(path: Path, name: str) -> object:
     import torch
 
     # What training scripts commonly save beside the weights; none of it runs code.
-    harmless: list[Any] = [argparse.Namespace, np.dtype, np.float64(0).__reduce__()[0]]
-    harmless += [type(np.dtype(kind)) for kind in ("float32", "float64", "int64")]
+    harmless: list[Any] = [argparse.Namespace, Path, type(Path()), np.ndarray, np.dtype]
+    harmless += [value.__reduce__()[0] for value in (np.float64(0), np.zeros(0))]
+    harmless += [type(np.dtype(code)) for code in np.typecodes["All"] if code not in "OV"]
     try:
         with torch.serialization.safe_globals(harmless), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
@@ -111,6 +112,8 @@ def _unpickle(path: Path, name: str) -> object:
                 f"`{name}` holds a Python object, `{needed[1]}`, and loading that could run code; "
                 "save the weights alone, with `torch.save(model.state_dict(), ...)`"
             ) from None
+        if "but got" in str(error) or "Can only" in str(error):
+            raise WeightsError(f"`{name}` holds Python objects; save the weights alone") from None
         if "TorchScript" in str(error):
             raise WeightsError(
                 f"`{name}` is a TorchScript program; save its `state_dict()`"
@@ -125,7 +128,12 @@ def from_mapping(data: object, name: str) -> dict[str, Tensor]:
             k for k, value in data.items() if isinstance(value, Mapping) and _holds_tensors(value)
         ]
         wrapper = next((key for key in _WRAPPERS if key in inner), None)
-        if wrapper is None and any(map(_is_tensor, data.values())):
+        loose = sum(map(_is_tensor, data.values()))
+        if (
+            wrapper is None
+            and loose
+            and all(len(data[key]) < loose or "optim" in str(key) for key in inner)
+        ):
             return {str(key): _lazy(value, key) for key, value in data.items() if _is_tensor(value)}
         inner = [key for key in inner if "optim" not in str(key)]
         if wrapper is None and len(inner) > 1:
@@ -160,6 +168,7 @@ def _lazy(value: Any, key: object) -> Tensor:
 
     def read() -> np.ndarray:
         tensor = value.detach().cpu()
+        tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
         narrow = tensor.is_floating_point() and tensor.element_size() < 4
         return (tensor.float() if narrow else tensor).numpy()  # type: ignore[no-any-return]
 

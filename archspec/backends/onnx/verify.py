@@ -1,6 +1,6 @@
 """Checking an exported file against PyTorch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -61,16 +61,30 @@ def _compare(
             if not error <= _TOLERANCES[options.dtype]:
                 raise ArchspecError(
                     f"ONNX Runtime and PyTorch differ on `{output.name}` at batch {batch}, "
-                    f"by {error:.1e} of its scale"
+                    f"by {error:.1e} of its scale{_instability(model, inputs, error)}"
                 )
             worst, responsive = max(worst, error), responsive and (batch == 1 or responds(wanted))
     return worst, responsive
 
 
+def _instability(model: torch.nn.Module, inputs: Sequence[torch.Tensor], error: float) -> str:
+    """Tell when the network itself magnifies rounding errors, so that no export could agree."""
+    single = outputs_of(model, [x.float() for x in inputs])
+    noise = max(map(error_of, single, outputs_of(model.double(), [x.double() for x in inputs])))
+    unstable = f"; the network is unstable: rounding alone moves PyTorch's own by {noise:.1e}"
+    return unstable if noise > error / 20 else ""
+
+
 def open_session(path: Path) -> onnxruntime.InferenceSession:
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 3
-    return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no common base.
+        reason = str(error).replace(str(path), path.name)
+        raise ArchspecError(
+            f"ONNX Runtime {onnxruntime.__version__} can't run it: {reason}"
+        ) from None
 
 
 def _trials(graph: Graph, dynamic: bool) -> Iterator[tuple[int, Shapes]]:

@@ -7,7 +7,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from archspec.backends.pytorch.source import checksum
@@ -68,4 +68,6 @@ class _SkipDraws(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DEFAULT_DRAWS:
             return args[0] if args else kwargs["tensor"]
+        if func is Tensor.normal_:  # Not merely skipped: `trunc_normal_` waits for values in range.
+            return args[0].zero_()
         return func(*args, **(kwargs or {}))

@@ -1,8 +1,5 @@
 """A graph as the text of a spec, checked by loading it back."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from archspec.backends.yaml.check import Unfaithful, matched_keys
@@ -10,6 +7,7 @@ from archspec.backends.yaml.entries import Naming
 from archspec.backends.yaml.layout import layout_of
 from archspec.backends.yaml.printing import spec_text
 from archspec.backends.yaml.tidy import tidied
+from archspec.collector import collector_paused
 from archspec.diagnostics.record import errors_of
 from archspec.frontend.draft import Draft, Options
 from archspec.graph import Graph
@@ -28,19 +26,7 @@ class Written(NamedTuple):
     keys: dict[str, str]
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Python's collector would go through a large graph again and again, and free nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
+@collector_paused()
 def write_spec(graph: Graph) -> Written:
     """Tensors keep their shapes and layouts.
 
