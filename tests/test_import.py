@@ -19,6 +19,7 @@ from archspec.errors import ArchspecError
 from archspec.importers import aten, elementwise
 from archspec.importers.assemble import UnsupportedModel
 from archspec.importers.from_torch import capture
+from archspec.importers.run import run_import
 from archspec.importers.sources import open_module
 from archspec.ops.activation import Tanh
 
@@ -199,6 +200,14 @@ def test_a_fault_behind_a_tiny_scale_is_caught(tmp_path, monkeypatch):
     monkeypatch.setitem(aten.RULES, "relu", lambda x: elementwise.apply(Tanh(), x))
     with pytest.raises(ArchspecError, match="differs from its source"):
         archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
+
+
+def test_rounding_that_grows_is_told_from_a_fault(tmp_path, monkeypatch):
+    source = Net(lambda _, x: x * torch.sigmoid(x) * 1e4 - F.silu(x) * 1e4 + x)
+    assert "in float64" in run_import(source, tmp_path / "new.yaml", input=SHAPE).checks[0]
+    monkeypatch.setitem(aten.RULES, "relu", lambda x: elementwise.clamp(x, -0.005))
+    with pytest.raises(ArchspecError, match="differs from its source"):
+        run_import(nn.ReLU(), tmp_path / "other.yaml", input=SHAPE)
 
 
 def test_files_are_replaced_only_by_force(tmp_path):

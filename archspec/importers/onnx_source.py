@@ -69,7 +69,7 @@ class OnnxSource:
         lively = sum(map(responds, wanted.values()))
         return (
             f"and so do the values of {len(wanted):,} layers inside ({lively:,} respond to the "
-            f"input), {verify.closeness(max(errors))}"
+            f"input), {verify.Agreement(max(errors), bool(lively))}"
         )
 
     def _values(self, inputs: Sequence[Tensor], names: Sequence[str]) -> list[Tensor]:
@@ -79,7 +79,7 @@ class OnnxSource:
         size = self._fixed_batch or count
         batches = torch.arange(-(-count // size) * size).remainder(count).view(-1, size)
         feeds = [
-            {name: x[batch].numpy() for name, x in zip(self.shapes, inputs, strict=True)}
+            {name: x[batch].float().numpy() for name, x in zip(self.shapes, inputs, strict=True)}
             for batch in batches
         ]
         try:

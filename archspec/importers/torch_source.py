@@ -27,9 +27,11 @@ class TorchSource:
         return translate(self._program, self._module, self.shapes, self._name)
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        is_precise = inputs[0].dtype == torch.float64
+        module = deepcopy(self._module).double() if is_precise else self._module
         try:
             with torch.no_grad():
-                result = self._module(*(x.clone() for x in inputs))
+                result = module(*(x.clone() for x in inputs))
         except Exception as error:
             message = f"the module fails on a batch of {len(inputs[0])}: {brief(error)}"
             raise ArchspecError(message) from None
@@ -42,7 +44,7 @@ class TorchSource:
         twin = copy(self)
         twin._module = deepcopy(self._module)
         enliven(twin._module, verify.probes(self.shapes.values(), seed=1))
-        error, responsive = verify.compare_outputs(twin, verify.spec_of(twin.capture()))
-        if not responsive:
+        agreement = verify.compare_outputs(twin, verify.spec_of(twin.capture()))
+        if not agreement.responds:
             return "with other weights too they hardly depend on the input, so that shows little"
-        return f"and with weights under which every layer counts, {verify.closeness(error)}"
+        return f"and with weights under which every layer counts, {agreement}"

@@ -1,6 +1,7 @@
 """Showing that a written spec equals its source, in ways that a dead network can't pass."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 import torch
@@ -17,6 +18,7 @@ from archspec.ops.shapes import Shape
 from archspec.weights.tensors import Tensors
 
 TOLERANCE = 1e-4
+_NEAR_MISS = 1e-2
 BATCH = 3
 """Not the traced one, so a batch size that was taken for a constant shows."""
 
@@ -35,6 +37,11 @@ class Agreement(NamedTuple):
 
     error: float
     responds: bool
+    in_float64: bool = False
+
+    def __str__(self) -> str:
+        closeness = f"within {self.error:.0e} of their scale" if self.error else "exactly"
+        return closeness + " in float64 (float32's rounding grows too much)" * self.in_float64
 
 
 class Source(Protocol):
@@ -58,16 +65,12 @@ def verify(source: Source, imported: Imported, spec: Spec) -> list[str]:
     """What was shown, a line for each check. Raises if the spec isn't its source."""
     graph = spec.graph
     require_memory(graph, 3 * weight_bytes(graph) + activation_bytes(graph, BATCH), "verifying")
-    error, responsive = compare_outputs(source, spec)
-    outputs = "outputs" if responsive else "outputs, which hardly respond to the input,"
+    agreement = compare_outputs(source, spec)
+    outputs = "outputs" if agreement.responds else "outputs, which hardly respond to the input,"
     return [
-        f"verified: the {outputs} equal the source's {closeness(error)}",
+        f"verified: the {outputs} equal the source's {agreement}",
         source.look_inside(imported, spec),
     ]
-
-
-def closeness(error: float) -> str:
-    return f"within {error:.0e} of their scale" if error else "exactly"
 
 
 def compare_outputs(source: Source, spec: Spec) -> Agreement:
@@ -76,8 +79,17 @@ def compare_outputs(source: Source, spec: Spec) -> Agreement:
     if not all(output.isfinite().all() for output in wanted):  # It may take only positive values.
         inputs = [x.sigmoid() for x in inputs]
         wanted = source.run(inputs)
-    got = run_graph(spec.graph, spec.tensors, inputs)
-    return compare([f"`{output.name}`" for output in spec.graph.outputs], got, wanted)
+    names = [f"`{output.name}`" for output in spec.graph.outputs]
+    model = build_module(spec.graph, spec.tensors).eval()
+    got = outputs_of(model, [x.clone() for x in inputs])
+    if TOLERANCE < max(map(error_of, got, wanted)) < _NEAR_MISS:
+        # Deep random networks magnify rounding. That shrinks in float64, and a fault doesn't.
+        inputs = [x.double() for x in inputs]
+        with suppress(ArchspecError):
+            precise = source.run(inputs)
+            agreement = compare(names, outputs_of(model.double(), inputs), precise)
+            return agreement._replace(in_float64=True)
+    return compare(names, got, wanted)
 
 
 def compare(names: Iterable[str], got: Sequence[Tensor], wanted: Sequence[Tensor]) -> Agreement:
@@ -95,10 +107,6 @@ def compare(names: Iterable[str], got: Sequence[Tensor], wanted: Sequence[Tensor
             )
         worst = max(worst, error)
     return Agreement(worst, all(map(responds, wanted)))
-
-
-def run_graph(graph: Graph, tensors: Tensors, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    return outputs_of(build_module(graph, tensors).eval(), [x.clone() for x in inputs])
 
 
 def probes(shapes: Iterable[Shape], seed: int = 0) -> list[Tensor]:
