@@ -293,3 +293,11 @@ def test_each_residual_that_needs_a_projection_is_told_so():
 def test_defaults_that_attach_layers_without_end():
     text = "defaults: {conv: {kernel: 1, act: {conv: 4}}}\ninput: [1, 8, 8]\nlayers: [conv: 3]"
     assert [error.code for error in errors_in(text)] == ["limit"]
+
+
+@pytest.mark.parametrize("text", ["```yaml\n%s```\n", "description:\u00a0小，网络\n%s"])
+def test_text_pasted_from_a_page(text):
+    text %= "input: [4]\nlayers: [relu]\n"
+    (error,) = errors_in(text)
+    assert (error.code, error.line) == ("yaml-syntax", 1)
+    assert load_text(error.fixes[0].apply(text)).layers

@@ -116,6 +116,8 @@ def suspects(text: str, snag: Snag) -> Iterator[Slip]:
         yield _dash_every_layer(text, here)
         return
     lines = {line.start: line for line in (here, _Line(text, snag.also), *here.previous())}
+    if any(line.code.startswith("```") for line in lines.values()):
+        yield _fences(text)
     if any(re.match(" *\t", line.code) for line in lines.values()):
         yield from _tabs(text)
     for find in (
@@ -160,6 +162,14 @@ class _Line:
         return Slip(code, message, placed[0].start, placed[0].end, Fix(title, placed))
 
 
+def _fences(text: str) -> Slip:
+    edits = tuple(Edit(*fence.span(), "") for fence in re.finditer(r"(?m)^```.*\n?", text))
+    message = "this is a Markdown fence, which isn't part of the spec"
+    return Slip(
+        "yaml-syntax", message, edits[0].start, edits[0].end, Fix("remove the fences", edits)
+    )
+
+
 def _tabs(text: str) -> Iterator[Slip]:
     indents = list(re.finditer(r"(?m)^ *\t[ \t]*", text))
     for width in sorted((4, 8, 2), key=lambda width: _misplaced(text.expandtabs(width))):
@@ -174,7 +184,7 @@ def _misplaced(text: str) -> int:
 
 
 def _lookalikes(line: _Line) -> Iterator[Slip]:
-    code = re.sub(r"(description\s*[:：]).*", r"\1", line.code)
+    code = re.sub(r"(description\s*[:：]\s*).*", r"\1", line.code)
     if found := list(_LOOKALIKE.finditer(code)):
         first = found[0][1]
         plain = _LOOKALIKES[first].strip()
