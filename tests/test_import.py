@@ -191,6 +191,15 @@ def test_a_source_that_cannot_be_imported(source, words, tmp_path):
     assert not [*tmp_path.iterdir()]
 
 
+@pytest.mark.parametrize(
+    ("shape", "words"),
+    [(None, "--input 3x224x224"), ("8x8x3", "channels-last"), ((4, 10**6, 10**6), "memory")],
+)
+def test_an_input_that_will_not_do(shape, words, tmp_path):
+    with pytest.raises(ArchspecError, match=words):
+        archspec.import_model(nn.Conv2d(4, 4, 1), tmp_path / "new.yaml", input=shape)
+
+
 def test_a_fault_behind_a_tiny_scale_is_caught(tmp_path, monkeypatch):
     source = Net(
         lambda m, x: x + m.gamma * m.conv(x).relu(),

@@ -13,6 +13,7 @@ from torch import nn
 import archspec
 from archspec.errors import ArchspecError
 from archspec.importers import elementwise, onnx_ops
+from archspec.importers.onnx_source import OnnxSource
 from archspec.ops.activation import Tanh
 from archspec.ops.registry import BUILT_IN
 
@@ -105,6 +106,13 @@ def test_only_what_the_source_shares_is_shared(dynamo, tmp_path):
         exported(source, tmp_path, dynamo=dynamo), tmp_path / "new.yaml"
     )
     assert network.params == sum(each.numel() for each in source.parameters())
+
+
+def test_two_calls_of_a_tower_are_two_scopes(tmp_path):
+    tower = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU(), nn.Conv2d(4, 4, 1))
+    path = exported(Net(lambda m, x: m.tower(m.tower(x)), tower=tower), tmp_path, dynamo=True)
+    layers = OnnxSource(path, None, "model").capture().graph.layers
+    assert [node.scope.path for node in layers] == ["tower"] * 3 + ["tower_1"] * 3
 
 
 def test_a_float16_file(tmp_path):

@@ -2,8 +2,8 @@
 
 import ast
 import re
-from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
@@ -35,7 +35,26 @@ def frames_of(nodes: Sequence[NodeProto], stored: Container[str], is_ours: bool)
             around = [each for name in node.output for each in readers[name]]
             frames = max(_shared([result[-1], after]), _shared(around), key=len)
         result.append(frames)
-    return result[1:]
+    return list(_calls_apart(nodes, result[1:], stored))
+
+
+def _calls_apart(
+    nodes: Sequence[NodeProto], places: Sequence[Frames], stored: Container[str]
+) -> Iterator[Frames]:
+    """Files don't number calls, but a module starts anew when its first weights are read again."""
+    first: dict[Frames, list[str]] = {}
+    calls = Counter[Frames]()
+    for node, frames in zip(nodes, places, strict=True):
+        modules = [frames[:depth] for depth in range(1, len(frames) + 1)]
+        if node.op_type.startswith(("Conv", "Gemm", "MatMul")):
+            weights = [name for name in node.input if name in stored]
+            calls.update(module for module in modules if weights and first.get(module) == weights)
+            for module in modules:
+                first.setdefault(module, weights)
+        yield tuple(
+            frame._replace(call=frame.call and f"{frame.call}@{calls[module]}")
+            for frame, module in zip(frames, modules, strict=True)
+        )
 
 
 def _shared(several: Sequence[Frames]) -> Frames:

@@ -64,7 +64,11 @@ def whole_layer(module: nn.Module) -> Op | None:
 
 def trace(module: nn.Module, shapes: Mapping[str, Shape]) -> ExportedProgram:
     """`module` is a working copy. Each `whole_layer` in it is traced as one `clone`."""
-    inputs = tuple(torch.zeros(BATCH, *shape) for shape in shapes.values())
+    sizes = " and ".join(map(show, shapes.values()))
+    try:
+        inputs = tuple(torch.empty(BATCH, *shape) for shape in shapes.values())
+    except RuntimeError:
+        raise ArchspecError(f"there isn't enough memory for an input of {sizes}") from None
     with torch.random.fork_rng(devices=[]), torch.no_grad(), _quiet(), _stand_ins(module):
         try:
             program = torch.export.export(module, inputs, strict=False)
@@ -74,7 +78,6 @@ def trace(module: nn.Module, shapes: Mapping[str, Shape]) -> ExportedProgram:
         try:
             module(*inputs)
         except Exception as error:
-            sizes = " and ".join(map(show, shapes.values()))
             raise ArchspecError(f"the module fails on {sizes}: {brief(error)}") from None
     raise ArchspecError(f"torch.export can't trace the module{_culprit(failure)}: {brief(failure)}")
 
