@@ -83,7 +83,8 @@ def onnx_pad(
     every_axis = [(0, 0), channels, *padding]
     amounts = site.ints(pair[side] for side in (0, 1) for pair in every_axis)
     if mode == "zeros":
-        return site.op("Pad", x, amounts, site.number(fill))
+        # Older ONNX Runtimes merge padding with +0 into a pool after it, which changes the result.
+        return site.op("Pad", x, amounts, site.number(fill or -0.0))
     return site.op("Pad", x, amounts, mode="edge" if mode == "replicate" else mode)
 
 
