@@ -1,6 +1,6 @@
 """The typed graph that every front end builds and every back end reads."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Literal, NamedTuple
@@ -292,6 +292,17 @@ def _unshareable(x: Shape, owner: Node, out: Shape) -> Fault:
     theirs = owner.inputs[0].shape
     message = f"the weights of `{owner.path}` are for a {show(theirs)} input, not {show(x)}"
     return Fault("shape-mismatch", message, nearest=out if theirs[0] == x[0] else None)
+
+
+def flattened(graph: Graph, name_of: Callable[[Node], str]) -> tuple[Graph, dict[str, str]]:
+    """The same graph without scopes, under new names, and the new key for each old one."""
+    builder, copies, keys = GraphBuilder(), dict[Node, Node](), dict[str, str]()
+    for node in graph.nodes:
+        inputs, owner = [copies[x] for x in node.inputs], node.owner and copies[node.owner]
+        copies[node] = builder.add(node.op, inputs, name_of(node), owner=owner, frozen=node.frozen)
+        keys.update(zip(node.weights, copies[node].weights, strict=True))
+    outputs = [output._replace(node=copies[output.node]) for output in graph.outputs]
+    return builder.finish(graph.name, outputs, graph.description), keys
 
 
 class Tree(NamedTuple):

@@ -11,6 +11,7 @@ from support import assert_close, lively, load_text, random_inputs
 
 import archspec
 from archspec.backends.pytorch.probe import outputs_of
+from archspec.backends.yaml import writer
 from archspec.backends.yaml.check import Unfaithful, matched_keys
 from archspec.backends.yaml.printing import WIDTH
 from archspec.backends.yaml.writer import write_spec
@@ -378,3 +379,30 @@ def test_the_writer_imports_nothing_heavy():
         sys.exit(bool({"torch", "numpy", "onnx"} & sys.modules.keys()))
     """
     assert subprocess.run([sys.executable, "-c", textwrap.dedent(code)]).returncode == 0
+
+
+def test_a_norms_groups_follow_the_norms_own_input():
+    network = load_text("""
+        input: [8, 4, 4]
+        blocks:
+          unit:
+            params: {out: required, groups: required}
+            layers: [conv: {out: $out, kernel: 1, norm: {groupnorm: $groups}}, relu, tanh]
+        layers:
+          - unit: {out: 24, groups: 2}
+          - unit: {out: 36, groups: 6}
+          - unit: {out: 18, groups: 9}
+    """)
+    assert "unit:" in write_spec(network.graph).text
+
+
+@pytest.mark.parametrize("seed", range(120, 150))
+def test_the_flat_form_serves_where_structure_fails(seed, monkeypatch):
+    def fail(graph):
+        raise Unfaithful("as a test")
+
+    monkeypatch.setattr(writer, "_structured", fail)
+    graph = random_network(seed).graph
+    written = write_spec(graph)
+    assert written.keys.keys() == graph.weights.keys()
+    assert (written.graph.params, written.graph.macs) == (graph.params, graph.macs)

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from archspec.api import load
 from archspec.errors import ArchspecError
 from archspec.files import claim, replacing
+from archspec.frontend.draft import Options
 from archspec.importers import verify
 from archspec.importers.shapes import given_shapes
 from archspec.importers.sources import open_module, usual_input
 from archspec.importers.torch_source import TorchSource
-from archspec.network import Network
+from archspec.network import Network, draft_of, network_of
 from archspec.weights.tensors import save
 
 SourceLike = nn.Module | str | os.PathLike[str]
@@ -63,7 +63,9 @@ def run_import(
         drafts[-1].write_text(spec.text, "utf-8")
         if weights:
             save(spec.graph, spec.tensors, drafts[0])
-    return Outcome(load(path), weights, [check for check in checks if check])
+    return Outcome(
+        network_of(draft_of(path, Options())), weights, [check for check in checks if check]
+    )
 
 
 def open_source(

@@ -8,7 +8,7 @@ from torch import nn
 
 from archspec.errors import ArchspecError, WeightsError
 from archspec.frontend.syntax import flow_text
-from archspec.graph import Graph, GraphBuilder, Node
+from archspec.graph import Graph, Node, flattened
 from archspec.importers import verify
 from archspec.importers.assemble import Imported, UnsupportedModel
 from archspec.importers.torch_source import TorchSource
@@ -100,14 +100,8 @@ def _traced(target: Target, module: nn.Module) -> TorchSource:
 
 def _numbered(imported: Imported) -> verify.Spec:
     """The same graph under names that can be built: a module's own may be any text."""
-    builder, copies, keys = GraphBuilder(), dict[Node, Node](), dict[str, str]()
-    for node in imported.graph.nodes:
-        inputs, owner = [copies[x] for x in node.inputs], node.owner and copies[node.owner]
-        copies[node] = builder.add(node.op, inputs, f"n{node.index}", owner=owner)
-        keys.update(zip(node.weights, copies[node].weights, strict=True))
-    outputs = [output._replace(node=copies[output.node]) for output in imported.graph.outputs]
-    tensors = {keys[key]: tensor for key, tensor in imported.tensors.items()}
-    return verify.Spec("", builder.finish("source", outputs), tensors, keys)
+    graph, keys = flattened(imported.graph, lambda node: f"n{node.index}")
+    return verify.Spec("", graph, {keys[key]: t for key, t in imported.tensors.items()}, keys)
 
 
 def _at_the_end(target: Target, pairing: Pairing, source: Graph) -> Sequence[Difference]:

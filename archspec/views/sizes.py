@@ -13,8 +13,8 @@ _LISTED = 16
 def describe(sizes: Sizes, span: range, nodes: Sequence[Node]) -> str:
     shape = nodes[0].shape
     alike: dict[tuple[int, ...], dict[str, int]] = {}
-    for axis, size, working in zip(axis_names(shape)[1:], shape[1:], sizes.by_axis, strict=True):
-        alike.setdefault(tuple(working), {})[axis] = size
+    for axis, size, fitting in zip(axis_names(shape)[1:], shape[1:], sizes.by_axis, strict=True):
+        alike.setdefault(tuple(fitting), {})[axis] = size
     lines = []
     for working, axes in alike.items():
         parts = [f"{either(list(axes), 'and')}: {rule(working, span)}"]

@@ -67,6 +67,10 @@ class Params:
             counts = slot.column("repeat")
             return self._by_index([*map(_row, column, counts)], name)
         channels = [entry.inputs[0].shape[0] if entry else ABSENT for entry in slot.entries]
+        if any(isinstance(value, Attached) for value in column):
+            # Inside `norm` or `act`, `$in` is what the layer gives; in an `se`, its hidden width.
+            gives = slot.sample.kind != "se"
+            channels = [e.value.shape[0] if e and gives else ABSENT for e in slot.entries]
         return self._value(column, name, None if "repeat" in slot.sample.fields else channels)
 
     def _value(self, column: Column, hint: str, channels: Column | None = None) -> Any:

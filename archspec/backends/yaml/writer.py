@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 from archspec.backends.yaml.check import Unfaithful, matched_keys
-from archspec.backends.yaml.entries import Naming
+from archspec.backends.yaml.entries import Naming, usable_name
 from archspec.backends.yaml.layout import layout_of
 from archspec.backends.yaml.printing import spec_text
 from archspec.backends.yaml.tidy import tidied
 from archspec.collector import collector_paused
 from archspec.diagnostics.record import errors_of
 from archspec.frontend.draft import Draft, Options
-from archspec.graph import Graph
+from archspec.frontend.names import Namespace
+from archspec.graph import Graph, flattened
 from archspec.source import Source
 
 _SHORT = 40
@@ -33,6 +34,23 @@ def write_spec(graph: Graph) -> Written:
     A graph that came from a spec keeps its layers' names. Any other keeps its `state_dict` keys if
     the language can give them all at a fair length; otherwise clarity comes first.
     """
+    try:
+        return _structured(graph)
+    except Unfaithful:
+        return _flat(graph)
+
+
+def _flat(graph: Graph) -> Written:
+    """The last resort, where structure comes out wrong: each layer under its path as one name."""
+    names = Namespace()
+    flat, keys = flattened(
+        graph, lambda node: names.derive(usable_name(node.path) if node.inputs else node.name)
+    )
+    written = _write(flat, Naming.KEPT)
+    return written._replace(keys={old: written.keys[new] for old, new in keys.items()})
+
+
+def _structured(graph: Graph) -> Written:
     if any(node.span for node in graph.nodes):
         return _write(graph, Naming.EXACT)
     kept = _write(graph, Naming.KEPT)
