@@ -42,9 +42,9 @@ def test_bench_prints_json_for_a_network_with_two_inputs():
     [
         ("--batch=0", 2, "--batch"),
         ("--seconds=nan", 2, "--seconds"),
-        ("--batch=9999999999", 1, "memory"),
+        ("--batch=1000000", 1, "memory"),
     ],
 )
 def test_bench_refuses_what_it_cannot_run(option, status, says):
-    done = cli("bench", "lenet5", option)
+    done = cli("bench", "vgg16", option)
     assert (done.returncode, says in done.stderr) == (status, True)

@@ -7,8 +7,6 @@ from contextlib import redirect_stdout
 from statistics import median
 from typing import Annotated
 
-import typer
-
 from archspec.cli import console, options
 from archspec.errors import SpecError
 from archspec.ops.shapes import show
@@ -19,17 +17,14 @@ _TITLES = {"eager": "eager PyTorch", "optimized": "optimize=True", "onnx": "ONNX
 
 def bench(
     spec: options.SpecArgument = options.DEFAULT_SPEC,
-    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Samples in a batch.")] = 1,
+    batch: Annotated[int, options.number(1, 1_000_000, "Samples in a batch.")] = 1,
     threads: Annotated[
-        int | None,
-        typer.Option(min=1, max=1024, metavar="N", help="CPU threads; by default PyTorch's."),
+        int | None, options.number(1, 1024, "CPU threads; by default PyTorch's.")
     ] = None,
-    seconds: Annotated[
-        float, typer.Option(min=0.1, max=3600, metavar="S", help="About how long to measure.")
-    ] = 3,
+    seconds: Annotated[float, options.number(0.1, 3600, "About how long to measure.", float)] = 3,
     weights: options.Weights = None,
     partial: options.Partial = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: options.Json = False,
     set_: options.Set = None,
     variant: options.Variant = None,
     input: options.Input = None,
@@ -41,8 +36,6 @@ def bench(
     """
     from archspec.memory import activation_bytes, require_memory, weight_bytes
 
-    if not seconds > 0:
-        raise typer.BadParameter("it must be a number", param_hint="--seconds")
     network = options.checked(spec, options.spec_options(set_, variant, input, strict))
     graph = network.graph
     needed = 4 * weight_bytes(graph) + 3 * activation_bytes(graph, batch)

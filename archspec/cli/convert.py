@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,20 +18,15 @@ if TYPE_CHECKING:
 _NAMES_SHOWN = 6
 
 
-class Form(StrEnum):
-    fused = "fused"
-    fully_conv = "fully-conv"
-    dense = "dense"
-
-
 def convert(
     spec: options.SpecArgument = options.DEFAULT_SPEC,
     *,
     to: Annotated[
-        Form,
-        typer.Option(
-            help="fused: fold norms and merge branches, for inference. fully-conv: linear layers "
-            "become convs. dense: convs become linear layers."
+        str,
+        options.choice(
+            ["fused", "fully-conv", "dense"],
+            "fused: fold norms and merge branches, for inference. fully-conv: linear layers "
+            "become convs. dense: convs become linear layers.",
         ),
     ],
     output: Annotated[
@@ -65,7 +59,9 @@ def convert(
     old, given = network.graph, options.loaded_weights(network, weights, partial)
     new = _rewritten(Model(old, untrained(old, 0) | dict(given)), to, bool(weights))
     description = f"{old.name}, converted to the {to} form."
-    named = Graph(f"{old.name}_{to.name}", new.graph.nodes, new.graph.outputs, description)
+    named = Graph(
+        f"{old.name}_{to.replace('-', '_')}", new.graph.nodes, new.graph.outputs, description
+    )
     text, graph, keys = write_spec(named)
     with replacing(*paths) as drafts:
         drafts[-1].write_text(text, "utf-8")
@@ -80,13 +76,13 @@ def convert(
         console.say(f"to convert trained weights as well, give them with --weights{stale}")
 
 
-def _rewritten(model: "Model", to: Form, has_weights: bool) -> "Model":
+def _rewritten(model: "Model", to: str, has_weights: bool) -> "Model":
     from archspec.rewrites.dense import to_dense
     from archspec.rewrites.fully_conv import to_fully_conv
     from archspec.rewrites.fuse import fuse, leftovers
 
-    if to != Form.fused:
-        return to_dense(model) if to == Form.dense else to_fully_conv(model)
+    if to != "fused":
+        return to_dense(model) if to == "dense" else to_fully_conv(model)
     model = fuse(model, constants=has_weights)
     return model._replace(changes=(*model.changes, *leftovers(model.graph, has_weights)))
 
@@ -108,7 +104,7 @@ def _changes(changes: Iterable["Change"]) -> Iterator[str]:
         yield from (f"  {line}" for line in lines)
 
 
-def _totals(old: Graph, new: Graph, to: Form) -> Iterator[str]:
+def _totals(old: Graph, new: Graph, to: str) -> Iterator[str]:
     from archspec.rewrites.fully_conv import larger_run
 
     def listed(shapes: Iterable[Shape]) -> str:
@@ -118,7 +114,7 @@ def _totals(old: Graph, new: Graph, to: Form) -> Iterator[str]:
         f"layers {len(old.layers):,} → {len(new.layers):,}, "
         f"parameters {old.params:,} → {new.params:,}, MACs {old.macs:,} → {new.macs:,}"
     )
-    if to == Form.fully_conv:
+    if to == "fully-conv":
         own = [node.shape for node in new.inputs], [each.node.shape for each in new.outputs]
         larger = larger_run(new)
         runs = [f"{listed(x)} gives {listed(out)}" for x, out in filter(None, (own, larger))]
