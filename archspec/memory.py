@@ -8,7 +8,7 @@ from archspec.diagnostics.record import Diagnostic
 from archspec.errors import SpecError
 from archspec.graph import Graph
 from archspec.source import Source, Span
-from archspec.views.units import size_in_bytes
+from archspec.units import size_in_bytes
 
 _ALWAYS_FITS = 2**27
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

@@ -1,11 +1,13 @@
 """The input sizes at which a network's shape rules hold."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 from archspec.graph import Node
 from archspec.ops.base import Op
-from archspec.ops.shapes import Fault, Shape
+from archspec.ops.shapes import Fault, Shape, replaced
 
 Shapes = tuple[Shape, ...]
 """One shape for each input of the network."""
@@ -13,7 +15,8 @@ Sizer = Callable[[Sequence[Shapes]], list[bool]]
 """Says of each candidate whether it works."""
 
 _Column = tuple[Shape | None, ...]
-_SEARCH_STEPS = (8, 40, 140, 1100, 4200)
+_WAYS = -1, 1
+_SEARCH_STEPS = (0, 8, 40, 140, 1100, 4200)
 
 
 def fitting(nodes: Sequence[Node], candidates: Sequence[Shapes]) -> list[bool]:
@@ -57,21 +60,14 @@ def _shape(op: Op, inputs: Sequence[Shape | None]) -> Shape | None:
         return None
 
 
-def resized(current: Shapes, sizes: Sequence[int]) -> Shapes:
+def resized(current: Shapes, sizes: Shape) -> Shapes:
     """With the first input at these spatial sizes, and the others of its rank in proportion."""
-    first = current[0]
-    return tuple(
-        (
-            shape[0],
-            *(
-                max(1, own * new // old)
-                for own, old, new in zip(shape[1:], first[1:], sizes, strict=True)
-            ),
-        )
-        if len(shape) == len(first)
-        else shape
-        for shape in current
-    )
+
+    def scaled(shape: Shape) -> Shape:
+        axes = zip(shape[1:], current[0][1:], sizes, strict=True)
+        return shape[0], *(max(1, own * new // old) for own, old, new in axes)
+
+    return tuple(scaled(shape) if len(shape) == len(current[0]) else shape for shape in current)
 
 
 def nearest(sizer: Sizer, current: Shapes) -> list[Shapes]:
@@ -79,38 +75,28 @@ def nearest(sizer: Sizer, current: Shapes) -> list[Shapes]:
     sizes = current[0][1:]
     if not sizes:
         return []
-    rank = len(sizes)
-    cubes = [_first(sizer, current, lambda n: [n] * rank, min(sizes), way) for way in (-1, 1)]
-    if len(set(sizes)) == 1 and any(cubes):
-        return [resized(current, found) for found in cubes if found]
+
+    def search(make: Callable[[int], Shape], start: int, way: int) -> Shape | None:
+        """The first sizes that work from `start` on, down or up, tried in ever larger batches."""
+        for near, far in pairwise(_SEARCH_STEPS):
+            batch = [make(n) for n in range(start + way * near, start + way * far, way) if n > 0]
+            verdicts = sizer([resized(current, each) for each in batch])
+            if any(verdicts):
+                return batch[verdicts.index(True)]
+        return None
+
+    cubes = [
+        cube for way in _WAYS if (cube := search(lambda n: (n,) * len(sizes), min(sizes), way))
+    ]
+    if cubes and len(set(sizes)) == 1:
+        return [resized(current, cube) for cube in cubes]
     # Axes are independent, so each is searched with the others held at sizes that work.
-    base = next(filter(None, cubes), None) or list(sizes)
-    found = []
-    for way in -1, 1:
-        each = [
-            _first(sizer, current, lambda n, a=axis: [*base[:a], n, *base[a + 1 :]], size, way)  # type: ignore[misc]
-            for axis, size in enumerate(sizes)
-        ]
-        moved = [line[axis] if line else sizes[axis] for axis, line in enumerate(each)]
-        found.append(resized(current, moved))
+    base, found = cubes[0] if cubes else sizes, []
+    for way in _WAYS:
+        lines = [search(partial(replaced, base, axis), n, way) for axis, n in enumerate(sizes)]
+        found.append(resized(current, tuple((line or sizes)[a] for a, line in enumerate(lines))))
     found = list(dict.fromkeys(found))
-    return [shapes for shapes, works in zip(found, sizer(found), strict=True) if works]
-
-
-def _first(
-    sizer: Sizer, current: Shapes, sizes: Callable[[int], list[int]], start: int, way: int
-) -> list[int] | None:
-    """The first working size from `start` on, going down or up, in ever larger batches."""
-    tried = 0
-    for reach in _SEARCH_STEPS:
-        batch = [sizes(n) for n in range(start + way * tried, start + way * reach, way) if n > 0]
-        for candidate, works in zip(
-            batch, sizer([resized(current, c) for c in batch]), strict=True
-        ):
-            if works:
-                return candidate
-        tried = reach
-    return None
+    return list(compress(found, sizer(found)))
 
 
 class Sizes(NamedTuple):
@@ -123,13 +109,14 @@ class Sizes(NamedTuple):
 def working_sizes(sizer: Sizer, current: Shapes, span: range) -> Sizes:
     rank = len(current[0]) - 1
 
-    def among(candidates: Iterable[Sequence[int]]) -> list[int]:
-        verdicts = sizer([resized(current, sizes) for sizes in candidates])
-        return [size for size, works in zip(span, verdicts, strict=True) if works]
+    def among(make: Callable[[int], Shape]) -> list[int]:
+        return list(compress(span, sizer([resized(current, make(size)) for size in span])))
 
-    equal = among([size] * rank for size in span)
+    equal = among(lambda size: (size,) * rank)
     if rank == 1:
         return Sizes(equal, [equal])
-    working = [current] if sizer([current])[0] else nearest(sizer, current)
-    base = (working or [resized(current, equal[:1] * rank) if equal else current])[0][0][1:]
-    return Sizes(equal, [among([*base[:a], n, *base[a + 1 :]] for n in span) for a in range(rank)])
+    base = current[0][1:]
+    if not sizer([current])[0]:
+        others = [shapes[0][1:] for shapes in nearest(sizer, current)]
+        base = next(iter([*others, *((size,) * rank for size in equal[:1])]), base)
+    return Sizes(equal, [among(partial(replaced, base, axis)) for axis in range(rank)])

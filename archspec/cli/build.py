@@ -13,7 +13,7 @@ from archspec.errors import ArchspecError
 from archspec.files import claim, replacing
 from archspec.graph import Graph
 from archspec.ops.shapes import show
-from archspec.views.units import size_in_bytes
+from archspec.units import size_in_bytes
 
 if TYPE_CHECKING:
     from archspec.backends.onnx.export import OnnxOptions

@@ -15,7 +15,7 @@ from archspec.files import claim, replacing
 from archspec.frontend.library import BUNDLED, bundled_names
 from archspec.frontend.suggest import closest
 from archspec.ops.shapes import show
-from archspec.views.units import short
+from archspec.units import short
 
 SCHEMA_FILE = "archspec.schema.json"
 _STARTER = """\

@@ -10,7 +10,7 @@ from archspec.diagnostics.render import printable
 from archspec.errors import ArchspecError
 from archspec.files import claim, replacing
 from archspec.network import draft_of, network_of
-from archspec.views.units import size_in_bytes
+from archspec.units import size_in_bytes
 
 _FORMATS = {
     ".html": "html",

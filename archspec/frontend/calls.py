@@ -1,7 +1,7 @@
-"""Calling a block or a whole file, and the outputs that either declares."""
+"""Calling a block, or a whole file as a backbone."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend import params
@@ -9,13 +9,13 @@ from archspec.frontend.context import File, Frame, Site, Step
 from archspec.frontend.document import (
     Definition,
     Document,
-    as_items,
     as_word,
 )
+from archspec.frontend.outputs import Result, declared
 from archspec.frontend.problems import Problem, Unknown, brief
 from archspec.frontend.suggest import closest, respell
-from archspec.frontend.syntax import Map, Scalar, Syntax, is_none
-from archspec.frontend.unknown import unknown_field, unknown_key
+from archspec.frontend.syntax import Scalar, Syntax, is_none
+from archspec.frontend.unknown import unknown_field
 from archspec.frontend.values import Bindings, Param
 from archspec.frontend.wiring import Named, Visible
 from archspec.graph import Node
@@ -25,21 +25,10 @@ from archspec.ops.fields import either
 if TYPE_CHECKING:
     from archspec.frontend.elaborate import Elaborator
 
-OUTPUT_FIELDS = {
-    "name": "The layer to return.",
-    "if": "When false, the output is left out.",
-    "train_only": "Return it only in training, as for an auxiliary head.",
-}
 BACKBONE_FIELDS = {
     "variant": "One of the called spec's variants.",
     "until": "The last of its top-level layers to keep.",
 }
-
-
-class Result(NamedTuple):
-    name: str
-    named: Named
-    train_only: bool = False
 
 
 def call(
@@ -100,9 +89,8 @@ def open_frame(
         return Frame(definition, file, file.params, site.frame)
     file = _file_of(elaborator, definition.document, site.frame)
     outer = Bindings(budget, file.params, None, caller.channels)
-    return Frame(
-        definition, file, params.bind(definition, given, outer, reporter, site.scope), site.frame
-    )
+    bound = params.bind(definition, given, outer, reporter, site.scope)
+    return Frame(definition, file, bound, site.frame)
 
 
 def run(
@@ -122,7 +110,7 @@ def run(
     if until:
         steps = _up_to(steps, until, definition)
     elaborator.expand(steps, site)
-    results = [] if until else list(_declared(elaborator, site))
+    results = [] if until else declared(elaborator, site)
     members = {name: named for name, named, _ in results}
     if is_file:
         members = {name: named for name, named in visible.names.items() if name != "input"}
@@ -134,16 +122,6 @@ def run(
     if not (definition.broken or (is_file and site.frame.caller)):
         elaborator.report_unread(steps, visible, site)
     return results, members
-
-
-def output_names(definition: Definition) -> Iterator[str]:
-    """What `x.name` can read of a call, as far as that shows without expanding it."""
-    entries = definition.layers if isinstance(definition, Document) else []
-    for item in [*as_items(definition.outputs), *entries]:
-        while isinstance(item, Map) and item.pairs:
-            item = item.get("name") or next(iter(item.pairs.values())).value
-        if isinstance(item, Scalar):
-            yield item.text
 
 
 def _refuse_cycle(definition: Definition, step: Step, frame: Frame) -> None:
@@ -183,17 +161,17 @@ def _arguments(
             if meant := closest(name, definition.params) or next(iter(lacking), None):
                 given.setdefault(meant, params.unknown_param(key.span))
     if entry.lone is not None:
-        first = next(iter(definition.params), None)
-        example = f": write `{definition.name}: {{{first}: ...}}`" if first else ""
-        message = f"a block takes its params by name{example}"
-        fixes = [
-            Fix(
-                f"name it `{first}`",
-                (Edit(entry.lone.start, entry.lone.end, f"{{{first}: {entry.lone.span.text}}}"),),
-            )
-        ]
-        raise Problem("bad-value", message, entry.lone.span, fixes if first else [])
+        raise _lone_argument(entry.lone, definition)
     return given
+
+
+def _lone_argument(lone: Syntax, definition: Definition) -> Problem:
+    if not definition.params:
+        return Problem("bad-value", f"`{definition.name}` has no params", lone.span)
+    first = next(iter(definition.params))
+    message = f"a block takes its params by name: write `{definition.name}: {{{first}: ...}}`"
+    edit = Edit(lone.start, lone.end, f"{{{first}: {lone.span.text}}}")
+    return Problem("bad-value", message, lone.span, [Fix(f"name it `{first}`", (edit,))])
 
 
 def _backbone_field(step: Step, field: str, document: Document, caller: Bindings) -> Scalar | None:
@@ -212,58 +190,3 @@ def _up_to(steps: list[Step], until: Scalar, definition: Definition) -> list[Ste
         message = f"`{definition.name}` has no top-level layer {brief(until.text)}{ending}"
         raise Problem("unknown-name", message, until.span, fixes)
     return steps[: names.index(until.text) + 1]
-
-
-def _declared(elaborator: "Elaborator", site: Site) -> Iterator[Result]:
-    written, visible = site.frame.definition.outputs, site.visible
-    if written is None:
-        return
-    bindings = Bindings(elaborator.budget, site.frame.params)
-    errors, results = elaborator.reporter.error_count, dict[str, Result]()
-    try:
-        items = as_items(bindings.resolved(written))
-    except (Problem, Unknown) as failure:
-        elaborator.report(failure, site.scope, None)
-        items, visible.doubtful = [], True
-    for item in items:
-        try:
-            for result in _output(elaborator, item, bindings, site):
-                if results.setdefault(result.name, result) is not result:
-                    raise Problem(
-                        "bad-name", f"the output `{result.name}` is listed twice", item.span
-                    )
-        except (Problem, Unknown) as failure:
-            elaborator.report(failure, site.scope, None)
-            visible.doubtful = True
-    if visible.doubtful or elaborator.reporter.error_count > errors:
-        failed = Named(visible.prev.value, failed=True)
-        names = output_names(site.frame.definition)
-        yield from (results.get(name) or Result(name, failed) for name in names)
-    elif all(result.train_only for result in results.values()):
-        visible.doubtful = True
-        message = "`outputs` leaves nothing to return in eval mode"
-        elaborator.report(Problem("bad-value", message, written.span), site.scope, None)
-    else:
-        yield from results.values()
-
-
-def _output(
-    elaborator: "Elaborator", item: Syntax, bindings: Bindings, site: Site
-) -> Iterator[Result]:
-    flags = {"if": True, "train_only": False}
-    if isinstance(item, Map):
-        is_file = isinstance(site.frame.definition, Document)
-        known = [field for field in OUTPUT_FIELDS if is_file or field != "train_only"]
-        for field, (key, value) in item.pairs.items():
-            if field not in known:
-                raise unknown_key(
-                    key, "an output" if is_file else "a block's output", known, item.pairs
-                )
-            if field in flags:
-                flags[field] = bindings.condition(value, field)
-        if (name := item.get("name")) is None:
-            raise Problem("missing-field", "an output needs `name`", item.span)
-        item = name
-    for name_, named in elaborator.lookup(item, "outputs", bindings, site.visible).items():
-        if flags["if"]:
-            yield Result("output" if name_ == "prev" else name_, named, flags["train_only"])

@@ -11,6 +11,7 @@ from archspec.frontend.document import Definition, Document, as_items
 from archspec.frontend.emitter import Emitter
 from archspec.frontend.library import Library
 from archspec.frontend.names import Namespace
+from archspec.frontend.outputs import output_names
 from archspec.frontend.planning import Planner
 from archspec.frontend.primitives import Primitives
 from archspec.frontend.problems import Problem, Reporter, Unknown, brief
@@ -215,7 +216,7 @@ class Elaborator:
         site.visible.mention(step.entry.syntax)
         named = Named(x, read=True)
         if isinstance(step.kind, Definition):
-            named.members = dict.fromkeys(calls.output_names(step.kind), Named(x))
+            named.members = dict.fromkeys(output_names(step.kind), Named(x))
         else:
             for problem in self.planner.settings(step.entry, step.kind, site.frame).unknown:
                 self.reporter.add(problem, site.scope, step.name)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend import limits
+from archspec.frontend.document import as_items
 from archspec.frontend.problems import Problem
 from archspec.frontend.syntax import Map, Scalar, Seq, Syntax, flow_text, resolve, syntax_of
 from archspec.frontend.unknown import unknown_key
@@ -19,17 +20,9 @@ _AXES = ("channels", "length", "depth", "height", "width")
 
 def input_shape(syntax: Syntax, bindings: Bindings, replaces: Shape | None = None) -> Shape:
     """`replaces` is the spec's own shape when this one overrides it, which settles most doubts."""
-    written = syntax
-    if isinstance(syntax, Scalar) and "$" in syntax.text and not syntax.text.startswith("["):
-        parts = re.split(r"(?<=[0-9])x|\s+x\s+|×|x(?=\$)", syntax.text)
-        if len(parts) > 1 and "'" not in syntax.text:
-            syntax = _listed([Scalar(*syntax.span, part, resolve(part)) for part in parts], syntax)
-    syntax = bindings.resolved(syntax)
+    written, syntax = syntax, _split(syntax) or bindings.resolved(syntax)
     is_text = isinstance(syntax, Scalar)
-    if isinstance(syntax, Scalar):
-        parts = _SEPARATOR.split(syntax.text.strip())
-        syntax = syntax_of([resolve(part) for part in parts], syntax.span)
-    items = _mapped(syntax) if isinstance(syntax, Map) else syntax.items  # type: ignore[attr-defined]
+    items = _sizes(syntax)
     if len(items) > 1 and getattr(items[0], "value", 0) in (None, -1):
         raise _ambiguous("starts with the batch", [tuple(map(bindings.value, items[1:]))], written)
     shape = tuple(_size(item, bindings, written) for item in items)
@@ -43,10 +36,21 @@ def input_shape(syntax: Syntax, bindings: Bindings, replaces: Shape | None = Non
     return shape
 
 
-def _listed(items: list[Syntax], at: Syntax) -> Seq:
-    sequence = Seq(*at.span)
-    sequence.items = items
-    return sequence
+def _split(syntax: Syntax) -> Seq | None:
+    """`3x$size x $size` as a list of its parts."""
+    if not isinstance(syntax, Scalar) or not syntax.is_expression or set("['") & set(syntax.text):
+        return None
+    sequence = Seq(*syntax.span)
+    parts = re.split(r"(?<=[0-9])x|\s+x\s+|×|x(?=\$)", syntax.text)
+    sequence.items = [Scalar(*syntax.span, part, resolve(part)) for part in parts]
+    return sequence if len(parts) > 1 else None
+
+
+def _sizes(syntax: Syntax) -> list[Syntax]:
+    if isinstance(syntax, Scalar):
+        parts = _SEPARATOR.split(syntax.text.strip())
+        return [syntax_of(resolve(part), syntax.span) for part in parts]
+    return _mapped(syntax) if isinstance(syntax, Map) else as_items(syntax)
 
 
 def _mapped(mapping: Map) -> list[Syntax]:
@@ -121,8 +125,7 @@ def resize_edits(written: Syntax, shape: Shape, bindings: Bindings) -> list[Edit
     """The edits that make an input this shape, through its params where it reads some."""
     if isinstance(written, Scalar):
         return [_replace(written, show(shape).replace("×", "x"))]
-    items = _mapped(written) if isinstance(written, Map) else written.items  # type: ignore[attr-defined]
-    places = [bindings.origin(item) for item in items[1:]]
+    places = [bindings.origin(item) for item in _sizes(written)[1:]]
     edits = {Edit(at.start, at.end, str(size)) for at, size in zip(places, shape[1:], strict=True)}
     if len(edits) == len(set(places)) and all(at.source is written.source for at in places):
         return sorted(edits)

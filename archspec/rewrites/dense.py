@@ -13,7 +13,7 @@ from archspec.ops.layout import Reshape
 from archspec.ops.window import Window
 from archspec.rewrites.rewriter import Model, Rewriter
 from archspec.rewrites.scaling import bias_of
-from archspec.views.units import size_in_bytes
+from archspec.units import size_in_bytes
 from archspec.weights.tensors import Tensor
 
 MAX_ENTRIES = 250_000_000

@@ -35,7 +35,7 @@ def larger_run(graph: Graph) -> tuple[Shapes, Shapes] | None:
     """Larger inputs for which an output grows, and the outputs' shapes then."""
     own = tuple(node.shape for node in graph.inputs)
     for growth in _GROWTHS:
-        larger = resized(own, [size + growth for size in own[0][1:]])
+        larger = resized(own, tuple(size + growth for size in own[0][1:]))
         shapes, builder = dict(zip(graph.inputs, larger, strict=True)), GraphBuilder()
         with suppress(Fault):
             for node in graph.layers:

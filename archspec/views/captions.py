@@ -8,10 +8,10 @@ from typing import NamedTuple
 from archspec.diagnostics.render import printable
 from archspec.graph import Node
 from archspec.ops.shapes import Fault
+from archspec.units import short
 from archspec.views.outline import Part
 from archspec.views.subject import Subject
 from archspec.views.table import layer_label
-from archspec.views.units import short
 
 COLOURS: Mapping[str, str] = {
     "input": "#64748b",

@@ -7,7 +7,7 @@ from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.frontend.draft import Draft
 from archspec.graph import Graph, Node
 from archspec.source import Source
-from archspec.views.units import short
+from archspec.units import short
 
 
 class Subject(NamedTuple):

@@ -9,7 +9,7 @@ from archspec.analysis.receptive import receptive_fields
 from archspec.diagnostics.render import Paint, plain, printable
 from archspec.graph import Graph, Node, Scope, Tree, scope_tree
 from archspec.ops.shapes import show
-from archspec.views.units import short, size_in_bytes
+from archspec.units import short, size_in_bytes
 
 _FIELDS = Mapping[Node, tuple[int, ...] | None]
 

@@ -91,7 +91,7 @@ def _trials(graph: Graph, dynamic: bool) -> Iterator[tuple[int, Shapes]]:
     own = tuple(node.shape for node in graph.inputs)
     yield from ((1, own), (3, own))
     if dynamic:
-        larger = [resized(own, [size + more for size in own[0][1:]]) for more in range(1, 130)]
+        larger = [resized(own, tuple(size + more for size in own[0][1:])) for more in range(1, 130)]
         working = (
             s for s, works in zip(larger, fitting(graph.nodes, larger), strict=True) if works
         )

@@ -147,7 +147,7 @@ class Definitions:
             number = loop.index() if start == "0" else f"{start} + {loop.index()}"
             statements = []
             for members in zip(*(rep for stretch in stretches for rep in stretch), strict=True):
-                suffix = members[0].name.partition("_")[2]
+                suffix = members[0].suffix
                 key = f'f"{{{number}}}_{suffix}"' if suffix else f"str({number})"
                 call = construction(
                     [self._constructor(m) for m in members], loop, suffix or "block"
@@ -172,7 +172,7 @@ class Definitions:
         if not isinstance(member.value, Run):
             return None if member.value is None else skeleton(self._constructor(member))
         return member.value.collects, *(
-            tuple((m.name.partition("_")[2], skeleton(self._constructor(m))) for m in stretch[0])
+            tuple((m.suffix, skeleton(self._constructor(m))) for m in stretch[0])
             for stretch in self._stretches(member.value)
         )
 
