@@ -8,6 +8,8 @@ from support import errors_in, lively, load_text, random_inputs
 from torch import nn
 
 import archspec
+from archspec.backends.pytorch.source import torch_source
+from archspec.frontend import calls
 from archspec.frontend.names import MODULE_ATTRIBUTES
 from archspec.weights.tensors import untrained
 
@@ -449,3 +451,14 @@ def test_sharing_looks_at_windows_and_not_at_their_spelling():
 def test_a_call_that_is_repeated_0_times_passes_its_input_to_every_output():
     block = "blocks: {b: {outputs: [p, q], layers: [relu: {name: p}, tanh: {name: q}]}}"
     assert names(f"{block}\nlayers: [b: {{name: k, repeat: 0}}, abs: {{from: k.p}}]") == ["abs1"]
+
+
+@pytest.mark.parametrize("name", ["resnet50", "efficientnet_b0", "yolo", "edsr"])
+def test_a_copied_repetition_is_the_same_as_an_expanded_one(name, monkeypatch):
+    def facts():
+        network = archspec.load(name)
+        return network.layers, torch_source(network.graph)
+
+    copied = facts()
+    monkeypatch.setattr(calls, "Expansion", lambda *parts: None)
+    assert facts() == copied

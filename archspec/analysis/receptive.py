@@ -10,7 +10,7 @@ from math import ceil, gcd, lcm
 from typing import NamedTuple
 
 from archspec.graph import Graph, Node
-from archspec.ops.base import Op, Reach
+from archspec.ops.base import POINTWISE, Op, Reach
 
 _LONGEST_PERIOD = 1024
 
@@ -35,40 +35,42 @@ class _Axis(NamedTuple):
 
 
 _Field = tuple[_Axis, ...]
+"""Empty where positions have lost their meaning."""
 
 
 def receptive_fields(graph: Graph) -> dict[Node, tuple[int, ...] | None]:
-    fields: dict[Node, _Field] = {}
-    extents: dict[Node, tuple[int, ...] | None] = {}
-    for node in graph.nodes:
-        field = fields[node] = _field(node, fields)
-        if node.inputs and field is fields[node.inputs[0]]:
-            extents[node] = extents[node.inputs[0]]
-        else:
-            extents[node] = tuple([axis.extent for axis in field]) or None
+    fields = {x: (_Axis(((0, 0),), 1),) * (len(x.shape) - 1) for x in graph.inputs}
+    extents = {x: (1,) * (len(x.shape) - 1) or None for x in graph.inputs}
+    reaches: dict[int, list[Reach | None]] = {}
+    for node in graph.layers:
+        first = node.inputs[0]
+        field = _entering(node, fields) if len(node.inputs) > 1 else fields[first]
+        if field and type(node.op).reach is not Op.reach:
+            # One typing stands for one operator on one set of shapes.
+            if (key := id(node.typing)) not in reaches:
+                reaches[key] = [node.op.reach(node.input_shapes, a + 1) for a in range(len(field))]
+            field = _leaving(field, reaches[key])
+        fields[node] = field
+        is_same = field is fields[first]
+        extents[node] = extents[first] if is_same else tuple([a.extent for a in field]) or None
     return extents
 
 
-def _field(node: Node, known: dict[Node, _Field]) -> _Field:
-    """Empty where positions have lost their meaning."""
-    if not node.inputs:
-        return (_Axis(((0, 0),), 1),) * (len(node.shape) - 1)
-    field, op = known[node.inputs[0]], node.op
-    if len(node.inputs) > 1:
-        seen = [known[node.inputs[index]] for index in op.seen(len(node.inputs))]
-        if len(seen) > 1:
-            axes = enumerate(zip(*seen, strict=True), 1) if all(seen) else ()
-            field = tuple([_merged(node, axis, operands) for axis, operands in axes])
-    if type(op).reach is Op.reach:
+def _entering(node: Node, known: dict[Node, _Field]) -> _Field:
+    seen = [known[node.inputs[index]] for index in node.op.seen(len(node.inputs))]
+    if len(seen) == 1 or not all(seen):
+        return min(seen, key=len)
+    return tuple([_merged(node, a, axes) for a, axes in enumerate(zip(*seen, strict=True), 1)])
+
+
+def _leaving(field: _Field, reaches: Sequence[Reach | None]) -> _Field:
+    if None in reaches:
+        return ()
+    if all(reach is POINTWISE for reach in reaches):
         return field
-    shapes, through = node.input_shapes, list[_Axis]()
-    earlier: object = None
-    for index, axis in enumerate(field, 1):
-        if (reach := op.reach(shapes, index)) is None:
-            return ()
-        through.append(through[-1] if (axis, reach) == earlier else _through(axis, reach))
-        earlier = axis, reach
-    return tuple(through)
+    steps = list(zip(field, reaches, strict=True))
+    results = {step: _through(step[0], step[1]) for step in set(steps) if step[1]}
+    return tuple([results[step] for step in steps])
 
 
 def _through(axis: _Axis, reach: Reach) -> _Axis:

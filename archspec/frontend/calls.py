@@ -1,6 +1,7 @@
 """Calling a block, or a whole file as a backbone."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from archspec.diagnostics.record import Edit, Fix
@@ -13,6 +14,7 @@ from archspec.frontend.document import (
 )
 from archspec.frontend.outputs import Result, declared
 from archspec.frontend.problems import Problem, Unknown, brief
+from archspec.frontend.replay import Expansion, replay
 from archspec.frontend.suggest import closest, respell
 from archspec.frontend.syntax import Scalar, Syntax, is_none
 from archspec.frontend.unknown import unknown_field
@@ -61,15 +63,47 @@ def call(
             Problem("missing-field", message, step.entry.type.span), inner.scope
         )
     given |= dict.fromkeys(lacking, params.unknown_param(step.span))
-    frame = open_frame(elaborator, definition, given, caller, inner)
-    inner.scope.arguments = {
-        key: frame.params[key].value for key in definition.params if key in frame.params
-    }
-    results, members = run(elaborator, inputs, inner._replace(frame=frame, repetition=None), until)
+    expand = partial(_expand, elaborator, definition, given, caller, inputs, inner, until)
+    emitter, budget = elaborator.emitter, elaborator.budget
+    if site.lenders or emitter.first_guess or elaborator.reporter.error_count:
+        return expand()
+    # Within one scope, the layer's text, its arguments and its inputs decide all that it makes.
+    arguments = [repr(each.value) for each in given.values() if isinstance(each, Param)]
+    same_call = (
+        step,
+        site.scope,
+        site.frozen,
+        arguments,
+        [(x.shape, inputs.index(x)) for x in inputs],
+    )
+    earlier = elaborator.latest_calls.get(site.depth)
+    if earlier and earlier.call == same_call:
+        budget.spend_layers(earlier.cost, step.span)
+        return Named(replay(earlier, inner.scope, inputs, emitter))
+    start, spent = len(emitter.builder.nodes), budget.layers
+    named = expand()
+    if not named.members:
+        made = emitter.builder.nodes[start:], named.value, budget.layers - spent
+        elaborator.latest_calls[site.depth] = Expansion(same_call, inner.scope, inputs, *made)
+    return named
+
+
+def _expand(
+    elaborator: "Elaborator",
+    definition: Definition,
+    given: Mapping[str, Param | Syntax],
+    caller: Bindings,
+    inputs: Sequence[Node],
+    site: Site,
+    until: Scalar | None,
+) -> Named:
+    frame = open_frame(elaborator, definition, given, caller, site)
+    site.scope.arguments = {key: frame.params[key].value for key in definition.params}
+    results, members = run(elaborator, inputs, site._replace(frame=frame, repetition=None), until)
     named = Named(results[-1].named.value, failed=definition.broken or results[-1].named.failed)
     named.members = members
     ports = zip(definition.inputs or ["x"], inputs, strict=False)
-    inner.scope.ports = {node.path: port for port, node in ports} | {
+    site.scope.ports = {node.path: port for port, node in ports} | {
         each.value.path: port for port, each in members.items() if each.value not in inputs
     }
     return named

@@ -15,6 +15,7 @@ from archspec.frontend.outputs import output_names
 from archspec.frontend.planning import Planner
 from archspec.frontend.primitives import Primitives
 from archspec.frontend.problems import Problem, Reporter, Unknown, brief
+from archspec.frontend.replay import Expansion
 from archspec.frontend.settings import Problems
 from archspec.frontend.syntax import Scalar, Syntax, is_none
 from archspec.frontend.values import Bindings
@@ -34,6 +35,8 @@ class Elaborator:
         self.planner = Planner(library, reporter, self.budget)
         self.files: dict[Document, File] = {}
         self.called: set[Definition] = set()
+        self.latest_calls: dict[int, Expansion] = {}
+        """By depth."""
         self.primitives = Primitives(self, strict=strict)
 
     def run(self, steps: Sequence[Step], x: Node, site: Site) -> Node:

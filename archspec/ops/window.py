@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from archspec.ops.base import Op, Reach
+from archspec.ops.base import POINTWISE, Op, Reach
 from archspec.ops.fields import Expects, Natural, PerAxis
 from archspec.ops.shapes import (
     Fault,
@@ -240,6 +240,8 @@ class Sliding(Op):
 @lru_cache(maxsize=1024)
 def _reach(window: Window) -> Reach:
     """Equal windows give one object, so that a square layer's second axis costs nothing."""
+    if (window.kernel, window.stride, window.before) == (1, 1, 0):
+        return POINTWISE
     first, stride, span = -window.before, window.stride, window.span
     return Reach(
         lambda at: range(first + at * stride, first + at * stride + span, window.dilation), stride
