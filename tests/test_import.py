@@ -285,3 +285,21 @@ def test_a_sample_of_the_survey(source, survey):
 def test_the_survey_tells_convolutional_families_from_others(survey):
     sources = "timm:poolformer_s12", "timm:test_vit", "timm:mobilevit_xxs"
     assert [*map(survey.is_convolutional, sources)] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda y, x: F.interpolate(y, x.shape[2:], mode="bilinear"),
+        lambda y, x: F.adaptive_max_pool2d(y, (None, 1)),
+        lambda y, x: y[:, :, -1],
+    ],
+)
+def test_what_follows_the_input_size_still_does(ending, tmp_path):
+    source = Net(lambda self, x: ending(self.conv(x), x), conv=nn.Conv2d(4, 4, 3, 2, 1)).eval()
+    network = archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
+    model, larger = (
+        archspec.build(network, weights=tmp_path / "new.safetensors"),
+        torch.randn(2, 4, 11, 13),
+    )
+    assert_close(outputs_of(model.eval(), [larger]), outputs_of(source, [larger]))

@@ -151,3 +151,45 @@ def test_other_input_channels_cost_only_the_first_conv():
     assert load_weights(network.graph, source(), partial=True).fresh == ["stem.weight", "stem.bias"]
     with pytest.raises(archspec.WeightsError, match=r"at `stem`.*on 1 channels.*on 3 channels"):
         archspec.build(network, weights=source())
+
+
+class Wired(nn.Module):
+    def __init__(self, wiring, **parts):
+        super().__init__()
+        self.wiring, self.parts = wiring, nn.ModuleDict(parts)
+
+    def forward(self, x):
+        return self.wiring(x, **self.parts)
+
+
+def test_branches_that_differ_only_in_their_windows_are_told_apart():
+    first = {name: nn.Conv2d(3, 3, 1) for name in "ab"}
+    second = {"near": nn.Conv2d(3, 3, 3, padding=1), "far": nn.Conv2d(3, 3, 3, 1, 2, 2)}
+    module = Wired(lambda x, a, b, near, far: far(b(x)) + near(a(x)), **first, **second)
+    branch = "[conv: {out: 3, kernel: 1}, conv: {out: 3, kernel: 3, padding: same, dilation: %d}]"
+    layers = f"[parallel: {{merge: add, branches: [{branch % 1}, {branch % 2}]}}]"
+    assert_takes(load_text(f"input: [3, 6, 6]\nlayers: {layers}"), module)
+
+
+@pytest.mark.parametrize(
+    ("layer", "theirs", "words"),
+    [
+        ("instancenorm", nn.InstanceNorm2d(3, eps=1.1e-5), "at `instancenorm1`.*eps"),
+        ("relu", nn.Hardtanh(0, 50), "differs from the source's by"),
+    ],
+)
+def test_differences_that_ordinary_values_hide(layer, theirs, words):
+    module = nn.Sequential(nn.Conv2d(3, 3, 1), theirs)
+    nn.init.constant_(module[0].weight, 100)
+    network = load_text(f"input: [3, 6, 6]\nlayers: [conv: {{out: 3, kernel: 1}}, {layer}]")
+    with pytest.raises(archspec.WeightsError, match=words):
+        archspec.build(network, weights=module)
+
+
+def test_outputs_in_another_order_are_refused():
+    module = Wired(lambda x, conv: (y := conv(x), y.tanh()), conv=nn.Conv2d(3, 3, 1))
+    layers = "[conv: {name: a, out: 3, kernel: 1}, tanh: {name: b}]"
+    with pytest.raises(archspec.WeightsError, match="order"):
+        archspec.build(
+            load_text(f"input: [3, 6, 6]\noutputs: [b, a]\nlayers: {layers}"), weights=module
+        )

@@ -58,8 +58,7 @@ def slice_of(term: Term, op: Slice) -> Term:
 
 
 def selected(x: View, axis: int, index: int) -> View:
-    index %= x.shape[axis]
-    return without(sliced(x, axis, index, index + 1), [axis])
+    return without(sliced(x, axis, index, index + 1 or None), [axis])
 
 
 def split(x: View, axis: int, sizes: int | Sequence[int]) -> list[View]:

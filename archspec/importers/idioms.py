@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 
 from archspec.importers import curves
@@ -26,7 +27,9 @@ def simplified(results: Sequence[Term]) -> list[Term]:
     """The same values, from terms that say them better."""
     rules: tuple[Rule, ...] = (
         lambda term, _: curves.recognised(term),
-        *(_bias, _affine_norm, _constants, _same, _gate_as_convs, _crop, _sized_like, _scaled),
+        *(_bias, _affine_norm, _constants, _same, _gate_as_convs, _crop, _sized_like),
+        partial(_like_input, [term for term in in_order(results) if not term.inputs]),
+        _scaled,
     )
     for rule in rules:
         results = _rewritten(results, rule)
@@ -158,6 +161,16 @@ def _sized_like(term: Term, readers: Readers) -> Term | None:
         return part
 
     term.inputs = tuple(map(following, term.inputs))
+    return None
+
+
+def _like_input(inputs: Sequence[Term], term: Term, readers: Readers) -> Term | None:
+    """Resizing to the input's size, as a segmentation network ends, follows the input."""
+    if isinstance(term.op, Upsample) and term.op.size:
+        for entering in inputs:
+            if entering.shape[1:] == term.shape[1:]:
+                op = term.op.model_copy(update={"size": None, "like": "like"})
+                return Term(op, [*term.inputs, entering], place=term.place)
     return None
 
 

@@ -12,13 +12,14 @@ from archspec.importers.settle import MIXES_SAMPLES, reshape, settle
 from archspec.importers.terms import Const, Provisional, Term, Unsayable
 from archspec.importers.views import Value, View, plain
 from archspec.ops.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAvgPool, GlobalMaxPool
+from archspec.ops.arithmetic import Reduce
 from archspec.ops.base import Op
 from archspec.ops.conv import Conv, ConvTranspose, Linear
 from archspec.ops.merge import Add
 from archspec.ops.padding import Pad, PadMode
 from archspec.ops.pool import AvgPool, MaxPool
 from archspec.ops.resize import Upsample
-from archspec.ops.shapes import Fault, Shape, compact
+from archspec.ops.shapes import Fault, Shape, axis_names, compact
 from archspec.ops.window import Geometry, Pair, as_written, padding_of
 
 _LOWEST = -1e30
@@ -183,6 +184,13 @@ def adaptive_pool(x: View, size: Sequence[int], *, largest: bool) -> View:
         raise Unsayable(_NO_CHANNELS)
     if set(size) == {1}:
         return layer(GlobalMaxPool() if largest else GlobalAvgPool(), x)
+    pooled = [axis for axis, bins in enumerate(size, 1) if bins != x.shape[axis + 1]]
+    if 0 < len(pooled) < len(size) and all(size[axis - 1] == 1 for axis in pooled):
+        # As for `(None, 1, 1)`: the other axes are kept, whatever their size.
+        for axis in pooled:
+            name = axis_names(x.shape[1:])[axis]
+            x = layer(Reduce(op="max" if largest else "mean", axis=name), x)
+        return x
     return layer((AdaptiveMaxPool if largest else AdaptiveAvgPool)(size=compact(tuple(size))), x)
 
 

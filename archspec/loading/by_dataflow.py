@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from math import prod
 
 import numpy as np
+import torch
 from torch import nn
 
+from archspec.backends.pytorch.build import build_module
+from archspec.backends.pytorch.probe import error_of, outputs_of
 from archspec.errors import ArchspecError, WeightsError
 from archspec.frontend.syntax import flow_text
 from archspec.graph import Graph, Node, flattened
@@ -15,25 +18,17 @@ from archspec.importers.torch_source import TorchSource
 from archspec.loading.pairing import Difference, Pairing
 from archspec.loading.report import Loaded
 from archspec.loading.target import Target
+from archspec.ops.window import Geometry
 from archspec.weights.tensors import Tensor
 
 _SHOWN_DIFFERENCES = 3
-_WINDOW_OR_INERT = {
-    "kernel",
-    "stride",
-    "padding",
-    "dilation",
-    "round",
-    "init",
-    "bias_init",
-    "momentum",
-    "like",
-}
+_NOT_TOLD = {*Geometry._fields, "like", "init", "bias_init", "momentum"}
+"""Fields that a layer's summary shows already, or that don't bear on its values."""
 
 
 def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Loaded:
     graph = target.graph
-    imported = _captured(target, module, tolerant=partial or target.is_partial)
+    source, imported = _captured(target, module, tolerant=partial or target.is_partial)
     in_eval = set(graph.eval_nodes)
     nodes = [node for node in target.nodes if node in in_eval]
     pairing = Pairing(graph, nodes, target.entering, imported.graph)
@@ -65,10 +60,31 @@ def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Lo
     ]
     if not learned.issuperset(target.needed):
         loaded.notes.append("layers that only training runs can't be matched, and are left fresh")
+    if not (differences or target.scope):
+        _compare_whole(target, loaded, source)
     return loaded
 
 
-def _captured(target: Target, module: nn.Module, tolerant: bool) -> Imported:
+def _compare_whole(target: Target, loaded: Loaded, source: TorchSource) -> None:
+    """The last word: both networks, with the source's own weights, give the same outputs."""
+    inputs = verify.probes(source.shapes.values())
+    shaped = [x.view(len(x), *node.shape) for x, node in zip(inputs, target.entering, strict=True)]
+    with torch.random.fork_rng(devices=[]):
+        model = build_module(target.graph, loaded.tensors).eval()
+    got, wanted = outputs_of(model, shaped), source.run(inputs)
+    for output, ours, theirs in zip(target.graph.eval_outputs, got, wanted, strict=False):
+        error = error_of(*(each.flatten(1).nan_to_num(0, 0, 0) for each in (ours, theirs)))
+        if error > verify.TOLERANCE:
+            hint = "; are the outputs in the source's order?" if len(wanted) > 1 else ""
+            raise WeightsError(
+                f"with the source's weights, `{output.name}` of `{target.name}` differs from the "
+                f"source's by {error:.1e} of its scale{hint}"
+            )
+    if len(wanted) > len(got):
+        loaded.notes.append(f"the source has {len(wanted)} outputs, and `{target.name}` {len(got)}")
+
+
+def _captured(target: Target, module: nn.Module, tolerant: bool) -> tuple[TorchSource, Imported]:
     """The module's graph, shown to equal the module. If `tolerant`, a first part of it will do."""
     try:
         source = _traced(target, module)
@@ -76,12 +92,12 @@ def _captured(target: Target, module: nn.Module, tolerant: bool) -> Imported:
         verify.compare_outputs(source, _numbered(imported))
     except ArchspecError as error:
         if tolerant and isinstance(error, UnsupportedModel):
-            return error.partial
+            return source, error.partial
         raise WeightsError(
             f"the module can't be matched with `{target.name}` by dataflow: {error}\n"
             "If its names are the spec's, give its `state_dict()` instead."
         ) from None
-    return imported
+    return source, imported
 
 
 def _traced(target: Target, module: nn.Module) -> TorchSource:
@@ -133,9 +149,7 @@ def _described(node: Node, other: Node) -> str:
     """A layer in a few words, with the fields in which the other differs."""
     words = [f"{node.op.keyword} {node.op.summary(node.inputs[0].shape)}".strip()]
     if type(node.op) is type(other.op):
-        fields = {
-            f: v for f, v in node.op if v != getattr(other.op, f) and f not in _WINDOW_OR_INERT
-        }
+        fields = {f: v for f, v in node.op if v != getattr(other.op, f) and f not in _NOT_TOLD}
         padding = getattr(node.op, "padding", None)
         if isinstance(padding, str) and padding != getattr(other.op, "padding", None):
             fields["padding"] = padding

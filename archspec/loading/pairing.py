@@ -1,7 +1,8 @@
 """Pairing a network's layers with a source's: two are a pair if they give the same values."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import islice
 from math import prod
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from archspec.graph import Graph, Node
 from archspec.loading.trial import Trial, equal
+from archspec.ops.norm import Norm
+from archspec.ops.window import Sliding
 
 _CONSIDERED = 64
 _GUESSES = 3
@@ -99,11 +102,12 @@ class Pairing:
         ]
         alike = [each for each in candidates if equal(x, trial.values[each.inputs[0]])]
         if len(alike) > 1:
-            alike.sort(key=lambda each: -self._shared_future(node, each))
+            alike.sort(key=lambda each: self._divergence(node, each))
         for theirs in alike or candidates[:_GUESSES]:
             weights = {weight.name: trial.weights[key] for key, weight in theirs.weights.items()}
-            same_eps = getattr(node.op, "eps", None) == getattr(theirs.op, "eps", None)
-            if same_eps and equal(trial.run(node, [x], weights), trial.results[theirs]):
+            if _same_eps(node, theirs) and equal(
+                trial.run(node, [x], weights), trial.results[theirs]
+            ):
                 del unpaired[theirs]
                 self.pairs[node], self._values[node] = theirs, trial.values[theirs]
                 self._lent[node.owner or node] = theirs.owner or theirs
@@ -125,6 +129,11 @@ class Pairing:
         results = []
         if not node.typing.weights and len(inputs) == len(node.inputs):
             results.append(self._trial.run(node, inputs, {}))
+            holder = isinstance(node.op, Norm) and self._holder(results[0])
+            if holder and not _same_eps(node, holder):
+                self.differences.append(Difference(node, holder))
+                self._astray.add(node)
+                return
             if not was_astray:
                 self._values[node] = results[0]
                 return
@@ -136,10 +145,15 @@ class Pairing:
         if held:
             self._values[node] = self._trial.values[max(held, key=lambda each: each[0])[1]]
 
-    def _shared_future(self, ours: Node, theirs: Node) -> int:
-        """For how many steps what follows the two looks alike. It tells twin branches apart."""
+    def _divergence(self, ours: Node, theirs: Node) -> int:
+        """How unlike what follows the two is. It tells twin branches apart."""
         steps = zip(_future(ours, self._ours), _future(theirs, self._source), strict=False)
-        return len(list(takewhile(lambda step: step[0] == step[1], islice(steps, _LOOK_AHEAD))))
+        return sum((a - b).total() + (b - a).total() for a, b in islice(steps, _LOOK_AHEAD))
+
+
+def _same_eps(ours: Node, theirs: Node) -> bool:
+    """Wide values hide a norm's `eps`, which small ones would show."""
+    return len({each.op.eps for each in (ours, theirs) if isinstance(each.op, Norm)}) < 2
 
 
 def _build(node: Node) -> object:
@@ -148,21 +162,27 @@ def _build(node: Node) -> object:
     return node.shape[0], *((weight.name, prod(weight.shape)) for weight in weights)
 
 
-def _future(node: Node, graph: Graph) -> Iterator[list[str]]:
-    """Step by step, the weights that follow a node and the places that it takes in joins."""
+def _future(node: Node, graph: Graph) -> Iterator[Counter[object]]:
+    """From one layer with weights to the next, what follows a node and its places in joins."""
     places = {output.node: place for place, output in enumerate(graph.outputs)}
     frontier = {node}
     while frontier:
-        marks, reached, pending = [], set[Node](), list(frontier)
+        marks: list[object] = []
+        reached, pending = set[Node](), list(frontier)
         for value in pending:
-            marks += [f"output {places[value]}"] if value in places else []
+            marks += [("output", places[value])] if value in places else []
             for reader in graph.readers[value]:
                 if len(reader.inputs) > 1 and not reader.op.commutes:
-                    marks.append(f"operand {reader.inputs.index(value)}")
-                if reader.op.family in ("activation", "pool"):
-                    marks.append(reader.op.keyword)
+                    marks.append(("operand", reader.inputs.index(value)))
                 if reader not in reached:
                     reached.add(reader)
                     pending += [] if reader.typing.weights else [reader]
         frontier = {reader for reader in reached if reader.typing.weights}
-        yield sorted([*marks, *(repr(_build(reader)) for reader in frontier)])
+        yield Counter([*marks, *map(_likeness, reached)])
+
+
+def _likeness(node: Node) -> object:
+    windows = node.op.geometry.windows(node.inputs[0].shape) if isinstance(node.op, Sliding) else ()
+    sliding = [(w.kernel, w.stride, w.dilation) for w in windows]
+    kind = _build(node) if node.typing.weights else node.op.keyword
+    return kind, *(sliding if any(each != (1, 1, 1) for each in sliding) else ())
