@@ -4,6 +4,7 @@ import copy
 import importlib.util
 from collections import namedtuple
 
+import onnx
 import pytest
 import timm
 import torch
@@ -303,3 +304,39 @@ def test_what_follows_the_input_size_still_does(ending, tmp_path):
         torch.randn(2, 4, 11, 13),
     )
     assert_close(outputs_of(model.eval(), [larger]), outputs_of(source, [larger]))
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [nn.Upsample(size=16)],
+        [nn.MaxPool2d(4), nn.MaxPool2d(2)],
+        [nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(4, 4, 3, 2)],
+    ],
+)
+def test_a_modules_constants_stay_constants(layers, tmp_path):
+    source = nn.Sequential(nn.Conv2d(4, 4, 1), *layers).eval()
+    network = archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
+    model = archspec.build(network, weights=tmp_path / "new.safetensors").eval()
+    larger = [torch.randn(2, 4, 33, 35)]
+    assert_close(outputs_of(model, larger), outputs_of(source, larger))
+
+
+class Optional(nn.Module):
+    def forward(self, x, mask=None, *, depth=None):
+        return (x if mask is None else x * mask) - depth
+
+
+@pytest.mark.parametrize("names", [["x", "depth"], ["depth", "mask", "x"]])
+def test_named_inputs_reach_the_arguments_of_those_names(names, tmp_path):
+    archspec.import_model(Optional(), tmp_path / "new.yaml", input=dict.fromkeys(names, SHAPE))
+    inputs = {name: torch.randn(2, *SHAPE) for name in names}
+    assert_close([archspec.build(tmp_path / "new.yaml")(**inputs)], [Optional()(**inputs)])
+
+
+def test_an_onnx_file_may_list_one_value_as_two_outputs(tmp_path):
+    path = archspec.export_onnx({"input": list(SHAPE), "layers": ["tanh"]}, tmp_path / "twice.onnx")
+    model = onnx.load(path)
+    model.graph.output.append(model.graph.output[0])
+    onnx.save(model, path)
+    assert len(archspec.import_model(path, tmp_path / "new.yaml").outputs) == 2

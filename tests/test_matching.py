@@ -1,6 +1,7 @@
 """Weights from a module, matched by dataflow."""
 
 import copy
+from collections import OrderedDict
 
 import pytest
 import timm
@@ -193,3 +194,12 @@ def test_outputs_in_another_order_are_refused():
         archspec.build(
             load_text(f"input: [3, 6, 6]\noutputs: [b, a]\nlayers: {layers}"), weights=module
         )
+
+
+def test_names_tell_an_inserted_layer_from_its_like_neighbour():
+    module = nn.Sequential(OrderedDict(a=nn.Conv2d(3, 3, 1), b=nn.Conv2d(3, 3, 1)))
+    layers = ", ".join(f"conv: {{name: {name}, out: 3, kernel: 1}}" for name in ("a", "new", "b"))
+    loaded = load_weights(
+        load_text(f"input: [3, 6, 6]\nlayers: [{layers}]").graph, module, partial=True
+    )
+    assert loaded.fresh == ["new.weight", "new.bias"]

@@ -431,3 +431,11 @@ def test_float16_refuses_numbers_that_it_cannot_hold(tmp_path, layers, key, says
     with pytest.raises(archspec.ArchspecError, match=says):
         archspec.export_onnx(network, tmp_path / "m.onnx", weights=weights, dtype="float16")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_group_norm_in_the_head_is_not_slid_over_the_map():
+    network = load_text(
+        "input: [3, 6, 6]\nlayers: [linear: {out: 8, norm: {groupnorm: 2}}, linear: 3]"
+    )
+    model, *_ = rewritten(network, to_fully_conv)
+    assert any("nothing slides past it" in change.what for change in model.changes)

@@ -41,6 +41,8 @@ def import_(
     from archspec.importers.run import default_path, run_import
 
     path = output if output and not output.is_dir() else (output or Path()) / default_path(source)
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        raise typer.BadParameter("name a .yaml file", param_hint="-o")
     network, weights, checks = run_import(
         source,
         path,
@@ -53,6 +55,8 @@ def import_(
     beside = f" and {weights} ({size_in_bytes(weights.stat().st_size)})" if weights else ""
     console.say(f"wrote {path} ({lines} lines, {network.params:,} parameters){beside}")
     console.say("\n".join(checks), "good")
+    if not weights and (stale := path.with_suffix(".safetensors")).exists():
+        console.complain(f"{stale} is left from before, and may not fit", "warning")
     fixed = [node.path for node in network.graph.layers if node.frozen and node.weights]
     if fixed and not weights:
         message = f"`{fixed[0]}` holds constants of the source, which only a weights file can keep"

@@ -65,7 +65,7 @@ class Translation:
             raise self._refusal(place, reason) from None
         except (AttributeError, IndexError, TypeError, ValueError) as error:
             # The rules are written for the usual operands and settings, and a file may hold any.
-            raise self._refusal(place, f"this form of it isn't known ({error})") from error
+            raise self._refusal(place, "this form of it isn't known") from error
         for result in results:
             if isinstance(result, View):
                 result.term.stamp(place)
@@ -79,7 +79,7 @@ class Translation:
                 if not isinstance(value, View):
                     raise Unsayable("it doesn't depend on the input")
                 if value.rank < 2:
-                    raise Unsayable("it needs an axis after the batch, if only of size 1")
+                    raise Unsayable("it needs an axis after the batch; leave out the final squeeze")
                 term = settle(value)
                 if term in results or not term.inputs:
                     term = Term(Identity(), [term])

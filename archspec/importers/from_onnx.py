@@ -53,6 +53,7 @@ class OnnxReader:
     def read(self) -> Imported:
         results = self._run(self._model.graph)
         names = [port.name for port in self._model.graph.output] if results[1:] else ["output"]
+        names = [f"{name}_{i}" if name in names[:i] else name for i, name in enumerate(names)]
         return self._translation.finish(dict(zip(names, results, strict=True)), next(self._steps))
 
     def landmarks(self) -> dict[Node, str]:

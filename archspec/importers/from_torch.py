@@ -18,7 +18,7 @@ from archspec.importers.settle import reshape
 from archspec.importers.terms import Const, Frame, Place, Unsayable
 from archspec.importers.tracing import BATCH, trace, whole_layer, working_copy
 from archspec.importers.views import View
-from archspec.importers.windows import layer
+from archspec.importers.windows import layer, with_own_window
 from archspec.ops.shapes import Shape, show
 
 _READS_ONLY_SHAPE = re.compile(r"(zeros|ones|full|empty)_like|new_(zeros|ones|full|empty)")
@@ -137,7 +137,8 @@ class _Reader:
         if name in ("to", "_to_copy") and node.meta["val"].dtype == torch.bool:
             return elementwise.provisional(torch.Tensor.bool, [x])
         if name in aten.RULES:
-            return self._counted(aten.RULES[name](*arguments))
+            made = self._counted(aten.RULES[name](*arguments))
+            return with_own_window(made, x, self._modules.get(path))
         if torch.Tag.pointwise in getattr(target, "tags", ()) and hasattr(torch, name):
             return elementwise.provisional(getattr(torch, name), arguments)
         raise Unsayable

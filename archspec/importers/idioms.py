@@ -18,6 +18,8 @@ from archspec.ops.resize import Crop, Resizing, Upsample
 from archspec.ops.shapes import axis_names, compact
 from archspec.ops.window import Sliding, padding_of
 
+_RESIZING_MODULES = ("Upsample", "UpsamplingNearest2d", "UpsamplingBilinear2d")
+
 Readers = Counter[Term]
 """How many times each term is read."""
 Rule = Callable[[Term, Readers], Term | None]
@@ -164,9 +166,15 @@ def _sized_like(term: Term, readers: Readers) -> Term | None:
     return None
 
 
+def _is_resized_by_code(term: Term) -> bool:
+    """To a size that the source may have worked out from a shape: `nn.Upsample`'s is a constant."""
+    is_module = any(frame.label in _RESIZING_MODULES for frame in term.at.frames[-1:])
+    return isinstance(term.op, Upsample) and bool(term.op.size) and not is_module
+
+
 def _like_input(inputs: Sequence[Term], term: Term, readers: Readers) -> Term | None:
     """Resizing to the input's size, as a segmentation network ends, follows the input."""
-    if isinstance(term.op, Upsample) and term.op.size:
+    if _is_resized_by_code(term):
         for entering in inputs:
             if entering.shape[1:] == term.shape[1:]:
                 op = term.op.model_copy(update={"size": None, "like": "like"})
@@ -176,7 +184,7 @@ def _like_input(inputs: Sequence[Term], term: Term, readers: Readers) -> Term | 
 
 def _scaled(term: Term, readers: Readers) -> Term | None:
     """Enlarging by a whole factor, which holds at other input sizes too."""
-    if not (isinstance(term.op, Upsample) and term.op.size):
+    if not _is_resized_by_code(term):
         return None
     sizes = list(zip(term.inputs[0].shape[1:], term.shape[1:], strict=True))
     if any(new % old for old, new in sizes) or prod(term.inputs[0].shape[1:]) == 1:

@@ -103,4 +103,6 @@ def _arguments(module: nn.Module) -> list[str]:
     """The names of the tensors that `forward` needs."""
     parameters = inspect.signature(module.forward).parameters.values()
     needed = [each for each in parameters if each.default is each.empty]
-    return [each.name for each in needed if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return [
+        each.name for each in needed if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]

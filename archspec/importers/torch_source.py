@@ -12,7 +12,7 @@ from archspec.errors import ArchspecError
 from archspec.importers import verify
 from archspec.importers.assemble import Imported
 from archspec.importers.from_torch import translate
-from archspec.importers.tracing import brief, trace, working_copy
+from archspec.importers.tracing import brief, pass_by_keyword, trace, working_copy
 from archspec.ops.shapes import Shape
 
 
@@ -21,6 +21,7 @@ class TorchSource:
         self.shapes = shapes
         self._name = name
         self._module = working_copy(module)
+        pass_by_keyword(self._module, list(shapes))
         self._program = trace(self._module, shapes)
 
     def capture(self) -> Imported:

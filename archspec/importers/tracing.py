@@ -1,5 +1,6 @@
 """Getting PyTorch's own trace of a module, without touching the module."""
 
+import inspect
 import io
 import logging
 import warnings
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -49,6 +51,18 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
     if isinstance(tensor, nn.Parameter):
         return nn.Parameter(tensor.detach().to("cpu", dtype), requires_grad=False)
     return tensor.detach().to("cpu", dtype, copy=True)
+
+
+def pass_by_keyword(module: nn.Module, names: list[str]) -> None:
+    """Have a working copy take its inputs in this order, if they are its `forward`'s own names."""
+    parameters = inspect.signature(module.forward).parameters
+    positional = [name for name, each in parameters.items() if each.kind < each.KEYWORD_ONLY]
+    if parameters.keys() >= set(names) and positional[: len(names)] != names:
+
+        def forward(self: nn.Module, *inputs: torch.Tensor) -> Any:
+            return type(self).forward(self, **dict(zip(names, inputs, strict=True)))
+
+        module.forward = MethodType(forward, module)
 
 
 def whole_layer(module: nn.Module) -> Op | None:

@@ -1,5 +1,6 @@
 """Convolutions, pools, padding and resizing."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -11,7 +12,13 @@ from archspec.importers.axes import over_axis, sliced, split
 from archspec.importers.settle import MIXES_SAMPLES, reshape, settle
 from archspec.importers.terms import Const, Provisional, Term, Unsayable
 from archspec.importers.views import Value, View, plain
-from archspec.ops.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAvgPool, GlobalMaxPool
+from archspec.ops.adaptive import (
+    AdaptiveAvgPool,
+    AdaptiveMaxPool,
+    FixedPool,
+    GlobalAvgPool,
+    GlobalMaxPool,
+)
 from archspec.ops.arithmetic import Reduce
 from archspec.ops.base import Op
 from archspec.ops.conv import Conv, ConvTranspose, Linear
@@ -48,6 +55,13 @@ class Slide(NamedTuple):
     dilation: Sequence[int]
     padding: Sequence[Pair] | None
     ceil: bool = False
+    is_constant: bool = False
+
+    def absorbing(self, term: Term, pad: Pad) -> "Slide":
+        """With the padding of the layer before. That of a padding module is a constant."""
+        labels = "".join(frame.label for frame in term.at.frames[-1:])
+        is_constant = bool(re.fullmatch(r"[A-Z][a-z]+Pad[123]d", labels))
+        return self._replace(padding=pad.amounts(term.shape), is_constant=is_constant)
 
     def same(self, x: Shape) -> tuple[Pair, ...]:
         sizes = tuple(self.kernel), tuple(self.stride), tuple(self.dilation)
@@ -58,7 +72,7 @@ class Slide(NamedTuple):
         padding: object = "same"
         if self.padding is not None:
             is_even = all(before == after for before, after in self.padding)
-            if is_even or self.ceil or tuple(self.padding) != self.same(x):
+            if is_even or self.ceil or self.is_constant or tuple(self.padding) != self.same(x):
                 padding = as_written(self.padding)
         return {
             "kernel": compact(tuple(self.kernel)),
@@ -99,7 +113,7 @@ def conv(x: View, filters: Value, bias: Value | None, slide: Slide, groups: int)
     term, weights = _spatial(x, slide), {"weight": weight(filters), "bias": weight(bias)}
     mode: PadMode = "zeros"
     if isinstance(term.op, Pad) and not any(term.op.channels) and slide.is_unpadded:
-        slide, mode = slide._replace(padding=term.op.amounts(term.shape)), term.op.pad_mode
+        slide, mode = slide.absorbing(term, term.op), term.op.pad_mode
         term = term.inputs[0]
     op = Conv(
         out=filters.shape[0],
@@ -155,7 +169,7 @@ def max_pool(x: View, slide: Slide) -> View:
     if slide.covers(term.shape) and not isinstance(term.op, IgnoredPad):
         return layer(GlobalMaxPool(), x)
     if isinstance(term.op, IgnoredPad) and slide.is_unpadded:
-        source, padded = term.inputs[0], slide._replace(padding=term.op.pad.amounts(term.shape))
+        source, padded = term.inputs[0], slide.absorbing(term, term.op.pad)
         return plain(Term(MaxPool(**padded.fields(source.shape)), [source]))
     return plain(Term(MaxPool(**slide.fields(term.shape)), [term]))
 
@@ -173,10 +187,26 @@ def avg_pool(x: View, slide: Slide, counts_padding: bool) -> View:
     pad = term.op if isinstance(term.op, Pad) and slide.is_unpadded and not slide.ceil else None
     if pad and pad.pad_mode == "zeros" and not any(pad.channels):
         with suppress(Fault):  # A pool takes less padding than a `pad` does.
-            return plain(
-                pool(term.inputs[0], slide._replace(padding=pad.amounts(term.shape)), True)
-            )
+            return plain(pool(term.inputs[0], slide.absorbing(term, pad), True))
     return plain(pool(term, slide, counts_padding))
+
+
+def with_own_window(made: Any, x: Any, module: object) -> Any:
+    """A pool module's kernel is a constant, even where it happens to cover the traced input."""
+    kind = re.fullmatch(r"(Max|Avg)Pool[123]d", type(module).__name__)
+    if not (kind and isinstance(made, View) and isinstance(made.term.op, FixedPool)):
+        return made
+    sizes = {
+        field: getattr(module, name)
+        for field, name in (("kernel", "kernel_size"), ("stride", "stride"))
+    }
+    fields = {
+        field: tuple(size) if isinstance(size, list) else size for field, size in sizes.items()
+    }
+    rounding = "ceil" if getattr(module, "ceil_mode", False) else "floor"
+    return layer(
+        (MaxPool if kind[1] == "Max" else AvgPool).model_validate(fields | {"round": rounding}), x
+    )
 
 
 def adaptive_pool(x: View, size: Sequence[int], *, largest: bool) -> View:

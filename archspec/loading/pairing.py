@@ -54,8 +54,9 @@ class Pairing:
             self._by_count.setdefault(prod(node.shape), []).append(node)
             if node.typing.weights:
                 self._unpaired.setdefault(_build(node), {})[node] = None
+        inserted = _inserted(nodes, source)
         for node in nodes:
-            if not (node.typing.weights and self._pair(node)):
+            if node in inserted or not (node.typing.weights and self._pair(node)):
                 self._pass(node)
 
     def counterpart(self, node: Node) -> Node | None:
@@ -149,6 +150,16 @@ class Pairing:
         """How unlike what follows the two is. It tells twin branches apart."""
         steps = zip(_future(ours, self._ours), _future(theirs, self._source), strict=False)
         return sum((a - b).total() + (b - a).total() for a, b in islice(steps, _LOOK_AHEAD))
+
+
+def _inserted(nodes: Sequence[Node], source: Graph) -> set[Node]:
+    """Values can't tell a new layer from its like neighbour, but where the names of all the
+    source's layers are among ours, the other ones are new."""
+    theirs = {node.path: _build(node) for node in source.layers if node.typing.weights}
+    ours = {node.path: node for node in nodes if node.typing.weights}
+    if all(path in ours and _build(ours[path]) == build for path, build in theirs.items()):
+        return {node for path, node in ours.items() if path not in theirs}
+    return set()
 
 
 def _same_eps(ours: Node, theirs: Node) -> bool:

@@ -81,6 +81,8 @@ class Op(Layer):
     """It is the identity in eval mode."""
     needs_sum: ClassVar[bool] = False
     """It only makes sense on a branch that is added to a shortcut."""
+    spans_positions: ClassVar[bool] = False
+    """It takes statistics over all positions of a sample, though it keeps the shape."""
     commutes: ClassVar[bool] = False
     """The order of its inputs doesn't matter."""
     flattens: ClassVar[bool] = False

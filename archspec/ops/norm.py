@@ -104,6 +104,7 @@ class GroupNorm(Norm):
     """Normalises each group of channels, over its channels and all positions, in each sample."""
 
     keyword = "groupnorm"
+    spans_positions = True
     main_field = "groups"
 
     groups: Count = Field(description="The number of groups.")
@@ -132,6 +133,7 @@ class InstanceNorm(Norm):
     """Normalises each channel of each sample over its positions."""
 
     keyword = "instancenorm"
+    spans_positions = True
 
     affine: Affine = False
 

@@ -139,7 +139,7 @@ def _takes_maps(node: Node, inputs: list[Node]) -> bool:
     shapes = tuple(source.shape for source in inputs)
     if shapes == node.input_shapes or isinstance(node.op, Reshape) or _is_elementwise(node):
         return True
-    if any(prod(shape[1:]) > 1 for shape in shapes):
+    if node.op.spans_positions or any(prod(shape[1:]) > 1 for shape in shapes):
         return False
     with suppress(Fault):
         return node.op.output_shape(*shapes) == node.shape + shapes[0][1:]
