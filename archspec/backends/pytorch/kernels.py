@@ -58,7 +58,7 @@ _NO_POST_OP: PostOp = "none", [], ""
 
 
 class Fused(nn.Module):
-    """Keeps a second copy of its weight in oneDNN's layout, made on first use."""
+    """Keeps a second copy of its weight in oneDNN's layout for the input shape that it keeps seeing."""
 
     def __init__(self, layer: nn.Conv2d | nn.Linear, activation: nn.Module | None) -> None:
         super().__init__()
@@ -67,6 +67,7 @@ class Fused(nn.Module):
         self.activation = activation
         self._post_op = _post_op(activation)
         self._packed: tuple[object, Tensor] | None = None
+        self._latest: object = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_packed": None}
@@ -76,14 +77,24 @@ class Fused(nn.Module):
         return super()._apply(*arguments, **keywords)  # type: ignore[no-untyped-call]
 
     def _packed_weight(self, x: Tensor) -> Tensor | None:
-        """None where oneDNN doesn't apply."""
+        """The weight to give oneDNN, or None where it doesn't apply."""
         weight = self.weight
         if not (_enabled() and weight.is_cpu and x.dtype == weight.dtype == torch.float32):
             return None
-        state = weight.data_ptr(), weight.is_inference() or weight._version
-        if self._packed is None or self._packed[0] != state:
-            self._packed = state, self._pack(x)
-        return self._packed[1]
+        # oneDNN picks a layout for the shape and the threads, and converts any other at each call.
+        version = weight.is_inference() or weight._version
+        state = weight.data_ptr(), version, x.shape, torch.get_num_threads()
+        packed, previous, self._latest = self._packed, self._latest, state
+        if packed is None or (packed[0] != state and previous == state):
+            self._check(x)
+            packed = self._packed = state, self._pack(x)
+        if packed[0] == state:
+            return packed[1]
+        self._check(x)
+        return weight  # While the shape keeps changing, packing for each would cost more.
+
+    def _check(self, x: Tensor) -> None:
+        """PyTorch says why an input doesn't fit, and oneDNN doesn't."""
 
     def _pack(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -103,8 +114,10 @@ class FusedConv(Fused):
         padding, stride, dilation, groups = self.window
         return F.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
 
+    def _check(self, x: Tensor) -> None:
+        self._ordinary(x[:0])
+
     def _pack(self, x: Tensor) -> Tensor:
-        self._ordinary(x[:0])  # PyTorch says why an input doesn't fit, and oneDNN doesn't.
         packed: Tensor = _ONEDNN._reorder_convolution_weight(self.weight, *self.window, x.shape)
         return packed
 
