@@ -31,7 +31,7 @@ def train(
 ) -> Iterator[Row]:
     for name in networks:
         steps = [_step(model, name) for model in (archspec.build(name), peers.twin(name))]
-        seconds = race(steps[0], steps[1], 10)
+        seconds = race(steps[0], steps[1], 25)
         ours, theirs = (_peak_bytes(step) / 1e6 for step in steps)
         notes = f"peak {ours:,.0f} MB against {theirs:,.0f} MB ({ours / theirs:.0%})"
         yield compared("Training step, batch 8", name, seconds[0], seconds[1], notes)
@@ -75,7 +75,7 @@ def optimize(networks: Sequence[str] = TORCHVISION_TWINS) -> Iterator[Row]:
         for batch, results in by_batch.items():
             inputs = [peers.images(name, batch)]
             ours, theirs = (partial(outputs_of, model, inputs) for model in (fast, twin))
-            results[name] = race(ours, theirs, 1.2)
+            results[name] = race(ours, theirs, 2)
             compared(f"batch {batch}", name, *results[name])
     for batch, results in by_batch.items():
         yield _summary(f"`optimize=True`, batch {batch}", results)

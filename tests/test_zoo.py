@@ -199,6 +199,7 @@ def test_auxiliary_heads_run_in_training_only(name):
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+@pytest.mark.hub
 def test_published_weights_load_by_name_and_export(name, tmp_path):
     weights = hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")
     done = cli("build", name, "--export", "onnx", "--weights", weights, cwd=tmp_path)

@@ -28,11 +28,15 @@ class Primitives:
         self._planner = elaborator.planner
         self._strict = strict
         self._operators: dict[tuple[type[Op], str], Op] = {}
+        self._bare: dict[Settings, Op] = {}
+        """Layers without fields, such as most norms and activations, need no second look."""
         self._attachments: dict[tuple[Settings, str], Step | None] = {}
 
     def expand(self, step: Step, kind: type[Op], name: str, operands: Operands, site: Site) -> Node:
         elaborator, x = self._elaborator, operands[0][1]
         settings = self._planner.settings(step.entry, kind, site.frame)
+        if len(operands) == 1 and (op := self._bare.get(settings)):
+            return elaborator.emitter.emit(op, (x,), name, site, step.span, settings)
         bindings = elaborator.bindings(site, x)
         norm = act = None
         if settings.held and kind.takes_norm_and_act:
@@ -52,6 +56,8 @@ class Primitives:
                 self._operators[key] = settings.validate(kind, values, bindings)
             names, inputs = zip(*operands, strict=True)
             op = self._operators[key]
+            if not values and not settings.written and kind.arity == (1, 1):
+                self._bare[settings] = op
             x = elaborator.emitter.emit(op, inputs, name, site, step.span, settings, names)
         except (Problem, Problems, Unknown) as failure:
             if norm is None and act is None:
