@@ -58,7 +58,7 @@ _NO_POST_OP: PostOp = "none", [], ""
 
 
 class Fused(nn.Module):
-    """Keeps a second copy of its weight in oneDNN's layout for the input shape that it keeps seeing."""
+    """Keeps a second copy of its weight, in oneDNN's layout for the shape that keeps coming."""
 
     def __init__(self, layer: nn.Conv2d | nn.Linear, activation: nn.Module | None) -> None:
         super().__init__()
