@@ -57,7 +57,7 @@ def run_python(block, interpreter):
     assert any("\0" in line for line in interpreter.stdout), f"this failed:\n{block}"
 
 
-@pytest.mark.parametrize("page", page_params())
+@pytest.mark.parametrize("page", list(page_params()))
 def test_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
