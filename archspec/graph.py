@@ -186,6 +186,12 @@ class Graph:
         return readers
 
     @cached_property
+    def last_reads(self) -> dict[Node, int]:
+        """The index of each value's last reader. An output is read after every layer."""
+        reads = {source: node.index for node in self.layers for source in node.inputs}
+        return reads | {output.node: len(self.nodes) for output in self.outputs}
+
+    @cached_property
     def free_axes(self) -> dict[Node, Free]:
         """For each node, which axes follow the size of the inputs."""
         free: dict[Node, Free] = {}

@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import archspec
+from archspec.importers.torch_source import TorchSource
 
 
 class Net(nn.Module):
@@ -248,3 +249,7 @@ def cases():
 
 
 CASES = cases()
+
+
+def capture(module, shapes):
+    return TorchSource(module, shapes, type(module).__name__).capture()

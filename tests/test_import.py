@@ -9,7 +9,7 @@ import pytest
 import timm
 import torch
 import torchvision
-from import_cases import Net, assert_equals_module, keywords
+from import_cases import Net, assert_equals_module, capture, keywords
 from safetensors.torch import load_file
 from support import ROOT, assert_close, cli, outputs_of
 from torch import nn
@@ -19,7 +19,6 @@ import archspec
 from archspec.errors import ArchspecError
 from archspec.importers import aten, elementwise
 from archspec.importers.assemble import UnsupportedModel
-from archspec.importers.from_torch import capture
 from archspec.importers.run import run_import
 from archspec.importers.sources import open_module
 from archspec.ops.activation import Tanh

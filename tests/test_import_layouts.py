@@ -5,12 +5,11 @@ from math import prod
 
 import pytest
 import torch
-from import_cases import Net
+from import_cases import Net, capture
 from support import assert_close, outputs_of
 
 from archspec.backends.pytorch.build import build_module
 from archspec.importers import verify
-from archspec.importers.from_torch import capture
 
 
 def factors(count, rank, draw):

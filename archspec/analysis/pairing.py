@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from archspec.analysis.alignment import aligned
 from archspec.graph import Graph, Node, Tree, scope_tree
 
 _MOST_COMPARISONS = 250_000
@@ -66,15 +67,15 @@ class _Pairer:
         return _Item(name, kind, number, nodes, inner, bool(counted))
 
     def pair(self, ours: Sequence[_Item], theirs: Sequence[_Item]) -> None:
-        aligned = _align(ours, theirs)
-        places = set(aligned.values())
+        matches = _align(ours, theirs)
+        places = set(matches.values())
         free = {item.name: item for j, item in enumerate(theirs) if j not in places}
         for i, our in enumerate(ours):
-            if i in aligned:
-                self._join(our, theirs[aligned[i]])
+            if i in matches:
+                self._join(our, theirs[matches[i]])
             elif our.name in free and _has_moved(our, free[our.name]):
                 self._join(our, free[our.name])
-        marks = [(0, 0), *aligned.items(), (len(ours), len(theirs))]
+        marks = [(0, 0), *matches.items(), (len(ours), len(theirs))]
         for (i, j), (next_i, next_j) in pairwise(marks):
             self._regroup(ours[i:next_i], theirs[j:next_j])
 
@@ -144,23 +145,10 @@ def _by_name(ours: Sequence[_Item], theirs: Sequence[_Item]) -> list[tuple[int, 
 
 
 def _by_likeness(ours: Sequence[_Item], theirs: Sequence[_Item]) -> list[tuple[int, int]]:
-    """Sequence alignment: `best[i][j]` is the most likeness that the rest of both can have."""
-    best = [[0] * (len(theirs) + 1) for _ in range(len(ours) + 1)]
-    for i in reversed(range(len(ours))):
-        for j in reversed(range(len(theirs))):
-            paired = best[i + 1][j + 1] + _likeness(ours[i], theirs[j])
-            best[i][j] = max(paired, best[i + 1][j], best[i][j + 1])
-    pairs, i, j = [], 0, 0
-    while i < len(ours) and j < len(theirs):
-        likeness = _likeness(ours[i], theirs[j])
-        if likeness and best[i][j] == best[i + 1][j + 1] + likeness:
-            pairs.append((i, j))
-            i, j = i + 1, j + 1
-        elif best[i][j] == best[i + 1][j]:
-            i += 1
-        else:
-            j += 1
-    return pairs
+    pairs = aligned(
+        range(len(ours)), range(len(theirs)), lambda i, j: _likeness(ours[i], theirs[j])
+    )
+    return [(i, j) for i, j in pairs if i is not None and j is not None]
 
 
 def _likeness(our: _Item, their: _Item) -> int:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from archspec.backends.onnx.export import OnnxOptions, write_onnx
+from archspec.backends.onnx.verify import open_session
 from archspec.backends.pytorch.build import build_module
 from archspec.backends.pytorch.optimize import build_optimized
 from archspec.backends.pytorch.probe import enliven, outputs_of
@@ -48,9 +49,8 @@ class Runners:
 def onnx_run(path: Path, inputs: Sequence[Tensor]) -> Run:
     """With PyTorch's number of threads, which rest between runs so that others can be timed."""
     settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = 3
     settings.intra_op_num_threads = torch.get_num_threads()
     settings.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    session = open_session(path, settings)
     feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs, strict=True)}
     return partial(session.run, None, feed)

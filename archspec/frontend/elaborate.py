@@ -50,10 +50,11 @@ class Elaborator:
     def expand(self, steps: Sequence[Step], site: Site) -> None:
         visible, nodes = site.visible, self.emitter.builder.nodes
         visible.later = steps
-        to_come = Counter([call for step in steps if (call := step.call_text())])
-        for step in steps:
+        texts = [step.call_text() for step in steps]
+        to_come = Counter(texts)
+        for step, call in zip(steps, texts, strict=True):
             start = len(nodes)
-            to_come[call := step.call_text()] -= 1
+            to_come[call] -= 1
             self.budget.rounds.append((self.budget.layers, to_come[call] if call else 0))
             try:
                 named = self._layer(step, site)

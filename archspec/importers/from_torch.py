@@ -16,7 +16,7 @@ from archspec.importers import aten, elementwise
 from archspec.importers.assemble import Imported, Translation
 from archspec.importers.settle import reshape
 from archspec.importers.terms import Const, Frame, Place, Unsayable
-from archspec.importers.tracing import BATCH, trace, whole_layer, working_copy
+from archspec.importers.tracing import BATCH, whole_layer
 from archspec.importers.views import View
 from archspec.importers.windows import layer, with_own_window
 from archspec.ops.shapes import Shape, show
@@ -25,15 +25,6 @@ _READS_ONLY_SHAPE = re.compile(r"(zeros|ones|full|empty)_like|new_(zeros|ones|fu
 _DRAWS = re.compile("rand|normal$|uniform|bernoulli|multinomial|poisson|exponential")
 _NUMBER_TYPES = torch.float32, torch.float64, torch.bool
 _SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)')
-
-
-def capture(module: nn.Module, shapes: Mapping[str, Shape]) -> Imported:
-    """The module's eval-mode graph and weights. `shapes` are its arguments', in order.
-
-    The module is left as it was. Raises `UnsupportedModel`, which holds the part captured so far.
-    """
-    copy = working_copy(module)
-    return translate(trace(copy, shapes), copy, shapes, type(module).__name__)
 
 
 def translate(

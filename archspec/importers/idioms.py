@@ -15,7 +15,7 @@ from archspec.ops.merge import Merge
 from archspec.ops.norm import Norm
 from archspec.ops.pool import AvgPool
 from archspec.ops.resize import Crop, Resizing, Upsample
-from archspec.ops.shapes import axis_names, compact
+from archspec.ops.shapes import axis_index, compact
 from archspec.ops.window import Sliding, padding_of
 
 _RESIZING_MODULES = ("Upsample", "UpsamplingNearest2d", "UpsamplingBilinear2d")
@@ -137,7 +137,7 @@ def _crop(term: Term, readers: Readers) -> Term | None:
     source, axes = term, list[str]()
     while isinstance(op := source.op, Slice) and op.axis != "channels" and op.step == 1:
         whole = source.inputs[0].shape
-        kept, size = op.kept(whole), whole[axis_names(whole).index(op.axis)]
+        kept, size = op.kept(whole), whole[axis_index(op.axis, whole)]
         is_centre = op.start == (size - len(kept)) // 2 and op.end == kept.stop
         if not is_centre or op.axis in axes or (axes and readers[source] > 1):
             break

@@ -50,7 +50,7 @@ def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Lo
         used.update(keys.values())
         for key, weight in ours.weights.items():
             if weight.name in keys:
-                loaded.tensors[key] = _reshaped(imported.tensors[keys[weight.name]], weight.shape)
+                loaded.tensors[key] = imported.tensors[keys[weight.name]].reshaped(weight.shape)
             elif weight.role != "counter":
                 loaded.tensors[key] = Tensor.of(np.zeros(weight.shape, np.float32))
     learned = {key for node in nodes for key in node.weights}
@@ -159,7 +159,3 @@ def _described(node: Node, other: Node) -> str:
     if node.owner and not other.owner:
         words.append(f"with the weights of `{node.owner.path}`")
     return ", ".join(words)
-
-
-def _reshaped(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return Tensor(shape, lambda: tensor.read().reshape(shape))

@@ -6,8 +6,8 @@ import numpy as np
 
 from archspec.graph import Node
 from archspec.ops.conv import Projection
-from archspec.rewrites.rewriter import Model, Rewriter, agreed, identity_of, sole_readers
-from archspec.rewrites.scaling import absorb, bias_of, by_group, composed, weight_of
+from archspec.rewrites.rewriter import Model, sole_readers
+from archspec.rewrites.scaling import bias_of, by_group, composed, fold_chains, weight_of
 
 
 def fold_back(model: Model, scalings: Set[Node]) -> Model:
@@ -18,17 +18,7 @@ def fold_back(model: Model, scalings: Set[Node]) -> Model:
         while isinstance(node.op, Projection) and reader_of.get(end) in scalings:
             end = reader_of[end]
             chains.setdefault(node, []).append(end)
-    if not (chains := agreed(graph, chains, identity_of)):
-        return model
-    rewriter, folded = Rewriter(model), {node for chain in chains.values() for node in chain}
-    for node in graph.layers:
-        if node in chains:
-            absorb(rewriter, node, chains[node], _weight, _bias)
-        elif node in folded:
-            rewriter.skip(node, "folded into the layer before")
-        else:
-            rewriter.keep(node)
-    return rewriter.finish()
+    return fold_chains(model, chains, _weight, _bias, "folded into the layer before")
 
 
 def _weight(model: Model, node: Node, chain: list[Node]) -> np.ndarray:

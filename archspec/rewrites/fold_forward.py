@@ -8,35 +8,26 @@ from archspec.graph import Node
 from archspec.ops.adaptive import FixedPool
 from archspec.ops.conv import Conv, Linear, Projection
 from archspec.ops.layout import Flatten
-from archspec.rewrites.rewriter import Model, Rewriter, agreed, identity_of
+from archspec.rewrites.rewriter import Model
 from archspec.rewrites.scaling import (
-    absorb,
     bias_of,
     by_group,
     cancels,
     composed,
+    fold_chains,
     may_shift,
     weight_of,
 )
 
 
 def fold_forward(model: Model, scalings: Set[Node]) -> Model:
-    graph = model.graph
-    if not (chains := agreed(graph, _chains(model, scalings), identity_of)):
-        return model
-    rewriter, folded = Rewriter(model), {node for chain in chains.values() for node in chain}
-    for node in graph.layers:
-        if node in chains:
-            absorb(rewriter, node, chains[node][::-1], _weight, _bias)
-        elif node in folded:
-            rewriter.skip(node, "folded into the layer after")
-        else:
-            rewriter.keep(node)
-    return rewriter.finish()
+    return fold_chains(
+        model, _chains(model, scalings), _weight, _bias, "folded into the layer after"
+    )
 
 
 def _chains(model: Model, scalings: Set[Node]) -> dict[Node, list[Node]]:
-    """For each layer, the scalings that it can take in, the nearest first."""
+    """For each layer, the scalings that it can take in, in the order in which they run."""
     graph = model.graph
     outputs = {output.node for output in graph.outputs}
     lenders = {node.owner for node in graph.layers}
@@ -56,7 +47,7 @@ def _chains(model: Model, scalings: Set[Node]) -> dict[Node, list[Node]]:
                     continue
                 takers[node] = hosts
                 for host in hosts:
-                    chains.setdefault(host, []).append(node)
+                    chains.setdefault(host, []).insert(0, node)
     return chains
 
 

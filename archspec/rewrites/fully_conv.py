@@ -19,7 +19,6 @@ from archspec.ops.pool import AvgPool, MaxPool
 from archspec.ops.shapes import Fault, Shape, compact, show
 from archspec.ops.window import Sliding
 from archspec.rewrites.rewriter import Model, Rewriter
-from archspec.weights.tensors import Tensor
 
 _GROWTHS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 """By how much the input is enlarged to see whether the outputs follow."""
@@ -90,9 +89,8 @@ def _replace_linear(rewriter: Rewriter, node: Node, op: Linear, rank: int) -> No
         x = rewriter.insert(Reshape(shape=x.shape + (1,) * rank), x, f"{node.name}_map", node.scope)
     kernel = x.shape[1:]
     conv = Conv(**dict(op), kernel=compact(kernel))
-    weights, shape = rewriter.model.weights_of(node), conv.weight_shape(x.shape)
-    matrix = weights["weight"]
-    weights["weight"] = Tensor(shape, lambda: matrix.read().reshape(shape))
+    weights = rewriter.model.weights_of(node)
+    weights["weight"] = weights["weight"].reshaped(conv.weight_shape(x.shape))
     new = rewriter.replace(node, conv, [x], weights, variant=x.shape)
     rewriter.note("turned into a conv", node, f"{op.out} filters of {show(x.shape)}")
     if node.owner and not new.owner:

@@ -1,6 +1,6 @@
 """Scalings: layers that in eval mode are `x · scale + shift`, channel by channel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from archspec.graph import Node
 from archspec.ops.base import Op
 from archspec.ops.conv import Convolution, ConvTranspose
-from archspec.rewrites.rewriter import Model, Rewriter
+from archspec.rewrites.rewriter import Model, Rewriter, agreed, identity_of
 from archspec.weights.tensors import Tensor
 
 _LARGEST_SHIFT = 256
@@ -84,6 +84,26 @@ def absorb(
     for guest in guests:
         if guest.frozen != host.frozen and guest.typing.params:
             rewriter.note(f"now part of a {'frozen' if host.frozen else 'trainable'} layer", guest)
+
+
+def fold_chains(
+    model: Model, chains: Mapping[Node, list[Node]], weight: Compute, bias: Compute, what: str
+) -> Model:
+    """Have each layer absorb its chain of scalings, in the order in which they run, and drop them.
+
+    With nothing to fold, this gives `model` itself.
+    """
+    if not (chains := agreed(model.graph, chains, identity_of)):
+        return model
+    rewriter, folded = Rewriter(model), {node for chain in chains.values() for node in chain}
+    for node in model.graph.layers:
+        if node in chains:
+            absorb(rewriter, node, chains[node], weight, bias)
+        elif node in folded:
+            rewriter.skip(node, what)
+        else:
+            rewriter.keep(node)
+    return rewriter.finish()
 
 
 def _adds_bias(node: Node) -> bool:

@@ -29,6 +29,9 @@ class Tensor(NamedTuple):
     def of(array: np.ndarray) -> "Tensor":
         return Tensor(array.shape, lambda: array)
 
+    def reshaped(self, shape: Shape) -> "Tensor":
+        return Tensor(shape, lambda: self.read().reshape(shape))
+
 
 Tensors = Mapping[str, Tensor]
 """By `state_dict` key."""

@@ -75,8 +75,10 @@ def _instability(model: torch.nn.Module, inputs: Sequence[torch.Tensor], error: 
     return unstable if noise > error / 20 else ""
 
 
-def open_session(path: Path) -> onnxruntime.InferenceSession:
-    settings = onnxruntime.SessionOptions()
+def open_session(
+    path: Path, settings: onnxruntime.SessionOptions | None = None
+) -> onnxruntime.InferenceSession:
+    settings = settings or onnxruntime.SessionOptions()
     settings.log_severity_level = 3
     try:
         return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])

@@ -39,7 +39,6 @@ class Kernel(Wrapper):
 
     keyword = "kernel"
 
-    sums: bool
     activation: Op | None
 
     def to_torch(self, site: TorchSite) -> Module:
@@ -125,6 +124,6 @@ def _fuse(
     if after and isinstance(after.op, Activation) and not after.typing.weights:
         taken.append(after)
         activation = InPlace(layer=after.op) if after.op.has_inplace else after.op
-    op = Kernel(layer=node.op, sums=len(inputs) > 1, activation=activation)
+    op = Kernel(layer=node.op, activation=activation)
     new = rewriter.replace(node, op, [rewriter.values[x] for x in inputs], variant=repr(activation))
     rewriter.values.update(dict.fromkeys(taken, new))

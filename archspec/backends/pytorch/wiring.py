@@ -36,8 +36,6 @@ def _helpers(value: object) -> Iterator[Helper]:
 class _Wiring:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._last_read = {x: node.index for node in graph.layers for x in node.inputs}
-        self._last_read |= {output.node: len(graph.nodes) for output in graph.outputs}
         self._in_eval = set(graph.eval_nodes)
         self._shares = any(node.owner for node in graph.layers)
         self._freezes = any(node.frozen for node in graph.layers)
@@ -64,7 +62,9 @@ class _Wiring:
             # Without ports, what entered the scope is the latest value from before it.
             unit.inputs = sorted(outside, key=lambda node: (declared_first(node), -node.index))
             end = unit.last = calls[-1].last
-            unit.outputs = sorted((x for x in refs if self._last_read[x] > end), key=declared_first)
+            unit.outputs = sorted(
+                (x for x in refs if self._graph.last_reads[x] > end), key=declared_first
+            )
         refs |= {node: Ref("", index) for index, node in enumerate(unit.inputs)}
         for call in calls:
             if not _MEMBER_NAME.fullmatch(call.name) or iskeyword(call.name):
@@ -110,7 +110,7 @@ class _Wiring:
             lender, inside = self._units[twin.tree.scope], list(child.nodes())
             outputs = [twin.values[node] for node in lender.outputs]
             last = inside[-1].index
-            if set(outputs) == {node for node in inside if self._last_read[node] > last}:
+            if set(outputs) == {node for node in inside if self._graph.last_reads[node] > last}:
                 inputs = [twin.values[node] for node in lender.inputs]
                 return _Call(name, None, inputs, outputs, last, lender.loans, lender.scope, False)
         freezes = self._freezes and not frozen and _wholly_frozen(child)

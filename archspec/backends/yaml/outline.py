@@ -45,8 +45,6 @@ class Outline:
         self._trees: dict[Scope, Tree] = {}
         self._dissolved: set[Scope] = set()
         self._wrappers: set[Scope] = set()
-        self._last_read = {x: node.index for node in graph.layers for x in node.inputs}
-        self._last_read |= {output.node: len(graph.nodes) for output in graph.outputs}
         self._measure(self.tree)
         self._choose(self.tree, 0)
         if any(node.owner for node in graph.layers):
@@ -91,7 +89,7 @@ class Outline:
                 inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.index < first)
                 declared = {path: place for place, path in enumerate(child.scope.ports)}
                 ordered = sorted(inputs, key=lambda x: declared.get(x.path, len(declared)))
-                outputs = [node for node in nodes if self._last_read[node] > last]
+                outputs = [node for node in nodes if self._graph.last_reads[node] > last]
                 self.extents[child.scope] = Extent(nodes, tuple(ordered), tuple(outputs))
                 self._trees[child.scope] = child
 

@@ -1,15 +1,15 @@
 """Laying the bodies of several calls over each other, so that one list can stand for all."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from archspec.analysis.alignment import aligned
 from archspec.backends.yaml.entries import Entry, Naming, walk
 from archspec.backends.yaml.values import ABSENT, is_constant, options_of
 from archspec.graph import Node
 
-T = TypeVar("T")
 _LONGEST_ALIGNED = 60
 
 
@@ -111,7 +111,7 @@ class Overlay:
             return []
         merged = []
         gap: set[bool] = set()
-        for our, their in _aligned(ours, theirs, self._likeness):
+        for our, their in aligned(ours, theirs, self._likeness):
             if our and their:
                 self.shared += 1
                 gap.clear()
@@ -128,7 +128,7 @@ class Overlay:
     def _both(self, our: Slot, their: Slot) -> Slot:
         pairs: Sequence[tuple[list[Slot] | None, list[Slot] | None]]
         if our.sample.kind == "parallel":
-            pairs = _aligned(our.lists, their.lists, self._branch_likeness)
+            pairs = aligned(our.lists, their.lists, self._branch_likeness)
         else:
             pairs = list(zip(our.lists, their.lists, strict=True))
         slot = Slot(our.entries + their.entries, [self.merge(a or [], b or []) for a, b in pairs])
@@ -158,28 +158,3 @@ class Overlay:
     def _branch_likeness(self, ours: list[Slot], theirs: list[Slot]) -> float:
         a, b = ({key_of(slot.sample, self._naming) for slot in side} for side in (ours, theirs))
         return 0.1 + len(a & b)
-
-
-def _aligned(
-    ours: Sequence[T], theirs: Sequence[T], likeness: Callable[[T, T], float]
-) -> list[tuple[T | None, T | None]]:
-    """The pairing in order with the greatest sum of likeness. Items of no likeness stay single."""
-    best = [[0.0] * (len(theirs) + 1) for _ in range(len(ours) + 1)]
-    for i in reversed(range(len(ours))):
-        for j in reversed(range(len(theirs))):
-            paired = best[i + 1][j + 1] + likeness(ours[i], theirs[j])
-            best[i][j] = max(paired, best[i + 1][j], best[i][j + 1])
-    pairs: list[tuple[T | None, T | None]] = []
-    i = j = 0
-    while i < len(ours) and j < len(theirs):
-        score = likeness(ours[i], theirs[j])
-        if score and best[i][j] == best[i + 1][j + 1] + score:
-            pairs.append((ours[i], theirs[j]))
-            i, j = i + 1, j + 1
-        elif best[i][j] == best[i + 1][j]:
-            pairs.append((ours[i], None))
-            i += 1
-        else:
-            pairs.append((None, theirs[j]))
-            j += 1
-    return [*pairs, *((our, None) for our in ours[i:]), *((None, their) for their in theirs[j:])]

@@ -203,11 +203,7 @@ def can_be_written_out(call: Entry, naming: Naming) -> bool:
 def written_out(call: Entry) -> Entry:
     """A call as its one container or repeat, or else as a `group`."""
     (body,) = call.lists
-    if (
-        len(body) == 1
-        and body[0].name is None
-        and (body[0].would_unnest or body[0].kind in NESTING)
-    ):
+    if len(body) == 1 and body[0].would_unnest:
         return in_place_of(call, body[0])
     return replace(call, kind="group")
 
