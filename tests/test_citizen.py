@@ -191,7 +191,7 @@ def test_submodules_can_be_replaced_like_the_twins():
 
 
 @every_network
-def test_a_deep_learneris_equal_and_separate(name):
+def test_a_deep_copy_is_equal_and_separate(name):
     model, inputs = model_and_inputs(name)
     clone = copy.deepcopy(model)
     assert_same_behaviour(model, clone, inputs)
