@@ -28,5 +28,5 @@ $(BIN)/python:
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --editable ".[draw,zoo]" --group dev
+	$(BIN)/python -m pip install --quiet --editable ".[draw,editor,train,zoo]" --group dev
 	touch $@

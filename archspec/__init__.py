@@ -7,8 +7,8 @@ from archspec.version import __version__
 
 if TYPE_CHECKING:
     from archspec.api import build, export_onnx, import_model, load
+    from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
     from archspec.diagnostics.record import Diagnostic
-    from archspec.errors import ArchspecError, SpecError, WeightsError
     from archspec.network import Network
     from archspec.ops import register
 
@@ -26,7 +26,7 @@ __all__ = [
     "register",
 ]
 
-_HOMES = ("archspec.errors", "archspec.ops", "archspec.api")
+_HOMES = ("archspec.diagnostics.errors", "archspec.ops", "archspec.api")
 
 
 def __getattr__(name: str) -> Any:

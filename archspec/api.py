@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from archspec.collector import collector_paused
-from archspec.errors import ArchspecError
+from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options
-from archspec.frontend.library import Spec
+from archspec.frontend.parse.library import Spec
 from archspec.network import Network, draft_of, network_of
+from archspec.support.collector import collector_paused
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from archspec.loading.report import Loaded
+    from archspec.matching.report import Loaded
 
 
 @collector_paused()
@@ -90,7 +90,7 @@ def export_onnx(
     The batch is always free; with `dynamic`, so are the spatial axes.
     """
     from archspec.backends.onnx.export import OnnxOptions, write_onnx
-    from archspec.files import refuse_inputs
+    from archspec.support.files import refuse_inputs
     from archspec.weights.tensors import untrained
 
     if dtype not in ("float32", "float16"):
@@ -124,8 +124,8 @@ def import_model(
 def _loaded(network: Network, weights: Any, partial: bool) -> "Loaded":
     import logging
 
-    from archspec.loading.load import load_weights
-    from archspec.loading.report import Loaded
+    from archspec.matching.load import load_weights
+    from archspec.matching.report import Loaded
 
     if weights is None:
         return Loaded()

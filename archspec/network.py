@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from archspec.analysis.receptive import receptive_fields
+from archspec.diagnostics.errors import SpecError
 from archspec.diagnostics.record import Diagnostic
-from archspec.errors import SpecError
+from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.draft import Draft, Options
-from archspec.frontend.library import Spec, open_spec
-from archspec.frontend.problems import Problem
-from archspec.graph import Graph
+from archspec.frontend.parse.library import Spec, open_spec
+from archspec.ir.graph import Graph
 
 
 class LayerRow(dict[str, Any]):
@@ -90,7 +90,7 @@ class Network:
         return f"<Network {self.name}: {self.params:,} parameters, {self.macs:,} MACs>"
 
     def _repr_html_(self) -> str:
-        from archspec.views.notebook import notebook_html
+        from archspec.reports.notebook import notebook_html
 
         return notebook_html(self.graph)
 
@@ -105,7 +105,7 @@ def draft_of(spec: Spec, options: Options) -> Draft:
 
 def network_of(draft: Draft) -> Network:
     if draft.graph is None:
-        from archspec.frontend.fixes import with_fixes
+        from archspec.frontend.diagnose.fixes import with_fixes
 
         raise SpecError(with_fixes(draft))
     own = [draft.source.path] if draft.source.path else []

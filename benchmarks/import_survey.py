@@ -23,9 +23,9 @@ import torchvision
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from archspec.errors import ArchspecError
+from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.run import run_import
-from archspec.importers.sources import open_module, usual_input
+from archspec.importers.torch.factories import open_module, usual_input
 
 SMALL_INPUT = (3, 96, 96)
 _PREFIXES = "tf|dm|nf|eca|ese|legacy|test"

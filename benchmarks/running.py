@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 import archspec
-from archspec.backends.pytorch.probe import enliven, error_of, outputs_of
-from archspec.backends.runners import onnx_run
+from archspec.profiling.runners import onnx_run
+from archspec.verify.compare import error_of, make_responsive, outputs_of
 from benchmarks import peers
 from benchmarks.rows import Row, compared, duration, times
 from benchmarks.warm import race
@@ -61,7 +61,7 @@ def _peak_bytes(step: Callable[[], None]) -> int:
 def _lively_pair(name: str) -> list[nn.Module]:
     """A signal that dies away in an untrained network would end in slow denormal numbers."""
     sample = [peers.images(name, 2)]
-    return [enliven(model, sample) for model in (archspec.build(name), peers.twin(name))]
+    return [make_responsive(model, sample) for model in (archspec.build(name), peers.twin(name))]
 
 
 def optimize(networks: Sequence[str] = TORCHVISION_TWINS) -> Iterator[Row]:

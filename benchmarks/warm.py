@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import archspec
-from archspec.timing import take_turns
+from archspec.support.timing import take_turns
 from benchmarks import peers
 from benchmarks.rows import Row, compared
 

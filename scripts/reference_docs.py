@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from archspec.frontend.syntax import flow_text
+from archspec.frontend.parse.syntax import flow_text
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, Common, own_fields
 from archspec.ops.fields import FieldSpec, field_specs

@@ -35,7 +35,7 @@ def test_light_paths_stay_light(arguments, unwanted, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "archspec", *arguments.split()]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "archspec.graph" in imported
+    assert "archspec.ir.graph" in imported
     assert not imported & unwanted
 
 
@@ -43,7 +43,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "--target", tmp_path / "site", ROOT], check=True)
     program = (
-        "import archspec.frontend.library as library, archspec;"
+        "import archspec.frontend.parse.library as library, archspec;"
         "print(library.BUNDLED, archspec.load('resnet101').params)"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

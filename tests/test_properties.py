@@ -10,7 +10,7 @@ from random_specs import RandomSpec, random_input, random_window
 from support import assert_close, assert_onnx_agrees, lively, load_text, random_inputs
 
 import archspec
-from archspec.backends.pytorch.probe import outputs_of
+from archspec.verify.compare import outputs_of
 
 
 def expected_fault(x, kind, fields):

@@ -25,9 +25,9 @@ from torchvision.ops import StochasticDepth
 from twins import TIMM, TORCHVISION, TWINS, lively_pair, small, twin_of
 
 import archspec
-from archspec.backends.pytorch.probe import outputs_of, responds
-from archspec.backends.pytorch.source import torch_source
-from archspec.frontend.library import BUNDLED, bundled_names
+from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.frontend.parse.library import BUNDLED, bundled_names
+from archspec.verify.compare import outputs_of, responds
 
 RESNETS = ["resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d"]
 CLASSIFIERS = [

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from archspec.analysis.pairing import pair_layers
 from archspec.analysis.receptive import receptive_fields
-from archspec.graph import Graph, Node
+from archspec.ir.graph import Graph, Node
 from archspec.ops.shapes import Shape, compact
 
 Changes = dict[str, tuple[object, object]]

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from archspec.analysis.alignment import aligned
-from archspec.graph import Graph, Node, Tree, scope_tree
+from archspec.ir.graph import Graph, Node, Tree, scope_tree
 
 _MOST_COMPARISONS = 250_000
 """For one list. Past it, what differs between its ends is paired by name alone."""

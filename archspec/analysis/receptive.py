@@ -9,7 +9,7 @@ from fractions import Fraction
 from math import ceil, gcd, lcm
 from typing import NamedTuple
 
-from archspec.graph import Graph, Node
+from archspec.ir.graph import Graph, Node
 from archspec.ops.base import POINTWISE, Op, Reach
 
 _LONGEST_PERIOD = 1024

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from archspec.graph import Node, Scope, Tree
+from archspec.ir.graph import Node, Scope, Tree
 
 
 class Twin(NamedTuple):

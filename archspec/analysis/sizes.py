@@ -5,7 +5,7 @@ from functools import partial
 from itertools import compress, pairwise
 from typing import NamedTuple
 
-from archspec.graph import Node
+from archspec.ir.graph import Node
 from archspec.ops.base import Op
 from archspec.ops.shapes import Fault, Shape, replaced
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from archspec.cli import console
-from archspec.errors import ArchspecError, SpecError
+from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.version import __version__
 
 COMMANDS = {

@@ -8,9 +8,9 @@ from statistics import median
 from typing import Annotated
 
 from archspec.cli import console, options
-from archspec.errors import SpecError
+from archspec.diagnostics.errors import SpecError
 from archspec.ops.shapes import show
-from archspec.timing import take_turns
+from archspec.support.timing import take_turns
 
 _TITLES = {"eager": "eager PyTorch", "optimized": "optimize=True", "onnx": "ONNX Runtime"}
 
@@ -34,7 +34,7 @@ def bench(
 
     Example: archspec bench resnet18 --batch 8
     """
-    from archspec.memory import activation_bytes, require_memory, weight_bytes
+    from archspec.analysis.memory import activation_bytes, require_memory, weight_bytes
 
     network = options.checked(spec, options.spec_options(set_, variant, input, strict))
     graph = network.graph
@@ -45,7 +45,7 @@ def bench(
     _progress("starting PyTorch")
     import torch
 
-    from archspec.backends.runners import Runners
+    from archspec.profiling.runners import Runners
 
     torch.set_num_threads(threads := threads or torch.get_num_threads())
     runners, runs = Runners(graph, tensors, batch), {}

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from archspec.cli import console, options
-from archspec.errors import ArchspecError
-from archspec.files import claim, replacing
-from archspec.graph import Graph
+from archspec.diagnostics.errors import ArchspecError
+from archspec.ir.graph import Graph
 from archspec.ops.shapes import show
-from archspec.units import size_in_bytes
+from archspec.support.files import claim, replacing
+from archspec.support.quantities import size_in_bytes
 
 if TYPE_CHECKING:
     from archspec.backends.onnx.export import OnnxOptions
@@ -79,7 +79,7 @@ def build(
         settings = OnnxOptions(opset, dynamic, "float16" if dtype == "float16" else "float32")
         _export_onnx(graph, tensors, path, settings, seed, verify)
     else:
-        from archspec.backends.pytorch.source import is_unedited
+        from archspec.backends.pytorch.codegen.source import is_unedited
 
         if not output:
             _refuse_shadowing(path)
@@ -92,14 +92,14 @@ def build(
 
 
 def _run_batch(graph: Graph, tensors: "Tensors", seed: int) -> None:
-    from archspec.memory import activation_bytes, require_memory, weight_bytes
+    from archspec.analysis.memory import activation_bytes, require_memory, weight_bytes
 
     batch = 2
     require_memory(graph, weight_bytes(graph) + activation_bytes(graph, batch), "one batch")
     import torch
 
     from archspec.backends.pytorch.build import build_module
-    from archspec.backends.pytorch.probe import outputs_of
+    from archspec.verify.compare import outputs_of
 
     torch.manual_seed(seed)
     model = build_module(graph, tensors).eval()
@@ -123,7 +123,7 @@ def _export_onnx(
         size = sum(file.stat().st_size for file in (draft, data) if file.exists())
         files = f"{path} and {data_file(path)}" if data.exists() else str(path)
         if verify:
-            from archspec.backends.onnx.verify import verify_export
+            from archspec.verify.export import verify_export
 
             verdict = verify_export(draft, graph, tensors, settings)
     console.say(f"wrote {files} ({size_in_bytes(size)}, opset {settings.opset})")
@@ -134,7 +134,7 @@ def _export_onnx(
 
 
 def _export_torch(graph: Graph, given: "Tensors", path: Path, seed: int) -> None:
-    from archspec.backends.pytorch.source import torch_source
+    from archspec.backends.pytorch.codegen.source import torch_source
 
     source, weights = torch_source(graph), path.with_suffix(".safetensors")
     with replacing(*([weights] if given else []), path) as drafts:

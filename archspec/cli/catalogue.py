@@ -11,11 +11,11 @@ import typer
 
 from archspec.api import load
 from archspec.cli import console, options
-from archspec.files import claim, replacing
-from archspec.frontend.library import BUNDLED, bundled_names
-from archspec.frontend.suggest import closest
+from archspec.frontend.diagnose.suggest import closest
+from archspec.frontend.parse.library import BUNDLED, bundled_names
 from archspec.ops.shapes import show
-from archspec.units import short
+from archspec.support.files import claim, replacing
+from archspec.support.quantities import short
 
 SCHEMA_FILE = "archspec.schema.json"
 _STARTER = """\

@@ -13,13 +13,13 @@ import typer
 
 from archspec.cli import console, options
 from archspec.cli.watch import on_every_save
+from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.render import printable
-from archspec.errors import ArchspecError, SpecError
+from archspec.diagnostics.source import Span
 from archspec.frontend.draft import Options
 from archspec.network import Network, draft_of, network_of
-from archspec.source import Span
-from archspec.views.table import table
+from archspec.reports.table import table
 
 _CLEAR_SCREEN = "\033[2J\033[H"
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}

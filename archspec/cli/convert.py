@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from archspec.cli import console, options
-from archspec.files import claim, replacing
-from archspec.graph import Graph
+from archspec.ir.graph import Graph
 from archspec.ops.shapes import Shape, show
+from archspec.support.files import claim, replacing
 
 if TYPE_CHECKING:
-    from archspec.rewrites.rewriter import Change, Model
+    from archspec.passes.rewriter import Change, Model
 
 _NAMES_SHOWN = 6
 
@@ -44,9 +44,9 @@ def convert(
 
     Example: archspec convert repvgg_a0 --to fused -o deploy.yaml --weights model.safetensors
     """
+    from archspec.analysis.memory import require_memory, weight_bytes
     from archspec.backends.yaml.writer import write_spec
-    from archspec.memory import require_memory, weight_bytes
-    from archspec.rewrites.rewriter import Model
+    from archspec.passes.rewriter import Model
     from archspec.weights.tensors import save, untrained
 
     if output.suffix.lower() not in (".yaml", ".yml"):
@@ -77,9 +77,9 @@ def convert(
 
 
 def _rewritten(model: "Model", to: str, has_weights: bool) -> "Model":
-    from archspec.rewrites.dense import to_dense
-    from archspec.rewrites.fully_conv import to_fully_conv
-    from archspec.rewrites.fuse import fuse, leftovers
+    from archspec.passes.conv_to_linear import to_dense
+    from archspec.passes.fuse import fuse, leftovers
+    from archspec.passes.linear_to_conv import to_fully_conv
 
     if to != "fused":
         return to_dense(model) if to == "dense" else to_fully_conv(model)
@@ -105,7 +105,7 @@ def _changes(changes: Iterable["Change"]) -> Iterator[str]:
 
 
 def _totals(old: Graph, new: Graph, to: str) -> Iterator[str]:
-    from archspec.rewrites.fully_conv import larger_run
+    from archspec.passes.linear_to_conv import larger_run
 
     def listed(shapes: Iterable[Shape]) -> str:
         return ", ".join(map(show, shapes))

@@ -28,7 +28,7 @@ def diff(
     Example: archspec diff resnet50 resnet101
     """
     from archspec.analysis.diff import Difference
-    from archspec.views.diff import diff_json, diff_text
+    from archspec.reports.diff import diff_json, diff_text
 
     if not (b or set_b or variant_b or input_b):
         message = "name a second spec, or change A with --set-b, --variant-b or --input-b"

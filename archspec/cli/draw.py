@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from archspec.cli import console, options
+from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.render import printable
-from archspec.errors import ArchspecError
-from archspec.files import claim, replacing
 from archspec.network import draft_of, network_of
-from archspec.units import size_in_bytes
+from archspec.support.files import claim, replacing
+from archspec.support.quantities import size_in_bytes
 
 _FORMATS = {
     ".html": "html",
@@ -42,9 +42,9 @@ def draw(
 
     Example: archspec draw resnet50 -o resnet50.svg
     """
-    from archspec.views.page import page
-    from archspec.views.picture import picture
-    from archspec.views.subject import subject_of
+    from archspec.reports.page import page
+    from archspec.reports.picture import picture
+    from archspec.reports.subject import subject_of
 
     format = _FORMATS.get(output.suffix.lower()) if output else "html"
     if format is None:

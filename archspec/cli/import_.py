@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from archspec.cli import console, options
-from archspec.units import size_in_bytes
+from archspec.support.quantities import size_in_bytes
 
 
 def import_(

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from archspec.cli import console
+from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Options
 from archspec.network import Network, draft_of, network_of
 from archspec.ops.fields import either
-from archspec.source import Source
 
 if TYPE_CHECKING:
     from archspec.weights.tensors import Tensors
@@ -113,7 +113,7 @@ def loaded_weights(network: Network, weights: list[str] | None, partial: bool) -
         if partial:
             raise typer.BadParameter("it needs --weights", param_hint="--partial")
         return {}
-    from archspec.loading.load import load_weights
+    from archspec.matching.load import load_weights
 
     loaded = load_weights(network.graph, weight_sources(weights), partial=partial)
     console.say(str(loaded))

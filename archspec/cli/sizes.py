@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from archspec.cli import console, options
-from archspec.errors import ArchspecError
+from archspec.diagnostics.errors import ArchspecError
 from archspec.network import draft_of, network_of
 from archspec.ops.shapes import axis_names
 
@@ -41,8 +41,8 @@ def sizes(
     Example: archspec sizes unet --variant padded --input 1x720x1280
     """
     from archspec.analysis.sizes import working_sizes
-    from archspec.frontend.sizing import Sizing
-    from archspec.views.sizes import describe
+    from archspec.frontend.diagnose.size_search import Sizing
+    from archspec.reports.sizes import describe
 
     draft = draft_of(spec, options.spec_options(set_, variant, input, strict))
     sizing = Sizing(draft)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from archspec.diagnostics.codes import Code
-from archspec.source import Span
+from archspec.diagnostics.source import Span
 
 
 class Edit(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from unicodedata import combining, east_asian_width
 
 from archspec.diagnostics.record import Diagnostic, Fix
-from archspec.source import Source, Span
+from archspec.diagnostics.source import Source, Span
 
 Paint = Callable[[str, str], str]
 """Gives text a role: `error`, `warning`, `strong`, `faint` or `good`."""

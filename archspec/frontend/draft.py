@@ -4,22 +4,25 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from archspec.frontend import calls, limits, lint, params, reader
-from archspec.frontend.context import Frame, Site
-from archspec.frontend.document import Document
-from archspec.frontend.elaborate import Elaborator
-from archspec.frontend.inputs import input_shape
-from archspec.frontend.least import LeastLayers
-from archspec.frontend.library import Library, source_of
-from archspec.frontend.names import Namespace
-from archspec.frontend.problems import Problem, Reporter, Unknown, brief
-from archspec.frontend.suggest import respell
-from archspec.frontend.syntax import Syntax
-from archspec.frontend.values import Bindings, Param
-from archspec.frontend.wiring import Visible
-from archspec.graph import Graph, Node, Output, Scope
+from archspec.diagnostics.source import Source, Span
+from archspec.frontend.diagnose import limits, lint
+from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown, brief
+from archspec.frontend.diagnose.suggest import respell
+from archspec.frontend.evaluate import params
+from archspec.frontend.evaluate.bindings import Bindings, Param
+from archspec.frontend.evaluate.inputs import input_shape
+from archspec.frontend.expand import calls
+from archspec.frontend.expand.context import Frame, Site
+from archspec.frontend.expand.elaborate import Elaborator
+from archspec.frontend.expand.lower_bound import LeastLayers
+from archspec.frontend.expand.references import Visible
+from archspec.frontend.parse import reader
+from archspec.frontend.parse.document import Document
+from archspec.frontend.parse.library import Library, source_of
+from archspec.frontend.parse.names import Namespace
+from archspec.frontend.parse.syntax import Syntax
+from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ops.shapes import Shape
-from archspec.source import Source, Span
 
 
 class Options(NamedTuple):

@@ -4,8 +4,8 @@ import inspect
 import re
 from typing import Any
 
-from archspec.frontend.document import BLOCK_SECTIONS, SECTIONS
-from archspec.frontend.outputs import OUTPUT_FIELDS
+from archspec.frontend.expand.outputs import OUTPUT_FIELDS
+from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, SHORTCUTS, Common, own_fields
 from archspec.ops.fields import FieldSpec, field_specs

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from archspec.errors import ArchspecError
-from archspec.files import claim, replacing
+from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options
 from archspec.importers import verify
-from archspec.importers.shapes import given_shapes
-from archspec.importers.sources import open_module, usual_input
-from archspec.importers.torch_source import TorchSource
+from archspec.importers.input_shapes import given_shapes
+from archspec.importers.torch.factories import open_module, usual_input
+from archspec.importers.torch.source import TorchSource
 from archspec.network import Network, draft_of, network_of
+from archspec.support.files import claim, replacing
 from archspec.weights.tensors import save
 
 SourceLike = nn.Module | str | os.PathLike[str]
@@ -75,7 +75,7 @@ def open_source(
     if not isinstance(source, nn.Module | str | os.PathLike):
         raise ArchspecError(f"a {type(source).__name__} is no source; give a module or its name")
     if not isinstance(source, nn.Module) and is_file(source):
-        from archspec.importers.onnx_source import OnnxSource
+        from archspec.importers.onnx.source import OnnxSource
 
         return OnnxSource(Path(source), input, name)
     if not isinstance(source, nn.Module):

@@ -7,14 +7,14 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from archspec.analysis.memory import activation_bytes, require_memory, weight_bytes
 from archspec.backends.pytorch.build import build_module
-from archspec.backends.pytorch.probe import error_of, outputs_of, responds
 from archspec.backends.yaml.writer import write_spec
-from archspec.errors import ArchspecError
-from archspec.graph import Graph
-from archspec.importers.assemble import Imported
-from archspec.memory import activation_bytes, require_memory, weight_bytes
+from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.core.assemble import Imported
+from archspec.ir.graph import Graph
 from archspec.ops.shapes import Shape
+from archspec.verify.compare import error_of, outputs_of, responds
 from archspec.weights.tensors import Tensors
 
 TOLERANCE = 1e-4

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import TypeVar
 
-from archspec.errors import ArchspecError
+from archspec.diagnostics.errors import ArchspecError
 from archspec.ops import (
     activation,
     adaptive,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from archspec.errors import WeightsError
+from archspec.diagnostics.errors import WeightsError
 from archspec.weights.tensors import Tensor
 
 HUB = "hf://"

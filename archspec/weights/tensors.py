@@ -11,8 +11,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from archspec.graph import Graph
-from archspec.memory import require_memory, weight_bytes
+from archspec.analysis.memory import require_memory, weight_bytes
+from archspec.ir.graph import Graph
 from archspec.ops.base import Weight
 from archspec.ops.shapes import Shape
 

@@ -10,12 +10,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from archspec.backends.onnx.lowering import Lowered, lower
-from archspec.errors import ArchspecError
-from archspec.files import replacing
-from archspec.graph import Graph
+from archspec.diagnostics.errors import ArchspecError
+from archspec.ir.graph import Graph
 from archspec.ops.onnx_site import Constant
-from archspec.rewrites.fuse import fuse
-from archspec.rewrites.rewriter import Model
+from archspec.passes.fuse import fuse
+from archspec.passes.rewriter import Model
+from archspec.support.files import replacing
 from archspec.version import __version__
 from archspec.weights.tensors import Tensors
 

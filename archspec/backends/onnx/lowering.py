@@ -3,12 +3,12 @@
 import json
 from typing import NamedTuple
 
+from archspec.diagnostics.errors import SpecError
 from archspec.diagnostics.record import Diagnostic
-from archspec.errors import SpecError
-from archspec.graph import Graph, Node
+from archspec.diagnostics.source import Source, Span
+from archspec.ir.graph import Graph, Node
 from archspec.ops.onnx_site import Constant, OnnxNode, OnnxSite, Unsupported, WeightUse
 from archspec.ops.shapes import Free, axis_names
-from archspec.source import Source, Span
 
 Dims = tuple[int | str, ...]
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from archspec.analysis.memory import require_memory, weight_bytes
+from archspec.backends.pytorch.codegen.source import torch_source
 from archspec.backends.pytorch.live import instantiate
-from archspec.backends.pytorch.source import torch_source
-from archspec.graph import Graph
-from archspec.memory import require_memory, weight_bytes
+from archspec.ir.graph import Graph
 from archspec.weights.tensors import Tensors
 
 

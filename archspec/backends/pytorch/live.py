@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from archspec.backends.pytorch.source import checksum
+from archspec.backends.pytorch.codegen.source import checksum
 
 _PREFIX = "archspec_generated_"
 _WRAPPED = ("module", "_orig_mod")

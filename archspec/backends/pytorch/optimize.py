@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from archspec.backends.pytorch.build import build_module
 from archspec.backends.pytorch.kernels import run_with_kernels
 from archspec.backends.pytorch.overwrite import overwrite
-from archspec.errors import ArchspecError
-from archspec.graph import Graph
-from archspec.rewrites.fuse import fuse
-from archspec.rewrites.rewriter import Model
+from archspec.diagnostics.errors import ArchspecError
+from archspec.ir.graph import Graph
+from archspec.passes.fuse import fuse
+from archspec.passes.rewriter import Model
 from archspec.weights.checkpoints import from_mapping
 from archspec.weights.tensors import Tensors, untrained
 

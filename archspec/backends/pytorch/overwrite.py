@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from archspec.graph import Graph, Node
+from archspec.ir.graph import Graph, Node
 from archspec.ops.activation import Activation
 from archspec.ops.base import Op, Weight
 from archspec.ops.conv import Conv, Linear
 from archspec.ops.merge import Add, Elementwise, Gate
 from archspec.ops.shapes import Shape
 from archspec.ops.torch_site import Helper, Module, TorchSite, function_module
-from archspec.rewrites.rewriter import Model, Rewriter, is_sum, sole_readers
+from archspec.passes.rewriter import Model, Rewriter, is_sum, sole_readers
 
 _LEAST_MACS = 2**19
 """Below this, calling oneDNN costs more than it saves. Grouped convs go through it anyway."""

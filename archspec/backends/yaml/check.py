@@ -5,10 +5,10 @@ from math import isclose
 from typing import Any
 
 from archspec.backends.yaml.entries import usable_name
-from archspec.backends.yaml.fields import meaning
-from archspec.backends.yaml.ramps import RATE_NOISE
-from archspec.errors import ArchspecError
-from archspec.graph import Graph, Node
+from archspec.backends.yaml.fold.ramps import RATE_NOISE
+from archspec.backends.yaml.recover.fields import meaning
+from archspec.diagnostics.errors import ArchspecError
+from archspec.ir.graph import Graph, Node
 from archspec.ops.activation import Identity
 from archspec.ops.merge import Add, Mul
 

@@ -7,9 +7,9 @@ from enum import Enum, auto
 from typing import Any
 
 from archspec.backends.yaml.values import options_of
-from archspec.frontend.names import RESERVED, legal_name
-from archspec.frontend.syntax import resolve
-from archspec.graph import Node
+from archspec.frontend.parse.names import RESERVED, legal_name
+from archspec.frontend.parse.syntax import resolve
+from archspec.ir.graph import Node
 
 CALL = "<call>"
 """The kind of a call whose block isn't made yet. Its one list is the block's body."""

@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from archspec.backends.yaml.check import Unfaithful, matched_keys
+from archspec.backends.yaml.emit.layout import layout_of
+from archspec.backends.yaml.emit.printing import spec_text
 from archspec.backends.yaml.entries import Naming, usable_name
-from archspec.backends.yaml.layout import layout_of
-from archspec.backends.yaml.printing import spec_text
-from archspec.backends.yaml.tidy import tidied
-from archspec.collector import collector_paused
+from archspec.backends.yaml.recover.tidy import tidied
 from archspec.diagnostics.record import errors_of
+from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
-from archspec.frontend.names import Namespace
-from archspec.graph import Graph, flattened
-from archspec.source import Source
+from archspec.frontend.parse.names import Namespace
+from archspec.ir.graph import Graph, flattened
+from archspec.support.collector import collector_paused
 
 _SHORT = 40
 _PRICE_OF_KEYS = 1.3

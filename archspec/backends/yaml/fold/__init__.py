@@ -1,0 +1,1 @@
+"""Folding what repeats into blocks, params and repeats."""

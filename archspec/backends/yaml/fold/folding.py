@@ -1,0 +1,221 @@
+"""Folding calls whose bodies are alike into blocks with params, the innermost first."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from archspec.backends.yaml.entries import Entry, Naming, identity, stem_of, usable_name, walk
+from archspec.backends.yaml.fold.naming import give_names
+from archspec.backends.yaml.fold.params import Params
+from archspec.backends.yaml.fold.references import PREV, Unwirable, wire
+from archspec.backends.yaml.fold.repeats import with_runs
+from archspec.backends.yaml.fold.slots import Overlay, Reference, Slot, skeleton, slots_of, spread
+from archspec.backends.yaml.recover.blocks import calls_in
+from archspec.backends.yaml.recover.scopes import GENERIC_LABELS
+from archspec.backends.yaml.recover.structure import can_be_written_out, in_place_of, written_out
+from archspec.frontend.parse.names import Namespace
+from archspec.ir.graph import Node
+from archspec.ops.composite import COMPOSITES
+from archspec.ops.registry import operators
+
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
+_ROUNDS = 4
+_MOST_OPTIONAL = 5
+_LARGE = 10
+"""How many shared layers make up for a choice between two others."""
+_CANDIDATES = 6
+"""How many of the latest blocks with its label a call is tried against."""
+
+
+class Block(NamedTuple):
+    name: str
+    params: dict[str, Any]
+    inputs: list[str]
+    outputs: list[str]
+    slots: list[Slot]
+
+
+@dataclass
+class _Family:
+    """Groups of calls of one skeleton each. `slots` lay the groups' first calls over each other."""
+
+    groups: list[list[Entry]]
+    slots: list[Slot]
+
+
+class Folder:
+    def __init__(self, naming: Naming) -> None:
+        self.blocks: list[Block] = []
+        self._naming = naming
+        self._replaced: dict[Entry, list[Entry]] = {}
+        self._names = Namespace()
+        self._built_in = {*operators(), *COMPOSITES}
+
+    def fold(self, entries: list[Entry], exported: Sequence[Node]) -> list[Entry]:
+        """Make the blocks that the list needs, and give the list as it is then written."""
+        for calls in _levels(entries):
+            remaining = [call for call in calls if not self._gives_way(call)]
+            for family in self._families(remaining):
+                self._define(family)
+        return self._settled(entries, exported)
+
+    def _settled(self, entries: list[Entry], exported: Sequence[Node]) -> list[Entry]:
+        """A list whose calls all have their blocks by now."""
+        settled = []
+        for entry in entries:
+            if lender := entry.twin:
+                members = dict(zip(lender.members, entry.outputs, strict=False))
+                fields = lender.fields | {"freeze": False}
+                entry = replace(entry, kind=lender.kind, label=lender.label, fields=fields)
+                entry.members = members
+            elif entry not in self._replaced:
+                entry.lists = [
+                    self._settled(inner, [inner[-1].value]) if inner else []
+                    for inner in entry.lists
+                ]
+            settled += self._replaced.get(entry, [entry])
+        return with_runs(settled, exported, self._naming)
+
+    def _gives_way(self, call: Entry) -> bool:
+        """Settle a call's body. If that leaves one line, it may stand in the call's place."""
+        body = call.lists[0] = self._settled(call.lists[0], call.outputs)
+        only = body[0]
+        if len(body) == 1 and not only.lists and can_be_written_out(call, self._naming):
+            is_series = only.would_unnest and (self._naming is not Naming.EXACT)
+            if is_series or (self._naming is Naming.FREE and not only.lends):
+                self._replaced[call] = [in_place_of(call, only)]
+                return True
+        if len(call.outputs) > 1:
+            call.lists[0] = _with_plain_outputs(body, call.outputs)
+        return False
+
+    def _families(self, calls: Sequence[Entry]) -> list[_Family]:
+        groups: dict[object, list[Entry]] = defaultdict(list)
+        for call in calls:
+            groups[skeleton(call, self._naming)].append(call)
+        by_label: dict[object, list[_Family]] = defaultdict(list)
+        families = []
+        for group in groups.values():
+            first = group[0]
+            kin = by_label[first.label, len(first.inputs), len(first.outputs)]
+            if not any(self._joins(group, family) for family in kin[-_CANDIDATES:]):
+                kin.append(_Family([group], slots_of(first.lists[0])))
+                families.append(kin[-1])
+        return families
+
+    def _joins(self, group: list[Entry], family: _Family) -> bool:
+        """Add the group to the family, if switching a few layers off makes up the difference."""
+        call = group[0]
+        overlay = Overlay(len(family.groups), self._naming)
+        slots = overlay.merge(family.slots, slots_of(call.lists[0]))
+        is_guess = call.label in GENERIC_LABELS or _is_carved(call)
+        optional = sum(None in slot.entries for slot in _outermost(slots))
+        is_close = optional <= min(_MOST_OPTIONAL, overlay.shared // (2 if is_guess else 1))
+        is_close &= overlay.shared >= _LARGE or not overlay.is_either_or
+        # Repetitions keep their numbers only if they are calls of one block.
+        must_join = self._naming is Naming.EXACT and any(each.index is not None for each in group)
+        if not overlay.is_possible or not (is_close or must_join):
+            return False
+        try:
+            wire(slots, [*(each[0] for each in family.groups), call], _port_names(call, []))
+        except Unwirable:
+            return False
+        family.groups.append(group)
+        family.slots = slots
+        return True
+
+    def _define(self, family: _Family) -> None:
+        calls = [call for group in family.groups for call in group]
+        first, slots = calls[0], family.slots
+        if len(calls) == 1 and (replacement := self._instead_of(first)):
+            self._replaced[first] = replacement
+            return
+        spread(slots, family.groups)
+        ports = _port_names(first, calls)
+        references = wire(slots, calls, ports)
+        params = Params(calls)
+        params.fill(slots)
+        give_names(slots, ports, references, is_block=True)
+        outputs = [] if references == [PREV] else [text_of(each) for each in references]
+        block = Block(self._name_for(first), params.defaults(), ports, outputs, slots)
+        self.blocks.append(block)
+        for place, call in enumerate(calls):
+            arguments = {name: column[place] for name, column in params.columns.items()}
+            call.kind, call.lists, call.fields = block.name, [], arguments | call.fields
+            call.members = dict(zip(outputs, call.outputs, strict=False))
+
+    def _instead_of(self, call: Entry) -> list[Entry]:
+        """What stands for the only call of its kind, if that needs no block."""
+        says_nothing = not (call.name or call.fields["freeze"] or call.lends)
+        if says_nothing and self._naming is Naming.FREE:
+            return call.lists[0]
+        return [written_out(call)] if can_be_written_out(call, self._naming) else []
+
+    def _name_for(self, call: Entry) -> str:
+        label = call.label
+        if label in GENERIC_LABELS and self._naming is not Naming.EXACT:
+            kinds = [entry.kind for entry in call.lists[0]]
+            fallback = "res_block" if "residual" in kinds else "unit"
+            label = stem_of(call.name or "") or fallback
+        name = usable_name(_WORD_START.sub("_", label.replace("NeXt", "next")).lower())
+        if name in self._built_in:
+            name = f"{name}_block"
+        return self._names.derive(name, *(f"{name}_{letter}" for letter in "bcdefgh"))
+
+
+def text_of(reference: Reference) -> str:
+    target, member = reference
+    name = target if isinstance(target, str) else target.name
+    return f"{name}.{member}" if member else name
+
+
+def _levels(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """The calls in batches, each after those that it holds.
+
+    A call waits for deeper ones with its label, so that they can become one block.
+    """
+    calls = list(calls_in(entries))
+    heights: dict[Entry, int] = {}
+    highest: dict[str, int] = {}
+    for _ in range(_ROUNDS):
+        for call in calls:
+            inner = max(heights.get(entry, 0) for entry in walk(call.lists[0]))
+            heights[call] = max(inner + 1, highest.get(call.label, 0))
+        highest = {call.label: heights[call] for call in sorted(calls, key=heights.__getitem__)}
+    ordered = sorted(calls, key=heights.__getitem__)
+    return [list(level) for _, level in groupby(ordered, heights.__getitem__)]
+
+
+def _is_carved(call: Entry) -> bool:
+    return call.label.startswith("<")
+
+
+def _outermost(slots: Sequence[Slot]) -> list[Slot]:
+    """The slots, without those inside one that is itself optional."""
+    inner = [each for slot in slots if None not in slot.entries for each in slot.lists]
+    return [*slots, *(slot for each in inner for slot in _outermost(each))]
+
+
+def _port_names(call: Entry, calls: Sequence[Entry]) -> list[str]:
+    if len(call.inputs) == 1:
+        return []
+    taken = Namespace()
+    for name in {entry.name for each in calls for entry in walk(each.lists[0]) if entry.name}:
+        taken.derive(name)
+    usual = (
+        ["x", "skip"] if len(call.inputs) == 2 else [f"x{n + 1}" for n in range(len(call.inputs))]
+    )
+    own = call.ports or [""] * len(usual)
+    return [taken.derive(*filter(None, pair)) for pair in zip(own, usual, strict=True)]
+
+
+def _with_plain_outputs(body: list[Entry], outputs: Sequence[Node]) -> list[Entry]:
+    """A block's output must be a layer of its own, not a member of one."""
+    wanted, result = set(outputs), []
+    for entry in body:
+        held = dict.fromkeys(value for value in entry.members.values() if value is not entry.value)
+        result += [entry, *(identity(value) for value in held if value in wanted)]
+    return result

@@ -1,0 +1,132 @@
+"""Choosing, for each value that a slot reads, a name that is right in every call."""
+
+from collections import ChainMap
+from collections.abc import Sequence
+from itertools import filterfalse
+from typing import NamedTuple
+
+from archspec.backends.yaml.check import Unfaithful
+from archspec.backends.yaml.entries import Entry
+from archspec.backends.yaml.fold.slots import Reference, Slot
+from archspec.ir.graph import Node
+
+PREV, INPUT = Reference("prev"), Reference("input")
+
+Key = Node | tuple[Node, ...]
+"""A value, or the values by which a lender of weights is known."""
+Keys = Sequence[Key | None]
+"""One for each call. None stands where a call has none, or where any will do."""
+
+
+class Unwirable(Unfaithful):
+    """No one name serves all the calls."""
+
+
+class _Named(NamedTuple):
+    reference: Reference
+    keys: Keys
+
+
+_Visible = ChainMap[tuple[int, Key], list[_Named]]
+
+
+def wire(slots: Sequence[Slot], calls: Sequence[Entry], ports: Sequence[str]) -> list[Reference]:
+    """Set each slot's `sources` and `share`. Gives the references to the calls' outputs.
+
+    `ports` name the inputs, unless there is just `input`.
+    """
+    visible: _Visible = ChainMap()
+    for place, port in enumerate(ports):
+        _offer(visible, Reference(port), [call.inputs[place] for call in calls])
+    last = _wire_list(slots, [call.inputs[0] for call in calls], visible, is_named=bool(ports))
+    outputs = list(zip(*(call.outputs for call in calls), strict=True))
+    shortcuts = [last] if len(outputs) == 1 else []
+    # A caller reads an output by its name, which can't have a member of its own.
+    return [Reference(_find(values, visible, shortcuts).reference.target) for values in outputs]
+
+
+def _wire_list(
+    slots: Sequence[Slot], entered: Keys, visible: _Visible, *, is_named: bool = False
+) -> _Named:
+    prev = _Named(PREV, entered)
+    entry_point = [] if is_named else [_Named(INPUT, entered)]
+    for slot in slots:
+        sample, entries = slot.sample, slot.entries
+        sources = [
+            _find(
+                [entry.inputs[place] if entry else None for entry in entries],
+                visible,
+                [prev],
+                entry_point,
+            )
+            for place in range(len(sample.inputs))
+        ]
+        slot.sources = [source.reference for source in sources]
+        if sample.share:
+            lenders = [entry.share if entry else None for entry in entries]
+            slot.share = _find(lenders, visible).reference
+        for inner in slot.lists:
+            given = [entry.inputs[0] if entry else None for entry in entries]
+            # A layer that is switched off passes on its first input, which may not be `prev`.
+            _find(_ends(inner, given), ChainMap(), [_wire_list(inner, given, visible.new_child())])
+        passed = zip(entries, sources[0].keys, strict=True)
+        prev = _Named(PREV, [entry.value if entry else value for entry, value in passed])
+        _offer_slot(visible, slot, prev.keys)
+    return prev
+
+
+def _ends(slots: Sequence[Slot], entered: Keys) -> Keys:
+    """The value of the list's last layer in each call."""
+    ends = entered
+    for slot in slots:
+        ends = [
+            entry.value if entry else end for entry, end in zip(slot.entries, ends, strict=True)
+        ]
+    return ends
+
+
+def _offer_slot(visible: _Visible, slot: Slot, values: Keys) -> None:
+    lends = any(entry.lends for entry in slot.present)
+    members = dict.fromkeys(member for entry in slot.present for member in entry.members)
+    held = {
+        name: [entry.members.get(name) if entry else None for entry in slot.entries]
+        for name in members
+    }
+    # The latest offer wins: `x` reads better than `x.3`, and `x.c5` better than `x`.
+    for member in filter(str.isdecimal, members):
+        _offer(visible, Reference(slot, member), held[member])
+        if lends:
+            _offer(visible, Reference(slot, member), [(x,) if x else None for x in held[member]])
+    _offer(visible, Reference(slot), values)
+    for member in filterfalse(str.isdecimal, members):
+        _offer(visible, Reference(slot, member), held[member])
+    if lends:
+        _offer(
+            visible,
+            Reference(slot),
+            [_as_lender(entry) if entry else None for entry in slot.entries],
+        )
+
+
+def _as_lender(entry: Entry) -> tuple[Node, ...]:
+    repetitions = [value for member, value in entry.members.items() if member.isdecimal()]
+    return tuple(repetitions) or (entry.value,)
+
+
+def _offer(visible: _Visible, reference: Reference, keys: Keys) -> None:
+    named = _Named(reference, keys)
+    for call, key in enumerate(keys):
+        if key is not None:
+            visible.maps[0].setdefault((call, key), []).append(named)
+
+
+def _find(
+    wanted: Keys, visible: _Visible, first: Sequence[_Named] = (), last: Sequence[_Named] = ()
+) -> _Named:
+    needs = [(call, key) for call, key in enumerate(wanted) if key is not None]
+    earlier = (named for level in visible.maps for named in reversed(level.get(needs[0], [])))
+    for candidates in first, last, earlier:
+        for named in candidates:
+            if all(named.keys[call] == key for call, key in needs):
+                return named
+    raise Unwirable("a layer uses a value or weights that no name reaches")

@@ -1,0 +1,1 @@
+"""Recovering layers, containers and calls from a graph."""

@@ -1,0 +1,34 @@
+"""Finding the layers whose width is the number of classes."""
+
+from archspec.ir.graph import Graph, Node
+from archspec.ops.activation import Identity
+from archspec.ops.layout import Flatten
+from archspec.ops.norm import BatchNorm
+from archspec.ops.resize import Resizing
+
+CLASSES = "classes"
+_ANY_WIDTH = ("activation", "pool", "random")
+
+
+def final_layers(graph: Graph) -> list[Node]:
+    """The last conv or linear layer before the first output, and any as wide before the others."""
+    sharing = {each for node in graph.layers if node.owner for each in (node, node.owner)}
+    outputs = sorted(graph.outputs, key=lambda output: output.train_only)
+    finals = [_final_layer(output.node, graph, sharing) for output in outputs]
+    first = finals[0]
+    return [node for node in finals if first and node and node.shape[0] == first.shape[0]]
+
+
+def _final_layer(node: Node, graph: Graph, sharing: set[Node]) -> Node | None:
+    """None unless its width can change without a change to any other layer."""
+    if graph.readers[node]:
+        return None
+    while len(graph.readers[node]) <= 1 and node not in sharing:
+        op = node.op
+        if op.takes_norm_and_act:
+            return node if getattr(op, "groups", 1) == 1 else None
+        passes_channels = isinstance(op, BatchNorm | Flatten | Identity | Resizing)
+        if not (passes_channels or op.family in _ANY_WIDTH):
+            break
+        node = node.inputs[0]
+    return None

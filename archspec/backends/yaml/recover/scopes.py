@@ -1,0 +1,193 @@
+"""Which of a graph's scopes the spec keeps, and what the things in each are called."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from archspec.analysis.sharing import Twin, twin_of
+from archspec.backends.yaml.entries import Naming, usable_name
+from archspec.ir.graph import Graph, Node, Scope, Tree, scope_tree
+
+GENERIC_LABELS = ("block", "Sequential", "ModuleList", "ModuleDict", "Module")
+_MOST_PORTS = 4
+_FOLLOWERS = ("norm", "activation", "random")
+
+
+class Member(NamedTuple):
+    """A layer or a kept scope, with its name and its number in a series."""
+
+    item: Node | Tree
+    name: str | None
+    number: int | None = None
+
+
+class Extent(NamedTuple):
+    """A scope's nodes, the values that it reads from outside, and those that it gives."""
+
+    nodes: list[Node]
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+
+
+class Outline:
+    """`twins` are the scopes that repeat an earlier one with its weights.
+
+    `share` can't name a layer outside its block, so the `open` scopes must not become blocks.
+    """
+
+    def __init__(self, graph: Graph, naming: Naming) -> None:
+        self.tree = scope_tree(graph.root, graph.layers)
+        self.extents: dict[Scope, Extent] = {}
+        self.twins: dict[Scope, Twin] = {}
+        self.open: set[Scope] = set()
+        self._graph = graph
+        self._naming = naming
+        self._trees: dict[Scope, Tree] = {}
+        self._dissolved: set[Scope] = set()
+        self._wrappers: set[Scope] = set()
+        self._measure(self.tree)
+        self._choose(self.tree, 0)
+        if any(node.owner for node in graph.layers):
+            while self._expose_lenders():
+                pass
+
+    def members(self, tree: Tree) -> Iterator[Member]:
+        for child in tree.children:
+            name = child.name if isinstance(child, Node) else child.scope.name
+            own = Member(child, None, int(name)) if name.isdecimal() else Member(child, _wish(name))
+            if isinstance(child, Node) or child.scope not in self._dissolved:
+                yield own
+            elif child.scope in self._wrappers:
+                nodes = self.extents[child.scope].nodes
+                main = next((node for node in nodes if node.typing.weights), nodes[-1])
+                yield from (Member(node, own.name if node is main else None) for node in nodes)
+            elif child.scope.kind == "repeat":
+                yield from (
+                    each if each.number is None else each._replace(name=own.name)
+                    for each in self.members(child)
+                )
+            else:
+                for item, inner, _ in self.members(child):
+                    yield Member(item, inner and _wish("_".join(filter(None, [own.name, inner]))))
+
+    def home(self, scope: Scope) -> Scope:
+        """The nearest scope that is kept."""
+        while scope in self._dissolved and scope.parent:
+            scope = scope.parent
+        return scope
+
+    def is_copy(self, node: Node) -> bool:
+        """Whether it stands in a twin, and so is never written."""
+        return any(scope in self.twins for scope in node.scope.lineage())
+
+    def _measure(self, tree: Tree) -> None:
+        for child in tree.children:
+            if isinstance(child, Tree):
+                self._measure(child)
+                nodes = list(child.nodes())
+                first, last = nodes[0].index, nodes[-1].index
+                inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.index < first)
+                declared = {path: place for place, path in enumerate(child.scope.ports)}
+                ordered = sorted(inputs, key=lambda x: declared.get(x.path, len(declared)))
+                outputs = [node for node in nodes if self._graph.last_reads[node] > last]
+                self.extents[child.scope] = Extent(nodes, tuple(ordered), tuple(outputs))
+                self._trees[child.scope] = child
+
+    def _choose(self, tree: Tree, depth: int) -> None:
+        for child in tree.children:
+            if isinstance(child, Node):
+                continue
+            scope = child.scope
+            if scope in self._wrappers or tree.scope in self._wrappers or self._is_wrapper(child):
+                self._wrappers.add(scope)
+            if scope in self._wrappers or self._is_in_the_way(child, depth):
+                self._dissolved.add(scope)
+            self._choose(child, depth + (scope not in self._dissolved))
+
+    def _is_wrapper(self, tree: Tree) -> bool:
+        """It holds what is one line of a spec, or nearly."""
+        if self._naming is Naming.EXACT:
+            return tree.scope.kind == "sequence"
+        nodes, inputs, outputs = self.extents[tree.scope]
+        weighted = [node for node in nodes if node.typing.weights]
+        is_chain = all(after.inputs == (before,) for before, after in pairwise(nodes))
+        if not (is_chain and len(inputs) == len(outputs) == 1) or not weighted:
+            return len(nodes) == 1 or (is_chain and not weighted)
+        main = nodes.index(weighted[0])
+        if any(node.op.family not in _FOLLOWERS for node in nodes[main + 1 :]):
+            return False
+        if _is_numbered(tree):
+            return True
+        leads_up = any(node.op.family != "layout" for node in nodes[:main])
+        return self._naming is Naming.FREE and not leads_up
+
+    def _is_in_the_way(self, tree: Tree, depth: int) -> bool:
+        scope = tree.scope
+        if self._naming is Naming.EXACT:
+            return scope.kind == "repeat"
+        _, inputs, outputs = self.extents[scope]
+        ports, is_generic = max(len(inputs), len(outputs)), scope.label in GENERIC_LABELS
+        if ports > _MOST_PORTS:
+            return True
+        if not _is_numbered(tree):
+            return False
+        if ports > 1:
+            is_backbone = depth == 0 and len(inputs) == 1 and not is_generic
+            return not is_backbone
+        if not is_generic:
+            return False
+        labels = {
+            child.scope.label if isinstance(child, Tree) and not self._is_wrapper(child) else None
+            for child in tree.children
+        }
+        is_series = len(labels) == 1 and None not in labels
+        return scope.name.isdecimal() or (depth > 0 and not is_series)
+
+    def _expose_lenders(self) -> bool:
+        """Find the twins, and dissolve what hides a lender. Says whether that changed anything."""
+        self.twins, self.open = {}, set()
+        loans: list[tuple[Scope, Scope]] = []
+        kept = {scope: tree for scope, tree in self._trees.items() if scope not in self._dissolved}
+        self._find_loans(self.tree, kept, loans)
+        before = len(self._dissolved)
+        for borrower, lender in loans:
+            ours, theirs = set(borrower.lineage()), set(lender.lineage())
+            self._dissolved |= theirs - ours
+            for scope in ours - theirs - self._dissolved:
+                _, inputs, outputs = self.extents[scope]
+                (self.open if len(inputs) == len(outputs) == 1 else self._dissolved).add(scope)
+        self._dissolved |= self.open & {twin.tree.scope for twin in self.twins.values()}
+        return len(self._dissolved) > before
+
+    def _find_loans(
+        self, tree: Tree, kept: dict[Scope, Tree], loans: list[tuple[Scope, Scope]]
+    ) -> None:
+        for child in tree.children:
+            if isinstance(child, Node):
+                if child.owner:
+                    loans.append((child.scope, child.owner.scope))
+            elif child.scope in kept and (twin := self._twin(child, kept)):
+                self.twins[child.scope] = twin
+                loans.append((tree.scope, twin.tree.scope.parent or self._graph.root))
+            else:
+                self._find_loans(child, kept, loans)
+
+    def _twin(self, tree: Tree, kept: dict[Scope, Tree]) -> Twin | None:
+        twin = twin_of(tree, kept)
+        if twin is None or twin.tree is tree or twin.tree.scope in self.twins:
+            return None
+        offered = [twin.values[node] for node in self.extents[twin.tree.scope].outputs]
+        return twin if set(self.extents[tree.scope].outputs) <= set(offered) else None
+
+
+def _wish(name: str) -> str | None:
+    return usable_name(name) if name else None
+
+
+def _is_numbered(tree: Tree) -> bool:
+    """Whether its children that have weights are numbered, as in an `nn.Sequential`."""
+    return all(
+        (child.name if isinstance(child, Node) else child.scope.name).isdecimal()
+        for child in tree.children
+        if any(n.typing.weights for n in ([child] if isinstance(child, Node) else child.nodes()))
+    )

@@ -1,0 +1,112 @@
+"""Small changes to a graph that keep its values and its weights, and make it shorter to write."""
+
+from archspec.backends.yaml.entries import Naming, usable_name
+from archspec.frontend.parse.names import Namespace
+from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
+from archspec.ops.activation import Identity
+from archspec.ops.layout import Flatten
+from archspec.ops.merge import Add, Concat
+from archspec.ops.stochastic import Dropout
+
+
+def tidied(graph: Graph, naming: Naming) -> Graph:
+    """Layers that have weights keep their paths."""
+    is_foreign = naming is not Naming.EXACT
+    results = {output.node for output in graph.outputs}
+    dropped = _implied_flattens(graph, results)
+    operands: dict[Node, tuple[Node, ...]] = {}
+    moved: dict[Node, tuple[Node, Scope]] = {}
+    if is_foreign:
+        dropped |= {node for node in graph.layers if isinstance(node.op, Identity)}
+        links = _concat_chains(graph)
+        operands = links | _long_sums(graph, results)
+        moved = _homes(links, graph)
+
+    builder, names = GraphBuilder(graph.root), Namespace()
+    copies: dict[Node, Node] = {}
+    for node in graph.inputs:
+        is_default = node.name == "input" and not copies
+        name = node.name if is_default else names.derive(usable_name(node.name))
+        copies[node] = builder.input(name, node.shape, node.span)
+
+    def copy(node: Node, scope: Scope, name: str) -> None:
+        inputs = [copies[source] for source in operands.get(node, node.inputs)]
+        owner = node.owner and copies[node.owner]
+        copies[node] = builder.add(
+            node.op, inputs, name, scope, span=node.span, owner=owner, frozen=node.frozen
+        )
+
+    for node in graph.layers:
+        if node in dropped:
+            copies[node] = copies[node.inputs[0]]
+        elif node not in copies:
+            copy(node, node.scope, node.name)
+        if node in moved:
+            copy(*moved[node], Concat.keyword)
+    outputs = [
+        Output(names.derive(usable_name(name)) if is_foreign else name, copies[node], train_only)
+        for name, node, train_only in graph.outputs
+    ]
+    return builder.finish(graph.name, outputs, graph.description)
+
+
+def _implied_flattens(graph: Graph, results: set[Node]) -> set[Node]:
+    """Those that only layers which flatten for themselves read, perhaps through a dropout."""
+    indifferent: set[Node] = set()
+    for node in reversed(graph.layers):
+        if type(node.op) in (Flatten, Dropout, Identity) and node not in results:
+            readers = graph.readers[node]
+            if all(reader.op.flattens or reader in indifferent for reader in readers):
+                indifferent.add(node)
+    return {node for node in indifferent if isinstance(node.op, Flatten)}
+
+
+def _concat_chains(graph: Graph) -> dict[Node, tuple[Node, ...]]:
+    """New operands for concats that each join one more value than the last, as in DenseNet."""
+    earlier: dict[tuple[object, ...], Node] = {}
+    links: dict[Node, tuple[Node, ...]] = {}
+    for node in graph.layers:
+        if isinstance(node.op, Concat):
+            if start := earlier.get((node.op.axis, *node.inputs[:-1])):
+                links.setdefault(start, start.inputs)
+                links[node] = start, node.inputs[-1]
+            earlier[node.op.axis, *node.inputs] = node
+    return links
+
+
+def _homes(links: dict[Node, tuple[Node, ...]], graph: Graph) -> dict[Node, tuple[Node, Scope]]:
+    """Each link of a chain moves to the end of the scope that made its new value, by that value."""
+    homes: dict[Node, tuple[Node, Scope]] = {}
+    made: dict[Node, int] = {}
+    for link, (*earlier, newest) in sorted(links.items(), key=lambda pair: pair[0].index):
+        ready = max(made.get(source, source.index) for source in earlier)
+        if newest in links or newest in homes or not newest.inputs or ready >= newest.index:
+            continue
+        goes_on = graph.nodes[newest.index + 1].scope.lineage()
+        ended = [scope for scope in newest.scope.lineage() if scope not in goes_on]
+        if ended:
+            homes[newest], made[link] = (link, ended[0]), newest.index
+    return homes
+
+
+def _long_sums(graph: Graph, results: set[Node]) -> dict[Node, tuple[Node, ...]]:
+    """One `add` for `(a + b) + c`, where all three are branches from one value."""
+
+    def fork_of(node: Node) -> Node:
+        while len(node.inputs) == len(graph.readers[node]) == 1:
+            node = node.inputs[0]
+        return node
+
+    sums: dict[Node, tuple[Node, ...]] = {}
+    forks: dict[Node, Node] = {}
+    for node in graph.layers:
+        if type(node.op) is not Add or node.op.broadcast or len(node.inputs) != 2:
+            continue
+        first, second = sorted(node.inputs, key=lambda source: source not in forks)
+        is_private = len(graph.readers[first]) == 1 and first not in results
+        if is_private and forks.get(first) is fork_of(second):
+            sums[node] = (*sums.get(first, first.inputs), second)
+            forks[node] = forks[first]
+        elif fork_of(first) is fork_of(second):
+            forks[node] = fork_of(first)
+    return sums

@@ -1,0 +1,1 @@
+"""Exporting a model for use, and running it on pictures."""

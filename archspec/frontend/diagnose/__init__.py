@@ -1,0 +1,1 @@
+"""Problems, suggestions and fixes."""

@@ -1,0 +1,132 @@
+"""Explaining operands that don't match: what each is, and where their sizes parted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from heapq import heappop, heappush
+
+from archspec.diagnostics.record import Edit, Fix, Note
+from archspec.diagnostics.source import Span
+from archspec.frontend.diagnose.problems import Problem
+from archspec.frontend.evaluate.settings import Settings
+from archspec.frontend.parse.document import Document
+from archspec.frontend.parse.entries import set_fields
+from archspec.ir.graph import Node
+from archspec.ops.fields import either
+from archspec.ops.shapes import axis_names, show
+
+_SHOWN_OPERANDS = 6
+_SHOWN_CHANGES = 4
+
+
+def explain(
+    problem: Problem, node: Node, names: Sequence[str], resizers: Mapping[Node, Settings]
+) -> Problem:
+    """`names` are the operands as the spec calls them, where it does."""
+    names = [*names, *[""] * len(node.inputs)]
+    operands = [
+        f"{_label(name, source)} is {show(source.shape)}"
+        for name, source in zip(names, node.inputs[:_SHOWN_OPERANDS], strict=False)
+    ]
+    problem.message += f": {either(operands, 'and')}"
+    first = node.inputs[0]
+    other, axis = _disagreement(node)
+    if fork := _fork(first, other):
+        problem.message += f". They parted at `{fork.path}` ({show(fork.shape)})"
+        if axis is not None:
+            trails = filter(None, (_trail(fork, end, axis) for end in (first, other)))
+            problem.message += "".join(f"; {trail}" for trail in trails)
+        if fork.span and fork.span != problem.span:
+            problem.notes += (Note(f"they parted at `{fork.path}`", fork.span),)
+    if axis:
+        problem.fixes += tuple(_match_sizes(node, names, resizers, problem.span))
+    return problem
+
+
+def _label(name: str, source: Node) -> str:
+    if " " in name:
+        return f"{name} (`{source.path}`)"
+    return f"`{source.path if name in ('', 'prev') else name}`"
+
+
+def _disagreement(node: Node) -> tuple[Node, int | None]:
+    """An operand that differs from the first, and along which axis."""
+    first, axes = node.inputs[0], range(len(node.inputs[0].shape))
+    joined = getattr(node.op, "axis", None)
+    for other in node.inputs[1:]:
+        if len(other.shape) != len(first.shape):
+            return other, None
+    for axis in axes:
+        for other in node.inputs[1:]:
+            ignored = axis_names(first.shape)[axis] == joined or (not axis and node.op.exclusive)
+            if first.shape[axis] != other.shape[axis] and not ignored:
+                return other, axis
+    return node.inputs[1], None
+
+
+def _fork(a: Node, b: Node) -> Node | None:
+    """The latest node on which both depend."""
+    sides = {a: 1}
+    sides[b] = sides.get(b, 0) | 2
+    pending = sorted((-node.index, node) for node in sides)
+    while pending:
+        _, node = heappop(pending)
+        if sides[node] == 3:
+            return node
+        for source in node.inputs:
+            if source not in sides:
+                heappush(pending, (-source.index, source))
+            sides[source] = sides.get(source, 0) | sides[node]
+    return None
+
+
+def _trail(fork: Node, end: Node, axis: int) -> str:
+    """The layers that changed the axis on the way from the fork."""
+    changes, node = [], end
+    while node.index > fork.index and len(node.shape) == len(end.shape):
+        source = max(node.inputs, key=lambda each: each.index)
+        if source.shape[axis : axis + 1] != node.shape[axis : axis + 1]:
+            changes.append(f"{node.shape[axis]} at `{node.path}`")
+        node = source
+    changes.reverse()
+    if len(changes) > _SHOWN_CHANGES:
+        changes[_SHOWN_CHANGES - 2 : -1] = ["..."]
+    if not changes or len(fork.shape) != len(end.shape):
+        return ""
+    return f"{fork.shape[axis]} became {', then '.join(changes)}"
+
+
+def _match_sizes(
+    node: Node, names: Sequence[str], resizers: Mapping[Node, Settings], at: Span
+) -> Iterator[Fix]:
+    """Have the upsampling before one operand take its size from another."""
+    for operand in node.inputs:
+        source = operand
+        while (
+            source not in resizers
+            and source.inputs
+            and source.shape[1:] == source.inputs[0].shape[1:]
+        ):
+            source = source.inputs[0]
+        settings = resizers.get(source)
+        if settings is None or settings.entry.span.source is not at.source:
+            continue
+        entry = settings.entry
+        for name, other in zip(names, node.inputs, strict=False):
+            if other.shape[1:] != operand.shape[1:] and other.index < source.index:
+                like = name if name and name != "prev" and " " not in name else other.name
+                replaced = [key for key in settings.layer.exclusive if key in entry.fields]
+                if replaced:
+                    key, value = entry.fields[replaced[0]]
+                    edits = [Edit(key.start, value.end, f"like: {like}")]
+                else:
+                    edits = set_fields(entry, "like", {"like": like})
+                yield Fix(f"write `{settings.layer.keyword}: {{like: {like}}}`", tuple(edits))
+
+
+def floor_everywhere(document: Document, at: Span) -> tuple[Fix, ...]:
+    """Round down in the whole file, for when one misfit would only lead to the next."""
+    if "round" in document.body.pairs or document.body.flow or at.source is not document.source:
+        return ()
+    key = (document.body.pairs.get("blocks") or document.body.pairs["layers"]).key
+    newline = "\r\n" if "\r\n" in at.source.text else "\n"
+    edit = Edit(key.start, key.start, f"round: floor{newline}{' ' * (key.span.column - 1)}")
+    return (Fix("set `round: floor` for the whole file", (edit,), fallback=True),)

@@ -1,0 +1,117 @@
+"""Raising and collecting the mistakes in a spec."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from archspec.diagnostics.codes import Code
+from archspec.diagnostics.record import Diagnostic, Fix, Note
+from archspec.diagnostics.source import Span
+from archspec.ir.graph import Scope
+
+
+class Problem(Exception):
+    """A mistake. Its `fixes` are candidates, which are checked before they are offered.
+
+    Problems with the same `cause` are one mistake showing in several places.
+    """
+
+    def __init__(
+        self,
+        code: Code,
+        message: str,
+        span: Span,
+        fixes: Iterable[Fix] = (),
+        *,
+        notes: Iterable[Note] = (),
+        cause: Hashable = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.span = span
+        self.fixes = tuple(fixes)
+        self.notes = tuple(notes)
+        self.cause = cause
+
+
+class Fatal(Problem):
+    """A mistake after which checking stops."""
+
+
+class Unknown(Exception):
+    """This can't be worked out, because of a mistake that is already reported."""
+
+
+class Reporter:
+    """Keeps one diagnostic for each mistake, however often its place is expanded."""
+
+    def __init__(self, most_errors: int) -> None:
+        self.diagnostics: list[Diagnostic] = []
+        self.error_count = 0
+        self._most_errors = most_errors
+        self._seen: set[Hashable] = set()
+
+    def add(
+        self,
+        problem: Problem,
+        scope: Scope | None = None,
+        name: str | None = None,
+        severity: Literal["error", "warning"] = "error",
+    ) -> Diagnostic | None:
+        """Report a problem of the layer `name` in `scope`, unless it is already reported."""
+        keys = {(problem.code, problem.span), problem.cause} - {None}
+        if keys & self._seen:
+            return None
+        self._seen |= keys
+        layer = (scope.path_of(name) if name else scope.path or None) if scope else None
+        message = f"{layer}: {problem.message}" if layer else problem.message
+        calls = (note for note in _calls(scope, name) if not _repeats_place(note, problem.span))
+        notes = (*problem.notes, *calls)
+        diagnostic = Diagnostic(
+            problem.code, message, problem.span, layer, severity, problem.fixes, notes
+        )
+        self.diagnostics.append(diagnostic)
+        self.error_count += severity == "error"
+        if self.error_count == self._most_errors and severity == "error":
+            raise Fatal("limit", f"checking stopped after {self._most_errors} errors", problem.span)
+        return diagnostic
+
+    @contextmanager
+    def catching(self, scope: Scope | None = None, name: str | None = None) -> Iterator[None]:
+        """Report a problem raised inside, and carry on after the `with`."""
+        try:
+            yield
+        except (Problem, Unknown) as error:
+            self.absorb(error, scope, name)
+
+    def absorb(
+        self, error: Problem | Unknown, scope: Scope | None = None, name: str | None = None
+    ) -> None:
+        if isinstance(error, Fatal):
+            raise error
+        if isinstance(error, Problem):
+            self.add(error, scope, name)
+
+
+def _repeats_place(note: Note, span: Span) -> bool:
+    here = note.span.source is span.source and note.span.line == span.line
+    return here and "repetition" not in note.text
+
+
+def _calls(scope: Scope | None, name: str | None) -> Iterator[Note]:
+    """The block calls and repetitions that led to a layer, innermost first."""
+    if scope and scope.span and scope.kind == "repeat" and name and name.isdigit():
+        yield Note(f"in repetition {name} of `{scope.path}`", scope.span)
+    for outer in reversed(scope.lineage() if scope else []):
+        repetition = f", repetition {outer.name}" if outer.name.isdigit() else ""
+        if outer.span and outer.kind == "block":
+            yield Note(f"in `{outer.path}`, a call of `{outer.label}`{repetition}", outer.span)
+        elif outer.span and repetition:
+            yield Note(f"in `{outer.path}`{repetition}", outer.span)
+
+
+def brief(text: str) -> str:
+    """Users' text, in backticks and short enough for a message."""
+    text = " ".join(text[:200].split())
+    return f"`{text if len(text) <= 60 else text[:57] + '...'}`"

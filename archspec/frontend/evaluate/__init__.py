@@ -1,0 +1,1 @@
+"""Expressions, params, and the values of fields."""

@@ -1,0 +1,203 @@
+"""Params, and the evaluation of written values among them."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+from archspec.diagnostics.source import Source, Span
+from archspec.frontend.diagnose import limits
+from archspec.frontend.diagnose.problems import Problem, Unknown, brief
+from archspec.frontend.diagnose.suggest import add_dollars, add_quotes, respell
+from archspec.frontend.evaluate import expressions
+from archspec.frontend.evaluate.functions import BOOLEAN_WORDS, ExpressionError, shown, weigh
+from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, syntax_of
+
+_NUMBER = r"[-+( ]*[0-9]+(?:\.[0-9]*)?(?:e-?[0-9]+)?[) ]*"
+_ARITHMETIC = re.compile(rf"{_NUMBER}(?:(?:[-+*/%]|\*\*|//){_NUMBER})*")
+_PARAM = re.compile(r"\$([A-Za-z]\w*)")
+
+
+class Word(str):
+    """A param's text, which remembers its file: a block's name means what it means there."""
+
+    source: Source
+
+
+class Param(NamedTuple):
+    """`origin` is where the value was first written. A `failure` is raised when it is read."""
+
+    value: Any
+    origin: Span
+    failure: Problem | Unknown | None = None
+
+
+class Bindings:
+    """What expressions see at one place: params, `$i`, and `$in` through `channels`."""
+
+    __slots__ = ("budget", "channels", "index", "params")
+
+    def __init__(
+        self,
+        budget: limits.Budget,
+        params: Mapping[str, Param],
+        index: int | None = None,
+        channels: Callable[[], int] | None = None,
+    ) -> None:
+        self.budget = budget
+        self.params = params
+        self.index = index
+        self.channels = channels
+
+    def lookup(self, name: str) -> Any:
+        if param := self.params.get(name):
+            if param.failure:
+                raise param.failure.with_traceback(None)
+            return param.value
+        if name == "i":
+            if self.index is None:
+                raise _Unbound(
+                    name, "`$i` needs a `repeat` on this layer, or around it in this block"
+                )
+            return self.index
+        if name == "in":
+            if self.channels is None:
+                raise _Unbound(name, "`$in` is known only in the fields of a layer or a block")
+            return self.channels()
+        raise _Unbound(name)
+
+    def spend(self, steps: int) -> None:
+        self.budget.steps += steps
+        if self.budget.steps > limits.LOOP_STEPS:
+            raise ExpressionError("the expressions take too many steps", limits.LOOP_STEPS)
+
+    def value(self, syntax: Syntax) -> Any:
+        """Plain data, with every `$` expression evaluated and lists as tuples."""
+        if isinstance(syntax, Scalar):
+            return self.expression(syntax) if syntax.is_expression else syntax.value
+        if isinstance(syntax, Seq):
+            return tuple([self.value(item) for item in syntax.items])
+        assert isinstance(syntax, Map)
+        return {self._key(key): self.value(value) for key, value in syntax.pairs.values()}
+
+    def _key(self, key: Scalar) -> str:
+        return str(self.expression(key)) if key.is_expression else key.text
+
+    def expression(self, scalar: Scalar) -> Any:
+        try:
+            if len(scalar.text) > 100:
+                self.spend(len(scalar.text) // 4)
+            return expressions.evaluate(scalar.text, self)
+        except _Unbound as unbound:
+            if unbound.reason:
+                raise Problem("unknown-name", unbound.reason, scalar.span) from None
+            ending, fixes = respell(unbound.name, list(self.params), scalar.span, "$")
+            message = f"there is no param `${unbound.name}`{ending}"
+            raise Problem("unknown-name", message, scalar.span, fixes) from None
+        except ExpressionError as error:
+            raise self._problem(error, scalar) from None
+
+    def _problem(self, error: ExpressionError, scalar: Scalar) -> Problem:
+        message = f"{brief(scalar.text)} has no value: {error.reason}"
+        if error.limit:
+            return limits.exceeded(message, error.limit, scalar.span)
+        if not isinstance(error, expressions.BareWord):
+            return Problem("bad-expression", message, scalar.span, cause=self.cause(scalar))
+        if error.word in (*self.params, "i"):
+            fixes = add_dollars(scalar.span, [*self.params, error.word])
+            message = f"a `$` is missing in {brief(scalar.text)}: write `${error.word}`"
+        else:
+            fixes = add_quotes(scalar.span)
+        return Problem("bad-expression", message, scalar.span, fixes)
+
+    def resolved(self, syntax: Syntax) -> Syntax:
+        """The syntax itself or, for an expression, its value as syntax."""
+        if isinstance(syntax, Scalar) and syntax.is_expression:
+            return syntax_of(self.expression(syntax), syntax.span)
+        return syntax
+
+    def param(self, syntax: Syntax) -> Param:
+        """A param's default or argument. Pure arithmetic is a number."""
+        if isinstance(syntax, Scalar) and not isinstance(syntax.value, str):
+            return Param(syntax.value, syntax.span)
+        value = self._param_value(syntax)
+        try:
+            self.spend(weigh(value))
+        except ExpressionError as error:
+            raise limits.exceeded(
+                f"a value is too large: {error.reason}", error.limit or 0, syntax.span
+            ) from None
+        return Param(value, self.origin(syntax))
+
+    def _param_value(self, syntax: Syntax) -> Any:
+        if isinstance(syntax, Seq):
+            return tuple([self._param_value(item) for item in syntax.items])
+        if isinstance(syntax, Map):
+            return {self._key(k): self._param_value(value) for k, value in syntax.pairs.values()}
+        assert isinstance(syntax, Scalar)
+        if not isinstance(syntax.value, str) or syntax.evaluated:
+            return syntax.value
+        if syntax.is_expression or _ARITHMETIC.fullmatch(syntax.text[:200]):
+            return self.expression(syntax)
+        word = Word(syntax.text)
+        word.source = syntax.source
+        return word
+
+    def number(self, syntax: Syntax) -> Any:
+        """A value where a number is expected, so that any text but a lone word is an expression."""
+        if isinstance(syntax, Scalar) and isinstance(syntax.value, str):
+            as_it_is = syntax.evaluated or syntax.text.isidentifier()
+            return syntax.value if as_it_is else self.expression(syntax)
+        return self.value(syntax)
+
+    def condition(self, syntax: Syntax, field: str) -> bool:
+        value = self.number(syntax)
+        if isinstance(value, int | float):
+            return bool(value)
+        if isinstance(value, str) and value.lower() in BOOLEAN_WORDS:
+            return BOOLEAN_WORDS[value.lower()]
+        raise self.bad_value(field, "true, false or a number", value, syntax)
+
+    def origin(self, syntax: Syntax) -> Span:
+        """Where a value was first written: a lone `$name` stands for its param's value."""
+        if isinstance(syntax, Scalar) and syntax.text[:1] == "$" and syntax.text[1:] in self.params:
+            return self.params[syntax.text[1:]].origin
+        return syntax.span
+
+    def cause(self, syntax: Syntax) -> Span | None:
+        """The value behind the first param that `syntax` reads."""
+        names = (name for scalar in syntax.scalars() for name in _PARAM.findall(scalar.text))
+        return next((self.params[name].origin for name in names if name in self.params), None)
+
+    def bad_value(
+        self,
+        field: str,
+        expects: str,
+        value: object,
+        syntax: Syntax,
+        keywords: Collection[str] = (),
+    ) -> Problem:
+        span = self.origin(syntax)
+        message = f"`{field}` must be {expects}, not {shown(value)}"
+        if isinstance(syntax, Scalar) and syntax.is_expression:
+            message += f" (from {brief(syntax.text)})"
+            if isinstance(value, float) and "whole" in expects:
+                message += "; `//`, `round` and `divisible` give whole numbers"
+        fixes = []
+        if isinstance(value, str):
+            fixes = add_dollars(span, [*self.params, "in", "i"])
+            if fixes:
+                message += f"; to read a param, {fixes[0].title}"
+            elif keywords:
+                ending, fixes = respell(value, sorted(keywords), span)
+                message += ending if fixes else ""
+        return Problem("bad-value", message, span, fixes, cause=self.cause(syntax))
+
+
+class _Unbound(Exception):
+    def __init__(self, name: str, reason: str | None = None) -> None:
+        self.name = name
+        self.reason = reason
+
+
+def params_read(syntax: Syntax) -> set[str]:
+    return {name for s in syntax.scalars() if "$" in s.text for name in _PARAM.findall(s.text)}

@@ -1,0 +1,180 @@
+"""A layer's written fields, with its file's defaults, evaluated and validated as its class."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from archspec.diagnostics.record import Edit, Fix
+from archspec.frontend.diagnose.problems import Fatal, Problem, Unknown, brief
+from archspec.frontend.diagnose.suggest import closest
+from archspec.frontend.diagnose.unknown import unknown_field
+from archspec.frontend.evaluate.bindings import Bindings
+from archspec.frontend.evaluate.functions import BOOLEAN_WORDS
+from archspec.frontend.parse.entries import Entry, set_fields
+from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, flow_text
+from archspec.ops.base import Layer
+from archspec.ops.composite import COMMON_FIELDS, own_fields
+from archspec.ops.fields import FieldSpec, either
+from archspec.ops.shapes import Fault
+
+L = TypeVar("L", bound=Layer)
+_BY_AXES = re.compile(r"[0-9]+(\s*[x×,]\s*[0-9]+)+")
+
+
+class Problems(Exception):
+    """All that is wrong with one layer's fields."""
+
+    def __init__(self, problems: list[Problem | Unknown]) -> None:
+        self.problems = problems
+
+
+class Settings:
+    """One written layer's fields, sorted once so that each expansion evaluates only what varies.
+
+    `held` are the fields that hold layers or names. `unknown` are problems that stand whatever the
+    params; the layer has no reliable settings then.
+    """
+
+    __slots__ = ("_constant", "_specs", "_varying", "entry", "held", "layer", "unknown", "written")
+
+    def __init__(self, entry: Entry, layer: type[Layer], defaults: Mapping[str, Pair]) -> None:
+        self.entry = entry
+        self.layer = layer
+        self._specs = specs = own_fields(layer)
+        self.unknown: list[Problem] = []
+        own = {}
+        for name, (key, value) in entry.fields.items():
+            if name in specs:
+                own[name] = value
+            elif name not in COMMON_FIELDS:
+                self.unknown.append(unknown_field(entry, key, layer.keyword, specs))
+        if entry.lone is not None and layer.main_field is None:
+            example = f": write `{layer.keyword}: {{{next(iter(specs))}: ...}}`" if specs else ""
+            message = f"`{layer.keyword}` takes no lone value{example}"
+            self.unknown.append(Problem("bad-value", message, entry.lone.span))
+        elif entry.lone is not None and layer.main_field in specs:
+            own[layer.main_field] = entry.lone
+        chosen = any(name in own for name in layer.exclusive)
+        self.written = {
+            name: pair.value
+            for name, pair in defaults.items()
+            if name in specs and not (chosen and name in layer.exclusive)
+        } | own
+        self.held = {name: value for name, value in self.written.items() if specs[name].holds}
+        self._constant: dict[str, Any] = {}
+        self._varying: dict[str, Syntax] = {}
+        for name, value in self.written.items():
+            if name in self.held:
+                continue
+            if isinstance(value, Scalar) and not isinstance(value.value, str):
+                if value.value is not None:
+                    self._constant[name] = value.value
+            else:
+                self._varying[name] = value
+
+    def default(self, field: str) -> object:
+        return self._specs[field].default
+
+    def values(self, bindings: Bindings) -> dict[str, Any]:
+        """The fields' values, not yet validated. `none` leaves a field at its built-in default."""
+        values, problems = dict(self._constant), list[Problem | Unknown](self.unknown)
+        for name, syntax in self._varying.items():
+            try:
+                value = _field_value(syntax, self._specs[name], bindings)
+            except Fatal:
+                raise
+            except (Problem, Unknown) as problem:
+                problems.append(problem)
+            else:
+                if value is not None:
+                    values[name] = value
+        if problems:
+            failed = self._varying.keys() - values.keys()
+            try:
+                self.layer.model_validate(values)
+            except ValidationError as error:
+                problems += self._problems(error, values, bindings, failed)
+            except Fault:
+                pass  # A rule over several fields says nothing while one of them is missing.
+            raise Problems(problems)
+        return values
+
+    def validate(self, layer: type[L], values: dict[str, Any], bindings: Bindings) -> L:
+        if len(given := [name for name in layer.exclusive if name in values]) > 1:
+            message = f"give {either([f'`{name}`' for name in given])}, not both"
+            raise Problem("bad-value", message, self.written[given[-1]].span)
+        try:
+            return layer.model_validate(values)
+        except ValidationError as error:
+            raise Problems([*self._problems(error, values, bindings, set())]) from None
+        except Fault as fault:
+            raise self.problem(fault) from None
+
+    def _problems(
+        self, error: ValidationError, values: dict[str, Any], bindings: Bindings, failed: set[str]
+    ) -> list[Problem]:
+        problems, missing = [], []
+        meant = {
+            closest(name, self._specs) for name in self.entry.fields if name not in self._specs
+        }
+        details = {
+            str(detail["loc"][0]) if detail["loc"] else "": detail for detail in error.errors()
+        }
+        for name, detail in details.items():
+            spec = self._specs.get(name)
+            if spec is None:  # An own operator's rule over several fields.
+                problems.append(
+                    Problem("bad-value", detail["msg"].split(", ", 1)[-1], self.entry.span)
+                )
+            elif spec.holds and name in self.held:
+                continue
+            elif name in values:
+                problems.append(self._bad_value(spec, values[name], bindings))
+            elif name not in failed | meant and not (self.unknown and self.entry.lone):
+                missing.append(f"`{name}` ({spec.expects})")
+        if missing:
+            message = f"`{self.layer.keyword}` needs {either(missing, 'and')}"
+            problems.append(Problem("missing-field", message, self.entry.type.span))
+        return problems
+
+    def _bad_value(self, spec: FieldSpec, value: object, bindings: Bindings) -> Problem:
+        syntax = self.written.get(spec.name, self.entry.syntax)
+        problem = bindings.bad_value(spec.name, spec.expects, value, syntax, spec.keywords)
+        if isinstance(value, str) and _BY_AXES.fullmatch(value):
+            listed = flow_text(re.findall("[0-9]+", value))
+            edit = Edit(problem.span.start, problem.span.end, listed)
+            problem.fixes = (Fix(f"write `{listed}`", (edit,)),)
+        return problem
+
+    def problem(self, fault: Fault, message: str | None = None) -> Problem:
+        """An operator's fault, at its field or at the layer, with its remedies as fixes."""
+        span = self.written[fault.field].span if fault.field in self.written else self.entry.span
+        fixes = [self.fix(dict(remedy)) for remedy in fault.remedies]
+        here = span.source is self.entry.span.source
+        return Problem(fault.code, message or fault.message, span, fixes if here else ())
+
+    def fix(self, values: dict[str, object]) -> Fix:
+        edits = set_fields(self.entry, self.layer.main_field, values)
+        return Fix(f"set {brief(flow_text(values)[1:-1])}", tuple(edits))
+
+
+def _field_value(syntax: Syntax, spec: FieldSpec, bindings: Bindings) -> Any:
+    """Keywords come first; any other string in a numeric field is an expression."""
+    if isinstance(syntax, Seq):
+        return tuple([_field_value(item, spec, bindings) for item in syntax.items])
+    if isinstance(syntax, Map):
+        return {k.lower(): _field_value(p.value, spec, bindings) for k, p in syntax.pairs.items()}
+    assert isinstance(syntax, Scalar)
+    value = syntax.value
+    if isinstance(value, str) and not syntax.evaluated:
+        formula = spec.numeric and not value.isidentifier() and not _BY_AXES.fullmatch(value)
+        if "$" in value or formula:
+            value = bindings.expression(syntax)
+    if not isinstance(value, str):
+        return value
+    word = value.lower()
+    if word in spec.keywords:
+        return word
+    return BOOLEAN_WORDS[word] if spec.boolean and word in BOOLEAN_WORDS else str(value)

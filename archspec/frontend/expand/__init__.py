@@ -1,0 +1,1 @@
+"""Scopes, calls, containers and references, expanded into a graph."""

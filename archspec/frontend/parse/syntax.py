@@ -1,0 +1,126 @@
+"""YAML values that remember where they were written."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from archspec.diagnostics.source import Source, Span
+
+Atom = str | int | float | bool | None
+
+
+class Syntax:
+    __slots__ = ("end", "source", "start")
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def span(self) -> Span:
+        return Span(self.source, self.start, self.end)
+
+    def scalars(self) -> Iterator["Scalar"]:
+        """Every scalar in it, keys included."""
+        pending = [self]
+        while pending:
+            match pending.pop():
+                case Scalar() as scalar:
+                    yield scalar
+                case Seq(items=items):
+                    pending += items
+                case Map(pairs=pairs):
+                    pending += [part for pair in pairs.values() for part in pair]
+
+
+class Scalar(Syntax):
+    """`text` is as written, less any quotes. An `evaluated` one holds a result, not a formula."""
+
+    __slots__ = ("evaluated", "text", "value")
+
+    def __init__(
+        self, source: Source, start: int, end: int, text: str, value: Atom, evaluated: bool = False
+    ) -> None:
+        self.source, self.start, self.end = source, start, end
+        self.text = text
+        self.value = value
+        self.evaluated = evaluated
+
+    @property
+    def is_expression(self) -> bool:
+        return "$" in self.text and not self.evaluated
+
+
+class Seq(Syntax):
+    __slots__ = ("flow", "items")
+
+    def __init__(self, source: Source, start: int, end: int, flow: bool = True) -> None:
+        self.source, self.start, self.end = source, start, end
+        self.flow = flow
+        self.items: list[Syntax] = []
+
+
+class Pair(NamedTuple):
+    key: Scalar
+    value: Syntax
+
+
+class Map(Syntax):
+    __slots__ = ("flow", "pairs")
+
+    def __init__(self, source: Source, start: int, end: int, flow: bool = True) -> None:
+        self.source, self.start, self.end = source, start, end
+        self.flow = flow
+        self.pairs: dict[str, Pair] = {}
+
+    def get(self, key: str) -> Syntax | None:
+        pair = self.pairs.get(key)
+        return pair.value if pair else None
+
+
+_WORDS: dict[str, Atom] = {"true": True, "false": False, **dict.fromkeys(["none", "null", "~", ""])}
+_INTEGER = re.compile(r"[-+]?[0-9](?:_?[0-9]){0,30}")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+
+
+def resolve(text: str) -> Atom:
+    """A scalar as people mean it, where YAML 1.1 has `1e-5` text, `no` false and `010` 8."""
+    if len(text) > 64:
+        return text
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _NUMBER.fullmatch(text):
+        return whole(float(text))
+    return _WORDS.get(text.lower(), text)
+
+
+def whole(number: float) -> float:
+    """`8.0` is the integer 8."""
+    return int(number) if abs(number) < 2**53 and number == int(number) else number
+
+
+def is_none(syntax: Syntax | None) -> bool:
+    return syntax is None or (isinstance(syntax, Scalar) and syntax.value is None)
+
+
+def syntax_of(value: object, span: Span) -> Syntax:
+    """A computed value as if it were written at `span`."""
+    if isinstance(value, tuple | list):
+        sequence = Seq(*span)
+        sequence.items = [syntax_of(item, span) for item in value]
+        return sequence
+    if isinstance(value, dict):
+        mapping = Map(*span)
+        for key, item in value.items():
+            mapping.pairs[key] = Pair(Scalar(*span, key, key, True), syntax_of(item, span))
+        return mapping
+    assert isinstance(value, Atom)
+    return Scalar(*span, flow_text(value), value, True)
+
+
+def flow_text(value: object) -> str:
+    """A value as a spec writes it."""
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(flow_text, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key}: {flow_text(item)}' for key, item in value.items())}}}"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -1,0 +1,1 @@
+"""The importer's own mutable IR, and its assembly into a graph."""

@@ -1,0 +1,152 @@
+"""A source's tensor as an arrangement of a term's values.
+
+Sources permute, reshape and expand all the time, mostly to undo it soon after. A view follows
+that without making any layer, much as strides do.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from archspec.importers.core.terms import Const, Term
+from archspec.ops.shapes import Shape
+
+REPEAT, BATCH, CHANNELS = -1, 0, 1
+
+
+class Atom(NamedTuple):
+    """`size` positions, `step` apart, along one of a term's axes, counted with the batch.
+
+    The axis `REPEAT` stands for copies.
+    """
+
+    axis: int
+    size: int
+    step: int = 1
+
+
+Atoms = tuple[Atom, ...]
+
+
+class View:
+    """Each of `axes` runs through its atoms, the outermost first. One of size 1 has none."""
+
+    __slots__ = ("axes", "shape", "term")
+
+    def __init__(self, term: Term, axes: Iterable[Iterable[Atom]]) -> None:
+        self.term = term
+        self.axes = tuple(_joined(atoms) for atoms in axes)
+        self.shape = tuple(size_of(atoms) for atoms in self.axes)
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+    @property
+    def atoms(self) -> list[Atom]:
+        return [atom for atoms in self.axes for atom in atoms]
+
+    @property
+    def stored(self) -> list[Atom]:
+        """The atoms in the order in which the term holds them."""
+        real = [atom for atom in self.atoms if atom.axis != REPEAT]
+        return sorted(real, key=lambda atom: (atom.axis, -atom.step))
+
+    @property
+    def repeats(self) -> bool:
+        return any(atom.axis == REPEAT for atom in self.atoms)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.axes == plain(self.term).axes
+
+    def permuted(self, order: Iterable[int]) -> "View":
+        return View(self.term, [self.axes[axis] for axis in order])
+
+    def swapped(self, first: int, second: int) -> "View":
+        order = list(range(self.rank))
+        order[first], order[second] = order[second], order[first]
+        return self.permuted(order)
+
+    def moved(self, sources: Sequence[int], targets: Sequence[int]) -> "View":
+        moves = {to % self.rank: at % self.rank for at, to in zip(sources, targets, strict=True)}
+        others = (axis for axis in range(self.rank) if axis not in moves.values())
+        return self.permuted(moves[to] if to in moves else next(others) for to in range(self.rank))
+
+    def expanded(self, shape: Sequence[int]) -> "View":
+        axes = [()] * (len(shape) - self.rank) + list(self.axes)
+        pairs = zip(axes, shape, strict=True)
+        return View(self.term, [atoms or [Atom(REPEAT, max(size, 1), 0)] for atoms, size in pairs])
+
+    def unexpanded(self) -> "View":
+        """With size 1 for the axes that only repeat."""
+        kept = [() if all(a.axis == REPEAT for a in atoms) else atoms for atoms in self.axes]
+        return View(self.term, kept)
+
+    def regrouped(self, shape: Sequence[int]) -> "View | None":
+        """Reshaped, unless the new axes would begin in the middle of its own."""
+        axes = _cut(self.atoms, shape)
+        return None if axes is None else View(self.term, axes)
+
+    def carried(
+        self, term: Term, sizes: Mapping[Atom, int] = {}, order: Sequence[Atom] | None = None
+    ) -> "View":
+        """The same arrangement of another term, which holds the atoms in `order`, some resized."""
+        order = self.stored if order is None else order
+        parts = _cut(plain(term).atoms, [sizes.get(atom, atom.size) for atom in order])
+        assert parts is not None
+        new = dict(zip(order, parts, strict=True))
+        return View(term, [[p for a in atoms for p in new.get(a, [a])] for atoms in self.axes])
+
+    def permutation(self) -> list[int] | None:
+        """For each axis, the term's axis that it is, if that is all there is to this view."""
+        own = plain(self.term).axes
+        units = iter(axis for axis, atoms in enumerate(own) if not atoms)
+        if sorted(self.axes) != sorted(own):
+            return None
+        return [atoms[0].axis if atoms else next(units) for atoms in self.axes]
+
+
+Value = View | Const
+
+
+def plain(term: Term) -> View:
+    sizes = (term.batch, *term.shape)
+    return View(term, [[Atom(axis, size)] for axis, size in enumerate(sizes)])
+
+
+def size_of(atoms: Iterable[Atom]) -> int:
+    return prod(atom.size for atom in atoms)
+
+
+def filled_in(shape: Sequence[int], count: int) -> Shape:
+    """With a −1 replaced by what is left of `count` values."""
+    return tuple(count // -prod(shape) if size < 0 else size for size in shape)
+
+
+def _joined(atoms: Iterable[Atom]) -> Atoms:
+    joined: list[Atom] = []
+    for atom in atoms:
+        if joined and (joined[-1].axis, joined[-1].step) == (atom.axis, atom.step * atom.size):
+            joined[-1] = atom._replace(size=joined[-1].size * atom.size)
+        elif atom.size > 1:
+            joined.append(atom)
+    return tuple(joined)
+
+
+def _cut(atoms: Iterable[Atom], shape: Sequence[int]) -> list[Atoms] | None:
+    left, axes = list(_joined(atoms))[::-1], []
+    for wanted in shape:
+        taken = []
+        while wanted > 1:
+            atom = left.pop()
+            if wanted % atom.size:
+                inner, remainder = divmod(atom.size, wanted)
+                if remainder:
+                    return None
+                left.append(atom._replace(size=inner))
+                atom = Atom(atom.axis, wanted, atom.step * inner)
+            taken.append(atom)
+            wanted //= atom.size
+        axes.append(tuple(taken))
+    return axes

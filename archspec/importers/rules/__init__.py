@@ -1,0 +1,1 @@
+"""The translation rules that PyTorch and ONNX sources share."""

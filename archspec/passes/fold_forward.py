@@ -1,0 +1,81 @@
+"""Folding scalings into the convs or linear layers after them."""
+
+from collections.abc import Set
+
+import numpy as np
+
+from archspec.ir.graph import Node
+from archspec.ops.adaptive import FixedPool
+from archspec.ops.conv import Conv, Linear, Projection
+from archspec.ops.layout import Flatten
+from archspec.passes.rewriter import Model
+from archspec.passes.scaling import (
+    bias_of,
+    by_group,
+    cancels,
+    composed,
+    fold_chains,
+    may_shift,
+    weight_of,
+)
+
+
+def fold_forward(model: Model, scalings: Set[Node]) -> Model:
+    return fold_chains(
+        model, _chains(model, scalings), _weight, _bias, "folded into the layer after"
+    )
+
+
+def _chains(model: Model, scalings: Set[Node]) -> dict[Node, list[Node]]:
+    """For each layer, the scalings that it can take in, in the order in which they run."""
+    graph = model.graph
+    outputs = {output.node for output in graph.outputs}
+    lenders = {node.owner for node in graph.layers}
+    chains: dict[Node, list[Node]] = {}
+    takers: dict[Node, list[Node]] = {}  # Who would take in a scaling of this node's input.
+    for node in reversed(graph.layers):
+        if isinstance(node.op, Projection):
+            takers[node] = [node]
+        elif node not in outputs and all(reader in takers for reader in graph.readers[node]):
+            hosts = [host for reader in graph.readers[node] for host in takers[reader]]
+            if _commutes(node):
+                takers[node] = hosts
+            elif node in scalings and (not may_shift(node) or all(map(_takes_shift, hosts))):
+                # A shared layer may yet back out, which would leave the others scaling twice.
+                shared = len(hosts) > 1 and any(host.owner or host in lenders for host in hosts)
+                if shared or cancels(model, node):
+                    continue
+                takers[node] = hosts
+                for host in hosts:
+                    chains.setdefault(host, []).insert(0, node)
+    return chains
+
+
+def _commutes(node: Node) -> bool:
+    op = node.op
+    return isinstance(op, Flatten) or (isinstance(op, FixedPool) and op.statistic == "Average")
+
+
+def _takes_shift(node: Node) -> bool:
+    """A shift becomes a bias only if every tap sees it: zero padding isn't shifted."""
+    op, x = node.op, node.inputs[0].shape
+    if not isinstance(op, Conv):
+        return isinstance(op, Linear)
+    padded = any(window.before or window.after for window in op.geometry.windows(x))
+    return op.pad_mode != "zeros" or not (padded or op.geometry.padding_follows_size(x))
+
+
+def _weight(model: Model, node: Node, chain: list[Node]) -> np.ndarray:
+    grouped = by_group(node, weight := weight_of(model, node))
+    groups, _, width, _ = grouped.shape
+    scale, _ = composed(model, chain, groups * width)
+    grouped *= scale.astype(np.float32).reshape(groups, 1, width, 1)
+    return weight
+
+
+def _bias(model: Model, node: Node, chain: list[Node]) -> np.ndarray:
+    grouped = by_group(node, model.weights_of(node)["weight"].read())
+    groups, _, width, _ = grouped.shape
+    _, shift = composed(model, chain, groups * width)
+    response = np.einsum("goit,gi->go", grouped, shift.reshape(groups, width))
+    return np.asarray(bias_of(model, node) + response.ravel(), np.float32)

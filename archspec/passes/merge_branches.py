@@ -1,0 +1,159 @@
+"""Merging summed branches into one conv, as in RepVGG.
+
+A branch is a conv of some value, a scaling of it, or the value itself. It merges into a conv of
+the same value whose kernel has a tap wherever the branch has one, so merging never adds work.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Set
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from archspec.ir.graph import Node
+from archspec.ops.conv import Conv
+from archspec.ops.window import Window
+from archspec.passes.rewriter import Model, Rewriter, agreed, identity_of, is_sum, sole_readers
+from archspec.passes.scaling import absorb, bias_of, cancels, composed, weight_of
+
+
+class Merger(NamedTuple):
+    """What a conv takes in: `branches`, and its own input `identities` times."""
+
+    branches: list[Node]
+    identities: int
+
+
+def merge_branches(model: Model, scalings: Set[Node]) -> Model:
+    graph, reader_of = model.graph, sole_readers(model.graph)
+    inner = {node for node, reader in reader_of.items() if is_sum(node) and is_sum(reader)}
+    sums = {n: _terms(n, inner) for n in graph.layers if is_sum(n) and n not in inner}
+    summed = {term for terms in sums.values() for term in terms}
+    scalings = {node for node in summed & scalings if not cancels(model, node)}
+    mergers = dict(each for terms in sums.values() for each in _mergers(terms, reader_of, scalings))
+    mergers = agreed(graph, mergers, lambda each: (identity_of(each.branches), each.identities))
+    if not mergers:
+        return model
+    rewriter = Rewriter(model)
+    for node in graph.layers:
+        if merger := mergers.get(node):
+            weight = partial(_weight, identities=merger.identities)
+            absorb(rewriter, node, merger.branches, weight, _bias)
+            for branch in merger.branches:
+                rewriter.note("merged into a parallel conv", branch)
+        elif any(term in mergers for term in sums.get(node, ())):
+            _shorten(rewriter, node, sums[node], mergers)
+        else:
+            rewriter.keep(node)
+    return rewriter.finish()
+
+
+def _terms(total: Node, inner: Set[Node]) -> list[Node]:
+    """Its operands, with those of the `inner` sums that only serve it."""
+    terms, pending = [], [total]
+    for node in pending:
+        pending += [source for source in node.inputs if source in inner]
+        terms += [source for source in node.inputs if source not in inner]
+    return terms
+
+
+def _mergers(
+    terms: list[Node], reader_of: Mapping[Node, Node], scalings: Set[Node]
+) -> Iterator[tuple[Node, Merger]]:
+    counts = Counter(terms)
+    by_source: dict[Node, list[Node]] = {}
+    for term in terms:
+        if term in reader_of and (isinstance(term.op, Conv) or term in scalings):
+            by_source.setdefault(term.inputs[0], []).append(term)
+    for source, branches in by_source.items():
+        branches.sort(key=lambda node: -prod(window.kernel for window in _windows(node)))
+        while host := next((node for node in branches if isinstance(node.op, Conv)), None):
+            fits = {node: _place(node, host) is not None for node in branches if node is not host}
+            identities = counts.pop(source, 0) if _place(None, host) is not None else 0
+            if (guests := [node for node in fits if fits[node]]) or identities:
+                yield host, Merger(guests, identities)
+            branches = [node for node in fits if not fits[node]]
+
+
+def _windows(node: Node) -> tuple[Window, ...]:
+    x = node.inputs[0].shape
+    return node.op.geometry.windows(x) if isinstance(node.op, Conv) else _pointwise(node)
+
+
+def _pointwise(node: Node) -> tuple[Window, ...]:
+    return tuple(Window(size, 1, 1, 1, 0, 0) for size in node.inputs[0].shape[1:])
+
+
+def _place(branch: Node | None, host: Node) -> list[list[int]] | None:
+    """Per axis, the host's taps that read what the branch's do, if at every input size they do.
+
+    No branch stands for the identity.
+    """
+    assert isinstance(host.op, Conv)
+    x = host.inputs[0].shape
+    windows = _windows(branch) if branch else _pointwise(host)
+    if branch and isinstance(branch.op, Conv) and not _are_alike(branch.op, host.op, host):
+        return None
+    places = []
+    for ours, theirs in zip(windows, host.op.geometry.windows(x), strict=True):
+        taps = range(-theirs.before, theirs.span - theirs.before, theirs.dilation)
+        offsets = range(-ours.before, ours.span - ours.before, ours.dilation)
+        if ours.stride != theirs.stride or not all(offset in taps for offset in offsets):
+            return None
+        places.append([taps.index(offset) for offset in offsets])
+    return places
+
+
+def _are_alike(branch: Conv, host: Conv, at: Node) -> bool:
+    x = at.inputs[0].shape
+    if any(conv.geometry.padding_follows_size(x) for conv in (branch, host)):
+        moves_along = branch.padding == host.padding and branch.pad_mode == host.pad_mode
+        if not moves_along or branch.geometry.windows(x) != host.geometry.windows(x):
+            return False
+    padded = any(window.before or window.after for window in branch.geometry.windows(x))
+    same_fill = branch.pad_mode == host.pad_mode or not padded
+    return same_fill and branch.group_count(x[0]) == host.group_count(x[0])
+
+
+def _shorten(
+    rewriter: Rewriter, total: Node, terms: list[Node], mergers: Mapping[Node, Merger]
+) -> None:
+    """Sum the terms that are left."""
+    left = Counter(terms)
+    for host in terms:
+        if merger := mergers.get(host):
+            left.subtract([*merger.branches, *[host.inputs[0]] * merger.identities])
+    operands = [rewriter.values[term] for term in left.elements()]
+    if len(operands) > 1:
+        rewriter.keep(total, operands)
+        rewriter.note("left with fewer terms to sum", total)
+    else:
+        rewriter.values[total] = operands[0]
+        rewriter.note("removed, one conv now giving the whole sum", total)
+
+
+def _weight(model: Model, host: Node, branches: list[Node], identities: int) -> np.ndarray:
+    weight = weight_of(model, host)
+    channels = np.arange(len(weight))
+    diagonal = np.full(len(weight), float(identities))
+    for branch in branches:
+        if isinstance(branch.op, Conv):
+            taps: Any = ..., *np.ix_(*_place(branch, host) or ())
+            weight[taps] += model.weights_of(branch)["weight"].read()
+        else:
+            diagonal += composed(model, [branch], len(weight))[0]
+    if diagonal.any():
+        weight[channels, channels % weight.shape[1], *_place(None, host) or ()] += diagonal
+    return weight
+
+
+def _bias(model: Model, host: Node, branches: list[Node]) -> np.ndarray:
+    shifts = [
+        bias_of(model, node)
+        if isinstance(node.op, Conv)
+        else composed(model, [node], host.shape[0])[1]
+        for node in (host, *branches)
+    ]
+    return np.asarray(sum(shifts), np.float32)

@@ -1,0 +1,27 @@
+"""Removing what does nothing in eval mode."""
+
+from archspec.ir.graph import Node
+from archspec.ops.activation import Identity
+from archspec.passes.rewriter import Model, Rewriter
+
+
+def strip(model: Model) -> Model:
+    graph = model.graph
+    if len(graph.eval_outputs) == len(graph.outputs) and not any(map(_is_idle, graph.layers)):
+        return model
+    rewriter, in_eval = Rewriter(model), set(graph.eval_nodes)
+    for output in graph.outputs:
+        if output.train_only:
+            rewriter.note("no longer an output, being `train_only`", output.node)
+    for node in graph.layers:
+        if node not in in_eval:
+            rewriter.note("removed with a `train_only` output", node)
+        elif _is_idle(node):
+            rewriter.skip(node, "removed for doing nothing in eval mode")
+        else:
+            rewriter.keep(node)
+    return rewriter.finish(graph.eval_outputs)
+
+
+def _is_idle(node: Node) -> bool:
+    return node.op.training_only or isinstance(node.op, Identity)

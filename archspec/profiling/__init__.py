@@ -1,0 +1,1 @@
+"""Measuring the time and the memory that a network takes."""

@@ -1,0 +1,170 @@
+"""A network as nested parts: boxes, groups of them, and folds of parts that are alike."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from archspec.diagnostics.source import Span
+from archspec.ir.graph import Node, Scope, Tree, scope_tree
+from archspec.reports.subject import Subject
+from archspec.reports.table import scope_label
+
+_LONGEST_LIST = 100
+_PLACE_IN_BOX = {"norm": 1, "activation": 2}
+
+
+@dataclass(eq=False)
+class Part:
+    """Consecutive layers. One without `parts` is a box: a layer with its norm and activation.
+
+    A fold is a chain of `copies` that are alike. `spans` are where it is written, innermost last.
+    """
+
+    name: str
+    path: str
+    kind: str
+    nodes: Sequence[Node]
+    spans: Sequence[Span] = ()
+    parts: Sequence["Part"] = ()
+    copies: Sequence["Part"] = ()
+
+    @property
+    def model(self) -> "Part":
+        """The part itself, or the first copy in a fold."""
+        return self.copies[0].model if self.copies else self
+
+    @property
+    def label(self) -> str:
+        """Its name, and where that is a bare number, the name of what it repeats in too."""
+        return ".".join(self.path.split(".")[-2:]) if self.name[0].isdigit() else self.name
+
+    @property
+    def is_repeat(self) -> bool:
+        return bool(self.parts) and all(part.name[0].isdigit() for part in self.parts)
+
+    def holds(self, node: Node | None) -> bool:
+        return node is not None and self.nodes[0].index <= node.index <= self.nodes[-1].index
+
+    def reads(self) -> list[Node]:
+        """The values that enter it, in the order of their first use."""
+        start = self.nodes[0].index
+        sources = (source for node in self.nodes for source in operands(node))
+        return list(dict.fromkeys(source for source in sources if source.index < start))
+
+
+def operands(node: Node) -> Sequence[Node]:
+    """What a layer computes with. What `like` names gives only a size, and gets no arrow."""
+    return node.inputs[:1] if "like" in node.op.exclusive else node.inputs
+
+
+def outline(subject: Subject) -> list[Part]:
+    """The parts of the top level, without the inputs."""
+    graph = subject.graph
+    return _Outliner(subject).parts(scope_tree(graph.root, graph.layers))
+
+
+def _wiring(part: Part) -> tuple[tuple[int, ...], ...]:
+    """What each layer reads: a layer of the part by its position, or a negative for what enters."""
+    start = part.nodes[0].index
+    entering = {source: -number for number, source in enumerate(part.reads(), 1)}
+    return tuple(
+        tuple(entering.get(source, source.index - start) for source in node.inputs)
+        for node in part.nodes
+    )
+
+
+class _Outliner:
+    def __init__(self, subject: Subject) -> None:
+        self._readers = subject.graph.readers
+        self._outputs = {output.node for output in subject.graph.outputs}
+        self._faulty = subject.faulty
+
+    def parts(self, tree: Tree) -> list[Part]:
+        parts: list[Part] = []
+        for child in tree.children:
+            if isinstance(child, Tree):
+                parts.append(self._group(child))
+            elif parts and self._follows(parts[-1].nodes[-1], child):
+                parts[-1].nodes = [*parts[-1].nodes, child]
+            else:
+                parts.append(Part(child.name, child.path, child.op.keyword, [child], _at(child)))
+        return _shortened([_fold(run) if run[1:] else run[0] for run in self._runs(parts)])
+
+    def _group(self, tree: Tree) -> Part:
+        scope, parts = tree.scope, self.parts(tree)
+        if len(parts) == 1:  # A frame around a single part would say nothing more.
+            spans = [*_at(scope), *parts[0].spans]
+            return replace(parts[0], name=scope.name, path=scope.path, spans=spans)
+        return Part(scope.name, scope.path, scope_label(tree), _nodes_of(parts), _at(scope), parts)
+
+    def _follows(self, last: Node, node: Node) -> bool:
+        """Whether `node` is the norm or the activation of `last`, which nothing else reads."""
+        return (
+            node.scope is last.scope
+            and _PLACE_IN_BOX.get(node.op.family, 0) > _PLACE_IN_BOX.get(last.op.family, 0)
+            and self._readers[last] == [node]
+            and last not in self._outputs
+            and node is not self._faulty
+        )
+
+    def _runs(self, parts: Sequence[Part]) -> Iterator[list[Part]]:
+        run: list[Part] = []
+        for part in parts:
+            if run and not self._continues(run[-1], part):
+                yield run
+                run = []
+            run.append(part)
+        if run:
+            yield run
+
+    def _continues(self, before: Part, part: Part) -> bool:
+        """Whether `part` does to the result of `before` just what that did to its own input."""
+        if (before.kind, len(before.nodes)) != (part.kind, len(part.nodes)):
+            return False
+        if part.holds(self._faulty) or _work(before) != _work(part):
+            return False
+        pairs = zip(before.reads(), part.reads(), strict=False)
+        new = [ours for theirs, ours in pairs if ours is not theirs]
+        end = part.nodes[-1].index
+        is_tapped = any(
+            node in self._outputs or any(reader.index > end for reader in self._readers[node])
+            for node in before.nodes
+        )
+        return new == [before.nodes[-1]] and not is_tapped and _wiring(before) == _wiring(part)
+
+
+def _work(part: Part) -> list[object]:
+    # The chance of dropping a path usually grows from block to block, so pictures leave it out.
+    return [
+        (type(x.op) if x.op.needs_sum else x.op, x.input_shapes, x.frozen, x.owner is None)
+        for x in part.nodes
+    ]
+
+
+def _fold(copies: Sequence[Part]) -> Part:
+    first = copies[0]
+    return replace(_stretch(copies, first.kind), spans=first.spans[:1], copies=copies)
+
+
+def _shortened(parts: Sequence[Part]) -> list[Part]:
+    """A list too long to take in, in groups of ten, of a hundred, and so on."""
+    if len(parts) <= _LONGEST_LIST:
+        return list(parts)
+    size = 10 ** (len(str(len(parts) // 2)) - 1)
+    groups = (parts[start : start + size] for start in range(0, len(parts), size))
+    return [
+        _stretch(group, f"{sum(len(part.nodes) for part in group):,} layers") for group in groups
+    ]
+
+
+def _stretch(parts: Sequence[Part], kind: str) -> Part:
+    first, last = parts[0], parts[-1]
+    name, path = f"{first.name}–{last.name}", f"{first.path}–{last.name}"
+    return Part(name, path, kind, _nodes_of(parts), (), _shortened(parts))
+
+
+def _nodes_of(parts: Sequence[Part]) -> list[Node]:
+    return [node for part in parts for node in part.nodes]
+
+
+def _at(written: Node | Scope) -> list[Span]:
+    return [written.span] if written.span else []

@@ -1,0 +1,1 @@
+"""Comparing networks by running them."""

@@ -1,0 +1,21 @@
+"""Random specs on which two float32 computations can be expected to agree."""
+
+import copy
+from contextlib import suppress
+
+from support import lively, random_inputs
+
+import archspec
+from archspec.verify.compare import error_of, outputs_of
+
+
+def well_conditioned(specs):
+    """The networks of the valid specs, less those that magnify their own rounding errors, as a
+    group norm of two nearly equal values does."""
+    for spec in specs:
+        with suppress(archspec.SpecError):
+            network = archspec.load(spec)
+            model, inputs = lively(network), random_inputs(network)
+            exact = outputs_of(copy.deepcopy(model).double(), [x.double() for x in inputs])
+            if max(map(error_of, outputs_of(model, inputs), exact)) < 1e-5:
+                yield network

@@ -1,0 +1,77 @@
+"""The torchvision and timm networks that the bundled specs must equal."""
+
+import timm
+import torchvision
+from support import random_inputs
+from torch import nn
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+
+import archspec
+from archspec.verify.compare import make_responsive
+
+TORCHVISION = [
+    "convnext_tiny",
+    "densenet121",
+    "efficientnet_b0",
+    "googlenet",
+    "inception_v3",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "regnet_y_400mf",
+    "resnet18",
+    "resnet34",
+    "resnet50",
+    "resnet101",
+    "resnet152",
+    "resnext50_32x4d",
+    "shufflenet_v2_x1_0",
+    "squeezenet1_1",
+    "vgg16",
+]
+TIMM = ["repvgg_a0", "seresnet50"]
+TWINS = [*TORCHVISION, *TIMM, "fpn"]
+# Inputs that are quick to run. Any other network that takes a large image gets 64×64.
+SMALL_INPUTS = {
+    "alexnet": [3, 67, 67],
+    "c3d": [3, 4, 16, 16],
+    "inception_v3": [3, 107, 107],
+    "unet": [1, 188, 188],
+    "vgg16": [3, 32, 32],
+}
+
+
+def small(name, **options):
+    """A bundled network at an input that is quick to run."""
+    shape = next(iter(archspec.load(name).inputs.values()))
+    usual = [3, 64, 64] if len(shape) == 3 and shape[-1] > 64 else None
+    return archspec.load(name, input=SMALL_INPUTS.get(name, usual), **options)
+
+
+class Pyramid(nn.Module):
+    """torchvision's FPN, returning a tuple."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = resnet_fpn_backbone(
+            backbone_name="resnet50", weights=None, norm_layer=nn.BatchNorm2d, trainable_layers=5
+        )
+
+    def forward(self, x):
+        return tuple(self.inner(x).values())
+
+
+def twin_of(name, **options):
+    """The untrained reference network, without auxiliary heads unless they are asked for."""
+    if name == "fpn":
+        return Pyramid()
+    if name in TIMM:
+        return timm.create_model(name, **options)
+    if name in ("googlenet", "inception_v3"):
+        options = {"aux_logits": False, "init_weights": False} | options
+    return torchvision.models.get_model(name, **options)
+
+
+def lively_pair(network, twin):
+    """The built module and its twin in eval mode, with equal weights that respond to the input."""
+    make_responsive(twin, random_inputs(network, seed=1))
+    return archspec.build(network, weights=twin).eval(), twin
