@@ -1,12 +1,55 @@
 """Comparing networks by their outputs, in a way that a dead network can't pass for free."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from archspec.diagnostics.errors import ArchspecError
+
+TOLERANCE = 1e-4
+"""The error that float32's rounding may cause, as a share of an output's scale."""
+ONNX_RUNTIME_SCALE = 3e-3
+"""The `least_scale` beside ONNX Runtime, whose sigmoid is good to 1e-7 however small it is."""
+
 _LEAST_RESPONSE = 1e-3
+_NEAR_MISS = 1e-2
+
+Runner = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+"""A network in any runtime, as a function from its inputs to its outputs."""
+
+
+class Agreement(NamedTuple):
+    """The largest error as a share of a value's scale, and whether the reference responded to
+    its input. One that didn't would agree with a wrong network too."""
+
+    error: float
+    responds: bool
+    in_float64: bool = False
+
+    def __str__(self) -> str:
+        closeness = f"within {self.error:.0e} of their scale" if self.error else "exactly"
+        return closeness + " in float64 (float32's rounding grows too much)" * self.in_float64
+
+
+class Mismatch(ArchspecError):
+    """Two networks differ. The message goes on from "they differ", for callers to complete."""
+
+    def __init__(self, name: str, error: float, how: str) -> None:
+        super().__init__(f"at `{name}`, {how}")
+        self.name = name
+        self.error = error
+
+
+class NotFinite(ArchspecError):
+    """The reference gives NaN, so nothing can be compared with it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the reference's `{name}` isn't finite, so nothing can be verified")
+        self.name = name
 
 
 def outputs_of(model: nn.Module, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -15,16 +58,84 @@ def outputs_of(model: nn.Module, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]
     return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
-def error_of(got: Tensor, wanted: Tensor) -> float:
-    """The largest difference, as a share of the largest wanted value."""
+def error_of(got: Tensor, wanted: Tensor, least_scale: float = 1e-30) -> float:
+    """The largest difference, as a share of the largest finite wanted value or of `least_scale`.
+
+    It is infinite where the shapes differ, or where only one of the two is finite.
+    """
     if got.shape != wanted.shape:
         return math.inf
-    return float((got.double() - wanted.double()).abs().max() / wanted.abs().max().clamp_min(1e-30))
+    got, wanted = got.detach().double(), wanted.detach().double()
+    same = (got == wanted) | (got.isnan() & wanted.isnan())
+    if same.all():
+        return 0.0
+    difference = (got - wanted).masked_fill(same, 0).abs().max().nan_to_num(math.inf, math.inf)
+    return float(difference / wanted.nan_to_num(0, 0, 0).abs().max().clamp_min(least_scale))
 
 
-def responds(output: Tensor) -> bool:
+def responds(output: Tensor, least_scale: float = 1e-30) -> bool:
     """Whether the samples of a batch got outputs that differ by more than a tolerance hides."""
-    return error_of(output[0], output[1]) > _LEAST_RESPONSE
+    return any(error_of(output[0], other, least_scale) > _LEAST_RESPONSE for other in output[1:])
+
+
+def compare(
+    names: Iterable[str],
+    got: Sequence[Tensor],
+    wanted: Sequence[Tensor],
+    *,
+    tolerance: float = TOLERANCE,
+    least_scale: float = 1e-30,
+) -> Agreement:
+    """How closely named values agree. Raises `Mismatch` or `NotFinite` at the first that don't."""
+    worst = 0.0
+    for name, ours, theirs in zip(names, got, wanted, strict=True):
+        if theirs.isnan().any() or (theirs.numel() and theirs.isinf().all()):
+            raise NotFinite(name)
+        error = error_of(ours, theirs, least_scale)
+        if error > tolerance:
+            raise Mismatch(name, error, _how(ours, theirs, error))
+        worst = max(worst, error)
+    return Agreement(worst, all(responds(each, least_scale) for each in wanted))
+
+
+def _how(got: Tensor, wanted: Tensor, error: float) -> str:
+    if got.shape != wanted.shape:
+        return f"in shape: {list(got.shape)} against {list(wanted.shape)}"
+    return "where only one is finite" if math.isinf(error) else f"by {error:.1e} of its scale"
+
+
+def compare_module(
+    names: Sequence[str],
+    model: nn.Module,
+    reference: Runner,
+    inputs: Sequence[Tensor],
+    *,
+    least_scale: float = 1e-30,
+) -> Agreement:
+    """Run a module and its reference, and `compare` them. The module may be left in float64.
+
+    A reference that can't run in float64 says so by raising `ArchspecError`.
+    """
+    wanted = reference(inputs)
+    if any(output.isnan().any() for output in wanted):  # It may take only positive values.
+        inputs = _on_floats(torch.sigmoid, inputs)
+        wanted = reference(inputs)
+    got = outputs_of(model, [x.clone() for x in inputs])
+    try:
+        return compare(names, got, wanted, least_scale=least_scale)
+    except Mismatch as mismatch:
+        if mismatch.error < _NEAR_MISS:
+            # Deep random networks magnify rounding. That shrinks in float64, and a fault doesn't.
+            inputs = _on_floats(Tensor.double, inputs)
+            with suppress(ArchspecError):
+                precise = reference(inputs)
+                agreement = compare(names, outputs_of(model.double(), inputs), precise)
+                return agreement._replace(in_float64=True)
+        raise
+
+
+def _on_floats(change: Callable[[Tensor], Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [change(x) if x.is_floating_point() else x for x in inputs]
 
 
 def make_responsive(model: nn.Module, inputs: Sequence[Tensor]) -> nn.Module:
