@@ -1,4 +1,8 @@
-"""Sequence alignment."""
+"""Sequence alignment, by dynamic programming.
+
+conv  norm  relu  -
+conv  -     relu  pool
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar

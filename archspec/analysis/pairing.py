@@ -1,4 +1,10 @@
-"""Telling which layer of one network is which of another, though counted names have shifted."""
+"""Telling which layer of one network is which of another, though counted names have shifted.
+
+    conv1 (8)    conv2 (16)                         conv1 ↔ conv1
+    conv1 (8)    conv2 (12)    conv3 (16)           conv2 ↔ conv3, and the other conv2 is new
+
+The two scope trees are aligned level by level, by what their layers do and by chosen names.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,13 +13,15 @@ from typing import NamedTuple
 
 from archspec.analysis.alignment import aligned
 from archspec.ir.graph import Graph, Node, Tree, scope_tree
+from archspec.ir.structure.groups import layer_groups
+from archspec.ir.structure.likeness import Step, entering, signature
 
 _MOST_COMPARISONS = 250_000
 """For one list. Past it, what differs between its ends is paired by name alone."""
 
 
 class _Item(NamedTuple):
-    """A layer or a scope. Two that differ only in their names have the same `work`."""
+    """A layer group or a scope. Two that differ only in their names have the same `work`."""
 
     name: str
     kind: str
@@ -26,7 +34,7 @@ class _Item(NamedTuple):
 def pair_layers(a: Graph, b: Graph) -> dict[Node, Node]:
     """For each node of `a` that has one, its counterpart in `b`."""
     pairer = _Pairer(_pair_inputs(a, b))
-    pairer.pair(*(pairer.items(scope_tree(graph.root, graph.layers)) for graph in (a, b)))
+    pairer.pair(*(pairer.items(scope_tree(each.root, each.layers), each) for each in (a, b)))
     return pairer.pairs
 
 
@@ -43,25 +51,27 @@ class _Pairer:
         self._taken: set[Node] = set()
         self._works: dict[object, int] = {}
 
-    def items(self, tree: Tree) -> list[_Item]:
-        """A layer's norm and activation go with it, or their names would outvote its settings."""
-        items: list[_Item] = []
-        for child in tree.children:
-            if isinstance(child, Node) and items and _is_attached(child, items[-1]):
-                items[-1].nodes.append(child)
-            else:
-                items.append(self._item(child))
-        return items
+    def items(self, tree: Tree, graph: Graph) -> list[_Item]:
+        """A scope's children. Norms and activations go with their layers, or they would outvote
+        the layers' settings."""
+        children = layer_groups(tree, graph, lambda first, _: first.op.takes_norm_and_act)
+        return [
+            self._scope(child, graph) if isinstance(child, Tree) else self._layer(*child)
+            for child in children
+        ]
 
-    def _item(self, child: Tree | Node) -> _Item:
-        work: object
-        if isinstance(child, Node):
-            name, kind, nodes, inner = child.name, child.op.keyword, [child], None
-            work = kind, repr(vars(child.op))
-        else:
-            name, kind, nodes = child.scope.name, child.scope.label, list(child.nodes())
-            inner = self.items(child)
-            work = tuple(item.work for item in inner)
+    def _layer(self, node: Node, *followers: Node) -> _Item:
+        kind = node.op.keyword
+        return self._item(node.name, kind, (kind, repr(vars(node.op))), [node, *followers], None)
+
+    def _scope(self, tree: Tree, graph: Graph) -> _Item:
+        inner = self.items(tree, graph)
+        work = signature(Step(item.work, entering(item.nodes), item.nodes[-1:]) for item in inner)
+        return self._item(tree.scope.name, tree.scope.label, work, list(tree.nodes()), inner)
+
+    def _item(
+        self, name: str, kind: str, work: object, nodes: list[Node], inner: Sequence[_Item] | None
+    ) -> _Item:
         counted = re.fullmatch(rf"({re.escape(kind)}_?|bn|norm|)\d+|.*\d_(act|bn|norm)", name)
         number = self._works.setdefault(work, len(self._works))
         return _Item(name, kind, number, nodes, inner, bool(counted))
@@ -85,12 +95,12 @@ class _Pairer:
             return
         self._link(our.nodes[0], their.nodes[0])
         if our.nodes[1:] and their.nodes[1:]:
-            self.pair(*([self._item(node) for node in item.nodes[1:]] for item in (our, their)))
+            self.pair(*([self._layer(node) for node in item.nodes[1:]] for item in (our, their)))
 
     def _regroup(self, ours: Sequence[_Item], theirs: Sequence[_Item]) -> None:
         """What is left at one place may be the same layers, moved into or out of a block."""
-        left = [self._item(x) for item in ours for x in item.nodes if x not in self.pairs]
-        right = [self._item(x) for item in theirs for x in item.nodes if x not in self._taken]
+        left = [self._layer(x) for item in ours for x in item.nodes if x not in self.pairs]
+        right = [self._layer(x) for item in theirs for x in item.nodes if x not in self._taken]
         for i, j in _align(left, right).items():
             if left[i].work == right[j].work:
                 self._link(left[i].nodes[0], right[j].nodes[0])
@@ -100,13 +110,8 @@ class _Pairer:
         self._taken.add(their)
 
 
-def _is_attached(node: Node, item: _Item) -> bool:
-    can_take = item.inner is None and item.nodes[0].op.takes_norm_and_act
-    return can_take and node.op.family in ("norm", "activation") and item.nodes[-1] in node.inputs
-
-
 def _has_moved(our: _Item, their: _Item) -> bool:
-    """For two of one name that stand in different places."""
+    """Whether two items of one name, which stand in different places, are the same one."""
     return _likeness(our, their) > 0 and (not our.is_counted or our.work == their.work)
 
 

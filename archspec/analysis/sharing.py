@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from archspec.ir.graph import Node, Scope, Tree
+from archspec.ir.structure.likeness import Step, correspondence, steps_of
 
 
 class Twin(NamedTuple):
@@ -21,28 +22,17 @@ def twin_of(tree: Tree, earlier: Mapping[Scope, Tree]) -> Twin | None:
     if weighted is None or weighted.owner is None:
         return None
     depth = len(weighted.scope.lineage()) - len(tree.scope.lineage())
-    lenders = weighted.owner.scope.lineage()
-    if depth >= len(lenders) or (lender := earlier.get(lenders[-1 - depth])) is None:
+    owners = weighted.owner.scope.lineage()
+    if depth >= len(owners) or (original := earlier.get(owners[-1 - depth])) is None:
         return None
-    theirs, ours = list(lender.nodes()), list(tree.nodes())
-    if len(theirs) != len(ours):
-        return None
-    values = dict(zip(theirs, ours, strict=True))
-    for their, our in zip(theirs, ours, strict=True):
-        alike = (
-            their.path.removeprefix(lender.scope.path) == our.path.removeprefix(tree.scope.path)
-            and their.op == our.op
-            and their.weights.keys() == our.weights.keys()
-            and _kinds(their) == _kinds(our)
-            and all(
-                values.setdefault(a, b) is b for a, b in zip(their.inputs, our.inputs, strict=True)
-            )
-        )
-        if not alike:
-            return None
-    return Twin(lender, values)
+    values = correspondence(_steps(original), _steps(tree))
+    return None if values is None else Twin(original, values)
 
 
-def _kinds(node: Node) -> list[tuple[int, int]]:
-    """What a module is built for: each input's rank and channels."""
-    return [(len(shape), shape[0]) for shape in node.input_shapes]
+def _steps(tree: Tree) -> list[Step]:
+    def kind_of(node: Node) -> object:
+        """A module is built for each input's rank and channels, and serves at any size."""
+        inputs = [(len(shape), shape[:1]) for shape in node.input_shapes]
+        return node.path.removeprefix(tree.scope.path), node.op, node.weights.keys(), inputs
+
+    return steps_of(tree.nodes(), kind_of)
