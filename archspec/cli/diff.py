@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 
 from archspec.cli import console, options
+from archspec.diagnostics.errors import SpecError
+from archspec.diagnostics.record import Diagnostic
+from archspec.network import draft_of, network_of
 
 
 def diff(
@@ -37,9 +40,23 @@ def diff(
     for_b = options.spec_options(
         [*(set_ or ()), *(set_b or ())], variant_b or variant, input_b or input, strict
     )
-    difference = Difference(options.checked(a, for_a).graph, options.checked(b or a, for_b).graph)
+    networks, diagnostics = [], list[Diagnostic]()
+    for model, model_options in (a, for_a), (b or a, for_b):
+        try:
+            networks.append(network_of(draft_of(model, model_options)))
+            diagnostics += networks[-1].diagnostics
+        except SpecError as error:
+            diagnostics += error.diagnostics
+    # A mistake in a file that both sides read is one mistake.
+    diagnostics = list({(d.file, d.span.start, d.message): d for d in diagnostics}.values())
+    difference = Difference(*(x.graph for x in networks)) if len(networks) == 2 else None
     if as_json:
-        console.say(json.dumps(diff_json(difference)))
+        verdict = {"ok": bool(difference), "diagnostics": [d.to_json() for d in diagnostics]}
+        console.say(json.dumps(verdict | (diff_json(difference) if difference else {})))
     else:
-        paint, width = console.painter(sys.stdout), console.width(sys.stdout) or 80
-        console.say(diff_text(difference, paint, width))
+        console.report(diagnostics)
+        if difference:
+            paint, width = console.painter(sys.stdout), console.width(sys.stdout) or 80
+            console.say(diff_text(difference, paint, width))
+    if not difference:
+        raise typer.Exit(1)

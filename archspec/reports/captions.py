@@ -8,9 +8,9 @@ from typing import NamedTuple
 from archspec.diagnostics.render import printable
 from archspec.ir.graph import Node
 from archspec.ops.shapes import Fault
+from archspec.reports.labels import layer_label
 from archspec.reports.parts import Part
 from archspec.reports.subject import Subject
-from archspec.reports.table import layer_label
 from archspec.support.quantities import short
 
 COLOURS: Mapping[str, str] = {

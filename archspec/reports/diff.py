@@ -9,7 +9,7 @@ from archspec.diagnostics.render import Paint, plain, printable
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node, Tree, scope_tree
 from archspec.ops.shapes import compact, show
-from archspec.reports.table import layer_label, scope_label
+from archspec.reports.labels import layer_label, scope_label
 
 _LISTED = 6
 _ROLES = {"+": "good", "-": "error", "~": "warning"}

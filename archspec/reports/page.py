@@ -15,10 +15,11 @@ from archspec.diagnostics.source import Source, Span
 from archspec.ir.graph import Graph, Node
 from archspec.ops.shapes import show
 from archspec.reports.captions import COLOURS, caption, times, title_of
+from archspec.reports.labels import layer_label
 from archspec.reports.parts import Part, operands, outline
+from archspec.reports.rows import activation_bytes
 from archspec.reports.scene import scene_of
 from archspec.reports.subject import Subject
-from archspec.reports.table import activation_bytes, layer_label
 
 MOST_LAYERS = 20_000
 """The table has a row for each."""

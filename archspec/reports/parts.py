@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from archspec.diagnostics.source import Span
 from archspec.ir.graph import Node, Scope, Tree, scope_tree
+from archspec.reports.labels import scope_label
 from archspec.reports.subject import Subject
-from archspec.reports.table import scope_label
 
 _LONGEST_LIST = 100
 _PLACE_IN_BOX = {"norm": 1, "activation": 2}

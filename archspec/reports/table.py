@@ -1,20 +1,25 @@
-"""The table that `check` prints."""
+"""The table that `check` prints: aligned for a terminal, or as CSV or Markdown."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from math import prod
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
 from textwrap import wrap
 from typing import NamedTuple
 
-from archspec.analysis.receptive import receptive_fields
 from archspec.diagnostics.render import Paint, plain, printable
-from archspec.ir.graph import Graph, Node, Scope, Tree, scope_tree
-from archspec.ops.shapes import show
+from archspec.ir.graph import Graph
+from archspec.reports.labels import field_label, shape_label, with_mode
+from archspec.reports.rows import Row, activation_bytes, rows_of, training_macs
 from archspec.support.quantities import short, size_in_bytes
 
-_FIELDS = Mapping[Node, tuple[int, ...] | None]
+# An underscore between letters or digits has no meaning in Markdown.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])")
 
 
-class _Row(NamedTuple):
+class _Cells(NamedTuple):
+    """A row as people read it. The defaults are the headings."""
+
     name: str = "layer"
     kind: str = "type"
     output: str = "output"
@@ -25,83 +30,82 @@ class _Row(NamedTuple):
 
 
 def table(graph: Graph, depth: int = 1, paint: Paint = plain, width: int = 80) -> str:
-    """Scopes deeper than `depth` are folded into one row each."""
-    fields = receptive_fields(graph)
-    rows = [_Row()]
-    rows += [_Row(x.name, "", show(x.shape), "", "", "", _memory([x])) for x in graph.inputs]
-    rows += _rows(scope_tree(graph.root, graph.layers), depth, 0, fields)
-    lines = list(_aligned(rows, width))
-    rule = paint("─" * max(map(len, lines)), "faint")
-    cost, memory = totals(graph)
-    outputs = ", ".join(
-        f"{name} {show(node.shape)}" + " (training)" * only for name, node, only in graph.outputs
-    )
-    summary = wrap(f"outputs: {outputs}", width) if len(graph.outputs) > 1 else []
-    title = paint(printable(graph.name), "strong")
-    head = [title, paint(lines[0], "faint"), rule]
-    return "\n".join([*head, *lines[1:], rule, *summary, paint(cost, "strong"), memory])
+    """The table for a terminal. Each scope deeper than `depth` is one row."""
+    rows = [_cells(" " * row.level + row.name, row) for row in rows_of(graph, depth)]
+    heading, *lines = _aligned([_Cells(), *rows], width)
+    rule = paint("─" * max(map(len, [heading, *lines])), "faint")
+    cost, *more = totals(graph)
+    head = [paint(printable(graph.name), "strong"), paint(heading, "faint"), rule]
+    foot = [rule, *wrap(_outputs(graph), width), paint(cost, "strong"), *more]
+    return "\n".join([*head, *lines, *foot])
 
 
-def totals(graph: Graph) -> tuple[str, str]:
-    return (
+def markdown_table(graph: Graph, depth: int = 1) -> str:
+    """The name, the table and the totals, in GitHub's Markdown."""
+    rows = [_cells(row.path, row) for row in rows_of(graph, depth) if row.figures]
+    heading, *lines = (f"| {' | '.join(map(markdown_text, row))} |" for row in [_Cells(), *rows])
+    rule = "| --- | --- | --- | ---: | ---: | ---: | ---: |"
+    summary = "; ".join(filter(None, [_outputs(graph), *totals(graph)]))
+    title = f"### {markdown_text(graph.name)}"
+    return "\n".join([title, "", heading, rule, *lines, "", markdown_text(summary)])
+
+
+def csv_table(graph: Graph, depth: int = 1) -> str:
+    """Only the rows, with exact numbers, so that a column's sum is the network's total."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["layer", "type", "output", "params", "macs", "field", "memory"])
+    for row in rows_of(graph, depth):
+        if row.figures:
+            output, params, macs, field, memory = row.figures
+            words = map(_spreadsheet_text, [row.path, row.kind or "input", output])
+            writer.writerow([*words, params, macs, field_label(field), memory])
+    return text.getvalue().removesuffix("\n")
+
+
+def totals(graph: Graph) -> list[str]:
+    """The lines under the table."""
+    lines = [
         f"{graph.params:,} parameters ({size_in_bytes(4 * graph.params)}), {graph.macs:,} MACs",
         f"{size_in_bytes(activation_bytes(graph.eval_nodes))} of activations a sample, in float32",
-    )
+    ]
+    if extra := training_macs(graph):
+        lines.append(f"{extra:,} MACs more in training")
+    return lines
 
 
-def activation_bytes(nodes: Iterable[Node]) -> int:
-    return 4 * sum(prod(node.shape) for node in nodes)
+def markdown_text(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
-def _rows(tree: Tree, depth: int, level: int, fields: _FIELDS) -> Iterator[_Row]:
-    margin = " " * level
-    for child in tree.children:
-        if isinstance(child, Node):
-            kind = layer_label(child) + (" (shared)" if child.owner else "")
-            yield _row(margin + child.name, kind, [child], fields)
-        elif level + 1 < depth:
-            yield _Row(margin + child.scope.name, scope_label(child), "", "", "", "", "")
-            yield from _rows(child, depth, level + 1, fields)
-        else:
-            yield _row(margin + child.scope.name, scope_label(child), list(child.nodes()), fields)
+def _spreadsheet_text(text: str) -> str:
+    """Text that a spreadsheet won't run as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def layer_label(node: Node) -> str:
-    return f"{node.op.keyword} {node.op.summary(node.inputs[0].shape)}".strip()
+def _outputs(graph: Graph) -> str:
+    outputs = [with_mode(f"{each.name} {shape_label(each.node)}", each) for each in graph.outputs]
+    return f"outputs: {', '.join(outputs)}" if len(outputs) > 1 else ""
 
 
-def scope_label(tree: Tree) -> str:
-    """What a scope is. One that only repeats a layer or a block is that, with the count."""
-    scope = tree.scope
-    children = [each if isinstance(each, Node) else each.scope for each in tree.children]
-    repetitions = [child for child in children if child.name.isdigit()]
-    if scope.kind == "repeat":
-        return f"{scope.label} ×{len(repetitions):,}"
-    labels = {child.label if isinstance(child, Scope) else None for child in children}
-    if scope.kind != "sequence" and repetitions == children and len(labels) == 1:
-        return f"{labels.pop() or scope.label} ×{len(repetitions):,}"
-    return scope.label
-
-
-def _row(name: str, kind: str, nodes: list[Node], fields: _FIELDS) -> _Row:
-    params, macs = sum(node.params for node in nodes), sum(node.typing.macs for node in nodes)
-    field = fields[nodes[-1]] or ()
-    return _Row(
+def _cells(name: str, row: Row) -> _Cells:
+    if row.figures is None:
+        return _Cells(name, row.kind, "", "", "", "", "")
+    output, params, macs, field, memory = row.figures
+    return _Cells(
         name,
-        kind,
-        show(nodes[-1].shape),
+        printable(row.kind),
+        output,
         f"{params:,}" if params else "",
         short(macs) if macs else "",
-        show(field[:1] if len(set(field)) == 1 else field),
-        _memory(nodes),
+        field_label(field),
+        size_in_bytes(memory) if memory else "",
     )
 
 
-def _memory(nodes: list[Node]) -> str:
-    return size_in_bytes(activation_bytes(nodes))
-
-
-def _aligned(rows: list[_Row], width: int) -> Iterator[str]:
+def _aligned(rows: Sequence[_Cells], width: int) -> Iterator[str]:
     """Text that doesn't fit its column goes on in the next line, so that nothing is lost."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= width else " "

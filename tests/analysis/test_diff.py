@@ -171,6 +171,23 @@ def test_wrong_calls_and_faulty_specs(tmp_path):
     assert done.returncode == 1 and "unknown-layer" in done.stderr and not done.stdout
 
 
+@pytest.mark.parametrize(
+    ("arguments", "codes"),
+    [
+        (["lenet5", "bad.yaml"], ["unknown-layer"]),
+        (["nowhere.yaml", "bad.yaml"], ["unknown-file", "unknown-layer"]),
+        (["bad.yaml", "--input-b", "3x9x9"], ["unknown-layer"]),
+    ],
+)
+def test_json_holds_the_errors_of_both_sides(tmp_path, arguments, codes):
+    (tmp_path / "bad.yaml").write_text("input: [3, 8, 8]\nlayers: [rleu]\n")
+    done = cli("diff", *arguments, "--json", cwd=tmp_path)
+    report = json.loads(done.stdout)
+    assert done.returncode == 1 and not done.stderr and report["ok"] is False
+    assert [each["code"] for each in report["diagnostics"]] == codes
+    assert report["diagnostics"][-1]["fixes"][0]["edits"][0]["text"] == "relu"
+
+
 def test_it_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "archspec", "diff", "resnet18", "resnet34"]
     log = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stderr

@@ -1,0 +1,43 @@
+"""The few words in which all reports name a layer, a scope, a value and an output."""
+
+from collections.abc import Sequence
+
+from archspec.ir.graph import Node, Output, Scope, Tree
+from archspec.ops.shapes import show
+
+
+def layer_label(node: Node) -> str:
+    """Its type and main settings, as in `conv 3×3 s2`."""
+    return f"{node.op.keyword} {node.op.summary(node.inputs[0].shape)}".strip()
+
+
+def scope_label(tree: Tree) -> str:
+    """Its block's name or its kind. One that only repeats a layer or a block has the count too."""
+    scope = tree.scope
+    children = [each if isinstance(each, Node) else each.scope for each in tree.children]
+    repetitions = [child for child in children if child.name.isdigit()]
+    if scope.kind == "repeat":
+        return f"{scope.label} ×{len(repetitions):,}"
+    labels = {child.label if isinstance(child, Scope) else None for child in children}
+    if scope.kind != "sequence" and repetitions == children and len(labels) == 1:
+        return f"{labels.pop() or scope.label} ×{len(repetitions):,}"
+    return scope.label
+
+
+def shape_label(node: Node) -> str:
+    """The shape of its value, as in `64×112×112`."""
+    return show(node.shape)
+
+
+def field_label(field: Sequence[int]) -> str:
+    """A receptive field: one number where all axes agree."""
+    return show(field[:1] if len(set(field)) == 1 else field)
+
+
+def mode_label(output: Output) -> str:
+    """The one mode that has an output, or nothing if both have it."""
+    return "training" if output.train_only else ""
+
+
+def with_mode(text: str, output: Output) -> str:
+    return f"{text} ({mode})" if (mode := mode_label(output)) else text
