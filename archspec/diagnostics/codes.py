@@ -24,6 +24,7 @@ Code = Literal[
     "over-budget",
     "unsupported",
     "unused-param",
+    "unused-labels",
     "stacked-linear",
     "constant-softmax",
 ]

@@ -17,11 +17,16 @@ class Edit(NamedTuple):
 
 
 class Fix(NamedTuple):
-    """A `fallback` is worth offering only if the fix before it doesn't work."""
+    """Edits that cure a mistake.
+
+    A `safe` fix has only one meaning: it spells what was written as archspec does. Any other is a
+    guess or a choice. A `fallback` is worth offering only if the fix before it doesn't work.
+    """
 
     title: str
     edits: tuple[Edit, ...]
     fallback: bool = False
+    safe: bool = False
 
     def apply(self, text: str) -> str:
         for edit in sorted(self.edits, reverse=True):
@@ -55,6 +60,8 @@ class Note(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """An error or a warning, at a place in a spec. `layer` is the path of the layer concerned."""
+
     code: Code
     message: str
     span: Span
@@ -85,7 +92,11 @@ class Diagnostic:
             "column": self.column,
             "layer": self.layer,
             "fixes": [
-                {"title": fix.title, "edits": [edit._asdict() for edit in fix.edits]}
+                {
+                    "title": fix.title,
+                    "safe": fix.safe,
+                    "edits": [edit._asdict() for edit in fix.edits],
+                }
                 for fix in self.fixes
             ],
             "notes": [

@@ -42,7 +42,8 @@ def render(diagnostic: Diagnostic, paint: Paint = plain, width: int | None = Non
     lines += [f"{gutter} {paint('=', 'faint')} {note}" for note in notes]
     for fix in diagnostic.fixes:
         lines.append(f"{paint('fix', 'good')}: {printable(fix.title)}")
-        lines += [paint(line, "faint") for line in _preview(fix, span.source, len(gutter))]
+        changed = preview(fix, span.source)
+        lines += [paint(f"{n:>{len(gutter)}} | {text}", "faint") for n, text in changed]
     return "\n".join(lines)
 
 
@@ -72,11 +73,11 @@ def _columns(text: str) -> int:
     return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
 
 
-def _preview(fix: Fix, source: Source, gutter: int) -> list[str]:
-    """The first lines that the fix changes, as they would read."""
+def preview(fix: Fix, source: Source) -> list[tuple[int, str]]:
+    """The first lines that the fix changes, as they would read, each with its number."""
     edit = min(fix.edits)
     fixed = Source(source.name, fix.apply(source.text))
     first = fixed.locate(edit.start + len(edit.text) - len(edit.text.lstrip()))[0]
     last = fixed.locate(edit.start + len(edit.text.rstrip()))[0]
     lines = [(n, fixed.lines[n - 1].rstrip()) for n in range(first, max(last, first) + 1)]
-    return [f"{n:>{gutter}} | {printable(text)}" for n, text in lines[:3] if len(text) <= _EXCERPT]
+    return [(n, printable(text)) for n, text in lines[:3] if len(text) <= _EXCERPT]

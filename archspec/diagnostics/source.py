@@ -1,6 +1,7 @@
 """Spec files and places in them."""
 
 from bisect import bisect_right
+from copy import copy
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -8,12 +9,29 @@ from typing import NamedTuple
 
 
 class Source:
-    """A decoded file. `name` is how messages call it; a spec given as a dict has no `path`."""
+    """A decoded file. `name` is how messages call it, and `stem` names its network by default.
+
+    A spec given as a dict or as text has no `path`. One that comes with archspec `is_bundled`.
+    """
+
+    is_bundled = False
 
     def __init__(self, name: str, text: str, path: Path | None = None) -> None:
         self.name = name
         self.text = text
         self.path = path
+        # A file's name need not be valid Unicode, but a network's is written into other files.
+        self.stem = (
+            path.stem.encode(errors="replace").decode().replace("?", "_") if path else "model"
+        )
+
+    def with_text(self, text: str) -> "Source":
+        """The same file after an edit."""
+        edited = copy(self)
+        vars(edited).pop("lines", None)
+        vars(edited).pop("_line_starts", None)
+        edited.text = text
+        return edited
 
     @cached_property
     def lines(self) -> list[str]:

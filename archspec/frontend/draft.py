@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from archspec.diagnostics.errors import SpecError
+from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.source import Source, Span
 from archspec.frontend.diagnose import limits, lint
 from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown, brief
@@ -11,38 +13,49 @@ from archspec.frontend.diagnose.suggest import respell
 from archspec.frontend.evaluate import params
 from archspec.frontend.evaluate.bindings import Bindings, Param
 from archspec.frontend.evaluate.inputs import input_shape
+from archspec.frontend.evaluate.processing import read_processing
 from archspec.frontend.expand import calls
 from archspec.frontend.expand.context import Frame, Site
 from archspec.frontend.expand.elaborate import Elaborator
 from archspec.frontend.expand.lower_bound import LeastLayers
 from archspec.frontend.expand.references import Visible
 from archspec.frontend.parse import reader
+from archspec.frontend.parse.bundle import Bundle, bundle_of
 from archspec.frontend.parse.document import Document
-from archspec.frontend.parse.library import Library, source_of
+from archspec.frontend.parse.library import Library, Spec, open_spec, source_of
 from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Syntax
 from archspec.ir.graph import Graph, Node, Output, Scope
+from archspec.ir.preprocess import Processing
 from archspec.ops.shapes import Shape
 
 
 class Options(NamedTuple):
     """What a caller changes about a spec. A value is Python data, or YAML text as a `Source`.
 
-    `input` is one shape, or shapes by input name.
+    `input` is one shape, or shapes by input name. With `accept_blocks`, a file that holds only
+    blocks is no mistake, though it gives no graph.
     """
 
     params: Mapping[str, object] = {}
     variant: str | None = None
     input: object = None
     strict: bool = False
+    accept_blocks: bool = False
 
 
 class Draft:
-    """`graph` is set if there is no error. `nodes` are all that was expanded, guesses included."""
+    """A spec expanded as far as its mistakes allow, with the diagnostics about it.
+
+    `graph` is set if there is no error. `nodes` are all that was expanded, guesses included.
+    `edited` holds text that stands in for used files, by resolved path.
+    """
 
     def __init__(self, source: Source, options: Options, edited: Mapping[Path, str] = {}) -> None:
         self.source = source
         self.options = options
+        self.edited = edited
+        self.processing = Processing()
         self.graph: Graph | None = None
         self.document: Document | None = None
         self.nodes: Sequence[Node] = ()
@@ -58,6 +71,41 @@ class Draft:
             reporter.add(problem)
         except Unknown:
             assert reporter.error_count
+
+    @property
+    def sources(self) -> list[Source]:
+        """Every file that was read, the spec's own first."""
+        return list(dict.fromkeys([self.source, *self.library.documents]))
+
+    @property
+    def paths(self) -> list[Path]:
+        """The local files on which it depends, missing ones included."""
+        return [*filter(None, [self.source.path]), *self.library.paths]
+
+    @property
+    def first_guess(self) -> Node | None:
+        """The first node whose shape is a guess."""
+        return self.emitter.first_guess
+
+    @property
+    def faults(self) -> Mapping[Node, Diagnostic]:
+        """The nodes at which a shape rule failed."""
+        return self.emitter.faults
+
+    def is_sure(self, node: Node) -> bool:
+        """Whether no mistake before a node puts its shape in doubt."""
+        return self.emitter.is_sure(node)
+
+    def bundle(self) -> Bundle:
+        return bundle_of(list(self.library.documents.values()))
+
+    def after_edit(self, source: Source, text: str) -> "Draft | None":
+        """The draft with other text for one of its files, if that is one that can be edited."""
+        if source is self.source:
+            return Draft(source.with_text(text), self.options, self.edited)
+        if source.path is None:
+            return None
+        return Draft(self.source, self.options, {**self.edited, source.path.resolve(): text})
 
     def _expand(self) -> None:
         reporter, elaborator = self._reporter, self._elaborator
@@ -76,12 +124,14 @@ class Draft:
         LeastLayers(document, self.bindings).refuse_vast(document)
         results = calls.run(elaborator, inputs, site)[0] if document.layers else []
         self.nodes = builder.nodes[:]
-        if not reporter.error_count:
+        graph = None
+        if results and not reporter.error_count:
             outputs = [Output(name, named.value, train_only) for name, named, train_only in results]
             graph = builder.finish(document.title, outputs, document.description)
         self._check_uncalled(document, site)
-        if not reporter.error_count:
-            self.graph = graph
+        processing = read_processing(document, self.bindings, graph, reporter)
+        if graph and not reporter.error_count:
+            self.graph, self.processing = graph, processing
             lint.unused_params(document, reporter)
             lint.idle_layers(graph, reporter)
 
@@ -110,7 +160,8 @@ class Draft:
     def _inputs(self, document: Document) -> list[Node]:
         sections = {"`input`": document.inputs, "`layers`": document.layers}
         lacking = [key for key, section in sections.items() if not section]
-        if lacking and not document.broken:
+        is_library = document.holds_only_blocks and self.options.accept_blocks
+        if lacking and not (document.broken or is_library):
             message = f"the spec needs {' and '.join(lacking)}"
             self._reporter.add(Problem("missing-field", message, _start(self.source)))
         shapes: dict[str, Shape] = {}
@@ -164,6 +215,14 @@ class Draft:
                 )
                 calls.run(elaborator, [x], inner._replace(frame=frame))
         self.emitter.placeholders = placeholders
+
+
+def draft_of(spec: Spec, options: Options, edited: Mapping[Path, str] = {}) -> Draft:
+    """Expand a spec. Only one that can't be read at all raises `SpecError`."""
+    try:
+        return Draft(open_spec(spec), options, edited)
+    except Problem as problem:
+        raise SpecError([Diagnostic(problem.code, problem.message, problem.span)]) from None
 
 
 def _start(source: Source) -> Span:

@@ -2,13 +2,15 @@
 
 import inspect
 import re
+from functools import cache
 from typing import Any
 
+from archspec.frontend.evaluate.processing import PreprocessSection
 from archspec.frontend.expand.outputs import OUTPUT_FIELDS
 from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, SHORTCUTS, Common, own_fields
-from archspec.ops.fields import FieldSpec, field_specs
+from archspec.ops.fields import FieldSpec
 from archspec.ops.registry import operators
 
 Schema = dict[str, Any]
@@ -74,6 +76,9 @@ def json_schema() -> Schema:
         "round": _any(_words(["auto", "exact", "floor"]), _EXPRESSION),
         "input": _ref("shape"),
         "inputs": _table(_ref("shape")),
+        "preprocess": _closed(_own_fields(PreprocessSection)),
+        "labels": _list({"type": ["string", "number", "boolean", "null"]}),
+        "source_keys": _table({"type": ["string", "number", "null"]}),
         "blocks": _table(block | {"required": ["layers"]}),
     }
     return {
@@ -118,9 +123,14 @@ def _body(layer: type[Layer]) -> Schema:
 
 
 def _fields(layer: type[Layer]) -> dict[str, Schema]:
+    return _own_fields(layer) | _own_fields(Common)
+
+
+@cache
+def _own_fields(layer: type[Layer]) -> dict[str, Schema]:
     strict = layer.model_json_schema()["properties"]
     fields = {}
-    for name, spec in (own_fields(layer) | field_specs(Common)).items():
+    for name, spec in own_fields(layer).items():
         fields[name] = _field(spec, strict.get(name)) | {"description": spec.description}
         if not spec.required and spec.default is not None:
             fields[name]["default"] = spec.default

@@ -5,11 +5,9 @@ from dataclasses import replace
 
 from archspec.analysis.sizes import Shapes, nearest
 from archspec.diagnostics.record import Diagnostic, Fix, errors_of
-from archspec.diagnostics.source import Source
 from archspec.frontend.diagnose.size_search import Sizing
 from archspec.frontend.draft import Draft
 from archspec.frontend.evaluate.inputs import resize_edits
-from archspec.frontend.parse.library import is_bundled
 from archspec.ops.fields import either
 from archspec.ops.shapes import show
 
@@ -40,14 +38,10 @@ def with_fixes(draft: Draft) -> list[Diagnostic]:
 def _cures(fix: Fix, diagnostic: Diagnostic, draft: Draft) -> bool:
     """Whether the error is gone after the fix, with no new one in its place or anywhere else."""
     source = diagnostic.span.source
-    if is_bundled(source) or not fix.edits:
+    if source.is_bundled or not fix.edits:
         return False
-    text = fix.apply(source.text)
-    if source is draft.source:
-        after = Draft(Source(source.name, text, source.path), draft.options)
-    elif source.path:
-        after = Draft(draft.source, draft.options, {source.path: text})
-    else:
+    after = draft.after_edit(source, fix.apply(source.text))
+    if after is None:
         return False
     others = {
         (d.code, d.file, fix.forward(d.span.start) if d.span.source is source else d.span.start)

@@ -8,7 +8,7 @@ from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Document
-from archspec.frontend.parse.entries import set_fields
+from archspec.frontend.parse.edits import set_fields, set_section
 from archspec.ir.graph import Node
 from archspec.ops.fields import either
 from archspec.ops.shapes import axis_names, show
@@ -124,9 +124,7 @@ def _match_sizes(
 
 def floor_everywhere(document: Document, at: Span) -> tuple[Fix, ...]:
     """Round down in the whole file, for when one misfit would only lead to the next."""
-    if "round" in document.body.pairs or document.body.flow or at.source is not document.source:
+    if "round" in document.body.pairs or at.source is not document.source:
         return ()
-    key = (document.body.pairs.get("blocks") or document.body.pairs["layers"]).key
-    newline = "\r\n" if "\r\n" in at.source.text else "\n"
-    edit = Edit(key.start, key.start, f"round: floor{newline}{' ' * (key.span.column - 1)}")
+    edit = set_section(document.body, "round", "floor")
     return (Fix("set `round: floor` for the whole file", (edit,), fallback=True),)

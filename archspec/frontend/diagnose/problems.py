@@ -10,7 +10,11 @@ from archspec.diagnostics.source import Span
 from archspec.ir.graph import Scope
 
 
-class Problem(Exception):
+class Failure(Exception):
+    """Why a part of a spec has no meaning. Checking goes on with the next part."""
+
+
+class Problem(Failure):
     """A mistake. Its `fixes` are candidates, which are checked before they are offered.
 
     Problems with the same `cause` are one mistake showing in several places.
@@ -39,8 +43,15 @@ class Fatal(Problem):
     """A mistake after which checking stops."""
 
 
-class Unknown(Exception):
+class Unknown(Failure):
     """This can't be worked out, because of a mistake that is already reported."""
+
+
+class Problems(Failure):
+    """Several failures found together, such as all that is wrong with one layer's fields."""
+
+    def __init__(self, failures: Iterable[Failure]) -> None:
+        self.failures = list(failures)
 
 
 class Reporter:
@@ -82,16 +93,18 @@ class Reporter:
         """Report a problem raised inside, and carry on after the `with`."""
         try:
             yield
-        except (Problem, Unknown) as error:
-            self.absorb(error, scope, name)
+        except Failure as failure:
+            self.absorb(failure, scope, name)
 
-    def absorb(
-        self, error: Problem | Unknown, scope: Scope | None = None, name: str | None = None
-    ) -> None:
-        if isinstance(error, Fatal):
-            raise error
-        if isinstance(error, Problem):
-            self.add(error, scope, name)
+    def absorb(self, failure: Failure, scope: Scope | None = None, name: str | None = None) -> None:
+        """Report a failure that was caught, unless it ends checking."""
+        if isinstance(failure, Fatal):
+            raise failure
+        if isinstance(failure, Problem):
+            self.add(failure, scope, name)
+        elif isinstance(failure, Problems):
+            for each in failure.failures:
+                self.absorb(each, scope, name)
 
 
 def _repeats_place(note: Note, span: Span) -> bool:

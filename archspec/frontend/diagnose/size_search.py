@@ -50,6 +50,8 @@ class Sizing:
     def _expands(self, shapes: Shapes) -> bool:
         named = zip(self.inputs, shapes, strict=True)
         input = {x.name: dict(zip(axis_names(shape), shape, strict=True)) for x, shape in named}
-        again = Draft(self._draft.source, self._draft.options._replace(input=input))
+        again = Draft(
+            self._draft.source, self._draft.options._replace(input=input), self._draft.edited
+        )
         known = {(error.code, error.line) for error in self.others}
         return all((error.code, error.line) in known for error in errors_of(again.diagnostics))

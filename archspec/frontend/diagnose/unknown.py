@@ -6,7 +6,8 @@ from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose.problems import Problem, brief
 from archspec.frontend.diagnose.suggest import add_dollars, closest, respell
-from archspec.frontend.parse.entries import Entry, remove_field
+from archspec.frontend.parse.edits import remove_field
+from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Scalar
 from archspec.ops.composite import COMMON_FIELDS, COMPOSITES, own_fields
 from archspec.ops.registry import operators

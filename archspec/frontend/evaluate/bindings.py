@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from archspec.diagnostics.source import Source, Span
 from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Problem, Unknown, brief
+from archspec.frontend.diagnose.problems import Failure, Problem, brief
 from archspec.frontend.diagnose.suggest import add_dollars, add_quotes, respell
 from archspec.frontend.evaluate import expressions
 from archspec.frontend.evaluate.functions import BOOLEAN_WORDS, ExpressionError, shown, weigh
@@ -28,7 +28,7 @@ class Param(NamedTuple):
 
     value: Any
     origin: Span
-    failure: Problem | Unknown | None = None
+    failure: Failure | None = None
 
 
 class Bindings:

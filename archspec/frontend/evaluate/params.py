@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown, brief
+from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown, brief
 from archspec.frontend.diagnose.suggest import closest, respell
 from archspec.frontend.diagnose.unknown import unknown_key
 from archspec.frontend.evaluate.bindings import Bindings, Param
@@ -28,7 +28,7 @@ def unknown_param(span: Span) -> Param:
 def evaluated(syntax: Syntax, bindings: Bindings, reporter: Reporter, scope: Scope | None) -> Param:
     try:
         return bindings.param(syntax)
-    except (Problem, Unknown) as failure:
+    except Failure as failure:
         reporter.absorb(failure, scope)
         return unknown_param(syntax.span)
 

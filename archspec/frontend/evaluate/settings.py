@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from archspec.diagnostics.record import Edit, Fix
-from archspec.frontend.diagnose.problems import Fatal, Problem, Unknown, brief
+from archspec.frontend.diagnose.problems import Failure, Fatal, Problem, Problems, brief
 from archspec.frontend.diagnose.suggest import closest
 from archspec.frontend.diagnose.unknown import unknown_field
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.evaluate.functions import BOOLEAN_WORDS
-from archspec.frontend.parse.entries import Entry, set_fields
+from archspec.frontend.parse.edits import set_fields
+from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, flow_text
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMMON_FIELDS, own_fields
@@ -21,13 +22,6 @@ from archspec.ops.shapes import Fault
 
 L = TypeVar("L", bound=Layer)
 _BY_AXES = re.compile(r"[0-9]+(\s*[x×,]\s*[0-9]+)+")
-
-
-class Problems(Exception):
-    """All that is wrong with one layer's fields."""
-
-    def __init__(self, problems: list[Problem | Unknown]) -> None:
-        self.problems = problems
 
 
 class Settings:
@@ -79,13 +73,13 @@ class Settings:
 
     def values(self, bindings: Bindings) -> dict[str, Any]:
         """The fields' values, not yet validated. `none` leaves a field at its built-in default."""
-        values, problems = dict(self._constant), list[Problem | Unknown](self.unknown)
+        values, problems = dict(self._constant), list[Failure](self.unknown)
         for name, syntax in self._varying.items():
             try:
                 value = _field_value(syntax, self._specs[name], bindings)
             except Fatal:
                 raise
-            except (Problem, Unknown) as problem:
+            except Failure as problem:
                 problems.append(problem)
             else:
                 if value is not None:

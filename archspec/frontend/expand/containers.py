@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from archspec.frontend.diagnose.problems import Problem, Unknown
-from archspec.frontend.evaluate.settings import Problems, Settings
+from archspec.frontend.diagnose.problems import Failure, Problem, Problems, Unknown
+from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.expand.context import Site, Step
 from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Scalar
@@ -35,7 +35,7 @@ def expand(
     expansion = _Expansion(elaborator, step, settings, x, inner)
     try:
         return _EXPANSIONS[settings.layer](expansion)
-    except (Problem, Problems, Unknown) as failure:
+    except Failure as failure:
         elaborator.report(failure, inner.scope, None)
         raise Unknown from None
 
@@ -80,7 +80,7 @@ class _Expansion:
         in_body = self.nodes[start:]
         try:
             fields, shortcut = self._fields(Residual), "" if listed else self._shortcut()
-        except (Problem, Problems, Unknown):
+        except Failure:
             for steps in listed:
                 self.elaborator.run(steps, self.x, self.site)
             raise

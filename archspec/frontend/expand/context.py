@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from archspec.diagnostics.source import Source, Span
 from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Problem, Unknown
+from archspec.frontend.diagnose.problems import Failure, Problem
 from archspec.frontend.evaluate.bindings import Param
 from archspec.frontend.expand.references import Visible
 from archspec.frontend.parse.document import Definition, Document
@@ -82,9 +82,9 @@ class Step:
     def __init__(self, span: Span) -> None:
         self.span = span
         self.name = ""
-        self.failure: Problem | Unknown | None = None
+        self.failure: Failure | None = None
         self.inline = False
-        self.lists: list[list[Step]] | Problem | Unknown | None = None
+        self.lists: list[list[Step]] | Failure | None = None
 
     def call_text(self) -> str:
         """How a block call is written; equal calls expand alike. Empty for other layers."""

@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any
 
 from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown, brief
+from archspec.frontend.diagnose.problems import Failure, Problem, Problems, Reporter, Unknown, brief
 from archspec.frontend.evaluate.bindings import Bindings
-from archspec.frontend.evaluate.settings import Problems
 from archspec.frontend.expand import calls, containers
 from archspec.frontend.expand.context import File, Operands, Site, Step, label_of
 from archspec.frontend.expand.emitter import Emitter
@@ -59,7 +58,7 @@ class Elaborator:
             self.budget.rounds.append((self.budget.layers, to_come[call] if call else 0))
             try:
                 named = self._layer(step, site)
-            except (Problem, Problems, Unknown) as failure:
+            except Failure as failure:
                 named = self.failed(failure, step, step.name, [visible.prev.value], site)
                 visible.prev.read = True
                 if hasattr(step, "entry"):
@@ -94,11 +93,17 @@ class Elaborator:
     ) -> Named:
         """Report a layer's mistake, and go on with a stand-in for its value."""
         self.report(failure, site.scope, name)
-        node = self.emitter.placeholder(inputs, name or "?", site, step.span, keeps_shape)
+        node = self.emitter.placeholder(
+            inputs,
+            name or (step.entry.type.text if hasattr(step, "entry") else "layer"),
+            site,
+            step.span,
+            keeps_shape,
+        )
         return Named(node, failed=True)
 
     def report(self, failure: Any, scope: Scope, name: str | None) -> None:
-        for problem in failure.problems if isinstance(failure, Problems) else [failure]:
+        for problem in failure.failures if isinstance(failure, Problems) else [failure]:
             self.reporter.absorb(problem, scope, name)
 
     def bindings(self, site: Site, x: Node) -> Bindings:
@@ -130,7 +135,7 @@ class Elaborator:
             try:
                 found = self.lookup(item, "from", bindings, visible)
                 operands += [(name, named.value) for name, named in found.items()]
-            except (Problem, Unknown) as failure:
+            except Failure as failure:
                 visible.doubtful = True
                 operands.append(("", self.failed(failure, step, step.name, [], site).value))
         if not operands:
@@ -204,7 +209,7 @@ class Elaborator:
             if "share" in fields and not site.lenders:
                 return self._shared(step, name, operands, site, of)
             return self.apply(step, name, operands, site)
-        except (Problem, Problems, Unknown) as failure:
+        except Failure as failure:
             site.visible.mention(step.entry.syntax)
             keeps_shape = getattr(step.kind, "output_shape", None) is Op.output_shape
             return self.failed(failure, step, name, [x], site, keeps_shape)

@@ -1,7 +1,7 @@
 """How many layers a spec expands to at the least, so that a vast one is refused unexpanded."""
 
 from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Problem, Unknown
+from archspec.frontend.diagnose.problems import Failure
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.parse.document import Definition, Document
 from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax
@@ -58,6 +58,6 @@ class LeastLayers:
                 return 0
         try:
             value = self._bindings.number(syntax)
-        except (Problem, Unknown):
+        except Failure:
             return 0
         return value if isinstance(value, int) else 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.limits import Budget
-from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown, brief
+from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown, brief
 from archspec.frontend.diagnose.unknown import unknown_layer
 from archspec.frontend.evaluate.bindings import Bindings, Word
 from archspec.frontend.evaluate.settings import Settings
@@ -56,12 +56,12 @@ class Planner:
         try:
             step.entry = self.entry(self.resolved(syntax, bindings))
             step.kind = self._kind(step.entry, frame, bindings)
-        except (Problem, Unknown) as failure:
+        except Failure as failure:
             step.failure = failure
             self._count_failure(failure)
         return step
 
-    def _count_failure(self, failure: Problem | Unknown) -> None:
+    def _count_failure(self, failure: Failure) -> None:
         """Failures are reported when their turn comes, but a flood of them ends checking now."""
         if isinstance(failure, Problem):
             self._failures[failure.span] = failure
@@ -125,7 +125,7 @@ class Planner:
                     lists = self.lists_of(
                         self.settings(step.entry, step.kind, site.frame), bindings
                     )
-                except (Problem, Unknown) as failure:
+                except Failure as failure:
                     step.lists = failure  # It matters only if the layer is switched on.
                     return
                 step.lists = [[self.step(x, site.frame, bindings) for x in each] for each in lists]
@@ -139,7 +139,7 @@ class Planner:
                 raise Problem("bad-name", "`name` must be one word", syntax.span)
             step.name = name.text
             site.names.claim(name.text, name.span)
-        except (Problem, Unknown) as failure:
+        except Failure as failure:
             self._reporter.absorb(failure, site.scope)
 
     def _kind(self, entry: Entry, frame: Frame, bindings: Bindings) -> Kind:

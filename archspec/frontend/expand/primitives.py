@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from archspec.frontend.diagnose.problems import Problem, Unknown
+from archspec.frontend.diagnose.problems import Failure, Problem
 from archspec.frontend.evaluate.bindings import Bindings
-from archspec.frontend.evaluate.settings import Problems, Settings
+from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.expand.context import Operands, Site, Step
 from archspec.frontend.parse.names import norm_names
 from archspec.frontend.parse.syntax import Scalar, Syntax, is_none
@@ -59,7 +59,7 @@ class Primitives:
             if not values and not settings.written and kind.arity == (1, 1):
                 self._bare[settings] = op
             x = elaborator.emitter.emit(op, inputs, name, site, step.span, settings, names)
-        except (Problem, Problems, Unknown) as failure:
+        except Failure as failure:
             if norm is None and act is None:
                 raise
             site.visible.mention(step.entry.syntax)
@@ -98,7 +98,7 @@ class Primitives:
         step: Step | None
         try:
             step = self._attached(syntax, field, bindings, site)
-        except (Problem, Unknown) as failure:
+        except Failure as failure:
             step = Step(span)
             step.failure = failure
         if step:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import Problem, Unknown, brief
+from archspec.frontend.diagnose.problems import Failure, Problem, Unknown, brief
 from archspec.frontend.diagnose.suggest import respell
 from archspec.frontend.parse.names import norm_names
 from archspec.frontend.parse.syntax import Syntax
@@ -75,7 +75,7 @@ class Visible:
             if named := self.find(scalar.text.partition(".")[0]):
                 named.read = True
 
-    def _unknown(self, name: str, span: Span) -> Problem | Unknown:
+    def _unknown(self, name: str, span: Span) -> Failure:
         lists = list(self.lists())
         for visible in lists:
             visible.doubtful = True

@@ -2,7 +2,6 @@
 
 import re
 from functools import cached_property
-from pathlib import PurePath
 from unicodedata import normalize
 
 from archspec.frontend.diagnose.problems import Problem, Reporter, brief
@@ -25,6 +24,10 @@ SECTIONS = {
     "input": "The input's shape, channels first and without the batch.",
     "inputs": "Several inputs: names mapped to shapes. The layers start from the first.",
     "outputs": "The names of the layers to return; by default the last layer.",
+    "preprocess": "How a picture becomes the input. It doesn't change the built module.",
+    "labels": "What the channels of the first output are called.",
+    "source_keys": "The keys of the model from which this spec was imported, so that its "
+    "checkpoints load.",
     "blocks": "Reusable lists of layers, with params.",
     "layers": "The network.",
 }
@@ -35,6 +38,7 @@ BLOCK_SECTIONS = {
     "outputs": "The names of the layers that callers can read.",
     "layers": "The block's layers.",
 }
+_INPUTS = "input", "inputs"
 _FILE_STEM = re.compile(r"\w[\w .+()-]{0,199}")
 
 
@@ -57,6 +61,27 @@ def as_word(syntax: Syntax, what: str) -> str:
     if not isinstance(syntax, Scalar) or not syntax.text:
         raise Problem("bad-value", f"{what} must be one word", syntax.span)
     return syntax.text
+
+
+def _as_text(syntax: Syntax, what: str) -> str:
+    if not isinstance(syntax, Scalar):
+        raise Problem("bad-value", f"{what} must be text; put it in quotes", syntax.span)
+    return syntax.text
+
+
+def looks_like_spec(text: str) -> bool:
+    """Whether YAML text is meant as a spec, though it may be half typed."""
+
+    def has(keys: str, margin: str = "") -> bool:
+        in_braces = r"|[{,]\s*" if re.match(r"(\s*#.*\n)*\s*\{", text) else ""
+        return bool(re.search(rf"(?m)(^{margin}{in_braces})[\"']?({keys})[\"']? *:", text))
+
+    if re.search(r"\$schema=\S*archspec", text):
+        return True
+    first = re.search(r"(?m)^layers *:\s*(?:#.*\s*)?[-\[]\s*(\w+)", text)
+    if first and first[1].lower() in {*BUILT_IN, *COMPOSITES}:
+        return True
+    return (has("layers") and has("inputs?|use")) or (has("blocks") and has("layers", ".*[ {]"))
 
 
 class Definition:
@@ -120,7 +145,10 @@ def _holds_anchors(key: Scalar) -> bool:
 
 
 class Document(Definition):
-    """One file. `uses` is filled in by the library that loads it."""
+    """One spec file, with its blocks.
+
+    `uses` holds the document that each item of `use` names; the library that loads it fills it in.
+    """
 
     sections = SECTIONS
 
@@ -130,17 +158,19 @@ class Document(Definition):
             message = f"the spec is {found}; it needs the keys `input` and `layers`"
             raise Problem("missing-field" if is_none(body) else "bad-value", message, body.span)
         self.source = body.source
-        stem = PurePath(self.source.name).stem if self.source.path else "model"
-        self.title = stem
+        self.title = self.source.stem
         self.description = ""
         self.variants: dict[str, dict[str, Pair]] = {}
         self.defaults: dict[str, Pair] = {}
         self.blocks: dict[str, Definition] = {}
-        self.uses: list[Document] = []
+        self.uses: dict[Syntax, Document] = {}
+        self.labels: tuple[str, ...] = ()
+        self.source_keys: dict[str, str] = {}
         self.lacks_blocks = False
-        super().__init__(stem, body, self, reporter)
-        with reporter.catching():
-            self._read_title()
+        super().__init__(self.title, body, self, reporter)
+        for section in self._read_title, self._read_labels, self._read_source_keys:
+            with reporter.catching():
+                section()
         self.name = legal_name(self.title)
         with reporter.catching():
             self._read_variants(reporter)
@@ -170,10 +200,8 @@ class Document(Definition):
             self.inputs[name if name == "input" else check_name(name, key.span)] = shape
 
     def _read_title(self) -> None:
-        if isinstance(text := self.body.get("description"), Scalar):
-            self.description = text.text
-        elif text is not None:
-            raise Problem("bad-value", "`description` must be text; put it in quotes", text.span)
+        if (text := self.body.get("description")) is not None:
+            self.description = _as_text(text, "`description`")
         if (name := self.body.get("name")) is not None:
             if (
                 not _FILE_STEM.fullmatch(title := normalize("NFC", as_word(name, "`name`")))
@@ -182,6 +210,21 @@ class Document(Definition):
                 message = f"{brief(title)} can't name a file; use letters, digits, `_`, `-` and `.`"
                 raise Problem("bad-name", message, name.span)
             self.title = title
+
+    def _read_labels(self) -> None:
+        labels = self.body.get("labels")
+        if not (isinstance(labels, Seq) or is_none(labels)):
+            assert labels
+            raise Problem("bad-value", "`labels` must be a list, such as `[cat, dog]`", labels.span)
+        self.labels = tuple(_as_text(label, "a label") for label in as_items(labels))
+
+    def _read_source_keys(self) -> None:
+        pairs = as_mapping(self.body.get("source_keys"), "`source_keys`", "{conv1: features.0}")
+        self.source_keys = {key: _as_text(pair.value, "a key") for key, pair in pairs.items()}
+
+    @property
+    def holds_only_blocks(self) -> bool:
+        return "blocks" in self.body.pairs and not self.body.pairs.keys() & {"layers", *_INPUTS}
 
     def _read_variants(self, reporter: Reporter) -> None:
         variants = as_mapping(self.body.get("variants"), "`variants`", "{wide: {width: 128}}")
@@ -213,7 +256,7 @@ class Document(Definition):
     def callables(self) -> dict[str, list[Definition]]:
         """What each lower-case name calls. The file's own blocks hide those that it uses."""
         found: dict[str, list[Definition]] = {}
-        for used in dict.fromkeys(self.uses):
+        for used in dict.fromkeys(self.uses.values()):
             whole = {used.name.lower(): used} if used.layers else {}
             for name, definition in (whole | used.blocks).items():
                 found.setdefault(name, []).append(definition)

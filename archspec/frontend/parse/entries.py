@@ -2,11 +2,14 @@
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend.diagnose.problems import Problem, brief
-from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, flow_text
+from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax
 
 
 class Entry:
-    """`fields` are those of a mapping after the type; `lone` is any other value there."""
+    """One item of a list of layers: `relu`, `linear: 10` or `conv: {out: 8, kernel: 3}`.
+
+    `body` is what follows the `type`. Its pairs are the `fields`; any other value is `lone`.
+    """
 
     __slots__ = ("body", "fields", "lone", "span", "syntax", "type")
 
@@ -23,6 +26,13 @@ class Entry:
         self.fields: dict[str, Pair] = self.body.pairs if isinstance(self.body, Map) else {}
         empty = isinstance(self.body, Scalar) and self.body.value is None
         self.lone = None if empty or isinstance(self.body, Map) else self.body
+
+    @staticmethod
+    def of(type: Scalar, body: Syntax) -> "Entry":
+        """The entry that `type: body` would be."""
+        mapping = Map(type.source, type.start, max(type.end, body.end))
+        mapping.pairs[type.text] = Pair(type, body)
+        return Entry(mapping)
 
     def get(self, field: str) -> Syntax | None:
         pair = self.fields.get(field)
@@ -74,55 +84,3 @@ def _several_keys(mapping: Map) -> Problem:
             "and a field goes inside its layer"
         )
     return Problem("yaml-syntax", message, key.span, fixes)
-
-
-def set_fields(entry: Entry, main_field: str | None, values: dict[str, object]) -> list[Edit]:
-    """The edits that give a layer these fields, in the style in which it is written."""
-    body, text = entry.body, entry.span.source.text
-    own = {key: pair for key, pair in entry.fields.items() if _inside(pair.key, body)}
-    edits = [
-        Edit(own[key].value.start, own[key].value.end, flow_text(value))
-        for key, value in values.items()
-        if key in own
-    ]
-    added = [f"{key}: {flow_text(value)}" for key, value in values.items() if key not in own]
-    if not added:
-        return edits
-    listed = ", ".join(added)
-    if body is None:
-        return [Edit(entry.type.end, entry.type.end, f": {{{listed}}}")]
-    written = body.span.text
-    if isinstance(body, Map) and written.startswith("*"):
-        return [Edit(body.start, body.end, f"{{<<: {written}, {listed}}}")]
-    if isinstance(body, Map) and body.flow:
-        end = body.start + len(written[:-1].rstrip().rstrip(","))
-        return [*edits, Edit(end, end, f", {listed}" if body.pairs else listed)]
-    newline = "\r\n" if "\r\n" in text else "\n"
-    if isinstance(body, Map):
-        key = next(iter(own.values())).key if own else body
-        margin = newline + " " * (key.span.column - 1)
-        return [*edits, Edit(key.start, key.start, "".join(field + margin for field in added))]
-    if isinstance(body, Seq) and not body.flow:
-        column = entry.type.span.column + 1
-        margin, deeper = newline + " " * column, " " * max(column + 3 - body.span.column, 0)
-        heading = "".join(margin + field for field in [*added, f"{main_field}:"])
-        starts = [body.start + index + 1 for index, c in enumerate(written) if c == "\n"]
-        colon = text.index(":", entry.type.end) + 1
-        return [Edit(colon, colon, heading), *(Edit(s, s, deeper) for s in (body.start, *starts))]
-    if entry.lone is None:
-        return [Edit(body.start, body.end, f"{'' if written else ' '}{{{listed}}}")]
-    kept = [] if main_field in values else [f"{main_field}: {written}"]
-    return [Edit(body.start, body.end, f"{{{', '.join([*kept, *added])}}}")]
-
-
-def remove_field(entry: Entry, field: str) -> Edit:
-    key, value = entry.fields[field]
-    later = [pair.key.start for pair in entry.fields.values() if pair.key.start > key.start]
-    earlier = [pair.value.end for pair in entry.fields.values() if pair.key.start < key.start]
-    if later:
-        return Edit(key.start, min(later), "")
-    return Edit(max(earlier, default=key.start), value.end, "")
-
-
-def _inside(part: Syntax, whole: Syntax | None) -> bool:
-    return whole is not None and whole.start <= part.start < whole.end

@@ -22,6 +22,7 @@ _TAGS = {
     f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "map", "seq")
 }
 _REREAD_CHARACTERS = 2_000_000
+_FREE_TEXT = {"description", "use", "labels", "source_keys"}
 _NAMED_SECTIONS = {"params", "blocks", "variants", "defaults", "inputs"}
 
 
@@ -180,7 +181,8 @@ class _Attempt:
         if known := self._plain.get(text):
             return known
         key = self._open[-1].key
-        if key is None or key.text not in ("description", "use"):
+        section = self._open[1].key if len(self._open) > 1 else None
+        if not any(each and each.text in _FREE_TEXT for each in (key, section)):
             if reason := typos.suspicion(text, self._open[-1].node.flow):
                 raise typos.Snag(reason, at, len(text))
             self._plain[text] = text, resolve(text)
