@@ -5,12 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import onnx
-import onnxruntime
 import torch
 
 from archspec.analysis.memory import activation_bytes, require_memory, weight_bytes
 from archspec.analysis.sizes import Shapes, fitting, resized
 from archspec.backends.onnx.export import OnnxOptions, write_onnx
+from archspec.backends.onnx.runtime import open_session
 from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph
@@ -75,20 +75,6 @@ def _instability(model: torch.nn.Module, inputs: Sequence[torch.Tensor], error: 
     noise = max(map(error_of, single, outputs_of(model.double(), [x.double() for x in inputs])))
     unstable = f"; the network is unstable: rounding alone moves PyTorch's own by {noise:.1e}"
     return unstable if noise > error / 20 else ""
-
-
-def open_session(
-    path: Path, settings: onnxruntime.SessionOptions | None = None
-) -> onnxruntime.InferenceSession:
-    settings = settings or onnxruntime.SessionOptions()
-    settings.log_severity_level = 3
-    try:
-        return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    except Exception as error:  # Its errors have no common base.
-        reason = str(error).replace(str(path), path.name)
-        raise ArchspecError(
-            f"ONNX Runtime {onnxruntime.__version__} can't run it: {reason}"
-        ) from None
 
 
 def _trials(graph: Graph, dynamic: bool) -> Iterator[tuple[int, Shapes]]:
