@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from archspec.backends.yaml.check import Unfaithful, matched_keys
-from archspec.backends.yaml.emit.contents import contents_of
+from archspec.backends.yaml.emit.layout import layout_of
 from archspec.backends.yaml.emit.printing import spec_text
-from archspec.backends.yaml.instances import Naming, usable_name
+from archspec.backends.yaml.entries import Naming, usable_name
 from archspec.backends.yaml.recover.tidy import tidied
 from archspec.diagnostics.record import errors_of
 from archspec.diagnostics.source import Source
@@ -64,9 +64,9 @@ def _structured(graph: Graph) -> Written:
 
 def _write(graph: Graph, naming: Naming) -> Written:
     graph = tidied(graph, naming)
-    contents = contents_of(graph, naming)
-    text = spec_text(graph, contents)
+    layout = layout_of(graph, naming)
+    text = spec_text(graph, layout)
     draft = Draft(Source("<written>", text), Options())
     if draft.graph is None:
         raise Unfaithful(errors_of(draft.diagnostics)[0].message)
-    return Written(text, draft.graph, matched_keys(graph, contents.order, draft.graph))
+    return Written(text, draft.graph, matched_keys(graph, layout.order, draft.graph))

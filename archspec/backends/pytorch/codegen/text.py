@@ -7,8 +7,7 @@ import re
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from archspec.ir.structure.columns import ABSENT
-from archspec.ir.structure.parameters import Formula
+from archspec.ops.torch_site import Helper
 
 WIDTH = 88
 _WORD = re.compile(r"[A-Za-z0-9_.]*")
@@ -34,13 +33,12 @@ class Symbol(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Bracketed items. If one line is too short, each gets its own, or they are `packed`."""
+    """Bracketed items, which go on lines of their own if they don't fit on one."""
 
     opening: str
     items: Sequence["Text"]
     closing: str = ")"
     separator: str = ","
-    packed: bool = False
 
 
 Text = str | Group
@@ -48,8 +46,8 @@ Text = str | Group
 
 def literal(value: object) -> Text:
     match value:
-        case Symbol(text) | Formula(text):
-            return text
+        case Symbol(name):
+            return name
         case float() if not math.isfinite(value):
             return f'float("{value}")'
         case None | bool() | int() | float():
@@ -59,13 +57,7 @@ def literal(value: object) -> Text:
         case str():
             return ascii(value)
         case tuple() | list():
-            items = [literal(item) for item in value]
-            return Group("(", items, ",)" if len(value) == 1 else ")", packed=True)
-        case dict():
-            items = [prefixed(f"{flat(literal(key))}: ", literal(value[key])) for key in value]
-            return Group("{", items, "}")
-    if value is ABSENT:
-        return "None"
+            return Group("(", [literal(item) for item in value], ",)" if len(value) == 1 else ")")
     raise TypeError(f"a `{type(value).__name__}` can't be an argument in generated source")
 
 
@@ -88,20 +80,11 @@ def lines(text: Text, depth: int, ending: str = "") -> list[str]:
     closing = text.closing.removeprefix(",")
     if len(inside[0]) > WIDTH or closing != text.closing:
         inside = [line for item in text.items for line in lines(item, depth + 1, text.separator)]
-        if text.packed and len(inside) == len(text.items):
-            inside = _packed(inside)
     return [margin + text.opening, *inside, margin + closing + ending]
 
 
-def _packed(single: Sequence[str]) -> list[str]:
-    """Lines of one item each, as few full lines."""
-    full = [single[0]]
-    for line in single[1:]:
-        if len(joined := f"{full[-1]} {line.lstrip()}") <= WIDTH:
-            full[-1] = joined
-        else:
-            full.append(line)
-    return full
+def callee_name(callee: str | Helper) -> str:
+    return callee if isinstance(callee, str) else callee.name
 
 
 def camel_case(name: str) -> str:
@@ -109,12 +92,12 @@ def camel_case(name: str) -> str:
 
 
 class Identifiers:
-    """A supply of names that clash neither with each other nor with the `outer` ones."""
+    """Gives out names that clash neither with each other nor with the `outer` ones."""
 
     def __init__(self, outer: Container[str] = (), *, builtins_too: bool = True) -> None:
         self._outer = outer
         self._reserved = _GLOBALS if builtins_too else ()
-        self.taken: set[str] = set()
+        self._taken: set[str] = set()
         self._next: dict[str, int] = {}
 
     def new(self, *wishes: str) -> str:
@@ -124,8 +107,8 @@ class Identifiers:
         while name is None or not self._is_free(name):
             number = self._next[legal[-1]] = self._next.get(legal[-1], 1) + 1
             name = f"{legal[-1]}{'_' if legal[-1][-1].isdigit() else ''}{number}"
-        self.taken.add(name)
+        self._taken.add(name)
         return name
 
     def _is_free(self, name: str) -> bool:
-        return not (name in self.taken or name in self._outer or name in self._reserved)
+        return not (name in self._taken or name in self._outer or name in self._reserved)

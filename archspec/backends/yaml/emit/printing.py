@@ -7,12 +7,11 @@ from typing import Any
 import yaml
 
 from archspec.backends.yaml.emit.defaults import Defaults
-from archspec.backends.yaml.emit.contents import Contents
+from archspec.backends.yaml.emit.layout import Layout
 from archspec.backends.yaml.fold.folding import Block, text_of
 from archspec.backends.yaml.fold.references import PREV
 from archspec.backends.yaml.fold.slots import Slot
-from archspec.backends.yaml.values import Attached, atom_text
-from archspec.ir.structure.parameters import Formula
+from archspec.backends.yaml.values import Attached, Formula, atom_text
 from archspec.ir.graph import Graph, Output
 from archspec.ops.composite import COMPOSITES
 from archspec.ops.registry import operators
@@ -30,43 +29,43 @@ _BREAK = "\0"
 """Marks the spaces at which a long line may be broken."""
 
 
-def spec_text(graph: Graph, contents: Contents) -> str:
-    return "\n".join(_Printer(contents).spec(graph)) + "\n"
+def spec_text(graph: Graph, layout: Layout) -> str:
+    return "\n".join(_Printer(layout).spec(graph)) + "\n"
 
 
 class _Printer:
-    def __init__(self, contents: Contents) -> None:
-        self._spec = contents
-        self._defaults = Defaults(contents)
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._defaults = Defaults(layout)
         self._main_fields = {
             kind: layer.main_field for kind, layer in {**operators(), **COMPOSITES}.items()
         }
 
     def spec(self, graph: Graph) -> Iterator[str]:
-        contents = self._spec
+        layout = self._layout
         about = {"name": _file_stem(graph.name), "description": graph.description}
         for key, text in about.items():
             if text:
                 style = None if text.isprintable() else '"'
                 dumped = yaml.safe_dump(text, default_style=style, allow_unicode=True, width=10**9)
                 yield f"{key}: {dumped.splitlines()[0] if style is None else dumped.rstrip()}"
-        yield from self._section("params", contents.params)
+        yield from self._section("params", layout.params)
         shapes = {node.name: _shape(node.shape) for node in graph.inputs}
         if list(shapes) == ["input"]:
             yield from self._section("input", shapes["input"])
         else:
             yield from self._section("inputs", shapes)
-        if [output.name for output in contents.outputs] != ["prev"]:
-            yield from self._section("outputs", [*map(_output, contents.outputs)])
+        if [output.name for output in layout.outputs] != ["prev"]:
+            yield from self._section("outputs", [*map(_output, layout.outputs)])
         if self._defaults.chosen:
             yield "defaults:"
             for kind, fields in self._defaults.chosen.items():
                 yield from self._section(kind, fields, "  ")
-        if contents.blocks:
+        if layout.blocks:
             yield from ("", "blocks:")
-            for block in contents.blocks:
+            for block in layout.blocks:
                 yield from self._block(block)
-        yield from ("", "layers:", *self._layers(contents.slots, "  "))
+        yield from ("", "layers:", *self._layers(layout.slots, "  "))
 
     def _block(self, block: Block) -> Iterator[str]:
         yield f"  {block.name}:"

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from archspec.backends.yaml.instances import NESTING
+from archspec.backends.yaml.entries import NESTING
 from archspec.backends.yaml.fold.slots import Reference, Slot, every
-from archspec.backends.yaml.values import Attached
-from archspec.ir.structure.parameters import Formula
+from archspec.backends.yaml.values import Attached, Formula
 from archspec.frontend.parse.names import Namespace, norm_names
 from archspec.ops.norm import BatchNorm
 
@@ -80,7 +79,7 @@ class _Scope:
             else:
                 usual = [f"{slot.name}_act"]
             name = next((name for name in usual if name not in self._taken), None)
-            wish = _agreed(instance.titles.get(field) for instance in slot.present)
+            wish = _agreed(entry.titles.get(field) for entry in slot.present)
             if isinstance(layer, Attached) and wish not in (None, name) and wish not in self._taken:
                 name = wish
                 slot.fields[field] = Attached(layer.kind, {"name": wish, **layer.fields})
@@ -121,7 +120,7 @@ def _unnested(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot]]:
 
 
 def _wish(slot: Slot) -> str | None:
-    return _agreed(instance.name for instance in slot.present)
+    return _agreed(entry.name for entry in slot.present)
 
 
 def _agreed(wishes: Iterable[str | None]) -> str | None:

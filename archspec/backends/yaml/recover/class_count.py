@@ -2,13 +2,12 @@
 
 from archspec.ir.graph import Graph, Node
 from archspec.ops.activation import Identity
-from archspec.ops.contents import Flatten
+from archspec.ops.layout import Flatten
 from archspec.ops.norm import BatchNorm
 from archspec.ops.resize import Resizing
 
 CLASSES = "classes"
 _ANY_WIDTH = ("activation", "pool", "random")
-_KEEP_CHANNELS = (BatchNorm, Flatten, Resizing)
 
 
 def final_layers(graph: Graph) -> list[Node]:
@@ -28,8 +27,8 @@ def _final_layer(node: Node, graph: Graph, sharing: set[Node]) -> Node | None:
         op = node.op
         if op.takes_norm_and_act:
             return node if getattr(op, "groups", 1) == 1 else None
-        passes_channels = op.is_identity or any(acts_as(op, kind) for kind in _KEEP_CHANNELS)
-        if not (passes_channels or op.family in _ANY_WIDTH) or op.storage == "raw":
+        passes_channels = isinstance(op, BatchNorm | Flatten | Identity | Resizing)
+        if not (passes_channels or op.family in _ANY_WIDTH):
             break
         node = node.inputs[0]
     return None

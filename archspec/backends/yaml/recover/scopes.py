@@ -5,16 +5,15 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from archspec.analysis.sharing import Twin, twin_of
-from archspec.backends.yaml.instances import Naming, usable_name
+from archspec.backends.yaml.entries import Naming, usable_name
 from archspec.ir.graph import Graph, Node, Scope, Tree, scope_tree
-from archspec.ir.structure.likeness import entering
 
 GENERIC_LABELS = ("block", "Sequential", "ModuleList", "ModuleDict", "Module")
 _MOST_PORTS = 4
 _FOLLOWERS = ("norm", "activation", "random")
 
 
-class Child(NamedTuple):
+class Member(NamedTuple):
     """A layer or a kept scope, with its name and its number in a series."""
 
     item: Node | Tree
@@ -30,10 +29,9 @@ class Extent(NamedTuple):
     outputs: tuple[Node, ...]
 
 
-class KeptScopes:
-    """A graph's scopes, of which those that only get in a reader's way are dissolved.
+class Outline:
+    """`twins` are the scopes that repeat an earlier one with its weights.
 
-    `twins` are the scopes that repeat an earlier one with its weights.
     `share` can't name a layer outside its block, so the `open` scopes must not become blocks.
     """
 
@@ -50,27 +48,27 @@ class KeptScopes:
         self._measure(self.tree)
         self._choose(self.tree, 0)
         if any(node.owner for node in graph.layers):
-            while self._expose_owners():
+            while self._expose_lenders():
                 pass
 
-    def children(self, tree: Tree) -> Iterator[Child]:
+    def members(self, tree: Tree) -> Iterator[Member]:
         for child in tree.children:
             name = child.name if isinstance(child, Node) else child.scope.name
-            own = Child(child, None, int(name)) if name.isdecimal() else Child(child, _wish(name))
+            own = Member(child, None, int(name)) if name.isdecimal() else Member(child, _wish(name))
             if isinstance(child, Node) or child.scope not in self._dissolved:
                 yield own
             elif child.scope in self._wrappers:
                 nodes = self.extents[child.scope].nodes
-                main = next((node for node in nodes if node.tensors), nodes[-1])
-                yield from (Child(node, own.name if node is main else None) for node in nodes)
+                main = next((node for node in nodes if node.typing.weights), nodes[-1])
+                yield from (Member(node, own.name if node is main else None) for node in nodes)
             elif child.scope.kind == "repeat":
                 yield from (
                     each if each.number is None else each._replace(name=own.name)
-                    for each in self.children(child)
+                    for each in self.members(child)
                 )
             else:
-                for item, inner, _ in self.children(child):
-                    yield Child(item, inner and _wish("_".join(filter(None, [own.name, inner]))))
+                for item, inner, _ in self.members(child):
+                    yield Member(item, inner and _wish("_".join(filter(None, [own.name, inner]))))
 
     def home(self, scope: Scope) -> Scope:
         """The nearest scope that is kept."""
@@ -87,7 +85,8 @@ class KeptScopes:
             if isinstance(child, Tree):
                 self._measure(child)
                 nodes = list(child.nodes())
-                inputs, last = entering(nodes), nodes[-1].index
+                first, last = nodes[0].index, nodes[-1].index
+                inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.index < first)
                 declared = {path: place for place, path in enumerate(child.scope.ports)}
                 ordered = sorted(inputs, key=lambda x: declared.get(x.path, len(declared)))
                 outputs = [node for node in nodes if self._graph.last_reads[node] > last]
@@ -101,7 +100,7 @@ class KeptScopes:
             scope = child.scope
             if scope in self._wrappers or tree.scope in self._wrappers or self._is_wrapper(child):
                 self._wrappers.add(scope)
-            if not scope.recompute and (scope in self._wrappers or self._is_in_the_way(child, depth)):
+            if scope in self._wrappers or self._is_in_the_way(child, depth):
                 self._dissolved.add(scope)
             self._choose(child, depth + (scope not in self._dissolved))
 
@@ -110,7 +109,7 @@ class KeptScopes:
         if self._naming is Naming.EXACT:
             return tree.scope.kind == "sequence"
         nodes, inputs, outputs = self.extents[tree.scope]
-        weighted = [node for node in nodes if node.tensors]
+        weighted = [node for node in nodes if node.typing.weights]
         is_chain = all(after.inputs == (before,) for before, after in pairwise(nodes))
         if not (is_chain and len(inputs) == len(outputs) == 1) or not weighted:
             return len(nodes) == 1 or (is_chain and not weighted)
@@ -144,15 +143,15 @@ class KeptScopes:
         is_series = len(labels) == 1 and None not in labels
         return scope.name.isdecimal() or (depth > 0 and not is_series)
 
-    def _expose_owners(self) -> bool:
-        """Find the twins, and dissolve what hides an owner. Says whether that changed anything."""
+    def _expose_lenders(self) -> bool:
+        """Find the twins, and dissolve what hides a lender. Says whether that changed anything."""
         self.twins, self.open = {}, set()
-        shares: list[tuple[Scope, Scope]] = []
+        loans: list[tuple[Scope, Scope]] = []
         kept = {scope: tree for scope, tree in self._trees.items() if scope not in self._dissolved}
-        self._find_shares(self.tree, kept, shares)
+        self._find_loans(self.tree, kept, loans)
         before = len(self._dissolved)
-        for sharer, owner in shares:
-            ours, theirs = set(sharer.lineage()), set(owner.lineage())
+        for borrower, lender in loans:
+            ours, theirs = set(borrower.lineage()), set(lender.lineage())
             self._dissolved |= theirs - ours
             for scope in ours - theirs - self._dissolved:
                 _, inputs, outputs = self.extents[scope]
@@ -160,18 +159,18 @@ class KeptScopes:
         self._dissolved |= self.open & {twin.tree.scope for twin in self.twins.values()}
         return len(self._dissolved) > before
 
-    def _find_shares(
-        self, tree: Tree, kept: dict[Scope, Tree], shares: list[tuple[Scope, Scope]]
+    def _find_loans(
+        self, tree: Tree, kept: dict[Scope, Tree], loans: list[tuple[Scope, Scope]]
     ) -> None:
         for child in tree.children:
             if isinstance(child, Node):
                 if child.owner:
-                    shares.append((child.scope, child.owner.scope))
+                    loans.append((child.scope, child.owner.scope))
             elif child.scope in kept and (twin := self._twin(child, kept)):
                 self.twins[child.scope] = twin
-                shares.append((tree.scope, twin.tree.scope.parent or self._graph.root))
+                loans.append((tree.scope, twin.tree.scope.parent or self._graph.root))
             else:
-                self._find_shares(child, kept, shares)
+                self._find_loans(child, kept, loans)
 
     def _twin(self, tree: Tree, kept: dict[Scope, Tree]) -> Twin | None:
         twin = twin_of(tree, kept)
@@ -190,5 +189,5 @@ def _is_numbered(tree: Tree) -> bool:
     return all(
         (child.name if isinstance(child, Node) else child.scope.name).isdecimal()
         for child in tree.children
-        if any(n.tensors for n in ([child] if isinstance(child, Node) else child.nodes()))
+        if any(n.typing.weights for n in ([child] if isinstance(child, Node) else child.nodes()))
     )

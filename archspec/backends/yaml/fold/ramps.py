@@ -1,0 +1,53 @@
+"""Values that grow by one step at each repetition, as a schedule of drop rates does."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from itertools import pairwise
+from math import isclose, lcm
+from typing import Any, NamedTuple
+
+from archspec.backends.yaml.entries import stem_of
+from archspec.backends.yaml.values import ABSENT, known
+
+RATE_NOISE = 1e-6
+"""How far a chance that only training uses may move, so that a schedule can be a formula."""
+_FINEST = 1000
+
+
+def is_rate(field: str) -> bool:
+    """Whether a field, or the param that is named after it, is a chance of dropping."""
+    return stem_of(field) in ("drop_path", "p", "rate")
+
+
+class Ramp(NamedTuple):
+    """Rows that are `(start + step · i) / scale`, each with a start of its own."""
+
+    starts: list[Any]
+    step: int
+    scale: int
+
+    def text(self, start: str) -> str:
+        moved = "$i" if abs(self.step) == 1 else f"{abs(self.step)} * $i"
+        if start == "0" and self.step > 0:
+            return moved if self.scale == 1 else f"{moved} / {self.scale}"
+        total = f"{start} {'+' if self.step > 0 else '-'} {moved}"
+        return total if self.scale == 1 else f"({total}) / {self.scale}"
+
+
+def ramp_of(rows: Sequence[Sequence[Any]], field: str) -> Ramp | None:
+    noise = RATE_NOISE if is_rate(field) else 0
+    points = [[(i, value) for i, value in enumerate(row) if value is not ABSENT] for row in rows]
+    if not all(type(value) in (int, float) for row in points for _, value in row):
+        return None
+    # Any two rates lie on some line, so a short row has to lie on a simple one.
+    finest = max(_FINEST, 100 * max(map(len, rows)))
+    heads = [[(i, Fraction(x).limit_denominator(finest)) for i, x in row[:2]] for row in points]
+    step = next(((b - a) / (j - i) for row in heads for (i, a), (j, b) in pairwise(row)), None)
+    if not step or (step.denominator > 1 and not noise):
+        return None
+    starts = [row[0][1] - step * row[0][0] if row else ABSENT for row in heads]
+    for start, row in zip(starts, points, strict=True):
+        if not all(isclose(start + step * i, value, rel_tol=0, abs_tol=noise) for i, value in row):
+            return None
+    scale = lcm(step.denominator, *(start.denominator for start in known(starts)))
+    return Ramp([x if x is ABSENT else int(x * scale) for x in starts], int(step * scale), scale)
