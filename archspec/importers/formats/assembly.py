@@ -1,0 +1,98 @@
+"""A graph and its weights, put together one layer of a file at a time."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from pydantic import ValidationError
+
+from archspec.importers.formats.records import FormatError
+from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
+from archspec.ops.base import Op
+from archspec.ops.shapes import Fault, Shape
+from archspec.weights.tensors import Tensor
+
+
+class Assembly:
+    """The nodes made so far, with their tensors by key.
+
+    `notes` say where the spec and its source part ways, which is only ever in training.
+    """
+
+    def __init__(self) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self.notes: list[str] = []
+        self._builder = GraphBuilder()
+        self._scope = self._builder.root
+        self._taken: set[str] = set()
+        self._name = ""
+
+    @contextmanager
+    def layer(self, title: str, line: int, name: str = "") -> Iterator[None]:
+        """One layer of the file. Errors inside get `title`, and its first weights `name`."""
+        self._name = name
+        try:
+            yield
+        except (FormatError, Fault) as refusal:
+            raise FormatError(f"{title} can't be imported: {refusal}", line) from None
+        except ValidationError as error:
+            fault = error.errors()[0]
+            reason = f"its `{fault['loc'][0]}` can't be {fault['input']}"
+            raise FormatError(f"{title} can't be imported: {reason}", line) from None
+
+    @contextmanager
+    def block(self, name: str, label: str) -> Iterator[None]:
+        """The nodes added inside form one call of a block."""
+        outer = self._scope
+        self._scope = Scope(self._free(name), outer, "block", label)
+        try:
+            yield
+        finally:
+            self._scope = outer
+
+    def input(self, name: str, shape: Shape) -> Node:
+        return self._builder.input(self._free(name), shape)
+
+    def add(self, op: Op, *inputs: Node, owner: Node | None = None, frozen: bool = False) -> Node:
+        name = f"{op.keyword}_{len(self._taken)}"  # The writer takes this for no name at all.
+        if self._name and op.takes_norm_and_act:
+            name, self._name = identifier(self._name, op.keyword), ""
+        name = self._free(name)
+        return self._builder.add(op, inputs, name, self._scope, owner=owner, frozen=frozen)
+
+    def chain(self, x: Node, *ops: Op) -> Node:
+        for op in ops:
+            x = self.add(op, x)
+        return x
+
+    def fill(self, node: Node, name: str, values: np.ndarray) -> None:
+        """Give a node's weight its values, in the order in which PyTorch stores them."""
+        key = f"{node.path}.{name}"
+        self.tensors[key] = Tensor.of(values.reshape(node.weights[key].shape))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def finish(self, name: str, outputs: Sequence[Output]) -> Graph:
+        return self._builder.finish(name, outputs)
+
+    def _free(self, wish: str) -> str:
+        stem = name = identifier(wish)
+        count = 1
+        while self._scope.path_of(name) in self._taken:
+            count += 1
+            name = f"{stem}_{count}"
+        self._taken.add(self._scope.path_of(name))
+        return name
+
+
+def identifier(text: str, stem: str = "layer") -> str:
+    """A name that a spec can use; one such as `3x3` gets the stem in front."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+    return name if name[:1].isalpha() else stem + name
+
+
+def shape_of(node: Node, weight: str) -> Shape:
+    return node.weights[f"{(node.owner or node).path}.{weight}"].shape

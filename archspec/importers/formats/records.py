@@ -1,0 +1,156 @@
+"""The text of Darknet and Caffe files, as records of named values.
+
+[maxpool]             pooling_param {
+size=2        or        kernel_size: 2      →    a `Record`, whose `integer("size")` is 2
+stride=2              }
+"""
+
+import re
+from collections.abc import Iterator
+from math import isfinite
+from typing import NamedTuple
+
+_DEEPEST = 32
+_TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|\S""")
+_CLOSING = {"{": "}", "<": ">"}
+
+
+class FormatError(Exception):
+    """Something in a file that can't be imported. The message is the reason."""
+
+    def __init__(self, reason: str, line: int = 0) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
+class Record:
+    """A Darknet section or a Caffe message. A name may hold several values, each text or a record.
+
+    It remembers which names were asked for, so that no setting is passed over unnoticed.
+    """
+
+    def __init__(self, kind: str, line: int) -> None:
+        self.kind = kind
+        self.line = line
+        self.values: dict[str, list[str | Record]] = {}
+        self._asked: set[str] = set()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values
+
+    def unread(self) -> list[str]:
+        return [name for name in self.values if name not in self._asked]
+
+    def records(self, name: str) -> list["Record"]:
+        values = self._all(name)
+        records = [value for value in values if isinstance(value, Record)]
+        if len(records) < len(values):
+            raise FormatError(f"`{name}` needs its settings in braces")
+        return records
+
+    def record(self, name: str) -> "Record":
+        return next(iter(self.records(name)), Record(name, self.line))
+
+    def texts(self, name: str) -> list[str]:
+        values = self._all(name)
+        texts = [value for value in values if isinstance(value, str)]
+        if len(texts) < len(values):
+            raise FormatError(f"`{name}` takes a value, not braces")
+        return texts
+
+    def text(self, name: str, default: str = "") -> str:
+        return next(iter(self.texts(name)), default)
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        text = self.text(name, str(default)).lower()
+        return (
+            text.startswith("t") if text in ("true", "t", "false", "f") else bool(_real(name, text))
+        )
+
+    def numbers(self, name: str) -> list[float]:
+        return [_real(name, text) for text in self.texts(name)]
+
+    def number(self, name: str, default: float) -> float:
+        return next(iter(self.numbers(name)), default)
+
+    def integers(self, name: str) -> list[int]:
+        numbers = self.numbers(name)
+        if odd := [number for number in numbers if not number.is_integer()]:
+            raise FormatError(f"`{name}` must be a whole number, not {odd[0]}")
+        return [int(number) for number in numbers]
+
+    def integer(self, name: str, default: int) -> int:
+        return next(iter(self.integers(name)), default)
+
+    def count(self, name: str, default: int) -> int:
+        if (number := self.integer(name, default)) < 1:
+            raise FormatError(f"`{name}` must be 1 or more" + f", not {number}" * (name in self))
+        return number
+
+    def _all(self, name: str) -> list["str | Record"]:
+        self._asked.add(name)
+        return self.values.get(name, [])
+
+
+def _real(name: str, text: str) -> float:
+    try:
+        if isfinite(number := float(text.removesuffix("f"))):
+            return number
+    except ValueError:
+        pass
+    raise FormatError(f"`{name}` must be a number, not `{text}`")
+
+
+def read_cfg(text: str) -> list[Record]:
+    """A Darknet file's sections. Darknet ignores spaces, and takes a repeated option's first."""
+    sections: list[Record] = []
+    for number, line in enumerate(text.splitlines(), 1):
+        line = re.sub(r"\s+|[#;].*", "", line)
+        name, equals, values = line.partition("=")
+        if line.startswith("[") and line.endswith("]"):
+            sections.append(Record(line[1:-1], number))
+        elif equals and sections:
+            sections[-1].values.setdefault(name, [*filter(None, values.split(","))])
+        elif line:
+            raise FormatError("this is neither a `[section]` nor an `option=value` in one", number)
+    return sections
+
+
+class _Token(NamedTuple):
+    text: str
+    line: int
+
+
+def read_prototxt(text: str) -> Record:
+    """Protocol buffers' text form. It is read with no schema, as each fork has its own."""
+    lines = enumerate(text.splitlines(), 1)
+    tokens = (_Token(word, number) for number, line in lines for word in _TOKEN.findall(line))
+    meaningful = (each for each in tokens if each.text[0] not in "#,;")
+    return _filled(Record("net", 1), meaningful, closing="", depth=0)
+
+
+def _filled(record: Record, tokens: Iterator[_Token], closing: str, depth: int) -> Record:
+    def following() -> _Token:
+        if token := next(tokens, None):
+            return token
+        raise FormatError(f"the file ends inside this `{record.kind}`", record.line)
+
+    def value(name: str, token: _Token) -> str | Record:
+        if token.text in _CLOSING and depth < _DEEPEST:
+            return _filled(Record(name, token.line), tokens, _CLOSING[token.text], depth + 1)
+        if len(token.text) == 1 and not token.text.isalnum():
+            raise FormatError(f"`{name}` needs a value, not `{token.text}`", token.line)
+        return token.text[1:-1] if token.text[0] in "\"'" else token.text
+
+    while (name := following() if closing else next(tokens, None)) and name.text != closing:
+        if not name.text.isidentifier():
+            raise FormatError(f"a field's name belongs here, not `{name.text}`", name.line)
+        values = record.values.setdefault(name.text, [])
+        token = following()
+        token = following() if token.text == ":" else token
+        if token.text != "[":
+            values.append(value(name.text, token))
+            continue
+        while (token := following()).text != "]":
+            values.append(value(name.text, token))
+    return record
