@@ -6,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 # Each worker has one core; more threads would only fight over it.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @cache

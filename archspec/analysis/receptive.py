@@ -43,11 +43,14 @@ def receptive_fields(graph: Graph) -> dict[Node, tuple[int, ...] | None]:
     extents = {x: (1,) * (len(x.shape) - 1) or None for x in graph.inputs}
     reaches: dict[int, list[Reach | None]] = {}
     for node in graph.layers:
+        if not node.inputs:  # A learned tensor sees nothing of the input.
+            fields[node], extents[node] = (), None
+            continue
         first = node.inputs[0]
         field = _entering(node, fields) if len(node.inputs) > 1 else fields[first]
         if field and type(node.op).reach is not Op.reach:
-            # One typing stands for one operator on one set of shapes.
-            if (key := id(node.typing)) not in reaches:
+            # One inference stands for one operator on one set of shapes.
+            if (key := id(node.inference)) not in reaches:
                 reaches[key] = [node.op.reach(node.input_shapes, a + 1) for a in range(len(field))]
             field = _leaving(field, reaches[key])
         fields[node] = field

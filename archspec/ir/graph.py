@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 from archspec.diagnostics.source import Span
 from archspec.ops.base import Input, Op, Weight
 from archspec.ops.shapes import Fault, Free, Shape, show
+from archspec.ops.torch_site import Module, TorchSite
+from archspec.ops.types import Layout, Type, in_layout
 
 MAX_SIZE = 2**31 - 1
 """The most positions along one axis, or channels."""
@@ -23,7 +25,8 @@ class Scope:
     `label` is a block's name, what a repeat repeats, or else the kind. The children of a `repeat`
     or a `sequence` are numbered. `arguments` are a block's params at this call. `ports` names the
     values that a block declares as its inputs and outputs, by node path and in order. A whole
-    spec called as a backbone `is_partial`: its caller may leave its last layers out.
+    spec called as a backbone `is_partial`: its caller may leave its last layers out. One
+    that is to `recompute` keeps no activations in training, and runs again for the gradient.
     """
 
     __slots__ = (
@@ -35,6 +38,7 @@ class Scope:
         "parent",
         "path",
         "ports",
+        "recompute",
         "span",
     )
 
@@ -55,6 +59,7 @@ class Scope:
         self.arguments: Mapping[str, object] = {}
         self.ports: Mapping[str, str] = {}
         self.is_partial = False
+        self.recompute = False
 
     def path_of(self, name: str) -> str:
         return f"{self.path}.{name}" if self.path else name
@@ -67,10 +72,11 @@ class Scope:
         return f"<Scope {self.path or self.kind}>"
 
 
-class Typing(NamedTuple):
-    """What an operator's rules say for one set of input shapes."""
+class Inference(NamedTuple):
+    """What an operator's rules say for one set of input types. `op` is bound to those types."""
 
-    shape: Shape
+    op: Op
+    type: Type
     weights: tuple[Weight, ...] = ()
     params: int = 0
     macs: int = 0
@@ -79,60 +85,114 @@ class Typing(NamedTuple):
 class Node:
     """One primitive layer and the value that it gives. Never changed once it is built.
 
-    `owner` is the earlier node whose weights it uses, if it shares them.
+    `tensors` are the weights that it uses, under their own names. `owner` is the earlier node
+    that stores them, if it shares them. A layer that is a learned tensor has no `inputs`.
     """
 
     __slots__ = (
-        *("frozen", "index", "inputs", "name", "op", "owner", "path", "scope", "shape", "span"),
-        "typing",
+        *("frozen", "index", "inference", "inputs", "macs", "name", "op", "owner", "path"),
+        *("scope", "shape", "span", "tensors", "type"),
     )
 
     def __init__(
         self,
         index: int,
-        op: Op,
+        inference: Inference,
         inputs: tuple["Node", ...],
         name: str,
         scope: Scope,
-        typing: Typing,
         span: Span | None,
         owner: "Node | None",
         frozen: bool,
     ) -> None:
         self.index = index
-        self.op = op
+        self.inference = inference
+        self.op, self.type, self.tensors, _, self.macs = inference
+        self.shape = self.type.shape
         self.inputs = inputs
         self.name = name
         self.scope = scope
         self.path = scope.path_of(name)
-        self.typing = typing
-        self.shape = typing.shape
         self.span = span
         self.owner = owner
         self.frozen = frozen
 
     @property
+    def typing(self) -> Inference:
+        return self.inference
+
+    @property
+    def is_input(self) -> bool:
+        """Whether it is one of the network's inputs."""
+        return self.op.family == "input"
+
+    @property
+    def input_types(self) -> tuple[Type, ...]:
+        return tuple([source.type for source in self.inputs])
+
+    @property
     def input_shapes(self) -> tuple[Shape, ...]:
-        return tuple([source.shape for source in self.inputs])
+        """As the operator's rules see them."""
+        return self.op.shapes_of(self.input_types)
+
+    @property
+    def input_shape(self) -> Shape:
+        """The first of `input_shapes`, or no axes for a layer without inputs."""
+        return self.input_shapes[0] if self.inputs else ()
+
+    @property
+    def call_layout(self) -> Layout:
+        """The layout in which its lowerings give their result."""
+        as_stored = self.op.storage in ("raw", "either") or len(self.shape) < 2
+        return self.type.layout if as_stored else self.op.call_layout(self.input_types)
+
+    def operand_layout(self, index: int) -> Layout:
+        """The layout in which its lowerings take an input."""
+        return self.op.operand_layouts(self.input_types)[index]
+
+    @property
+    def torch_site(self) -> TorchSite:
+        return torch_site(self.op, self.input_types, self.frozen)
 
     @property
     def params(self) -> int:
-        return 0 if self.owner else self.typing.params
+        return 0 if self.owner else self.inference.params
 
     @property
     def weights(self) -> dict[str, Weight]:
         """The weights that it uses, by `state_dict` key."""
         prefix = (self.owner or self).path
-        return {f"{prefix}.{weight.name}": weight for weight in self.typing.weights}
+        return {f"{prefix}.{weight.name}": weight for weight in self.tensors}
 
     def __repr__(self) -> str:
-        return f"<Node {self.path}: {self.op.keyword} {show(self.shape)}>"
+        return f"<Node {self.path}: {self.op.keyword} {self.type}>"
+
+
+def site_layouts(op: Op, inputs: Sequence[Type]) -> tuple[Layout, ...]:
+    """The layouts that a lowering is told of. To a `raw` one, stored axes are the only axes."""
+    if op.storage == "raw":
+        operands = len(inputs) - op.measured_inputs
+        return tuple("channels_first" if i < operands else x.layout for i, x in enumerate(inputs))
+    return op.operand_layouts(inputs)
+
+
+def torch_site(op: Op, inputs: Sequence[Type], frozen: bool = False) -> TorchSite:
+    return TorchSite(op.shapes_of(inputs), frozen, site_layouts(op, inputs))
+
+
+def free_as_seen(op: Op, inputs: Sequence[Type], free: Sequence[Free]) -> list[Free]:
+    """Which axes of the inputs are free, in the order in which the operator's rules see them."""
+    operands = len(inputs) - op.measured_inputs if op.storage == "raw" else 0
+    return [in_layout(f, inputs[i].layout) if i < operands else f for i, f in enumerate(free)]
 
 
 class Output(NamedTuple):
+    """A value that the network returns: in both modes, unless it is for one only."""
+
     name: str
     node: Node
     train_only: bool = False
+    eval_only: bool = False
 
 
 class Graph:
@@ -144,7 +204,7 @@ class Graph:
         self.name = name
         self.description = description
         self.nodes = tuple(nodes)
-        self.inputs = tuple(node for node in self.nodes if not node.inputs)
+        self.inputs = tuple(node for node in self.nodes if node.is_input)
         self.layers = self.nodes[len(self.inputs) :]
         self.outputs = tuple(outputs)
 
@@ -155,6 +215,23 @@ class Graph:
     @property
     def eval_outputs(self) -> tuple[Output, ...]:
         return tuple(output for output in self.outputs if not output.train_only)
+
+    @property
+    def training_outputs(self) -> tuple[Output, ...]:
+        return tuple(output for output in self.outputs if not output.eval_only)
+
+    def batch_source(self, node: Node) -> Node:
+        """The value from which a layer without inputs takes its batch size.
+
+        That is the latest earlier value that exists in both modes, so it is near at hand.
+        """
+        earlier = (self.nodes[index] for index in reversed(range(node.index)))
+        return next(each for each in earlier if each in self._in_both_modes)
+
+    @cached_property
+    def _in_both_modes(self) -> set[Node]:
+        in_training = needed(self.nodes, [output.node for output in self.training_outputs])
+        return set(in_training).intersection(self.eval_nodes)
 
     @cached_property
     def eval_nodes(self) -> Sequence[Node]:
@@ -169,7 +246,7 @@ class Graph:
 
     @cached_property
     def macs(self) -> int:
-        return sum(node.typing.macs for node in self.eval_nodes)
+        return sum(node.macs for node in self.eval_nodes)
 
     @cached_property
     def weights(self) -> dict[str, Weight]:
@@ -196,7 +273,8 @@ class Graph:
         """For each node, which axes follow the size of the inputs."""
         free: dict[Node, Free] = {}
         for node in self.nodes:
-            free[node] = node.op.free_axes(node.input_shapes, [free[x] for x in node.inputs])
+            seen = free_as_seen(node.op, node.input_types, [free[x] for x in node.inputs])
+            free[node] = node.op.free_axes(node.input_shapes, seen)
         return free
 
 
@@ -206,19 +284,20 @@ def needed(nodes: Sequence[Node], results: Iterable[Node]) -> list[Node]:
     for node in reversed(nodes):
         if node in live:
             live.update(node.inputs)
-    return [node for node in nodes if node in live or not node.inputs]
+    return [node for node in nodes if node in live or node.is_input]
 
 
 class GraphBuilder:
-    """The only maker of nodes: it runs the shape rule for each. Add the inputs first."""
+    """The only maker of nodes: it runs the type rule for each. Add the inputs first."""
 
     def __init__(self, root: Scope | None = None) -> None:
         self.root = root or Scope()
         self.nodes: list[Node] = []
-        self._typings: dict[tuple[int, tuple[Shape, ...]], tuple[Op, Typing]] = {}
+        self._inferences: dict[tuple[int, tuple[Type, ...]], tuple[Op, Inference]] = {}
 
-    def input(self, name: str, shape: Shape, span: Span | None = None) -> Node:
-        return self.add(Input.model_construct(shape=shape), (), name, span=span)
+    def input(self, name: str, type: Type | Shape, span: Span | None = None) -> Node:
+        """A bare shape stands for floats with the channels first."""
+        return self.add(Input.model_construct(**_as_type(type)._asdict()), (), name, span=span)
 
     def add(
         self,
@@ -230,18 +309,19 @@ class GraphBuilder:
         span: Span | None = None,
         owner: Node | None = None,
         frozen: bool = False,
-        assume: Shape | None = None,
+        assume: Type | Shape | None = None,
     ) -> Node:
         """Append a node, or raise the operator's `Fault`.
 
-        After a fault, `assume` stands in for the shape rule so that checking can go on. A graph
+        After a fault, `assume` stands in for the type rule so that checking can go on. A graph
         with such nodes serves diagnostics only.
         """
-        typing = Typing(assume) if assume else self._typing(op, tuple([x.shape for x in inputs]))
-        if owner and typing.weights != owner.typing.weights:
-            raise _unshareable(inputs[0].shape, owner, typing.shape)
+        types = tuple([source.type for source in inputs])
+        inference = self._infer(op, types) if assume is None else Inference(op, _as_type(assume))
+        if owner:
+            _require_shareable(inference, types, owner)
         scope = scope or self.root
-        node = Node(len(self.nodes), op, tuple(inputs), name, scope, typing, span, owner, frozen)
+        node = Node(len(self.nodes), inference, tuple(inputs), name, scope, span, owner, frozen)
         self.nodes.append(node)
         return node
 
@@ -268,7 +348,7 @@ class GraphBuilder:
         if len(live) == len(self.nodes):
             return Graph(name, live, outputs, description)
         builder = GraphBuilder(self.root)
-        builder._typings = self._typings
+        builder._inferences = self._inferences
         copies: dict[Node, Node] = {}
         heirs: dict[Node, Node] = {}
         for node in live:
@@ -279,25 +359,46 @@ class GraphBuilder:
         outputs = [output._replace(node=copies[output.node]) for output in outputs]
         return Graph(name, builder.nodes, outputs, description)
 
-    def _typing(self, op: Op, shapes: tuple[Shape, ...]) -> Typing:
-        if known := self._typings.get((id(op), shapes)):
+    def _infer(self, op: Op, inputs: tuple[Type, ...]) -> Inference:
+        if known := self._inferences.get((id(op), inputs)):
             return known[1]
-        shape = op.output_shape(*shapes)
-        if max(shape) > MAX_SIZE:
-            raise Fault("limit", f"its output, {show(shape)}, has an axis beyond {MAX_SIZE:,}")
-        typing = Typing(shape)
-        if shapes:
-            weights = op.weights(shapes[0])
-            params = sum([prod(weight.shape) for weight in weights if weight.role == "parameter"])
-            typing = Typing(shape, weights, params, op.macs(shapes[0], shape))
-        self._typings[id(op), shapes] = op, typing  # Holding the operator keeps its id unique.
-        return typing
+        inference = infer(op, inputs)
+        self._inferences[id(op), inputs] = op, inference  # Holding the operator keeps its id.
+        return inference
 
 
-def _unshareable(x: Shape, owner: Node, out: Shape) -> Fault:
-    theirs = owner.inputs[0].shape
-    message = f"the weights of `{owner.path}` are for a {show(theirs)} input, not {show(x)}"
-    return Fault("shape-mismatch", message, nearest=out if theirs[0] == x[0] else None)
+def infer(op: Op, inputs: Sequence[Type]) -> Inference:
+    """Run all of an operator's rules, or raise its `Fault`."""
+    op = op.bound(inputs)
+    out = op.output_type(*inputs)
+    if max(out.shape, default=0) > MAX_SIZE:
+        raise Fault("limit", f"its output, {show(out.stored)}, has an axis beyond {MAX_SIZE:,}")
+    shapes = op.shapes_of(inputs)
+    weights = op.weight_rule(shapes)
+    params = sum([prod(weight.shape) for weight in weights if weight.role == "parameter"])
+    return Inference(op, out, weights, params, op.cost_rule(shapes, out.shape))
+
+
+def _as_type(value: Type | Shape) -> Type:
+    return value if isinstance(value, Type) else Type(value)
+
+
+def _require_shareable(inference: Inference, inputs: Sequence[Type], owner: Node) -> None:
+    """The owner's module is called again, so it must be the one that this layer would make."""
+    theirs = owner.input_types
+    if tuple(inputs) == theirs and inference.weights == owner.tensors:
+        return
+
+    def module(types: Sequence[Type]) -> Module:
+        flat = [Type((prod(x.shape),)) for x in types] if owner.op.flattens else types
+        return owner.op.to_torch(torch_site(owner.op, flat))
+
+    if inference.weights != owner.tensors or not module(inputs).constructs_the_same(module(theirs)):
+        ours, others = (" and ".join(map(str, types)) for types in (inputs, theirs))
+        message = f"the weights of `{owner.path}` are for a {others} input, not {ours}"
+        kinds = [[(x.shape[:1], len(x.shape)) for x in types] for types in (inputs, theirs)]
+        nearest = inference.type.shape if kinds[0] == kinds[1] else None
+        raise Fault("shape-mismatch", message, nearest=nearest)
 
 
 def flattened(graph: Graph, name_of: Callable[[Node], str]) -> tuple[Graph, dict[str, str]]:

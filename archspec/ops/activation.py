@@ -5,33 +5,38 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from archspec.ops.axes import AlongAxes, OneAxis
 from archspec.ops.base import Draw, Family, Op, Weight
-from archspec.ops.onnx_site import OnnxSite
-from archspec.ops.shapes import Shape
+from archspec.ops.imports import Aten, Onnx
+from archspec.ops.onnx_site import END, FLOAT32, OnnxSite
+from archspec.ops.reduction import LogSoftmax as LogSoftmax  # MOVED
+from archspec.ops.reduction import Softmax as Softmax  # MOVED
+from archspec.ops.shapes import Fault, Shape, axis_names, replaced
 from archspec.ops.torch_site import Module, TorchSite, Unless, function_module
 
 
 class Activation(Op):
-    """By default one PyTorch module and one ONNX node, named by the class."""
+    """A function of each value. By default it is one PyTorch module and one ONNX node."""
 
     family: ClassVar[Family] = "activation"
+    storage = "either"
+    elementwise = True
     allocates = True
     torch_name: ClassVar[str]
     onnx_name: ClassVar[str]
-    over_channels: ClassVar[bool] = False
-    """It compares the channels with each other."""
 
     def to_torch(self, site: TorchSite) -> Module:
-        return Module(f"nn.{self.torch_name}", **({"dim": 1} if self.over_channels else {}))
+        return Module(f"nn.{self.torch_name}")
 
     def to_onnx(self, site: OnnxSite) -> str:
-        return site.op(self.onnx_name, site.x, **({"axis": 1} if self.over_channels else {}))
+        return site.op(self.onnx_name, site.x)
 
 
 class Relu(Activation):
     """`max(x, 0)`"""
 
     keyword = "relu"
+    imports = Aten("relu"), Onnx("Relu")
     has_inplace = True
     torch_name = "ReLU"
     onnx_name = "Relu"
@@ -41,6 +46,7 @@ class Relu6(Activation):
     """`min(max(x, 0), 6)`"""
 
     keyword = "relu6"
+    imports = (Aten("relu6"),)
     has_inplace = True
     torch_name = "ReLU6"
 
@@ -52,6 +58,7 @@ class LeakyRelu(Activation):
     """`x` where it is positive, else `slope · x`."""
 
     keyword = "leaky_relu"
+    imports = Aten("leaky_relu", slope="negative_slope"), Onnx("LeakyRelu", slope="alpha")
     has_inplace = True
     main_field = "slope"
 
@@ -68,6 +75,8 @@ class Prelu(Activation):
     """A leaky ReLU whose slope is learned, starting at 0.25."""
 
     keyword = "prelu"
+    storage = "channels_first"
+    elementwise = False
 
     per_channel: bool = Field(default=False, description="Learn one slope for each channel.")
 
@@ -87,6 +96,7 @@ class Elu(Activation):
     """`x` where it is positive, else `alpha · (eˣ − 1)`."""
 
     keyword = "elu"
+    imports = Aten("elu", alpha="alpha"), Onnx("Elu", alpha="alpha")
     has_inplace = True
     main_field = "alpha"
 
@@ -103,6 +113,7 @@ class Gelu(Activation):
     """`x · Φ(x)`, where Φ is the normal distribution function."""
 
     keyword = "gelu"
+    imports = Aten("gelu", approximate="approximate"), Onnx("Gelu", approximate="approximate")
 
     approximate: Literal["tanh"] | None = Field(
         default=None, description="Use the tanh approximation of Φ."
@@ -128,6 +139,7 @@ class Silu(Activation):
     """`x · sigmoid(x)`, also called swish."""
 
     keyword = "silu"
+    imports = Aten("silu"), Onnx("Swish")
     has_inplace = True
     torch_name = "SiLU"
 
@@ -139,6 +151,7 @@ class Mish(Activation):
     """`x · tanh(log(1 + eˣ))`"""
 
     keyword = "mish"
+    imports = Aten("mish"), Onnx("Mish")
     has_inplace = True
     torch_name = "Mish"
 
@@ -152,24 +165,34 @@ class Softplus(Activation):
     """`log(1 + eˣ)`"""
 
     keyword = "softplus"
-    torch_name = onnx_name = "Softplus"
+    imports = Aten("softplus"), Onnx("Softplus")
+    torch_name = "Softplus"
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        if site.real == FLOAT32:
+            return site.op("Softplus", site.x)
+        # In float16, eˣ overflows from 12 on.
+        rest = site.op("Softplus", site.op("Neg", site.op("Abs", site.x)))
+        return site.op("Add", site.op("Relu", site.x), rest)
 
 
 class HardSigmoid(Activation):
     """`min(max(x / 6 + 1/2, 0), 1)`"""
 
     keyword = "hardsigmoid"
+    imports = (Aten("hardsigmoid"),)
     has_inplace = True
     torch_name = "Hardsigmoid"
 
     def to_onnx(self, site: OnnxSite) -> str:
-        return site.op("HardSigmoid", site.x, alpha=1 / 6, beta=0.5)
+        return site.op("HardSigmoid", site.x, alpha=1 / 6)  # OpenCV misreads a stated `beta`.
 
 
 class HardSwish(Activation):
     """`x · hardsigmoid(x)`"""
 
     keyword = "hardswish"
+    imports = Aten("hardswish"), Onnx("HardSwish")
     has_inplace = True
     torch_name = "Hardswish"
 
@@ -183,6 +206,8 @@ class Sigmoid(Activation):
     """`1 / (1 + e⁻ˣ)`"""
 
     keyword = "sigmoid"
+    gives = "independent_probabilities"
+    imports = Aten("sigmoid"), Onnx("Sigmoid")
     torch_name = onnx_name = "Sigmoid"
 
 
@@ -190,29 +215,73 @@ class Tanh(Activation):
     """The hyperbolic tangent."""
 
     keyword = "tanh"
+    imports = Aten("tanh"), Onnx("Tanh")
     torch_name = onnx_name = "Tanh"
 
 
-class Softmax(Activation):
-    """`eˣ / Σeˣ` over the channels."""
+class Selu(Activation):
+    """An `elu` whose constants keep a mean of 0 and a variance of 1."""
 
-    keyword = "softmax"
-    torch_name = onnx_name = "Softmax"
-    over_channels = True
+    keyword = "selu"
+    imports = Aten("selu"), Onnx("Selu")
+    has_inplace = True
+    torch_name = "SELU"
+    onnx_name = "Selu"
 
 
-class LogSoftmax(Activation):
-    """The logarithm of `softmax`."""
+class Softsign(Activation):
+    """`x / (1 + |x|)`"""
 
-    keyword = "log_softmax"
-    torch_name = onnx_name = "LogSoftmax"
-    over_channels = True
+    keyword = "softsign"
+    imports = (Onnx("Softsign"),)
+    torch_name = onnx_name = "Softsign"
+
+
+class Glu(AlongAxes):
+    """The first half of an axis, times the `gate` of the second half."""
+
+    keyword = "glu"
+    family = "activation"
+    main_field = "gate"
+    allocates = True
+    imports = (Aten("glu", axis="dim"),)
+
+    gate: Literal["sigmoid", "gelu", "silu", "relu"] = Field(
+        default="sigmoid", description="The activation of the second half."
+    )
+    axis: OneAxis = Field(default="channels", description="The axis to halve.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x, (axis,) = inputs[0], self.axes(inputs[0])
+        out = replaced(x, axis, max(x[axis] // 2, 1))
+        if x[axis] % 2:
+            message = f"it needs an even number along the {axis_names(x)[axis]}, not {x[axis]}"
+            raise Fault("shape-mismatch", message, nearest=out if axis else None)
+        return out
+
+    def summary(self, x: Shape) -> str:
+        return "" if self.gate == "sigmoid" else self.gate
+
+    def to_torch(self, site: TorchSite) -> Module:
+        dim = site.dim(*self.axes(site.inputs[0]))
+        if self.gate == "sigmoid":
+            return Module("nn.GLU", dim=dim)
+        body = f"values, gate = x.chunk(2, self.dim)\nreturn values * F.{self.gate}(gate)"
+        return Module(function_module(f"{self.gate.title()}GLU", body, "dim: int"), dim=dim)
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        (axis,) = self.axes(site.shape)
+        half = site.extent(axis) // 2
+        values, gate = site.slice(site.x, axis, 0, half), site.slice(site.x, axis, half, END)
+        activation = {"sigmoid": Sigmoid, "gelu": Gelu, "silu": Silu, "relu": Relu}[self.gate]()
+        return site.op("Mul", values, activation.to_onnx(site.reading(gate)))
 
 
 class Abs(Activation):
     """The absolute value."""
 
     keyword = "abs"
+    imports = Aten("abs"), Onnx("Abs")
     onnx_name = "Abs"
 
     def to_torch(self, site: TorchSite) -> Module:
@@ -224,8 +293,13 @@ class Identity(Activation):
 
     keyword = "identity"
     family = "layout"
+    dtypes = ("float", "int")
     allocates = False
     torch_name = "Identity"
+
+    @property
+    def is_identity(self) -> bool:
+        return True
 
     def to_onnx(self, site: OnnxSite) -> str:
         return site.x

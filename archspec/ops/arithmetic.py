@@ -1,19 +1,42 @@
 """Scaling, shifting and reducing one value."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import cycle, islice
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from archspec.ops.base import POINTWISE, Draw, Op, Reach, Weight
+from archspec.ops.base import Draw, Op, Weight
 from archspec.ops.fields import Expects, Positive
-from archspec.ops.onnx_site import FLOAT32, OnnxSite
-from archspec.ops.shapes import Axis, Fault, Free, Shape, axis_index, replaced
-from archspec.ops.torch_site import Helper, Module, TorchSite, function_module
+from archspec.ops.onnx_floats import Floats
+from archspec.ops.onnx_site import OnnxSite
+from archspec.ops.reduction import Reduce as Reduce  # MOVED
+from archspec.ops.shapes import Fault, Shape
+from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, function_module
 
 Numbers = float | tuple[float, ...]
 PerChannel = Annotated[Numbers, Expects("a number, or a list with one per channel")]
+
+
+_WITH_CONSTANTS = Helper('''
+    class WithConstants(nn.Module):
+        """Holds constants in buffers that stay out of the `state_dict`."""
+
+        def __init__(self, **constants: float | tuple) -> None:
+            super().__init__()
+            self.constants = constants
+            for name, values in constants.items():
+                buffer = torch.tensor(values, dtype=torch.get_default_dtype())
+                self.register_buffer(name, buffer, persistent=False)
+            self.register_load_state_dict_post_hook(self.refill)
+
+        def refill(self, *_: object) -> None:
+            """Loading ends a start on the meta device, which left the buffers empty."""
+            for name, values in self.constants.items():
+                old = getattr(self, name)
+                device = torch.get_default_device() if old.is_meta else old.device
+                setattr(self, name, torch.tensor(values, dtype=old.dtype, device=device))
+''')
 
 
 def _listed(value: Numbers) -> tuple[float, ...]:
@@ -23,35 +46,51 @@ def _listed(value: Numbers) -> tuple[float, ...]:
 class Constants(Op):
     """A layer whose fields are each one number, or one per channel."""
 
+    storage = "either"
     allocates = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
-        channels = inputs[0][0]
         for field, value in self:
-            if isinstance(value, tuple) and len(value) not in (1, channels):
+            if isinstance(value, tuple) and len(value) not in (1, channels := inputs[0][0]):
                 message = f"`{field}` lists {len(value)} numbers for {channels} channels"
                 raise Fault("shape-mismatch", message, of_channels=True)
         return inputs[0]
 
+    @property
+    def elementwise(self) -> bool:  # type: ignore[override]
+        return not any(isinstance(value, tuple) for _, value in self)
+
     def _module(self, name: str, formula: str, site: TorchSite) -> Module:
-        # Not buffers: those outside the state_dict don't survive the meta device.
-        lines = [f"{field} = x.new_tensor(self.{field}).view(-1{{ones}})" for field, _ in self]
-        fields = [f"{field}: float | tuple" for field, _ in self]
-        helper = function_module(name + "{n}d", "\n".join([*lines, f"return {formula}"]), *fields)
-        return Module(helper.of_rank(site.rank), **dict(self))
+        """`formula` has each field's name in braces."""
+        names = list(type(self).model_fields)
+        if self.elementwise:
+            body = "return " + formula.format_map({name: f"self.{name}" for name in names})
+            return Module(
+                function_module(name, body, *(f"{n}: float" for n in names)), **dict(self)
+            )
+        vectors = {name: site.per_channel(f"self.{name}") for name in names}
+        source = f"""
+            class {site.class_name(f"Channel{name}")}(WithConstants):
+                def forward(self, x: Tensor) -> Tensor:
+                    return {formula.format_map(vectors)}
+        """
+        return Module(Helper(source, (_WITH_CONSTANTS,)), **dict(self))
 
     @staticmethod
-    def _apply(site: OnnxSite, kind: str, x: str, value: Numbers, neutral: float) -> str:
+    def _apply(site: OnnxSite, kind: str, x: str, value: Numbers | Floats, neutral: float) -> str:
+        if isinstance(value, Floats):  # It follows the input's size.
+            return site.op(kind, x, value.as_real())
         values = _listed(value)
         if set(values) == {neutral}:
             return x
-        return site.op(kind, x, site.constant(values, (len(values),) + (1,) * site.rank))
+        return site.op(kind, x, site.constant(values, site.per_channel(len(values))))
 
 
 class Affine(Constants):
     """`x · mul + add`, with constants that are not learned."""
 
     keyword = "affine"
+    size_fields = ("mul", "add")
 
     mul: PerChannel = Field(default=1, description="The factor.")
     add: PerChannel = Field(default=0, description="Added after the factor.")
@@ -60,7 +99,13 @@ class Affine(Constants):
         return self.mul, self.add
 
     def to_torch(self, site: TorchSite) -> Module:
-        return self._module("Affine", "x * mul + add", site)
+        return self._module("Affine", "x * {mul} + {add}", site)
+
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+        if not self.elementwise:
+            raise Fault("bad-value", "a list with one number a channel can't follow the size")
+        product = "x" if fields["mul"] == "1" else f"x * ({fields['mul']})"
+        return Formula(f"return {product}" + f" + ({fields['add']})" * (fields["add"] != "0"))
 
     def to_onnx(self, site: OnnxSite) -> str:
         return self._apply(site, "Add", self._apply(site, "Mul", site.x, self.mul, 1), self.add, 0)
@@ -82,7 +127,7 @@ class Normalize(Constants):
         return [1 / std for _, std in pairs], [-mean / std for mean, std in pairs]
 
     def to_torch(self, site: TorchSite) -> Module:
-        return self._module("Normalize", "(x - mean) / std", site)
+        return self._module("Normalize", "(x - {mean}) / {std}", site)
 
     def to_onnx(self, site: OnnxSite) -> str:
         return self._apply(site, "Div", self._apply(site, "Sub", site.x, self.mean, 0), self.std, 1)
@@ -91,8 +136,10 @@ class Normalize(Constants):
 class Learned(Op):
     """Applies one learned number to each channel, or one to all."""
 
+    storage = "either"
     allocates = True
     main_field = "init"
+    training_fields = ("init",)
     weight_name: ClassVar[str]
     sign: ClassVar[str]
     onnx_name: ClassVar[str]
@@ -107,16 +154,16 @@ class Learned(Op):
     def to_torch(self, site: TorchSite) -> Module:
         name = self.weight_name
         helper = Helper(f"""
-            class {type(self).__name__}{{n}}d(nn.Module):
+            class {site.class_name(type(self).__name__)}(nn.Module):
                 def __init__(self, channels: int, init: float) -> None:
                     super().__init__()
                     self.{name} = nn.Parameter(torch.full((channels,), float(init)))
 
                 def forward(self, x: Tensor) -> Tensor:
-                    return x {self.sign} self.{name}.view(-1{{ones}})
+                    return x {self.sign} {site.per_channel(f"self.{name}")}
         """)
         channels = site.channels if self.per_channel else 1
-        return Module(helper.of_rank(site.rank), {"channels": channels}, init=self.init)
+        return Module(helper, {"channels": channels}, init=self.init)
 
     def to_onnx(self, site: OnnxSite) -> str:
         read = site.channel_weight if self.per_channel else site.weight
@@ -147,47 +194,18 @@ class LayerBias(Learned):
         return 1, weights["bias"]
 
 
-class Reduce(Op):
-    """The mean, the largest value or the sum along one axis, which stays at size 1."""
-
-    keyword = "reduce"
-    main_field = "op"
-
-    op: Literal["mean", "max", "sum"] = Field(description="The statistic.")
-    axis: Axis = Field(default="channels", description="The axis to reduce.")
-
-    def output_shape(self, *inputs: Shape) -> Shape:
-        return replaced(inputs[0], axis_index(self.axis, inputs[0]), 1)
-
-    def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
-        if axis != axis_index(self.axis, inputs[0]):
-            return POINTWISE
-        return Reach(lambda _: range(inputs[0][axis]), step=0)
-
-    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
-        return replaced(free[0], axis_index(self.axis, inputs[0]), False)
-
-    def to_torch(self, site: TorchSite) -> Module:
-        body = f"return x.{'amax' if self.op == 'max' else self.op}(self.dim, keepdim=True)"
-        helper = function_module(f"Reduce{self.op.title()}", body, "dim: int")
-        return Module(helper, dim=axis_index(self.axis, site.inputs[0]) + 1)
-
-    def to_onnx(self, site: OnnxSite) -> str:
-        return site.reduce(self.op.title(), site.x, [axis_index(self.axis, site.shape)])
-
-
 class L2Norm(Op):
     """Scales the channels at each position to unit length."""
 
     keyword = "l2norm"
     family = "norm"
+    storage = "either"
 
     def to_torch(self, site: TorchSite) -> Module:
-        return Module(function_module("L2Norm", "return F.normalize(x, dim=1)"))
+        return Module(function_module("L2Norm", f"return F.normalize(x, dim={site.dim(0)})"))
 
     def to_onnx(self, site: OnnxSite) -> str:
         # In float16 the squares would overflow and the floor would vanish.
-        x = site.x if site.real == FLOAT32 else site.op("Cast", site.x, to=FLOAT32)
-        length = site.op("Max", site.reduce("L2", x, [0]), site.constant([1e-12], (), "float32"))
-        x = site.op("Div", x, length)
-        return x if site.real == FLOAT32 else site.op("Cast", x, to=site.real)
+        x = site.widened(site.x)
+        length = site.op("Max", site.reduce("L2", x, [0]), site.single(1e-12))
+        return site.narrowed(site.op("Div", x, length))

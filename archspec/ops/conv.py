@@ -1,15 +1,17 @@
-"""Convolutions and the linear layer."""
+"""Convolutions."""
 
 from collections.abc import Sequence
 from fractions import Fraction
 from math import gcd, prod
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from archspec.ops.base import Op, Reach, Weight
+from archspec.ops.base import Reach
+from archspec.ops.capabilities import LinearMap
 from archspec.ops.fields import Count, Expects, Natural, PerAxis
-from archspec.ops.initial import BiasInit, Init, initialised, kernel_weights
+from archspec.ops.linear import Linear as Linear
+from archspec.ops.linear import Projection
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.padding import (
     SAME_PADDING,
@@ -29,7 +31,6 @@ from archspec.ops.shapes import (
     compact,
     per_axis,
     require_divisible,
-    show,
 )
 from archspec.ops.torch_site import Helper, Module, TorchSite, Unless
 from archspec.ops.window import (
@@ -43,84 +44,9 @@ from archspec.ops.window import (
     describe,
     padding_of,
     split,
+    window_meaning,
+    window_spellings,
 )
-
-
-class Projection(Op):
-    """A layer that multiplies its input by a weight and adds a bias."""
-
-    main_field = "out"
-    takes_norm_and_act = True
-    allocates = True
-
-    out: Count = Field(description="Output channels or features.")
-    bias: bool = Field(default=True, description="Add a bias; off by default before a batchnorm.")
-    init: Init = "default"
-    bias_init: BiasInit = None
-
-    def model_post_init(self, context: object) -> None:
-        if self.bias_init is not None and not self.bias:
-            message = "`bias_init` is set but the layer has no bias; add `bias: true` or remove it"
-            raise Fault("bad-value", message, field="bias_init", remedies=[{"bias": True}])
-
-    def weight_shape(self, x: Shape) -> Shape:
-        raise NotImplementedError
-
-    def weights(self, x: Shape) -> tuple[Weight, ...]:
-        biases = self.out if self.bias else None
-        return kernel_weights(self.weight_shape(x), self.init, biases, self.bias_init)
-
-    def _onnx_weights(self, site: OnnxSite) -> list[str]:
-        return [site.weight(weight.name) for weight in self.weights(site.shape)]
-
-
-class Linear(Projection):
-    """A fully connected layer. It flattens what it receives."""
-
-    keyword = "linear"
-    family = "linear"
-    flattens = True
-
-    def output_shape(self, *inputs: Shape) -> Shape:
-        return (self.out,)
-
-    def weight_shape(self, x: Shape) -> Shape:
-        return self.out, prod(x)
-
-    def macs(self, x: Shape, out: Shape) -> int:
-        return prod(x) * self.out
-
-    def reach(self, inputs: Sequence[Shape], axis: int) -> None:
-        return None
-
-    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
-        return (False,)
-
-    def summary(self, x: Shape) -> str:
-        return f"{prod(x)}→{self.out}"
-
-    def to_torch(self, site: TorchSite) -> Module:
-        flattening = Helper("""
-            class FlattenLinear(nn.Linear):
-                def forward(self, x: Tensor) -> Tensor:
-                    return F.linear(x.flatten(1), self.weight, self.bias)
-        """)
-        features = {"in_features": prod(site.inputs[0]), "out_features": self.out}
-        callee = flattening if site.rank else "nn.Linear"
-        layer = Module(callee, features, bias=Unless(self.bias, True))
-        return initialised(layer, self.init, self.bias_init)
-
-    def to_onnx(self, site: OnnxSite) -> str:
-        if any(site.free[0]):
-            raise site.unsupported(
-                f"its weights fit only a {show(site.shape)} input; put a `global_avgpool` or an "
-                "`adaptive_avgpool` before it"
-            )
-        x = site.x
-        if site.rank:
-            x = site.op("Flatten", x, axis=1)
-            site.known_shape((prod(site.shape),))
-        return site.op("Gemm", x, *self._onnx_weights(site), transB=1)
 
 
 class Convolution(Projection):
@@ -148,6 +74,13 @@ class Convolution(Projection):
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
         return False, *free[0][1:]
 
+    def meaning(self, x: Shape) -> dict[str, Any]:
+        return super().meaning(x) | {"groups": self.group_count(x[0])}
+
+    def spellings(self, x: Shape) -> dict[str, list[Any]]:
+        depthwise = self.group_count(x[0]) == x[0] > 1
+        return super().spellings(x) | ({"groups": ["depthwise", x[0]]} if depthwise else {})
+
     def _describe(self, x: Shape, windows: Sequence[Window]) -> str:
         groups = self.group_count(x[0])
         return describe(windows, self.padding) + (
@@ -164,7 +97,7 @@ class Convolution(Projection):
             groups=Unless(self.group_count(site.channels), 1),
             bias=Unless(self.bias, True),
         )
-        return initialised(layer, self.init, self.bias_init)
+        return self._finished(layer)
 
     def _onnx_node(self, kind: str, site: OnnxSite, x: str, **padding: object) -> str:
         return site.op(
@@ -225,6 +158,12 @@ class Conv(Convolution, Sliding):
     def macs(self, x: Shape, out: Shape) -> int:
         return prod(self.weight_shape(x)) * prod(out[1:])
 
+    def linear_map(self, x: Shape) -> LinearMap | None:
+        if self.reparam:
+            return None
+        windows, follows_size = self.geometry.windows(x), self.geometry.padding_follows_size(x)
+        return LinearMap("conv", self.group_count(x[0]), windows, self.pad_mode, follows_size)
+
     def summary(self, x: Shape) -> str:
         return self._describe(x, self.geometry.windows(x))
 
@@ -272,6 +211,7 @@ class ConvTranspose(Convolution):
     """
 
     keyword = "conv_transpose"
+    out_dim = 1
 
     output_padding: Annotated[
         Natural | tuple[Natural, ...], Expects("a whole number, or a list with one per axis")
@@ -312,6 +252,17 @@ class ConvTranspose(Convolution):
     def macs(self, x: Shape, out: Shape) -> int:
         return prod(self.weight_shape(x)) * prod(x[1:])
 
+    def linear_map(self, x: Shape) -> LinearMap | None:
+        if self.reparam:
+            return None
+        return LinearMap("conv_transpose", self.group_count(x[0]), tuple(self.windows(x)))
+
+    def meaning(self, x: Shape) -> dict[str, Any]:
+        return super().meaning(x) | window_meaning(self.windows(x)) | {"output_padding": 0}
+
+    def spellings(self, x: Shape) -> dict[str, list[Any]]:
+        return super().spellings(x) | window_spellings(self, x)
+
     def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
         window = self.windows(inputs[0])[axis - 1]
 
@@ -335,9 +286,8 @@ class ConvTranspose(Convolution):
 
     def formulas(self, *inputs: Shape) -> list[str]:
         return [
-            f"{axis}: ({w.size} − 1) · {w.stride} + {w.span} "
-            f"{'+' if w.before + w.after < 0 else '−'} {abs(w.before + w.after)} "
-            f"= {_transposed_size(w)}"
+            f"{axis}: (input {w.size} − 1) · stride {w.stride} + {w.labelled_span()} "
+            f"− {w.labelled_padding()} = {_transposed_size(w)}"
             for axis, w in zip(axis_names(inputs[0])[1:], self.windows(inputs[0]), strict=True)
         ]
 

@@ -1,18 +1,46 @@
 """Plain functions of each value, from which hand-written norms and gates are made."""
 
+from typing import ClassVar
+
 from pydantic import Field
 
 from archspec.ops.base import Op
+from archspec.ops.imports import Aten, Onnx
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Fault, Shape
-from archspec.ops.torch_site import Module, TorchSite, function_module
+from archspec.ops.torch_site import Helper, Module, TorchSite, function_module
+
+TO_FLOAT = Helper('''
+    class ToFloat(nn.Module):
+        """Converts to the network's precision, which an empty buffer follows."""
+
+        def __init__(self) -> None:
+            super().__init__()
+            self.register_buffer("precision", torch.empty(0), persistent=False)
+
+        def forward(self, x: Tensor) -> Tensor:
+            return x.to(self.precision.dtype)
+''')
 
 
-class Pow(Op):
+class Function(Op):
+    """A function of each value. By default it has the same name in a spec, PyTorch and ONNX."""
+
+    storage = "either"
+    elementwise = True
+    allocates: ClassVar[bool] = True
+
+    def to_torch(self, site: TorchSite) -> Module:
+        return Module(function_module(self.keyword.title(), f"return x.{self.keyword}()"))
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        return site.op(self.keyword.title(), site.x)
+
+
+class Pow(Function):
     """`x` to a fixed power: 2 is the square, 0.5 the root and −1 the reciprocal."""
 
     keyword = "pow"
-    allocates = True
     main_field = "exponent"
 
     exponent: float = Field(description="The power.")
@@ -25,25 +53,127 @@ class Pow(Op):
         return site.op("Pow", site.x, site.number(self.exponent))
 
 
-class Exp(Op):
+class Exp(Function):
     """`eˣ`"""
 
     keyword = "exp"
-    allocates = True
+    imports = Aten("exp"), Onnx("Exp")
 
-    def to_torch(self, site: TorchSite) -> Module:
-        return Module(function_module("Exp", "return x.exp()"))
+
+class Log(Function):
+    """The natural logarithm."""
+
+    keyword = "log"
+    imports = Aten("log"), Onnx("Log")
+
+
+class Sqrt(Function):
+    """The square root."""
+
+    keyword = "sqrt"
+    imports = Aten("sqrt"), Onnx("Sqrt")
+
+
+class Neg(Function):
+    """`−x`"""
+
+    keyword = "neg"
+    imports = Aten("neg"), Onnx("Neg")
+
+
+class Sin(Function):
+    """The sine, of radians."""
+
+    keyword = "sin"
+    imports = Aten("sin"), Onnx("Sin")
+
+
+class Cos(Function):
+    """The cosine, of radians."""
+
+    keyword = "cos"
+    imports = Aten("cos"), Onnx("Cos")
+
+
+class Atan(Function):
+    """The arc tangent."""
+
+    keyword = "atan"
+    imports = Aten("atan"), Onnx("Atan")
+
+
+class Erf(Function):
+    """Gauss's error function."""
+
+    keyword = "erf"
+    imports = Aten("erf"), Onnx("Erf")
+
+
+class Sign(Function):
+    """−1, 0 or 1."""
+
+    keyword = "sign"
+    imports = Aten("sign"), Onnx("Sign")
+
+
+class Floor(Function):
+    """The largest whole number that is at most `x`."""
+
+    keyword = "floor"
+    imports = Aten("floor"), Onnx("Floor")
+
+
+class Ceil(Function):
+    """The least whole number that is at least `x`."""
+
+    keyword = "ceil"
+    imports = Aten("ceil"), Onnx("Ceil")
+
+
+class Round(Function):
+    """The nearest whole number, ties going to the even one."""
+
+    keyword = "round"
+    imports = Aten("round"), Onnx("Round")
+
+
+class Detach(Function):
+    """Passes its input on, and no gradient back."""
+
+    keyword = "detach"
+    training_only = True
+    allocates = False
+    imports = (Aten("detach"),)
 
     def to_onnx(self, site: OnnxSite) -> str:
-        return site.op("Exp", site.x)
+        return site.x
 
 
-class Clamp(Op):
+class ToFloat(Op):
+    """Integers as numbers that other layers take."""
+
+    keyword = "to_float"
+    storage = "either"
+    dtypes = ("int",)
+    takes_scalars = True
+    allocates = True
+
+    @property
+    def takes_any_channels(self) -> bool:
+        return True
+
+    def to_torch(self, site: TorchSite) -> Module:
+        return Module(TO_FLOAT)
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        return site.cast(site.x, site.real)
+
+
+class Clamp(Function):
     """Keeps each value within `min` and `max`."""
 
     keyword = "clamp"
     family = "activation"
-    allocates = True
 
     min: float | None = Field(default=None, description="The least value.")
     max: float | None = Field(default=None, description="The largest value.")

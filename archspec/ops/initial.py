@@ -14,8 +14,8 @@ from archspec.ops.torch_site import Helper, Module, Unless
 _Gaussian = Annotated[dict[Literal["normal", "trunc_normal"], Positive], Len(1, 1)]
 _GAUSSIANS = "{normal: 0.02} or {trunc_normal: 0.02}"
 Init = Annotated[
-    Literal["default", "kaiming", "xavier", "zeros"] | _Gaussian,
-    Expects(f"`default`, `kaiming`, `xavier`, `zeros`, {_GAUSSIANS}"),
+    Literal["default", "kaiming", "kaiming_out", "xavier", "orthogonal", "zeros"] | _Gaussian,
+    Expects(f"`default`, `kaiming`, `kaiming_out`, `xavier`, `orthogonal`, `zeros`, {_GAUSSIANS}"),
     Field(description="How the weight starts."),
 ]
 NormInit = Annotated[
@@ -33,6 +33,10 @@ _INITIALISED = Helper("""
     ) -> nn.Module:
         if weight == "kaiming":
             nn.init.kaiming_normal_(layer.weight)
+        elif weight == "kaiming_out":
+            nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+        elif weight == "orthogonal":
+            nn.init.orthogonal_(layer.weight)
         elif weight == "xavier":
             nn.init.xavier_uniform_(layer.weight)
         elif weight == "zeros":
@@ -61,6 +65,10 @@ def kernel_weights(
     default = draw = Draw("uniform", 1 / sqrt(fan_in))
     if init == "kaiming":
         draw = Draw("normal", sqrt(2 / fan_in))
+    elif init == "kaiming_out":
+        draw = Draw("normal", sqrt(2 / fan_out))
+    elif init == "orthogonal":
+        draw = Draw("orthogonal", 1)
     elif init == "xavier":
         draw = Draw("uniform", sqrt(6 / (fan_in + fan_out)))
     weight = Weight("weight", shape, weight_draw(init, draw))

@@ -1,19 +1,19 @@
 """Layers that move values without changing them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from math import prod
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import Ge, Len
 from pydantic import Field
 
+from archspec.ops.axes import AlongAxes, OneAxis
 from archspec.ops.base import POINTWISE, Op, Reach
 from archspec.ops.fields import Count, Expects, Natural
-from archspec.ops.onnx_site import END, OnnxSite
+from archspec.ops.onnx_site import END, OnnxSite, Size
 from archspec.ops.shapes import (
-    MAX_AXES,
-    Axis,
+    MAX_NUMBERED_AXES,
     Fault,
     Free,
     Shape,
@@ -25,7 +25,8 @@ from archspec.ops.shapes import (
     show,
     spatial_rank,
 )
-from archspec.ops.torch_site import Module, TorchSite, function_module
+from archspec.ops.torch_site import Formula, Module, TorchSite, function_module
+from archspec.ops.types import Layout, Type
 
 
 class Flatten(Op):
@@ -33,6 +34,9 @@ class Flatten(Op):
 
     keyword = "flatten"
     family = "layout"
+    storage = "raw"
+    dtypes = ("float", "int")
+    only_reshapes = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return (prod(inputs[0]),)
@@ -56,11 +60,16 @@ class Reshape(Op):
     keyword = "reshape"
     family = "layout"
     main_field = "shape"
+    storage = "raw"
+    dtypes = ("float", "int")
+    takes_scalars = True
+    only_reshapes = True
+    size_fields = ("shape",)
 
     shape: Annotated[
         tuple[Annotated[int, Ge(-1)], ...],
-        Len(1, MAX_AXES),
-        Expects(f"a list of 1 to {MAX_AXES} sizes, without the batch"),
+        Len(0, MAX_NUMBERED_AXES),
+        Expects(f"a list of up to {MAX_NUMBERED_AXES} sizes, without the batch"),
     ] = Field(description="The new shape, without the batch. One −1 stands for what is left.")
 
     def model_post_init(self, context: object) -> None:
@@ -84,13 +93,20 @@ class Reshape(Op):
         return tuple(size < 0 and any(free[0]) for size in self.shape)
 
     def to_torch(self, site: TorchSite) -> Module:
-        body = "return x.flatten(1).unflatten(1, self.shape)"
-        return Module(function_module("Reshape", body, "shape: tuple"), {"shape": self.shape})
+        formula = self.torch_formula(site, {"shape": "self.shape"})
+        return Module(function_module("Reshape", formula, "shape: tuple"), {"shape": self.shape})
+
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+        flat = "x.flatten(1)" if site.inputs[0] else "x[:, None]"
+        if not self.shape:
+            return Formula(f"return {flat}.squeeze(1)")
+        return Formula(f"return {flat}.unflatten(1, {fields['shape']})")
 
     def to_onnx(self, site: OnnxSite) -> str:
-        if any(site.free[0]) and -1 not in self.shape:
+        follows_size = any(size == -1 or isinstance(size, Size) for size in self.shape)
+        if any(site.free[0]) and not follows_size:
             raise site.unsupported("its `shape` fits only one input size; put a −1 in it")
-        return site.reshape(site.x, self.shape if any(site.free[0]) else site.out)
+        return site.reshape(site.x, self.shape if any(map(any, site.free)) else site.out)
 
 
 class Permute(Op):
@@ -99,9 +115,11 @@ class Permute(Op):
     keyword = "permute"
     family = "layout"
     main_field = "order"
+    storage = "raw"
+    dtypes = ("float", "int")
 
     order: Annotated[tuple[Natural, ...], Expects("a list of axes, counted from 0")] = Field(
-        description="For each new axis, the old one; the channels are 0."
+        description="For each new axis, the old one; they are counted as shown, from 0."
     )
 
     def output_shape(self, *inputs: Shape) -> Shape:
@@ -125,16 +143,18 @@ class Permute(Op):
         return site.transpose(site.x, self.order)
 
 
-class Slice(Op):
+class Slice(AlongAxes):
     """Keeps `start:end:step` of one axis, as in Python."""
 
     keyword = "slice"
     family = "layout"
+    dtypes = ("float", "int")
+    size_fields = ("start", "end")
 
     start: int = Field(default=0, description="The first position; negative counts from the end.")
     end: int | None = Field(default=None, description="The position to stop before.")
     step: Count = Field(default=1, description="The spacing of the positions kept.")
-    axis: Axis = Field(default="channels", description="The axis to slice.")
+    axis: OneAxis = Field(default="channels", description="The axis to slice.")
 
     def kept(self, x: Shape) -> range:
         return range(x[axis_index(self.axis, x)])[self.start : self.end : self.step]
@@ -153,7 +173,16 @@ class Slice(Op):
         return Reach.shifted(self.kept(inputs[0]).start, self.step)
 
     def strides(self, rank: int) -> tuple[int, ...]:
-        return tuple(self.step if a == self.axis else 1 for a in axis_names((0,) * (rank + 1))[1:])
+        names = axis_names((0,) * (rank + 1))
+        axes = [(name, axis, axis - rank - 1) for axis, name in enumerate(names)][1:]
+        return tuple(self.step if self.axis in spellings else 1 for spellings in axes)
+
+    def meaning(self, x: Shape) -> dict[str, Any]:
+        reaches_last_channel = self.end is None and self.axes(x) == (0,)
+        return super().meaning(x) | {"end": x[0] if reaches_last_channel else self.end}
+
+    def spellings(self, x: Shape) -> dict[str, list[Any]]:
+        return {"end": [None, x[0]]} if self.axes(x) == (0,) and self.end in (None, x[0]) else {}
 
     def summary(self, x: Shape) -> str:
         step = f":{self.step}" if self.step > 1 else ""
@@ -169,12 +198,55 @@ class Slice(Op):
             function_module("Slice", body, *fields),
             {"start": self.start, "end": self.end},
             step=self.step,
-            dim=axis_index(self.axis, site.inputs[0]) + 1,
+            dim=site.dim(*self.axes(site.inputs[0])),
         )
+
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+        leading = ":, " * site.dim(*self.axes(site.inputs[0]))
+        bounds = [fields["start"], fields["end"], *[str(self.step)] * (self.step > 1)]
+        return Formula(f"return x[{leading}{' : '.join(bounds)}]")
 
     def to_onnx(self, site: OnnxSite) -> str:
         end = END if self.end is None else self.end
         return site.slice(site.x, axis_index(self.axis, site.shape), self.start, end, self.step)
+
+
+class Select(AlongAxes):
+    """Takes one position of an axis, and drops that axis: `select: 0` is the class token."""
+
+    keyword = "select"
+    family = "layout"
+    main_field = "index"
+    dtypes = ("float", "int")
+
+    index: int = Field(description="The position; negative counts from the end.")
+    axis: OneAxis = Field(default="length", description="The axis to take it from.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x, (axis,) = inputs[0], self.axes(inputs[0])
+        out = self._without_axes(x, x)
+        if not -x[axis] <= self.index < x[axis]:
+            message = f"there is no position {self.index} among {x[axis]}"
+            raise Fault("shape-mismatch", message, nearest=out if axis else None)
+        return out
+
+    def output_layout(self, inputs: Sequence[Type], out: Shape) -> Layout:
+        return self._layout_without_axes(inputs[0])
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> None:
+        return None
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return self._without_axes(inputs[0], free[0])
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "return x.select(self.dim, self.index)"
+        helper = function_module("Select", body, "index: int", "dim: int")
+        return Module(helper, {"index": self.index}, dim=site.dim(*self.axes(site.inputs[0])))
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        index = site.constant([self.index], (), "int64")
+        return site.op("Gather", site.x, index, axis=site.dim(*self.axes(site.shape)))
 
 
 class ChannelShuffle(Op):
@@ -202,6 +274,8 @@ class ChannelShuffle(Op):
 
 
 class PixelRearrangement(Op):
+    """A trade between channels and resolution."""
+
     family = "layout"
     main_field = "factor"
 

@@ -6,14 +6,18 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from archspec.ops.base import Op
+from archspec.ops.axes import AlongAxes, OneAxis
+from archspec.ops.base import POINTWISE, Op, Reach
 from archspec.ops.onnx_site import OnnxSite
-from archspec.ops.shapes import Axis, Fault, Shape, axis_index, axis_names, replaced
+from archspec.ops.shapes import Fault, Shape, axis_index, axis_names, replaced
 from archspec.ops.torch_site import Module, TorchSite, function_module
 
 
 class Merge(Op):
+    """A layer that joins values with the same number of axes."""
+
     family = "merge"
+    storage = "either"
     allocates = True
     main_field = "from"
     arity: ClassVar[tuple[int, int | None]] = (2, None)
@@ -47,6 +51,9 @@ class Merge(Op):
 
 
 class Elementwise(Merge):
+    """An arithmetic operator between values."""
+
+    takes_scalars = True
     sign: ClassVar[str]
 
     def to_torch(self, site: TorchSite) -> Module:
@@ -76,6 +83,10 @@ class Add(Elementwise):
 
     def _remedies(self, sizes: Sequence[int]) -> list[dict[str, object]]:
         return [{"broadcast": True}] if 1 in sizes else []
+
+    @property
+    def is_sum(self) -> bool:
+        return self.sign == "+" and not self.broadcast
 
 
 class Sub(Add):
@@ -107,21 +118,34 @@ class Div(Mul):
     arity = (2, 2)
 
 
-class Maximum(Merge):
-    """The largest of two or more values, at each position. An axis of size 1 stretches."""
+class Extreme(Merge):
+    """The largest or the least of values."""
 
-    keyword = "maximum"
     commutes = True
+    takes_scalars = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return self._agree(inputs, stretch=True)
 
     def to_torch(self, site: TorchSite) -> Module:
-        body = "for other in others:\n    x = torch.maximum(x, other)\nreturn x"
-        return Module(function_module("Maximum", body, takes="x: Tensor, *others: Tensor"))
+        body = f"for other in others:\n    x = torch.{self.keyword}(x, other)\nreturn x"
+        takes = "x: Tensor, *others: Tensor"
+        return Module(function_module(self.keyword.title(), body, takes=takes))
 
     def to_onnx(self, site: OnnxSite) -> str:
-        return site.op("Max", *site.inputs)
+        return site.op(self.keyword[:3].title(), *site.inputs)
+
+
+class Maximum(Extreme):
+    """The largest of two or more values, at each position. An axis of size 1 stretches."""
+
+    keyword = "maximum"
+
+
+class Minimum(Extreme):
+    """The least of two or more values, at each position. An axis of size 1 stretches."""
+
+    keyword = "minimum"
 
 
 class Gate(Mul):
@@ -131,20 +155,23 @@ class Gate(Mul):
         return range(1)
 
 
-class Concat(Merge):
+class Concat(Merge, AlongAxes):
     """Joins two or more values along one axis. The other axes must match."""
 
     keyword = "concat"
 
-    axis: Axis = Field(default="channels", description="The axis to join along.")
+    axis: OneAxis = Field(default="channels", description="The axis to join along.")
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return self._agree(inputs, joined=axis_index(self.axis, inputs[0]))
 
+    def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
+        return POINTWISE
+
     def to_torch(self, site: TorchSite) -> Module:
         body = "return torch.cat(parts, self.dim)"
         helper = function_module("Concat", body, "dim: int", takes="*parts: Tensor")
-        return Module(helper, dim=axis_index(self.axis, site.inputs[0]) + 1)
+        return Module(helper, dim=site.dim(*self.axes(site.inputs[0])))
 
     def to_onnx(self, site: OnnxSite) -> str:
-        return site.op("Concat", *site.inputs, axis=axis_index(self.axis, site.shape) + 1)
+        return site.op("Concat", *site.inputs, axis=site.dim(*self.axes(site.shape)))

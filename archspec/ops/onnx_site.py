@@ -1,14 +1,18 @@
 """The plain records in which an operator says what its ONNX nodes are."""
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import Literal, NamedTuple, Union
 
 from archspec.ops.shapes import Free, Shape
+from archspec.ops.types import Layout, tensor_dim
 
 END = 2**63 - 1
 """As the end of a slice: to the last element."""
 FLOAT32 = 1
 INT64 = 7
+FLOAT64 = 11
+ElementType = Literal["real", "float32", "float64", "int64"]
 
 
 class Unsupported(Exception):
@@ -29,13 +33,16 @@ class Constant(NamedTuple):
     name: str
     values: Sequence[float]
     shape: Shape
-    type: Literal["real", "float32", "int64"]
+    type: ElementType
 
 
 class WeightUse(NamedTuple):
+    """The initializer `name`: the weight `key`, perhaps transposed, in `shape` if that is set."""
+
     name: str
     key: str
     shape: Shape | None
+    transposed: bool = False
 
 
 class Size:
@@ -64,17 +71,30 @@ class Size:
     def __mod__(self, other: "Extent") -> "Size":
         return self.apply("Mod", other)
 
+    def scaled(self, factor: float) -> "Size":
+        """`⌊size · factor⌋`, in the double precision in which Python works it out."""
+        site = self._site
+        operands = site.cast(self.value, FLOAT64), site.constant([factor], (), "float64")
+        return Size(site, site.cast(site.op("Mul", *operands), INT64))
+
     def __rsub__(self, other: int) -> "Size":
         return self * -1 + other
 
+    def __rfloordiv__(self, other: int) -> "Size":
+        return Size(self._site, self._site.ints([other])) // self
+
     __radd__ = __add__
+    __rmul__ = __mul__
 
 
 Extent = Union[int, "Size"]
 
 
 class OnnxSite:
-    """Collects one layer's nodes. Axes here are those of shapes: the batch isn't counted."""
+    """Collects one layer's nodes. Axes here are those of shapes: the batch isn't counted.
+
+    `layouts` are those in which the inputs come. Methods that take an axis allow for that.
+    """
 
     def __init__(
         self,
@@ -86,7 +106,10 @@ class OnnxSite:
         out: Shape,
         opset: int,
         real: int,
+        layouts: Sequence[Layout],
     ) -> None:
+        self.layouts = layouts
+        self.channels_last = layouts[0] == "channels_last"
         self.inputs = inputs
         self.shapes = shapes
         self.free = free
@@ -101,6 +124,12 @@ class OnnxSite:
         self.weights: list[WeightUse] = []
         self._path = path
         self._owner = owner
+
+    def reading(self, x: str) -> "OnnxSite":
+        """This site for another operator's lowering, which is to read `x`."""
+        other = copy(self)
+        other.x = x
+        return other
 
     def op(self, kind: str, /, *inputs: str, **attributes: object) -> str:
         return self.multi_op(kind, 1, *inputs, **attributes)[0]
@@ -124,9 +153,40 @@ class OnnxSite:
         self.weights.append(WeightUse(stored, key, shape))
         return stored
 
+    def transposed_weight(self, name: str, shape: Shape) -> str:
+        """A matrix of this `shape`, stored transposed, as `MatMul` wants it."""
+        key = f"{self._owner}.{name}"
+        self.weights.append(WeightUse(f"{key}/T", key, shape[::-1], transposed=True))
+        return f"{key}/T"
+
     def channel_weight(self, name: str) -> str:
         """A weight with one value a channel, shaped to broadcast over the input."""
-        return self.weight(name, (self.shape[0],) + (1,) * self.rank)
+        return self.weight(name, self.per_channel(self.shape[0]))
+
+    def per_channel(self, count: int) -> Shape:
+        """The shape in which one value a channel broadcasts over the input."""
+        return (count,) + (1,) * (0 if self.channels_last else self.rank)
+
+    def dim(self, axis: int, operand: int = 0) -> int:
+        """Where an axis of an input's shape lies in its tensor."""
+        return tensor_dim(axis, len(self.shapes[operand]), self.layouts[operand])
+
+    def batch(self) -> Size:
+        return Size(self, self.op("Gather", self.op("Shape", self.x), self.ints([0])))
+
+    def cast(self, x: str, to: int) -> str:
+        return self.op("Cast", x, to=to)
+
+    def widened(self, x: str) -> str:
+        """A value in float32, for arithmetic that float16 can't hold. `narrowed` undoes it."""
+        return x if self.real == FLOAT32 else self.cast(x, FLOAT32)
+
+    def narrowed(self, x: str) -> str:
+        return x if self.real == FLOAT32 else self.cast(x, self.real)
+
+    def single(self, value: float) -> str:
+        """A number in float32, whatever the network's precision."""
+        return self.constant([value], (), "float32")
 
     def number(self, value: float) -> str:
         return self.constant([value], ())
@@ -135,7 +195,7 @@ class OnnxSite:
         self,
         values: Sequence[float],
         shape: Shape,
-        dtype: Literal["real", "float32", "int64"] = "real",
+        dtype: ElementType = "real",
     ) -> str:
         name = f"{self._path}/constant_{len(self.constants)}"
         self.constants.append(Constant(name, values, shape, dtype))
@@ -155,10 +215,10 @@ class OnnxSite:
         if not self.free[operand][axis]:
             return self.shapes[operand][axis]
         sizes = self.op("Shape", self.inputs[operand])
-        return Size(self, self.op("Gather", sizes, self.ints([axis + 1])))
+        return Size(self, self.op("Gather", sizes, self.ints([self.dim(axis, operand)])))
 
     def extents(self, operand: int = 0) -> list[Extent]:
-        return [self.extent(axis, operand) for axis in range(1, self.rank + 1)]
+        return [self.extent(axis, operand) for axis in range(1, len(self.shapes[operand]))]
 
     def count_to(self, end: Extent) -> str:
         """The vector 0, 1, ... below `end`."""
@@ -167,13 +227,14 @@ class OnnxSite:
 
     def reduce(self, kind: str, x: str, axes: Iterable[int], *, keep: bool = True) -> str:
         """`ReduceMean`, `ReduceMax` and so on, whose axes became an input at different opsets."""
-        counted = [axis + 1 for axis in axes]
+        counted = [self.dim(axis) for axis in axes]
         if self.opset >= 18 or kind == "Sum":
             return self.op(f"Reduce{kind}", x, self.ints(counted), keepdims=int(keep))
         return self.op(f"Reduce{kind}", x, axes=counted, keepdims=int(keep))
 
     def slice(self, x: str, axis: int, start: Extent, end: Extent, step: int = 1) -> str:
-        return self.op("Slice", x, *(self.ints([part]) for part in (start, end, axis + 1, step)))
+        bounds = start, end, self.dim(axis), step
+        return self.op("Slice", x, *(self.ints([part]) for part in bounds))
 
     def reshape(self, x: str, shape: Iterable[Extent]) -> str:
         return self.op("Reshape", x, self.ints([0, *shape]))

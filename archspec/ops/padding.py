@@ -1,7 +1,7 @@
 """Padding a value, in both back ends, and the `pad` layer."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -9,8 +9,17 @@ from archspec.ops.base import Op, Reach
 from archspec.ops.fields import Expects, Natural
 from archspec.ops.onnx_site import END, Extent, OnnxSite, Size
 from archspec.ops.shapes import Fault, Shape, axis_names, spatial_rank
-from archspec.ops.torch_site import Helper, Module, TorchSite, function_module
-from archspec.ops.window import AMOUNTS, Amounts, Geometry, Pair, padding_of, pairs, show_padding
+from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, function_module
+from archspec.ops.window import (
+    AMOUNTS,
+    Amounts,
+    Geometry,
+    Pair,
+    as_written,
+    padding_of,
+    pairs,
+    show_padding,
+)
 
 PadMode = Annotated[
     Literal["zeros", "reflect", "replicate", "circular"],
@@ -94,6 +103,7 @@ class Pad(Op):
     keyword = "pad"
     family = "layout"
     main_field = "padding"
+    size_fields = ("padding",)
 
     padding: Annotated[Amounts, Expects(AMOUNTS)] = Field(
         default=0, description="What is added around the spatial axes."
@@ -102,10 +112,18 @@ class Pad(Op):
     channels: Annotated[tuple[Natural, Natural], Expects("a pair [before, after]")] = Field(
         default=(0, 0), description="Channels of zeros to add, as [before, after]."
     )
+    value: float = Field(default=0, description="Another constant in place of the zeros.")
 
     def model_post_init(self, context: object) -> None:
         if not self.model_fields_set & {"padding", "channels"}:
             raise Fault("missing-field", "`pad` needs `padding` or `channels`")
+        if self.value and (self.pad_mode != "zeros" or any(self.channels)):
+            message = "`value` fills constant padding of the spatial axes only"
+            raise Fault("bad-value", message, field="value")
+
+    @property
+    def is_identity(self) -> bool:
+        return self.padding == 0 and not any(self.channels)
 
     def amounts(self, x: Shape) -> tuple[Pair, ...]:
         return pairs(self.padding, spatial_rank(x) if self.padding else len(x) - 1)
@@ -122,11 +140,23 @@ class Pad(Op):
     def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
         return Reach.shifted(-self.amounts(inputs[0])[axis - 1][0])
 
+    def meaning(self, x: Shape) -> dict[str, Any]:
+        return super().meaning(x) | {"padding": as_written(self.amounts(x) or [(0, 0)])}
+
+    def formulas(self, *inputs: Shape) -> list[str]:
+        axes = zip(axis_names(inputs[0])[1:], inputs[0][1:], self.amounts(inputs[0]), strict=True)
+        return [
+            f"{axis}: before {before} + input {size} + after {after} = {before + size + after}"
+            for axis, size, (before, after) in axes
+        ]
+
     def summary(self, x: Shape) -> str:
         return show_padding(self.amounts(x)) if self.padding else f"+{sum(self.channels)} channels"
 
     def to_torch(self, site: TorchSite) -> Module:
         padding = torch_order(self.amounts(site.inputs[0]))
+        if site.rank and self.value:
+            return Module(f"nn.ConstantPad{site.rank}d", {"padding": padding, "value": self.value})
         if site.rank and not any(self.channels):
             kind = {"zeros": "Zero", "reflect": "Reflection", "replicate": "Replication"}
             callee = f"nn.{kind.get(self.pad_mode, 'Circular')}Pad{site.rank}d"
@@ -139,6 +169,15 @@ class Pad(Op):
         mode = torch_mode(self.pad_mode) if site.rank else "constant"
         return Module(helper, {"padding": padding}, mode=mode, channels=self.channels)
 
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+        if any(self.channels):
+            raise Fault("bad-value", "pad the `channels` in a layer of their own", field="channels")
+        fill = f", value={self.value}" if self.value else f', "{torch_mode(self.pad_mode)}"'
+        return Formula(f"""
+            padding = {fields["padding"]}
+            return F.pad(x, [amount for pair in padding[::-1] for amount in pair]{fill})
+        """)
+
     def to_onnx(self, site: OnnxSite) -> str:
-        x = onnx_pad(site, site.x, self.amounts(site.shape), self.pad_mode)
+        x = onnx_pad(site, site.x, self.amounts(site.shape), self.pad_mode, fill=self.value)
         return onnx_pad(site, x, [(0, 0)] * site.rank, channels=self.channels)

@@ -1,14 +1,16 @@
 """Pools that slide a window."""
 
+from collections.abc import Mapping
 from math import inf, prod
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from archspec.ops.fields import PerAxis
-from archspec.ops.onnx_site import END, OnnxSite
+from archspec.ops.onnx_site import END, OnnxSite, Size
 from archspec.ops.padding import SAME_PADDING, onnx_order, onnx_pad, onnx_padding, torch_order
-from archspec.ops.torch_site import Helper, Module, TorchSite, Unless
+from archspec.ops.shapes import Fault, Shape, per_axis
+from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, Unless
 from archspec.ops.window import (
     Geometry,
     Kernel,
@@ -31,17 +33,21 @@ _PADDED_POOL = Helper(
             stride: tuple,
             pad: tuple | str,
             ceil_mode: bool = False,
+            dilation: tuple = (1, 1, 1),
         ) -> None:
             super().__init__()
             self.kernel_size = kernel_size
             self.stride = stride
             self.pad = pad
             self.ceil_mode = ceil_mode
+            self.dilation = dilation[: len(stride)]
+            taps = zip(kernel_size, self.dilation, strict=True)
+            self.spans = [spacing * (count - 1) + 1 for count, spacing in taps]
 
         def forward(self, x: Tensor) -> Tensor:
             pad = self.pad
             if pad == "same":
-                pad = same_padding(x, self.kernel_size, self.stride)
+                pad = same_padding(x, self.spans, self.stride)
             out = self.pool(x, pad)
             if self.ceil_mode:  # The last window must start before the trailing padding.
                 for axis, stride in enumerate(self.stride):
@@ -51,33 +57,71 @@ _PADDED_POOL = Helper(
     ''',
     needs=(SAME_PADDING,),
 )
+_WINDOWED_POOL = Helper(
+    '''
+    class WindowedPool(PaddedPool):
+        """A pool that lays each window's values out along a new last axis."""
+
+        def windows(self, x: Tensor) -> Tensor:
+            for axis, (span, stride) in enumerate(zip(self.spans, self.stride, strict=True)):
+                x = x.unfold(axis + 2, span, stride)[..., :: self.dilation[axis]]
+            return x.flatten(-len(self.spans))
+    ''',
+    needs=(_PADDED_POOL,),
+)
 
 
 class Pool(Sliding):
+    """A statistic of each window."""
+
     family = "pool"
     allocates = True
     main_field = "kernel"
+    size_fields = ("kernel", "stride")
 
     kernel: Kernel
     stride: PerAxis | None = Field(
         default=None, description="The step between windows; by default the kernel."
     )
     padding: Padding = 0
+    dilation: PerAxis = Field(default=1, description="The spacing of the window's positions.")
     round: Rounding | Literal["ceil"] = Field(
         default="auto", description="What to do when the windows don't tile the input."
     )
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry(self.kernel, self.stride or self.kernel, 1, self.padding, self.round)
+        return Geometry(
+            self.kernel, self.stride or self.kernel, self.dilation, self.padding, self.round
+        )
 
     def objection(self, window: Window) -> str | None:
-        if max(window.before, window.overhang) >= window.kernel:
+        misses_input = window.size < window.dilation and window.kernel > 1
+        if max(window.before, window.overhang) >= window.span or misses_input:
             return (
-                f"a window of {window.kernel} would hold only padding "
+                f"a window of {window.span} would hold only padding "
                 f"({window.before} before and {window.after} after)"
             )
         return None
+
+    def spellings(self, x: Shape) -> dict[str, list[Any]]:
+        found = super().spellings(x)
+        if self.means_the_same(x, stride=None):
+            found["stride"] = [None, *found.get("kernel", [self.kernel])]
+        return found
+
+    @property
+    def _is_dilated(self) -> bool:
+        return max(self.dilation if isinstance(self.dilation, tuple) else [self.dilation]) > 1
+
+    def _following_size(self, kind: str, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+        if self.padding not in (0, "valid") or self._is_dilated:
+            message = "a window that follows the input's size takes no padding or dilation"
+            raise Fault("bad-value", message, field="kernel")
+        window = f"{fields['kernel']}, {fields['stride']}" + ", ceil_mode=True" * (
+            self.round == "ceil"
+        )
+        return Formula(f"return F.{kind}_pool{site.rank}d(x, {window})")
 
     def _torch_native(self, kind: str, site: TorchSite, **keywords: object) -> Module | None:
         """PyTorch's own module, where it takes this padding."""
@@ -98,12 +142,34 @@ class Pool(Sliding):
     def _torch_padded(self, source: str, site: TorchSite) -> Module:
         windows = self.geometry.windows(site.inputs[0])
         return Module(
-            Helper(source, (_PADDED_POOL,)).of_rank(site.rank),
+            Helper(source, (_WINDOWED_POOL if "WindowedPool" in source else _PADDED_POOL,)).of_rank(
+                site.rank
+            ),
             {"kernel_size": tuple(window.kernel for window in windows)},
             stride=tuple(window.stride for window in windows),
             pad="same" if self.padding == "same" else torch_order(padding_of(windows)),
             ceil_mode=Unless(windows[0].ceil, False),
+            dilation=Unless(tuple(window.dilation for window in windows), (1,) * site.rank),
         )
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        extents = [*per_axis(self.kernel, site.rank, ""), *per_axis(self.stride, site.rank, "")]
+        if any(isinstance(extent, Size) for extent in extents):
+            raise site.unsupported("ONNX's windows have fixed sizes; use an adaptive pool")
+        return self._onnx_pool(site)
+
+    def _onnx_pool(self, site: OnnxSite) -> str:
+        raise NotImplementedError
+
+    def _onnx_windows(self, site: OnnxSite, padded: str) -> str:
+        """Each window's values along a new last axis."""
+        last = site.rank + 2
+        x = site.op("Unsqueeze", padded, site.ints([last]))
+        for axis, w in enumerate(self.geometry.windows(site.shape), 1):
+            starts = range(0, w.span, w.dilation)
+            taps = [site.slice(x, axis, at, at + 1 - w.span or END, w.stride) for at in starts]
+            x = site.op("Concat", *taps, axis=last)
+        return x
 
     def _onnx_node(self, kind: str, site: OnnxSite, x: str, **attributes: object) -> str:
         windows = self.geometry.windows(site.shape)
@@ -120,11 +186,12 @@ class Pool(Sliding):
         if any(site.free[0]) and self.geometry.padding_follows_size(site.shape):
             return None
         return onnx_order(
-            [
-                (w.before, min(w.after + (w.stride - 1) * w.ceil, w.kernel - 1))
-                for w in self.geometry.windows(site.shape)
-            ]
+            [(w.before, _padding_after(w)) for w in self.geometry.windows(site.shape)]
         )
+
+
+def _padding_after(window: Window) -> int:
+    return min(window.after + (window.stride - 1) * window.ceil, window.span - 1)
 
 
 class MaxPool(Pool):
@@ -138,11 +205,22 @@ class MaxPool(Pool):
             class PaddedMaxPool{n}d(PaddedPool):
                 def pool(self, x: Tensor, pad: tuple) -> Tensor:
                     x = F.pad(x, pad, value=-math.inf)
-                    return F.max_pool{n}d(x, self.kernel_size, self.stride, 0, 1, self.ceil_mode)
+                    window = self.kernel_size, self.stride, 0, self.dilation
+                    return F.max_pool{n}d(x, *window, self.ceil_mode)
         """
-        return self._torch_native("Max", site) or self._torch_padded(padded, site)
+        native = self._torch_native("Max", site, dilation=Unless(self.dilation, 1))
+        return native or self._torch_padded(padded, site)
 
-    def to_onnx(self, site: OnnxSite) -> str:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+        return self._following_size("max", site, fields)
+
+    def _onnx_pool(self, site: OnnxSite) -> str:
+        if self._is_dilated:  # Runtimes take less padding than the kernel, not than its span.
+            windows = self.geometry.windows(site.shape)
+            ceiled = [(w.before, _padding_after(w)) for w in windows]
+            padding = ceiled if windows[0].ceil else onnx_padding(site, self.geometry)
+            x = onnx_pad(site, site.x, padding, fill=-inf)
+            return self._onnx_node("MaxPool", site, x, dilations=[w.dilation for w in windows])
         if pads := self._onnx_pads(site):
             return self._onnx_node("MaxPool", site, site.x, pads=pads)
         x = onnx_pad(site, site.x, onnx_padding(site, self.geometry), fill=-inf)
@@ -159,6 +237,17 @@ class AvgPool(Pool):
         default=None,
         description="Count the padding in the mean; by default true, and false with `same`.",
     )
+
+    def model_post_init(self, context: object) -> None:
+        if self._is_dilated and self.round == "ceil":
+            message = "a dilated `avgpool` can't round up; pad it instead"
+            raise Fault("bad-value", message, field="round", remedies=[{"round": "floor"}])
+
+    def meaning(self, x: Shape) -> dict[str, Any]:
+        return super().meaning(x) | {"count_pad": self.counts_padding}
+
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+        return self._following_size("avg", site, fields)
 
     @property
     def counts_padding(self) -> bool:
@@ -178,6 +267,15 @@ class AvgPool(Pool):
                     inside = F.avg_pool{n}d(F.pad(torch.ones_like(x[:1, :1]), pad), *window)
                     return F.avg_pool{n}d(F.pad(x, pad), *window) / inside.clamp_min(1e-6)
         """
+        if self._is_dilated:
+            inside = " / self.windows(F.pad(torch.ones_like(x[:1, :1]), pad)).mean(-1)"
+            dilated = f"""
+                class DilatedAvgPool(WindowedPool):
+                    def pool(self, x: Tensor, pad: tuple) -> Tensor:
+                        means = self.windows(F.pad(x, pad)).mean(-1)
+                        return means{"" if self.counts_padding else inside}
+            """
+            return self._torch_padded(dilated, site)
         windows = self.geometry.windows(site.inputs[0])
         # avg_pool3d refuses an input smaller than its kernel, however it is padded.
         if (site.rank < 3 or not any(w.before for w in windows)) and (
@@ -188,7 +286,19 @@ class AvgPool(Pool):
             return native
         return self._torch_padded(counting if self.counts_padding else ignoring, site)
 
-    def to_onnx(self, site: OnnxSite) -> str:
+    def _onnx_dilated(self, site: OnnxSite) -> str:
+        def means(x: str) -> str:
+            windows = self._onnx_windows(site, onnx_pad(site, x, padding))
+            return site.reduce("Mean", windows, [site.rank + 1], keep=False)
+
+        padding = onnx_padding(site, self.geometry)
+        if self.counts_padding:
+            return means(site.x)
+        return site.op("Div", means(site.x), means(_ones_like_a_channel(site)))
+
+    def _onnx_pool(self, site: OnnxSite) -> str:
+        if self._is_dilated:
+            return self._onnx_dilated(site)
         windows, pads = self.geometry.windows(site.shape), self._onnx_pads(site)
         counted = self.counts_padding and any(w.before or w.after for w in windows)
         if pads and not (counted and windows[0].ceil):
@@ -199,8 +309,7 @@ class AvgPool(Pool):
         if not pads and self.counts_padding:
             return self._onnx_node("AveragePool", site, onnx_pad(site, site.x, padding))
         # The divisor differs from window to window: pool a mask of what counts.
-        first = site.slice(site.x, 0, 0, 1)
-        mask = site.op("Expand", site.number(1), site.op("Shape", first))
+        mask = _ones_like_a_channel(site)
         if not pads:
             x, mask = onnx_pad(site, site.x, padding), onnx_pad(site, mask, padding)
         else:
@@ -214,34 +323,31 @@ class AvgPool(Pool):
         return site.op("Div", *(self._onnx_node("AveragePool", site, each) for each in (x, mask)))
 
 
+def _ones_like_a_channel(site: OnnxSite) -> str:
+    return site.op("Expand", site.number(1), site.op("Shape", site.slice(site.x, 0, 0, 1)))
+
+
 class MedianPool(Pool):
     """The median of each window, padded with zeros; of an even count, the middle two's mean."""
 
     keyword = "medianpool"
+    size_fields = ()
 
     round: Rounding = "auto"
 
     def to_torch(self, site: TorchSite) -> Module:
         median = """
-            class MedianPool{n}d(PaddedPool):
+            class MedianPool(WindowedPool):
                 def pool(self, x: Tensor, pad: tuple) -> Tensor:
-                    x = F.pad(x, pad)
-                    for axis, size in enumerate(self.kernel_size):
-                        x = x.unfold(axis + 2, size, self.stride[axis])
-                    ranked = x.flatten(-{n}).sort().values
+                    ranked = self.windows(F.pad(x, pad)).sort().values
                     count = math.prod(self.kernel_size)
                     return (ranked[..., (count - 1) // 2] + ranked[..., count // 2]) / 2
         """
         return self._torch_padded(median, site)
 
-    def to_onnx(self, site: OnnxSite) -> str:
+    def _onnx_pool(self, site: OnnxSite) -> str:
         windows, last = self.geometry.windows(site.shape), site.rank + 1
-        x = onnx_pad(site, site.x, onnx_padding(site, self.geometry))
-        x = site.op("Unsqueeze", x, site.ints([last + 1]))
-        for axis, w in enumerate(windows, 1):
-            ends = [tap + 1 - w.kernel or END for tap in range(w.kernel)]
-            taps = [site.slice(x, axis, tap, end, w.stride) for tap, end in enumerate(ends)]
-            x = site.op("Concat", *taps, axis=last + 1)
+        x = self._onnx_windows(site, onnx_pad(site, site.x, onnx_padding(site, self.geometry)))
         count = prod(window.kernel for window in windows)
         upper_half, _ = site.multi_op("TopK", 2, x, site.ints([count // 2 + 1]), axis=last + 1)
         middle = site.slice(upper_half, last, (count - 1) // 2, END)

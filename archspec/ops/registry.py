@@ -12,22 +12,28 @@ from archspec.ops import (
     conv,
     functions,
     layout,
+    linear,
     merge,
     norm,
     padding,
     pool,
+    reduction,
     resize,
+    sequence,
     stochastic,
+    unpool,
+    upsample,
 )
 from archspec.ops.base import Op
 from archspec.ops.composite import COMMON_FIELDS, COMPOSITES
 from archspec.ops.fields import field_specs
+from archspec.ops.imports import Framework, ImportRule
 
 ENTRY_POINT_GROUP = "archspec.operators"
 
 _FAMILIES = (
-    *(conv, pool, adaptive, norm, activation, stochastic),
-    *(merge, arithmetic, functions, layout, padding, resize),
+    *(conv, linear, pool, unpool, adaptive, norm, activation, stochastic),
+    *(merge, arithmetic, functions, layout, padding, reduction, resize, sequence, upsample),
 )
 BUILT_IN: dict[str, type[Op]] = {
     member.keyword: member
@@ -59,6 +65,16 @@ def operators() -> dict[str, type[Op]]:
     """All operators. This imports the packages that provide some."""
     _load_plugins()
     return BUILT_IN | _registered
+
+
+def import_rules(framework: Framework) -> dict[str, list[tuple[type[Op], ImportRule]]]:
+    """The rules that operators declare, by operation. Users' own come before the built-in ones."""
+    rules: dict[str, list[tuple[type[Op], ImportRule]]] = {}
+    for op in reversed(operators().values()):
+        for rule in vars(op).get("imports", ()):
+            if rule.framework == framework:
+                rules.setdefault(rule.operation, []).append((op, rule))
+    return rules
 
 
 @cache

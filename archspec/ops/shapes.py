@@ -9,16 +9,22 @@ Shape = tuple[int, ...]
 Free = tuple[bool, ...]
 """For each axis of a shape, whether it follows the size of the network's input."""
 
-Axis = Literal["channels", "length", "depth", "height", "width"]
+AxisName = Literal["channels", "length", "depth", "height", "width"]
+Axis = AxisName | int
+"""By name, or by its place among the axes after the batch."""
 T = TypeVar("T")
 
-_AXES: dict[int, tuple[Axis, ...]] = {
+_AXES: dict[int, tuple[str, ...]] = {
+    0: (),
     1: ("channels",),
     2: ("channels", "length"),
     3: ("channels", "height", "width"),
     4: ("channels", "depth", "height", "width"),
 }
 MAX_AXES = max(_AXES)
+"""The most axes that have names, and that windows can slide over with the channels."""
+MAX_NUMBERED_AXES = 7
+"""The most axes of any value."""
 
 
 class Fault(Exception):
@@ -50,15 +56,25 @@ class Fault(Exception):
 
 
 def show(shape: Sequence[object]) -> str:
-    return "×".join(map(str, shape))
+    return "×".join(map(str, shape)) or "scalar"
 
 
-def axis_names(shape: Shape) -> tuple[Axis, ...]:
+def axis_names(shape: Shape) -> tuple[str, ...]:
+    if len(shape) > MAX_AXES:
+        return "channels", *(f"axis{axis}" for axis in range(1, len(shape)))
     return _AXES[len(shape)]
 
 
 def axis_index(axis: Axis, shape: Shape) -> int:
     names = axis_names(shape)
+    if isinstance(axis, int):
+        if not -len(shape) <= axis < len(shape):
+            message = f"a {show(shape)} input has no axis {axis}; its axes are counted from 0"
+            raise Fault("bad-value", message, field="axis")
+        return axis % len(shape)
+    if len(shape) > MAX_AXES and axis != "channels":
+        message = f"the axes of a {show(shape)} input have no names; give a number, from 0"
+        raise Fault("bad-value", message, field="axis")
     if axis not in names:
         message = f"a {show(shape)} input has no {axis}; its axes are {', '.join(names)}"
         raise Fault("bad-value", message, field="axis")
@@ -72,6 +88,9 @@ def spatial_rank(shape: Shape) -> int:
             f"it needs spatial axes but receives {shape[0]} flat features; "
             "move it before the `flatten` or `linear`, or `reshape` first"
         )
+        raise Fault("shape-mismatch", message)
+    if len(shape) > MAX_AXES:
+        message = f"it takes at most {MAX_AXES - 1} spatial axes but receives {show(shape)}"
         raise Fault("shape-mismatch", message)
     return len(shape) - 1
 

@@ -1,20 +1,25 @@
-"""Dropout and augmentation: random in training, the identity in eval mode and in ONNX."""
+"""Dropout, noise and augmentation: random in training, the identity in eval mode and in ONNX."""
 
 from textwrap import dedent
-from typing import Annotated
+from typing import Annotated, Any
 
 from annotated_types import Ge, Le
 from pydantic import Field
 
 from archspec.ops.base import Op
-from archspec.ops.fields import Probability
+from archspec.ops.fields import NonNegative, Probability
 from archspec.ops.shapes import Fault, Shape, show, spatial_rank
 from archspec.ops.torch_site import Module, TorchSite, function_module
 
 
 class Stochastic(Op):
+    """A layer that is random in training only."""
+
     family = "random"
     training_only = True
+
+    def eval_meaning(self, x: Shape) -> dict[str, Any]:
+        return {"type": self.keyword} if self.training_only else super().eval_meaning(x)
 
     def _per_sample(self, name: str, body: str, site: TorchSite) -> Module:
         """A module whose `body` fills `draw`, which holds one number for each sample."""
@@ -27,22 +32,34 @@ class Stochastic(Op):
         return Module(helper.of_rank(site.rank), {field: getattr(self, field)})
 
 
-class Dropout(Stochastic):
-    """Zeroes each value with probability `p` and scales the rest by `1 / (1 − p)`."""
+class Dropping(Stochastic):
+    """What the kinds of dropout share."""
 
-    keyword = "dropout"
     main_field = "p"
 
     p: Probability = Field(default=0.5, description="The chance of being dropped.")
+
+
+class Dropout(Dropping):
+    """Zeroes each value with probability `p` and scales the rest by `1 / (1 − p)`."""
+
+    keyword = "dropout"
+    storage = "either"
+    takes_scalars = True
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module("nn.Dropout", {"p": self.p})
 
 
-class ChannelDropout(Dropout):
+class ChannelDropout(Dropping):
     """Dropout of whole channels."""
 
     keyword = "channel_dropout"
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        if len(inputs[0]) > 1:
+            spatial_rank(inputs[0])
+        return inputs[0]
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module(f"nn.Dropout{site.rank}d" if site.rank else "nn.Dropout", {"p": self.p})
@@ -53,6 +70,7 @@ class DropPath(Stochastic):
 
     keyword = "drop_path"
     main_field = "p"
+    storage = "either"
     needs_sum = True
 
     p: Probability = Field(description="The chance that a sample skips the branch.")
@@ -60,6 +78,32 @@ class DropPath(Stochastic):
     def to_torch(self, site: TorchSite) -> Module:
         body = "keep = 1 - self.p\nreturn x * (draw.bernoulli_(keep) / (keep or 1))"
         return self._per_sample("DropPath", body, site)
+
+
+class Noise(Stochastic):
+    """Adds Gaussian noise in training. A second value scales it, as a VAE's deviations do."""
+
+    keyword = "noise"
+    main_field = "std"
+    arity = (1, 2)
+    storage = "either"
+    takes_scalars = True
+
+    std: NonNegative = Field(default=1, description="The standard deviation.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        if inputs[-1] != inputs[0]:
+            same_kind = len(inputs[1]) == len(inputs[0]) and inputs[1][:1] == inputs[0][:1]
+            message = "the deviations must have the shape of the means"
+            raise Fault("shape-mismatch", message, nearest=inputs[0] if same_kind else None)
+        return inputs[0]
+
+    def to_torch(self, site: TorchSite) -> Module:
+        name, takes, std = "Noise", "x: Tensor", "self.std"
+        if len(site.inputs) > 1:
+            name, takes, std = "ScaledNoise", "x: Tensor, scale: Tensor", "self.std * scale"
+        body = f"return x + {std} * torch.randn_like(x) if self.training else x"
+        return Module(function_module(name, body, "std: float", takes=takes), {"std": self.std})
 
 
 class RandomFlip(Stochastic):

@@ -6,13 +6,18 @@ from textwrap import dedent
 from typing import NamedTuple
 
 from archspec.ops.shapes import Shape
+from archspec.ops.types import Layout, tensor_dim
 
 
 class TorchSite(NamedTuple):
-    """Where a layer stands. A lowering must not depend on spatial sizes, which may change."""
+    """Where a layer stands. A lowering must not depend on spatial sizes, which may change.
+
+    `layouts` are those in which the module gets its inputs; by default channels first.
+    """
 
     inputs: tuple[Shape, ...]
     frozen: bool = False
+    layouts: tuple[Layout, ...] = ()
 
     @property
     def channels(self) -> int:
@@ -21,6 +26,30 @@ class TorchSite(NamedTuple):
     @property
     def rank(self) -> int:
         return len(self.inputs[0]) - 1
+
+    @property
+    def channels_last(self) -> bool:
+        return self.layout(0) == "channels_last"
+
+    def layout(self, operand: int) -> Layout:
+        return self.layouts[operand] if self.layouts else "channels_first"
+
+    def dim(self, axis: int, operand: int = 0) -> int:
+        """Where an axis of an input's shape lies in its tensor."""
+        return tensor_dim(axis, len(self.inputs[operand]), self.layout(operand))
+
+    def sizes(self, variable: str, operand: int) -> str:
+        """Source for the spatial sizes of an input that `variable` holds."""
+        return f"{variable}.shape[{'2:' if self.layout(operand) == 'channels_first' else '1:-1'}]"
+
+    def per_channel(self, vector: str) -> str:
+        """Source that makes a vector, of one value a channel, broadcast over the first input."""
+        ones = "" if self.channels_last else ", 1" * self.rank
+        return f"{vector}.view(-1{ones})" if ones else vector
+
+    def class_name(self, stem: str) -> str:
+        """A name for a helper whose source uses `per_channel`."""
+        return stem if self.channels_last or not self.rank else f"{stem}{self.rank}d"
 
 
 class Helper(NamedTuple):
@@ -44,6 +73,13 @@ class Helper(NamedTuple):
         """Fill in `{n}`, the number of spatial axes, and `{ones}`, a `, 1` for each."""
         source = self.source.replace("{n}", str(rank)).replace("{ones}", ", 1" * rank)
         return self._replace(source=source)
+
+
+class Formula(NamedTuple):
+    """The body of a `forward`, and the helpers that it calls."""
+
+    body: str
+    needs: tuple[Helper, ...] = ()
 
 
 class Unless(NamedTuple):
@@ -73,9 +109,23 @@ class Module:
         self.positional = positional or {}
         self.keywords = keywords
 
+    def constructs_the_same(self, other: "Module") -> bool:
+        return _plain(self) == _plain(other)
 
-def function_module(name: str, body: str, *fields: str, takes: str = "x: Tensor") -> Helper:
+
+def _plain(value: object) -> object:
+    """A call as nested tuples and dicts, which compare by value."""
+    if not isinstance(value, Module):
+        return value
+    arguments = {**value.positional, **value.keywords}
+    return value.callee, {name: _plain(argument) for name, argument in arguments.items()}
+
+
+def function_module(
+    name: str, body: str | Formula, *fields: str, takes: str = "x: Tensor"
+) -> Helper:
     """A weightless module that keeps `fields` (each as `name: type`) and runs `body`."""
+    body, needs = Formula(body) if isinstance(body, str) else body
     lines = [f"class {name}(nn.Module):"]
     if fields:
         names = [field.partition(":")[0] for field in fields]
@@ -87,4 +137,4 @@ def function_module(name: str, body: str, *fields: str, takes: str = "x: Tensor"
         ]
     lines.append(f"    def forward(self, {takes}) -> Tensor:")
     lines += [f"        {line}" for line in dedent(body).strip().splitlines()]
-    return Helper("\n".join(lines))
+    return Helper("\n".join(lines), needs)

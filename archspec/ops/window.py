@@ -77,6 +77,15 @@ class Window(NamedTuple):
         padding = self.before + self.after
         return f"({self.size} − {self.span} + {padding}) / {self.stride} + 1 = {result}"
 
+    def labelled_span(self) -> str:
+        dilated = f"(dilation {self.dilation} · (kernel {self.kernel} − 1) + 1)"
+        return dilated if self.dilation > 1 else f"kernel {self.kernel}"
+
+    def labelled_padding(self) -> str:
+        if self.before == self.after:
+            return f"padding 2·{self.before}" if self.before else "padding 0"
+        return f"padding ({self.before} {'−' if self.after < 0 else '+'} {abs(self.after)})"
+
 
 def span_of(kernel: int, dilation: int) -> int:
     return dilation * (kernel - 1) + 1
@@ -170,6 +179,31 @@ def describe(windows: Sequence[Window], written: object) -> str:
     return " ".join(parts)
 
 
+def window_meaning(windows: Sequence[Window]) -> dict[str, Any]:
+    """The window fields, each in one form."""
+    fields = {
+        name: compact(tuple([getattr(window, name) for window in windows]))
+        for name in ("kernel", "stride", "dilation")
+    }
+    return fields | {"padding": as_written(padding_of(windows))}
+
+
+def window_spellings(op: Op, x: Shape) -> dict[str, list[Any]]:
+    """The short ways to write a layer's window fields."""
+    fields = dict(op)
+    found = {
+        name: [compact(fields[name])]
+        for name in ("kernel", "stride", "dilation", "output_padding")
+        if isinstance(fields.get(name), tuple)
+    }
+    if "padding" in fields:
+        own = 0 if fields["padding"] == "valid" else fields["padding"]
+        own = own if isinstance(own, str) else as_written(pairs(own, len(x) - 1))
+        others = [word for word in (0, "half", "same") if word != own]
+        found["padding"] = [own, *(word for word in others if op.means_the_same(x, padding=word))]
+    return found
+
+
 class Sliding(Op):
     """A layer that slides a window over its input."""
 
@@ -226,10 +260,24 @@ class Sliding(Op):
     def strides(self, rank: int) -> tuple[int, ...]:
         return per_axis(self.geometry.stride, rank, "stride")
 
+    def meaning(self, x: Shape) -> dict[str, Any]:
+        windows = self.geometry.windows(x)
+        fields = super().meaning(x) | window_meaning(windows)
+        follows_size = {"padding": "same"} if self.geometry.padding_follows_size(x) else {}
+        return fields | follows_size | {"round": "ceil" if windows[0].ceil else "floor"}
+
+    def spellings(self, x: Shape) -> dict[str, list[Any]]:
+        found = window_spellings(self, x)
+        if self.geometry.round == "floor" and self.means_the_same(x, round="auto"):
+            found["round"] = ["auto", "floor"]
+        return found
+
     def formulas(self, *inputs: Shape) -> list[str]:
         windows = self.geometry.windows(inputs[0])
         return [
-            f"{axis}: {w.formula()}" + (f" → {w.out}" if w.travel % w.stride else "")
+            f"{axis}: (input {w.size} − {w.labelled_span()} + {w.labelled_padding()}) "
+            f"/ stride {w.stride} + 1 = {ratio(w.travel + w.stride, w.stride)}"
+            + (f" → {w.out}" if w.travel % w.stride else "")
             for axis, w in zip(axis_names(inputs[0])[1:], windows, strict=True)
         ]
 

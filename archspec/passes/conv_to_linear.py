@@ -1,4 +1,7 @@
-"""Each conv as the linear layer that does the same: a sparse matrix that repeats its weights."""
+"""Each conv as the linear layer that does the same: a sparse matrix that repeats its weights.
+
+conv(kernel=[a, b]) on 3 positions    becomes    linear(weight=[[a, b, 0], [0, a, b]]) → reshape
+"""
 
 from functools import partial
 from math import prod
@@ -8,11 +11,14 @@ import numpy as np
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph, Node
-from archspec.ops.conv import Conv, Convolution, ConvTranspose, Linear
+from archspec.ops.capabilities import LinearMap
 from archspec.ops.layout import Reshape
+from archspec.ops.linear import Linear
+from archspec.ops.sequence import ChannelsFirst, ChannelsLast
 from archspec.ops.window import Window
-from archspec.passes.rewriter import Model, Rewriter
+from archspec.passes.rewriter import Model, Rewriter, linear_map
 from archspec.passes.scaling import bias_of
+from archspec.passes.unparametrise import unparametrise
 from archspec.support.quantities import size_in_bytes
 from archspec.weights.tensors import Tensor
 
@@ -23,10 +29,11 @@ _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def to_dense(model: Model) -> Model:
+    model = unparametrise(model)
     _require_small(model.graph)
     rewriter = Rewriter(model)
     for node in model.graph.layers:
-        if not isinstance(conv := node.op, Convolution):
+        if not _is_conv(node):
             rewriter.keep(node)
             continue
         rows, columns = prod(node.shape), prod(x := node.inputs[0].shape)
@@ -34,14 +41,29 @@ def to_dense(model: Model) -> Model:
             "weight": Tensor((rows, columns), partial(_matrix, model, node)),
             "bias": Tensor((rows,), partial(_bias, model, node)),
         }
-        op = Linear(out=rows, bias=conv.bias, init=conv.init, bias_init=conv.bias_init)
-        linear = rewriter.replace(node, op, weights=weights, variant=x)
-        reshape = Reshape(shape=node.shape)
-        rewriter.values[node] = rewriter.insert(reshape, linear, f"{node.name}_map", node.scope)
+        kept = {field: getattr(node.op, field) for field in ("bias", "init", "bias_init")}
+        (source,), is_last = rewriter.inputs_of(node), node.type.layout == "channels_last"
+        if is_last:
+            source = rewriter.insert(ChannelsFirst(), source, f"{node.name}_first", node.scope)
+        linear = rewriter.replace(node, Linear(out=rows, **kept), [source], weights, variant=x)
+        value = rewriter.insert(Reshape(shape=node.shape), linear, f"{node.name}_map", node.scope)
+        if is_last:
+            value = rewriter.insert(ChannelsLast(), value, f"{node.name}_last", node.scope)
+        rewriter.values[node] = value
         rewriter.note("turned into a linear layer", node, _savings(node))
         if node.owner and not linear.owner:
             rewriter.note("no longer shared, as the input's size differs", node)
     return rewriter.finish()
+
+
+def _is_conv(node: Node) -> bool:
+    return bool((product := linear_map(node)) and product.windows)
+
+
+def _product(node: Node) -> LinearMap:
+    product = linear_map(node)
+    assert product
+    return product
 
 
 def _entries(node: Node) -> int:
@@ -49,7 +71,7 @@ def _entries(node: Node) -> int:
 
 
 def _require_small(graph: Graph) -> None:
-    convs = [node for node in graph.layers if isinstance(node.op, Convolution)]
+    convs = [node for node in graph.layers if _is_conv(node)]
     total = sum({(n.owner or n, n.input_shapes): _entries(n) for n in convs}.values())
     if total > MAX_ENTRIES:
         largest = max(convs, key=_entries)
@@ -63,14 +85,14 @@ def _require_small(graph: Graph) -> None:
 def _savings(node: Node) -> str:
     return (
         f"{_entries(node):,} weights; local connections need {_connections(node):,}, "
-        f"sharing them {prod(node.typing.weights[0].shape):,}"
+        f"sharing them {prod(node.tensors[0].shape):,}"
     )
 
 
 def _connections(node: Node) -> int:
     """How many of the matrix's entries the kernel reaches."""
     reached = [sum(len({*row} - {-1}) for row in axis.T.tolist()) for axis in _reads(node)]
-    return prod(node.typing.weights[0].shape[:2]) * prod(reached)
+    return prod(node.tensors[0].shape[:2]) * prod(reached)
 
 
 def _reads(node: Node) -> list[np.ndarray]:
@@ -78,12 +100,11 @@ def _reads(node: Node) -> list[np.ndarray]:
 
     A conv's windows belong to its outputs and fall on its input; a transpose's the reverse.
     """
-    op, x = node.op, node.inputs[0].shape
-    if isinstance(op, ConvTranspose):
-        axes = zip(op.windows(x), node.shape[1:], strict=True)
+    conv = _product(node)
+    if conv.kind == "conv_transpose":
+        axes = zip(conv.windows, node.shape[1:], strict=True)
         return [_falls(w._replace(size=size), w.size, "zeros") for w, size in axes]
-    assert isinstance(op, Conv)
-    return [_falls(window, window.out, op.pad_mode) for window in op.geometry.windows(x)]
+    return [_falls(window, window.out, conv.pad_mode) for window in conv.windows]
 
 
 def _falls(window: Window, count: int, mode: str) -> np.ndarray:
@@ -97,12 +118,11 @@ def _falls(window: Window, count: int, mode: str) -> np.ndarray:
 
 
 def _matrix(model: Model, node: Node) -> np.ndarray:
-    assert isinstance(node.op, Convolution)
     x, out = node.inputs[0].shape, node.shape
-    groups, reads = node.op.group_count(x[0]), _reads(node)
+    groups, reads = _product(node).groups, _reads(node)
     matrix = np.zeros((prod(out), prod(x)), np.float32)
     blocks = matrix.reshape(groups, out[0] // groups, *out[1:], groups, x[0] // groups, *x[1:])
-    if isinstance(node.op, ConvTranspose):
+    if _product(node).kind == "conv_transpose":
         blocks = blocks.transpose(np.roll(range(blocks.ndim), blocks.ndim // 2))
     weight = model.weights_of(node)["weight"].read()
     kernels = weight.reshape(groups, -1, *weight.shape[1:])

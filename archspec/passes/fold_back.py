@@ -1,12 +1,14 @@
-"""Folding scalings, such as batch norms, into the conv or linear layer before them."""
+"""Folding scalings, such as batch norms, into the conv or linear layer before them.
+
+conv(weight=W, bias=b) → batchnorm(x · s + t)    becomes    conv(weight=W · s, bias=b · s + t)
+"""
 
 from collections.abc import Set
 
 import numpy as np
 
 from archspec.ir.graph import Node
-from archspec.ops.conv import Projection
-from archspec.passes.rewriter import Model, sole_readers
+from archspec.passes.rewriter import Model, linear_map, sole_readers
 from archspec.passes.scaling import bias_of, by_group, composed, fold_chains, weight_of
 
 
@@ -15,7 +17,7 @@ def fold_back(model: Model, scalings: Set[Node]) -> Model:
     chains: dict[Node, list[Node]] = {}
     for node in graph.layers:
         end = node
-        while isinstance(node.op, Projection) and reader_of.get(end) in scalings:
+        while reader_of.get(end) in scalings and linear_map(node):
             end = reader_of[end]
             chains.setdefault(node, []).append(end)
     return fold_chains(model, chains, _weight, _bias, "folded into the layer before")

@@ -1,14 +1,16 @@
-"""Folding scalings into the convs or linear layers after them."""
+"""Folding scalings into the convs or linear layers after them.
+
+    normalize(x · s + t) → conv(weight=W, bias=b)    becomes    conv(weight=W · s, bias=b + W t)
+
+The scaling may pass through average pools and flattening on its way.
+"""
 
 from collections.abc import Set
 
 import numpy as np
 
 from archspec.ir.graph import Node
-from archspec.ops.adaptive import FixedPool
-from archspec.ops.conv import Conv, Linear, Projection
-from archspec.ops.layout import Flatten
-from archspec.passes.rewriter import Model
+from archspec.passes.rewriter import Model, linear_map
 from archspec.passes.scaling import (
     bias_of,
     by_group,
@@ -34,8 +36,9 @@ def _chains(model: Model, scalings: Set[Node]) -> dict[Node, list[Node]]:
     chains: dict[Node, list[Node]] = {}
     takers: dict[Node, list[Node]] = {}  # Who would take in a scaling of this node's input.
     for node in reversed(graph.layers):
-        if isinstance(node.op, Projection):
-            takers[node] = [node]
+        if linear_map(node):
+            if not (node.op.flattens and node.inputs[0].type.layout == "channels_last"):
+                takers[node] = [node]
         elif node not in outputs and all(reader in takers for reader in graph.readers[node]):
             hosts = [host for reader in graph.readers[node] for host in takers[reader]]
             if _commutes(node):
@@ -52,17 +55,18 @@ def _chains(model: Model, scalings: Set[Node]) -> dict[Node, list[Node]]:
 
 
 def _commutes(node: Node) -> bool:
-    op = node.op
-    return isinstance(op, Flatten) or (isinstance(op, FixedPool) and op.statistic == "Average")
+    """Whether a scaling of its input is the same scaling of its output, channel after channel."""
+    flattens = node.op.only_reshapes and len(node.shape) == len(node.inputs) == 1
+    in_channel_order = flattens and node.inputs[0].type.layout == "channels_first"
+    return in_channel_order or node.op.bin_statistic == "Average"
 
 
 def _takes_shift(node: Node) -> bool:
     """A shift becomes a bias only if every tap sees it: zero padding isn't shifted."""
-    op, x = node.op, node.inputs[0].shape
-    if not isinstance(op, Conv):
-        return isinstance(op, Linear)
-    padded = any(window.before or window.after for window in op.geometry.windows(x))
-    return op.pad_mode != "zeros" or not (padded or op.geometry.padding_follows_size(x))
+    product = linear_map(node)
+    assert product
+    sees_zeros = product.is_padded and product.pad_mode == "zeros"
+    return not (sees_zeros or product.kind == "conv_transpose")
 
 
 def _weight(model: Model, node: Node, chain: list[Node]) -> np.ndarray:

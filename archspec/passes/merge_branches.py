@@ -1,5 +1,7 @@
 """Merging summed branches into one conv, as in RepVGG.
 
+    conv3×3(x) + conv1×1(x) + x    becomes    conv3×3(x), with the others in its centre tap
+
 A branch is a conv of some value, a scaling of it, or the value itself. It merges into a conv of
 the same value whose kernel has a tap wherever the branch has one, so merging never adds work.
 """
@@ -13,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from archspec.ir.graph import Node
-from archspec.ops.conv import Conv
+from archspec.ops.capabilities import LinearMap
 from archspec.ops.window import Window
-from archspec.passes.rewriter import Model, Rewriter, agreed, identity_of, is_sum, sole_readers
+from archspec.passes.rewriter import Model, Rewriter, agreed, identity_of, linear_map, sole_readers
 from archspec.passes.scaling import absorb, bias_of, cancels, composed, weight_of
 
 
@@ -28,8 +30,8 @@ class Merger(NamedTuple):
 
 def merge_branches(model: Model, scalings: Set[Node]) -> Model:
     graph, reader_of = model.graph, sole_readers(model.graph)
-    inner = {node for node, reader in reader_of.items() if is_sum(node) and is_sum(reader)}
-    sums = {n: _terms(n, inner) for n in graph.layers if is_sum(n) and n not in inner}
+    inner = {node for node, reader in reader_of.items() if node.op.is_sum and reader.op.is_sum}
+    sums = {n: _terms(n, inner) for n in graph.layers if n.op.is_sum and n not in inner}
     summed = {term for terms in sums.values() for term in terms}
     scalings = {node for node in summed & scalings if not cancels(model, node)}
     mergers = dict(each for terms in sums.values() for each in _mergers(terms, reader_of, scalings))
@@ -65,11 +67,11 @@ def _mergers(
     counts = Counter(terms)
     by_source: dict[Node, list[Node]] = {}
     for term in terms:
-        if term in reader_of and (isinstance(term.op, Conv) or term in scalings):
+        if term in reader_of and (_conv(term) or term in scalings):
             by_source.setdefault(term.inputs[0], []).append(term)
     for source, branches in by_source.items():
         branches.sort(key=lambda node: -prod(window.kernel for window in _windows(node)))
-        while host := next((node for node in branches if isinstance(node.op, Conv)), None):
+        while host := next(filter(_conv, branches), None):
             fits = {node: _place(node, host) is not None for node in branches if node is not host}
             identities = counts.pop(source, 0) if _place(None, host) is not None else 0
             if (guests := [node for node in fits if fits[node]]) or identities:
@@ -78,8 +80,12 @@ def _mergers(
 
 
 def _windows(node: Node) -> tuple[Window, ...]:
-    x = node.inputs[0].shape
-    return node.op.geometry.windows(x) if isinstance(node.op, Conv) else _pointwise(node)
+    return conv.windows if (conv := _conv(node)) else _pointwise(node)
+
+
+def _conv(node: Node) -> LinearMap | None:
+    product = linear_map(node)
+    return product if product and product.kind == "conv" else None
 
 
 def _pointwise(node: Node) -> tuple[Window, ...]:
@@ -91,13 +97,11 @@ def _place(branch: Node | None, host: Node) -> list[list[int]] | None:
 
     No branch stands for the identity.
     """
-    assert isinstance(host.op, Conv)
-    x = host.inputs[0].shape
     windows = _windows(branch) if branch else _pointwise(host)
-    if branch and isinstance(branch.op, Conv) and not _are_alike(branch.op, host.op, host):
+    if not _are_alike(branch and _conv(branch), _conv(host)):
         return None
     places = []
-    for ours, theirs in zip(windows, host.op.geometry.windows(x), strict=True):
+    for ours, theirs in zip(windows, _windows(host), strict=True):
         taps = range(-theirs.before, theirs.span - theirs.before, theirs.dilation)
         offsets = range(-ours.before, ours.span - ours.before, ours.dilation)
         if ours.stride != theirs.stride or not all(offset in taps for offset in offsets):
@@ -106,15 +110,13 @@ def _place(branch: Node | None, host: Node) -> list[list[int]] | None:
     return places
 
 
-def _are_alike(branch: Conv, host: Conv, at: Node) -> bool:
-    x = at.inputs[0].shape
-    if any(conv.geometry.padding_follows_size(x) for conv in (branch, host)):
-        moves_along = branch.padding == host.padding and branch.pad_mode == host.pad_mode
-        if not moves_along or branch.geometry.windows(x) != host.geometry.windows(x):
-            return False
-    padded = any(window.before or window.after for window in branch.geometry.windows(x))
-    same_fill = branch.pad_mode == host.pad_mode or not padded
-    return same_fill and branch.group_count(x[0]) == host.group_count(x[0])
+def _are_alike(branch: LinearMap | None, host: LinearMap | None) -> bool:
+    if not (branch and host):
+        return True
+    if branch.padding_follows_size or host.padding_follows_size:
+        return branch == host
+    same_fill = branch.pad_mode == host.pad_mode or not branch.is_padded
+    return same_fill and branch.groups == host.groups
 
 
 def _shorten(
@@ -139,7 +141,7 @@ def _weight(model: Model, host: Node, branches: list[Node], identities: int) -> 
     channels = np.arange(len(weight))
     diagonal = np.full(len(weight), float(identities))
     for branch in branches:
-        if isinstance(branch.op, Conv):
+        if _conv(branch):
             taps: Any = ..., *np.ix_(*_place(branch, host) or ())
             weight[taps] += model.weights_of(branch)["weight"].read()
         else:
@@ -151,9 +153,7 @@ def _weight(model: Model, host: Node, branches: list[Node], identities: int) -> 
 
 def _bias(model: Model, host: Node, branches: list[Node]) -> np.ndarray:
     shifts = [
-        bias_of(model, node)
-        if isinstance(node.op, Conv)
-        else composed(model, [node], host.shape[0])[1]
+        bias_of(model, node) if _conv(node) else composed(model, [node], host.shape[0])[1]
         for node in (host, *branches)
     ]
     return np.asarray(sum(shifts), np.float32)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
 from archspec.ops.base import Op
-from archspec.ops.merge import Add, Sub
+from archspec.ops.capabilities import LinearMap
 from archspec.weights.tensors import Tensor, Tensors
 
 Plan = TypeVar("Plan")
@@ -78,7 +78,7 @@ class Rewriter:
         lender = node.owner or node, variant
         inputs = self.inputs_of(node) if inputs is None else inputs
         new = self._builder.copy(node, inputs, op=op, owner=self._lenders.get(lender))
-        if new.typing.weights:
+        if new.tensors:
             self._lenders.setdefault(lender, new)
             self._weights[new.path] = weights or self.model.weights_of(node)
         self.values[node] = new
@@ -125,7 +125,11 @@ def sole_readers(graph: Graph) -> dict[Node, Node]:
 
 
 def is_sum(node: Node) -> bool:
-    return isinstance(node.op, Add) and not isinstance(node.op, Sub) and not node.op.broadcast
+    return node.op.is_sum
+
+
+def linear_map(node: Node) -> LinearMap | None:
+    return node.op.linear_map(node.input_shape)
 
 
 def agreed(
@@ -146,4 +150,4 @@ def agreed(
 
 def identity_of(nodes: Iterable[Node]) -> object:
     """Equal for layers that compute the same functions with the same weights."""
-    return [(node.op, node.shape[0], list(node.weights)) for node in nodes]
+    return [(node.op, node.shape[:1], list(node.weights)) for node in nodes]

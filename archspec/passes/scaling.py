@@ -8,8 +8,7 @@ import numpy as np
 
 from archspec.ir.graph import Node
 from archspec.ops.base import Op
-from archspec.ops.conv import Convolution, ConvTranspose
-from archspec.passes.rewriter import Model, Rewriter, agreed, identity_of
+from archspec.passes.rewriter import Model, Rewriter, agreed, identity_of, linear_map
 from archspec.weights.tensors import Tensor
 
 _LARGEST_SHIFT = 256
@@ -17,7 +16,12 @@ _LARGEST_SHIFT = 256
 
 def is_scaling(node: Node) -> bool:
     overrides = type(node.op).scale_and_shift is not Op.scale_and_shift
-    return overrides and len(node.inputs) == 1 and _for_any_weights(node) is not None
+    return (
+        overrides
+        and len(node.inputs) == 1
+        and bool(node.shape)
+        and _for_any_weights(node) is not None
+    )
 
 
 def may_shift(node: Node) -> bool:
@@ -26,7 +30,7 @@ def may_shift(node: Node) -> bool:
 
 def _for_any_weights(node: Node) -> Any:
     """Its scale and shift, with NaN for whatever depends on the weights."""
-    unknown = {weight.name: np.full(weight.shape, np.nan) for weight in node.typing.weights}
+    unknown = {weight.name: np.full(weight.shape, np.nan) for weight in node.tensors}
     return node.op.scale_and_shift(unknown)
 
 
@@ -51,9 +55,11 @@ def cancels(model: Model, node: Node) -> bool:
 
 def by_group(node: Node, weight: np.ndarray) -> np.ndarray:
     """A conv's or linear layer's weight, viewed as groups × outputs × inputs × taps."""
-    groups = node.op.group_count(node.inputs[0].shape[0]) if isinstance(node.op, Convolution) else 1
+    product = linear_map(node)
+    assert product
+    groups = product.groups
     grouped = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1)
-    return grouped.swapaxes(1, 2) if isinstance(node.op, ConvTranspose) else grouped
+    return grouped.swapaxes(1, 2) if product.kind == "conv_transpose" else grouped
 
 
 def weight_of(model: Model, node: Node) -> np.ndarray:
@@ -82,7 +88,7 @@ def absorb(
         new["bias"] = Tensor(host.shape[:1], partial(bias, model, host, guests))
     rewriter.replace(host, op, weights=new)
     for guest in guests:
-        if guest.frozen != host.frozen and guest.typing.params:
+        if guest.frozen != host.frozen and guest.inference.params:
             rewriter.note(f"now part of a {'frozen' if host.frozen else 'trainable'} layer", guest)
 
 
@@ -107,4 +113,4 @@ def fold_chains(
 
 
 def _adds_bias(node: Node) -> bool:
-    return may_shift(node) if is_scaling(node) else getattr(node.op, "bias", False)
+    return may_shift(node) if is_scaling(node) else any(w.name == "bias" for w in node.tensors)

@@ -1,7 +1,9 @@
-"""Removing what does nothing in eval mode."""
+"""Removing what does nothing in eval mode.
+
+conv → dropout → linear, and an auxiliary head    becomes    conv → linear
+"""
 
 from archspec.ir.graph import Node
-from archspec.ops.activation import Identity
 from archspec.passes.rewriter import Model, Rewriter
 
 
@@ -20,8 +22,9 @@ def strip(model: Model) -> Model:
             rewriter.skip(node, "removed for doing nothing in eval mode")
         else:
             rewriter.keep(node)
-    return rewriter.finish(graph.eval_outputs)
+    return rewriter.finish(output._replace(eval_only=False) for output in graph.eval_outputs)
 
 
 def _is_idle(node: Node) -> bool:
-    return node.op.training_only or isinstance(node.op, Identity)
+    does_nothing = node.op.training_only or node.op.is_identity
+    return does_nothing and node.type == node.inputs[0].type

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 import archspec
+from archspec.backends.onnx.runtime import open_session
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
 from archspec.network import network_of
 from archspec.verify.compare import error_of, make_responsive, outputs_of, responds
-from archspec.verify.export import open_session
 
 ROOT = Path(__file__).parents[2]
 

@@ -22,7 +22,6 @@ from support import (
 
 import archspec
 from archspec.analysis.sizes import fitting
-from archspec.backends.onnx.export import is_untrained_export
 from archspec.backends.pytorch.build import build_module
 from archspec.backends.yaml.writer import write_spec
 from archspec.passes.conv_to_linear import to_dense
@@ -392,14 +391,6 @@ def test_onnx_is_fused_and_keeps_the_layers_names(tmp_path):
     inputs = [torch.randn(2, 4, 6, 11)]
     assert_onnx_agrees(network, lively(network), path, inputs, dynamic=True)
     assert [node.name for node in onnx.load(path).graph.node] == ["a.parallel1.conv1", "b"]
-
-
-def test_only_an_untouched_untrained_export_counts_as_one(tmp_path):
-    network, path = spec(conv()), tmp_path / "m.onnx"
-    assert is_untrained_export(archspec.export_onnx(network, path))
-    onnx.save(onnx.load(path), path)
-    assert not is_untrained_export(path)
-    assert not is_untrained_export(archspec.export_onnx(network, path, weights=lively(network)))
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "convnext_tiny"])

@@ -1,0 +1,96 @@
+"""Capabilities: an operator's promises about what its lowerings compute.
+
+Passes rely on these instead of an operator's class. A subclass that lowers itself differently
+would break the promises of its parent, so there they lapse, unless it makes them again:
+
+    class Standardised(Conv):      # Inherits Conv's fields and its shape rule,
+        def to_torch(self, site):  # but `linear_map` is now None, so no norm is folded into it.
+            ...
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from archspec.ops.shapes import Shape
+from archspec.ops.types import Type
+
+if TYPE_CHECKING:
+    from archspec.ops.base import Op
+    from archspec.ops.window import Window
+
+
+Distribution = Literal["probabilities", "log_probabilities", "independent_probabilities"]
+
+
+class LinearMap(NamedTuple):
+    """A product with the layer's `weight`, plus its `bias` if the field of that name is set.
+
+    `windows` are a conv's, one for each spatial axis. They are padded by `pad_mode`, and by
+    amounts that change with the input's size if `padding_follows_size`.
+    """
+
+    kind: Literal["linear", "conv", "conv_transpose"]
+    groups: int = 1
+    windows: "tuple[Window, ...]" = ()
+    pad_mode: str = "zeros"
+    padding_follows_size: bool = False
+
+    @property
+    def is_padded(self) -> bool:
+        return self.padding_follows_size or any(w.before or w.after for w in self.windows)
+
+
+class Capabilities:
+    """The promises that an operator can make. By default it makes none."""
+
+    training_only: ClassVar[bool] = False
+    """It is the identity in eval mode."""
+    elementwise: ClassVar[bool] = False
+    """It applies one weightless function to each value of its one input."""
+    commutes: ClassVar[bool] = False
+    """The order of its inputs doesn't matter."""
+    only_reshapes: ClassVar[bool] = False
+    """It gives the same values in the same order."""
+    allocates: ClassVar[bool] = False
+    """In PyTorch its result is always new memory, never its input or a view of that."""
+    has_inplace: ClassVar[bool] = False
+    """Its PyTorch module takes `inplace=True`."""
+    gives: ClassVar[Distribution | None] = None
+    """Its result is a distribution, from which a loss takes its form."""
+    bin_statistic: ClassVar[Literal["Average", "Max"] | None] = None
+    """It is an adaptive pool, and takes this of each bin."""
+
+    @property
+    def is_identity(self) -> bool:
+        """It passes its input on, in training too."""
+        return False
+
+    @property
+    def is_sum(self) -> bool:
+        """It adds values of one shape."""
+        return False
+
+    def scale_and_shift(self, weights: Mapping[str, Any]) -> tuple[Any, Any] | None:
+        """If in eval mode it is `x · scale + shift`, those two: each a number, or one per channel.
+
+        `weights` are its own, by name, as arrays.
+        """
+        return None
+
+    def linear_map(self, x: Shape) -> LinearMap | None:
+        """How it multiplies an input of this shape, if it is a conv or a linear layer."""
+        return None
+
+    def decomposed(self, inputs: Sequence[Type], weights: Mapping[str, Any]) -> Any:
+        """If it has no ONNX lowering of its own: an equal graph of built-in layers and that
+        graph's tensors, given its own weights as arrays."""
+        return None
+
+    def unparametrised(self) -> "tuple[Op, Callable[[Mapping[str, Any]], Any]] | None":
+        """If it computes its `weight` from other tensors: the layer that stores it instead, and
+        the function from its own weights, as arrays, to that `weight`."""
+        return None
+
+
+CAPABILITIES = {name: value for name, value in vars(Capabilities).items() if name[0] != "_"}
+"""Each capability with the value that promises nothing."""

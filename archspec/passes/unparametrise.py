@@ -1,0 +1,34 @@
+"""Storing the weights that spectral and weight norm compute at every call.
+
+conv(reparam=spectral, weight_orig=W, …)    becomes    conv(weight=W / ‖W‖₂)
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from archspec.passes.rewriter import Model, Rewriter
+from archspec.weights.tensors import Tensor, Tensors
+
+
+def unparametrise(model: Model) -> Model:
+    if not any(node.op.unparametrised() for node in model.graph.layers):
+        return model
+    rewriter = Rewriter(model)
+    for node in model.graph.layers:
+        if plain := node.op.unparametrised():
+            op, compute = plain
+            stored, (weight, *_) = model.weights_of(node), op.weight_rule(node.input_shapes)
+            computed = Tensor(weight.shape, partial(_weight, compute, stored))
+            rewriter.replace(node, op, weights=stored | {weight.name: computed})
+            rewriter.note("given the weight that its norm computes", node)
+        else:
+            rewriter.keep(node)
+    return rewriter.finish()
+
+
+def _weight(compute: Callable[[Mapping[str, Any]], Any], stored: Tensors) -> np.ndarray:
+    arrays = {name: tensor.read().astype(np.float64) for name, tensor in stored.items()}
+    return np.asarray(compute(arrays), np.float32)
