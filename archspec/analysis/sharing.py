@@ -18,7 +18,7 @@ class Twin(NamedTuple):
 
 
 def twin_of(tree: Tree, earlier: Mapping[Scope, Tree]) -> Twin | None:
-    weighted = next((node for node in tree.nodes() if node.typing.weights), None)
+    weighted = next((node for node in tree.nodes() if node.tensors), None)
     if weighted is None or weighted.owner is None:
         return None
     depth = len(weighted.scope.lineage()) - len(tree.scope.lineage())
@@ -31,8 +31,10 @@ def twin_of(tree: Tree, earlier: Mapping[Scope, Tree]) -> Twin | None:
 
 def _steps(tree: Tree) -> list[Step]:
     def kind_of(node: Node) -> object:
-        """A module is built for each input's rank and channels, and serves at any size."""
-        inputs = [(len(shape), shape[:1]) for shape in node.input_shapes]
+        """A module is built for the kind of each input, and serves at any size."""
+        inputs = [
+            (len(shape), shape[:1], dtype, layout) for shape, dtype, layout in node.input_types
+        ]
         return node.path.removeprefix(tree.scope.path), node.op, node.weights.keys(), inputs
 
     return steps_of(tree.nodes(), kind_of)

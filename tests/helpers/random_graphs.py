@@ -138,7 +138,7 @@ def as_imported(graph, *, scopes, seed=None):
         return mirrored[scope]
 
     for node in graph.inputs:
-        copies[node] = builder.input(node.name, node.shape)
+        copies[node] = builder.input(node.name, node.type)
         taken.add(node.name)
     for node in graph.layers:
         scope = mirror(node.scope) if scopes else builder.root

@@ -3,7 +3,7 @@
 The stages, in order:
 
     tidy                        drop what the language implies; chain DenseNet-like concats
-    outline, structure          which scopes stay, and each scope's layers as entries with fields
+    scopes, structure          which scopes stay, and each scope's layers as instances with fields
     containers, carving         `residual`, `parallel` and `se`; blocks that no scope marks
     folding                     alike scopes become one block (slots, wiring, params, naming),
                                 and alike neighbours one `repeat` (runs)

@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 from math import isclose
 from typing import Any
 
-from archspec.backends.yaml.entries import usable_name
-from archspec.backends.yaml.fold.ramps import RATE_NOISE
-from archspec.backends.yaml.recover.fields import meaning
+from archspec.backends.yaml.instances import is_identity_layer, usable_name
+from archspec.backends.yaml.values import RATE_NOISE
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph, Node
-from archspec.ops.activation import Identity
-from archspec.ops.merge import Add, Mul
 
 
 class Unfaithful(ArchspecError):
+    """The spec that was written, or was to be, isn't the network."""
+
     def __init__(self, difference: str) -> None:
         super().__init__(f"this network can't be written as a spec: {difference}")
 
@@ -31,8 +30,8 @@ def matched_keys(given: Graph, order: Sequence[Node], loaded: Graph) -> dict[str
     for our, their in pairs.items():
         for aspect in _differences(our, their, pairs):
             raise Unfaithful(f"the spec would change the {aspect} of `{our.path}`")
-    wanted = [(usable_name(o.name), pairs[_source(o.node)], o.train_only) for o in given.outputs]
-    if wanted != [(usable_name(o.name), _source(o.node), o.train_only) for o in loaded.outputs]:
+    wanted = [(usable_name(name), pairs[_source(x)], modes) for name, x, *modes in given.outputs]
+    if wanted != [(usable_name(name), _source(x), modes) for name, x, *modes in loaded.outputs]:
         raise Unfaithful("the spec would change its outputs")
     return {
         old: new
@@ -42,11 +41,11 @@ def matched_keys(given: Graph, order: Sequence[Node], loaded: Graph) -> dict[str
 
 
 def _working(nodes: Sequence[Node]) -> list[Node]:
-    return [node for node in nodes if not isinstance(node.op, Identity)]
+    return [node for node in nodes if not is_identity_layer(node)]
 
 
 def _source(node: Node) -> Node:
-    while isinstance(node.op, Identity):
+    while is_identity_layer(node):
         node = node.inputs[0]
     return node
 
@@ -54,21 +53,27 @@ def _source(node: Node) -> Node:
 def _differences(our: Node, their: Node, pairs: dict[Node, Node]) -> Iterator[str]:
     wanted, found = [pairs[_source(x)] for x in our.inputs], [*map(_source, their.inputs)]
     # Swapping two operands changes no bit; reordering three may.
-    commutes = our.op.keyword in (Add.keyword, Mul.keyword) and len(found) == 2
+    commutes = our.op.commutes and len(found) == 2
     if wanted != found and not (commutes and wanted == found[::-1]):
         yield "wiring"
-    if our.shape != their.shape or (not our.inputs and our.name != their.name):
-        yield "shape or name"
-    if our.inputs and our.op != their.op:
-        fields = meaning(their.op, their.inputs[0].shape)
-        for name, value in meaning(our.op, our.inputs[0].shape).items():
+    if our.type != their.type or (our.is_input and our.name != their.name):
+        yield "type or name"
+    if _is_recomputed(our) != _is_recomputed(their):
+        yield "`recompute`"
+    if our.op != their.op:
+        fields = their.op.meaning(their.input_shape)
+        for name, value in our.op.meaning(our.input_shape).items():
             if not _is_same(value, fields.get(name), is_rate=our.op.training_only):
                 yield f"`{name}`"
-    if our.typing.weights:
+    if our.tensors:
         if pairs[our.owner or our] is not (their.owner or their):
             yield "sharing"
         if (our.owner or our).frozen != their.frozen:
             yield "freezing"
+
+
+def _is_recomputed(node: Node) -> bool:
+    return any(scope.recompute for scope in node.scope.lineage())
 
 
 def _is_same(ours: Any, theirs: Any, *, is_rate: bool) -> bool:

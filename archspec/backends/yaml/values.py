@@ -1,33 +1,18 @@
 """The values that a field can hold while a spec is being written."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from archspec.ir.structure.columns import Choice
+from archspec.ir.structure.parameters import Formula
+from archspec.ir.structure.quantities import RATE, quantity_of
 from archspec.ops.composite import COMPOSITES
 from archspec.ops.fields import FieldSpec, field_specs
 from archspec.ops.registry import BUILT_IN, operators
 
-ABSENT: Any = object()
-"""In place of a value that nothing depends on, so that any will do."""
-
-Column = Sequence[Any]
-"""One field's value in each of several layers that are to be written as one."""
-
-
-@dataclass(frozen=True)
-class Formula:
-    text: str
-
-
 CHANNELS = Formula("$in")
-
-
-@dataclass(frozen=True)
-class Choice:
-    """Ways to write a value that all mean the same here, the best first."""
-
-    options: tuple[Any, ...]
+RATE_NOISE = 1e-6
+"""How far a chance that only training uses may move, so that a schedule can be a formula."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +20,13 @@ class Row:
     """A value for each repetition."""
 
     values: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A formula in the sizes of values. `{2}` in it stands for the name of the layer's input 2."""
+
+    template: str
 
 
 @dataclass(frozen=True)
@@ -59,13 +51,9 @@ def specs_of(kind: str) -> dict[str, FieldSpec]:
     return field_specs(BUILT_IN.get(kind) or COMPOSITES.get(kind) or operators()[kind])
 
 
-def options_of(value: Any) -> tuple[Any, ...]:
-    return value.options if isinstance(value, Choice) else (value,)
-
-
-def choice(options: Iterable[Any]) -> Any:
-    listed = tuple(options)
-    return listed[0] if len(listed) == 1 else Choice(listed)
+def is_rate(field: str) -> bool:
+    """Whether a field, or the param that is named after it, is a chance of dropping."""
+    return quantity_of(field) == RATE
 
 
 def portable(value: Any) -> Any:
@@ -73,26 +61,6 @@ def portable(value: Any) -> Any:
     if not isinstance(value, Choice):
         return value
     return next(option for option in value.options if option not in (None, CHANNELS))
-
-
-def known(column: Column) -> list[Any]:
-    return [value for value in column if value is not ABSENT]
-
-
-def is_constant(column: Column) -> bool:
-    return not known(column) or common(column) is not ABSENT
-
-
-def common(column: Column) -> Any:
-    """The value that serves for the whole column, or else `ABSENT`."""
-    first, *others = known(column) or [ABSENT]
-    options: Sequence[Any] = options_of(first)
-    for other in others:
-        if other is not first:
-            options = [option for option in options if option in options_of(other)]
-        if not options:
-            return ABSENT
-    return choice(options)
 
 
 def term(value: Any) -> str | None:

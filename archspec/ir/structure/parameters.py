@@ -48,8 +48,7 @@ class Parameters(ABC):
 
     def __init__(self, declared: Mapping[str, Column] | None = None) -> None:
         self.columns: dict[str, list[Any]] = {}
-        self.adopted: dict[str, str] = {}
-        """The parameter's name, for each declared one in use."""
+        self._adopted: dict[str, str] = {}
         self._declared = declared or {}
         self._quantities: dict[str, str] = {}
 
@@ -75,6 +74,11 @@ class Parameters(ABC):
         name = self.new_name(hints)
         self.columns[name], self._quantities[name] = list(column), quantity_of(hints[0])
         return Formula(self.sigil + name)
+
+    @property
+    def adopted(self) -> list[str]:
+        """The declared parameters that are in use, in their own order."""
+        return [self._adopted[name] for name in self._declared if name in self._adopted]
 
     def recent(self) -> list[str]:
         return [*islice(reversed(self.columns), _RECENT)][::-1]
@@ -141,11 +145,11 @@ class Parameters(ABC):
     def _reference(self, name: str, is_declared: bool) -> str:
         if not is_declared:
             return self.sigil + name
-        if name not in self.adopted:
-            self.adopted[name] = self.add(self._declared[name], [name]).text.removeprefix(
+        if name not in self._adopted:
+            self._adopted[name] = self.add(self._declared[name], [name]).text.removeprefix(
                 self.sigil
             )
-        return self.sigil + self.adopted[name]
+        return self.sigil + self._adopted[name]
 
     def _factor(self, column: Column, base: Column) -> str | None:
         """As in ` * expand`, with a declared parameter."""

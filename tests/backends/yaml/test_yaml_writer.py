@@ -356,7 +356,7 @@ CHECKED = """
 @pytest.mark.parametrize(
     ("old", "new", "aspect"),
     [
-        ("padding: half", "padding: same", "`windows` of `a`"),
+        ("padding: half", "padding: same", "`padding` of `a`"),
         ("0.1", "0.2", "`slope` of `b_act`"),
         ("[a, c]", "[c, a]", "wiring"),
         (", share: b", "", "sharing"),
@@ -398,7 +398,7 @@ def test_a_norms_groups_follow_the_norms_own_input():
 
 @pytest.mark.parametrize("seed", range(120, 150))
 def test_the_flat_form_serves_where_structure_fails(seed, monkeypatch):
-    def fail(graph):
+    def fail(*arguments):
         raise Unfaithful("as a test")
 
     monkeypatch.setattr(writer, "_structured", fail)

@@ -1,208 +1,194 @@
-"""Writing the class, or the function, that builds a group of units."""
+"""Writing the class, or the function, that builds a group of plans."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from archspec.backends.pytorch.codegen.arguments import (
-    ABSENT,
-    Chain,
-    Loop,
-    Parameters,
-    construction,
-    skeleton,
-)
-from archspec.backends.pytorch.codegen.forms import forms, outline
+from archspec.backends.pytorch.codegen.arguments import Arguments
+from archspec.backends.pytorch.codegen.constructors import Chain, Loop, construction, skeleton
 from archspec.backends.pytorch.codegen.forward import Forward, submodule
-from archspec.backends.pytorch.codegen.modules import RUN, Member, Run, Unit, freeze
-from archspec.backends.pytorch.codegen.text import (
-    Group,
-    Identifiers,
-    Text,
-    camel_case,
-    flat,
-    lines,
-    prefixed,
+from archspec.backends.pytorch.codegen.grouping import PlanGroup, plan_groups
+from archspec.backends.pytorch.codegen.helpers import (
+    FROZEN,
+    RECOMPUTED,
+    RECOMPUTED_SEQUENTIAL,
+    Helpers,
 )
+from archspec.backends.pytorch.codegen.plans import REPEATS, Call, Plan, Repeat
+from archspec.backends.pytorch.codegen.text import Group, Text, camel_case, flat, lines, prefixed
+from archspec.ir.structure.columns import ABSENT, Column
 from archspec.ops.torch_site import Module
 
 _CLASS_NAMES = {"se": "squeeze_excite"}
+_LOCALS = ("i", "layer", "outputs")
 
 
 class Definitions:
-    """The classes and functions of one file."""
+    """The classes and functions that one file has for its scopes."""
 
-    def __init__(self, reserved: Sequence[str]) -> None:
+    def __init__(self, helpers: Helpers) -> None:
         self.sources: list[str] = []
-        self.taken = {"i", "layer", "outputs", *reserved}
-        self._names = Identifiers(reserved)
-        self._built: dict[Unit, Module | Chain] = {}
+        self._helpers = helpers
+        self._built: dict[Plan, Module | Chain] = {}
 
-    def define(self, units: Sequence[Unit]) -> None:
-        """Units of one kind, whose children are already defined."""
+    @property
+    def taken(self) -> set[str]:
+        """The names that no argument or variable may hide."""
+        return {*_LOCALS, *self._helpers.identifiers.taken}
+
+    def define(self, plans: Sequence[Plan]) -> None:
+        """Write the classes for plans of one kind, whose children are already defined."""
         classed = []
-        for unit in units:
-            if unit.is_sequential and unit.scope.kind != "block":
-                self._built[unit] = self._constructor(unit.members[0])
+        for plan in plans:
+            if plan.is_sequential and plan.scope.kind != "block":
+                self._built[plan] = self._chain(plan)
             else:
-                classed.append(unit)
-        outlines = [outline(unit, [self._skeleton(m) for m in unit.members]) for unit in classed]
-        for fullest, group in forms(classed, outlines):
-            natural: dict[str, list[object]] = {
-                "in_channels": [u.inputs[0].shape[0] for u in group]
-            }
-            for key in fullest.scope.arguments:
-                natural[key] = [unit.scope.arguments.get(key) for unit in group]
-            name = self._name(fullest, len(group) == 1)
-            parameters = Parameters(natural, self.taken)
-            write = self._function if fullest.is_sequential else self._class
-            self.sources.append("\n".join(write(name, fullest, group, parameters)))
-            for index, unit in enumerate(group):
-                values = {key: column[index] for key, column in parameters.ordered().items()}
-                self._built[unit] = Module(name, **values)
+                classed.append(plan)
+        for group in plan_groups(classed, self._skeleton):
+            name = self._name(group)
+            arguments = Arguments(_declared(group), self.taken)
+            write = self._function if group.fullest.is_sequential else self._class
+            self.sources.append("\n".join(write(name, group, arguments)))
+            columns = arguments.ordered()
+            for index, plan in enumerate(group.plans):
+                self._built[plan] = Module(name, **{key: x[index] for key, x in columns.items()})
 
-    def _name(self, unit: Unit, alone: bool) -> str:
-        scope = unit.scope
+    def _name(self, group: PlanGroup) -> str:
+        scope = group.fullest.scope
         wish = _CLASS_NAMES.get(scope.kind, scope.label)
+        is_container = scope.kind in ("group", "parallel", "residual")
         if scope.kind == "repeat":
             wish = f"repeated_{wish}"
-        elif alone and scope.kind in ("group", "parallel", "residual") and scope.name[0].isalpha():
+        elif len(group.plans) == 1 and is_container and scope.name[0].isalpha():
             wish = scope.name
-        name = self._names.new(f"make_{wish.lower()}" if unit.is_sequential else camel_case(wish))
-        self.taken.add(name)
-        return name
+        wish = f"make_{wish.lower()}" if group.fullest.is_sequential else camel_case(wish)
+        return self._helpers.identifiers.new(wish)
 
-    def _function(
-        self, name: str, fullest: Unit, group: Sequence[Unit], parameters: Parameters
-    ) -> list[str]:
-        chains = [self._constructor(unit.members[0]) for unit in group]
-        body = lines(prefixed("return ", construction(chains, parameters, "block")), 1)
+    def _function(self, name: str, group: PlanGroup, arguments: Arguments) -> list[str]:
+        chains = [self._chain(plan) for plan in group.plans]
+        body = lines(prefixed("return ", construction(chains, arguments, "block")), 1)
         return [
-            *lines(Group(f"def {name}(", parameters.signature(), ") -> nn.Sequential:"), 0),
+            *lines(Group(f"def {name}(", arguments.signature(), ") -> nn.Sequential:"), 0),
             *body,
         ]
 
-    def _class(
-        self, name: str, fullest: Unit, group: Sequence[Unit], parameters: Parameters
-    ) -> list[str]:
-        head, optional = self.head(name, fullest, group, parameters)
-        forward = Forward(fullest, optional, self.taken)
-        values = [forward.value(ref) for ref in fullest.returns]
-        several = len(fullest.outputs) > 1
-        returns = "tuple[Tensor, ...]" if several else "Tensor"
-        signature = Group("def forward(", ["self", *forward.parameters], f") -> {returns}:")
+    def _class(self, name: str, group: PlanGroup, arguments: Arguments) -> list[str]:
+        plan = group.fullest
+        head, optional = self.head(name, group, arguments)
+        decorators = [f"    @{self._helpers.name_of(RECOMPUTED)}"] if plan.scope.recompute else []
+        forward = Forward(plan, optional, self.taken)
+        signature = forward.signature("tuple[Tensor, ...]" if plan.outputs[1:] else "Tensor")
+        values = forward.results
         result = Group("(", values) if len(values) > 3 else ", ".join(values)
-        return [*head, "", *lines(signature, 1), *forward.body(fullest.members, result)]
+        return [*head, "", *decorators, *signature, *forward.body(plan.calls, result)]
 
     def head(
-        self, name: str, fullest: Unit, group: Sequence[Unit], parameters: Parameters
+        self, name: str, group: PlanGroup, arguments: Arguments
     ) -> tuple[list[str], dict[str, str]]:
-        """The class line and `__init__`, and for each optional member, the one to test."""
-        by_name = [{member.name: member for member in unit.members} for unit in group]
+        """The class line and `__init__`, and for each optional submodule, the one to test."""
+        by_name = [{call.name: call for call in plan.calls} for plan in group.plans]
 
-        def presence(member: Member) -> list[bool]:
-            return [member.name in members for members in by_name]
+        def presence(call: Call) -> list[bool]:
+            return [call.name in calls for calls in by_name]
+
+        def registration(call: Call) -> Text:
+            column = [
+                self._constructor(x[call.name]) if call.name in x else ABSENT for x in by_name
+            ]
+            return _registered(call.name, construction(column, arguments, call.name))
 
         body, optional = ["        super().__init__()"], dict[str, str]()
-        for present, neighbours in groupby(
-            (m for m in fullest.members if m.value is not None), presence
-        ):
-            members, depth = list(neighbours), 2
-            if not all(present):
-                chief = min(members, key=lambda member: len(member.name)).name
-                flag = flat(parameters.fill(present, [f"has_{chief}"]))
-                optional |= {member.name: chief for member in members}
-                body += [
-                    *(f"        self.{member.name} = None" for member in members),
-                    f"        if {flag}:",
-                ]
-                depth = 3
-            for member in members:
-                column = [each.get(member.name) for each in by_name]
-                if isinstance(member.value, Run):
-                    body += self._repetitions(column, parameters, len(fullest.members) > 1)
-                else:
-                    calls = [ABSENT if each is None else self._constructor(each) for each in column]
-                    body += lines(
-                        _registered(member.name, construction(calls, parameters, member.name)),
-                        depth,
-                    )
-        signature = Group("def __init__(", ["self", *parameters.signature()], ") -> None:")
-        return [
-            f"class {name}(nn.Module):",
-            *lines(signature, 1),
-            *body,
-            *_aliases(fullest),
-        ], optional
+        owned = (call for call in group.fullest.calls if call.module is not None)
+        for present, neighbours in groupby(owned, presence):
+            calls = list(neighbours)
+            if all(present):
+                for call in calls:
+                    if isinstance(call.module, Repeat):
+                        repeats = [each[call.name].module for each in by_name]
+                        body += self._repetitions(repeats, arguments, len(group.fullest.calls) > 1)
+                    else:
+                        body += lines(registration(call), 2)
+                continue
+            chief = min((call.name for call in calls), key=len)
+            optional |= {call.name: chief for call in calls}
+            statements = [registration(call) for call in calls]
+            body += [f"        self.{call.name} = None" for call in calls]
+            body.append(f"        if {arguments.flag(present, chief, statements)}:")
+            body += [line for statement in statements for line in lines(statement, 3)]
+        signature = lines(Group("def __init__(", ["self", *arguments.signature()], ") -> None:"), 1)
+        return [f"class {name}(nn.Module):", *signature, *body, *_aliases(group.fullest)], optional
 
-    def _repetitions(
-        self, column: Sequence[Any], parameters: Parameters, counted: bool
-    ) -> list[str]:
+    def _repetitions(self, repeats: Column, arguments: Arguments, counted: bool) -> list[str]:
         """Numbered submodules, in one loop for each stretch of like repetitions."""
-        runs = [self._stretches(member.value) for member in column]
-        body, offsets = [], [0] * len(runs)
-        for stretches in zip(*runs, strict=True):
-            start = flat(parameters.fill(offsets, ["start"]))
-            loop = Loop(parameters, [len(stretch) for stretch in stretches])
+        body, offsets = [], [0] * len(repeats)
+        for stretches in zip(*map(self._stretches, repeats), strict=True):
+            start = flat(arguments.fill(offsets, ["offset"]))
+            loop = Loop(arguments, [len(stretch) for stretch in stretches])
             number = loop.index() if start == "0" else f"{start} + {loop.index()}"
             statements = []
-            for members in zip(*(rep for stretch in stretches for rep in stretch), strict=True):
-                suffix = members[0].suffix
+            for calls in zip(*(each for stretch in stretches for each in stretch), strict=True):
+                suffix = calls[0].suffix
                 key = f'f"{{{number}}}_{suffix}"' if suffix else f"str({number})"
-                call = construction(
-                    [self._constructor(m) for m in members], loop, suffix or "block"
-                )
-                statements += lines(Group("self.add_module(", [key, call]), 3)
+                module = construction([*map(self._constructor, calls)], loop, suffix or "block")
+                statements += lines(Group("self.add_module(", [key, module]), 3)
             body += [f"        {loop.header()}:", *statements]
-            offsets = [
-                offset + len(stretch) for offset, stretch in zip(offsets, stretches, strict=True)
-            ]
+            offsets = [a + len(stretch) for a, stretch in zip(offsets, stretches, strict=True)]
         if counted:
-            body.append(f"        self.{RUN} = {flat(parameters.fill(offsets, ['depth']))}")
+            body.append(f"        self.{REPEATS} = {flat(arguments.fill(offsets, ['depth']))}")
         return body
 
-    def _stretches(self, run: Run) -> list[list[list[Member]]]:
-        def likeness(repetition: list[Member]) -> object:
-            calls = [self._constructor(member) for member in repetition]
-            return [(_callees(call), skeleton(call)) for call in calls]
+    def _stretches(self, repeat: Repeat) -> list[list[list[Call]]]:
+        def likeness(repetition: list[Call]) -> object:
+            return [(_callees(x), skeleton(x)) for x in map(self._constructor, repetition)]
 
-        return [list(stretch) for _, stretch in groupby(run.repetitions, likeness)]
+        return [list(stretch) for _, stretch in groupby(repeat.repetitions, likeness)]
 
-    def _skeleton(self, member: Member) -> object:
-        if not isinstance(member.value, Run):
-            return None if member.value is None else skeleton(self._constructor(member))
-        return member.value.collects, *(
-            tuple((m.suffix, skeleton(self._constructor(m))) for m in stretch[0])
-            for stretch in self._stretches(member.value)
+    def _skeleton(self, call: Call) -> object:
+        if not isinstance(call.module, Repeat):
+            return None if call.module is None else skeleton(self._constructor(call))
+        return call.module.collects, *(
+            tuple((each.suffix, skeleton(self._constructor(each))) for each in stretch[0])
+            for stretch in self._stretches(call.module)
         )
 
-    def _constructor(self, member: Member) -> Any:
-        value = member.value
-        if isinstance(value, Run):
-            stretches = self._stretches(value)
-            return Chain([[self._constructor(only) for (only,) in each] for each in stretches])
-        assert value is not None
-        call = self._built[value] if isinstance(value, Unit) else value
-        return freeze(call) if member.frozen else call
+    def _chain(self, plan: Plan) -> Chain:
+        repeat = plan.calls[0].module
+        assert isinstance(repeat, Repeat)
+        stretches = [[self._constructor(only) for (only,) in x] for x in self._stretches(repeat)]
+        if plan.scope.recompute:
+            return Chain(stretches, self._helpers.name_of(RECOMPUTED_SEQUENTIAL))
+        return Chain(stretches, "nn.Sequential")
+
+    def _constructor(self, call: Call) -> Any:
+        module = self._built[call.module] if isinstance(call.module, Plan) else call.module
+        return Module(self._helpers.name_of(FROZEN), {"module": module}) if call.frozen else module
 
 
-def _aliases(unit: Unit) -> Iterator[str]:
+def _declared(group: PlanGroup) -> dict[str, Column]:
+    """The channels that enter, and the block's own params, in each instance."""
+    plans = group.plans
+    entering = [plan.inputs[0].shape[:1] if plan.inputs else () for plan in plans]
+    declared: dict[str, Column] = {"in_channels": [next(iter(x), None) for x in entering]}
+    for key in group.fullest.scope.arguments:
+        declared[key] = [plan.scope.arguments.get(key) for plan in plans]
+    return declared
+
+
+def _aliases(plan: Plan) -> Iterator[str]:
     """A layer that shares a module can be reached by its own name, without being stored twice."""
-    for member in unit.members:
-        if member.borrows and member.borrows.slot < 0 and member.name[0].isalpha():
-            yield from ("", "    @property", f"    def {member.name}(self) -> nn.Module:")
-            yield f"        return {submodule(member.borrows.member)}"
+    for call in plan.calls:
+        if call.shared and call.shared.slot < 0 and call.name[0].isalpha():
+            yield from ("", "    @property", f"    def {call.name}(self) -> nn.Module:")
+            yield f"        return {submodule(call.shared.call)}"
 
 
-def _callees(call: object) -> object:
-    return (
-        (call.callee, *map(_callees, call.positional.values()))
-        if isinstance(call, Module)
-        else None
-    )
+def _callees(value: object) -> object:
+    if not isinstance(value, Module):
+        return None
+    return (value.callee, *map(_callees, value.positional.values()))
 
 
-def _registered(name: str, call: Text) -> Text:
+def _registered(name: str, constructor: Text) -> Text:
     if name[0].isalpha():
-        return prefixed(f"self.{name} = ", call)
-    return Group("self.add_module(", [f'"{name}"', call])
+        return prefixed(f"self.{name} = ", constructor)
+    return Group("self.add_module(", [f'"{name}"', constructor])

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from archspec.backends.pytorch.codegen.modules import RUN, Member, Ref, Run, Unit
+from archspec.backends.pytorch.codegen.plans import REPEATS, Call, Plan, Ref, Repeat
 from archspec.backends.pytorch.codegen.text import Group, Identifiers, Text, lines, prefixed
 from archspec.backends.pytorch.codegen.variables import name_values
 from archspec.ir.graph import Node
@@ -14,73 +14,85 @@ def submodule(path: str) -> str:
 
 
 class Forward:
-    """`optional` maps each member that some instances lack to the one whose presence tells."""
+    """The `forward` of one plan, with a variable for each value.
 
-    def __init__(self, unit: Unit, optional: Mapping[str, str], taken: Collection[str]) -> None:
-        self._unit = unit
+    `optional` maps each submodule that some instances lack to the one whose presence tells.
+    """
+
+    def __init__(self, plan: Plan, optional: Mapping[str, str], taken: Collection[str]) -> None:
+        self._plan = plan
         self._optional = optional
         self._names = Identifiers(taken)
-        self._variables: dict[Ref, str] = {}
-        self.parameters = [f"{self._argument(i, x)}: Tensor" for i, x in enumerate(unit.inputs)]
-        for slot, lender in enumerate(unit.loans, len(unit.inputs)):
-            name = self._variables[Ref("", slot)] = self._names.new(f"shared_{lender.name}")
-            self.parameters.append(f"{name}: nn.Module")
-        self._variables = name_values(unit, self._variables, self._names)
+        wishes = [self._input_name(slot, node) for slot, node in enumerate(plan.inputs)] or ["x"]
+        self.inputs = [self._names.new(wish) for wish in wishes]
+        self._modules = [self._names.new(f"shared_{owner.name}") for owner in plan.shared]
+        arguments = {Ref("", slot): x for slot, x in enumerate([*self.inputs, *self._modules])}
+        self._variables = name_values(plan, arguments, self._names)
+        self.results = self._viewed(plan.returns, plan.views)
 
-    def _argument(self, slot: int, node: Node) -> str:
-        scope = self._unit.scope
-        name = scope.ports.get(node.path, node.name if slot or not scope.parent else "x")
-        name = self._variables[Ref("", slot)] = self._names.new("x" if name == "input" else name)
-        return name
+    def signature(self, returns: str) -> list[str]:
+        parameters = [
+            *(f"{name}: Tensor" for name in self.inputs),
+            *(f"{name}: nn.Module" for name in self._modules),
+        ]
+        return lines(Group("def forward(", ["self", *parameters], f") -> {returns}:"), 1)
 
-    def value(self, ref: Ref) -> str:
-        return submodule(ref.member) if ref.slot < 0 else self._variables[ref]
+    def body(self, calls: Sequence[Call], result: Text, depth: int = 2) -> list[str]:
+        """The calls, then the return of `result`."""
+        for last in calls[-1:]:
+            is_plain = last.name not in self._optional and last.results == 1
+            if isinstance(last.module, Repeat):
+                result = "tuple(outputs)" if last.module.collects else result
+            elif is_plain and result == self._value(Ref(last.name)):
+                calls, result = calls[:-1], self._call(last)
+        return [*self.statements(calls, depth), *lines(prefixed("return ", result), depth)]
 
-    def body(self, members: Sequence[Member], result: Text) -> list[str]:
-        """The calls of `members`, then the return of `result`."""
-        body = self.calls(members)
-        last = members[-1] if members else None
-        plain = last and last.name not in self._optional and not isinstance(last.value, Run)
-        if last and plain and last.results == 1 and result == self.value(Ref(last.name)):
-            body = self.calls(members[:-1])
-            result = self._call(last)
-        if last and isinstance(last.value, Run) and last.value.collects:
-            result = "tuple(outputs)"
-        return [*body, *lines(prefixed("return ", result), 2)]
-
-    def calls(self, members: Sequence[Member]) -> list[str]:
+    def statements(self, calls: Sequence[Call], depth: int = 2) -> list[str]:
         body: list[str] = []
         guard = None
-        for member in members:
-            targets = [self.value(Ref(member.name, slot)) for slot in range(member.results)]
-            flag, source = self._optional.get(member.name), self.value(member.args[0])
-            if (flag or isinstance(member.value, Run)) and targets[0] != source:
-                body.append(f"        {targets[0]} = {source}")
+        for call in calls:
+            targets = [self._value(Ref(call.name, slot)) for slot in range(call.results)]
+            flag, source = self._optional.get(call.name), self._value(call.args[0])
+            if isinstance(call.module, Repeat):
+                source += call.views[0]
+            if (flag or isinstance(call.module, Repeat)) and targets[0] != source:
+                body += lines(f"{targets[0]} = {source}", depth)
                 guard = None
-            if isinstance(member.value, Run):
-                body += self._loop(member, member.value, targets[0])
+            if isinstance(call.module, Repeat):
+                loop = self._loop(call, call.module, targets[0])
+                body += [line for each in loop for line in lines(each, depth)]
             else:
                 if flag and flag != guard:
-                    body.append(f"        if self.{flag} is not None:")
-                call = prefixed(f"{', '.join(targets)} = ", self._call(member))
-                body += lines(call, 3 if flag else 2)
+                    body += lines(f"if self.{flag} is not None:", depth)
+                assignment = prefixed(f"{', '.join(targets)} = ", self._call(call))
+                body += lines(assignment, depth + bool(flag))
             guard = flag
         return body
 
-    def _call(self, member: Member) -> Group:
-        callee = self.value(member.borrows) if member.borrows else submodule(member.name)
-        first, *others = map(self.value, member.args)
-        return Group(f"{callee}(", [first + (".flatten(1)" if member.flattens else ""), *others])
+    def _input_name(self, slot: int, node: Node) -> str:
+        scope = self._plan.scope
+        name = scope.ports.get(node.path, node.name if slot or not scope.parent else "x")
+        return "x" if name == "input" else name
 
-    def _loop(self, member: Member, run: Run, target: str) -> list[str]:
-        arguments = ", ".join([target, *map(self.value, member.args[1:])])
-        if len(self._unit.members) > 1:
+    def _value(self, ref: Ref) -> str:
+        return submodule(ref.call) if ref.slot < 0 else self._variables[ref]
+
+    def _viewed(self, refs: Sequence[Ref], views: Sequence[str]) -> list[str]:
+        return [self._value(ref) + view for ref, view in zip(refs, views, strict=True)]
+
+    def _call(self, call: Call) -> Group:
+        callee = self._value(call.shared) if call.shared else submodule(call.name)
+        return Group(f"{callee}(", self._viewed(call.args, call.views))
+
+    def _loop(self, call: Call, repeat: Repeat, target: str) -> list[str]:
+        arguments = ", ".join([target, *self._viewed(call.args, call.views)[1:]])
+        if len(self._plan.calls) > 1:
             loop = [
-                f"for i in range(self.{RUN}):",
+                f"for i in range(self.{REPEATS}):",
                 f"    {target} = getattr(self, str(i))({arguments})",
             ]
         else:
             loop = ["for layer in self.children():", f"    {target} = layer({arguments})"]
-        if run.collects:
-            loop = ["outputs = []", *loop, f"    outputs.append({target})"]
-        return [f"        {line}" for line in loop]
+        if repeat.collects:
+            return ["outputs = []", *loop, f"    outputs.append({target})"]
+        return loop

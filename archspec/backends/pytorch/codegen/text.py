@@ -7,7 +7,8 @@ import re
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from archspec.ops.torch_site import Helper
+from archspec.ir.structure.columns import ABSENT
+from archspec.ir.structure.parameters import Formula
 
 WIDTH = 88
 _WORD = re.compile(r"[A-Za-z0-9_.]*")
@@ -33,12 +34,13 @@ class Symbol(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Bracketed items, which go on lines of their own if they don't fit on one."""
+    """Bracketed items. If one line is too short, each gets its own, or they are `packed`."""
 
     opening: str
     items: Sequence["Text"]
     closing: str = ")"
     separator: str = ","
+    packed: bool = False
 
 
 Text = str | Group
@@ -46,8 +48,8 @@ Text = str | Group
 
 def literal(value: object) -> Text:
     match value:
-        case Symbol(name):
-            return name
+        case Symbol(text) | Formula(text):
+            return text
         case float() if not math.isfinite(value):
             return f'float("{value}")'
         case None | bool() | int() | float():
@@ -57,7 +59,13 @@ def literal(value: object) -> Text:
         case str():
             return ascii(value)
         case tuple() | list():
-            return Group("(", [literal(item) for item in value], ",)" if len(value) == 1 else ")")
+            items = [literal(item) for item in value]
+            return Group("(", items, ",)" if len(value) == 1 else ")", packed=True)
+        case dict():
+            items = [prefixed(f"{flat(literal(key))}: ", literal(value[key])) for key in value]
+            return Group("{", items, "}")
+    if value is ABSENT:
+        return "None"
     raise TypeError(f"a `{type(value).__name__}` can't be an argument in generated source")
 
 
@@ -80,11 +88,20 @@ def lines(text: Text, depth: int, ending: str = "") -> list[str]:
     closing = text.closing.removeprefix(",")
     if len(inside[0]) > WIDTH or closing != text.closing:
         inside = [line for item in text.items for line in lines(item, depth + 1, text.separator)]
+        if text.packed and len(inside) == len(text.items):
+            inside = _packed(inside)
     return [margin + text.opening, *inside, margin + closing + ending]
 
 
-def callee_name(callee: str | Helper) -> str:
-    return callee if isinstance(callee, str) else callee.name
+def _packed(single: Sequence[str]) -> list[str]:
+    """Lines of one item each, as few full lines."""
+    full = [single[0]]
+    for line in single[1:]:
+        if len(joined := f"{full[-1]} {line.lstrip()}") <= WIDTH:
+            full[-1] = joined
+        else:
+            full.append(line)
+    return full
 
 
 def camel_case(name: str) -> str:
@@ -92,12 +109,12 @@ def camel_case(name: str) -> str:
 
 
 class Identifiers:
-    """Gives out names that clash neither with each other nor with the `outer` ones."""
+    """A supply of names that clash neither with each other nor with the `outer` ones."""
 
     def __init__(self, outer: Container[str] = (), *, builtins_too: bool = True) -> None:
         self._outer = outer
         self._reserved = _GLOBALS if builtins_too else ()
-        self._taken: set[str] = set()
+        self.taken: set[str] = set()
         self._next: dict[str, int] = {}
 
     def new(self, *wishes: str) -> str:
@@ -107,8 +124,8 @@ class Identifiers:
         while name is None or not self._is_free(name):
             number = self._next[legal[-1]] = self._next.get(legal[-1], 1) + 1
             name = f"{legal[-1]}{'_' if legal[-1][-1].isdigit() else ''}{number}"
-        self._taken.add(name)
+        self.taken.add(name)
         return name
 
     def _is_free(self, name: str) -> bool:
-        return not (name in self._taken or name in self._outer or name in self._reserved)
+        return not (name in self.taken or name in self._outer or name in self._reserved)

@@ -1,150 +1,193 @@
-"""From a graph's scopes to units: what each reads from outside, returns, and calls."""
+"""From a graph's scopes to plans: what each reads from outside, calls and returns.
+
+A value stays in the layout in which its module made it, and each reader moves the axes that it
+must. A scope takes and gives values as their types say. So for a conv on tokens:
+
+    x = self.conv(x.mT)
+    x = self.bn(x)
+    return x.mT
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from keyword import iskeyword
 from math import prod
 from typing import NamedTuple
 
 from archspec.analysis.sharing import twin_of
-from archspec.backends.pytorch.codegen.loops import gather_run
-from archspec.backends.pytorch.codegen.modules import Lender, Member, Ref, Unit, freeze
+from archspec.backends.pytorch.codegen.helpers import Helpers
+from archspec.backends.pytorch.codegen.loops import roll_up
+from archspec.backends.pytorch.codegen.plans import Call, Owner, Plan, Ref
 from archspec.ir.graph import Graph, Node, Scope, Tree, scope_tree
-from archspec.ops.torch_site import Helper, Module, TorchSite
+from archspec.ops.torch_site import Module, TorchSite
+from archspec.ops.types import Layout
 
-_MEMBER_NAME = re.compile(r"[A-Za-z0-9]\w*", re.ASCII)
-
-
-def lower(graph: Graph) -> tuple[Unit, list[Helper]]:
-    """The network's unit, and the helpers that its layers need, each after its own needs."""
-    wiring = _Wiring(graph)
-    root = wiring.unit(scope_tree(graph.root, graph.layers), False)
-    return root, list(
-        dict.fromkeys(h for module in wiring.lowered.values() for h in _helpers(module))
-    )
+_SUBMODULE_NAME = re.compile(r"[A-Za-z0-9]\w*", re.ASCII)
 
 
-def _helpers(value: object) -> Iterator[Helper]:
-    if isinstance(value, Helper):
-        yield from (*(helper for need in value.needs for helper in _helpers(need)), value)
-    elif isinstance(value, Module):
-        yield from (
-            h for part in (value.callee, *value.positional.values()) for h in _helpers(part)
-        )
+def network_plan(graph: Graph, helpers: Helpers) -> Plan:
+    return _Planner(graph, helpers).plan(scope_tree(graph.root, graph.layers), frozen=False)
 
 
-class _Wiring:
-    def __init__(self, graph: Graph) -> None:
+class _Child(NamedTuple):
+    """A layer or a scope, as its parent's `forward` sees it.
+
+    `passes` are the modules that it is handed, and `owner` is the one that it shares as a whole.
+    """
+
+    name: str
+    module: Module | Plan | None
+    inputs: Sequence[Node]
+    outputs: Sequence[Node]
+    last: int
+    passes: Sequence[Owner] = ()
+    owner: Owner | None = None
+    frozen: bool = False
+    layer: Node | None = None
+
+
+class _Planner:
+    def __init__(self, graph: Graph, helpers: Helpers) -> None:
         self._graph = graph
-        self._in_eval = set(graph.eval_nodes)
+        self._helpers = helpers
         self._shares = any(node.owner for node in graph.layers)
         self._freezes = any(node.frozen for node in graph.layers)
         self._trees: dict[Scope, Tree] = {}
-        self._units: dict[Scope, Unit] = {}
-        self.lowered: dict[tuple[object, ...], Module] = {}
+        self._plans: dict[Scope, Plan] = {}
+        self._lowered: dict[tuple[int, TorchSite], Module] = {}
 
-    def unit(self, tree: Tree, frozen: bool) -> Unit:
-        unit, is_root = Unit(tree.scope), tree.scope.parent is None
-        calls = [self._call(child, frozen) for child in tree.children]
-        if any(call.frozen for call in calls):
-            self.lowered["frozen",] = freeze(None)
-        refs = {x: Ref(c.name, index) for c in calls for index, x in enumerate(c.outputs)}
-        ports = {path: rank for rank, path in enumerate(tree.scope.ports)}
+    def plan(self, tree: Tree, *, frozen: bool) -> Plan:
+        plan = Plan(tree.scope)
+        children = [
+            self._layer(child, frozen) if isinstance(child, Node) else self._scope(child, frozen)
+            for child in tree.children
+        ]
+        refs = {x: Ref(c.name, slot) for c in children for slot, x in enumerate(c.outputs)}
+        self._set_ports(plan, children, refs)
+        refs |= {node: Ref("", slot) for slot, node in enumerate(plan.inputs)}
+        held = {child.layer: child.layer.call_layout for child in children if child.layer}
+        modes = {} if tree.scope.parent else self._modes(children)
+        latest = Ref("")
+        for child in children:
+            if not _SUBMODULE_NAME.fullmatch(child.name) or iskeyword(child.name):
+                raise ValueError(f"{child.name!r} can't name a submodule in source that is run")
+            values = [refs[x] for x in child.inputs] or [latest]  # Any has the batch size.
+            args = (*values, *(self._shared(owner, plan) for owner in child.passes))
+            views = _views(child, held)
+            plan.calls.append(
+                Call(
+                    child.name,
+                    child.module,
+                    args,
+                    (*views, *[""] * (len(args) - len(views))),
+                    len(child.outputs),
+                    self._shared(child.owner, plan) if child.owner else None,
+                    child.frozen,
+                    modes.get(child.name, ""),
+                )
+            )
+            if child.inputs and child.name not in modes and not child.name[0].isdigit():
+                latest = Ref(child.name)
+        plan.returns = tuple(refs[node] for node in plan.outputs)
+        plan.views = tuple(_moved(node, held, node.type.layout) for node in plan.outputs)
+        roll_up(plan)
+        self._trees[tree.scope], self._plans[tree.scope] = tree, plan
+        return plan
+
+    def _set_ports(self, plan: Plan, children: Sequence[_Child], made: dict[Node, Ref]) -> None:
+        if plan.scope.parent is None:
+            plan.inputs = list(self._graph.inputs)
+            plan.outputs = [output.node for output in self._graph.outputs]
+            return
+        ports = {path: rank for rank, path in enumerate(plan.scope.ports)}
 
         def declared_first(node: Node) -> int:
             return ports.get(node.path, len(ports))
 
-        outside = dict.fromkeys(x for call in calls for x in call.inputs if x not in refs)
-        if is_root:
-            unit.inputs = list(self._graph.inputs)
-            unit.outputs = [output.node for output in self._graph.outputs]
-        else:
-            # Without ports, what entered the scope is the latest value from before it.
-            unit.inputs = sorted(outside, key=lambda node: (declared_first(node), -node.index))
-            end = unit.last = calls[-1].last
-            unit.outputs = sorted(
-                (x for x in refs if self._graph.last_reads[x] > end), key=declared_first
-            )
-        refs |= {node: Ref("", index) for index, node in enumerate(unit.inputs)}
-        for call in calls:
-            if not _MEMBER_NAME.fullmatch(call.name) or iskeyword(call.name):
-                raise ValueError(f"{call.name!r} can't name a submodule in source that is run")
-            loans = [self._loan(lender, unit) for lender in call.loans]
-            unit.members.append(
-                Member(
-                    call.name,
-                    call.value,
-                    (*(refs[x] for x in call.inputs), *loans),
-                    len(call.outputs),
-                    self._loan(call.borrows, unit) if call.borrows else None,
-                    call.frozen,
-                    is_root and self._in_eval.isdisjoint(call.outputs),
-                    call.flattens,
-                )
-            )
-        unit.returns = tuple(refs[node] for node in unit.outputs)
-        gather_run(unit)
-        self._trees[tree.scope], self._units[tree.scope] = tree, unit
-        return unit
+        # Without ports, what entered the scope is the latest value from before it.
+        outside = {x for child in children for x in child.inputs if x not in made}
+        plan.inputs = sorted(outside, key=lambda node: (declared_first(node), -node.index))
+        plan.last = children[-1].last
+        leaving = (node for node in made if self._graph.last_reads[node] > plan.last)
+        plan.outputs = sorted(leaving, key=declared_first)
 
-    def _call(self, child: Tree | Node, frozen: bool) -> "_Call":
-        if isinstance(child, Node):
-            # Flattening in `forward` keeps the module a plain one, which users can swap for theirs.
-            flattens = child.op.flattens and len(child.inputs[0].shape) > 1
-            flattens = flattens and (child.owner is not None or child.name[0].isalpha())
-            value = None if child.owner else self._lower(child, flattens)
-            freezes = child.frozen and not frozen and child.params > 0
-            return _Call(
-                child.name,
-                value,
-                child.inputs,
-                [child],
-                child.index,
-                [],
-                child.owner,
-                freezes,
-                flattens,
-            )
-        name = child.scope.name
-        if self._shares and (twin := twin_of(child, self._trees)):
-            lender, inside = self._units[twin.tree.scope], list(child.nodes())
-            outputs = [twin.values[node] for node in lender.outputs]
+    def _modes(self, children: Sequence[_Child]) -> dict[str, str]:
+        """The children of the network that only one mode needs. Each needs all of its inputs."""
+        graph, needed = self._graph, list[set[str]]()
+        for outputs in graph.eval_outputs, graph.training_outputs:
+            values = {output.node for output in outputs}
+            needed.append(set())
+            for child in reversed(children):
+                if not values.isdisjoint(child.outputs):
+                    values.update(child.inputs)
+                    needed[-1].add(child.name)
+        in_eval, in_training = needed
+        return {name: "eval" if name in in_eval else "training" for name in in_eval ^ in_training}
+
+    def _layer(self, node: Node, frozen: bool) -> _Child:
+        module = None if node.owner else self._lower(node)
+        freezes = node.frozen and not frozen and node.params > 0
+        return _Child(
+            node.name, module, node.inputs, [node], node.index, (), node.owner, freezes, node
+        )
+
+    def _scope(self, tree: Tree, frozen: bool) -> _Child:
+        name = tree.scope.name
+        if self._shares and (twin := twin_of(tree, self._trees)):
+            original, inside = self._plans[twin.tree.scope], list(tree.nodes())
+            outputs = [twin.values[node] for node in original.outputs]
             last = inside[-1].index
             if set(outputs) == {node for node in inside if self._graph.last_reads[node] > last}:
-                inputs = [twin.values[node] for node in lender.inputs]
-                return _Call(name, None, inputs, outputs, last, lender.loans, lender.scope, False)
-        freezes = self._freezes and not frozen and _wholly_frozen(child)
-        unit = self.unit(child, frozen or freezes)
-        return _Call(name, unit, unit.inputs, unit.outputs, unit.last, unit.loans, None, freezes)
+                inputs = [twin.values[node] for node in original.inputs]
+                return _Child(name, None, inputs, outputs, last, original.shared, original.scope)
+        freezes = self._freezes and not frozen and _wholly_frozen(tree)
+        plan = self.plan(tree, frozen=frozen or freezes)
+        return _Child(name, plan, plan.inputs, plan.outputs, plan.last, plan.shared, None, freezes)
 
-    def _lower(self, node: Node, flattened: bool) -> Module:
-        shapes = ((prod(node.inputs[0].shape),),) if flattened else node.input_shapes
-        key = id(node.op), shapes, node.frozen
-        if key not in self.lowered:
-            self.lowered[key] = node.op.to_torch(TorchSite(shapes, node.frozen))
-        return self.lowered[key]
+    def _lower(self, node: Node) -> Module:
+        site = node.torch_site
+        if _is_flattened(node):
+            site = TorchSite(((prod(node.input_shape),),), node.frozen)
+        key = id(node.op), site
+        if key not in self._lowered:
+            self._lowered[key] = self._helpers.resolved(node.op.to_torch(site))
+        return self._lowered[key]
 
     @staticmethod
-    def _loan(lender: Lender, unit: Unit) -> Ref:
+    def _shared(owner: Owner, plan: Plan) -> Ref:
         """A shared module is registered once; whoever can't reach it is handed it."""
-        prefix = unit.scope.path_of("")
-        if lender.path.startswith(prefix):
-            return Ref(lender.path.removeprefix(prefix), -1)
-        if lender not in unit.loans:
-            unit.loans.append(lender)
-        return Ref("", len(unit.inputs) + unit.loans.index(lender))
+        prefix = plan.scope.path_of("")
+        if owner.path.startswith(prefix):
+            return Ref(owner.path.removeprefix(prefix), -1)
+        if owner not in plan.shared:
+            plan.shared.append(owner)
+        return Ref("", plan.tensor_arguments + plan.shared.index(owner))
 
 
-class _Call(NamedTuple):
-    name: str
-    value: Module | Unit | None
-    inputs: Sequence[Node]
-    outputs: Sequence[Node]
-    last: int
-    loans: Sequence[Lender]
-    borrows: Lender | None
-    frozen: bool
-    flattens: bool = False
+def _views(child: _Child, held: dict[Node, Layout]) -> list[str]:
+    """What is written after each of a child's inputs, to give it as the module takes it."""
+    layer = child.layer
+    views = [
+        _moved(x, held, layer.operand_layout(index) if layer else x.type.layout)
+        for index, x in enumerate(child.inputs)
+    ]
+    if layer and _is_flattened(layer):
+        views[0] += ".flatten(1)"
+    return views
+
+
+def _moved(value: Node, held: dict[Node, Layout], wanted: Layout) -> str:
+    if held.get(value, value.type.layout) == wanted or len(value.shape) < 2:
+        return ""
+    if len(value.shape) == 2:
+        return ".mT"
+    return ".movedim(1, -1)" if wanted == "channels_last" else ".movedim(-1, 1)"
+
+
+def _is_flattened(node: Node) -> bool:
+    """Flattening in `forward` keeps the module a plain one, which users can swap for theirs."""
+    flattens = node.op.flattens and len(node.input_shape) > 1
+    return flattens and (node.owner is not None or node.name[0].isalpha())
 
 
 def _wholly_frozen(tree: Tree) -> bool:

@@ -4,25 +4,30 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from archspec.backends.yaml.emit.layout import Layout
+from archspec.backends.yaml.emit.contents import Contents
 from archspec.backends.yaml.fold.slots import every
-from archspec.backends.yaml.values import ABSENT, Attached, Formula, options_of, specs_of
+from archspec.backends.yaml.instances import SWITCHES
+from archspec.backends.yaml.values import Attached, Measured, specs_of
+from archspec.ir.structure.columns import ABSENT, options_of
+from archspec.ir.structure.parameters import Formula
 from archspec.ops.registry import BUILT_IN
 
 _FAMILIES = ("conv", "linear", "pool", "norm")
 _TELLING = ("stride", "dilation", "groups", "output_padding")
 """Fields that a reader expects to see on the layer itself."""
 _LEAST_SAVING = 3
-_COMMON_DEFAULTS = {"freeze": False, "if": True}
+_LEAST_ATTACHED = 6
+"""A norm or an act that doesn't show on its line must save more than a mere setting."""
+_COMMON_DEFAULTS = {**SWITCHES, "if": True}
 
 
 class Defaults:
-    """`chosen` is the file's section."""
+    """The value that each field has where it is left out. `chosen` is the file's own section."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._blocks = {block.name: block.params for block in layout.blocks}
+    def __init__(self, contents: Contents) -> None:
+        self._blocks = {block.name: block.params for block in contents.blocks}
         by_kind: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
-        for kind, fields in _layers(layout):
+        for kind, fields in _layers(contents):
             if kind in BUILT_IN and BUILT_IN[kind].family in _FAMILIES:
                 by_kind[kind].append(fields)
         found = {kind: _habits(kind, layers) for kind, layers in by_kind.items()}
@@ -57,12 +62,15 @@ def _built_in(kind: str) -> dict[str, Any]:
     return {"norm": None, "act": None} | defaults
 
 
-def _layers(layout: Layout) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _layers(contents: Contents) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Every layer that is written, those in fields, arguments and params' defaults included."""
-    slots = every([*layout.slots, *(slot for block in layout.blocks for slot in block.slots)])
+    slots = every([*contents.slots, *(slot for block in contents.blocks for slot in block.slots)])
     written = [(slot.sample.kind, slot.fields) for slot in slots]
     yield from written
-    for fields in (*(fields for _, fields in written), *(block.params for block in layout.blocks)):
+    for fields in (
+        *(fields for _, fields in written),
+        *(block.params for block in contents.blocks),
+    ):
         for value in fields.values():
             if isinstance(value, Attached):
                 yield value.kind, value.fields
@@ -72,18 +80,30 @@ def _habits(kind: str, layers: list[Mapping[str, Any]]) -> dict[str, Any]:
     """The values that nearly all of these layers would otherwise have to write."""
     habits = {}
     for name, default in _built_in(kind).items():
-        if name in _TELLING or name not in specs_of(kind):
+        if name in _TELLING:
             continue
         rows = [options_of(fields[name]) for fields in layers if name in fields]
-        rows = [options for options in rows if not isinstance(options[0], Formula)]
+        rows = [options for options in rows if not _varies(options[0])]
         unusual = [options for options in rows if default not in options]
         values = {repr(option): option for options in unusual for option in options}
         votes = Counter(repr(option) for options in unusual for option in options)
+        if not votes:
+            continue
         candidates = [values[text] for text, _ in votes.most_common(3)]
         exceptions = [sum(value not in options for options in rows) for value in candidates]
-        if not candidates or len(unusual) - 4 * min(exceptions) < _LEAST_SAVING:
-            continue
-        # `floor` is a warning that an edge is lost, so it stays where that happens.
-        if (best := candidates[exceptions.index(min(exceptions))]) != "floor":
+        best = candidates[exceptions.index(min(exceptions))]
+        if isinstance(best, Attached):
+            is_habit = len(unusual) - 2 * min(exceptions) >= _LEAST_ATTACHED
+        else:
+            # `floor` is a warning that an edge is lost, so it stays where that happens.
+            is_habit = len(unusual) - 4 * min(exceptions) >= _LEAST_SAVING and best != "floor"
+        if is_habit:
             habits[name] = best
     return habits
+
+
+def _varies(value: Any) -> bool:
+    """Whether it means something only where it stands."""
+    if isinstance(value, Attached):
+        return "name" in value.fields or any(map(_varies, value.fields.values()))
+    return isinstance(value, Formula | Measured)

@@ -1,71 +1,103 @@
 """The text of a spec: a layer on a line, and containers in block style."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
 
+from archspec.backends.yaml.emit.contents import Contents
 from archspec.backends.yaml.emit.defaults import Defaults
-from archspec.backends.yaml.emit.layout import Layout
 from archspec.backends.yaml.fold.folding import Block, text_of
 from archspec.backends.yaml.fold.references import PREV
 from archspec.backends.yaml.fold.slots import Slot
-from archspec.backends.yaml.values import Attached, Formula, atom_text
+from archspec.backends.yaml.values import Attached, Measured, atom_text
+from archspec.frontend.parse.syntax import resolve
 from archspec.ir.graph import Graph, Output
+from archspec.ir.preprocess import Processing
+from archspec.ir.structure.parameters import Formula
 from archspec.ops.composite import COMPOSITES
 from archspec.ops.registry import operators
-from archspec.ops.shapes import Shape, axis_names
+from archspec.ops.shapes import MAX_AXES
+from archspec.ops.types import Type
 
 WIDTH = 110
 _FIRST = ("name", "from", "out", "width", "repeat", "kernel", "stride", "padding", "dilation")
-_LAST = ("bias", "shortcut", "drop_path", "norm", "act", "gate", "init", "share", "freeze", "if")
+_LAST = (
+    "bias",
+    "shortcut",
+    "drop_path",
+    "norm",
+    "act",
+    "gate",
+    "init",
+    "share",
+    "freeze",
+    "recompute",
+    "if",
+)
 _RANKS = {name: rank - len(_FIRST) for rank, name in enumerate(_FIRST)} | {
     name: rank + 1 for rank, name in enumerate(_LAST)
 }
 _PLAIN = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 _NEEDS_QUOTES = re.compile(r"[\[\]{},']")
+_ONE_LINE: dict[str, Any] = {"allow_unicode": True, "width": 10**9}
 _BREAK = "\0"
 """Marks the spaces at which a long line may be broken."""
 
 
-def spec_text(graph: Graph, layout: Layout) -> str:
-    return "\n".join(_Printer(layout).spec(graph)) + "\n"
+def spec_text(graph: Graph, contents: Contents, processing: Processing) -> str:
+    return "\n".join(_Printer(contents).spec(graph, processing)) + "\n"
+
+
+def comment(notes: Iterable[str]) -> str:
+    """Comment lines, from which no character can break out."""
+    plain = ("".join(c if c.isprintable() else " " for c in note) for note in notes)
+    wrapper = textwrap.TextWrapper(WIDTH, initial_indent="# ", subsequent_indent="#   ")
+    return "".join(f"{line}\n" for note in plain for line in wrapper.wrap(note))
+
+
+class _Text(str):
+    """Words that must stay words, though they may look like `none` or `no`."""
 
 
 class _Printer:
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._defaults = Defaults(layout)
+    def __init__(self, contents: Contents) -> None:
+        self._spec = contents
+        self._defaults = Defaults(contents)
         self._main_fields = {
             kind: layer.main_field for kind, layer in {**operators(), **COMPOSITES}.items()
         }
 
-    def spec(self, graph: Graph) -> Iterator[str]:
-        layout = self._layout
+    def spec(self, graph: Graph, processing: Processing) -> Iterator[str]:
+        contents = self._spec
         about = {"name": _file_stem(graph.name), "description": graph.description}
         for key, text in about.items():
             if text:
                 style = None if text.isprintable() else '"'
-                dumped = yaml.safe_dump(text, default_style=style, allow_unicode=True, width=10**9)
+                dumped = yaml.safe_dump(text, default_style=style, **_ONE_LINE)
                 yield f"{key}: {dumped.splitlines()[0] if style is None else dumped.rstrip()}"
-        yield from self._section("params", layout.params)
-        shapes = {node.name: _shape(node.shape) for node in graph.inputs}
+        yield from self._section("params", contents.params)
+        shapes = {node.name: _input(node.type) for node in graph.inputs}
         if list(shapes) == ["input"]:
-            yield from self._section("input", shapes["input"])
+            yield f"input: {self._flow(shapes['input'])}".replace(_BREAK, " ")
         else:
             yield from self._section("inputs", shapes)
-        if [output.name for output in layout.outputs] != ["prev"]:
-            yield from self._section("outputs", [*map(_output, layout.outputs)])
+        if [output.name for output in contents.outputs] != ["prev"]:
+            yield from self._section("outputs", [*map(_output, contents.outputs)])
+        if processing.preprocess:
+            yield from _wrapped("", f"preprocess: {self._flow(processing.preprocess.to_fields())}")
+        yield from self._section("labels", [*map(_Text, processing.labels)])
         if self._defaults.chosen:
             yield "defaults:"
             for kind, fields in self._defaults.chosen.items():
                 yield from self._section(kind, fields, "  ")
-        if layout.blocks:
+        if contents.blocks:
             yield from ("", "blocks:")
-            for block in layout.blocks:
+            for block in contents.blocks:
                 yield from self._block(block)
-        yield from ("", "layers:", *self._layers(layout.slots, "  "))
+        yield from ("", "layers:", *self._layers(contents.slots, "  "))
 
     def _block(self, block: Block) -> Iterator[str]:
         yield f"  {block.name}:"
@@ -116,9 +148,13 @@ class _Printer:
     def _fields(self, slot: Slot) -> dict[str, Any]:
         fields = self._defaults.needed(slot.sample.kind, slot.fields)
         sources = [text_of(source) for source in slot.sources]
-        if "like" in slot.sample.fields and len(sources) > 1:
-            fields["like"] = sources.pop()
-        if sources != [PREV.target]:
+        for name, value in fields.items():
+            if isinstance(value, Measured):
+                fields[name] = Formula(value.template.format(*sources))
+        for role in reversed(slot.sample.roles):
+            source = sources.pop()
+            fields |= {role: source} if role else {}
+        if sources not in ([], [PREV.target]):
             fields["from"] = sources if len(sources) > 1 else sources[0]
         if slot.shows_name:
             fields["name"] = slot.name
@@ -149,11 +185,16 @@ class _Printer:
             case list() | tuple():
                 joint = f",{_BREAK}" if len(value) > 4 else ", "
                 return f"[{joint.join(map(self._flow, value))}]"
-            case str() if not _PLAIN.fullmatch(value):
-                return yaml.safe_dump(value, default_style='"', width=10**9).rstrip()
+            case str() if not _PLAIN.fullmatch(value) or _could_be_misread(value):
+                dumped = yaml.safe_dump(str(value), default_style='"', **_ONE_LINE)
+                return str(dumped.rstrip())
             case str():
                 return value
         return atom_text(value)
+
+
+def _could_be_misread(word: str) -> bool:
+    return isinstance(word, _Text) and not resolve(word) == yaml.safe_load(word) == word
 
 
 def _in_order(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -174,14 +215,19 @@ def _wrapped(margin: str, text: str) -> list[str]:
     return lines
 
 
-def _shape(shape: Shape) -> Any:
+def _input(type: Type) -> Any:
     """The axes are named where a list could be mistaken for another layout."""
-    is_clear = len(shape) == 1 or (len(shape) == 3 and (shape[2] > 4 or shape[1] <= 4))
-    return shape if is_clear else dict(zip(axis_names(shape), shape, strict=True))
+    shape = type.shape
+    is_clear = len(shape) < 2 or (len(shape) == 3 and (shape[2] > 4 or shape[1] <= 4))
+    if type == Type(shape) and (is_clear or len(shape) > MAX_AXES):
+        return shape
+    plain = Type(shape)._asdict()
+    return type.named_sizes() | {key: x for key, x in type._asdict().items() if x != plain[key]}
 
 
 def _output(output: Output) -> Any:
-    return {"name": output.name, "train_only": True} if output.train_only else output.name
+    modes = {mode: True for mode in ("train_only", "eval_only") if getattr(output, mode)}
+    return {"name": output.name, **modes} if modes else output.name
 
 
 def _file_stem(name: str) -> str:

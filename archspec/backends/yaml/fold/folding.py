@@ -1,4 +1,9 @@
-"""Folding calls whose bodies are alike into blocks with params, the innermost first."""
+"""Folding calls whose bodies are alike into blocks with params, the innermost first.
+
+- group: [conv: 16, relu, maxpool: 2]       unit: [conv: $out, relu, maxpool: 2]
+- group: [conv: 32, relu, maxpool: 2]       - unit: {out: 16}
+                                            - unit: {out: 32}
+"""
 
 import re
 from collections import defaultdict
@@ -7,15 +12,22 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from archspec.backends.yaml.entries import Entry, Naming, identity, stem_of, usable_name, walk
 from archspec.backends.yaml.fold.naming import give_names
 from archspec.backends.yaml.fold.params import Params
 from archspec.backends.yaml.fold.references import PREV, Unwirable, wire
-from archspec.backends.yaml.fold.repeats import with_runs
-from archspec.backends.yaml.fold.slots import Overlay, Reference, Slot, skeleton, slots_of, spread
+from archspec.backends.yaml.fold.repeats import with_repeats
+from archspec.backends.yaml.fold.slots import (
+    Overlay,
+    Reference,
+    Slot,
+    call_signature,
+    slots_of,
+    spread,
+)
+from archspec.backends.yaml.instances import Instance, Naming, identity, stem_of, usable_name, walk
 from archspec.backends.yaml.recover.blocks import calls_in
+from archspec.backends.yaml.recover.lists import can_be_written_out, in_place_of, written_out
 from archspec.backends.yaml.recover.scopes import GENERIC_LABELS
-from archspec.backends.yaml.recover.structure import can_be_written_out, in_place_of, written_out
 from archspec.frontend.parse.names import Namespace
 from archspec.ir.graph import Node
 from archspec.ops.composite import COMPOSITES
@@ -31,6 +43,8 @@ _CANDIDATES = 6
 
 
 class Block(NamedTuple):
+    """An entry of the spec's `blocks`."""
+
     name: str
     params: dict[str, Any]
     inputs: list[str]
@@ -40,62 +54,69 @@ class Block(NamedTuple):
 
 @dataclass
 class _Family:
-    """Groups of calls of one skeleton each. `slots` lay the groups' first calls over each other."""
+    """Groups of calls, one for each signature. `slots` lay their first calls over each other."""
 
-    groups: list[list[Entry]]
+    groups: list[list[Instance]]
     slots: list[Slot]
 
 
-class Folder:
+class BlockFolder:
+    """The maker of a spec's `blocks`."""
+
     def __init__(self, naming: Naming) -> None:
         self.blocks: list[Block] = []
         self._naming = naming
-        self._replaced: dict[Entry, list[Entry]] = {}
+        self._replaced: dict[Instance, list[Instance]] = {}
         self._names = Namespace()
         self._built_in = {*operators(), *COMPOSITES}
 
-    def fold(self, entries: list[Entry], exported: Sequence[Node]) -> list[Entry]:
+    def fold(self, instances: list[Instance], exported: Sequence[Node]) -> list[Instance]:
         """Make the blocks that the list needs, and give the list as it is then written."""
-        for calls in _levels(entries):
+        for calls in _levels(instances):
             remaining = [call for call in calls if not self._gives_way(call)]
             for family in self._families(remaining):
                 self._define(family)
-        return self._settled(entries, exported)
+        return self._folded(instances, exported)
 
-    def _settled(self, entries: list[Entry], exported: Sequence[Node]) -> list[Entry]:
+    def _folded(self, instances: list[Instance], exported: Sequence[Node]) -> list[Instance]:
         """A list whose calls all have their blocks by now."""
-        settled = []
-        for entry in entries:
-            if lender := entry.twin:
-                members = dict(zip(lender.members, entry.outputs, strict=False))
-                fields = lender.fields | {"freeze": False}
-                entry = replace(entry, kind=lender.kind, label=lender.label, fields=fields)
-                entry.members = members
-            elif entry not in self._replaced:
-                entry.lists = [
-                    self._settled(inner, [inner[-1].value]) if inner else []
-                    for inner in entry.lists
+        folded = []
+        for instance in instances:
+            if owner := instance.twin:
+                members = dict(zip(owner.members, instance.outputs, strict=False))
+                fields = owner.fields | {"freeze": False}
+                instance = replace(instance, kind=owner.kind, label=owner.label, fields=fields)
+                instance.members = members
+            elif instance not in self._replaced:
+                instance.lists = [
+                    self._folded(inner, [inner[-1].value]) if inner else []
+                    for inner in instance.lists
                 ]
-            settled += self._replaced.get(entry, [entry])
-        return with_runs(settled, exported, self._naming)
+            folded += self._replaced.get(instance, [instance])
+        return with_repeats(folded, exported, self._naming)
 
-    def _gives_way(self, call: Entry) -> bool:
-        """Settle a call's body. If that leaves one line, it may stand in the call's place."""
-        body = call.lists[0] = self._settled(call.lists[0], call.outputs)
+    def _gives_way(self, call: Instance) -> bool:
+        """Fold a call's body. If that leaves one line, it may stand in the call's place."""
+        body = call.lists[0] = self._folded(call.lists[0], call.outputs)
         only = body[0]
-        if len(body) == 1 and not only.lists and can_be_written_out(call, self._naming):
+        if (
+            len(body) == 1
+            and not only.lists
+            and not call.fields["recompute"]
+            and can_be_written_out(call, self._naming)
+        ):
             is_series = only.would_unnest and (self._naming is not Naming.EXACT)
-            if is_series or (self._naming is Naming.FREE and not only.lends):
+            if is_series or (self._naming is Naming.FREE and not only.is_shared):
                 self._replaced[call] = [in_place_of(call, only)]
                 return True
         if len(call.outputs) > 1:
             call.lists[0] = _with_plain_outputs(body, call.outputs)
         return False
 
-    def _families(self, calls: Sequence[Entry]) -> list[_Family]:
-        groups: dict[object, list[Entry]] = defaultdict(list)
+    def _families(self, calls: Sequence[Instance]) -> list[_Family]:
+        groups: dict[object, list[Instance]] = defaultdict(list)
         for call in calls:
-            groups[skeleton(call, self._naming)].append(call)
+            groups[call_signature(call, self._naming)].append(call)
         by_label: dict[object, list[_Family]] = defaultdict(list)
         families = []
         for group in groups.values():
@@ -106,13 +127,13 @@ class Folder:
                 families.append(kin[-1])
         return families
 
-    def _joins(self, group: list[Entry], family: _Family) -> bool:
+    def _joins(self, group: list[Instance], family: _Family) -> bool:
         """Add the group to the family, if switching a few layers off makes up the difference."""
         call = group[0]
         overlay = Overlay(len(family.groups), self._naming)
         slots = overlay.merge(family.slots, slots_of(call.lists[0]))
-        is_guess = call.label in GENERIC_LABELS or _is_carved(call)
-        optional = sum(None in slot.entries for slot in _outermost(slots))
+        is_guess = call.label in GENERIC_LABELS or _is_outlined(call)
+        optional = sum(None in slot.instances for slot in _outermost(slots))
         is_close = optional <= min(_MOST_OPTIONAL, overlay.shared // (2 if is_guess else 1))
         is_close &= overlay.shared >= _LARGE or not overlay.is_either_or
         # Repetitions keep their numbers only if they are calls of one block.
@@ -147,17 +168,17 @@ class Folder:
             call.kind, call.lists, call.fields = block.name, [], arguments | call.fields
             call.members = dict(zip(outputs, call.outputs, strict=False))
 
-    def _instead_of(self, call: Entry) -> list[Entry]:
+    def _instead_of(self, call: Instance) -> list[Instance]:
         """What stands for the only call of its kind, if that needs no block."""
-        says_nothing = not (call.name or call.fields["freeze"] or call.lends)
+        says_nothing = not (call.name or call.switches or call.is_shared)
         if says_nothing and self._naming is Naming.FREE:
             return call.lists[0]
         return [written_out(call)] if can_be_written_out(call, self._naming) else []
 
-    def _name_for(self, call: Entry) -> str:
+    def _name_for(self, call: Instance) -> str:
         label = call.label
         if label in GENERIC_LABELS and self._naming is not Naming.EXACT:
-            kinds = [entry.kind for entry in call.lists[0]]
+            kinds = [instance.kind for instance in call.lists[0]]
             fallback = "res_block" if "residual" in kinds else "unit"
             label = stem_of(call.name or "") or fallback
         name = usable_name(_WORD_START.sub("_", label.replace("NeXt", "next")).lower())
@@ -172,38 +193,40 @@ def text_of(reference: Reference) -> str:
     return f"{name}.{member}" if member else name
 
 
-def _levels(entries: Sequence[Entry]) -> list[list[Entry]]:
+def _levels(instances: Sequence[Instance]) -> list[list[Instance]]:
     """The calls in batches, each after those that it holds.
 
     A call waits for deeper ones with its label, so that they can become one block.
     """
-    calls = list(calls_in(entries))
-    heights: dict[Entry, int] = {}
+    calls = list(calls_in(instances))
+    heights: dict[Instance, int] = {}
     highest: dict[str, int] = {}
     for _ in range(_ROUNDS):
         for call in calls:
-            inner = max(heights.get(entry, 0) for entry in walk(call.lists[0]))
+            inner = max(heights.get(instance, 0) for instance in walk(call.lists[0]))
             heights[call] = max(inner + 1, highest.get(call.label, 0))
         highest = {call.label: heights[call] for call in sorted(calls, key=heights.__getitem__)}
     ordered = sorted(calls, key=heights.__getitem__)
     return [list(level) for _, level in groupby(ordered, heights.__getitem__)]
 
 
-def _is_carved(call: Entry) -> bool:
+def _is_outlined(call: Instance) -> bool:
     return call.label.startswith("<")
 
 
 def _outermost(slots: Sequence[Slot]) -> list[Slot]:
     """The slots, without those inside one that is itself optional."""
-    inner = [each for slot in slots if None not in slot.entries for each in slot.lists]
+    inner = [each for slot in slots if None not in slot.instances for each in slot.lists]
     return [*slots, *(slot for each in inner for slot in _outermost(each))]
 
 
-def _port_names(call: Entry, calls: Sequence[Entry]) -> list[str]:
-    if len(call.inputs) == 1:
+def _port_names(call: Instance, calls: Sequence[Instance]) -> list[str]:
+    if len(call.inputs) <= 1:
         return []
     taken = Namespace()
-    for name in {entry.name for each in calls for entry in walk(each.lists[0]) if entry.name}:
+    for name in {
+        instance.name for each in calls for instance in walk(each.lists[0]) if instance.name
+    }:
         taken.derive(name)
     usual = (
         ["x", "skip"] if len(call.inputs) == 2 else [f"x{n + 1}" for n in range(len(call.inputs))]
@@ -212,10 +235,12 @@ def _port_names(call: Entry, calls: Sequence[Entry]) -> list[str]:
     return [taken.derive(*filter(None, pair)) for pair in zip(own, usual, strict=True)]
 
 
-def _with_plain_outputs(body: list[Entry], outputs: Sequence[Node]) -> list[Entry]:
+def _with_plain_outputs(body: list[Instance], outputs: Sequence[Node]) -> list[Instance]:
     """A block's output must be a layer of its own, not a member of one."""
     wanted, result = set(outputs), []
-    for entry in body:
-        held = dict.fromkeys(value for value in entry.members.values() if value is not entry.value)
-        result += [entry, *(identity(value) for value in held if value in wanted)]
+    for instance in body:
+        held = dict.fromkeys(
+            value for value in instance.members.values() if value is not instance.value
+        )
+        result += [instance, *(identity(value) for value in held if value in wanted)]
     return result

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from archspec.backends.yaml.entries import NESTING
 from archspec.backends.yaml.fold.slots import Reference, Slot, every
-from archspec.backends.yaml.values import Attached, Formula
+from archspec.backends.yaml.instances import NESTING
+from archspec.backends.yaml.values import Attached
 from archspec.frontend.parse.names import Namespace, norm_names
+from archspec.ir.structure.parameters import Formula
 from archspec.ops.norm import BatchNorm
 
 _DERIVED = ("add", "concat", "mul", "drop_path", "downsample")
@@ -79,7 +80,7 @@ class _Scope:
             else:
                 usual = [f"{slot.name}_act"]
             name = next((name for name in usual if name not in self._taken), None)
-            wish = _agreed(entry.titles.get(field) for entry in slot.present)
+            wish = _agreed(instance.titles.get(field) for instance in slot.present)
             if isinstance(layer, Attached) and wish not in (None, name) and wish not in self._taken:
                 name = wish
                 slot.fields[field] = Attached(layer.kind, {"name": wish, **layer.fields})
@@ -120,7 +121,7 @@ def _unnested(slots: Sequence[Slot]) -> tuple[list[Slot], list[Slot]]:
 
 
 def _wish(slot: Slot) -> str | None:
-    return _agreed(entry.name for entry in slot.present)
+    return _agreed(instance.name for instance in slot.present)
 
 
 def _agreed(wishes: Iterable[str | None]) -> str | None:

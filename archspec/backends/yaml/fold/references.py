@@ -6,14 +6,14 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from archspec.backends.yaml.check import Unfaithful
-from archspec.backends.yaml.entries import Entry
 from archspec.backends.yaml.fold.slots import Reference, Slot
+from archspec.backends.yaml.instances import Instance
 from archspec.ir.graph import Node
 
 PREV, INPUT = Reference("prev"), Reference("input")
 
 Key = Node | tuple[Node, ...]
-"""A value, or the values by which a lender of weights is known."""
+"""A value, or the values by which an owner of weights is known."""
 Keys = Sequence[Key | None]
 """One for each call. None stands where a call has none, or where any will do."""
 
@@ -30,7 +30,7 @@ class _Named(NamedTuple):
 _Visible = ChainMap[tuple[int, Key], list[_Named]]
 
 
-def wire(slots: Sequence[Slot], calls: Sequence[Entry], ports: Sequence[str]) -> list[Reference]:
+def wire(slots: Sequence[Slot], calls: Sequence[Instance], ports: Sequence[str]) -> list[Reference]:
     """Set each slot's `sources` and `share`. Gives the references to the calls' outputs.
 
     `ports` name the inputs, unless there is just `input`.
@@ -38,7 +38,7 @@ def wire(slots: Sequence[Slot], calls: Sequence[Entry], ports: Sequence[str]) ->
     visible: _Visible = ChainMap()
     for place, port in enumerate(ports):
         _offer(visible, Reference(port), [call.inputs[place] for call in calls])
-    last = _wire_list(slots, [call.inputs[0] for call in calls], visible, is_named=bool(ports))
+    last = _wire_list(slots, [call.first_input for call in calls], visible, is_named=bool(ports))
     outputs = list(zip(*(call.outputs for call in calls), strict=True))
     shortcuts = [last] if len(outputs) == 1 else []
     # A caller reads an output by its name, which can't have a member of its own.
@@ -49,28 +49,28 @@ def _wire_list(
     slots: Sequence[Slot], entered: Keys, visible: _Visible, *, is_named: bool = False
 ) -> _Named:
     prev = _Named(PREV, entered)
-    entry_point = [] if is_named else [_Named(INPUT, entered)]
+    start = [] if is_named else [_Named(INPUT, entered)]
     for slot in slots:
-        sample, entries = slot.sample, slot.entries
+        sample, instances = slot.sample, slot.instances
         sources = [
             _find(
-                [entry.inputs[place] if entry else None for entry in entries],
+                [instance.inputs[place] if instance else None for instance in instances],
                 visible,
                 [prev],
-                entry_point,
+                start,
             )
             for place in range(len(sample.inputs))
         ]
         slot.sources = [source.reference for source in sources]
         if sample.share:
-            lenders = [entry.share if entry else None for entry in entries]
-            slot.share = _find(lenders, visible).reference
+            owners = [instance.share if instance else None for instance in instances]
+            slot.share = _find(owners, visible).reference
         for inner in slot.lists:
-            given = [entry.inputs[0] if entry else None for entry in entries]
+            given = [instance.inputs[0] if instance else None for instance in instances]
             # A layer that is switched off passes on its first input, which may not be `prev`.
             _find(_ends(inner, given), ChainMap(), [_wire_list(inner, given, visible.new_child())])
-        passed = zip(entries, sources[0].keys, strict=True)
-        prev = _Named(PREV, [entry.value if entry else value for entry, value in passed])
+        passed = zip(instances, (sources[0] if sources else prev).keys, strict=True)
+        prev = _Named(PREV, [instance.value if instance else value for instance, value in passed])
         _offer_slot(visible, slot, prev.keys)
     return prev
 
@@ -80,37 +80,38 @@ def _ends(slots: Sequence[Slot], entered: Keys) -> Keys:
     ends = entered
     for slot in slots:
         ends = [
-            entry.value if entry else end for entry, end in zip(slot.entries, ends, strict=True)
+            instance.value if instance else end
+            for instance, end in zip(slot.instances, ends, strict=True)
         ]
     return ends
 
 
 def _offer_slot(visible: _Visible, slot: Slot, values: Keys) -> None:
-    lends = any(entry.lends for entry in slot.present)
-    members = dict.fromkeys(member for entry in slot.present for member in entry.members)
+    is_shared = any(instance.is_shared for instance in slot.present)
+    members = dict.fromkeys(member for instance in slot.present for member in instance.members)
     held = {
-        name: [entry.members.get(name) if entry else None for entry in slot.entries]
+        name: [instance.members.get(name) if instance else None for instance in slot.instances]
         for name in members
     }
     # The latest offer wins: `x` reads better than `x.3`, and `x.c5` better than `x`.
     for member in filter(str.isdecimal, members):
         _offer(visible, Reference(slot, member), held[member])
-        if lends:
+        if is_shared:
             _offer(visible, Reference(slot, member), [(x,) if x else None for x in held[member]])
     _offer(visible, Reference(slot), values)
     for member in filterfalse(str.isdecimal, members):
         _offer(visible, Reference(slot, member), held[member])
-    if lends:
+    if is_shared:
         _offer(
             visible,
             Reference(slot),
-            [_as_lender(entry) if entry else None for entry in slot.entries],
+            [_as_owner(instance) if instance else None for instance in slot.instances],
         )
 
 
-def _as_lender(entry: Entry) -> tuple[Node, ...]:
-    repetitions = [value for member, value in entry.members.items() if member.isdecimal()]
-    return tuple(repetitions) or (entry.value,)
+def _as_owner(instance: Instance) -> tuple[Node, ...]:
+    repetitions = [value for member, value in instance.members.items() if member.isdecimal()]
+    return tuple(repetitions) or (instance.value,)
 
 
 def _offer(visible: _Visible, reference: Reference, keys: Keys) -> None:

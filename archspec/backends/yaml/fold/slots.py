@@ -1,16 +1,22 @@
-"""Laying the bodies of several calls over each other, so that one list can stand for all."""
+"""Laying the bodies of several calls over each other, so that one list can stand for all.
 
-from collections.abc import Iterator, Sequence
+first call      conv    conv    -       conv
+second call     -       conv    se      conv
+slots           conv?   conv    se?     conv
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, NamedTuple
 
 from archspec.analysis.alignment import aligned
-from archspec.backends.yaml.entries import Entry, Naming, walk
-from archspec.backends.yaml.values import ABSENT, is_constant, options_of
-from archspec.ir.graph import Node
+from archspec.backends.yaml.instances import Instance, Naming, walk
+from archspec.backends.yaml.values import Measured
+from archspec.ir.structure.columns import ABSENT, is_constant, options_of
+from archspec.ir.structure.likeness import Step, signature
 
 _LONGEST_ALIGNED = 60
+_UNREPEATED = {"repeat": 1, "if": True}
 
 
 class Reference(NamedTuple):
@@ -22,9 +28,9 @@ class Reference(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Slot:
-    """One written layer. `entries` has its entry in each call, or None where it is switched off."""
+    """One written layer. `instances` has one for each call, or None where it is off."""
 
-    entries: list[Entry | None]
+    instances: list[Instance | None]
     lists: list[list["Slot"]]
     sources: list[Reference] = field(default_factory=list)
     share: Reference | None = None
@@ -33,19 +39,29 @@ class Slot:
     shows_name: bool = False
 
     @property
-    def present(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry]
+    def present(self) -> list[Instance]:
+        return [instance for instance in self.instances if instance]
 
     @property
-    def sample(self) -> Entry:
-        return next(entry for entry in self.entries if entry)
+    def sample(self) -> Instance:
+        return next(instance for instance in self.instances if instance)
+
+    @property
+    def repeats(self) -> bool:
+        return any("repeat" in instance.fields for instance in self.present)
 
     def column(self, name: str) -> list[Any]:
-        return [entry.fields.get(name, ABSENT) if entry else ABSENT for entry in self.entries]
+        missing = _UNREPEATED.get(name, ABSENT)
+        return [
+            instance.fields.get(name, missing) if instance else ABSENT
+            for instance in self.instances
+        ]
 
 
-def slots_of(entries: Sequence[Entry]) -> list[Slot]:
-    return [Slot([entry], [slots_of(inner) for inner in entry.lists]) for entry in entries]
+def slots_of(instances: Sequence[Instance]) -> list[Slot]:
+    return [
+        Slot([instance], [slots_of(inner) for inner in instance.lists]) for instance in instances
+    ]
 
 
 def every(slots: Sequence[Slot]) -> Iterator[Slot]:
@@ -55,47 +71,44 @@ def every(slots: Sequence[Slot]) -> Iterator[Slot]:
             yield from every(inner)
 
 
-def key_of(entry: Entry, naming: Naming) -> tuple[object, ...]:
-    """What two entries must have in common to be written as one."""
-    counts = naming is not Naming.FREE and entry.has_weights
-    name = entry.name if counts else None
-    return entry.kind, name, "repeat" in entry.fields, len(entry.inputs), bool(entry.share)
+def key_of(instance: Instance, naming: Naming) -> tuple[object, ...]:
+    """What two instances must have in common to be written as one."""
+    counts = naming is not Naming.FREE and instance.has_weights
+    name = instance.name if counts else None
+    formulas = tuple(value for value in instance.fields.values() if isinstance(value, Measured))
+    wiring = len(instance.inputs), instance.roles, formulas, bool(instance.share)
+    # Where names are free, a single layer can be a repeat of one.
+    repeats = "repeat" in instance.fields and naming is not Naming.FREE
+    return instance.kind, name, repeats, wiring
 
 
-def skeleton(call: Entry, naming: Naming) -> tuple[object, ...]:
+def call_signature(call: Instance, naming: Naming) -> Hashable:
     """Equal for calls whose bodies differ only in the values of fields."""
-    places: dict[Node, object] = {x: place for place, x in enumerate(call.inputs)}
-    numbers = count()
 
-    def described(entries: Sequence[Entry]) -> Iterator[object]:
-        for entry in entries:
-            reads = tuple(places[x] for x in (*entry.inputs, *entry.share))
-            inner = tuple(tuple(described(each)) for each in entry.lists)
-            yield key_of(entry, naming), entry.is_depthwise, reads, inner
-            number = next(numbers)
-            for member, value in (*entry.members.items(), ("", entry.value)):
-                places[value] = number, member
+    def step(each: Instance) -> Step:
+        lists = tuple(map(len, each.lists))
+        kind = key_of(each, naming), each.is_depthwise, lists, tuple(each.members)
+        return Step(kind, (*each.inputs, *each.share), (*each.members.values(), each.value))
 
-    body = tuple(described(call.lists[0]))
-    return call.label, len(call.inputs), body, tuple(places[value] for value in call.outputs)
+    return call.label, signature(map(step, walk(call.lists[0])), call.inputs, call.outputs)
 
 
-def spread(slots: Sequence[Slot], groups: Sequence[Sequence[Entry]]) -> None:
-    """Slots made for the first call of each group get the entries of all the group's calls."""
-    alike: dict[Entry | None, Sequence[Entry]] = {}
+def spread(slots: Sequence[Slot], groups: Sequence[Sequence[Instance]]) -> None:
+    """Slots made for the first call of each group get the instances of all the group's calls."""
+    alike: dict[Instance | None, Sequence[Instance]] = {}
     for calls in groups:
-        for entries in zip(*(walk(call.lists[0]) for call in calls), strict=True):
-            alike[entries[0]] = entries
+        for instances in zip(*(walk(call.lists[0]) for call in calls), strict=True):
+            alike[instances[0]] = instances
     for slot in every(slots):
-        slot.entries = [
-            entry
-            for first, calls in zip(slot.entries, groups, strict=True)
-            for entry in alike.get(first, [None] * len(calls))
+        slot.instances = [
+            instance
+            for first, calls in zip(slot.instances, groups, strict=True)
+            for instance in alike.get(first, [None] * len(calls))
         ]
 
 
 class Overlay:
-    """Merges the slots of `width` calls with one more's. What only one side has is optional."""
+    """The slots of `width` calls merged with one more's. What only one side has is optional."""
 
     def __init__(self, width: int, naming: Naming) -> None:
         self.shared = 0
@@ -131,7 +144,9 @@ class Overlay:
             pairs = aligned(our.lists, their.lists, self._branch_likeness)
         else:
             pairs = list(zip(our.lists, their.lists, strict=True))
-        slot = Slot(our.entries + their.entries, [self.merge(a or [], b or []) for a, b in pairs])
+        slot = Slot(
+            our.instances + their.instances, [self.merge(a or [], b or []) for a, b in pairs]
+        )
         if our.sample.kind == "residual" and slot.lists[1]:
             # A listed shortcut that is all switched off is the identity, and can be nothing else.
             words = [options_of(word) for word in slot.column("shortcut") if word is not ABSENT]
@@ -141,10 +156,10 @@ class Overlay:
     def _one(self, our: Slot | None, their: Slot | None) -> Slot:
         if our:
             lists = [[self._one(slot, None) for slot in inner] for inner in our.lists]
-            return Slot([*our.entries, None], lists)
+            return Slot([*our.instances, None], lists)
         assert their
         lists = [[self._one(None, slot) for slot in inner] for inner in their.lists]
-        return Slot([*[None] * self._width, *their.entries], lists)
+        return Slot([*[None] * self._width, *their.instances], lists)
 
     def _likeness(self, our: Slot, their: Slot) -> float:
         a, b = our.sample, their.sample

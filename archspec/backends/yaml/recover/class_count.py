@@ -1,21 +1,24 @@
 """Finding the layers whose width is the number of classes."""
 
 from archspec.ir.graph import Graph, Node
-from archspec.ops.activation import Identity
+from archspec.ops.base import acts_as
 from archspec.ops.layout import Flatten
 from archspec.ops.norm import BatchNorm
 from archspec.ops.resize import Resizing
 
 CLASSES = "classes"
 _ANY_WIDTH = ("activation", "pool", "random")
+_KEEP_CHANNELS = (BatchNorm, Flatten, Resizing)
 
 
 def final_layers(graph: Graph) -> list[Node]:
-    """The last conv or linear layer before the first output, and any as wide before the others."""
+    """The last conv or linear layer before the first output, and any as wide for training."""
     sharing = {each for node in graph.layers if node.owner for each in (node, node.owner)}
     outputs = sorted(graph.outputs, key=lambda output: output.train_only)
     finals = [_final_layer(output.node, graph, sharing) for output in outputs]
     first = finals[0]
+    if len(graph.eval_outputs) > 1 and first and finals[1] and finals[1].shape[0] == first.shape[0]:
+        return []  # Heads on a pyramid predict more than a score for each class.
     return [node for node in finals if first and node and node.shape[0] == first.shape[0]]
 
 
@@ -27,7 +30,7 @@ def _final_layer(node: Node, graph: Graph, sharing: set[Node]) -> Node | None:
         op = node.op
         if op.takes_norm_and_act:
             return node if getattr(op, "groups", 1) == 1 else None
-        passes_channels = isinstance(op, BatchNorm | Flatten | Identity | Resizing)
+        passes_channels = op.is_identity or any(acts_as(op, kind) for kind in _KEEP_CHANNELS)
         if not (passes_channels or op.family in _ANY_WIDTH):
             break
         node = node.inputs[0]

@@ -5,15 +5,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from archspec.analysis.sharing import Twin, twin_of
-from archspec.backends.yaml.entries import Naming, usable_name
+from archspec.backends.yaml.instances import Naming, usable_name
 from archspec.ir.graph import Graph, Node, Scope, Tree, scope_tree
+from archspec.ir.structure.likeness import entering
 
 GENERIC_LABELS = ("block", "Sequential", "ModuleList", "ModuleDict", "Module")
 _MOST_PORTS = 4
 _FOLLOWERS = ("norm", "activation", "random")
 
 
-class Member(NamedTuple):
+class Child(NamedTuple):
     """A layer or a kept scope, with its name and its number in a series."""
 
     item: Node | Tree
@@ -29,9 +30,10 @@ class Extent(NamedTuple):
     outputs: tuple[Node, ...]
 
 
-class Outline:
-    """`twins` are the scopes that repeat an earlier one with its weights.
+class KeptScopes:
+    """A graph's scopes, of which those that only get in a reader's way are dissolved.
 
+    `twins` are the scopes that repeat an earlier one with its weights.
     `share` can't name a layer outside its block, so the `open` scopes must not become blocks.
     """
 
@@ -48,27 +50,27 @@ class Outline:
         self._measure(self.tree)
         self._choose(self.tree, 0)
         if any(node.owner for node in graph.layers):
-            while self._expose_lenders():
+            while self._expose_owners():
                 pass
 
-    def members(self, tree: Tree) -> Iterator[Member]:
+    def children(self, tree: Tree) -> Iterator[Child]:
         for child in tree.children:
             name = child.name if isinstance(child, Node) else child.scope.name
-            own = Member(child, None, int(name)) if name.isdecimal() else Member(child, _wish(name))
+            own = Child(child, None, int(name)) if name.isdecimal() else Child(child, _wish(name))
             if isinstance(child, Node) or child.scope not in self._dissolved:
                 yield own
             elif child.scope in self._wrappers:
                 nodes = self.extents[child.scope].nodes
-                main = next((node for node in nodes if node.typing.weights), nodes[-1])
-                yield from (Member(node, own.name if node is main else None) for node in nodes)
+                main = next((node for node in nodes if node.tensors), nodes[-1])
+                yield from (Child(node, own.name if node is main else None) for node in nodes)
             elif child.scope.kind == "repeat":
                 yield from (
                     each if each.number is None else each._replace(name=own.name)
-                    for each in self.members(child)
+                    for each in self.children(child)
                 )
             else:
-                for item, inner, _ in self.members(child):
-                    yield Member(item, inner and _wish("_".join(filter(None, [own.name, inner]))))
+                for item, inner, _ in self.children(child):
+                    yield Child(item, inner and _wish("_".join(filter(None, [own.name, inner]))))
 
     def home(self, scope: Scope) -> Scope:
         """The nearest scope that is kept."""
@@ -85,8 +87,7 @@ class Outline:
             if isinstance(child, Tree):
                 self._measure(child)
                 nodes = list(child.nodes())
-                first, last = nodes[0].index, nodes[-1].index
-                inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.index < first)
+                inputs, last = entering(nodes), nodes[-1].index
                 declared = {path: place for place, path in enumerate(child.scope.ports)}
                 ordered = sorted(inputs, key=lambda x: declared.get(x.path, len(declared)))
                 outputs = [node for node in nodes if self._graph.last_reads[node] > last]
@@ -100,7 +101,9 @@ class Outline:
             scope = child.scope
             if scope in self._wrappers or tree.scope in self._wrappers or self._is_wrapper(child):
                 self._wrappers.add(scope)
-            if scope in self._wrappers or self._is_in_the_way(child, depth):
+            if not scope.recompute and (
+                scope in self._wrappers or self._is_in_the_way(child, depth)
+            ):
                 self._dissolved.add(scope)
             self._choose(child, depth + (scope not in self._dissolved))
 
@@ -109,7 +112,7 @@ class Outline:
         if self._naming is Naming.EXACT:
             return tree.scope.kind == "sequence"
         nodes, inputs, outputs = self.extents[tree.scope]
-        weighted = [node for node in nodes if node.typing.weights]
+        weighted = [node for node in nodes if node.tensors]
         is_chain = all(after.inputs == (before,) for before, after in pairwise(nodes))
         if not (is_chain and len(inputs) == len(outputs) == 1) or not weighted:
             return len(nodes) == 1 or (is_chain and not weighted)
@@ -143,15 +146,15 @@ class Outline:
         is_series = len(labels) == 1 and None not in labels
         return scope.name.isdecimal() or (depth > 0 and not is_series)
 
-    def _expose_lenders(self) -> bool:
-        """Find the twins, and dissolve what hides a lender. Says whether that changed anything."""
+    def _expose_owners(self) -> bool:
+        """Find the twins, and dissolve what hides an owner. Says whether that changed anything."""
         self.twins, self.open = {}, set()
-        loans: list[tuple[Scope, Scope]] = []
+        shares: list[tuple[Scope, Scope]] = []
         kept = {scope: tree for scope, tree in self._trees.items() if scope not in self._dissolved}
-        self._find_loans(self.tree, kept, loans)
+        self._find_shares(self.tree, kept, shares)
         before = len(self._dissolved)
-        for borrower, lender in loans:
-            ours, theirs = set(borrower.lineage()), set(lender.lineage())
+        for sharer, owner in shares:
+            ours, theirs = set(sharer.lineage()), set(owner.lineage())
             self._dissolved |= theirs - ours
             for scope in ours - theirs - self._dissolved:
                 _, inputs, outputs = self.extents[scope]
@@ -159,18 +162,18 @@ class Outline:
         self._dissolved |= self.open & {twin.tree.scope for twin in self.twins.values()}
         return len(self._dissolved) > before
 
-    def _find_loans(
-        self, tree: Tree, kept: dict[Scope, Tree], loans: list[tuple[Scope, Scope]]
+    def _find_shares(
+        self, tree: Tree, kept: dict[Scope, Tree], shares: list[tuple[Scope, Scope]]
     ) -> None:
         for child in tree.children:
             if isinstance(child, Node):
                 if child.owner:
-                    loans.append((child.scope, child.owner.scope))
+                    shares.append((child.scope, child.owner.scope))
             elif child.scope in kept and (twin := self._twin(child, kept)):
                 self.twins[child.scope] = twin
-                loans.append((tree.scope, twin.tree.scope.parent or self._graph.root))
+                shares.append((tree.scope, twin.tree.scope.parent or self._graph.root))
             else:
-                self._find_loans(child, kept, loans)
+                self._find_shares(child, kept, shares)
 
     def _twin(self, tree: Tree, kept: dict[Scope, Tree]) -> Twin | None:
         twin = twin_of(tree, kept)
@@ -189,5 +192,5 @@ def _is_numbered(tree: Tree) -> bool:
     return all(
         (child.name if isinstance(child, Node) else child.scope.name).isdecimal()
         for child in tree.children
-        if any(n.typing.weights for n in ([child] if isinstance(child, Node) else child.nodes()))
+        if any(n.tensors for n in ([child] if isinstance(child, Node) else child.nodes()))
     )

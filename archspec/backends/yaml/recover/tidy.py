@@ -1,23 +1,28 @@
-"""Small changes to a graph that keep its values and its weights, and make it shorter to write."""
+"""Small changes to a graph that keep its values and its weights, and make it shorter to write.
 
-from archspec.backends.yaml.entries import Naming, usable_name
+linear(flatten(x))                      linear(x)
+concat(a, b), concat(a, b, c)           d = concat(a, b), concat(d, c)
+add(add(f(x), g(x)), h(x))              add(f(x), g(x), h(x))
+"""
+
+from archspec.backends.yaml.instances import Naming, is_identity_layer, usable_name
 from archspec.frontend.parse.names import Namespace
 from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
-from archspec.ops.activation import Identity
+from archspec.ops.base import acts_as
 from archspec.ops.layout import Flatten
-from archspec.ops.merge import Add, Concat
+from archspec.ops.merge import Concat
 from archspec.ops.stochastic import Dropout
 
 
 def tidied(graph: Graph, naming: Naming) -> Graph:
-    """Layers that have weights keep their paths."""
+    """The graph after these changes. Layers that have weights keep their paths."""
     is_foreign = naming is not Naming.EXACT
     results = {output.node for output in graph.outputs}
     dropped = _implied_flattens(graph, results)
     operands: dict[Node, tuple[Node, ...]] = {}
     moved: dict[Node, tuple[Node, Scope]] = {}
     if is_foreign:
-        dropped |= {node for node in graph.layers if isinstance(node.op, Identity)}
+        dropped |= set(filter(is_identity_layer, graph.layers))
         links = _concat_chains(graph)
         operands = links | _long_sums(graph, results)
         moved = _homes(links, graph)
@@ -27,7 +32,7 @@ def tidied(graph: Graph, naming: Naming) -> Graph:
     for node in graph.inputs:
         is_default = node.name == "input" and not copies
         name = node.name if is_default else names.derive(usable_name(node.name))
-        copies[node] = builder.input(name, node.shape, node.span)
+        copies[node] = builder.input(name, node.type, node.span)
 
     def copy(node: Node, scope: Scope, name: str) -> None:
         inputs = [copies[source] for source in operands.get(node, node.inputs)]
@@ -44,8 +49,8 @@ def tidied(graph: Graph, naming: Naming) -> Graph:
         if node in moved:
             copy(*moved[node], Concat.keyword)
     outputs = [
-        Output(names.derive(usable_name(name)) if is_foreign else name, copies[node], train_only)
-        for name, node, train_only in graph.outputs
+        Output(names.derive(usable_name(name)) if is_foreign else name, copies[node], *modes)
+        for name, node, *modes in graph.outputs
     ]
     return builder.finish(graph.name, outputs, graph.description)
 
@@ -54,11 +59,12 @@ def _implied_flattens(graph: Graph, results: set[Node]) -> set[Node]:
     """Those that only layers which flatten for themselves read, perhaps through a dropout."""
     indifferent: set[Node] = set()
     for node in reversed(graph.layers):
-        if type(node.op) in (Flatten, Dropout, Identity) and node not in results:
+        passes = is_identity_layer(node) or any(acts_as(node.op, x) for x in (Flatten, Dropout))
+        if passes and node not in results and node.inputs[0].type.layout == "channels_first":
             readers = graph.readers[node]
             if all(reader.op.flattens or reader in indifferent for reader in readers):
                 indifferent.add(node)
-    return {node for node in indifferent if isinstance(node.op, Flatten)}
+    return {node for node in indifferent if acts_as(node.op, Flatten)}
 
 
 def _concat_chains(graph: Graph) -> dict[Node, tuple[Node, ...]]:
@@ -66,7 +72,7 @@ def _concat_chains(graph: Graph) -> dict[Node, tuple[Node, ...]]:
     earlier: dict[tuple[object, ...], Node] = {}
     links: dict[Node, tuple[Node, ...]] = {}
     for node in graph.layers:
-        if isinstance(node.op, Concat):
+        if acts_as(node.op, Concat):
             if start := earlier.get((node.op.axis, *node.inputs[:-1])):
                 links.setdefault(start, start.inputs)
                 links[node] = start, node.inputs[-1]
@@ -80,7 +86,7 @@ def _homes(links: dict[Node, tuple[Node, ...]], graph: Graph) -> dict[Node, tupl
     made: dict[Node, int] = {}
     for link, (*earlier, newest) in sorted(links.items(), key=lambda pair: pair[0].index):
         ready = max(made.get(source, source.index) for source in earlier)
-        if newest in links or newest in homes or not newest.inputs or ready >= newest.index:
+        if newest in links or newest in homes or newest.is_input or ready >= newest.index:
             continue
         goes_on = graph.nodes[newest.index + 1].scope.lineage()
         ended = [scope for scope in newest.scope.lineage() if scope not in goes_on]
@@ -100,7 +106,7 @@ def _long_sums(graph: Graph, results: set[Node]) -> dict[Node, tuple[Node, ...]]
     sums: dict[Node, tuple[Node, ...]] = {}
     forks: dict[Node, Node] = {}
     for node in graph.layers:
-        if type(node.op) is not Add or node.op.broadcast or len(node.inputs) != 2:
+        if not node.op.is_sum or len(node.inputs) != 2:
             continue
         first, second = sorted(node.inputs, key=lambda source: source not in forks)
         is_private = len(graph.readers[first]) == 1 and first not in results

@@ -1,0 +1,96 @@
+"""One constructor expression for the calls of many instances.
+
+    nn.Conv2d(8, 16, 3)
+    nn.Conv2d(16, 32, 3, stride=2)          nn.Conv2d(in_channels, out, 3, stride=stride)
+
+A column holds each instance's call, or `ABSENT` where one has no such layer.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from archspec.backends.pytorch.codegen.arguments import Arguments
+from archspec.backends.pytorch.codegen.text import Group, Symbol, Text, flat, prefixed
+from archspec.ir.structure.columns import ABSENT, Column, first_known, is_constant, known
+from archspec.ops.torch_site import Module, Unless
+
+
+class Chain(NamedTuple):
+    """An `nn.Sequential` or the like, as stretches of like modules."""
+
+    stretches: list[list["Module | Chain"]]
+    callee: str
+
+
+def skeleton(value: object) -> object:
+    """What two constructor calls must have in common to be written as one."""
+    if isinstance(value, Chain):
+        return (value.callee, *(skeleton(stretch[0]) for stretch in value.stretches))
+    if not isinstance(value, Module):
+        return None
+    inner = map(skeleton, (*value.positional.values(), *value.keywords.values()))
+    return (*value.positional, "*", *value.keywords, *inner)
+
+
+class Loop:
+    """A `for i in range(...)`. Its columns run through each instance's repetitions."""
+
+    def __init__(self, arguments: Arguments, counts: Column) -> None:
+        self._arguments = arguments
+        self._counts = counts
+        self._uses_index = False
+
+    def header(self) -> str:
+        """The `for` clause, once the body is written."""
+        count = flat(self._arguments.fill(self._counts, ["depth"]))
+        return f"for {'i' if self._uses_index else '_'} in range({count})"
+
+    def index(self) -> str:
+        self._uses_index = True
+        return "i"
+
+    def fill(self, column: Column, hints: Sequence[str]) -> Text:
+        values = iter(column)
+        rows = [[] if n is ABSENT else [next(values) for _ in range(n)] for n in self._counts]
+        if all(map(is_constant, rows)):
+            return self._arguments.fill([first_known(row) for row in rows], hints)
+        self.index()
+        return self._arguments.fill_by_index(rows, hints)
+
+
+def construction(column: Column, source: Arguments | Loop, name: str) -> Text:
+    """One expression for these calls, which have the same skeleton. `name` is their submodule's."""
+    first = first_known(column)
+    if isinstance(first, Chain):
+        assert isinstance(source, Arguments)  # A repeat of repeats is a block, so a function.
+        stretches = [_stretch(column, i, source, name) for i in range(len(first.stretches))]
+        return Group(f"{first.callee}(", stretches)
+
+    def across(read: Callable[[Module], Any]) -> list[Any]:
+        return [ABSENT if call is ABSENT else read(call) for call in column]
+
+    def argument(key: str, values: Column) -> Text:
+        if isinstance(first_known(values), Module | Chain):
+            return construction(values, source, name)
+        return source.fill(values, [key, f"{name}_{key}"])
+
+    callee = flat(source.fill(across(lambda call: Symbol(str(call.callee))), [f"{name}_layer"]))
+    arguments = [
+        argument(key, across(lambda call, key=key: call.positional[key]))  # type: ignore[misc]
+        for key in first.positional
+    ]
+    for key in first.keywords:
+        values = across(lambda call, key=key: call.keywords[key])  # type: ignore[misc]
+        if not all(isinstance(x, Unless) and x.value == x.default for x in known(values)):
+            values = [x.value if isinstance(x, Unless) else x for x in values]
+            arguments.append(prefixed(f"{key}=", argument(key, values)))
+    return Group(f"({callee})(" if " " in callee else f"{callee}(", arguments)
+
+
+def _stretch(column: Column, index: int, arguments: Arguments, name: str) -> Text:
+    stretches = [ABSENT if chain is ABSENT else chain.stretches[index] for chain in column]
+    if all(len(stretch) == 1 for stretch in known(stretches)):
+        return construction([x if x is ABSENT else x[0] for x in stretches], arguments, name)
+    loop = Loop(arguments, [x if x is ABSENT else len(x) for x in stretches])
+    body = construction([call for stretch in known(stretches) for call in stretch], loop, name)
+    return Group("*(", [body, loop.header()], separator="")
