@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from archspec.version import __version__
 
 if TYPE_CHECKING:
-    from archspec.api import build, export_onnx, import_model, load
+    from archspec.api import build, convert, export_onnx, import_model, load, save
     from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
     from archspec.diagnostics.record import Diagnostic
     from archspec.network import Network
@@ -20,10 +20,12 @@ __all__ = [
     "WeightsError",
     "__version__",
     "build",
+    "convert",
     "export_onnx",
     "import_model",
     "load",
     "register",
+    "save",
 ]
 
 _HOMES = ("archspec.diagnostics.errors", "archspec.ops", "archspec.api")

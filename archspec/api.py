@@ -1,51 +1,49 @@
 """The public functions. Each imports its back end only when it is called."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options
 from archspec.frontend.parse.library import Spec
-from archspec.network import Network, draft_of, network_of
+from archspec.models.opening import LoadedModel, open_model, open_network, weights_beside
+from archspec.network import Network
 from archspec.support.collector import collector_paused
 
 if TYPE_CHECKING:
+    from logging import Logger
+
     from torch import nn
 
-    from archspec.matching.report import Loaded
+AnyModel: TypeAlias = "Spec | Network | nn.Module"
+"""A spec (a path, a bundled name, YAML text or a dict), a saved model, `hf://owner/repo`, a module,
+or any other source that `import_model` takes."""
+AnyModule = TypeVar("AnyModule", bound="nn.Module")
 
 
 @collector_paused()
 def load(
-    spec: Spec | Network = "spec.yaml",
+    spec: AnyModel = "spec.yaml",
     *,
     params: Mapping[str, object] | None = None,
     variant: str | None = None,
     input: object = None,
     strict: bool = False,
 ) -> Network:
-    """Check a spec: a path, a bundled name or a dict. Raises `SpecError`. Imports no torch.
+    """Check a spec, or that of any model. Raises `SpecError`.
 
-    `params` win over the `variant`. `input` is a shape, or shapes by input name. With `strict`,
-    any window that leaves a remainder is an error.
+    `spec` is a path, a bundled name, YAML text, a dict or a saved model, for none of which torch
+    is imported, or a source that `import_model` takes. `params` win over the `variant`. `input` is
+    a shape, or shapes by input name. With `strict`, any window that leaves a remainder is an error.
     """
-    if isinstance(spec, Network):
-        if params or variant or input is not None or strict:
-            raise ArchspecError("a loaded network is fixed; load its spec with these options")
-        return spec
-    if not isinstance(spec, str | os.PathLike | Mapping):
-        hint = "; give a module as `weights=`, beside its spec" * hasattr(spec, "state_dict")
-        raise TypeError(f"a spec is a path, a name or a dict, not a {type(spec).__name__}{hint}")
-    if not isinstance(params, Mapping | None):
-        raise TypeError(f"`params` maps names to values; it can't be a {type(params).__name__}")
-    return network_of(draft_of(spec, Options(params or {}, variant, input, strict)))
+    return open_network(spec, _options(params, variant, input, strict))
 
 
 @collector_paused()
 def build(
-    spec: Spec | Network = "spec.yaml",
+    spec: AnyModel = "spec.yaml",
     *,
     params: Mapping[str, object] | None = None,
     variant: str | None = None,
@@ -55,27 +53,73 @@ def build(
     partial: bool = False,
     optimize: bool = False,
 ) -> "nn.Module":
-    """A PyTorch module, in training mode.
+    """A PyTorch module, in training mode. A saved or imported model comes with its weights.
 
-    `weights` is a file, `hf://owner/repo`, `torchvision:NAME`, `timm:NAME`, a `state_dict`, a
-    module, or a mapping from scopes to these. With `partial`, what fits is loaded and the rest is
-    reported, as a warning of the `archspec` logger. With `optimize`, the module is rewritten for
-    speed and serves inference only.
+    `weights` is a file, a folder, `hf://owner/repo`, `torchvision:NAME`, `timm:NAME`, a
+    `state_dict`, a module, or a mapping from scopes to these. With `partial`, what fits is loaded
+    and the rest is reported, as a warning of the `archspec` logger. With `optimize`, the module is
+    rewritten for speed and serves inference only.
     """
     from archspec.backends.pytorch.build import build_module
+    from archspec.matching.built import attach_record
 
-    spec = load(spec, params=params, variant=variant, input=input, strict=strict)
-    loaded = _loaded(spec, weights, partial)
+    network, tensors, _ = _opened(spec, _options(params, variant, input, strict), weights, partial)
     if optimize:
         from archspec.backends.pytorch.optimize import build_optimized
 
-        return build_optimized(spec.graph, loaded.tensors)
-    return build_module(spec.graph, loaded.tensors)
+        module = build_optimized(network.graph, tensors)
+    else:
+        module = build_module(network.graph, tensors)
+    if network.record:
+        attach_record(module, network.record._replace(is_optimized=optimize))
+    return module
+
+
+@collector_paused()
+def save(
+    model: "nn.Module",
+    path: str | os.PathLike[str],
+    *,
+    spec: "AnyModel | None" = None,
+    labels: Sequence[str] | None = None,
+    preprocess: Mapping[str, object] | None = None,
+) -> Path:
+    """Store a built module as one safetensors file, which `build` and every command can open.
+
+    It holds the weights, the spec with the files that it uses, and its params, variant and input.
+    A module that archspec didn't build, or that was changed, needs the `spec` that it equals.
+    `labels` and `preprocess` replace the spec's. An existing weights file is replaced.
+    """
+    from archspec.models.saving import save_module
+
+    save_module(model, Path(path), None if spec is None else load(spec), labels, preprocess)
+    return Path(path)
+
+
+@collector_paused()
+def convert(
+    spec: AnyModel,
+    path: str | os.PathLike[str],
+    *,
+    to: Literal["fused", "fully-conv", "dense"],
+    weights: Any = None,
+    partial: bool = False,
+    force: bool = False,
+) -> Network:
+    """Write a spec that computes the same function in another form, and give its network.
+
+    If there are weights, they go beside it as `.safetensors`, and `build` of the result has them.
+    Existing files are replaced only with `force`.
+    """
+    from archspec.models.converting import convert_model
+
+    model = _opened(spec, Options(), weights, partial)
+    return load(convert_model(model, Path(path), to, force=force).paths[-1])
 
 
 @collector_paused()
 def export_onnx(
-    spec: Spec | Network,
+    spec: AnyModel,
     path: str | os.PathLike[str],
     *,
     weights: Any = None,
@@ -95,11 +139,11 @@ def export_onnx(
 
     if dtype not in ("float32", "float16"):
         raise ArchspecError(f"`dtype` must be 'float32' or 'float16', not {dtype!r}")
-    network = load(spec)
-    refuse_inputs(Path(path), [*network.files, weights])
-    tensors = untrained(network.graph, seed) | _loaded(network, weights, partial).tensors
+    network, given, _ = _opened(spec, Options(), weights, partial)
+    refuse_inputs(Path(path), network.files)
+    tensors = untrained(network.graph, seed) | dict(given)
     options = OnnxOptions(opset, dynamic, dtype)
-    write_onnx(network.graph, tensors, Path(path), options, trained=weights is not None)
+    write_onnx(network.graph, tensors, Path(path), options, trained=bool(given))
     return Path(path)
 
 
@@ -121,15 +165,23 @@ def import_model(
     return import_to(source, Path(path), input=input, force=force)
 
 
-def _loaded(network: Network, weights: Any, partial: bool) -> "Loaded":
+def _options(params: object, variant: str | None, input: object, strict: bool) -> Options:
+    if not isinstance(params, Mapping | None):
+        raise TypeError(f"`params` maps names to values; it can't be a {type(params).__name__}")
+    return Options(params or {}, variant, input, strict)
+
+
+def _opened(spec: AnyModel, options: Options, weights: Any, partial: bool) -> LoadedModel:
+    """The model, after logging whatever its weights leave to be said."""
+    network, tensors, report = model = open_model(spec, options, weights, partial)
+    if report.notes or not report.is_whole:
+        _logger().warning("%s: %s", network.name, report)
+    elif not tensors and (path := weights_beside(network)):
+        _logger().warning("%s is untrained; for %s, give it as `weights=`", network.name, path)
+    return model
+
+
+def _logger() -> "Logger":
     import logging
 
-    from archspec.matching.load import load_weights
-    from archspec.matching.report import Loaded
-
-    if weights is None:
-        return Loaded()
-    loaded = load_weights(network.graph, weights, partial=partial)
-    if loaded.notes or not loaded.is_whole:
-        logging.getLogger("archspec").warning("%s: %s", network.name, loaded)
-    return loaded
+    return logging.getLogger("archspec")

@@ -1,6 +1,6 @@
 """A checked network, as programs see it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 from archspec.analysis.receptive import receptive_fields
 from archspec.diagnostics.errors import SpecError
 from archspec.diagnostics.record import Diagnostic
-from archspec.frontend.diagnose.problems import Problem
-from archspec.frontend.draft import Draft, Options
-from archspec.frontend.parse.library import Spec, open_spec
+from archspec.frontend.draft import Draft
+from archspec.frontend.draft import draft_of as draft_of
 from archspec.ir.graph import Graph
+from archspec.ir.preprocess import Processing
+from archspec.weights.record import Record
 
 
 class LayerRow(dict[str, Any]):
@@ -26,14 +27,47 @@ class LayerRow(dict[str, Any]):
 
 
 class Network:
-    """`diagnostics` are the warnings, and `files` those from which it was read."""
+    """A network that has passed its checks.
+
+    `diagnostics` are the warnings, and `files` those from which it was read. `record` is its spec
+    as a weights file stores it. If it was opened from a whole model, `own_weights` gives those.
+    """
 
     def __init__(
-        self, graph: Graph, diagnostics: Sequence[Diagnostic] = (), files: Sequence[Path] = ()
+        self,
+        graph: Graph,
+        diagnostics: Sequence[Diagnostic] = (),
+        files: Sequence[Path] = (),
+        record: Record | None = None,
+        own_weights: Callable[[], object] | None = None,
     ) -> None:
         self.graph = graph
         self.diagnostics = list(diagnostics)
         self.files = list(files)
+        self.record = record
+        self.own_weights = own_weights
+
+    def replace(
+        self,
+        *,
+        processing: Processing,
+        files: Sequence[Path],
+        own_weights: Callable[[], object] | None = None,
+    ) -> "Network":
+        """The same network with what came with its weights, as far as that suits it."""
+        ends = self.graph.inputs[0].shape, self.graph.eval_outputs[0].node.shape
+        fitted = processing.fitted(*(shape[0] if shape else 1 for shape in ends))
+        record = self.record and self.record._replace(processing=fitted)
+        return Network(self.graph, self.diagnostics, files, record, own_weights or self.own_weights)
+
+    @property
+    def processing(self) -> Processing:
+        """How pictures become its input, and what its outputs are called."""
+        return self.record.processing if self.record else Processing()
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.processing.labels)
 
     @property
     def name(self) -> str:
@@ -95,18 +129,9 @@ class Network:
         return notebook_html(self.graph)
 
 
-def draft_of(spec: Spec, options: Options) -> Draft:
-    """Expand a spec. Only one that can't be read at all raises `SpecError`."""
-    try:
-        return Draft(open_spec(spec), options)
-    except Problem as problem:
-        raise SpecError([Diagnostic(problem.code, problem.message, problem.span)]) from None
-
-
 def network_of(draft: Draft) -> Network:
     if draft.graph is None:
         from archspec.frontend.diagnose.fixes import with_fixes
 
         raise SpecError(with_fixes(draft))
-    own = [draft.source.path] if draft.source.path else []
-    return Network(draft.graph, draft.diagnostics, [*own, *draft.library.paths])
+    return Network(draft.graph, draft.diagnostics, draft.paths, Record.of_draft(draft))

@@ -9,11 +9,11 @@ import typer
 
 from archspec.cli import console, options
 from archspec.ir.graph import Graph
+from archspec.models.converting import FORMS, convert_model
 from archspec.ops.shapes import Shape, show
-from archspec.support.files import claim, replacing
 
 if TYPE_CHECKING:
-    from archspec.passes.rewriter import Change, Model
+    from archspec.passes.rewriter import Change
 
 _NAMES_SHOWN = 6
 
@@ -24,7 +24,7 @@ def convert(
     to: Annotated[
         str,
         options.choice(
-            ["fused", "fully-conv", "dense"],
+            FORMS,
             "fused: fold norms and merge branches, for inference. fully-conv: linear layers "
             "become convs. dense: convs become linear layers.",
         ),
@@ -40,51 +40,24 @@ def convert(
     input: options.Input = None,
     strict: options.Strict = False,
 ) -> None:
-    """Write a spec that computes the same function; with --weights, NEW.safetensors too.
+    """Write a spec that computes the same function; with weights, NEW.safetensors too.
 
     Example: archspec convert repvgg_a0 --to fused -o deploy.yaml --weights model.safetensors
     """
-    from archspec.analysis.memory import require_memory, weight_bytes
-    from archspec.backends.yaml.writer import write_spec
-    from archspec.passes.rewriter import Model
-    from archspec.weights.tensors import save, untrained
-
     if output.suffix.lower() not in (".yaml", ".yml"):
         raise typer.BadParameter("name a .yaml file", param_hint="-o")
-    network = options.checked(spec, options.spec_options(set_, variant, input, strict))
-    beside = output.with_suffix(".safetensors")
-    paths = [beside, output] if weights else [output]
-    for path in paths:
-        claim(path, [*network.files, options.weight_sources(weights)], force)
-    old, given = network.graph, options.loaded_weights(network, weights, partial)
-    new = _rewritten(Model(old, untrained(old, 0) | dict(given)), to, bool(weights))
-    description = f"{old.name}, converted to the {to} form."
-    named = Graph(
-        f"{old.name}_{to.replace('-', '_')}", new.graph.nodes, new.graph.outputs, description
+    model = options.opened(
+        spec, options.spec_options(set_, variant, input, strict), weights, partial
     )
-    text, graph, keys = write_spec(named)
-    with replacing(*paths) as drafts:
-        drafts[-1].write_text(text, "utf-8")
-        if weights:
-            require_memory(graph, 2 * weight_bytes(graph), "saving its weights")
-            save(graph, {keys[key]: tensor for key, tensor in new.tensors.items()}, drafts[0])
-    for line in *_changes(new.changes), *_totals(old, graph, to):
+    old = model.network.graph
+    new, changes, paths = convert_model(model, output, to, force=force)
+    for line in *_changes(changes), *_totals(old, new, to):
         console.say(line)
-    console.say(f"wrote {' and '.join(map(str, reversed(paths)))}", "good")
-    if old.weights and not weights:
+    console.say(f"wrote {' and '.join(map(str, paths))}", "good")
+    if old.weights and not model.tensors:
+        beside = output.with_suffix(".safetensors")
         stale = f"; {beside} is left from before" if beside.exists() else ""
         console.say(f"to convert trained weights as well, give them with --weights{stale}")
-
-
-def _rewritten(model: "Model", to: str, has_weights: bool) -> "Model":
-    from archspec.passes.conv_to_linear import to_dense
-    from archspec.passes.fuse import fuse, leftovers
-    from archspec.passes.linear_to_conv import to_fully_conv
-
-    if to != "fused":
-        return to_dense(model) if to == "dense" else to_fully_conv(model)
-    model = fuse(model, constants=has_weights)
-    return model._replace(changes=(*model.changes, *leftovers(model.graph, has_weights)))
 
 
 def _changes(changes: Iterable["Change"]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,8 +11,16 @@ import typer
 
 from archspec.cli import console
 from archspec.diagnostics.source import Source
-from archspec.frontend.draft import Options
-from archspec.network import Network, draft_of, network_of
+from archspec.frontend.draft import Draft, Options
+from archspec.models.opening import (
+    LoadedModel,
+    network_for,
+    open_draft,
+    open_network,
+    weights_beside,
+    with_weights,
+)
+from archspec.network import Network
 from archspec.ops.fields import either
 
 if TYPE_CHECKING:
@@ -19,7 +28,13 @@ if TYPE_CHECKING:
 
 DEFAULT_SPEC = "spec.yaml"
 
-SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help="A file or a bundled name.")]
+SpecArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="SPEC",
+        help="A spec, a bundled name, a saved model, or a source that `import` takes.",
+    ),
+]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Override a param.")]
 Variant = Annotated[str | None, typer.Option(metavar="NAME", help="Choose one of the variants.")]
 Input = Annotated[
@@ -33,7 +48,7 @@ Weights = Annotated[
     list[str] | None,
     typer.Option(
         metavar="[SCOPE=]SOURCE",
-        help="A safetensors or checkpoint file, hf://owner/repo, torchvision:NAME or timm:NAME.",
+        help="A weights file or folder, hf://owner/repo, torchvision:NAME or timm:NAME.",
     ),
 ]
 Partial = Annotated[bool, typer.Option("--partial", help="Load what fits, and report the rest.")]
@@ -85,11 +100,31 @@ def _yaml(name: str, text: str) -> Source:
     return Source(name, text)
 
 
-def checked(spec: str, options: Options) -> Network:
-    """The network, after printing its warnings."""
-    network = network_of(draft_of(spec, options))
+def drafted(model: str, options: Options) -> Draft:
+    """The spec of any model, mistakes and all. No weights are fetched."""
+    return open_draft(model, options).draft
+
+
+def checked(model: str, options: Options) -> Network:
+    """The network of any model, after printing its warnings."""
+    network = open_network(model, options)
     console.report(network.diagnostics)
     return network
+
+
+def opened(model: str, options: Options, weights: list[str] | None, partial: bool) -> LoadedModel:
+    """Any model with its weights, after printing its warnings and what was loaded."""
+    network, sources = network_for(model, options, weight_sources(weights) or None)
+    console.report(network.diagnostics)
+    if partial and not (weights or network.own_weights):
+        raise typer.BadParameter("it needs --weights", param_hint="--partial")
+    loaded = with_weights(network, sources, partial)
+    if sources or loaded.report.notes or not loaded.report.is_whole:
+        console.say(str(loaded.report))
+    elif not loaded.tensors and (path := weights_beside(network)):
+        option = f"--weights {shlex.quote(str(path))}"
+        console.complain(f"{path} lies beside the spec, and isn't used without {option}", "warning")
+    return loaded
 
 
 def weight_sources(weights: list[str] | None) -> dict[str, str]:
@@ -115,6 +150,6 @@ def loaded_weights(network: Network, weights: list[str] | None, partial: bool) -
         return {}
     from archspec.matching.load import load_weights
 
-    loaded = load_weights(network.graph, weight_sources(weights), partial=partial)
+    loaded = load_weights(network, weight_sources(weights), partial=partial)
     console.say(str(loaded))
     return loaded.tensors

@@ -28,7 +28,7 @@ _NOT_TOLD = {*Geometry._fields, "like", "init", "bias_init", "momentum"}
 
 def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Loaded:
     graph = target.graph
-    source, imported = _captured(target, module, tolerant=partial or target.is_partial)
+    source, imported = _captured(target, module, tolerant=partial or target.is_backbone)
     in_eval = set(graph.eval_nodes)
     nodes = [node for node in target.nodes if node in in_eval]
     pairing = Pairing(graph, nodes, target.entering, imported.graph)
@@ -44,6 +44,7 @@ def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Lo
             "To load the layers that agree, use `--partial` (`partial=True`)."
         )
     loaded = Loaded(notes=[_told(each) for each in differences[:_SHOWN_DIFFERENCES]])
+    loaded.is_compared = not differences
     used = set[str]()
     for ours, theirs in pairing.pairs.items():
         keys = {w.name: key for key, w in theirs.weights.items() if key in imported.tensors}
@@ -58,6 +59,8 @@ def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Lo
     loaded.unused = [
         k for k, w in imported.graph.weights.items() if k not in used and w.role != "counter"
     ]
+    if target.is_backbone and not differences:
+        loaded.pass_over(loaded.unused, target.scope)
     if not learned.issuperset(target.needed):
         loaded.notes.append("layers that only training runs can't be matched, and are left fresh")
     if not (differences or target.scope):
@@ -127,7 +130,7 @@ def _at_the_end(target: Target, pairing: Pairing, source: Graph) -> Sequence[Dif
         theirs = pairing.counterpart(node)
         if theirs is None:
             return [pairing.blame(node)]
-        if theirs not in results and not target.is_partial:
+        if theirs not in results and not target.is_backbone:
             return [Difference(None, source.readers[theirs][0])]
     return []
 

@@ -1,41 +1,52 @@
-"""From whatever a user gives as `weights` to the tensors of a graph."""
+"""From whatever a user gives as `weights` to the tensors of a network."""
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from archspec.diagnostics.errors import ArchspecError, WeightsError
 from archspec.ir.graph import Graph
+from archspec.ir.preprocess import Processing
+from archspec.matching.adapt import adapt
 from archspec.matching.by_name import match_by_name
 from archspec.matching.report import Loaded
 from archspec.matching.target import Target, scopes_of
-from archspec.weights import checkpoints
+from archspec.network import Network
+from archspec.weights.checkpoints import Checkpoint, checkpoint_of, read_checkpoint
 
-_LIBRARIES = ("torchvision:", "timm:")
+if TYPE_CHECKING:
+    from torch import nn
+
+LIBRARIES = ("torchvision:", "timm:")
 
 
-def load_weights(graph: Graph, weights: Any, *, partial: bool = False) -> Loaded:
-    """Without `partial`, each source must fit its scope, or the network, exactly."""
-    sources = weights if _is_by_scope(weights, graph) else {"": weights}
+def load_weights(network: Network, weights: Any, *, partial: bool = False) -> Loaded:
+    """Without `partial`, each source must fit its scope, or the network, exactly.
+
+    A model's own weights fill whatever `weights` doesn't stand for.
+    """
+    graph = network.graph
+    sources = dict(weights) if _is_by_scope(weights, graph) else {"": weights}
+    if sources.get("") is None and network.own_weights:
+        sources[""] = network.own_weights()
     result = Loaded()
     for scope in sorted(sources, key=len):  # An inner scope's source wins.
-        target = Target(graph, scope)
+        target = Target(graph, scope, network.record)
         inner = tuple(
             f"{each}." for each in sources if each != scope and each.startswith(target.prefix)
         )
         loaded = _match(target, sources[scope], partial)
         loaded.leave_out(inner)
-        if target.is_partial and loaded.unused and not loaded.fresh:
-            loaded.notes.append(f"`{scope}` ends before its source does")
-            loaded.unused = []
-        if partial and not loaded.is_whole and loaded.tensors.keys().isdisjoint(target.needed):
-            raise WeightsError(f"none of the weights fit `{target.name}`:\n{loaded.faults()}")
         if not (partial or loaded.is_whole):
             hint = "\nTo load what fits, use `--partial` (`partial=True`)." * bool(loaded.tensors)
             raise WeightsError(f"the weights don't fit `{target.name}`:\n{loaded.faults()}{hint}")
+        adapt(target, loaded)
+        if target.needed and loaded.tensors.keys().isdisjoint(target.needed) and not inner:
+            raise WeightsError(f"none of the weights fit `{target.name}`:\n{loaded.faults()}")
+        loaded.processing = _still_true(loaded, target, inner)
         result.extend(loaded)
     named = {*result.tensors, *result.fresh}
-    result.missing += [key for key in Target(graph, "").needed if key not in named]
+    result.missing += [key for key in Target(graph).needed if key not in named]
     return result
 
 
@@ -49,23 +60,62 @@ def _is_by_scope(weights: object, graph: Graph) -> bool:
 
 
 def _match(target: Target, source: Any, partial: bool) -> Loaded:
-    if isinstance(source, str) and source.startswith(_LIBRARIES):
-        from archspec.importers.torch.factories import open_module
-
-        try:
-            source = open_module(source)
-        except ArchspecError as error:
-            raise WeightsError(str(error)) from None
+    if isinstance(source, Checkpoint):
+        return match_by_name(target, source)
+    if isinstance(source, str) and source.startswith(LIBRARIES):
+        return _match_library(target, source, partial)
     if isinstance(source, str | os.PathLike):
-        return match_by_name(target, checkpoints.read_file(source))
+        return match_by_name(target, read_checkpoint(source))
     if isinstance(source, type) or (callable(source) and not hasattr(source, "state_dict")):
         raise WeightsError("`weights` is a class or a function; call it, and give the module")
-    if not hasattr(source, "state_dict"):
-        return match_by_name(target, checkpoints.from_mapping(source, "`weights`"))
-    from archspec.backends.pytorch.live import is_generated
+    if hasattr(source, "state_dict"):
+        return _match_module(target, source, partial)
+    return match_by_name(target, checkpoint_of(source, "weights"))
 
-    if is_generated(source):
-        return match_by_name(target, checkpoints.from_mapping(source.state_dict(), "the module"))
+
+def _match_library(target: Target, name: str, partial: bool) -> Loaded:
+    from archspec.importers.torch.factories import open_module
+
+    try:
+        module = open_module(name)
+    except ArchspecError as error:
+        raise WeightsError(str(error)) from None
+    return _match_module(target, module, partial)
+
+
+def _match_module(target: Target, module: "nn.Module", partial: bool) -> Loaded:
+    """A module counts as it now is: its record speaks for it only while it is as it was built."""
+    from archspec.matching.built import record_of, unwrapped
+
+    module = unwrapped(module)
+    record = record_of(module)
+    if record and not record.edited:
+        return match_by_name(target, checkpoint_of(module.state_dict(), "the module"))
     from archspec.matching.by_dataflow import match_by_dataflow
 
-    return match_by_dataflow(target, source, partial=partial)
+    loaded = match_by_dataflow(target, module, partial=partial)
+    loaded.processing = record.processing if record else loaded.processing
+    return loaded
+
+
+def _still_true(loaded: Loaded, target: Target, replaced: tuple[str, ...]) -> Processing:
+    """What the source says about inputs and outputs, as far as it holds for this network."""
+    graph, (preprocess, labels) = target.graph, loaded.processing
+    if graph.inputs[0] not in target.entering:
+        preprocess = None
+    elif preprocess and not (loaded.is_compared and not loaded.changes) and _normalises(graph):
+        preprocess = preprocess.model_copy(update={"mean": 0.0, "std": 1.0})
+    head = [key for node in graph.eval_nodes if node.weights for key in list(node.weights)[:1]][-1:]
+    if any(key not in loaded.tensors or key.startswith(replaced) for key in head):
+        labels = ()
+    return Processing(preprocess, labels)
+
+
+def _normalises(graph: Graph) -> bool:
+    """Whether a layer before the first weights does what `mean` and `std` would do again."""
+    for node in graph.eval_nodes:
+        if node.weights:
+            return False
+        if node.op.scale_and_shift({}) is not None:
+            return True
+    return False

@@ -1,9 +1,11 @@
 """What loading weights came to."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from archspec.ir.preprocess import Processing
 from archspec.ops.shapes import Shape, show
 from archspec.weights.tensors import Tensor
 
@@ -11,30 +13,35 @@ _LISTED = 12
 
 
 class Misfit(NamedTuple):
+    """A tensor that has another shape than the weight for which it is meant."""
+
     key: str
-    given: Shape
+    given: Tensor
     wanted: Shape
 
     def __str__(self) -> str:
-        return f"{self.key} (given {show(self.given) or 'a scalar'}, needs {show(self.wanted)})"
+        given = show(self.given.shape) or "a scalar"
+        return f"{self.key} (given {given}, needs {show(self.wanted)})"
 
 
 @dataclass
 class Loaded:
-    """`missing` and `misfits` are the network's keys, and `unused` the source's.
+    """The tensors that a source gave a network, and what it didn't give.
 
-    `notes` say anything else that the user should know.
+    `missing` and `misfits` are the network's keys, and `unused` the source's. `changes` are how the
+    network differs from the source's own, if the two were compared (`is_compared`). `notes` say
+    anything else that the user should know. `processing` came with the weights, from `files`.
     """
 
     tensors: dict[str, Tensor] = field(default_factory=dict, repr=False)
     missing: list[str] = field(default_factory=list)
     misfits: list[Misfit] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)
+    is_compared: bool = False
     notes: list[str] = field(default_factory=list)
-
-    @property
-    def loaded(self) -> list[str]:
-        return list(self.tensors)
+    processing: Processing = field(default_factory=Processing)
+    files: list[Path] = field(default_factory=list)
 
     @property
     def fresh(self) -> list[str]:
@@ -43,37 +50,48 @@ class Loaded:
 
     @property
     def is_whole(self) -> bool:
-        return not (self.missing or self.misfits or self.unused)
+        return not (self.missing or self.misfits or self.unused or self.changes)
 
     def extend(self, other: "Loaded") -> None:
         self.tensors |= other.tensors
         self.missing += other.missing
         self.misfits += other.misfits
         self.unused += other.unused
+        self.changes += other.changes
         self.notes += other.notes
+        self.processing = self.processing.or_else(other.processing)
+        self.files += other.files
 
     def leave_out(self, prefixes: tuple[str, ...]) -> None:
         """Say nothing of the scopes that another source fills."""
         self.missing = [key for key in self.missing if not key.startswith(prefixes)]
         self.misfits = [each for each in self.misfits if not each.key.startswith(prefixes)]
+        within = tuple(f"`{prefix[:-1]}{end}" for prefix in prefixes for end in ".`")
+        self.changes = [each for each in self.changes if not each.startswith(within)]
+
+    def pass_over(self, names: Collection[str], backbone: str) -> None:
+        """Don't count as unused the source's tensors that come after a backbone's end."""
+        left = [name for name in self.unused if name not in names]
+        if len(left) < len(self.unused):
+            self.notes.append(f"`{backbone}` ends before its source does")
+        self.unused = left
 
     def faults(self) -> str:
-        groups = (
-            ("missing", self.missing),
-            ("the wrong shape", self.misfits),
-            ("extra", self.unused),
-        )
-        return "\n".join(_listed(title, items) for title, items in groups if items) + self._notes()
+        """Why the weights don't fit, in indented lines."""
+        first = [f"the network isn't the one that they are from: {c}" for c in self.changes[:1]]
+        groups = {"missing": self.missing, "the wrong shape": self.misfits, "extra": self.unused}
+        lists = [listed(title, items) for title, items in groups.items() if items]
+        return "\n".join(f"  {line}" for line in [*first, *lists, *self.notes])
 
     def __str__(self) -> str:
-        groups = ("left fresh", [*self.misfits, *self.missing]), ("unused", self.unused)
-        lists = [_listed(title, items) for title, items in groups if items]
-        return "\n".join([f"loaded {len(self.tensors):,} tensors", *lists]) + self._notes()
+        groups = {"left fresh": [*self.misfits, *self.missing], "unused": self.unused}
+        lines = [listed(title, items) for title, items in groups.items() if items]
+        if self.changes:
+            lines.append(listed("changed", self.changes, "\n    "))
+        return "\n  ".join([f"loaded {len(self.tensors):,} tensors", *lines, *self.notes])
 
-    def _notes(self) -> str:
-        return "".join(f"\n  {note}" for note in self.notes)
 
-
-def _listed(title: str, items: Sequence[object]) -> str:
-    more = f", and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
-    return f"  {title} ({len(items):,}): {', '.join(map(str, items[:_LISTED]))}{more}"
+def listed(title: str, items: Sequence[object], separator: str = ", ") -> str:
+    more = [f"and {len(items) - _LISTED:,} more"] if len(items) > _LISTED else []
+    lead = separator.removeprefix(",")
+    return f"{title} ({len(items):,}):{lead}{separator.join([*map(str, items[:_LISTED]), *more])}"

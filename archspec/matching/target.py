@@ -4,15 +4,21 @@ from functools import cached_property
 
 from archspec.diagnostics.errors import WeightsError
 from archspec.frontend.diagnose.suggest import closest
-from archspec.ir.graph import Graph, Node
+from archspec.frontend.draft import Draft, Options
+from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
+from archspec.weights.record import Record
 
 
 class Target:
-    """The layers under the path `scope`; the whole network's path is empty."""
+    """The layers under the path `scope`; the whole network's path is empty.
 
-    def __init__(self, graph: Graph, scope: str) -> None:
+    `record` is that of the network's spec, if it has one.
+    """
+
+    def __init__(self, graph: Graph, scope: str = "", record: Record | None = None) -> None:
         self.graph = graph
         self.scope = scope
+        self.record = record
         self.name = scope or graph.name
         self.prefix = f"{scope}." if scope else ""
         self.nodes = [node for node in graph.layers if f"{node.path}.".startswith(self.prefix)]
@@ -29,11 +35,18 @@ class Target:
         """The keys that a source must have."""
         return [key for key, weight in self.weights.items() if weight.role != "counter"]
 
+    @cached_property
+    def root(self) -> Scope:
+        """The scope itself, or that which holds it if it is one layer."""
+        if not (self.scope and self.nodes):
+            return self.graph.root
+        around = self.nodes[0].scope.lineage()
+        return next((scope for scope in around if scope.path == self.scope), around[-1])
+
     @property
-    def is_partial(self) -> bool:
-        """A backbone may end before its spec does, and then has no use for the other weights."""
-        around = self.nodes[0].scope.lineage() if self.nodes else []
-        return any(scope.path == self.scope and scope.is_partial for scope in around)
+    def is_backbone(self) -> bool:
+        """Whether it is a whole spec that another calls, and may end before that spec does."""
+        return self.root.path == self.scope and self.root.is_partial
 
     @cached_property
     def entering(self) -> list[Node]:
@@ -49,6 +62,31 @@ class Target:
         read = {x for node in self.graph.eval_nodes if node not in inside for x in node.inputs}
         read.update(output.node for output in self.graph.eval_outputs)
         return [node for node in self.nodes if node in read]
+
+    @cached_property
+    def alone(self) -> Graph:
+        """Its layers as a network of their own, under the same paths."""
+        if not self.scope:
+            return self.graph
+        builder = GraphBuilder(self.root)
+        copies = {x: builder.input(f"x{i}", x.type) for i, x in enumerate(self.entering)}
+        for node in self.nodes:
+            owner = copies.get(node.owner) if node.owner in self.nodes else None
+            copies[node] = builder.copy(node, [copies[x] for x in node.inputs], owner=owner)
+        outputs = [Output(node.path, copies[node]) for node in self.leaving]
+        return Graph(self.name, builder.nodes, outputs)
+
+    @cached_property
+    def spec(self) -> Draft | None:
+        """The spec that it is or, as a backbone, that it is the start of."""
+        if self.record is None or (self.scope and not self.is_backbone):
+            return None
+        draft = self.record.draft()
+        if not self.scope:
+            return draft
+        documents = draft.library.documents.items()
+        called = [source for source, document in documents if document.title == self.root.label]
+        return Draft(called[-1], Options(self.root.arguments)) if called else None
 
 
 def scopes_of(graph: Graph) -> list[str]:

@@ -1,9 +1,9 @@
 """Named tensors from files and mappings, as training code really saves them."""
 
 import os
-import pickle
-import re
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,164 +12,207 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from archspec.diagnostics.errors import WeightsError
-from archspec.weights.tensors import Tensor
+from archspec.ir.preprocess import Processing
+from archspec.weights import formats, pretrained
+from archspec.weights.locations import locate
+from archspec.weights.record import RECORD_KEY, Record
+from archspec.weights.tensors import Tensor, Tensors
 
-HUB = "hf://"
-_HUB_FILES = ("model.safetensors", "pytorch_model.bin")
-_WRAPPERS = (
-    *("state_dict", "model_state_dict", "model_state", "model", "net", "network", "module"),
-    *("weights", "params", "state_dict_ema", "model_ema", "ema"),
-)
-_TORCH_MAGIC = (b"PK\x03\x04", b"\x80")
+_DEPTH = 6
+"""How far down in a checkpoint's mappings and lists tensors are looked for."""
 
 
-def read_file(location: str | os.PathLike[str]) -> dict[str, Tensor]:
-    name = os.fspath(location)
-    path = _download(name) if name.startswith(HUB) else Path(name)
+@dataclass
+class Checkpoint:
+    """All the tensors of a file or a mapping, under dotted names.
+
+    `{"model": {"fc.bias": t}}` has one tensor, `model.fc.bias`, whose `holder` is `model.`: the
+    prefix of the mapping that it stood in. `records` say which network the tensors under a prefix
+    belong to. `name` is how messages call the checkpoint.
+    """
+
+    name: str
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    holders: dict[str, str] = field(default_factory=dict)
+    records: dict[str, Record] = field(default_factory=dict)
+    processing: Processing = field(default_factory=Processing)
+    files: list[Path] = field(default_factory=list)
+
+    @staticmethod
+    def of(name: str, tensors: Tensors, record: Record | None = None) -> "Checkpoint":
+        holders = dict.fromkeys(tensors, "")
+        return Checkpoint(name, dict(tensors), holders, {"": record} if record else {})
+
+    def itself(self) -> "Checkpoint":
+        """For where a function that gives weights is wanted."""
+        return self
+
+
+def read_checkpoint(location: str | os.PathLike[str]) -> Checkpoint:
+    """A file, an index of shards, a folder or `hf://...`. `FILE#PART` keeps one part of it."""
+    name, part = os.fspath(location), ""
+    if "#" in name and not os.path.exists(name):  # noqa: PTH110 (it never raises)
+        name, _, part = name.rpartition("#")
+    files, configs = locate(name)
+    checkpoint = Checkpoint(name, files=files)
+    for path in files:
+        _add_file(checkpoint, path, name if len(files) == 1 else path.name)
+    if configs and not checkpoint.records:
+        checkpoint.processing = pretrained.of_configs(configs)
+    if part:
+        prefix = f"{part.rstrip('.')}."
+        tops = ", ".join(list({key.partition(".")[0]: None for key in checkpoint.tensors})[:12])
+        checkpoint.tensors = {k: t for k, t in checkpoint.tensors.items() if k.startswith(prefix)}
+        if not checkpoint.tensors:
+            raise WeightsError(f"`{name}` has no tensors under `{part}`; it has {tops}")
+    return checkpoint
+
+
+def checkpoint_of(data: object, name: str) -> Checkpoint:
+    """A `state_dict`, or a training checkpoint with some inside."""
+    checkpoint = Checkpoint(name)
+    _add_data(checkpoint, data, _in_memory)
+    return checkpoint
+
+
+def from_mapping(data: object, name: str) -> dict[str, Tensor]:
+    return checkpoint_of(data, name).tensors
+
+
+def _add_file(checkpoint: Checkpoint, path: Path, name: str) -> None:
     try:
-        with path.open("rb") as file:
-            head = file.read(64)
-    except OSError as error:
-        raise WeightsError(f"the weights `{name}` can't be read: {error.strerror}") from None
-    if head[8:9] == b"{":
-        return _read_safetensors(path, name)
-    if head.startswith(_TORCH_MAGIC):
-        return from_mapping(_unpickle(path, name), f"`{name}`")
-    what = "neither safetensors nor a PyTorch checkpoint"
-    if head.startswith(b"version https://git-lfs"):
-        what = "a Git LFS pointer; run `git lfs pull`"
-    raise WeightsError(f"the weights `{name}` are {what if head else 'an empty file'}")
+        format = formats.format_of(path)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise WeightsError(f"the weights `{name}` can't be read: {reason}") from None
+    if format is formats.SAFETENSORS:
+        _add_safetensors(checkpoint, path, name)
+    elif format in (formats.TORCH_ARCHIVE, formats.PICKLE):
+        _add_pickle(checkpoint, path, name, format)
+    else:
+        raise WeightsError(f"`{name}` can't be read as weights: it is {format}")
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-
-    found = re.fullmatch(
-        r"([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.+))?", name.removeprefix(HUB).rstrip("/")
-    )
-    if not found:
-        raise WeightsError(f"`{name}` must read `{HUB}owner/repo`, perhaps with `/file` after it")
-    repository, revision, file = found.groups()
-    files = [file] if file else _HUB_FILES
-    for candidate in files:
-        try:
-            return Path(hf_hub_download(repository, candidate, revision=revision))
-        except Exception as error:  # The hub's client raises its HTTP library's errors too.
-            if not isinstance(error, EntryNotFoundError) or isinstance(
-                error, LocalEntryNotFoundError
-            ):
-                reason = str(error).strip().partition("\n")[0]
-                raise WeightsError(f"`{name}` can't be downloaded: {reason}") from None
-    raise WeightsError(
-        f"`{HUB}{repository}` has no {' or '.join(files)}; name its file after a `/`"
-    )
-
-
-def _read_safetensors(path: Path, name: str) -> dict[str, Tensor]:
+def _add_safetensors(checkpoint: Checkpoint, path: Path, name: str) -> None:
     try:
         file: Any = safe_open(path, "numpy")
     except SafetensorError as error:
         raise WeightsError(
             f"the safetensors file `{name}` is cut short or damaged: {error}"
         ) from None
-    slices = {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118 (it isn't a dict)
-    if any(each.get_dtype() == "BF16" for each in slices.values()):
-        import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
-    for key, each in slices.items():
-        if each.get_dtype().startswith(("F8_", "F6_", "F4", "C")):
+
+    def read(key: str, dtype: str) -> np.ndarray:
+        if dtype.startswith(("F8_", "F6_", "F4", "C")):
+            raise WeightsError(f"`{key}` in `{name}` is {dtype}, which can't be a weight")
+        if dtype == "BF16":
+            import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16)
+        return _widened(file.get_tensor(key))
+
+    for key in file.keys():  # noqa: SIM118 (it isn't a dict)
+        entry = file.get_slice(key)
+        shape = tuple(entry.get_shape())
+        checkpoint.tensors[key] = Tensor(shape, partial(read, key, entry.get_dtype()))
+        checkpoint.holders[key] = ""
+    if text := (file.metadata() or {}).get(RECORD_KEY):
+        checkpoint.records[""] = Record.from_json(text, name)
+
+
+def _add_pickle(checkpoint: Checkpoint, path: Path, name: str, format: formats.Format) -> None:
+    from archspec.weights import pickles
+
+    def guarded(read: Callable[[], Any]) -> Any:
+        try:
+            return read()
+        except Exception as error:  # A damaged archive or pickle can raise nearly anything.
+            reason = str(error) or type(error).__name__
             raise WeightsError(
-                f"`{key}` in `{name}` is {each.get_dtype()}, which can't be a weight"
-            )
+                f"`{name}` is {format.name} that is cut short or damaged: {reason}"
+            ) from None
 
-    def read(key: str) -> np.ndarray:
-        array: np.ndarray = file.get_tensor(key)
-        return array.astype(np.float32) if array.dtype.name in ("float16", "bfloat16") else array
+    def unpickle() -> object:
+        if format is formats.TORCH_ARCHIVE:
+            return pickles.read_archive(path)
+        with path.open("rb") as file:
+            return pickles.read_stream(file)
 
-    return {
-        key: Tensor(tuple(each.get_shape()), partial(read, key)) for key, each in slices.items()
-    }
+    def as_tensor(value: object, key: str) -> Tensor | None:
+        if isinstance(value, pickles.Placeholder) and (array := value.as_array()) is not None:
+            value = Tensor.of(array)
+        if not isinstance(value, Tensor):
+            return None
+        return Tensor(value.shape, lambda: _widened(guarded(value.read)))
 
-
-def _unpickle(path: Path, name: str) -> object:
-    """Only tensors and plain data are ever constructed."""
-    import argparse
-    import warnings
-
-    import torch
-
-    # What training scripts commonly save beside the weights; none of it runs code.
-    harmless: list[Any] = [argparse.Namespace, Path, type(Path()), np.ndarray, np.dtype]
-    harmless += [value.__reduce__()[0] for value in (np.float64(0), np.zeros(0))]
-    harmless += [type(np.dtype(code)) for code in np.typecodes["All"] if code not in "OV"]
+    data = guarded(unpickle)
+    parts = [data, *(data.values() if isinstance(data, dict) else ())]
+    modules = [x for x in parts if isinstance(x, pickles.Placeholder) and x.is_module]
     try:
-        with torch.serialization.safe_globals(harmless), warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # A damaged archive or pickle can raise nearly anything.
-        needed = re.search(r"GLOBAL (\S+)", str(error))
-        if needed and isinstance(error, pickle.UnpicklingError):
-            raise WeightsError(
-                f"`{name}` holds a Python object, `{needed[1]}`, and loading that could run code; "
-                "save the weights alone, with `torch.save(model.state_dict(), ...)`"
-            ) from None
-        if "but got" in str(error) or "Can only" in str(error):
-            raise WeightsError(f"`{name}` holds Python objects; save the weights alone") from None
-        if "TorchScript" in str(error):
-            raise WeightsError(
-                f"`{name}` is a TorchScript program; save its `state_dict()`"
-            ) from None
-        raise WeightsError(f"the checkpoint `{name}` is cut short or damaged") from None
+        _add_data(checkpoint, data, as_tensor)
+    except WeightsError:
+        if not modules:
+            raise
+        raise WeightsError(
+            f"`{name}` holds a whole pickled module, and loading that could run code. If you trust "
+            "it, load it in Python and give it as `weights=`, or save its `state_dict()`"
+        ) from None
 
 
-def from_mapping(data: object, name: str) -> dict[str, Tensor]:
-    """A `state_dict`, perhaps inside a training checkpoint."""
-    while isinstance(data, Mapping):
-        inner = [
-            k for k, value in data.items() if isinstance(value, Mapping) and _holds_tensors(value)
-        ]
-        wrapper = next((key for key in _WRAPPERS if key in inner), None)
-        loose = sum(map(_is_tensor, data.values()))
-        if (
-            wrapper is None
-            and loose
-            and all(len(data[key]) < loose or "optim" in str(key) for key in inner)
-        ):
-            return {str(key): _lazy(value, key) for key, value in data.items() if _is_tensor(value)}
-        inner = [key for key in inner if "optim" not in str(key)]
-        if wrapper is None and len(inner) > 1:
-            raise WeightsError(
-                f"{name} holds several sets of weights ({', '.join(map(str, inner))}); give one"
-            )
-        if not inner and wrapper is None:
-            break
-        data = data[wrapper or inner[0]]
-    if data == {}:
-        return {}
-    raise WeightsError(f"{name} holds no `state_dict`: no mapping from names to tensors")
+def _add_data(
+    checkpoint: Checkpoint, data: object, as_tensor: Callable[[object, str], Tensor | None]
+) -> None:
+    seen: set[int] = set()
+    before = len(checkpoint.tensors)
+
+    def visit(container: object, prefix: str, depth: int) -> None:
+        if depth > _DEPTH or id(container) in seen:
+            return
+        if isinstance(container, Mapping):
+            seen.add(id(container))
+            _add_records(checkpoint, container, prefix)
+            for key, value in container.items():
+                if not isinstance(key, str | int):
+                    continue
+                if tensor := as_tensor(value, name := f"{prefix}{key}"):
+                    checkpoint.tensors[name], checkpoint.holders[name] = tensor, prefix
+                else:
+                    visit(value, f"{name}.", depth + 1)
+        elif type(container) in (list, tuple):
+            seen.add(id(container))
+            for index, value in enumerate(container):  # type: ignore[var-annotated,arg-type]
+                visit(value, f"{prefix}{index}.", depth + 1)
+
+    visit(data, "", 0)
+    is_empty = type(data) in (dict, OrderedDict) and not data  # A network without weights.
+    if len(checkpoint.tensors) == before and not is_empty:
+        raise WeightsError(
+            f"`{checkpoint.name}` holds no `state_dict`: no mapping from names to tensors"
+        )
 
 
-def _is_tensor(value: object) -> bool:
-    return isinstance(value, np.ndarray) or hasattr(value, "detach")
+def _add_records(checkpoint: Checkpoint, state: Mapping[Any, Any], prefix: str) -> None:
+    """`_metadata` has a dict for each submodule, in which a built one puts its record."""
+    metadata = getattr(state, "__dict__", {}).get("_metadata")
+    for path, entries in metadata.items() if isinstance(metadata, Mapping) else ():
+        if isinstance(entries, Mapping) and RECORD_KEY in entries:
+            record = Record.from_json(entries[RECORD_KEY], checkpoint.name)
+            checkpoint.records[f"{prefix}{path}." if path else prefix] = record
 
 
-def _holds_tensors(data: Mapping[Any, Any], depth: int = 3) -> bool:
-    return any(
-        _is_tensor(value)
-        or (depth and isinstance(value, Mapping) and _holds_tensors(value, depth - 1))
-        for value in data.values()
-    )
-
-
-def _lazy(value: Any, key: object) -> Tensor:
+def _in_memory(value: Any, key: str) -> Tensor | None:
     if isinstance(value, np.ndarray):
         return Tensor.of(value)
-    if value.is_meta:
-        raise WeightsError(f"`{key}` is on the meta device, so it has no values")
+    if not hasattr(type(value), "detach"):
+        return None
 
     def read() -> np.ndarray:
+        if value.is_meta:
+            raise WeightsError(f"`{key}` is on the meta device, so it has no values")
         tensor = value.detach().cpu()
         tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
         narrow = tensor.is_floating_point() and tensor.element_size() < 4
         return (tensor.float() if narrow else tensor).numpy()  # type: ignore[no-any-return]
 
     return Tensor(tuple(value.shape), read)
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float32) if array.dtype.name in ("float16", "bfloat16") else array

@@ -44,7 +44,10 @@ def untrained(graph: Graph, seed: int) -> dict[str, Tensor]:
 
 
 def _draw(weight: Weight, seed: int, key: str) -> np.ndarray:
-    kind, value = weight.draw
+    kind, value = weight.draw.kind, weight.draw.value
+    if sample := getattr(weight.draw, "sample", None):
+        layer = key.removesuffix(weight.name)
+        return np.asarray(sample(crc32(f"{seed} {layer}".encode())))
     if kind == "constant":
         return np.full(weight.shape, value, np.int64 if weight.role == "counter" else np.float32)
     random = np.random.default_rng([seed % 2**64, crc32(key.encode())])
@@ -53,12 +56,24 @@ def _draw(weight: Weight, seed: int, key: str) -> np.ndarray:
         array -= 0.5
         array *= 2 * value
         return array
+    if kind == "orthogonal":
+        return value * _orthogonal(random, weight.shape)
     array = _normal(random, weight.shape, value)
+    if kind == "unit":
+        return np.asarray(array * (value / np.linalg.norm(array)), np.float32)
     while kind == "trunc_normal" and (outside := np.abs(array) > 2).any():  # PyTorch's bounds
         candidates = random.uniform(-2, 2, outside.sum())
         kept = random.random(candidates.size) < np.exp(-0.5 * (candidates / value) ** 2)
         array[outside] = np.where(kept, candidates, np.inf)
     return array
+
+
+def _orthogonal(random: np.random.Generator, shape: Shape) -> np.ndarray:
+    """Orthonormal rows or columns, whichever are fewer, with the other axes taken as columns."""
+    rows, columns = shape[0], prod(shape[1:])
+    q, r = np.linalg.qr(_normal(random, (max(rows, columns), min(rows, columns)), 1))
+    q *= np.sign(np.diag(r))  # Without this the draw would favour some directions.
+    return np.asarray(q.T if rows < columns else q).reshape(shape)
 
 
 def _normal(random: np.random.Generator, shape: Shape, deviation: float) -> np.ndarray:

@@ -80,7 +80,7 @@ def test_a_source_that_goes_on_is_refused():
 
 
 def test_partial_loading_stops_where_they_differ():
-    loaded = load_weights(load_text(SPEC, params={"act": "tanh"}).graph, source(), partial=True)
+    loaded = load_weights(load_text(SPEC, params={"act": "tanh"}), source(), partial=True)
     assert loaded.fresh == ["body.weight", "body.bias", "fc.weight", "fc.bias"]
     assert "differ at `act`" in str(loaded)
     with pytest.raises(archspec.WeightsError, match="none of the weights"):
@@ -119,7 +119,7 @@ def test_an_inserted_se_and_a_new_head_cost_only_their_own_weights(by_name):
     text = text.replace(last_conv, f"{last_conv}            - se: 16\n")
     network = load_text(text, params={"classes": 10}, input=[3, 32, 32])
     twin = torchvision.models.resnet50()
-    loaded = load_weights(network.graph, twin.state_dict() if by_name else twin, partial=True)
+    loaded = load_weights(network, twin.state_dict() if by_name else twin, partial=True)
     assert len(loaded.fresh) == 16 * 4 + 2
     assert all(".se1." in key or key.startswith("fc.") for key in loaded.fresh)
     assert all((t.read() == twin.state_dict()[k].numpy()).all() for k, t in loaded.tensors.items())
@@ -149,7 +149,7 @@ def test_published_weights_by_library_name_and_from_the_hub():
 
 def test_other_input_channels_cost_only_the_first_conv():
     network = load_text(SPEC, input=[1, 16, 16])
-    assert load_weights(network.graph, source(), partial=True).fresh == ["stem.weight", "stem.bias"]
+    assert load_weights(network, source(), partial=True).fresh == ["stem.weight", "stem.bias"]
     with pytest.raises(archspec.WeightsError, match=r"at `stem`.*on 1 channels.*on 3 channels"):
         archspec.build(network, weights=source())
 
@@ -199,7 +199,5 @@ def test_outputs_in_another_order_are_refused():
 def test_names_tell_an_inserted_layer_from_its_like_neighbour():
     module = nn.Sequential(OrderedDict(a=nn.Conv2d(3, 3, 1), b=nn.Conv2d(3, 3, 1)))
     layers = ", ".join(f"conv: {{name: {name}, out: 3, kernel: 1}}" for name in ("a", "new", "b"))
-    loaded = load_weights(
-        load_text(f"input: [3, 6, 6]\nlayers: [{layers}]").graph, module, partial=True
-    )
+    loaded = load_weights(load_text(f"input: [3, 6, 6]\nlayers: [{layers}]"), module, partial=True)
     assert loaded.fresh == ["new.weight", "new.bias"]

@@ -4,16 +4,18 @@ import copyreg
 import linecache
 import sys
 from functools import partial
+from inspect import signature
 from types import ModuleType
 from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import _register_namedtuple
 
 from archspec.backends.pytorch.codegen.source import checksum
+from archspec.backends.pytorch.inputs import checked_call
 
 _PREFIX = "archspec_generated_"
-_WRAPPED = ("module", "_orig_mod")
 _DEFAULT_DRAWS = {nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_}
 
 
@@ -27,13 +29,8 @@ def instantiate(source: str, *, initialise: bool = True) -> nn.Module:
 
 
 def is_generated(module: nn.Module) -> bool:
-    """Whether archspec built it, looking through `DataParallel`, `torch.compile` and the like."""
-    while not type(module).__module__.startswith(_PREFIX):
-        wrapped = [child for name, child in module.named_children() if name in _WRAPPED]
-        if not wrapped:
-            return False
-        module = wrapped[0]
-    return True
+    """Whether its class is one of those that archspec generated and ran."""
+    return type(module).__module__.startswith(_PREFIX)
 
 
 def _module_of(source: str) -> ModuleType:
@@ -47,8 +44,19 @@ def _module_of(source: str) -> ModuleType:
         for value in vars(module).values():
             if isinstance(value, type) and value.__module__ == name:
                 copyreg.pickle(value, partial(_reduce, source))
+                if issubclass(value, tuple):
+                    _name_for_export(value)
+        if inputs := getattr(module, "INPUTS", None):  # The source in a 0.1.0 pickle has none.
+            parameters = [*signature(module.Model.forward).parameters][1:]
+            module.Model.__call__ = checked_call(inputs, parameters)
         sys.modules[name] = module
     return sys.modules[name]
+
+
+def _name_for_export(outputs: Any) -> None:
+    """`torch.export.save` refuses an unregistered named tuple; torch has no public way for this."""
+    name = f"archspec.Outputs({', '.join(outputs._fields)})"
+    _register_namedtuple(outputs, serialized_type_name=name)
 
 
 def _reduce(source: str, value: Any) -> tuple[Any, ...]:

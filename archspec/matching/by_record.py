@@ -1,0 +1,87 @@
+"""Pairing a network's layers with those of the network that some weights record."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from archspec.analysis.pairing import pair_layers
+from archspec.diagnostics.errors import WeightsError
+from archspec.diagnostics.record import errors_of
+from archspec.ir.graph import Graph, Node
+from archspec.matching.changes import Changes
+from archspec.matching.parts import Part
+from archspec.matching.target import Target, scopes_of
+
+
+class Recorded(NamedTuple):
+    """What a record says about loading its weights into a target.
+
+    `names` gives the tensor of the part for each of the target's keys, where that isn't simply
+    the one of the same name. `changes` are those that bear on what the network computes.
+    """
+
+    names: dict[str, str | None]
+    changes: list[str]
+    notes: list[str]
+
+
+def compare_with_record(target: Target, part: Part) -> Recorded | None:
+    """None if the part has no record, or one that says nothing about it."""
+    record = part.record
+    if record is None:
+        return None
+    if record.is_optimized:
+        raise WeightsError(
+            "these are the fused weights of a module built with `optimize=True`, which load into "
+            "no other; give those of the plain module"
+        )
+    if target.record and record.has_same_spec(target.record) and part.scope == target.scope:
+        return Recorded({}, [], _unchecked(record.edited))
+    draft = record.draft()
+    if draft.graph is None:
+        reason = errors_of(draft.diagnostics)[0].message
+        return Recorded({}, [f"their own spec can't be loaded here to compare: {reason}"], [])
+    if part.scope and part.scope not in scopes_of(draft.graph):
+        return None
+    theirs = Target(draft.graph, part.scope)
+    old, new = theirs.alone, target.alone
+    pairs = {ours: other for other, ours in pair_layers(old, new).items()}
+    stored = {key.removeprefix(theirs.prefix): weight for key, weight in old.weights.items()}
+    # Tensors that were cut to another shape by hand no longer are what the record describes.
+    recut = [k for k, t in part.tensors.items() if k in stored and stored[k].shape != t.shape]
+    inside = [path for path in record.edited if f"{path}.".startswith(theirs.prefix)]
+    edited = [path[len(theirs.prefix) :] for path in inside]
+    edited = list(dict.fromkeys([*edited, *(key.rpartition(".")[0] for key in recut)]))
+    unknown = layers_under(old, edited, theirs.prefix) | layers_under(new, edited, target.prefix)
+
+    names: dict[str, str | None] = {}
+    for node in new.layers:
+        if node.owner or node in unknown:
+            continue
+        given = _keys_by_name(pairs.get(node), theirs.prefix)
+        for key, weight in node.weights.items():
+            own = key.removeprefix(target.prefix)
+            if given.get(weight.name) in part.tensors:
+                names[key] = given[weight.name]
+            elif own in stored:  # That tensor is another layer's.
+                names[key] = None
+    changes = Changes(old, new, pairs, unknown).listed(may_end_early=target.is_backbone)
+    return Recorded(names, changes, _unchecked(edited))
+
+
+def layers_under(graph: Graph, paths: Iterable[str], prefix: str = "") -> dict[Node, str]:
+    """For each layer that is at or under one of these paths, that path."""
+    return {
+        node: path
+        for path in sorted(paths, key=len, reverse=True)
+        for node in graph.layers
+        if not path or f"{node.path}.".startswith(f"{prefix}{path}.")
+    }
+
+
+def _keys_by_name(node: Node | None, prefix: str) -> dict[str, str]:
+    return {w.name: key.removeprefix(prefix) for key, w in node.weights.items()} if node else {}
+
+
+def _unchecked(edited: Iterable[str]) -> list[str]:
+    shown = ", ".join(f"`{path or 'forward'}`" for path in list(edited)[:6])
+    return [f"{shown} had been changed in Python, so the spec wasn't checked there"] * bool(shown)

@@ -1,0 +1,153 @@
+"""Whether two networks compute the same in eval mode with the same weights, and where they don't.
+
+Values are numbered, as in a compiler's common-subexpression elimination: two get the same number
+if the same operation, with the same weights, makes them from inputs with the same numbers. Layers
+that do nothing in eval mode pass their input's number on.
+
+    old:  input 0, conv 1, dropout 1, silu 2, linear 3
+    new:  input 0, conv 1,            relu 4, linear 5     "`relu1` was silu, and is now relu"
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from archspec.frontend.parse.syntax import flow_text
+from archspec.ir.graph import Graph, Node, needed
+from archspec.ops.base import acts_as
+from archspec.ops.resize import RequireSize
+
+
+class Changes:
+    """The differences from an `old` network to a `new` one, whose layers `pairs` maps to the old.
+
+    The layers in `unknown`, of either network, aren't compared: all under one label count as equal.
+    """
+
+    def __init__(
+        self, old: Graph, new: Graph, pairs: Mapping[Node, Node], unknown: Mapping[Node, str]
+    ) -> None:
+        self._old, self._new, self._pairs, self._unknown = old, new, pairs, unknown
+        self._numbers: dict[Node, int] = {}
+        self._known: dict[object, int] = {}
+        for node in old.eval_nodes:
+            self._number(node, old, node.owner or node)
+        for node in new.eval_nodes:
+            lender = pairs.get(node.owner or node)
+            self._number(node, new, lender and (lender.owner or lender))
+
+    def listed(self, *, may_end_early: bool = False) -> list[str]:
+        """Each difference, from the input on. There is none if the networks compute the same."""
+        old, new = ({self._numbers[x] for x in g.eval_nodes} for g in (self._old, self._new))
+        results = [[self._numbers[o.node] for o in g.eval_outputs] for g in (self._old, self._new)]
+        if new <= old if may_end_early else results[0] == results[1]:
+            return []
+        origins = {self._pairs[x]: x for x in self._new.eval_nodes if x in self._pairs}
+        before = needed(self._old.nodes, origins) if may_end_early else self._old.eval_nodes
+        gone = [x for x in self._working(before, new) if x not in origins]
+        found = []
+        for node in self._working(self._new.eval_nodes, old):
+            theirs = self._pairs.get(node)
+            while theirs and gone and gone[0].index < theirs.index:
+                found.append(_gone(gone.pop(0)))
+            if theirs is None:
+                found.append(f"`{node.path}` ({_summary(node)}) is new")
+            elif change := self._change(theirs, node, is_first=not found):
+                found.append(change)
+        return [*found, *map(_gone, gone)] or [self._other_outputs()]
+
+    def _number(self, node: Node, graph: Graph, lender: Node | None) -> None:
+        key: object
+        if node in self._unknown:
+            key = self._unknown[node]
+        elif node.is_input:
+            key = graph.inputs.index(node)
+        elif _passes_on(node):
+            self._numbers[node] = self._numbers[node.inputs[0]]
+            return
+        else:
+            inputs = [self._numbers[_operand(node, x)] for x in node.inputs]
+            operands = tuple(sorted(inputs) if node.op.commutes else inputs)
+            key = _hashable(_meaning(node)), operands, (lender or node) if node.weights else None
+        self._numbers[node] = self._known.setdefault(key, len(self._known))
+
+    def _working(self, nodes: Sequence[Node], others: set[int]) -> Iterator[Node]:
+        """The layers that give a value which the other network lacks."""
+        for node in nodes:
+            is_layer = not (node.is_input or _passes_on(node))
+            if is_layer and node in self._numbers and self._numbers[node] not in others:
+                yield node
+
+    def _change(self, old: Node, new: Node, *, is_first: bool) -> str | None:
+        """What differs in one layer. After the first difference, its inputs always may."""
+        if old.op.keyword != new.op.keyword:
+            return f"`{new.path}` was {_summary(old)}, and is now {_summary(new)}"
+        if _meaning(old) != _meaning(new):
+            before, after = _field_changes(old, new)
+            return f"`{new.path}` had {before}, and now has {after}"
+        sources = [self._pairs.get(x) for x in map(_source, new.inputs)]
+        is_rewired = None not in sources and sources != [_source(x) for x in old.inputs]
+        kept = all(_source(x) in self._pairs.values() for x in old.inputs)
+        if is_rewired and (kept or is_first):
+            read = (", ".join(f"`{_source(x).path}`" for x in each.inputs) for each in (old, new))
+            return "`{}` read {}, and now reads {}".format(new.path, *read)
+        if new.owner and self._pairs.get(new.owner) is not old.owner:
+            return f"`{new.path}` now shares the weights of `{new.owner.path}`"
+        return None
+
+    def _other_outputs(self) -> str:
+        graphs = self._old, self._new
+        outputs = (", ".join(f"`{o.node.path}`" for o in each.eval_outputs) for each in graphs)
+        return "the outputs were {}, and are now {}".format(*outputs)
+
+
+def _passes_on(node: Node) -> bool:
+    return node.op.training_only or node.op.is_identity or acts_as(node.op, RequireSize)
+
+
+def _source(node: Node) -> Node:
+    while _passes_on(node):
+        node = node.inputs[0]
+    return node
+
+
+def _operand(reader: Node, value: Node) -> Node:
+    """A layer that flattens what it receives doesn't care whether that is flat already."""
+    value = _source(value)
+    is_needless = reader.op.flattens and value.op.only_reshapes and len(value.shape) == 1
+    return (
+        value.inputs[0]
+        if is_needless and value.inputs[0].type.layout == "channels_first"
+        else value
+    )
+
+
+def _meaning(node: Node) -> dict[str, Any]:
+    layouts = [x.type.layout for x in node.inputs] if node.op.storage == "raw" else []
+    return node.op.eval_meaning(node.input_shape) | {"": layouts}
+
+
+def _hashable(value: Any) -> object:
+    if isinstance(value, Mapping):
+        return frozenset((key, _hashable(each)) for key, each in value.items())
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
+
+
+def _summary(node: Node) -> str:
+    return f"{node.op.keyword} {node.op.summary(node.input_shape)}".strip()
+
+
+def _gone(node: Node) -> str:
+    return f"`{node.path}` ({_summary(node)}) is gone"
+
+
+def _field_changes(old: Node, new: Node) -> tuple[str, str]:
+    """The fields that differ, as each spec writes them."""
+    names = [name for name, value in old.op if value != getattr(new.op, name)]
+    names = [name for name in names if name not in new.op.training_fields]
+    if not names:
+        return _summary(old), _summary(new)
+    before, after = (
+        ", ".join(f"`{name}: {flow_text(getattr(node.op, name))}`" for name in names)
+        for node in (old, new)
+    )
+    return before, after
