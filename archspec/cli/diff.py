@@ -9,7 +9,8 @@ import typer
 from archspec.cli import console, options
 from archspec.diagnostics.errors import SpecError
 from archspec.diagnostics.record import Diagnostic
-from archspec.network import draft_of, network_of
+from archspec.frontend.draft import draft_of
+from archspec.network import network_of
 
 
 def diff(

@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 from archspec.cli import console, options
-from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.render import printable
-from archspec.network import draft_of, network_of
+from archspec.frontend.draft import draft_of
 from archspec.support.files import claim, replacing
 from archspec.support.quantities import size_in_bytes
 
@@ -17,6 +16,7 @@ _FORMATS = {
     ".htm": "html",
     ".svg": "svg",
     ".png": "png",
+    ".pdf": "pdf",
     ".dot": "dot",
     ".gv": "dot",
 }
@@ -26,12 +26,17 @@ def draw(
     spec: options.SpecArgument = options.DEFAULT_SPEC,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="An .html, .svg, .png or .dot file; else NAME.html."),
+        typer.Option(
+            "--output", "-o", help="Ends in .html, .svg, .png, .pdf or .dot; else NAME.html."
+        ),
     ] = None,
     depth: Annotated[
         int | None,
         options.number(1, 999, "How many levels of blocks to show; else what fits a page."),
     ] = None,
+    left_to_right: Annotated[
+        bool, typer.Option("--left-to-right", help="Lay a picture out sideways.")
+    ] = False,
     force: options.Force = False,
     set_: options.Set = None,
     variant: options.Variant = None,
@@ -48,20 +53,26 @@ def draw(
 
     format = _FORMATS.get(output.suffix.lower()) if output else "html"
     if format is None:
-        message = f"`{output}` must end in .html, .svg, .png or .dot"
+        message = f"`{output}` must end in .html, .svg, .png, .pdf or .dot"
         raise typer.BadParameter(message, param_hint="-o")
-    draft = draft_of(spec, options.spec_options(set_, variant, input, strict))
+    if left_to_right and format == "html":
+        message = "the page runs downward; name an .svg, .png, .pdf or .dot file with -o"
+        raise typer.BadParameter(message, param_hint="--left-to-right")
+    subject = subject_of(draft_of(spec, options.spec_options(set_, variant, input, strict)))
     try:
-        if subject := subject_of(draft):
+        # A picture has no room for errors, and without a red layer it would pass for sound.
+        if subject.is_sound or subject.culprit or format == "html":
             path = output or Path(f"{subject.graph.name}.html")
             claim(path, [source.path for source in subject.sources], force)
-            drawn = page(subject, depth) if format == "html" else picture(subject, format, depth)
+            if format == "html":
+                drawn = page(subject, depth)
+            else:
+                drawn = picture(subject, format, depth, is_sideways=left_to_right)
             with replacing(path) as (file,):
                 file.write_bytes(drawn)
-            ending = f", {subject.totals}" if subject.faulty else ""
+            ending = "" if subject.is_sound else f", {subject.totals}"
             console.say(printable(f"wrote {path} ({size_in_bytes(len(drawn))}){ending}"))
-    except ArchspecError as error:
-        if draft.graph:
-            raise
-        console.complain(str(error))  # The spec's own errors follow.
-    console.report(network_of(draft).diagnostics)
+    finally:
+        console.report(subject.diagnostics)
+    if not subject.is_sound:
+        raise typer.Exit(1)

@@ -1,1 +1,1 @@
-"""The language server."""
+"""The language server. It has no checker of its own: every answer comes from a `Draft`."""

@@ -1,13 +1,8 @@
 """The words and the colours of a part, which all pictures share."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from textwrap import wrap
 from typing import NamedTuple
 
-from archspec.diagnostics.render import printable
-from archspec.ir.graph import Node
-from archspec.ops.shapes import Fault
 from archspec.reports.labels import layer_label
 from archspec.reports.parts import Part
 from archspec.reports.subject import Subject
@@ -29,21 +24,20 @@ COLOURS: Mapping[str, str] = {
 }
 """By layer family. Red is kept for the fault."""
 
-_WIDTH = 44
-
 
 class Caption(NamedTuple):
+    """What stands in a box: its title, then short facts such as its name. `family` colours it."""
+
     title: str
-    lines: list[str]
+    facts: list[str]
     family: str
 
 
 def caption(part: Part, subject: Subject) -> Caption:
-    """For the part as one box. A fold's count goes beside the title, so it isn't in there."""
+    """The part's caption as one box. A fold's count goes beside the title, not in it."""
     model = part.model
-    if subject.faulty and not model.parts and model.holds(subject.faulty):
-        message = wrap(printable(subject.message), _WIDTH, max_lines=8, placeholder=" …")
-        return Caption(title_of(subject.faulty), message, "fault")
+    if (culprit := subject.culprit) and not model.parts and model.holds(culprit.node):
+        return Caption(culprit.title, [culprit.diagnostic.code], "fault")
     if not model.parts:
         title, family, followers = _layer(model)
         facts = [part.label, *followers] if part.label != title else list(followers)
@@ -54,14 +48,13 @@ def caption(part: Part, subject: Subject) -> Caption:
         params = sum(node.params for node in part.nodes)
         facts = [part.label, *_features(model), *([f"{short(params)} params"] if params else [])]
         title, family = part.kind, "block"
-    lines = wrap(" · ".join([*facts, *_traits(model)]), _WIDTH)
-    return Caption(title, lines, "fault" if part.holds(subject.faulty) else family)
+    return Caption(title, facts + _traits(model), "fault" if part.holds(subject.faulty) else family)
 
 
 def _layer(box: Part) -> tuple[str, str, tuple[str, ...]]:
     """Its title, its family, and its norm and activation."""
     head, *followers = box.nodes
-    title = head.op.keyword if head.op.needs_sum else title_of(head)
+    title = head.op.keyword if head.op.needs_sum else layer_label(head)
     return title, head.op.family, tuple(node.op.keyword for node in followers)
 
 
@@ -72,13 +65,6 @@ def _repeated_layer(group: Part) -> tuple[str, str, tuple[str, ...]] | None:
         return None
     layers = set(map(_layer, boxes))
     return layers.pop() if len(layers) == 1 else None
-
-
-def title_of(node: Node) -> str:
-    """A faulty layer may be unable to sum up its settings."""
-    with suppress(Fault):
-        return layer_label(node)
-    return node.op.keyword
 
 
 def times(part: Part) -> str:

@@ -1,35 +1,44 @@
 """A network's picture in Graphviz's DOT language."""
 
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from textwrap import wrap
 
 from archspec.diagnostics.render import printable
 from archspec.ir.graph import Node, Output
-from archspec.ops.shapes import show
 from archspec.reports.captions import COLOURS, caption, times
+from archspec.reports.labels import mode_label, shape_label
 from archspec.reports.parts import Part
 from archspec.reports.scene import Arrow, End, Fork, Frame, Scene, insets_of
 from archspec.reports.subject import Subject
 
-_INK, _FAINT, _LINE = "#1c2433", "#5b6679", "#8791a3"
+_INK, _FAINT, _LINE, _ORANGE = "#1c2433", "#5b6679", "#8791a3", "#c2410c"
 _FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
 _LONG_ARROW = 2
+_WIDE_BOX, _NARROW_BOX = 44, 16
+"""In characters. Boxes are narrow where they stand side by side."""
 # The old ranking goes wrong on some nested clusters, and `pack` loses the labels of edges.
 _STYLE = f"""\
-  graph [fontname="{_FONT}", labelloc=t, labeljust=l, bgcolor=white, pad=0.25, ranksep=0.09,
-    nodesep=0.3, newrank=true, nslimit=20, mclimit=2]
-  node [fontname="{_FONT}", shape=box, style="rounded,filled", width=2.2, height=0.3,
+  graph [fontname="{_FONT}", labelloc=t, labeljust=l, bgcolor=white, pad=0.25, nodesep=0.3,
+    newrank=true, nslimit=20, mclimit=2]
+  node [fontname="{_FONT}", shape=box, style="rounded,filled", height=0.3,
     margin="0.12,0.035", penwidth=1]
   edge [fontname="{_FONT}", fontsize=9, fontcolor="{_FAINT}", color="{_LINE}", arrowsize=0.55]"""
+_DOWNWARD = "  graph [ranksep=0.09]; node [width=2.2]"
+_SIDEWAYS = "  graph [rankdir=LR, ranksep=0.16]; node [width=0.7, height=0.62]"
 
 
 def dot_source(subject: Subject, scene: Scene, *, with_insets: bool) -> str:
     graph = subject.graph
-    heading = [_text(graph.name, 18, _INK, bold=True), _text(subject.totals, 11, _INK)]
-    about = wrap(graph.description, 64, max_lines=4, placeholder=" …")
+    width = 128 if scene.is_sideways else 64
+    heading = [_text(graph.name, 18, _INK, bold=True)]
+    heading += [_text(line, 12, _ORANGE, bold=True) for line in wrap(subject.settings, width)]
+    heading.append(_text(subject.totals, 11, _INK))
+    about = wrap(graph.description, width, max_lines=4, placeholder=" …")
     heading += [_text(line, 9.5) for line in about]
-    lines = ["digraph network {", _STYLE, f"  label={_label([*heading, _text(' ', 6)], 'left')}"]
+    lines = ["digraph network {", _STYLE, _SIDEWAYS if scene.is_sideways else _DOWNWARD]
+    lines.append(f"  label={_label([*heading, _text(' ', 6)], 'left')}")
     lines += _Writer(subject, scene, "n").lines()
     above = None
     for number, (part, inset) in enumerate(insets_of(scene).items() if with_insets else ()):
@@ -38,7 +47,7 @@ def dot_source(subject: Subject, scene: Scene, *, with_insets: bool) -> str:
         lines += [f"  subgraph cluster_inset{number} {{", f"    label={_label([title])}"]
         lines += ['    style="rounded,dashed"; color="#b9c1cf"; margin=12']
         lines += [f"  {line}" for line in writer.lines()] + ["  }"]
-        if above:  # Stacks the insets in one column.
+        if above:  # Stacks the insets in one line.
             lines.append(f"  {above} -> {writer.name(inset.inputs[0])} [style=invis, weight=50]")
         above = writer.name(inset.outputs[-1])
     return "\n".join([*lines, "}", ""])
@@ -70,14 +79,19 @@ class _Writer:
             yield f"  {self.name(arrow.tail)} -> {self.name(arrow.head)} [{style}]"
 
     def _arrow_style(self, arrow: Arrow, is_first: bool) -> Iterator[str]:
-        """A value's shape stands on its first arrow, and again on a long skip."""
+        """A value's shape stands on its first arrow, and again on a long skip.
+
+        Sideways, a label would lengthen its arrow, so the shape stands in the box instead.
+        """
         tail, head, value = arrow
         length = self._scene.length(arrow)
         yield f"weight={20 if self._is_straight(arrow) else 2 if length == 1 else 1}"
         if count := self._scene.bundles.get((tail, head)):
             yield f'label="  {count:,} values ", penwidth=2.5'
-        elif is_first or (length > _LONG_ARROW and isinstance(tail, Part)):
-            yield f'label="  {show(value.shape)} "'
+        elif (is_first and not self._scene.is_sideways) or (
+            length > _LONG_ARROW and isinstance(tail, Part)
+        ):
+            yield f'label="  {shape_label(value)} "'
         if self._is_inset and isinstance(tail, Node):
             yield f"minlen={length}"
         if isinstance(head, Fork):
@@ -108,22 +122,37 @@ class _Writer:
             yield margin + "}"
 
     def _box(self, part: Part) -> str:
-        title, lines, family = caption(part, self._subject)
+        title, facts, family = caption(part, self._subject)
+        width = _NARROW_BOX if self._scene.is_sideways else _WIDE_BOX
+        lines = _joined(facts, width)
         colour = COLOURS[family]
         ink = colour if family == "fault" else _INK
-        texts = [_text(title, 11, ink, bold=True) + _count(part), *(_text(x, 9) for x in lines)]
+        texts = [
+            _text(line, 11, ink, bold=True) for line in wrap(title, width, break_long_words=False)
+        ]
+        texts[-1] += _count(part)
+        texts += [_text(line, 9) for line in lines]
+        if family == "fault" and self._subject.culprit:
+            message = re.sub("`([^`]*)`", r"“\1”", self._subject.culprit.diagnostic.message)
+            texts += [_text(x, 9) for x in wrap(message, _WIDE_BOX, max_lines=8, placeholder=" …")]
+        elif self._scene.is_sideways:
+            texts.append(_text(shape_label(part.nodes[-1]), 9, _INK))
         style = f'color="{colour}", fillcolor="{_tint(colour, 0.13)}"'
         style += ", penwidth=2" if family == "fault" else ""
-        style += ", width=0.9" if family == "merge" else ""
+        style += ", width=0.7" if family == "merge" else ""
         return self._node(part, f"label={_label(texts)}, {style}")
 
     def _terminal(self, end: Node | Output) -> str:
         if self._is_inset:
             return "  " + self._point(end)
         texts = [_text(end.name, 11, "#ffffff", bold=True)]
-        if isinstance(end, Output) and end.train_only:
-            texts.append(_text("in training", 9, "#ffffff"))
-        return "  " + self._node(end, f'label={_label(texts)}, width=0.9, color="#3b465a"')
+        if isinstance(end, Output) and mode_label(end):
+            texts.append(_text(f"in {mode_label(end)}", 9, "#ffffff"))
+        elif isinstance(end, Node) and self._scene.is_sideways:
+            texts.append(_text(shape_label(end), 9, "#ffffff"))
+        return "  " + self._node(
+            end, f'label={_label(texts)}, width=0.7, height=0.3, color="#3b465a"'
+        )
 
     def _point(self, end: End) -> str:
         return self._node(end, f'shape=point, width=0.06, height=0.06, color="{_LINE}"')
@@ -149,8 +178,19 @@ def _tracks(scene: Scene) -> dict[End, int]:
     return tracks
 
 
+def _joined(facts: Sequence[str], width: int) -> list[str]:
+    """The facts in lines of about `width` characters, none of them broken."""
+    lines: list[str] = []
+    for fact in facts:
+        if lines and len(longer := f"{lines[-1]} · {fact}") <= width:
+            lines[-1] = longer
+        else:
+            lines.append(fact)
+    return lines
+
+
 def _count(part: Part) -> str:
-    return _text(f"  {times(part)}", 11, "#c2410c", bold=True) if part.copies else ""
+    return _text(f"  {times(part)}", 11, _ORANGE, bold=True) if part.copies else ""
 
 
 def _label(texts: Sequence[str], align: str = "center") -> str:

@@ -1,14 +1,17 @@
 """The few words in which all reports name a layer, a scope, a value and an output."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from archspec.ir.graph import Node, Output, Scope, Tree
-from archspec.ops.shapes import show
+from archspec.ops.shapes import Fault, show
 
 
 def layer_label(node: Node) -> str:
     """Its type and main settings, as in `conv 3×3 s2`."""
-    return f"{node.op.keyword} {node.op.summary(node.inputs[0].shape)}".strip()
+    with suppress(Fault):  # A faulty layer may be unable to sum up its settings.
+        return f"{node.op.keyword} {node.op.summary(node.inputs[0].shape)}".strip()
+    return node.op.keyword
 
 
 def scope_label(tree: Tree) -> str:

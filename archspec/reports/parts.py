@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from archspec.diagnostics.source import Span
 from archspec.ir.graph import Node, Scope, Tree, scope_tree
+from archspec.ir.structure.groups import layer_groups
+from archspec.ir.structure.likeness import Signature, signature, steps_of
 from archspec.reports.labels import scope_label
 from archspec.reports.subject import Subject
 
 _LONGEST_LIST = 100
-_PLACE_IN_BOX = {"norm": 1, "activation": 2}
 
 
 @dataclass(eq=False)
@@ -62,31 +63,19 @@ def outline(subject: Subject) -> list[Part]:
     return _Outliner(subject).parts(scope_tree(graph.root, graph.layers))
 
 
-def _wiring(part: Part) -> tuple[tuple[int, ...], ...]:
-    """What each layer reads: a layer of the part by its position, or a negative for what enters."""
-    start = part.nodes[0].index
-    entering = {source: -number for number, source in enumerate(part.reads(), 1)}
-    return tuple(
-        tuple(entering.get(source, source.index - start) for source in node.inputs)
-        for node in part.nodes
-    )
-
-
 class _Outliner:
     def __init__(self, subject: Subject) -> None:
-        self._readers = subject.graph.readers
-        self._outputs = {output.node for output in subject.graph.outputs}
+        self._graph = subject.graph
         self._faulty = subject.faulty
 
     def parts(self, tree: Tree) -> list[Part]:
         parts: list[Part] = []
-        for child in tree.children:
+        for child in layer_groups(tree, self._graph, lambda _, node: node is not self._faulty):
             if isinstance(child, Tree):
                 parts.append(self._group(child))
-            elif parts and self._follows(parts[-1].nodes[-1], child):
-                parts[-1].nodes = [*parts[-1].nodes, child]
             else:
-                parts.append(Part(child.name, child.path, child.op.keyword, [child], _at(child)))
+                head = child[0]
+                parts.append(Part(head.name, head.path, head.op.keyword, child, _at(head)))
         return _shortened([_fold(run) if run[1:] else run[0] for run in self._runs(parts)])
 
     def _group(self, tree: Tree) -> Part:
@@ -95,16 +84,6 @@ class _Outliner:
             spans = [*_at(scope), *parts[0].spans]
             return replace(parts[0], name=scope.name, path=scope.path, spans=spans)
         return Part(scope.name, scope.path, scope_label(tree), _nodes_of(parts), _at(scope), parts)
-
-    def _follows(self, last: Node, node: Node) -> bool:
-        """Whether `node` is the norm or the activation of `last`, which nothing else reads."""
-        return (
-            node.scope is last.scope
-            and _PLACE_IN_BOX.get(node.op.family, 0) > _PLACE_IN_BOX.get(last.op.family, 0)
-            and self._readers[last] == [node]
-            and last not in self._outputs
-            and node is not self._faulty
-        )
 
     def _runs(self, parts: Sequence[Part]) -> Iterator[list[Part]]:
         run: list[Part] = []
@@ -120,24 +99,22 @@ class _Outliner:
         """Whether `part` does to the result of `before` just what that did to its own input."""
         if (before.kind, len(before.nodes)) != (part.kind, len(part.nodes)):
             return False
-        if part.holds(self._faulty) or _work(before) != _work(part):
+        if part.holds(self._faulty) or _signature(before) != _signature(part):
             return False
         pairs = zip(before.reads(), part.reads(), strict=False)
         new = [ours for theirs, ours in pairs if ours is not theirs]
         end = part.nodes[-1].index
-        is_tapped = any(
-            node in self._outputs or any(reader.index > end for reader in self._readers[node])
-            for node in before.nodes
-        )
-        return new == [before.nodes[-1]] and not is_tapped and _wiring(before) == _wiring(part)
+        is_tapped = any(self._graph.last_reads.get(node, 0) > end for node in before.nodes)
+        return new == [before.nodes[-1]] and not is_tapped
 
 
-def _work(part: Part) -> list[object]:
-    # The chance of dropping a path usually grows from block to block, so pictures leave it out.
-    return [
-        (type(x.op) if x.op.needs_sum else x.op, x.input_shapes, x.frozen, x.owner is None)
-        for x in part.nodes
-    ]
+def _signature(part: Part) -> Signature:
+    def work(node: Node) -> object:
+        # The chance of dropping a path usually grows from block to block, so pictures leave it out.
+        op = node.op.keyword if node.op.needs_sum else node.op
+        return op, node.input_shapes, node.frozen, node.owner is None
+
+    return signature(steps_of(part.nodes, work))
 
 
 def _fold(copies: Sequence[Part]) -> Part:

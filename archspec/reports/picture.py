@@ -1,4 +1,4 @@
-"""Still pictures: DOT, and the SVG and PNG that Graphviz makes of it."""
+"""Still pictures: DOT, and the SVG, PNG and PDF that Graphviz makes of it."""
 
 import os
 from collections.abc import Iterator
@@ -19,9 +19,11 @@ _LONGEST_SIDE = 16_000
 """In pixels, which keeps a PNG within what viewers open."""
 
 
-def picture(subject: Subject, format: str, depth: int | None = None) -> bytes:
-    """`format` is `dot`, `svg` or `png`. Without a `depth`, blocks that stay closed get insets."""
-    scene = scene_of(outline(subject), subject, depth)
+def picture(
+    subject: Subject, format: str, depth: int | None = None, *, is_sideways: bool = False
+) -> bytes:
+    """A `dot`, `svg`, `png` or `pdf` file. Without a `depth`, closed blocks get insets."""
+    scene = scene_of(outline(subject), subject, depth, is_sideways)
     if format != "dot" and scene.size > MOST_SIZE:
         fewer = "a smaller --depth, or " if scene.depth > 1 else ""
         raise ArchspecError(

@@ -10,6 +10,7 @@ from archspec.reports.subject import Subject
 
 _PAGE_ROWS = 22
 """As many rows of boxes as are legible on one page."""
+_PAGE_ROWS_SIDEWAYS = 12
 _PAGE_BOXES = 48
 _MOST_INSETS = 4
 _MOST_ABREAST = 3
@@ -40,12 +41,23 @@ class Arrow(NamedTuple):
 
 
 class Scene:
-    """`parts` with `depth` levels showing, and whatever holds the faulty layer open."""
+    """The boxes, frames and arrows of one picture, in rows.
+
+    It shows `depth` levels of `parts`, and whatever holds the faulty layer is open. In one that
+    `is_sideways`, the rows stand from left to right.
+    """
 
     def __init__(
-        self, parts: Sequence[Part], depth: int, outputs: Sequence[Output], faulty: Node | None
+        self,
+        parts: Sequence[Part],
+        depth: int,
+        outputs: Sequence[Output],
+        faulty: Node | None = None,
+        is_sideways: bool = False,
     ) -> None:
         self.depth = depth
+        self.is_sideways = is_sideways
+        self.page_rows = _PAGE_ROWS_SIDEWAYS if is_sideways else _PAGE_ROWS
         self.outputs = outputs
         self.boxes: list[Part] = []
         self.frames: list[Part] = []
@@ -79,7 +91,7 @@ class Scene:
     def fits_page(self) -> bool:
         rows = self.height + len(self.frames) / 2
         is_sparse = len(self.boxes) <= _PAGE_BOXES and self.size <= 4 * _PAGE_BOXES
-        return rows <= _PAGE_ROWS and is_sparse
+        return rows <= self.page_rows and is_sparse
 
     def length(self, arrow: Arrow) -> int:
         return self.rows[arrow.head] - self.rows[arrow.tail]
@@ -114,12 +126,14 @@ class Scene:
         return list(forks.values())
 
 
-def scene_of(parts: Sequence[Part], subject: Subject, depth: int | None) -> Scene:
-    """Without `depth`, as many levels show as fit a page, and at least one."""
+def scene_of(
+    parts: Sequence[Part], subject: Subject, depth: int | None, is_sideways: bool = False
+) -> Scene:
+    """The scene of a network. Without `depth`, as many levels show as fit a page, or else one."""
     outputs = subject.graph.outputs
-    scene = Scene(parts, depth or 1, outputs, subject.faulty)
+    scene = Scene(parts, depth or 1, outputs, subject.faulty, is_sideways)
     while depth is None and any(box.model.parts for box in scene.boxes):
-        deeper = Scene(parts, scene.depth + 1, outputs, subject.faulty)
+        deeper = Scene(parts, scene.depth + 1, outputs, subject.faulty, is_sideways)
         if not deeper.fits_page:
             break
         scene = deeper
@@ -130,12 +144,12 @@ def insets_of(scene: Scene) -> dict[Part, Scene]:
     """One of each design among the closed blocks, opened, to stand beside the network."""
     designs: dict[object, tuple[Part, Scene]] = {}
     for block in _blocks(scene.boxes):
-        inset = Scene(block.parts, 1, [Output("", block.nodes[-1])], None)
+        inset = Scene(block.parts, 1, [Output("", block.nodes[-1])], None, scene.is_sideways)
         kinds = tuple(part.kind.partition(" ")[0] for part in block.parts)
         if inset.fits_page:
             designs.setdefault((kinds, inset.size), (block, inset))
     chosen: set[Part] = set()
-    rows = max(scene.height + len(scene.frames), _PAGE_ROWS // 2)
+    rows = max(scene.height + len(scene.frames), scene.page_rows // 2)
     # Those with branches have the most to tell.
     for block, inset in sorted(designs.values(), key=lambda each: each[1].size < each[1].height):
         if inset.height - 1 <= rows and len(chosen) < _MOST_INSETS:

@@ -1,45 +1,104 @@
-"""What a picture shows: a whole network, or a faulty one as far as its shapes are known."""
+"""What a picture or a page shows: a whole network, or a faulty one as far as it is known."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.source import Source
-from archspec.frontend.draft import Draft
+from archspec.frontend.diagnose.fixes import with_fixes
+from archspec.frontend.draft import Draft, Options
+from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node
+from archspec.reports.labels import layer_label
 from archspec.support.quantities import short
 
 
+class Culprit(NamedTuple):
+    """The first layer with a mistake. It ends the graph, and its shape is only a guess."""
+
+    node: Node
+    title: str
+    diagnostic: Diagnostic
+
+
 class Subject(NamedTuple):
-    """A `faulty` layer is the graph's last. Its shape is a guess; `message` says what is wrong."""
+    """A graph, with what a reader should know of the spec that it came from.
+
+    `settings` says what was changed about the spec, as in `variant b4, classes=10`.
+    """
 
     graph: Graph
     sources: Sequence[Source] = ()
-    faulty: Node | None = None
-    message: str = ""
+    settings: str = ""
+    diagnostics: Sequence[Diagnostic] = ()
+    culprit: Culprit | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.graph.name} ({self.settings})" if self.settings else self.graph.name
+
+    @property
+    def is_sound(self) -> bool:
+        return not errors_of(self.diagnostics)
+
+    @property
+    def faulty(self) -> Node | None:
+        return self.culprit.node if self.culprit else None
 
     @property
     def totals(self) -> str:
         if self.faulty:
             return f"drawn up to the fault in {self.faulty.path}"
+        if not self.is_sound:
+            return "with the spec's errors"
         return f"{short(self.graph.params)} parameters · {short(self.graph.macs)} MACs"
 
 
-def subject_of(draft: Draft) -> Subject | None:
-    """None if the spec is wrong in a way that no layer can be blamed for."""
-    sources = list(draft.library.documents)
+def subject_of(draft: Draft) -> Subject:
+    sources = draft.sources
+    settings = settings_label(draft.options)
     if draft.graph:
-        return Subject(draft.graph, sources)
-    faulty = draft.emitter.first_guess
-    if faulty is None or not faulty.inputs or faulty not in draft.nodes or draft.document is None:
-        return None
-    reports = (each for each in errors_of(draft.diagnostics) if _is_about(each, faulty))
-    diagnostic = draft.emitter.faults.get(faulty) or next(reports, None)
-    if diagnostic is None:
-        return None
+        return Subject(draft.graph, sources, settings, draft.diagnostics)
+    diagnostics, culprit = with_fixes(draft), _culprit(draft)
+    sources = list(dict.fromkeys([*sources, *(each.span.source for each in diagnostics)]))
+    guess = draft.first_guess
+    known = draft.nodes[: guess.index + bool(culprit)] if guess else draft.nodes
     document = draft.document
-    graph = Graph(document.title, draft.nodes[: faulty.index + 1], [], document.description)
-    return Subject(graph, sources, faulty, diagnostic.message)
+    name = document.title if document else PurePath(draft.source.name).stem
+    graph = Graph(name, known, [], document.description if document else "")
+    return Subject(graph, sources, settings, diagnostics, culprit)
+
+
+def settings_label(options: Options) -> str:
+    """The variant, the params and the input that a caller chose."""
+
+    def written(value: object) -> str:
+        if isinstance(value, Mapping):
+            return " ".join(f"{name}={written(each)}" for name, each in value.items())
+        return value.text if isinstance(value, Source) else flow_text(value)
+
+    settings = [f"variant {options.variant}"] if options.variant is not None else []
+    settings += [f"{name}={written(value)}" for name, value in options.params.items()]
+    settings += [f"input {written(options.input)}"] if options.input is not None else []
+    return ", ".join(settings)
+
+
+def _culprit(draft: Draft) -> Culprit | None:
+    """None if the spec is wrong in a way for which no layer can be blamed."""
+    node = draft.first_guess
+    if node is None or not node.inputs or node not in draft.nodes:
+        return None
+    if fault := draft.faults.get(node):
+        return Culprit(node, layer_label(node), fault)
+    for diagnostic in errors_of(draft.diagnostics):
+        if _is_about(diagnostic, node):
+            # No operator was made, so the layer is called what the spec calls it.
+            written = diagnostic.span if diagnostic.code == "unknown-layer" else node.span
+            word = re.search(r"[\w$.]+", written.text if written else "")
+            return Culprit(node, word[0] if word else "layer", diagnostic)
+    return None
 
 
 def _is_about(diagnostic: Diagnostic, node: Node) -> bool:

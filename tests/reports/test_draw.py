@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pygraphviz
 import pytest
 from PIL import Image
+from pypdf import PdfReader
 from support import ROOT, cli, load_text
 
 import archspec
@@ -190,7 +191,37 @@ def test_the_picture_stops_at_the_faulty_layer():
 )
 def test_any_faulty_layer_draws(layers):
     draft = Draft(Source("spec.yaml", f"input: [4, 8, 8]\nlayers: [{layers}]"), Options())
-    assert draft.diagnostics[0].message.split()[-1] in " ".join(drawn(subject_of(draft)))
+    words = " ".join(drawn(subject_of(draft)))
+    assert re.findall(r"\w+", draft.diagnostics[0].message)[-1] in words and "`" not in words
+
+
+def test_a_mistake_of_no_layer_gets_a_page_but_no_picture(tmp_path):
+    (tmp_path / "spec.yaml").write_text("input: [4]\nlayers: [relu, tanh: {from: input}]\n")
+    for name in "out.svg", "out.html":
+        done = cli("draw", "-o", name, cwd=tmp_path)
+        assert done.returncode == 1 and "unused-layer" in done.stderr
+    assert [path.name for path in tmp_path.glob("out.*")] == ["out.html"]
+
+
+def test_a_picture_says_what_was_changed(tmp_path):
+    changes = "--variant", "b4", "--set", "classes=10", "--input", "3x64x64"
+    cli("draw", "efficientnet_b0", *changes, "-o", "out.svg", cwd=tmp_path)
+    assert "variant b4, classes=10, input 3x64x64" in texts((tmp_path / "out.svg").read_bytes())
+
+
+def test_left_to_right():
+    svg = picture(bundled("lenet5"), "svg", is_sideways=True)
+    elements = ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")
+    places = {x.text: (float(x.get("x")), float(x.get("y"))) for x in elements}
+    xs, ys = zip(*map(places.get, ["1×32×32", "6×28×28", "16×10×10", "output"]), strict=True)
+    assert list(xs) == sorted(set(xs)) and max(ys) - min(ys) < 40
+
+
+def test_a_pdf_is_one_page_of_text_and_curves(tmp_path):
+    assert cli("draw", "lenet5", "--left-to-right", "-o", "out.pdf", cwd=tmp_path).returncode == 0
+    (sheet,) = PdfReader(tmp_path / "out.pdf").pages
+    assert "6×28×28" in sheet.extract_text() and not sheet.images
+    assert sheet.mediabox.width > 2 * sheet.mediabox.height
 
 
 def test_nothing_is_replaced_without_force(tmp_path):
@@ -207,6 +238,7 @@ def test_nothing_is_replaced_without_force(tmp_path):
 
 def test_wrong_calls_write_nothing(tmp_path):
     assert cli("draw", "lenet5", "-o", "x.jpg", cwd=tmp_path).returncode == 2
+    assert cli("draw", "lenet5", "--left-to-right", cwd=tmp_path).returncode == 2
     assert cli("draw", "nowhere.yaml", cwd=tmp_path).returncode == 1
     assert not list(tmp_path.iterdir())
 

@@ -1,54 +1,67 @@
 // Four charts along the network, with a bar for each layer.
 
 const charts = [
-  { title: "Parameters", of: (layer) => layer.params, format: short },
-  { title: "MACs", of: (layer) => layer.macs, format: short },
-  { title: "Activation memory", of: (layer) => layer.memory, format: bytes },
+  { title: "Parameters", of: (layer) => counted(layer, "params"), format: short },
+  { title: "MACs", of: (layer) => counted(layer, "macs"), format: short },
+  { title: "Activation memory", of: (layer) => counted(layer, "memory"), format: bytes },
   { title: "Receptive field", of: (layer) => largest(layer.field ?? []), format: exact, isLevel: true },
 ];
+const TALLEST = 0.96;
 
 function drawChart(chart) {
-  chart.values = layers.map((layer) => chart.of(layer) ?? 0);
-  const peak = largest(chart.values);
-  const bars = new Map();
-  chart.values.forEach((value, index) => {
-    const family = chart.isLevel ? "block" : layers[index].family;
-    const [height, width] = [(96 * value) / peak, chart.isLevel ? 1 : 0.8];
-    const bar = `M${index + (1 - width) / 2} 100v${-height}h${width}v${height}z`;
-    if (value) bars.set(family, (bars.get(family) ?? "") + bar);
-  });
-  const pointedAt = (event) => {
-    const { left, width } = event.currentTarget.getBoundingClientRect();
-    return nearestBar(chart.values, ((event.clientX - left) / width) * layers.length);
-  };
-  chart.marker = svg("rect", { class: "marker", height: 100 });
-  chart.reading = html("p");
+  chart.values = layers.map(chart.of);
+  chart.peak = largest(chart.values);
+  chart.bars = layers.filter((layer) => chart.values[layer.first]);
+  const paths = new Map();
+  for (const { first, family } of chart.bars) {
+    const colour = chart.isLevel ? "block" : family;
+    const [height, width] = [(TALLEST * chart.values[first]) / chart.peak, chart.isLevel ? 1 : 0.8];
+    const bar = `M${first + (1 - width) / 2} 1v${-height}h${width}v${height}z`;
+    paths.set(colour, (paths.get(colour) ?? "") + bar);
+  }
   const plot = svg(
     "svg",
     {
-      viewBox: `0 0 ${layers.length} 100`,
+      viewBox: `0 0 ${layers.length} 1`,
       preserveAspectRatio: "none",
-      onclick: (event) => choose(pointedAt(event)),
-      onmousemove: (event) => markChart(chart, pointedAt(event)),
+      tabindex: 0,
+      role: "group",
+      "aria-label": `${chart.title} of each layer; the left and right arrows step through the bars`,
+      onclick: (event) => choose(nearestBar(chart, event)),
+      onmousemove: (event) => markChart(chart, nearestBar(chart, event) ?? selected),
       onmouseleave: () => markChart(chart, selected),
+      onkeydown: onKeys({
+        ArrowLeft: () => choose(chart.bars.findLast((layer) => layer.first < selected.first)),
+        ArrowRight: () => choose(chart.bars.find((layer) => layer.first > selected.first)),
+      }),
     },
-    [...bars].map(([family, d]) => svg("path", { class: "bars", family, d })),
-    chart.marker,
+    [...paths].map(([family, d]) => svg("path", { class: "bars", family, d })),
   );
-  const heading = html("h2", {}, chart.title, html("small", {}, `max ${chart.format(peak)}`));
-  byId("charts").append(html("figure", {}, html("figcaption", {}, heading, chart.reading), plot));
+  const tallest = layers[chart.values.indexOf(chart.peak)];
+  const link = { class: "link", title: tallest.path, onclick: () => choose(tallest) };
+  const maximum = html("button", link, html("b", {}, `max ${chart.format(chart.peak)}`), ` ${tallest.path}`);
+  chart.reading = html("p");
+  chart.marker = html("div", { class: "marker" });
+  const caption = html("figcaption", {}, html("h2", {}, chart.title), chart.peak ? maximum : []);
+  byId("charts").append(html("figure", {}, caption, plot, chart.marker, chart.reading));
 }
 
-/** Most layers have no parameters and no MACs, so the pointer snaps to one that has. */
-function nearestBar(values, position) {
-  const distance = (index) => Math.abs(index + 0.5 - position) + (values[index] ? 0 : values.length);
-  return layers.reduce((a, b) => (distance(b.first) < distance(a.first) ? b : a));
+/** Bars can be a pixel wide, so the pointer snaps to the nearest: high up, that is a tall one. */
+function nearestBar(chart, event) {
+  const { left, bottom, width, height } = event.currentTarget.getBoundingClientRect();
+  const distance = ({ first }) => {
+    const top = bottom - (height * TALLEST * chart.values[first]) / chart.peak;
+    const x = left + (width * (first + 0.5)) / layers.length;
+    return Math.hypot(event.clientX - x, Math.max(top - event.clientY, 0) / 2);
+  };
+  return chart.bars.reduce((a, b) => (distance(b) < distance(a) ? b : a), chart.bars[0]);
 }
 
 function markChart(chart, selection) {
   const values = chart.values.slice(selection.first, selection.last + 1);
-  const value = chart.isLevel ? values.at(-1) : values.reduce((a, b) => a + b);
-  filled(chart.marker, { x: selection.first, width: values.length }, []);
-  const amount = html("b", {}, value ? chart.format(value) : "–");
-  chart.reading.replaceChildren(amount, ` ${selection.path}`);
+  const value = chart.isLevel ? values.at(-1) : sum(values);
+  const percent = (count) => `${(100 * count) / layers.length}%`;
+  chart.marker.style.marginLeft = percent(selection.first + values.length / 2);
+  chart.marker.style.width = percent(values.length);
+  chart.reading.replaceChildren(html("b", {}, value ? chart.format(value) : "–"), ` ${selection.path}`);
 }

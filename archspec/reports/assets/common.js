@@ -3,8 +3,7 @@
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const layers = data.layers;
-const inputCount = layers.filter((layer) => !layer.inputs.length).length;
+const { layers, inputCount } = data;
 
 /** Every part, outer ones first. Each layer gets the `box` that holds it. */
 const parts = [];
@@ -24,9 +23,14 @@ const layersOf = (range) => layers.slice(range.first, range.last + 1);
 const holds = (range, index) => range.first <= index && index <= range.last;
 const lineage = (part) => (part?.parent ? [...lineage(part.parent), part] : []);
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
-const total = (some, key) => some.reduce((sum, layer) => sum + (layer[key] ?? 0), 0);
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+const total = (key) => sum(layers.map((layer) => counted(layer, key)));
+const clamp = (number, least, most) => Math.max(least, Math.min(most, number));
 
-// A layer is a range of one, so that either a layer or a part can be the selection.
+/** As in the totals, the work and the memory of a layer that only training runs don't count. */
+const counted = (layer, key) => (layer.trainOnly && key !== "params" ? 0 : (layer[key] ?? 0));
+
+// A layer is a range of one, so that a layer, a part or any stretch can be the selection.
 layers.forEach((layer, index) => Object.assign(layer, { first: index, last: index }));
 adopt(network);
 
@@ -36,7 +40,7 @@ function filled(element, attributes, children) {
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else element.setAttribute(name, value);
   }
-  for (const child of children.flat()) element.append(child);
+  for (const child of children.flat(Infinity)) element.append(child);
   return element;
 }
 
@@ -54,18 +58,38 @@ function mark(root, className, elements) {
   for (const element of elements) element?.classList.add(className);
 }
 
-/** Scrolls `pane`, and nothing around it, if `element` is out of its sight. */
+/** Scrolls `pane`, and nothing around it, until it shows as much of `element` as it can. */
 function bringIntoView(pane, element) {
   if (!element) return;
   const [outer, inner] = [pane, element].map((each) => each.getBoundingClientRect());
-  const header = pane.querySelector("thead")?.offsetHeight ?? 0;
-  const height = Math.min(inner.height, outer.height / 2);
-  if (inner.top < outer.top + header || inner.top + height > outer.bottom) {
-    pane.scrollTop += inner.top - outer.top - (outer.height - height) / 2;
+  const [head, foot] = ["thead", "tfoot"].map((tag) => pane.querySelector(tag)?.offsetHeight ?? 0);
+  const [top, bottom] = [outer.top + head, outer.top + pane.clientHeight - foot];
+  const room = Math.max(bottom - top - inner.height, 0);
+  if (inner.top < top || inner.top > top + room) {
+    const isNear = inner.bottom > top - 80 && inner.top < bottom + 80;
+    const margin = isNear ? Math.min(8, room / 2) : room / 2;
+    pane.scrollTop += inner.top - top - (inner.top < top ? margin : room - margin);
   }
-  if (inner.right < outer.left + 60 || inner.left > outer.right - 60) {
-    pane.scrollLeft += (inner.left + inner.right - outer.left - outer.right) / 2;
+  const right = outer.left + pane.clientWidth;
+  if (element instanceof SVGElement && (inner.left < outer.left || inner.right > right)) {
+    pane.scrollLeft += (inner.left + inner.right - outer.left - right) / 2;
   }
+}
+
+/** A `keydown` handler from a function for each key. Space does what Enter does. */
+const onKeys = (actions) => (event) => {
+  const action = actions[event.key === " " ? "Enter" : event.key];
+  if (!action || event.altKey || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  event.stopPropagation();
+  action(event);
+};
+
+/** Of the many like elements in `root`, makes this the one at which Tab stops. */
+function makeTabStop(root, element) {
+  if (!element) return;
+  for (const old of root.querySelectorAll('[tabindex="0"]')) old.tabIndex = -1;
+  element.tabIndex = 0;
 }
 
 const exact = (count) => count.toLocaleString("en-US");

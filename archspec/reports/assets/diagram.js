@@ -1,24 +1,62 @@
 // Draws the diagram, and opens, closes and marks its parts.
 
-const MARGIN = 22;
-const SMALLEST_FIT = 0.6;
+const MARGIN = 14;
+const LEGIBLE_SCALE = 0.9;
 const MOST_OPENED = 1500;
+/** Without a `zoom`, the diagram is as wide as its pane, as far as it stays legible. */
 const diagram = { zoom: null, scale: 1, elements: new Map(), wires: [] };
 
 function drawDiagram() {
+  const focused = [...diagram.elements].find(([, each]) => handleOf(each) === document.activeElement);
   diagram.elements.clear();
   diagram.wires = [];
-  const plan = layOutNetwork();
+  const room = byId("canvas").offsetWidth - 12;
+  const plan = layOutNetwork(room / LEGIBLE_SCALE - 2 * MARGIN);
   const [width, height] = [plan.left + plan.right + 2 * MARGIN, plan.height + 2 * MARGIN];
-  const room = byId("canvas").offsetWidth - 16;
-  diagram.scale = diagram.zoom ?? Math.max(SMALLEST_FIT, Math.min(1, room / width));
+  diagram.fittingScale = Math.min(1, room / width);
+  diagram.scale = diagram.zoom ?? Math.max(LEGIBLE_SCALE, diagram.fittingScale);
   const attributes = {
     viewBox: `${-plan.left - MARGIN} ${-MARGIN} ${width} ${height}`,
     width: width * diagram.scale,
     height: height * diagram.scale,
   };
-  byId("diagram").replaceChildren();
-  filled(byId("diagram"), attributes, drawPlan(plan));
+  const drawn = filled(document.createDocumentFragment(), {}, drawPlan(plan));
+  filled(byId("diagram"), attributes, []).replaceChildren(drawn);
+  if (focused) focusOn(focused[0]);
+}
+
+/** What takes the focus for a box or a frame. */
+const handleOf = (element) => element?.querySelector(":scope > .head") ?? element;
+const focusOn = (subject) => handleOf(diagram.elements.get(subject))?.focus({ preventScroll: true });
+
+/** The attributes that let the mouse and the keyboard work a part or an input. */
+function controls(subject) {
+  if (!subject) return {};
+  const isGroup = subject.parts?.length > 0;
+  const visit = (other) => {
+    if (!other?.path) return;
+    choose(other.parts?.length ? other : layers[other.first]);
+    focusOn(other);
+  };
+  const step = (by) => () => {
+    const shown = [...layers.slice(0, inputCount), ...parts.filter((x) => diagram.elements.has(x))];
+    visit(shown[shown.indexOf(subject) + by]);
+  };
+  const activate = () => (isGroup ? toggle(subject) : visit(subject));
+  return {
+    role: "button",
+    tabindex: 0,
+    "aria-label": `${subject.path}, ${subject.title ?? subject.type}`,
+    ...(isGroup && { "aria-expanded": subject.open }),
+    onclick: activate,
+    onkeydown: onKeys({
+      Enter: activate,
+      ArrowUp: step(-1),
+      ArrowDown: step(1),
+      ArrowRight: isGroup && !subject.open ? activate : step(1),
+      ArrowLeft: subject.open ? activate : () => visit(subject.parent),
+    }),
+  };
 }
 
 function drawPlan({ cells, wires }) {
@@ -37,20 +75,21 @@ function drawPlan({ cells, wires }) {
   return [...drawn, ...wires.flatMap(drawWire), ...labels];
 }
 
-function drawBox({ caption, part, layer, left, height }) {
+function drawBox({ caption, titles, lines, part, layer, left, height }) {
   const outline = { x: -left, width: 2 * left, height, rx: caption.terminal ? 13 : 7 };
-  const centred = (y) => ({ y, "text-anchor": "middle" });
-  const isGroup = part?.parts.length > 0;
+  const centred = (line) => ({ y: 18 + LINE * line, "text-anchor": "middle" });
   const kind = caption.terminal ? "terminal" : caption.family;
-  const onclick = () => (isGroup ? toggle(part) : choose(part ? layers[part.first] : layer));
   return svg(
     "g",
-    { class: `box ${kind}`, family: caption.family, onclick },
+    { class: `box ${kind}`, family: caption.family, ...controls(part ?? layer) },
     caption.times ? svg("rect", { ...outline, transform: "translate(4 -4)", opacity: 0.55 }) : [],
     svg("rect", outline),
-    svg("text", { ...centred(18), class: "title" }, caption.title, drawTimes(caption)),
-    caption.lines.map((line, number) => svg("text", centred(18 + LINE * (number + 1)), line)),
-    isGroup ? svg("path", { class: "sign", d: `M${9 - left} 13.5h8m-4 -4v8` }) : [],
+    titles.map((title, line) => {
+      const ending = line === titles.length - 1 ? drawTimes(caption) : " ";
+      return svg("text", { ...centred(line), class: "title" }, title, ending);
+    }),
+    lines.map((text, line) => svg("text", centred(titles.length + line), text)),
+    part?.parts.length ? svg("path", { class: "sign", d: `M${7 - left} 13.5h8m-4 -4v8` }) : [],
   );
 }
 
@@ -58,7 +97,7 @@ function drawFrame({ part, inner, left, right, height }) {
   const outline = { x: -left, width: left + right, rx: 10 };
   const head = svg(
     "g",
-    { class: "head", onclick: () => toggle(part) },
+    { class: "head", ...controls(part) },
     svg("rect", { ...outline, height: HEAD }),
     svg("path", { class: "sign", d: `M${10 - left} 13.5h8` }),
     svg("text", { class: "title", x: 25 - left, y: 18 }, part.label),
@@ -91,7 +130,7 @@ function drawWire({ from, to, value }) {
 
 /** A box's result, on the side of its first wire that no wire bends towards. */
 function shapeBelow(box, wires) {
-  if (!box.caption || !box.after.length) return [];
+  if (!box.caption || !box.after.length || spacing.hasShapesInside) return [];
   const next = box.after.find((each) => each.x === box.x) ?? box.after[0];
   const { value } = wires.find((wire) => wire.from === box && wire.to === next);
   const neighbours = [...box.after, ...(next.x === box.x ? next.before : [])];
@@ -109,7 +148,7 @@ function shapeOnLane(each) {
   return svg("text", { class: "shape", transform, "text-anchor": "middle" }, layers[chain.value].shape);
 }
 
-/** Opens or closes a group, which stays under the pointer. */
+/** Opens or closes a group, which stays under the pointer unless it would be cut off there. */
 function toggle(part) {
   const place = () => diagram.elements.get(part).getBoundingClientRect().top;
   const before = place();
@@ -134,12 +173,46 @@ function uncover(selection) {
   if (closed.length) drawDiagram();
 }
 
+/** The boxes and frames that show the selection: itself, its pieces, or what hides it. */
+function elementsOf(selection) {
+  const own = selection.box ?? selection;
+  const shown = (own.pieces ?? [own]).map((piece) =>
+    [piece, ...lineage(piece).reverse()].find((each) => diagram.elements.has(each)),
+  );
+  return shown.map((each) => diagram.elements.get(each));
+}
+
 function markDiagram(selection) {
   const root = byId("diagram");
-  const visible = [selection, ...lineage(selection.box ?? selection).reverse()];
-  const element = diagram.elements.get(visible.find((each) => diagram.elements.has(each)));
-  mark(root, "chosen", [element]);
+  const elements = elementsOf(selection);
+  mark(root, "chosen", elements);
   const reads = new Set(readsOf(selection.box ?? selection));
   mark(root, "lit", diagram.wires.flatMap((wire) => (reads.has(wire.value) ? wire.elements : [])));
-  return element;
+  return elements[0];
+}
+
+/** Redraws at another scale, around the selection if that is in sight, else around the middle. */
+function zoomTo(scale) {
+  const canvas = byId("canvas");
+  const pane = canvas.getBoundingClientRect();
+  const before = byId("diagram").getBoundingClientRect();
+  const chosen = elementsOf(selected)[0].getBoundingClientRect();
+  const isInSight = chosen.bottom > pane.top && chosen.top < pane.bottom;
+  const around = isInSight ? chosen : pane;
+  const x = clamp(around.x + around.width / 2, pane.left, pane.right);
+  const y = clamp(around.y + around.height / 2, pane.top, pane.bottom);
+  diagram.zoom = clamp(scale, 0.05, 4);
+  drawDiagram();
+  const after = byId("diagram").getBoundingClientRect();
+  const growth = after.width / before.width;
+  canvas.scrollBy(after.x + (x - before.x) * growth - x, after.y + (y - before.y) * growth - y);
+  const element = markDiagram(selected);
+  if (isInSight) bringIntoView(canvas, element);
+}
+
+/** Shows the diagram's whole width, and the whole of the selection. */
+function fit() {
+  const height = elementsOf(selected)[0].getBoundingClientRect().height / diagram.scale;
+  zoomTo(Math.min(diagram.fittingScale, (byId("canvas").clientHeight - 16) / height));
+  bringIntoView(byId("canvas"), markDiagram(selected));
 }

@@ -5,10 +5,15 @@
 // relative to the top of the group's main track, so that this runs straight through every level.
 
 const ROW_GAP = 34;
-const TRACK_GAP = 20;
-const PADDING = 14;
 const HEAD = 26;
 const LINE = 14;
+/** Ever narrower boxes and gaps, so that branches side by side can fit at a legible size. */
+const SPACINGS = [
+  { least: 184, text: 260, inset: 12, gap: 20 },
+  { least: 116, text: 130, inset: 9, gap: 14 },
+  { least: 80, text: 76, inset: 6, gap: 10, hasShapesInside: true },
+];
+let spacing;
 
 const ruler = document.createElement("canvas").getContext("2d");
 const typeface = getComputedStyle(document.body).fontFamily;
@@ -38,13 +43,27 @@ function cell(fields) {
   return { ...blank, before: [], after: [], ...fields };
 }
 
+/** Joins words into lines that keep to the spacing's width. */
+function wrapped(words, joint, bold) {
+  const lines = [];
+  for (const word of words) {
+    const longer = lines.length && `${lines.at(-1)}${joint}${word}`;
+    if (longer && textWidth(longer, bold) <= spacing.text) lines[lines.length - 1] = longer;
+    else lines.push(word);
+  }
+  return lines;
+}
+
 function boxCell(caption, fields) {
-  const least = caption.family === "merge" || caption.terminal ? 84 : 184;
-  const title = textWidth(`${caption.title} ${caption.times ?? ""}`, true);
-  const widths = [title + (caption.parts?.length ? 32 : 0), ...caption.lines.map((x) => textWidth(x))];
-  const half = Math.max(least, largest(widths) + 24) / 2;
-  const height = 27 + LINE * caption.lines.length;
-  return cell({ caption, left: half, right: half, height, weight: 1, ...fields });
+  const titles = wrapped(caption.title.split(" "), " ", true);
+  const shapes = spacing.hasShapesInside ? (fields.gives ?? []).slice(-1) : [];
+  const lines = [...wrapped(caption.facts, " · ", false), ...shapes.map((x) => layers[x].shape)];
+  const extra = textWidth(` ${caption.times ?? ""}`, true) + (caption.parts?.length ? 28 : 0);
+  const widths = [...titles.map((x) => textWidth(x, true) + extra), ...lines.map((x) => textWidth(x))];
+  const least = caption.family === "merge" || caption.terminal ? 80 : spacing.least;
+  const half = Math.max(least, largest(widths) + 2 * spacing.inset) / 2;
+  const height = 13 + LINE * (titles.length + lines.length);
+  return cell({ caption, titles, lines, left: half, right: half, height, weight: 1, ...fields });
 }
 
 function partCell(part) {
@@ -63,21 +82,31 @@ function partCell(part) {
   return cell({
     ...fields,
     inner,
-    left: Math.max(inner.left + PADDING, label),
-    right: Math.max(inner.right + PADDING, kind),
-    height: inner.height + (exits.length ? 0 : PADDING),
+    left: Math.max(inner.left + spacing.inset, label),
+    right: Math.max(inner.right + spacing.inset, kind),
+    height: inner.height + (exits.length ? 0 : spacing.inset),
     entries: new Map(entries.map((entry) => [entry.gives[0], entry.x])),
     exits: new Map(exits.map((exit) => [exit.reads[0], exit.x])),
   });
 }
 
-function layOutNetwork() {
-  const terminal = (title, lines) => ({ title, lines, family: "input", terminal: true });
+/** The roomiest plan that is at most `room` wide, or else the narrowest. */
+function layOutNetwork(room) {
+  let plan;
+  for (spacing of SPACINGS) {
+    plan = planNetwork();
+    if (plan.left + plan.right <= room) break;
+  }
+  return plan;
+}
+
+function planNetwork() {
+  const terminal = (title, facts) => ({ title, facts, family: "input", terminal: true });
   const inputs = layers
     .slice(0, inputCount)
     .map((layer) => boxCell(terminal(layer.path, []), { layer, gives: [layer.first] }));
-  const outputs = data.outputs.map(({ name, value, trainOnly }) =>
-    boxCell(terminal(name, trainOnly ? ["in training"] : []), { reads: [value] }),
+  const outputs = data.outputs.map(({ name, value, mode }) =>
+    boxCell(terminal(name, mode ? [`in ${mode}`] : []), { reads: [value] }),
   );
   return arrange([...inputs, ...network.parts.map(partCell), ...outputs]);
 }
@@ -166,7 +195,7 @@ function placeTracks([main, ...others], rowCount) {
   const other = { left: "right", right: "left" };
   for (const track of others.toSorted((a, b) => a.length - b.length)) {
     const distance = (side) =>
-      largest(track.map((each) => reach[side][each.row] + TRACK_GAP + each[other[side]]));
+      largest(track.map((each) => reach[side][each.row] + spacing.gap + each[other[side]]));
     const neighbour = [...track[0].before, ...track.at(-1).after].find((each) => each.x);
     const isRoomier = track.some((each) => each.weight) && distance("left") + 60 < distance("right");
     const isHead = !track.at(-1).after.length && track.at(-1).caption; // Skips are on the right.

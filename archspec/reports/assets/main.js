@@ -1,40 +1,40 @@
 // The selection that links the panels, and the controls.
 
-/** A layer or a part. */
+/** A layer, a part, or a stretch of parts. */
 let selected;
 
-function choose(selection) {
+/** `entry` is the written layer whose click led here. The source then stays under the pointer. */
+function choose(selection, entry) {
   if (!selection) return;
   selected = selection;
   uncover(selection);
   bringIntoView(byId("canvas"), markDiagram(selection));
-  bringIntoView(byId("source"), markSource(selection));
+  const line = markSource(selection, entry);
+  if (!entry) bringIntoView(byId("source"), line);
   bringIntoView(byId("layers"), markTable(selection));
   for (const chart of charts) markChart(chart, selection);
-  showDetails(selection);
+  showDetails(selection, entry);
 }
 
-function redrawing(change) {
-  return () => {
-    change();
-    drawDiagram();
-    markDiagram(selected);
-  };
-}
-
-const zoomBy = (factor) => () => (diagram.zoom = Math.max(0.1, Math.min(4, diagram.scale * factor)));
-byId("zoom-in").onclick = redrawing(zoomBy(1.25));
-byId("zoom-out").onclick = redrawing(zoomBy(0.8));
-byId("open-level").onclick = redrawing(openLevel);
-byId("close-all").onclick = redrawing(() => parts.forEach((part) => (part.open = false)));
-window.onresize = redrawing(() => {});
-
-byId("layers").onkeydown = (event) => {
-  const next = { ArrowUp: selected.first - 1, ArrowDown: selected.last + 1 }[event.key];
-  if (next === undefined) return;
-  event.preventDefault();
-  choose(layers[next]);
+const redrawing = (change) => () => {
+  change();
+  drawDiagram();
+  bringIntoView(byId("canvas"), markDiagram(selected));
 };
+
+function drawNetwork() {
+  byId("zoom-in").onclick = () => zoomTo(diagram.scale * 1.25);
+  byId("zoom-out").onclick = () => zoomTo(diagram.scale * 0.8);
+  byId("fit").onclick = fit;
+  byId("open-level").onclick = redrawing(openLevel);
+  byId("close-all").onclick = redrawing(() => parts.forEach((part) => (part.open = false)));
+  window.onresize = redrawing(() => {});
+  drawTable();
+  charts.forEach(drawChart);
+  drawDiagram();
+  const faulty = layers.find((layer) => layer.family === "fault");
+  choose(faulty ?? layers[network.parts[0].parts.length ? 0 : inputCount]);
+}
 
 const darkness = matchMedia("(prefers-color-scheme: dark)");
 const theme = document.documentElement.classList;
@@ -44,7 +44,5 @@ darkness.onchange();
 
 drawSummary();
 drawSource();
-drawTable();
-charts.forEach(drawChart);
-drawDiagram();
-choose(layers[data.fault?.layer ?? (network.parts[0]?.parts.length === 0 ? inputCount : 0)]);
+if (parts.length) drawNetwork();
+else document.querySelector("main").classList.add("bare");

@@ -1,0 +1,163 @@
+"""What the page's scripts know. Values and layers are numbered as the graph's nodes are."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from pathlib import PurePath
+
+from archspec.analysis.receptive import receptive_fields
+from archspec.diagnostics.record import Diagnostic
+from archspec.diagnostics.render import preview
+from archspec.diagnostics.source import Source, Span
+from archspec.ir.graph import Graph, Node
+from archspec.ops.shapes import show
+from archspec.reports.captions import COLOURS, caption, times
+from archspec.reports.labels import layer_label, mode_label, shape_label
+from archspec.reports.parts import Part, operands, outline
+from archspec.reports.rows import activation_bytes
+from archspec.reports.scene import scene_of
+from archspec.reports.subject import Subject
+from archspec.reports.uses import uses_of
+
+Json = dict[str, object]
+
+
+def page_data(subject: Subject, depth: int | None) -> Json:
+    return _Describer(subject).page(depth)
+
+
+class _Describer:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._files = {source: number for number, source in enumerate(subject.sources)}
+        graph = subject.graph
+        self._fields = receptive_fields(
+            Graph("", [node for node in graph.nodes if node is not subject.faulty], [])
+        )
+        self._evaluated = set(graph.eval_nodes)
+        self._uses = {at: uses for at, uses in uses_of(graph).items() if at.source in self._files}
+
+    def page(self, depth: int | None) -> Json:
+        subject, graph = self._subject, self._subject.graph
+        parts = outline(subject) if graph.layers else []
+        opened = set(scene_of(parts, subject, depth).frames)
+        return {
+            "name": graph.name,
+            "settings": subject.settings,
+            "description": graph.description,
+            "isSound": subject.is_sound,
+            "problems": [self._problem(each) for each in subject.diagnostics],
+            "colours": COLOURS,
+            "files": [self._file(source) for source in subject.sources],
+            "entries": [
+                {"place": self._place(span), "uses": [(each[0], each[-1]) for each in uses]}
+                for span, uses in self._uses.items()
+            ],
+            "inputCount": len(graph.inputs),
+            "layers": [self._layer(node) for node in graph.nodes],
+            "outputs": [
+                {"name": output.name, "value": output.node.index, "mode": mode_label(output)}
+                for output in graph.outputs
+            ],
+            "parts": [self._part(part, opened) for part in parts],
+        }
+
+    def _layer(self, node: Node) -> Json:
+        facts: Json = {
+            "path": node.path,
+            "inputs": [source.index for source in operands(node)],
+            "places": self._places([node.span] if node.span else []),
+        }
+        if (culprit := self._subject.culprit) and node is culprit.node:
+            return facts | {"type": culprit.title, "family": "fault", "shape": "unknown"}
+        return facts | {
+            "type": layer_label(node) if node.inputs else "input",
+            "family": node.op.family,
+            "shape": shape_label(node),
+            "params": node.params,
+            "macs": node.typing.macs,
+            "memory": activation_bytes([node]),
+            "trainOnly": node not in self._evaluated,
+            "field": self._fields[node],
+            "formulas": node.op.formulas(*node.input_shapes) if node.inputs else [],
+            "weights": {
+                key: show(weight.shape)
+                for key, weight in node.weights.items()
+                if weight.role == "parameter"
+            },
+        }
+
+    def _part(self, part: Part, opened: set[Part]) -> Json:
+        return caption(part, self._subject)._asdict() | {
+            "label": part.label,
+            "path": part.path,
+            "times": times(part),
+            "first": part.nodes[0].index,
+            "last": part.nodes[-1].index,
+            "places": self._places(part.spans),
+            "open": part in opened and not part.copies,
+            "parts": [self._part(inner, opened) for inner in part.parts],
+        }
+
+    def _problem(self, diagnostic: Diagnostic) -> Json:
+        span = diagnostic.span
+        return {
+            "severity": diagnostic.severity,
+            "code": diagnostic.code,
+            "message": self._without_folders(diagnostic.message),
+            "place": self._place(span),
+            "where": _where(span),
+            "notes": [
+                f"{self._without_folders(text)} ({_where(at)})" for text, at in diagnostic.notes
+            ],
+            "fixes": [
+                {"title": self._without_folders(fix.title), "lines": preview(fix, span.source)}
+                for fix in diagnostic.fixes
+            ],
+        }
+
+    def _file(self, source: Source) -> Json:
+        """Each line is cut into pieces, each with the number of the innermost entry around it."""
+        owners = [-1] * len(source.text)
+        numbered = [(span, n) for n, span in enumerate(self._uses) if span.source is source]
+        for (_, start, end), number in sorted(numbered, key=lambda x: x[0].start - x[0].end):
+            owners[start:end] = [number] * (end - start)
+        lines, start = [], 0
+        for line in source.lines if source.lines[-1] else source.lines[:-1]:
+            owned = zip(line.rstrip("\r\n"), owners[start : start + len(line)], strict=False)
+            pieces = groupby(owned, lambda each: each[1])
+            lines.append([("".join(c for c, _ in piece), owner) for owner, piece in pieces])
+            start += len(line)
+        return {"name": _name(source), "lines": lines}
+
+    def _without_folders(self, text: str) -> str:
+        for source in self._files:
+            text = text.replace(source.name, _name(source))
+        return text
+
+    def _places(self, spans: Iterable[Span]) -> list[tuple[int, int, int]]:
+        return [place for span in spans if (place := self._place(span))]
+
+    def _place(self, span: Span) -> tuple[int, int, int] | None:
+        """Its file's number, and its first and its last line."""
+        if span.source not in self._files:
+            return None
+        return self._files[span.source], span.line, _last_line(span)
+
+
+def _name(source: Source) -> str:
+    # Pages get passed around, so they don't tell where the files were.
+    return PurePath(source.name).name
+
+
+def _where(span: Span) -> str:
+    return _name(span.source) + f":{span.line}:{span.column}" * bool(span.source.text)
+
+
+def _last_line(span: Span) -> int:
+    """A span in block style runs on to the next entry, past blank lines and comments."""
+    line, column = span.source.locate(span.end)
+    text = span.source.lines[line - 1][: column - 1]
+    while line > span.line and text.lstrip()[:1] in ("", "#"):
+        line -= 1
+        text = span.source.lines[line - 1]
+    return line

@@ -1,0 +1,425 @@
+"""The page that `draw` writes, in real browsers."""
+
+import re
+import shutil
+from itertools import combinations
+
+import pytest
+from playwright.sync_api import sync_playwright
+from support import cli
+
+import archspec
+from archspec.frontend.draft import Options, draft_of
+from archspec.reports.page import page
+from archspec.reports.subject import subject_of
+
+pytestmark = pytest.mark.slow
+
+PROGRAMS = {"chromium": ["chromium", "chromium-browser"], "firefox": ["firefox-esr", "firefox"]}
+OFFLINE_FIREFOX = {
+    "app.normandy.enabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.dns.disabled": True,
+    "toolkit.telemetry.enabled": False,
+}
+WIDTHS = [390, 800, 1024, 1280]
+MISTAKES = """\
+params: {spare: 1}
+input: [3, 10, 10]
+layers:
+  - conv: {out: 8, kernel: 3, padding: 1}
+  - maxpol: 2
+  - conv: {out: 8, kernl: 3}
+  - linear: {out: 2, from: conv9}
+"""
+
+
+@pytest.fixture(scope="module", params=PROGRAMS)
+def browser(request):
+    """Playwright starts Chromium without background networking, and drives Firefox by BiDi."""
+    program = next(filter(None, map(shutil.which, PROGRAMS[request.param])), None)
+    if program is None:
+        pytest.skip(f"{request.param} isn't on PATH")
+    firefox = {"channel": "moz-firefox", "firefox_user_prefs": OFFLINE_FIREFOX}
+    options = firefox if request.param == "firefox" else {}
+    with sync_playwright() as playwright:
+        browser = getattr(playwright, request.param).launch(executable_path=program, **options)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a spec's page. No page may raise an error or ask for anything but itself."""
+    tab = browser.new_page()
+    path, troubles = tmp_path / "page.html", []
+    tab.on("pageerror", lambda error: troubles.append(error.message))
+    tab.on("console", lambda message: troubles.append(message.text))
+    tab.on("request", lambda asked: asked.url == path.as_uri() or troubles.append(asked.url))
+
+    def open_page(spec, depth=None, width=1440, **options):
+        path.write_bytes(page(subject_of(draft_of(spec, Options(**options))), depth))
+        tab.set_viewport_size({"width": width, "height": 900 if width > 1280 else 760})
+        tab.goto(path.as_uri())
+        return tab
+
+    yield open_page
+    tab.close()
+    assert not troubles
+
+
+def part(tab, path):
+    return tab.locator(f'#diagram [data-path="{path}"]')
+
+
+def row(tab, path):
+    return tab.locator("#rows td:first-child").get_by_text(path, exact=True)
+
+
+def chosen(tab):
+    """What the diagram and the table mark."""
+    rows = tab.locator("tr.chosen td:first-child").all_text_contents()
+    return tab.locator("#diagram .chosen").get_attribute("data-path"), rows
+
+
+def selection(tab):
+    return tab.inner_text("#details h3")
+
+
+def bounds(element):
+    return element.first.evaluate("element => element.getBoundingClientRect().toJSON()")
+
+
+def is_within(inner, outer):
+    starts = all(inner[side] >= outer[side] - 1 for side in ("left", "top"))
+    return starts and all(inner[side] <= outer[side] + 1 for side in ("right", "bottom"))
+
+
+def is_in_sight(tab, selector, pane):
+    return is_within(bounds(tab.locator(selector)), bounds(tab.locator(pane)))
+
+
+def smallest_type(tab):
+    """The diagram's smallest text, in pixels on the screen."""
+    size = "text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a"
+    return min(tab.locator("#diagram text").evaluate_all(f"texts => texts.map({size})"))
+
+
+def tab_to(tab, selector):
+    for _ in range(80):
+        tab.keyboard.press("Tab")
+        if tab.evaluate("selector => document.activeElement.matches(selector)", selector):
+            return
+    pytest.fail(f"Tab never reaches {selector}")
+
+
+def test_blocks_open_and_close(visit):
+    tab = visit("resnet50")
+    assert "×5" in part(tab, "layer3.1–5").text_content()
+    assert part(tab, "layer3.4").count() == 0
+    part(tab, "layer3.1–5").click()
+    part(tab, "layer3.4").click()
+    assert "conv 3×3" in part(tab, "layer3.4.conv2").text_content()
+    part(tab, "layer3").locator("> .head .title").click()
+    assert part(tab, "layer3.0").count() == 0
+    tab.click("#close-all")
+    assert tab.locator(".frame").count() == 0
+    tab.click("#open-level")
+    assert tab.locator(".frame").count() == 4
+
+
+def test_a_row_leads_to_its_box_its_line_and_its_formula(visit):
+    tab = visit("resnet50")
+    row(tab, "layer4.0.conv2").click()
+    assert chosen(tab) == ("layer4.0.conv2", ["layer4.0.conv2"])
+    assert "kernel: 3" in tab.inner_text(".line.chosen")
+    assert any("name: layer4" in line for line in tab.locator(".line.caller").all_inner_texts())
+    assert "= 7.5 → 7" in tab.inner_text("#details")
+    assert is_in_sight(tab, "#diagram .chosen", "#canvas")
+    assert is_in_sight(tab, ".line.chosen", "#source")
+    tab.keyboard.press("ArrowDown")
+    assert chosen(tab) == ("layer4.0.conv2", ["layer4.0.bn2"])
+
+
+def test_a_box_leads_to_its_row(visit):
+    tab = visit("resnet50")
+    part(tab, "fc").click()
+    assert chosen(tab) == ("fc", ["fc"]) and is_in_sight(tab, "tr.chosen", "#layers")
+    assert "2,049,000" in tab.inner_text("#details")
+
+
+def test_a_line_leads_to_each_of_its_uses_across_files(visit, tmp_path):
+    (tmp_path / "lib.yaml").write_text(
+        "blocks:\n  unit:\n    layers:\n      - tanh\n      - maxpool:\n          kernel: 2\n\n"
+        "      # Last.\n      - sigmoid\n"
+    )
+    (tmp_path / "net.yaml").write_text("use: [lib.yaml]\ninput: [3, 8, 8]\nlayers: [unit, unit]\n")
+    tab = visit(tmp_path / "net.yaml")
+    assert tab.locator("#source h3").all_inner_texts() == ["net.yaml", "lib.yaml"]
+    for unit in "unit1", "unit2", "unit1":
+        tab.locator(".line", has_text="kernel: 2").click()
+        assert chosen(tab) == (f"{unit}.maxpool1", [f"{unit}.maxpool1"])
+    assert tab.locator(".line.chosen").count() == 2
+    assert str(tmp_path) not in tab.content()
+
+
+def test_the_table_and_the_charts_hold_the_networks_figures(visit):
+    tab, network = visit("vgg16"), archspec.load("vgg16")
+    names = tab.locator("#rows td:first-child").all_text_contents()
+    assert names == ["input", *(layer.name for layer in network.layers)]
+    assert "138,357,544" in tab.inner_text("#totals")
+    peaks = ["max 103M", "max 1.85G", "max 12.8 MB", "max 212"]
+    assert tab.locator("figcaption b").all_inner_texts() == peaks
+    chart = tab.locator("figure svg").first
+    largest = max(network.layers, key=lambda layer: layer.params).name
+    x = chart.bounding_box()["width"] * (names.index(largest) + 0.5) / len(names)
+    chart.click(position={"x": x, "y": 30})
+    assert chosen(tab)[1] == [largest]
+    assert tab.locator("figure p").first.inner_text() == f"103M {largest}"
+
+
+@pytest.mark.parametrize("name", ["googlenet", "unet", "yolo", "siamese", "mobilenet_v2", "fpn"])
+def test_with_all_open_every_layer_has_a_box_and_none_overlap(visit, name):
+    tab = visit(name)
+    for _ in range(6):
+        tab.click("#open-level")
+    rectangles = "boxes => boxes.map(box => box.getBoundingClientRect().toJSON())"
+    for a, b in combinations(tab.locator(".box > rect").evaluate_all(rectangles), 2):
+        is_beside = a["right"] <= b["left"] or b["right"] <= a["left"]
+        assert is_beside or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
+    convs = sum(layer.op.startswith("conv") for layer in archspec.load(name).layers)
+    assert tab.locator(".box.conv").count() == convs
+
+
+def test_light_and_dark(visit, browser):
+    tab = visit("lenet5")
+
+    def is_dark():
+        colour = tab.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour.removeprefix("rgb(").split(",")[0]) < 128
+
+    assert not is_dark()
+    tab.click("#theme")
+    assert is_dark()
+    if browser.browser_type.name == "chromium":  # Firefox can't be told the system's setting.
+        tab.emulate_media(color_scheme="dark")
+        tab.reload()
+        assert is_dark()
+
+
+def test_free_text_stays_text(visit, tmp_path):
+    text = "</script><!-- <script><img src=x onerror=alert(1)> $script &amp;"
+    path = tmp_path / "<i>&.yaml"
+    path.write_text(f"name: net\ndescription: '{text}'\ninput: [4]\nlayers: [relu]  # {text}\n")
+    tab = visit(path)
+    assert tab.inner_text("#description") == text
+    assert tab.inner_text("#source h3") == path.name
+    assert tab.locator(".line").all_text_contents() == path.read_text().splitlines()
+    assert tab.locator("img, i").count() == 0
+
+
+def test_a_faulty_layer_is_chosen_and_explained(visit):
+    pool = {"maxpool": {"kernel": 3, "stride": 2}}
+    tab = visit({"input": [3, 10, 10], "layers": [{"group": ["relu", pool]}, "tanh"]}, depth=1)
+    assert chosen(tab) == ("group1.maxpool1", ["group1.maxpool1"])
+    assert "4.5" in tab.inner_text("#problems") and "tanh" not in tab.inner_text("#rows")
+    stroke = tab.locator(".box.fault > rect").evaluate("box => getComputedStyle(box).stroke")
+    assert stroke == "rgb(220, 38, 38)"
+
+
+def test_a_long_network_opens_only_as_far_as_needed(visit):
+    tab = visit({"input": [4], "layers": [{"linear": {"name": "x", "out": 4, "repeat": 3000}}]})
+    assert tab.locator(".box").count() == 3
+    tab.locator("#rows tr").nth(2346).click()
+    assert chosen(tab) == ("x.2345", ["x.2345"]) and tab.locator(".box").count() < 130
+
+
+def test_a_page_past_the_limit_is_refused():
+    draft = draft_of({"input": [4], "layers": [{"relu": {"repeat": 20_001}}]}, Options())
+    with pytest.raises(archspec.ArchspecError, match="20,001 layers, and the limit is 20,000"):
+        page(subject_of(draft))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MISTAKES,
+        "input: [3, 10, 10]\nlayers: [relu, maxpool: {kernel: 3, stride: 2}]\n",
+        "params: {spare: 1}\ninput: [4]\nlayers: [linear: 4, linear: 2]\n",
+        "input: [4]\nlayers: [relu, tanh: {from: input}]\n",
+        "input: [4\n  layers: ]]\n",
+    ],
+    ids=["several", "misfit", "warnings", "no layer to blame", "no YAML"],
+)
+def test_the_page_holds_all_that_check_prints_once(visit, tmp_path, text):
+    (tmp_path / "net.yaml").write_text(text)
+    printed = cli("check", "net.yaml", cwd=tmp_path).stderr.replace("`", "").splitlines()
+    wanted = [line for line in printed if re.match(r"(error|warning)\[|fix", line)]
+    tab = visit(tmp_path / "net.yaml")
+    shown = tab.locator(".problem > p:not(.note)").all_inner_texts()
+    assert wanted and shown == wanted
+    assert tab.inner_text("body").count(wanted[0].partition(": ")[2]) == 1
+    assert "`" not in tab.inner_text("body") and str(tmp_path) not in tab.content()
+    tab.locator(".problem button").last.click()
+    line = tab.locator(".line.chosen").first.get_attribute("data-line")
+    assert tab.locator(".problem button").last.inner_text().startswith(f"net.yaml:{line}:")
+
+
+def test_a_misspelt_layer_is_called_what_the_spec_calls_it(visit, tmp_path):
+    (tmp_path / "net.yaml").write_text(MISTAKES)
+    tab = visit(tmp_path / "net.yaml")
+    assert selection(tab) == "maxpol" and "maxpol" in tab.text_content(".box.fault")
+    assert "?" not in tab.inner_text("main")
+
+
+def test_the_title_says_what_was_changed(visit):
+    tab = visit("efficientnet_b0", variant="b4", params={"classes": 10}, input="3x64x64")
+    for title in tab.title(), tab.inner_text("h1"):
+        assert "efficientnet_b0" in title and "variant b4, classes=10, input 3x64x64" in title
+
+
+def test_the_keyboard_selects_opens_and_closes_blocks(visit):
+    tab = visit("resnet18", depth=1)
+    tab_to(tab, '[data-path="layer2"]')
+    tab.keyboard.press("Enter")
+    assert selection(tab) == "layer2" and part(tab, "layer2.0").count() == 1
+    for key in "ArrowDown", "ArrowRight", "ArrowDown":
+        tab.keyboard.press(key)
+    assert chosen(tab) == ("layer2.0.conv1", ["layer2.0.conv1"])
+    for key in "ArrowLeft", "ArrowLeft":
+        tab.keyboard.press(key)
+    assert selection(tab) == "layer2.0" and part(tab, "layer2.0.conv1").count() == 0
+    for key in "Shift+Tab", "Space":
+        tab.keyboard.press(key)
+    assert tab.locator(".frame").count() == 0
+
+
+def test_the_keyboard_works_lines_rows_and_bars(visit):
+    tab = visit("lenet5")
+    tab_to(tab, ".line")
+    for key in "ArrowDown", "Enter":
+        tab.keyboard.press(key)
+    names = [layer.name for layer in archspec.load("lenet5").layers]
+    assert selection(tab) == names[2]
+    tab_to(tab, "#rows tr")
+    tab.keyboard.press("ArrowUp")
+    assert selection(tab) == names[1]
+    tab_to(tab, "figure svg")
+    tab.keyboard.press("ArrowRight")
+    assert selection(tab) == "conv2"
+
+
+def test_four_ways_to_the_layer_with_the_most_macs(visit):
+    tab, layers = visit("efficientnet_b0"), archspec.load("efficientnet_b0").layers
+    most = max(layers, key=lambda layer: layer.macs)
+    tab.locator("th button", has_text="MACs").click()
+    assert tab.locator("#rows td").first.text_content() == most.name
+    chart = tab.locator("figure", has_text="MACs")
+    assert most.name in chart.locator("button").inner_text()
+    chart.locator("button").click()
+    assert selection(tab) == most.name
+    tab.click("#search")
+    tab.keyboard.type("STAGE3.0 conv 5x5")
+    assert tab.locator("#rows td:first-child").all_text_contents() == ["stage3.0.depthwise"]
+    tab.keyboard.press("Enter")
+    assert selection(tab) == "stage3.0.depthwise"
+    plot = bounds(chart.locator("svg"))
+    x = plot["width"] * (layers.index(most) + 1.5) / (len(layers) + 1)
+    chart.locator("svg").click(position={"x": x + 3, "y": 1})
+    assert selection(tab) == most.name
+    assert bounds(chart.locator(".marker"))["top"] >= plot["bottom"]
+
+
+@pytest.mark.parametrize("width", [1024, 1280, 1440])
+def test_an_opened_block_is_legible_and_zoom_keeps_it_in_view(visit, width):
+    tab, block = visit("googlenet", width=width), '[data-path="inception4c"]'
+    tab.click(block)
+    assert smallest_type(tab) > 9.5 and is_in_sight(tab, block, "#canvas")
+    before = bounds(tab.locator(block))["width"]
+    for _ in range(4):
+        tab.click("#zoom-in")
+    inner, pane = bounds(tab.locator(block)), bounds(tab.locator("#canvas"))
+    assert inner["width"] > 2 * before
+    assert inner["left"] < pane["x"] + pane["width"] / 2 < inner["right"]
+    assert inner["top"] < pane["y"] + pane["height"] / 2 < inner["bottom"]
+    tab.click("#fit")
+    assert is_in_sight(tab, block, "#canvas")
+    tab.click("#zoom-out")
+    assert is_in_sight(tab, block, "#canvas")
+
+
+@pytest.mark.parametrize(("line", "ending"), [("- residual:", ""), ("act: relu", ".act")])
+def test_each_click_on_a_line_goes_to_the_next_call(visit, line, ending):
+    tab = visit("resnet50")
+    target = tab.locator(".line", has_text=re.compile(f"^ *{line}$"))
+    target.scroll_into_view_if_needed()
+    place, found = bounds(target), []
+    for _ in range(17):
+        tab.mouse.click(place["x"] + place["width"] - 30, place["y"] + 5)
+        found.append(selection(tab))
+    depths = enumerate([3, 4, 6, 3], 1)
+    calls = [f"layer{stage}.{index}{ending}" for stage, depth in depths for index in range(depth)]
+    assert found == [*calls, calls[0]]
+
+
+def test_a_layer_that_shares_a_box_or_a_line_is_marked(visit):
+    tab = visit("densenet121")
+    tab.locator(".line", has_text=re.compile("^      - relu$")).click()
+    assert chosen(tab) == ("block1.0.norm", ["block1.0.relu1"])
+    tab.locator(".line", has_text=re.compile("^  - relu$")).click()
+    assert chosen(tab) == ("norm", ["relu1"])
+    tab.locator(".line", has_text="avgpool: 2]").get_by_text("avgpool", exact=True).click()
+    assert selection(tab) == "transition1.avgpool1"
+
+
+def test_a_container_without_a_scope_of_its_own_marks_all_that_it_holds(visit, tmp_path):
+    (tmp_path / "net.yaml").write_text(
+        "input: [4]\nlayers: [unit]\nblocks:\n  unit:\n    layers:\n"
+        "      - residual:\n          - linear: 4\n      - dropout\n"
+    )
+    tab = visit(tmp_path / "net.yaml")
+    tab.locator(".line", has_text="residual").click()
+    rows = tab.locator("tr.chosen td:first-child").all_text_contents()
+    assert rows == ["unit1.linear1", "unit1.add"] and tab.locator(".box.chosen").count() == 2
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_at_any_width_figures_names_and_the_formula_are_in_sight(visit, width):
+    tab = visit("efficientnet_b0", width=width)
+    assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    for figure in tab.locator("figure").all():
+        assert is_within(bounds(figure.locator("figcaption b")), bounds(figure.locator("button")))
+    row(tab, "stage6.0.depthwise").click()
+    window = {"left": 0, "top": 0, "right": width, "bottom": 760}
+    assert is_within(bounds(tab.locator(".formula")), window)
+    assert is_in_sight(tab, ".formula", "#details")
+    tab.locator("#layers").evaluate("pane => pane.scrollLeft = pane.scrollWidth")
+    for cell in "first", "last":
+        assert is_in_sight(tab, f"tr.chosen td:{cell}-child", "#layers")
+
+
+def test_a_formula_names_its_numbers(visit):
+    conv = {"out": 4, "kernel": 3, "stride": 2, "padding": 5, "dilation": 4}
+    layers = [{"conv": conv}, {"upsample": 3}, {"crop": {"size": 20}}]
+    tab = visit({"input": [3, 17, 17], "layers": layers})
+    for name, terms in {
+        "conv1": ["input 17", "kernel 3", "stride 2", "padding 2·5", "dilation 4", "= 10"],
+        "upsample1": ["input 10", "scale 3", "= 30"],
+        "crop1": ["input 30", "= 20"],
+    }.items():
+        row(tab, name).click()
+        assert [term for term in terms if term not in tab.inner_text(".formula")] == []
+
+
+def test_the_table_adds_up_to_the_header(visit):
+    tab = visit("googlenet", params={"aux": True})
+    network = archspec.load("googlenet", params={"aux": True})
+    scales = {"K": 1e3, "M": 1e6, "G": 1e9}
+    cells = filter(None, tab.locator("#rows td:nth-child(5)").all_text_contents())
+    macs = sum(float(cell[:-1]) * scales[cell[-1]] for cell in cells)
+    assert macs == pytest.approx(network.macs, abs=2e6)
+    total, more = (each.locator("td").all_text_contents() for each in tab.locator("#sums tr").all())
+    assert [total[3], total[4], total[6]] == tab.locator("#totals dd").all_inner_texts()[:3]
+    assert total[3] == f"{network.params:,}" and more[4] == "8.37M"
