@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from archspec.analysis.pairing import pair_layers
 from archspec.analysis.receptive import receptive_fields
-from archspec.ir.graph import Graph, Node
-from archspec.ops.shapes import Shape, compact
+from archspec.ir.graph import Graph, Node, Output
+from archspec.ops.shapes import Shape
 
 Changes = dict[str, tuple[object, object]]
 """By field, its value in A and in B."""
 
 
-class Pair(NamedTuple):
+class LayerPair(NamedTuple):
     """One layer in both networks. `changes` are to what is written, not to what it receives."""
 
     a: Node
@@ -40,6 +40,8 @@ class Transfer(NamedTuple):
 
 
 class Difference:
+    """Two networks with their layers paired, and what was added, removed and changed."""
+
     def __init__(self, a: Graph, b: Graph) -> None:
         self.a, self.b = a, b
         self.counterparts = pair_layers(a, b)
@@ -51,7 +53,7 @@ class Difference:
         self.pairs = [self._pair(self.origins[x], x) for x in b.nodes if x in self.origins]
         self.changed = [pair for pair in self.pairs if pair.is_changed]
         self.renamed = [pair for pair in self.pairs if pair.a.path != pair.b.path]
-        self.resized = [x for x in self.pairs if x.a.shape != x.b.shape and not x.is_changed]
+        self.resized = [x for x in self.pairs if x.a.type != x.b.type and not x.is_changed]
         self.outputs = self._output_changes()
         self.weights = self._transfer()
 
@@ -65,20 +67,19 @@ class Difference:
         weights = (self.b.weights[key] for key in self.weights.loads)
         return sum(prod(weight.shape) for weight in weights if weight.role == "parameter")
 
-    def _pair(self, a: Node, b: Node) -> Pair:
+    def _pair(self, a: Node, b: Node) -> LayerPair:
         changes: Changes = {}
         if a.op.keyword != b.op.keyword:
             changes["type"] = a.op.keyword, b.op.keyword
         elif a.op != b.op:
-            theirs = _settings(a)
-            changes = {k: (theirs.get(k), v) for k, v in _settings(b).items() if theirs.get(k) != v}
+            changes = _field_changes(a, b)
         if len(a.inputs) != len(b.inputs) or not all(map(self._is_same_value, a.inputs, b.inputs)):
             changes["from"] = [x.path for x in a.inputs], [x.path for x in b.inputs]
         if (a.owner and self.counterparts.get(a.owner, a.owner)) is not b.owner:
             changes["share"] = a.owner and a.owner.path, b.owner and b.owner.path
-        if a.frozen != b.frozen and b.typing.weights:
+        if a.frozen != b.frozen and b.tensors:
             changes["freeze"] = a.frozen, b.frozen
-        return Pair(a, b, changes)
+        return LayerPair(a, b, changes)
 
     def _is_same_value(self, a: Node, b: Node) -> bool:
         """Layers that were only put in or taken out on the way don't count."""
@@ -86,16 +87,15 @@ class Difference:
             self._a_sources[a] in self.counterparts or self._b_sources[b] in self.origins
         )
 
-    def _output_changes(self) -> dict[str, tuple[str | None, str | None]]:
-        """By name, the layer that each output which differs returns in A and in B."""
+    def _output_changes(self) -> dict[str, tuple[Output | None, Output | None]]:
+        """The outputs that differ, by name, as they are in A and in B."""
         theirs, ours = ({out.name: out for out in graph.outputs} for graph in (self.a, self.b))
         changes = {}
         for name in theirs | ours:
             a, b = theirs.get(name), ours.get(name)
-            is_alike = a and b and a.train_only == b.train_only
+            is_alike = a and b and (a.train_only, a.eval_only) == (b.train_only, b.eval_only)
             if not (a and b and is_alike and self._is_same_value(a.node, b.node)):
-                paths = (x and x.node.path + " (training)" * x.train_only for x in (a, b))
-                changes[name] = next(paths), next(paths)
+                changes[name] = a, b
         return changes
 
     def _transfer(self) -> Transfer:
@@ -137,15 +137,23 @@ def _nearest_among(graph: Graph, paired: Mapping[Node, Node]) -> dict[Node, Node
     return nearest
 
 
-def _settings(node: Node) -> dict[str, object]:
-    """A layer's fields, with `[3, 3]` as `3`. What `like` names is compared as an input."""
-    fields = {name: value for name, value in node.op if name != "like"}
-    is_per_axis = bool(node.inputs) and node.op.main_field != "shape"
+def _field_changes(a: Node, b: Node) -> Changes:
+    """The fields that are written differently and mean something else; `[3, 3]` is `3`."""
+    written = [_written(node) for node in (a, b)]
+    meant = [
+        each | node.op.meaning(node.input_shape) for each, node in zip(written, (a, b), strict=True)
+    ]
     return {
-        name: compact(value) if is_per_axis and isinstance(value, tuple) else value
-        for name, value in fields.items()
+        name: (written[0].get(name), written[1].get(name))
+        for name in written[0] | written[1]
+        if all(old.get(name) != new.get(name) for old, new in (written, meant))
     }
 
 
+def _written(node: Node) -> dict[str, object]:
+    """A layer's fields, with an input's shape as users see it."""
+    return dict(node.op) | ({"shape": node.type.stored} if node.is_input else {})
+
+
 def _weight_shapes(node: Node) -> list[Shape]:
-    return [weight.shape for weight in node.typing.weights]
+    return [weight.shape for weight in node.tensors]

@@ -12,6 +12,9 @@ COLOURS: Mapping[str, str] = {
     "input": "#64748b",
     "conv": "#2f7de1",
     "linear": "#ae4fdc",
+    "attention": "#c2338f",
+    "recurrent": "#0f766e",
+    "embedding": "#a16207",
     "pool": "#12a37f",
     "norm": "#0ea5c6",
     "activation": "#d9a40b",
@@ -86,7 +89,7 @@ def _features(group: Part) -> list[str]:
 
 
 def _traits(part: Part) -> list[str]:
-    weighted = [node for node in part.nodes if node.typing.params]
+    weighted = [node for node in part.nodes if node.inference.params]
     traits = {
         "shared weights": all(node.owner for node in weighted),
         "frozen": all(node.frozen for node in weighted),

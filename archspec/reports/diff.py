@@ -4,12 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from textwrap import fill
 
-from archspec.analysis.diff import Difference, Pair, holders, widest_field
+from archspec.analysis.diff import Difference, LayerPair, holders, widest_field
 from archspec.diagnostics.render import Paint, plain, printable
 from archspec.frontend.parse.syntax import flow_text
-from archspec.ir.graph import Graph, Node, Tree, scope_tree
-from archspec.ops.shapes import compact, show
-from archspec.reports.labels import layer_label, scope_label
+from archspec.ir.graph import Graph, Node, Output, Tree, scope_tree
+from archspec.reports.labels import field_label, layer_label, scope_label, with_mode
 
 _LISTED = 6
 _ROLES = {"+": "good", "-": "error", "~": "warning"}
@@ -31,7 +30,9 @@ def diff_json(difference: Difference) -> dict[str, object]:
         "changed": [_pair_json(pair) for pair in difference.changed],
         "resized": [_pair_json(pair) for pair in difference.resized],
         "renamed": [_sides(pair.a.path, pair.b.path) for pair in difference.renamed],
-        "outputs": {name: _sides(*paths) for name, paths in difference.outputs.items()},
+        "outputs": {
+            name: _sides(*map(_returned, both)) for name, both in difference.outputs.items()
+        },
         "weights": weights._asdict() | {"loaded_params": difference.loaded_params},
     }
 
@@ -40,15 +41,24 @@ def _sides(a: object, b: object) -> dict[str, object]:
     return {"a": a, "b": b}
 
 
+def _returned(output: Output | None) -> str | None:
+    return with_mode(output.node.path, output) if output else None
+
+
 def _amounts(a: int, b: int) -> dict[str, object]:
     return _sides(a, b) | {"change": b - a}
 
 
 def _layer_json(node: Node) -> dict[str, object]:
-    return {"name": node.path, "op": node.op.keyword, "shape": node.shape, "params": node.params}
+    return {
+        "name": node.path,
+        "op": node.op.keyword,
+        "shape": node.type.stored,
+        "params": node.params,
+    }
 
 
-def _pair_json(pair: Pair) -> dict[str, object]:
+def _pair_json(pair: LayerPair) -> dict[str, object]:
     return {
         "name": pair.b.path,
         **_sides(_layer_json(pair.a), _layer_json(pair.b)),
@@ -95,13 +105,13 @@ def _rows(difference: Difference) -> Iterator[_Row]:
         yield pair.b.index, "~", pair.b.path, _change(pair)
     for name, (old, new) in difference.outputs.items():
         sign = "~" if old and new else "-" if old else "+"
-        text = " → ".join(filter(None, (old, new)))
+        text = " → ".join(filter(None, map(_returned, (old, new))))
         yield len(difference.b.nodes), sign, f"output {name}", text
 
 
 def _stretches(graph: Graph, nodes: Collection[Node]) -> Iterator[tuple[Node, str, str]]:
     """The given nodes in few rows: a whole scope, or what one entry of the spec made, is one."""
-    yield from ((x, x.path, f"input {show(x.shape)}") for x in graph.inputs if x in nodes)
+    yield from ((x, x.path, f"input {x.type}") for x in graph.inputs if x in nodes)
 
     def entry(child: Tree | Node) -> object:
         if isinstance(child, Node):
@@ -130,15 +140,16 @@ def _stretch(run: Sequence[Tree | Node]) -> tuple[Node, str, str]:
     return (
         nodes[0],
         name,
-        f"{text}, {show(nodes[-1].shape)}" + f", {params:,} params" * bool(params),
+        f"{text}, {nodes[-1].type}" + f", {params:,} params" * bool(params),
     )
 
 
-def _change(pair: Pair) -> str:
+def _change(pair: LayerPair) -> str:
     a, b, changes = pair
     facts = [f"{field} {flow_text(x)} → {flow_text(y)}" for field, (x, y) in changes.items()]
     if not facts:
-        facts.append(f"receives {show(a.inputs[0].shape)} → {show(b.inputs[0].shape)}")
+        old, new = (", ".join(map(str, node.input_types)) for node in (a, b))
+        facts.append(f"receives {old} → {new}")
     if a.params != b.params:
         facts.append(f"{b.params - a.params:+,} params")
     return ", ".join(facts) + f" (was {a.path})" * (a.path != b.path)
@@ -146,21 +157,20 @@ def _change(pair: Pair) -> str:
 
 def _knock_ons(difference: Difference) -> Iterator[str]:
     if renamed := [pair for pair in difference.renamed if not pair.is_changed]:
-        renamed.sort(key=lambda pair: not pair.b.typing.weights)
+        renamed.sort(key=lambda pair: not pair.b.tensors)
         yield "renamed: " + _some([f"{pair.a.path} → {pair.b.path}" for pair in renamed])
     if resized := difference.resized:
         a, b, _ = resized[-1]
         count = f"{len(resized):,} other layers give" if resized[1:] else "1 other layer gives"
-        yield f"{count} another shape, ending with {b.path}: {show(a.shape)} → {show(b.shape)}"
+        yield f"{count} another shape, ending with {b.path}: {a.type} → {b.type}"
 
 
 def _totals(a: Graph, b: Graph) -> Iterator[str]:
-    fields = [widest_field(graph) or ("none",) for graph in (a, b)]
-    old, new = (show(field) if isinstance(compact(field), tuple) else field[0] for field in fields)
+    old, new = (field_label(widest_field(graph) or ()) or "none" for graph in (a, b))
     rows = [
         ("parameters", f"{a.params:,}", f"{b.params:,}", _growth(a.params, b.params)),
         ("MACs", f"{a.macs:,}", f"{b.macs:,}", _growth(a.macs, b.macs)),
-        ("receptive field", str(old), str(new), "the same" * (old == new)),
+        ("receptive field", old, new, "the same" * (old == new)),
     ]
     width = max(len(figure) for row in rows for figure in row[1:3])
     for name, before, after, growth in rows:

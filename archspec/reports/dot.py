@@ -8,7 +8,7 @@ from textwrap import wrap
 from archspec.diagnostics.render import printable
 from archspec.ir.graph import Node, Output
 from archspec.reports.captions import COLOURS, caption, times
-from archspec.reports.labels import mode_label, shape_label
+from archspec.reports.labels import mode_label
 from archspec.reports.parts import Part
 from archspec.reports.scene import Arrow, End, Fork, Frame, Scene, insets_of
 from archspec.reports.subject import Subject
@@ -91,7 +91,7 @@ class _Writer:
         elif (is_first and not self._scene.is_sideways) or (
             length > _LONG_ARROW and isinstance(tail, Part)
         ):
-            yield f'label="  {shape_label(value)} "'
+            yield f'label="  {value.type} "'
         if self._is_inset and isinstance(tail, Node):
             yield f"minlen={length}"
         if isinstance(head, Fork):
@@ -136,7 +136,7 @@ class _Writer:
             message = re.sub("`([^`]*)`", r"“\1”", self._subject.culprit.diagnostic.message)
             texts += [_text(x, 9) for x in wrap(message, _WIDE_BOX, max_lines=8, placeholder=" …")]
         elif self._scene.is_sideways:
-            texts.append(_text(shape_label(part.nodes[-1]), 9, _INK))
+            texts.append(_text(str(part.nodes[-1].type), 9, _INK))
         style = f'color="{colour}", fillcolor="{_tint(colour, 0.13)}"'
         style += ", penwidth=2" if family == "fault" else ""
         style += ", width=0.7" if family == "merge" else ""
@@ -149,7 +149,7 @@ class _Writer:
         if isinstance(end, Output) and mode_label(end):
             texts.append(_text(f"in {mode_label(end)}", 9, "#ffffff"))
         elif isinstance(end, Node) and self._scene.is_sideways:
-            texts.append(_text(shape_label(end), 9, "#ffffff"))
+            texts.append(_text(str(end.type), 9, "#ffffff"))
         return "  " + self._node(
             end, f'label={_label(texts)}, width=0.7, height=0.3, color="#3b465a"'
         )

@@ -1,16 +1,16 @@
-"""The few words in which all reports name a layer, a scope, a value and an output."""
+"""The few words in which all reports name a layer, a scope and an output."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
 from archspec.ir.graph import Node, Output, Scope, Tree
-from archspec.ops.shapes import Fault, show
+from archspec.ops.shapes import Fault
 
 
 def layer_label(node: Node) -> str:
     """Its type and main settings, as in `conv 3×3 s2`."""
     with suppress(Fault):  # A faulty layer may be unable to sum up its settings.
-        return f"{node.op.keyword} {node.op.summary(node.inputs[0].shape)}".strip()
+        return f"{node.op.keyword} {node.op.summary(node.input_shape)}".strip()
     return node.op.keyword
 
 
@@ -27,20 +27,16 @@ def scope_label(tree: Tree) -> str:
     return scope.label
 
 
-def shape_label(node: Node) -> str:
-    """The shape of its value, as in `64×112×112`."""
-    return show(node.shape)
-
-
 def field_label(field: Sequence[int]) -> str:
     """A receptive field: one number where all axes agree."""
-    return show(field[:1] if len(set(field)) == 1 else field)
+    return "×".join(map(str, field[:1] if len(set(field)) == 1 else field))
 
 
 def mode_label(output: Output) -> str:
     """The one mode that has an output, or nothing if both have it."""
-    return "training" if output.train_only else ""
+    return "training" if output.train_only else "eval" if output.eval_only else ""
 
 
 def with_mode(text: str, output: Output) -> str:
+    """Text about an output, as in `aux1 (training)`."""
     return f"{text} ({mode})" if (mode := mode_label(output)) else text

@@ -11,7 +11,7 @@ from archspec.diagnostics.source import Source, Span
 from archspec.ir.graph import Graph, Node
 from archspec.ops.shapes import show
 from archspec.reports.captions import COLOURS, caption, times
-from archspec.reports.labels import layer_label, mode_label, shape_label
+from archspec.reports.labels import layer_label, mode_label
 from archspec.reports.parts import Part, operands, outline
 from archspec.reports.rows import activation_bytes
 from archspec.reports.scene import scene_of
@@ -70,11 +70,11 @@ class _Describer:
         if (culprit := self._subject.culprit) and node is culprit.node:
             return facts | {"type": culprit.title, "family": "fault", "shape": "unknown"}
         return facts | {
-            "type": layer_label(node) if node.inputs else "input",
+            "type": "input" if node.is_input else layer_label(node),
             "family": node.op.family,
-            "shape": shape_label(node),
+            "shape": str(node.type),
             "params": node.params,
-            "macs": node.typing.macs,
+            "macs": node.macs,
             "memory": activation_bytes([node]),
             "trainOnly": node not in self._evaluated,
             "field": self._fields[node],

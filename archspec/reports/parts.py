@@ -53,8 +53,8 @@ class Part:
 
 
 def operands(node: Node) -> Sequence[Node]:
-    """What a layer computes with. What `like` names gives only a size, and gets no arrow."""
-    return node.inputs[:1] if "like" in node.op.exclusive else node.inputs
+    """The values that a layer computes with. One that gives it only a size gets no arrow."""
+    return node.inputs[: len(node.inputs) - node.op.measured_inputs]
 
 
 def outline(subject: Subject) -> list[Part]:
@@ -112,7 +112,7 @@ def _signature(part: Part) -> Signature:
     def work(node: Node) -> object:
         # The chance of dropping a path usually grows from block to block, so pictures leave it out.
         op = node.op.keyword if node.op.needs_sum else node.op
-        return op, node.input_shapes, node.frozen, node.owner is None
+        return op, node.input_types, node.frozen, node.owner is None
 
     return signature(steps_of(part.nodes, work))
 

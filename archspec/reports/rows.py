@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from archspec.analysis.receptive import receptive_fields
 from archspec.ir.graph import Graph, Node, Tree, scope_tree
-from archspec.reports.labels import layer_label, scope_label, shape_label
+from archspec.reports.labels import layer_label, scope_label
 
 
 class Figures(NamedTuple):
@@ -39,9 +39,9 @@ def rows_of(graph: Graph, depth: int) -> list[Row]:
     def row(level: int, name: str, path: str, kind: str, nodes: list[Node]) -> Row:
         counted = [node for node in nodes if node in evaluated]
         figures = Figures(
-            shape_label(nodes[-1]),
+            str(nodes[-1].type),
             sum(node.params for node in nodes),
-            sum(node.typing.macs for node in counted),
+            sum(node.macs for node in counted),
             (fields[nodes[-1]] or ()) if kind else (),
             activation_bytes(counted),
         )
@@ -65,9 +65,10 @@ def rows_of(graph: Graph, depth: int) -> list[Row]:
 
 
 def activation_bytes(nodes: Iterable[Node]) -> int:
-    return 4 * sum(prod(node.shape) for node in nodes)
+    """In float32, or int64."""
+    return sum(prod(node.shape) * (8 if node.type.dtype == "int" else 4) for node in nodes)
 
 
 def training_macs(graph: Graph) -> int:
     """The work of the layers that only training runs."""
-    return sum(node.typing.macs for node in graph.layers) - graph.macs
+    return sum(node.macs for node in graph.layers) - graph.macs

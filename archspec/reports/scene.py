@@ -74,9 +74,14 @@ class Scene:
         self.arrows = list(unique.values())
         tails = (arrow.tail for arrow in self.arrows)
         self.inputs = sorted({x for x in tails if isinstance(x, Node)}, key=lambda x: x.index)
-        self.rows: dict[End, int] = dict.fromkeys(self.inputs, 0)
+        self.rows: dict[End, int] = dict.fromkeys([*self.inputs, *self.boxes], 0)
         for tail, head, _ in self.arrows:
             self.rows[head] = max(self.rows.get(head, 0), self.rows[tail] + 1)
+        # A box that reads nothing, such as a learned tensor, stands just above its first reader.
+        heads = {arrow.head for arrow in self.arrows}
+        for tail, head, _ in reversed(self.arrows):
+            if isinstance(tail, Part) and tail not in heads:
+                self.rows[tail] = self.rows[head] - 1
 
     @property
     def height(self) -> int:

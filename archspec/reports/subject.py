@@ -88,7 +88,8 @@ def settings_label(options: Options) -> str:
 def _culprit(draft: Draft) -> Culprit | None:
     """None if the spec is wrong in a way for which no layer can be blamed."""
     node = draft.first_guess
-    if node is None or not node.inputs or node not in draft.nodes:
+    inputs = len(draft.document.inputs) if draft.document else 0
+    if node is None or node not in draft.nodes[max(inputs, 1) :]:
         return None
     if fault := draft.faults.get(node):
         return Culprit(node, layer_label(node), fault)

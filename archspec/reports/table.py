@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from archspec.diagnostics.render import Paint, plain, printable
 from archspec.ir.graph import Graph
-from archspec.reports.labels import field_label, shape_label, with_mode
+from archspec.reports.labels import field_label, with_mode
 from archspec.reports.rows import Row, activation_bytes, rows_of, training_macs
 from archspec.support.quantities import short, size_in_bytes
 
@@ -86,7 +86,7 @@ def _spreadsheet_text(text: str) -> str:
 
 
 def _outputs(graph: Graph) -> str:
-    outputs = [with_mode(f"{each.name} {shape_label(each.node)}", each) for each in graph.outputs]
+    outputs = [with_mode(f"{each.name} {each.node.type}", each) for each in graph.outputs]
     return f"outputs: {', '.join(outputs)}" if len(outputs) > 1 else ""
 
 

@@ -71,7 +71,7 @@ def test_every_bundled_spec_draws(name):
     words = drawn(subject)
     graph = subject.graph
     assert {name, *(x.name for x in graph.inputs), *(x.name for x in graph.outputs)} <= set(words)
-    assert "×".join(map(str, graph.outputs[0].node.shape)) in words
+    assert str(graph.outputs[0].node.type) in words
 
 
 @pytest.mark.parametrize("name", ["googlenet", "unet", "yolo", "siamese", "fpn"])
@@ -187,6 +187,7 @@ def test_the_picture_stops_at_the_faulty_layer():
         "reshape: [7, -1]",
         "upsample: {scale: [2, 2, 2]}",
         "relu, cnov: 3",
+        "relu, tanh: {from: nowhere}",
     ],
 )
 def test_any_faulty_layer_draws(layers):

@@ -73,6 +73,7 @@ function partCell(part) {
   // The latest value comes first, and so starts the main track.
   const entering = fields.reads.toSorted((a, b) => b - a);
   const entries = entering.map((value) => cell({ gives: [value], height: HEAD - 14 }));
+  if (!entries.length) entries.push(cell({ height: HEAD - 14 })); // Room for the heading.
   const exits = fields.gives.map((value) => cell({ reads: [value], isLast: true }));
   const inner = arrange([...entries, ...part.parts.map(partCell), ...exits]);
   // The heading stands to the left and to the right of all that enters.
@@ -145,7 +146,9 @@ function connect(given) {
   let lastRow = 0;
   for (const each of given) {
     const earliest = largest(each.reads.map((value) => carriers.get(value)[0].row + 1));
-    each.row = each.isLast ? lastRow + 1 : earliest;
+    // What reads nothing, such as a learned tensor, waits until its turn.
+    const isSource = each.part && !each.reads.length;
+    each.row = each.isLast ? lastRow + 1 : isSource ? Math.max(lastRow, 1) : earliest;
     if (!each.isLast) lastRow = Math.max(lastRow, each.row);
     for (const value of each.reads) {
       const chain = carriers.get(value);
