@@ -113,7 +113,8 @@ def test_rewiring_and_other_outputs():
         "add1": {"from": (["conv3_act", "conv1_act"], ["conv3_act", "conv2_act"])}
     }
     tapped = compare(layers, layers, "outputs: [conv3]", "outputs: [conv1, conv3]")
-    assert tapped.outputs == {"conv1": (None, "conv1_act")} and not tapped.is_empty
+    assert diff_json(tapped)["outputs"] == {"conv1": {"a": None, "b": "conv1_act"}}
+    assert not tapped.is_empty
 
 
 def test_layers_moved_into_a_group_are_only_renamed():
