@@ -1,41 +1,66 @@
-"""`build(optimize=True)`: an inference-only module, rewritten for speed."""
+"""`build(optimize=True)`: an inference-only module, which ONNX Runtime runs where it can."""
 
-from typing import Any, Self
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
+from inspect import signature
+from typing import Any, Self, get_type_hints
 
 import torch
 from torch import Tensor, nn
 
+from archspec.backends.onnx.model import finite
 from archspec.backends.pytorch.build import build_module
-from archspec.backends.pytorch.kernels import run_with_kernels
-from archspec.backends.pytorch.overwrite import overwrite
-from archspec.diagnostics.errors import ArchspecError
+from archspec.backends.pytorch.inference.accelerator import Accelerator
+from archspec.backends.pytorch.inference.engine import Program
+from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
 from archspec.ir.graph import Graph
 from archspec.passes.fuse import fuse
 from archspec.passes.rewriter import Model
-from archspec.weights.checkpoints import from_mapping
+from archspec.weights.tensors import Tensor as LazyTensor
 from archspec.weights.tensors import Tensors, untrained
 
+_FUSED_MARK = "_fused"
+"""A key that only a fused `state_dict` has: a fold can change values and leave all keys alike."""
+_CONTENTS = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
 
-def build_optimized(graph: Graph, tensors: Tensors) -> nn.Module:
+
+def build_optimized(graph: Graph, tensors: Tensors) -> "Optimized":
     """Weights that `tensors` lacks are drawn as a plain build draws them."""
     if any(key not in tensors and w.role != "counter" for key, w in graph.weights.items()):
-        tensors = from_mapping(build_module(graph, tensors).state_dict(), "the module")
-    graph, tensors, _ = overwrite(fuse(Model(graph, untrained(graph, 0) | dict(tensors))))
-    with torch.inference_mode(False):  # Inference tensors don't record that they were changed.
-        network = build_module(graph, tensors).eval().requires_grad_(False)
-        for parameter in network.parameters():
-            parameter.data = _channels_last(parameter.data)
-    return Optimized(network)
+        with torch.device("cpu"):
+            state = build_module(graph, tensors).state_dict()
+        tensors = {key: LazyTensor.of(x.numpy()) for key, x in state.items()}
+    graph, tensors, _ = fuse(Model(graph, untrained(graph, 0) | dict(finite(tensors))))
+    with torch.inference_mode(False):
+        network = build_module(graph, finite(tensors)).eval().requires_grad_(False)
+        return Optimized(network, _program(graph))
+
+
+def _program(graph: Graph) -> Program | None:
+    try:
+        return Program.of(graph)
+    except SpecError as refusal:
+        reason = refusal.diagnostics[0].message
+        logging.getLogger("archspec").warning("%s runs in PyTorch: %s", graph.name, reason)
+        return None
 
 
 class Optimized(nn.Module):
-    """Runs a generated network, whose submodules it shows as its own."""
+    """A generated network's submodules, under another `forward`. Saved pickles name this class."""
 
-    def __init__(self, network: nn.Module) -> None:
+    _network: nn.Module
+    _accelerator: Accelerator | None = None
+
+    def __init__(self, network: nn.Module, program: Program | None) -> None:
         super().__init__()
         self.training = False
-        self._modules = network._modules
-        vars(self)["_network"] = network
+        for name, value in vars(network).items():
+            if name in _CONTENTS or name not in vars(self):
+                vars(self)[name] = value
+        vars(self)["_network"] = network  # As no submodule, so that keys and paths are its own.
+        self.register_buffer(_FUSED_MARK, torch.tensor(True))
+        self._accelerator = Accelerator(program, self) if program else None
 
     def train(self, mode: bool = True) -> Self:
         if mode:
@@ -46,17 +71,50 @@ class Optimized(nn.Module):
         return self
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
-        def run() -> Any:
-            by_name = {name: _channels_last(x) for name, x in named.items()}
-            return vars(self)["_network"].forward(*map(_channels_last, inputs), **by_name)
+        network = self._network
+        if torch.compiler.is_compiling() or self._modules is not network._modules:
+            # `DataParallel`'s replicas have the original's attributes, but submodules of their own.
+            return _in_pytorch(partial(type(network).forward, self), inputs, named)
+        if accelerator := self._accelerator:
+            if named:
+                inputs, named = signature(network.forward).bind(*inputs, **named).args, {}
+            if outputs := accelerator.run(self, inputs):
+                return _result_type(type(network))(*outputs) if outputs[1:] else outputs[0]
+        return _in_pytorch(network, inputs, named)
 
-        with torch.no_grad():
-            result = run_with_kernels(run, [*inputs, *named.values()])
-            if isinstance(result, tuple):
-                return type(result)(*(output.contiguous() for output in result))
-            return result.contiguous()
+    def _apply(self, *arguments: Any, **keywords: Any) -> Any:
+        super()._apply(*arguments, **keywords)  # type: ignore[no-untyped-call]
+        if self._accelerator:
+            self._accelerator.refresh(self)  # After a move to a GPU, its sessions are dead weight.
+        return self
+
+    def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *rest: Any) -> None:
+        is_addressed = any(key.startswith(prefix) for key in state)
+        if is_addressed and _FUSED_MARK in self._buffers and prefix + _FUSED_MARK not in state:
+            raise WeightsError(
+                "these weights aren't an optimised module's, whose norms are folded in; give them "
+                "to `archspec.build(..., weights=..., optimize=True)`"
+            )
+        super()._load_from_state_dict(state, prefix, *rest)  # type: ignore[no-untyped-call]
+
+
+@cache
+def _result_type(network: type[nn.Module]) -> Any:
+    return get_type_hints(network.forward)["return"]
+
+
+def _in_pytorch(
+    run: Callable[..., Any], inputs: Iterable[Tensor], named: Mapping[str, Tensor]
+) -> Any:
+    with torch.no_grad():
+        by_name = {name: _channels_last(x) for name, x in named.items()}
+        result = run(*map(_channels_last, inputs), **by_name)
+        if isinstance(result, tuple):
+            return type(result)(*(output.contiguous() for output in result))
+        return result.contiguous()
 
 
 def _channels_last(x: Tensor) -> Tensor:
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim)
-    return x.contiguous(memory_format=layout) if layout else x
+    """The order in memory in which PyTorch's own convs are fastest."""
+    is_map = isinstance(x, Tensor) and x.ndim in (4, 5)
+    return x.movedim(1, -1).contiguous().movedim(-1, 1) if is_map else x
