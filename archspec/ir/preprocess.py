@@ -1,8 +1,8 @@
 """What surrounds a network: how pictures become its input, and what its outputs are called."""
 
 import json
-from collections.abc import Mapping
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 
 from annotated_types import Gt, Le, MinLen
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -21,6 +21,14 @@ _Sides = Annotated[
     Expects(f"a whole number from 1 to {_LONGEST_SIDE:,}, or [height, width]"),
 ]
 _PREPROCESS_KEY, _LABELS_KEY = "archspec.preprocess", "archspec.labels"
+
+
+class Cut(NamedTuple):
+    """Along one axis, a picture is `resized`, and `size` pixels from `start` on are kept."""
+
+    resized: Any
+    start: Any
+    size: Any
 
 
 class Preprocess(BaseModel):
@@ -56,6 +64,39 @@ class Preprocess(BaseModel):
             if isinstance(values, tuple) and len(values) not in (1, channels):
                 return field, f"`{field}` has {len(values)} values, for an input with {channels}"
         return None
+
+    def at(self, size: Size, *, keep_whole: bool = False) -> "Preprocess":
+        """For an input of this size, with `resize` and `crop` spelled out.
+
+        With `keep_whole`, a picture is stretched and not cropped, unless the fields say otherwise.
+        """
+        crop = pair(self.crop or size)
+        resize = self.resize or self.crop or (size if keep_whole else min(size))
+        if isinstance(resize, int):
+            resize = min(resize * new // old for new, old in zip(size, crop, strict=True))
+        else:
+            resize = resize[0] * size[0] // crop[0], resize[1] * size[1] // crop[1]
+        return self.model_copy(update={"resize": resize, "crop": size})
+
+    def cuts(self, picture: tuple[Any, Any], larger: Callable[[Any, Any], Any] = max) -> list[Cut]:
+        """What becomes of a picture's height and of its width. Without a `crop`, nothing does.
+
+        Sizes are rounded as torchvision rounds them. They may be known only at run time, if they
+        have Python's arithmetic and `larger` gives the larger of two.
+
+            resize: 256, crop: 224, on 480×640  →  [Cut(256, 16, 224), Cut(341, 58, 224)]
+        """
+        if self.crop is None:
+            return [Cut(side, 0, side) for side in picture]
+        crop, (height, width) = pair(self.crop), picture
+        resized: list[Any] = list(map(max, pair(self.resize or crop), crop))
+        if not isinstance(self.resize, tuple):
+            tall, wide = resized
+            resized = [larger(height * wide // width, tall), larger(width * tall // height, wide)]
+        return [
+            Cut(side, _half_to_even(side - kept), kept)
+            for side, kept in zip(resized, crop, strict=True)
+        ]
 
     def to_fields(self) -> dict[str, object]:
         """The fields as a spec writes them."""
@@ -103,3 +144,12 @@ class Processing(NamedTuple):
             raise ArchspecError(
                 f"the file's `{_PREPROCESS_KEY}` or `{_LABELS_KEY}` entry isn't valid"
             ) from None
+
+
+def pair(sides: int | Size) -> Size:
+    return (sides, sides) if isinstance(sides, int) else sides
+
+
+def _half_to_even(number: Any) -> Any:
+    """`round(number / 2)`, in whole-number arithmetic."""
+    return (number + number % 4 // 3) // 2

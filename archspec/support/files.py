@@ -21,7 +21,7 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
     """Gives a draft path for each, in a hidden folder beside it and under the same name.
 
     When the block ends well, the drafts that were written take their places, with the rights of
-    the files that they replace or else those of any new file. Errors name the paths, not the drafts.
+    the files that they replace or else those of any new file. Errors never name a draft.
     """
     with ExitStack() as stack:
         folders: dict[Path, Path] = {}

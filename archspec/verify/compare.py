@@ -116,17 +116,14 @@ def compare_module(
 
     A reference that can't run in float64 says so by raising `ArchspecError`.
     """
-    wanted = reference(inputs)
-    if any(output.isnan().any() for output in wanted):  # It may take only positive values.
-        inputs = _on_floats(torch.sigmoid, inputs)
-        wanted = reference(inputs)
+    inputs, wanted = within_domain(reference, inputs)
     got = outputs_of(model, [x.clone() for x in inputs])
     try:
         return compare(names, got, wanted, least_scale=least_scale)
     except Mismatch as mismatch:
         if mismatch.error < _NEAR_MISS:
             # Deep random networks magnify rounding. That shrinks in float64, and a fault doesn't.
-            inputs = _on_floats(Tensor.double, inputs)
+            inputs = on_floats(Tensor.double, inputs)
             with suppress(ArchspecError):
                 precise = reference(inputs)
                 agreement = compare(names, outputs_of(model.double(), inputs), precise)
@@ -134,7 +131,19 @@ def compare_module(
         raise
 
 
-def _on_floats(change: Callable[[Tensor], Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+def within_domain(
+    reference: Runner, inputs: Sequence[Tensor]
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """The inputs, made positive if the reference needs that, and its outputs for them."""
+    wanted = reference(inputs)
+    if any(output.isnan().any() for output in wanted):
+        inputs = on_floats(torch.sigmoid, inputs)
+        wanted = reference(inputs)
+    return inputs, wanted
+
+
+def on_floats(change: Callable[[Tensor], Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The inputs with those that aren't integers changed."""
     return [change(x) if x.is_floating_point() else x for x in inputs]
 
 

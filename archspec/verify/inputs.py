@@ -5,27 +5,58 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from archspec.ir.graph import Graph
+from archspec.ir.graph import Graph, Node
 from archspec.ops.shapes import Shape
+from archspec.ops.types import Type
 
 BATCH = 3
 """Not one that is traced, so a batch size that was taken for a constant shows."""
+
+_ALWAYS_VALID_INDICES = 2
 
 
 def random_inputs(
     graph: Graph, batch: int = BATCH, seed: int = 0, shapes: Sequence[Shape] | None = None
 ) -> list[Tensor]:
-    """A batch for each of a graph's inputs, at its own logical shape or at that in `shapes`."""
-    return noise(shapes or [node.shape for node in graph.inputs], batch, seed)
+    """A batch for each of a graph's inputs, at its own logical shape or at that in `shapes`.
 
-
-def noise(shapes: Iterable[Shape], batch: int = BATCH, seed: int = 0) -> list[Tensor]:
-    """Floats whose samples differ in colour and contrast too, which survives global pooling."""
+    Integers stay within the tables that they index.
+    """
     generator = torch.Generator().manual_seed(seed)
-    inputs = []
-    for shape in shapes:
-        per_channel = (batch, *shape[:1], *[1] * len(shape[1:]))
-        contrast = torch.rand(per_channel, generator=generator) + 0.5
-        colour = torch.randn(per_channel, generator=generator) / 2
-        inputs.append(torch.randn(batch, *shape, generator=generator) * contrast + colour)
-    return inputs
+    pairs = zip(graph.inputs, shapes or [node.shape for node in graph.inputs], strict=True)
+    return [
+        _draw(node.type._replace(shape=shape), batch, generator, _index_count(graph, node))
+        for node, shape in pairs
+    ]
+
+
+def noise(types: Iterable[Type | Shape], batch: int = BATCH, seed: int = 0) -> list[Tensor]:
+    """A batch of each type, where no graph says more. A bare shape is of floats; integers are 0 or 1."""
+    generator = torch.Generator().manual_seed(seed)
+    return [
+        _draw(each if isinstance(each, Type) else Type(each), batch, generator) for each in types
+    ]
+
+
+def _draw(type_: Type, batch: int, generator: torch.Generator, count: int | None = None) -> Tensor:
+    """Samples of floats differ in colour and contrast too, which survives global pooling."""
+    if type_.dtype == "int":
+        high = count or _ALWAYS_VALID_INDICES
+        return torch.randint(high, (batch, *type_.stored), generator=generator)
+    per_channel = (batch, *type_.shape[:1], *[1] * len(type_.shape[1:]))
+    contrast = torch.rand(per_channel, generator=generator) + 0.5
+    colour = torch.randn(per_channel, generator=generator) / 2
+    x = torch.randn(batch, *type_.shape, generator=generator) * contrast + colour
+    return x.movedim(1, -1).contiguous() if type_.layout == "channels_last" else x
+
+
+def _index_count(graph: Graph, source: Node) -> int | None:
+    """The length of the shortest table in which an input's integers are looked up."""
+    if source.type.dtype != "int":
+        return None
+    reached, counts = {source}, []
+    for node in graph.layers:
+        if not reached.isdisjoint(node.inputs):
+            counts += [node.op.index_count] if node.op.index_count else []
+            reached |= {node} if node.type.dtype == "int" else set()
+    return min(counts, default=None)

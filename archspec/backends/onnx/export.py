@@ -54,8 +54,8 @@ def write_model(model: OnnxModel, tensors: Tensors, path: Path) -> None:
 
 def fits_one_file(model: OnnxModel) -> bool:
     weights = sum(
-        prod(shape) * dtype.itemsize + len(name) + _HEADER_BYTES
-        for name, (_, shape, dtype) in model.initializers.items()
+        prod(each.shape) * each.dtype.itemsize + len(name) + _HEADER_BYTES
+        for name, each in model.initializers.items()
     )
     return weights + model.structure.ByteSize() < SINGLE_FILE_BYTES
 

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from archspec.backends.onnx.lowering import Lowered, lower
 from archspec.diagnostics.errors import ArchspecError, WeightsError
 from archspec.ir.graph import Graph
-from archspec.ops.onnx_site import Constant
+from archspec.ops.onnx_site import Constant, OnnxNode
 from archspec.ops.shapes import Shape
 from archspec.passes.fuse import fuse
 from archspec.passes.rewriter import Model
@@ -20,6 +20,7 @@ from archspec.weights.tensors import Tensor, Tensors
 
 OLDEST_OPSET = 13
 _BATCH_AXIS = "batch"
+_STRIP_ROWS = 16
 _ADVICE = "; export this network as float32"
 
 
@@ -38,10 +39,13 @@ class Initializer(NamedTuple):
     key: str
     shape: Shape
     dtype: np.dtype
+    transposed: bool = False
 
     def read(self, tensors: Tensors) -> np.ndarray:
         """Its values, which must be finite. They may be the tensor's own memory."""
-        return _cast(tensors[self.key].read(), self.dtype, self.key).reshape(self.shape)
+        values = tensors[self.key].read()
+        values = _transposed(values) if self.transposed else values
+        return _cast(values, self.dtype, self.key).reshape(self.shape)
 
 
 class OnnxModel(NamedTuple):
@@ -85,7 +89,7 @@ def onnx_model(graph: Graph, options: OnnxOptions) -> OnnxModel:
     real = np.dtype(options.dtype)
     lowered = lower(graph, options.opset, options.dynamic, helper.np_dtype_to_tensor_dtype(real))
     initializers = {
-        name: Initializer(use.key, use.shape or graph.weights[use.key].shape, real)
+        name: Initializer(use.key, use.shape or graph.weights[use.key].shape, real, use.transposed)
         for name, use in lowered.weights.items()
     }
     opsets = [helper.make_opsetid("", options.opset)]
@@ -97,7 +101,7 @@ def onnx_model(graph: Graph, options: OnnxOptions) -> OnnxModel:
         producer_version=__version__,
     )
     if options.batch:
-        fix_batch(structure, options.batch)
+        _fix_batch(structure, options.batch)
     if any(
         value not in lowered.shapes for node in lowered.nodes.values() for value in node.outputs
     ):
@@ -105,36 +109,41 @@ def onnx_model(graph: Graph, options: OnnxOptions) -> OnnxModel:
     return OnnxModel(structure, initializers)
 
 
-def fix_batch(model: onnx.ModelProto, batch: int) -> None:
-    """Give the batch axis of every value this size."""
-    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
-        for axis in value.type.tensor_type.shape.dim:
-            if axis.dim_param == _BATCH_AXIS:
-                axis.dim_value = batch
-
-
 def tensor_header(name: str, shape: Iterable[int], dtype: np.dtype) -> TensorProto:
     """A tensor without its values."""
     return TensorProto(name=name, dims=shape, data_type=helper.np_dtype_to_tensor_dtype(dtype))
 
 
+def node_proto(name: str, node: OnnxNode) -> onnx.NodeProto:
+    return helper.make_node(node.type, node.inputs, node.outputs, name, **node.attributes)  # type: ignore[arg-type]
+
+
+def constant_proto(constant: Constant, real: np.dtype) -> TensorProto:
+    return numpy_helper.from_array(_constant(constant, real), constant.name)
+
+
 def _graph_proto(name: str, lowered: Lowered, real: np.dtype) -> onnx.GraphProto:
     element = helper.np_dtype_to_tensor_dtype(real)
     infos = {
-        value: helper.make_tensor_value_info(value, element, dims)
+        value: helper.make_tensor_value_info(value, lowered.element_types.get(value, element), dims)
         for value, dims in lowered.shapes.items()
     }
     return helper.make_graph(
-        [
-            helper.make_node(node.type, node.inputs, node.outputs, path, **node.attributes)  # type: ignore[arg-type]
-            for path, node in lowered.nodes.items()
-        ],
+        [node_proto(path, node) for path, node in lowered.nodes.items()],
         name,
         [infos.pop(value) for value in lowered.inputs],
         [infos.pop(value) for value in lowered.outputs],
-        [numpy_helper.from_array(_constant(each, real), each.name) for each in lowered.constants],
+        [constant_proto(each, real) for each in lowered.constants],
         value_info=list(infos.values()),
     )
+
+
+def _fix_batch(model: onnx.ModelProto, batch: int) -> None:
+    """Give the batch axis of every value this size."""
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param == _BATCH_AXIS:
+                axis.dim_value = batch
 
 
 def _with_inner_shapes(
@@ -143,12 +152,20 @@ def _with_inner_shapes(
     """ONNX works out the values inside layers, with the weights standing in as inputs."""
     inputs = len(structure.graph.input)
     structure.graph.input.extend(
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
-        for name, (_, shape, dtype) in initializers.items()
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(each.dtype), each.shape)
+        for name, each in initializers.items()
     )
     inferred = onnx.shape_inference.infer_shapes(structure, data_prop=True)
     del inferred.graph.input[inputs:]
     return inferred
+
+
+def _transposed(matrix: np.ndarray) -> np.ndarray:
+    """Copied in strips that stay in the cache, which is several times as fast as all at once."""
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    for row in range(0, len(matrix), _STRIP_ROWS):
+        result[..., row : row + _STRIP_ROWS] = matrix[row : row + _STRIP_ROWS].T
+    return result
 
 
 def _cast(values: np.ndarray, real: np.dtype, name: str) -> np.ndarray:

@@ -1,7 +1,10 @@
 """Running models in ONNX Runtime."""
 
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from archspec.diagnostics.errors import ArchspecError
 
@@ -10,7 +13,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-__all__ = ["onnxruntime", "open_session"]
+__all__ = ["in_batches", "onnxruntime", "open_session", "run_session"]
 
 _FATAL_ONLY = 4
 
@@ -27,3 +30,30 @@ def open_session(
         raise ArchspecError(
             f"ONNX Runtime {onnxruntime.__version__} can't run it: {error}"
         ) from None
+
+
+def run_session(
+    session: onnxruntime.InferenceSession, inputs: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """The outputs for a batch of any size. A model with a fixed batch gets it in padded pieces."""
+    count, fixed = len(inputs[0]), session.get_inputs()[0].shape[0]
+    if not isinstance(fixed, int) or fixed in (0, count):
+        return _run(session, inputs)
+    pieces = [_run(session, batch) for batch in in_batches(inputs, fixed)]
+    return [np.concatenate(output)[:count] for output in zip(*pieces, strict=True)]
+
+
+def in_batches(inputs: Sequence[np.ndarray], size: int) -> Iterator[list[np.ndarray]]:
+    """Batches of just this size. The last is filled up from the start."""
+    count = len(inputs[0])
+    for start in range(0, count, size):
+        rows = np.arange(start, start + size) % count
+        yield [x[rows] for x in inputs]
+
+
+def _run(session: onnxruntime.InferenceSession, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    feed = {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
+    try:
+        return list(session.run(None, feed))
+    except Exception as error:
+        raise ArchspecError(f"ONNX Runtime can't run it on this input: {error}") from None
