@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from archspec.cli import console, options
-from archspec.diagnostics.errors import SpecError
-from archspec.diagnostics.record import Diagnostic
-from archspec.frontend.draft import draft_of
-from archspec.network import network_of
+from archspec.diagnostics.errors import ArchspecError, SpecError
+from archspec.diagnostics.record import Diagnostic, errors_of
+from archspec.diagnostics.render import printable
+from archspec.diagnostics.source import Source, Span
 
 
 def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help="A file or a bundled name.")],
+    a: Annotated[str, typer.Argument(metavar="A", help="A spec, a bundled name or any model.")],
     b: Annotated[str | None, typer.Argument(metavar="B", help="Another; else A again.")] = None,
     as_json: options.Json = False,
     set_: options.Set = None,
@@ -33,6 +33,7 @@ def diff(
     """
     from archspec.analysis.diff import Difference
     from archspec.reports.diff import diff_json, diff_text
+    from archspec.reports.subject import subject_of
 
     if not (b or set_b or variant_b or input_b):
         message = "name a second spec, or change A with --set-b, --variant-b or --input-b"
@@ -41,16 +42,22 @@ def diff(
     for_b = options.spec_options(
         [*(set_ or ()), *(set_b or ())], variant_b or variant, input_b or input, strict
     )
-    networks, diagnostics = [], list[Diagnostic]()
+    subjects, diagnostics = [], list[Diagnostic]()
     for model, model_options in (a, for_a), (b or a, for_b):
         try:
-            networks.append(network_of(draft_of(model, model_options)))
-            diagnostics += networks[-1].diagnostics
+            subjects.append(subject_of(options.drafted(model, model_options)))
+            diagnostics += subjects[-1].diagnostics
         except SpecError as error:
             diagnostics += error.diagnostics
+        except ArchspecError as error:
+            if not as_json:
+                raise
+            diagnostics.append(
+                Diagnostic("unknown-file", str(error), Span(Source(model, ""), 0, 0))
+            )
     # A mistake in a file that both sides read is one mistake.
     diagnostics = list({(d.file, d.span.start, d.message): d for d in diagnostics}.values())
-    difference = Difference(*(x.graph for x in networks)) if len(networks) == 2 else None
+    difference = None if errors_of(diagnostics) else Difference(*(x.graph for x in subjects))
     if as_json:
         verdict = {"ok": bool(difference), "diagnostics": [d.to_json() for d in diagnostics]}
         console.say(json.dumps(verdict | (diff_json(difference) if difference else {})))
@@ -58,6 +65,7 @@ def diff(
         console.report(diagnostics)
         if difference:
             paint, width = console.painter(sys.stdout), console.width(sys.stdout) or 80
+            console.say(printable(" → ".join(x.title for x in subjects)), "strong")
             console.say(diff_text(difference, paint, width))
     if not difference:
         raise typer.Exit(1)

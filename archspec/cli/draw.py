@@ -7,7 +7,7 @@ import typer
 
 from archspec.cli import console, options
 from archspec.diagnostics.render import printable
-from archspec.frontend.draft import draft_of
+from archspec.models.opening import open_draft
 from archspec.support.files import claim, replacing
 from archspec.support.quantities import size_in_bytes
 
@@ -58,12 +58,13 @@ def draw(
     if left_to_right and format == "html":
         message = "the page runs downward; name an .svg, .png, .pdf or .dot file with -o"
         raise typer.BadParameter(message, param_hint="--left-to-right")
-    subject = subject_of(draft_of(spec, options.spec_options(set_, variant, input, strict)))
+    opened = open_draft(spec, options.spec_options(set_, variant, input, strict))
+    subject = subject_of(opened.draft)
     try:
         # A picture has no room for errors, and without a red layer it would pass for sound.
         if subject.is_sound or subject.culprit or format == "html":
             path = output or Path(f"{subject.graph.name}.html")
-            claim(path, [source.path for source in subject.sources], force)
+            claim(path, [*opened.draft.paths, *opened.files], force)
             if format == "html":
                 drawn = page(subject, depth)
             else:

@@ -5,7 +5,7 @@ from itertools import groupby
 from textwrap import fill
 
 from archspec.analysis.diff import Difference, LayerPair, holders, widest_field
-from archspec.diagnostics.render import Paint, plain, printable
+from archspec.diagnostics.render import Paint, plain
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node, Output, Tree, scope_tree
 from archspec.reports.labels import field_label, layer_label, scope_label, with_mode
@@ -68,7 +68,7 @@ def _pair_json(pair: LayerPair) -> dict[str, object]:
 
 def diff_text(difference: Difference, paint: Paint = plain, width: int = 80) -> str:
     a, b = difference.a, difference.b
-    lines = [paint(printable(f"{a.name} → {b.name}"), "strong")]
+    lines = []
     rows = sorted(_rows(difference), key=lambda row: row[0])
     column = min(max((len(name) for _, _, name, _ in rows), default=0), width // 3)
     for _, sign, name, text in rows:

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import NamedTuple
 
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.source import Source
-from archspec.frontend.diagnose.fixes import with_fixes
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node
@@ -61,12 +59,14 @@ def subject_of(draft: Draft) -> Subject:
     settings = settings_label(draft.options)
     if draft.graph:
         return Subject(draft.graph, sources, settings, draft.diagnostics)
+    from archspec.frontend.diagnose.fixes import with_fixes  # A sound spec is spared the import.
+
     diagnostics, culprit = with_fixes(draft), _culprit(draft)
     sources = list(dict.fromkeys([*sources, *(each.span.source for each in diagnostics)]))
     guess = draft.first_guess
     known = draft.nodes[: guess.index + bool(culprit)] if guess else draft.nodes
     document = draft.document
-    name = document.title if document else PurePath(draft.source.name).stem
+    name = document.title if document else draft.source.stem
     graph = Graph(name, known, [], document.description if document else "")
     return Subject(graph, sources, settings, diagnostics, culprit)
 

@@ -155,6 +155,7 @@ def test_what_loads_is_what_torchvision_state_dicts_have_in_common(names):
 
 def test_the_command():
     text = cli("diff", "resnet50", "resnet101").stdout
+    assert text.startswith("resnet50 → resnet101\n")
     assert "+ layer3.6–22  bottleneck ×17" in text and "+18,992,128" in text
     done = cli("diff", "resnet18", "--set", "classes=5", "--set-b", "classes=7", "--json")
     report = json.loads(done.stdout)
@@ -187,6 +188,21 @@ def test_json_holds_the_errors_of_both_sides(tmp_path, arguments, codes):
     assert done.returncode == 1 and not done.stderr and report["ok"] is False
     assert [each["code"] for each in report["diagnostics"]] == codes
     assert report["diagnostics"][-1]["fixes"][0]["edits"][0]["text"] == "relu"
+
+
+@pytest.mark.slow
+def test_it_takes_saved_models_and_onnx_files(tmp_path):
+    model = archspec.build("lenet5", params={"classes": 7})
+    archspec.save(model, tmp_path / "run.safetensors")
+    archspec.export_onnx("lenet5", tmp_path / "net.onnx")
+    text = cli("diff", "net.onnx", "run.safetensors", cwd=tmp_path).stdout
+    assert text.splitlines()[0].endswith("lenet5 (classes=7)")
+    assert [line.split("  ")[-1] for line in text.splitlines() if line[:1] in set("+-~")] == [
+        "out 10 → 7, -255 params"
+    ]
+    (tmp_path / "broken.onnx").write_bytes(b"\xff" * 9)
+    report = json.loads(cli("diff", "broken.onnx", "lenet5", "--json", cwd=tmp_path).stdout)
+    assert not report["ok"] and report["diagnostics"][0]["file"] == "broken.onnx"
 
 
 def test_it_imports_nothing_heavy():

@@ -1,3 +1,4 @@
+import json
 import re
 import sys
 from xml.etree import ElementTree
@@ -208,6 +209,16 @@ def test_a_picture_says_what_was_changed(tmp_path):
     changes = "--variant", "b4", "--set", "classes=10", "--input", "3x64x64"
     cli("draw", "efficientnet_b0", *changes, "-o", "out.svg", cwd=tmp_path)
     assert "variant b4, classes=10, input 3x64x64" in texts((tmp_path / "out.svg").read_bytes())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["run.safetensors", "net.onnx"])
+def test_any_model_draws(tmp_path, name):
+    archspec.save(archspec.build("lenet5"), tmp_path / "run.safetensors")
+    archspec.export_onnx("lenet5", tmp_path / "net.onnx")
+    assert cli("draw", tmp_path / name, "-o", "out.html", cwd=tmp_path).returncode == 0
+    html = (tmp_path / "out.html").read_text("utf-8")
+    assert json.dumps("16×10×10") in html and str(tmp_path) not in html
 
 
 def test_left_to_right():
