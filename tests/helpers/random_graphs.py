@@ -49,7 +49,10 @@ class RandomSpec:
                 layers.append({kind: {**own, "share": fields["name"]}})
             elif self.chance(0.15):
                 other = self.pick("input", *map(self.name_of, named))
-                layers.append({self.pick("add", "sub", "mul"): {"from": ["prev", other]}})
+                kind = self.pick("add", "sub", "mul")
+                if kind == "sub" and other == (self.name_of(layers[-1]) if layers else "input"):
+                    kind = "add"  # A value less itself would leave nothing to compare.
+                layers.append({kind: {"from": ["prev", other]}})
             else:
                 kind, fields = self.layer(depth)
                 layers.append({kind: fields | self.common(kind)})

@@ -1,6 +1,7 @@
 """A graph as the text of a spec, checked by loading it back."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from archspec.backends.yaml.check import Unfaithful, matched_keys
@@ -12,7 +13,7 @@ from archspec.diagnostics.record import errors_of
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.parse.names import Namespace
-from archspec.ir.graph import Graph, flattened
+from archspec.ir.graph import Graph, Node, flattened
 from archspec.ir.preprocess import Processing
 from archspec.support.collector import collector_paused
 
@@ -46,33 +47,51 @@ def write_spec(
     return written._replace(text=comment(notes) + written.text)
 
 
+def _structured(graph: Graph, processing: Processing) -> Written:
+    """The first of the namings that serves. Only the last one's failure is raised."""
+    if any(node.span for node in graph.nodes):
+        with suppress(Unfaithful):
+            return _Candidate(graph, Naming.EXACT, processing).checked()
+    free = None
+    with suppress(Unfaithful):
+        kept = _Candidate(graph, Naming.KEPT, processing)
+        if kept.lines > _SHORT:
+            free = _Candidate(graph, Naming.FREE, processing)
+        if free is None or kept.lines <= _PRICE_OF_KEYS * free.lines:
+            written = kept.checked()
+            if all(old == new for old, new in written.keys.items()):
+                return written
+    return (free or _Candidate(graph, Naming.FREE, processing)).checked()
+
+
 def _flat(graph: Graph, processing: Processing) -> Written:
     """The last resort, where structure comes out wrong: each layer under its path as one name."""
     names = Namespace()
-    flat, keys = flattened(
-        graph, lambda node: names.derive(node.name if node.is_input else usable_name(node.path))
-    )
-    written = _write(flat, Naming.KEPT, processing)
-    return written._replace(keys={old: written.keys[new] for old, new in keys.items()})
+
+    def name_of(node: Node) -> str:
+        return names.derive(node.name if node.is_input else usable_name(node.path))
+
+    flat, keys = flattened(graph, name_of)
+    written = _Candidate(flat, Naming.KEPT, processing).checked()
+    return written._replace(keys=_composed(keys, written.keys))
 
 
-def _structured(graph: Graph, processing: Processing) -> Written:
-    if any(node.span for node in graph.nodes):
-        return _write(graph, Naming.EXACT, processing)
-    kept = _write(graph, Naming.KEPT, processing)
-    has_same_keys = all(old == new for old, new in kept.keys.items())
-    lines = kept.text.count("\n")
-    if has_same_keys and lines <= _SHORT:
-        return kept
-    free = _write(graph, Naming.FREE, processing)
-    return kept if has_same_keys and lines <= _PRICE_OF_KEYS * free.text.count("\n") else free
+class _Candidate:
+    """A text for the graph under one naming, not yet known to be right."""
+
+    def __init__(self, graph: Graph, naming: Naming, processing: Processing) -> None:
+        self._graph, self._keys = tidied(graph, naming)
+        self._contents = contents_of(self._graph, naming)
+        self._text = spec_text(self._graph, self._contents, processing)
+        self.lines = self._text.count("\n")
+
+    def checked(self) -> Written:
+        draft = Draft(Source("<written>", self._text), Options())
+        if draft.graph is None:
+            raise Unfaithful(errors_of(draft.diagnostics)[0].message)
+        keys = matched_keys(self._graph, self._contents.order, draft.graph)
+        return Written(self._text, draft.graph, _composed(self._keys, keys))
 
 
-def _write(graph: Graph, naming: Naming, processing: Processing) -> Written:
-    graph = tidied(graph, naming)
-    contents = contents_of(graph, naming)
-    text = spec_text(graph, contents, processing)
-    draft = Draft(Source("<written>", text), Options())
-    if draft.graph is None:
-        raise Unfaithful(errors_of(draft.diagnostics)[0].message)
-    return Written(text, draft.graph, matched_keys(graph, contents.order, draft.graph))
+def _composed(first: dict[str, str], then: dict[str, str]) -> dict[str, str]:
+    return {old: then[new] for old, new in first.items()}

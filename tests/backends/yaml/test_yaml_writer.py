@@ -38,7 +38,7 @@ def assert_same_function(network, written):
     tensors = model.state_dict()
     carried = {written.keys[key]: tensors[key] for key in written.keys}
     copy = archspec.build(Network(written.graph), weights=carried).eval()
-    assert_close(outputs_of(copy, inputs), outputs_of(model, inputs), must_respond=False)
+    assert_close(outputs_of(copy, inputs), outputs_of(model, inputs))
 
 
 def keeps_keys(written):

@@ -79,6 +79,7 @@ def _layers(contents: Contents) -> Iterator[tuple[str, Mapping[str, Any]]]:
 def _habits(kind: str, layers: list[Mapping[str, Any]]) -> dict[str, Any]:
     """The values that nearly all of these layers would otherwise have to write."""
     habits = {}
+    surprise = 2 if BUILT_IN[kind].family == "norm" else 4  # What an exception costs a reader.
     for name, default in _built_in(kind).items():
         if name in _TELLING:
             continue
@@ -93,10 +94,12 @@ def _habits(kind: str, layers: list[Mapping[str, Any]]) -> dict[str, Any]:
         exceptions = [sum(value not in options for options in rows) for value in candidates]
         best = candidates[exceptions.index(min(exceptions))]
         if isinstance(best, Attached):
-            is_habit = len(unusual) - 2 * min(exceptions) >= _LEAST_ATTACHED
+            uses, bare = len(rows) - min(exceptions), len(rows) - len(unusual)
+            is_habit = uses - bare >= _LEAST_ATTACHED and uses > min(exceptions)
         else:
             # `floor` is a warning that an edge is lost, so it stays where that happens.
-            is_habit = len(unusual) - 4 * min(exceptions) >= _LEAST_SAVING and best != "floor"
+            saving = len(unusual) - surprise * min(exceptions)
+            is_habit = saving >= _LEAST_SAVING and best != "floor"
         if is_habit:
             habits[name] = best
     return habits

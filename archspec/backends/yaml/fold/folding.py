@@ -6,7 +6,7 @@
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -34,6 +34,10 @@ from archspec.ops.composite import COMPOSITES
 from archspec.ops.registry import operators
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
+_ONE_WORD = re.compile(r"(?<=[a-z])(NeXt|Net|Lab|LU)")
+"""The ends of words such as ConvNeXt, ResNet and ReLU."""
+_FEW = 3
+"""So few layers, used once, read better without a frame around them."""
 _ROUNDS = 4
 _MOST_OPTIONAL = 5
 _LARGE = 10
@@ -68,10 +72,12 @@ class BlockFolder:
         self._naming = naming
         self._replaced: dict[Instance, list[Instance]] = {}
         self._names = Namespace()
+        self._labels: Counter[str] = Counter()
         self._built_in = {*operators(), *COMPOSITES}
 
     def fold(self, instances: list[Instance], exported: Sequence[Node]) -> list[Instance]:
         """Make the blocks that the list needs, and give the list as it is then written."""
+        self._labels.update(call.label for call in calls_in(instances))
         for calls in _levels(instances):
             remaining = [call for call in calls if not self._gives_way(call)]
             for family in self._families(remaining):
@@ -132,9 +138,8 @@ class BlockFolder:
         call = group[0]
         overlay = Overlay(len(family.groups), self._naming)
         slots = overlay.merge(family.slots, slots_of(call.lists[0]))
-        is_guess = call.label in GENERIC_LABELS or _is_outlined(call)
         optional = sum(None in slot.instances for slot in _outermost(slots))
-        is_close = optional <= min(_MOST_OPTIONAL, overlay.shared // (2 if is_guess else 1))
+        is_close = optional <= min(_MOST_OPTIONAL, overlay.shared // (2 if _is_guess(call) else 1))
         is_close &= overlay.shared >= _LARGE or not overlay.is_either_or
         # Repetitions keep their numbers only if they are calls of one block.
         must_join = self._naming is Naming.EXACT and any(each.index is not None for each in group)
@@ -170,9 +175,16 @@ class BlockFolder:
 
     def _instead_of(self, call: Instance) -> list[Instance]:
         """What stands for the only call of its kind, if that needs no block."""
-        says_nothing = not (call.name or call.switches or call.is_shared)
-        if says_nothing and self._naming is Naming.FREE:
-            return call.lists[0]
+        (body,) = call.lists
+        if self._naming is Naming.FREE and not (call.switches or call.is_shared):
+            weighted = [instance for instance in body if instance.has_weights]
+            if call.name and len(weighted) == 1 and len(body) <= _FEW and not weighted[0].lists:
+                weighted[0].name = call.name
+                return body
+            is_telling = not _is_guess(call) and self._labels[call.label] == 1
+            if not call.name and (not is_telling or len(body) <= _FEW or not call.is_plain):
+                return body
+            call.name = call.name or _snake_case(call.label)
         return [written_out(call)] if can_be_written_out(call, self._naming) else []
 
     def _name_for(self, call: Instance) -> str:
@@ -181,7 +193,7 @@ class BlockFolder:
             kinds = [instance.kind for instance in call.lists[0]]
             fallback = "res_block" if "residual" in kinds else "unit"
             label = stem_of(call.name or "") or fallback
-        name = usable_name(_WORD_START.sub("_", label.replace("NeXt", "next")).lower())
+        name = _snake_case(label)
         if name in self._built_in:
             name = f"{name}_block"
         return self._names.derive(name, *(f"{name}_{letter}" for letter in "bcdefgh"))
@@ -210,8 +222,14 @@ def _levels(instances: Sequence[Instance]) -> list[list[Instance]]:
     return [list(level) for _, level in groupby(ordered, heights.__getitem__)]
 
 
-def _is_outlined(call: Instance) -> bool:
-    return call.label.startswith("<")
+def _is_guess(call: Instance) -> bool:
+    """Whether its label tells nothing of what the source's author meant."""
+    return call.label in GENERIC_LABELS or call.label.startswith("<")
+
+
+def _snake_case(label: str) -> str:
+    words = _WORD_START.sub("_", _ONE_WORD.sub(lambda end: end[0].lower(), label))
+    return usable_name(words.lower())
 
 
 def _outermost(slots: Sequence[Slot]) -> list[Slot]:

@@ -80,6 +80,8 @@ def _series(chain: list[Instance], naming: Naming, *, is_alone: bool) -> Instanc
     if naming is Naming.EXACT:
         by_number = dict(zip(numbers, chain, strict=True))
         return _run([by_number.get(number) for number in range(numbers[-1] + 1)], chain[0].name)
+    if naming is Naming.FREE and len(chain) == 1:
+        return None
     if not is_alone or numbers != list(range(len(chain))) or not chain[0].label:
         return None
     is_regular = all(_agree(chain[1], instance) for instance in chain[2:])

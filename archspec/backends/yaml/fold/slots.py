@@ -87,7 +87,13 @@ def call_signature(call: Instance, naming: Naming) -> Hashable:
 
     def step(each: Instance) -> Step:
         lists = tuple(map(len, each.lists))
-        kind = key_of(each, naming), each.is_depthwise, lists, tuple(each.members)
+        kind = (
+            key_of(each, naming),
+            each.is_depthwise,
+            bool(each.projection),
+            lists,
+            tuple(each.members),
+        )
         return Step(kind, (*each.inputs, *each.share), (*each.members.values(), each.value))
 
     return call.label, signature(map(step, walk(call.lists[0])), call.inputs, call.outputs)

@@ -93,16 +93,12 @@ class ListBuilder:
             fields = self._own_fields(follower, frozen or instance.fields["freeze"])
             instance.fields[field] = Attached(follower.op.keyword, fields)
             title = names[follower] if follower.tensors else None
-            if title and child.number is None and not self._loses_key(follower):
+            if title and child.number is None and self._naming is not Naming.FREE:
                 instance.titles[field] = title
         if node.owner:
             owner = self._made[node.owner]
             instance.share, owner.is_shared = (owner.value,), True
         return instance
-
-    def _loses_key(self, node: Node) -> bool:
-        """Where a number in the path will go, a norm's own name isn't worth a longer line."""
-        return self._naming is Naming.FREE and any(map(str.isdecimal, node.path.split(".")))
 
     def _own_fields(
         self, node: Node, frozen: bool, before_batchnorm: bool = False

@@ -103,10 +103,11 @@ def _recurring(
         for place, (run, each) in enumerate(zip(runs, looks, strict=True))
     ]
     starts = [at for at, run in enumerate(runs) if not _continues_a_layer(run[0])]
+    is_cut = [_is_between_stages(before[0], after[0]) for before, after in pairwise(runs)]
     for length in range(2, _LONGEST + 1):
         by_looks: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for start in starts:
-            if start + length <= len(runs) and not _shrinks(runs[start + length - 2]):
+            if start + length <= len(runs) and not is_cut[start + length - 2]:
                 by_looks[tuple(codes[start : start + length])].append(start)
         by_looks = {pattern: found for pattern, found in by_looks.items() if len(found) > 1}
         starts = sorted(start for found in by_looks.values() for start in found)
@@ -135,10 +136,16 @@ def _continues_a_layer(instance: Instance) -> bool:
     return all(node.op.family == "activation" for node in instance.nodes)
 
 
-def _shrinks(run: Run) -> bool:
-    """A pool that changes the size ends a stage, so no block goes on after one."""
-    node = run[0].value
-    return not run[0].lists and node.op.family == "pool" and node.shape != node.input_shape
+def _is_between_stages(before: Instance, after: Instance) -> bool:
+    """A pool that changes the size ends a stage, and a conv that does so starts one."""
+
+    def shrinks(instance: Instance, family: str) -> bool:
+        if instance.lists or not instance.nodes or instance.is_depthwise:
+            return False
+        node = instance.nodes[0]
+        return node.op.family == family and max(node.op.strides(len(node.shape) - 1), default=1) > 1
+
+    return shrinks(before, "pool") or shrinks(after, "conv")
 
 
 def _is_periodic(pattern: tuple[int, ...]) -> bool:

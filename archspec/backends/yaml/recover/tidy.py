@@ -2,20 +2,22 @@
 
 linear(flatten(x))                      linear(x)
 concat(a, b), concat(a, b, c)           d = concat(a, b), concat(d, c)
+norm(block(x)), ending in a conv        block(x), with the norm inside
 add(add(f(x), g(x)), h(x))              add(f(x), g(x), h(x))
 """
 
 from archspec.backends.yaml.instances import Naming, is_identity_layer, usable_name
 from archspec.frontend.parse.names import Namespace
 from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
+from archspec.ir.structure.groups import followers
 from archspec.ops.base import acts_as
 from archspec.ops.layout import Flatten
 from archspec.ops.merge import Concat
 from archspec.ops.stochastic import Dropout
 
 
-def tidied(graph: Graph, naming: Naming) -> Graph:
-    """The graph after these changes. Layers that have weights keep their paths."""
+def tidied(graph: Graph, naming: Naming) -> tuple[Graph, dict[str, str]]:
+    """The graph after these changes, and the new `state_dict` key for each old one."""
     is_foreign = naming is not Naming.EXACT
     results = {output.node for output in graph.outputs}
     dropped = _implied_flattens(graph, results)
@@ -26,6 +28,8 @@ def tidied(graph: Graph, naming: Naming) -> Graph:
         links = _concat_chains(graph)
         operands = links | _long_sums(graph, results)
         moved = _homes(links, graph)
+
+    places = _with_their_layers(graph) if naming is Naming.FREE else {}
 
     builder, names = GraphBuilder(graph.root), Namespace()
     copies: dict[Node, Node] = {}
@@ -45,14 +49,32 @@ def tidied(graph: Graph, naming: Naming) -> Graph:
         if node in dropped:
             copies[node] = copies[node.inputs[0]]
         elif node not in copies:
-            copy(node, node.scope, node.name)
+            copy(node, *places.get(node, (node.scope, node.name)))
         if node in moved:
             copy(*moved[node], Concat.keyword)
     outputs = [
         Output(names.derive(usable_name(name)) if is_foreign else name, copies[node], *modes)
         for name, node, *modes in graph.outputs
     ]
-    return builder.finish(graph.name, outputs, graph.description)
+    pairs = (zip(x.weights, copies[x].weights, strict=True) for x in graph.layers if x.tensors)
+    keys = {old: new for each in pairs for old, new in each}
+    return builder.finish(graph.name, outputs, graph.description), keys
+
+
+def _with_their_layers(graph: Graph) -> dict[Node, tuple[Scope, str]]:
+    """Places inside a block for the norm, and the activation, that follow its last layer."""
+
+    def is_next(first: Node, follower: Node) -> bool:
+        is_around = follower.scope in first.scope.lineage()[:-1]
+        return is_around and follower.index == follower.inputs[0].index + 1 and not follower.owner
+
+    places = {}
+    for node in graph.layers:
+        if node.op.takes_norm_and_act and not node.owner and not node.scope.recompute:
+            tail = followers(node, graph, is_next)
+            if tail and tail[0].op.family == "norm":
+                places |= {x: (node.scope, f"{node.name} {x.op.family}") for x in tail}
+    return places
 
 
 def _implied_flattens(graph: Graph, results: set[Node]) -> set[Node]:
