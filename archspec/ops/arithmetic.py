@@ -9,7 +9,7 @@ from pydantic import Field
 from archspec.ops.base import Draw, Op, Weight
 from archspec.ops.fields import Expects, Positive
 from archspec.ops.onnx_floats import Floats
-from archspec.ops.onnx_site import OnnxSite
+from archspec.ops.onnx_site import OnnxSite, Size
 from archspec.ops.reduction import Reduce as Reduce  # MOVED
 from archspec.ops.shapes import Fault, Shape
 from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, function_module
@@ -77,10 +77,12 @@ class Constants(Op):
         return Module(Helper(source, (_WITH_CONSTANTS,)), **dict(self))
 
     @staticmethod
-    def _apply(site: OnnxSite, kind: str, x: str, value: Numbers | Floats, neutral: float) -> str:
-        if isinstance(value, Floats):  # It follows the input's size.
-            return site.op(kind, x, value.as_real())
+    def _apply(site: OnnxSite, kind: str, x: str, value: Numbers, neutral: float) -> str:
         values = _listed(value)
+        if any(isinstance(each, Floats | Size) for each in values):  # They follow the input's size.
+            numbers = [Floats.of(site, each).reshaped((1,)).value for each in values]
+            vector = Floats(site, site.op("Concat", *numbers, axis=0))
+            return site.op(kind, x, vector.reshaped(site.per_channel(len(values))).as_real())
         if set(values) == {neutral}:
             return x
         return site.op(kind, x, site.constant(values, site.per_channel(len(values))))
@@ -102,10 +104,13 @@ class Affine(Constants):
         return self._module("Affine", "x * {mul} + {add}", site)
 
     def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
-        if not self.elementwise:
-            raise Fault("bad-value", "a list with one number a channel can't follow the size")
-        product = "x" if fields["mul"] == "1" else f"x * ({fields['mul']})"
-        return Formula(f"return {product}" + f" + ({fields['add']})" * (fields["add"] != "0"))
+        mul, add = (
+            site.per_channel(f"x.new_tensor({fields[name]})")
+            if isinstance(value, tuple)
+            else f"({fields[name]})"
+            for name, value in self
+        )
+        return Formula("return x" + f" * {mul}" * (mul != "(1)") + f" + {add}" * (add != "(0)"))
 
     def to_onnx(self, site: OnnxSite) -> str:
         return self._apply(site, "Add", self._apply(site, "Mul", site.x, self.mul, 1), self.add, 0)

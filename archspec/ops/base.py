@@ -41,6 +41,7 @@ class Draw(NamedTuple):
 
     kind: Literal["constant", "uniform", "normal", "trunc_normal", "orthogonal", "unit", "own"]
     value: float
+    sample: Callable[[int], Any] | None = None
 
 
 class Weight(NamedTuple):

@@ -83,7 +83,7 @@ class Capabilities:
 
     def decomposed(self, inputs: Sequence[Type], weights: Mapping[str, Any]) -> Any:
         """If it has no ONNX lowering of its own: an equal graph of built-in layers and that
-        graph's tensors, given its own weights as arrays."""
+        graph's tensors, given its own weights as lazy tensors."""
         return None
 
     def unparametrised(self) -> "tuple[Op, Callable[[Mapping[str, Any]], Any]] | None":

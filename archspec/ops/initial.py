@@ -23,6 +23,11 @@ NormInit = Annotated[
     Expects(f"`default`, `zeros`, {_GAUSSIANS}"),
     Field(description="How the scale starts."),
 ]
+TensorInit = Annotated[
+    float | Literal["zeros"] | _Gaussian,
+    Expects(f"a number, `zeros`, {_GAUSSIANS}"),
+    Field(description="How the values start."),
+]
 BiasInit = Annotated[float | None, Field(description="A constant at which the bias starts.")]
 
 ZERO, ONE = Draw("constant", 0), Draw("constant", 1)
@@ -89,3 +94,17 @@ def initialised(layer: Module, init: Init, bias_init: float | None = None) -> Mo
         std=Unless(std, 1),
         bias=Unless(bias_init, None),
     )
+
+
+def tensor_draw(init: TensorInit) -> Draw:
+    if isinstance(init, dict):
+        return Draw(*next(iter(init.items())))
+    return ZERO if init == "zeros" else Draw("constant", init)
+
+
+def torch_tensor(shape: Shape, init: TensorInit) -> Module:
+    """A call that makes a tensor with its first values."""
+    kind, value = tensor_draw(init)[:2]
+    if kind == "constant":
+        return Module("torch.full", {"size": shape, "fill_value": float(value)})
+    return Module(f"nn.init.{kind}_", {"tensor": Module("torch.empty", {"size": shape})}, std=value)

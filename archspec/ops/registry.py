@@ -10,13 +10,17 @@ from archspec.ops import (
     adaptive,
     arithmetic,
     conv,
+    coordinates,
     functions,
     layout,
+    learned,
     linear,
     merge,
     norm,
     padding,
+    patterns,
     pool,
+    recurrent,
     reduction,
     resize,
     sequence,
@@ -24,6 +28,7 @@ from archspec.ops import (
     unpool,
     upsample,
 )
+from archspec.ops.attention import layer as attention
 from archspec.ops.base import Op
 from archspec.ops.composite import COMMON_FIELDS, COMPOSITES
 from archspec.ops.fields import field_specs
@@ -33,6 +38,7 @@ ENTRY_POINT_GROUP = "archspec.operators"
 
 _FAMILIES = (
     *(conv, linear, pool, unpool, adaptive, norm, activation, stochastic),
+    *(attention, recurrent, learned, coordinates, patterns),
     *(merge, arithmetic, functions, layout, padding, reduction, resize, sequence, upsample),
 )
 BUILT_IN: dict[str, type[Op]] = {

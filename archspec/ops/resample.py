@@ -22,7 +22,7 @@ _TORCH_POSITIONS: dict[Coordinates, str] = {
     "half_pixel": "(at + 0.5) / scale - 0.5",
     "pytorch_half_pixel": "((at + 0.5) / scale - 0.5) * (target > 1)",
     "half_pixel_symmetric": "(at + 0.5 - target / 2) / scale + (size - 1) / 2",
-    "align_corners": "at * (size - 1) / torch.sym_max(target - 1, 1)",
+    "align_corners": "at * (size - 1) / (target - 1 + (target == 1))",
 }
 _ROUNDINGS: dict[NearestRounding, tuple[float, str]] = {
     "floor": (0, "Floor"),

@@ -181,6 +181,7 @@ def describe(windows: Sequence[Window], written: object) -> str:
 
 def window_meaning(windows: Sequence[Window]) -> dict[str, Any]:
     """The window fields, each in one form."""
+    windows = [w if w.kernel > 1 else w._replace(dilation=1) for w in windows]
     fields = {
         name: compact(tuple([getattr(window, name) for window in windows]))
         for name in ("kernel", "stride", "dilation")
@@ -196,6 +197,8 @@ def window_spellings(op: Op, x: Shape) -> dict[str, list[Any]]:
         for name in ("kernel", "stride", "dilation", "output_padding")
         if isinstance(fields.get(name), tuple)
     }
+    if fields.get("dilation", 1) != 1 and op.means_the_same(x, dilation=1):
+        found["dilation"] = [1, *found.get("dilation", [fields["dilation"]])]
     if "padding" in fields:
         own = 0 if fields["padding"] == "valid" else fields["padding"]
         own = own if isinstance(own, str) else as_written(pairs(own, len(x) - 1))

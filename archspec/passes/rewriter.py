@@ -91,6 +91,18 @@ class Rewriter:
         self._paths.add(scope.path_of(name))
         return self._builder.add(op, [source], name, scope, span=source.span)
 
+    def inline(self, model: Model, inputs: Sequence[Node], node: Node) -> Node:
+        """Add another model's layers inside the old node's name, and give its first output."""
+        values = dict(zip(model.graph.inputs, inputs, strict=True))
+        scope = Scope(node.name, node.scope, "block", node.op.keyword, node.span)
+        for inner in model.graph.layers:
+            sources, owner = [values[x] for x in inner.inputs], inner.owner and values[inner.owner]
+            new = self._builder.add(
+                inner.op, sources, inner.path, scope, span=node.span, owner=owner
+            )
+            values[inner], self._weights[new.path] = new, model.weights_of(inner)
+        return values[model.graph.outputs[0].node]
+
     def note(self, what: str, node: Node, detail: str = "") -> None:
         self._changes.append(Change(what, node.path, detail))
 

@@ -2,17 +2,38 @@
 
 A row has the layer's fields, the numbers of spatial axes that it works with, and a reference that
 computes it from the input `x` and the built layer `m` without archspec. `other` is a second value:
-the input's tanh, or for `like` the input max-pooled to a smaller size.
+the input's tanh, or for `like` the input max-pooled to a smaller size. A row's `before` lists further
+layers, and its `input` replaces the usual 8 channels of floats.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import einops
+import pytest
 import torch
 import torch.nn.functional as F
-from references import adaptive, conv, conv_transpose, lrn, pad, per_channel, pool, smaller
+from references import (
+    adaptive,
+    attention,
+    conv,
+    conv_transpose,
+    dilated_pool,
+    lrn,
+    onnx_resize,
+    pad,
+    per_channel,
+    pool,
+    position_table,
+    recurrent,
+    sinusoids,
+    smaller,
+    tokens,
+)
 
 ALL, SPATIAL = (0, 1, 2, 3), (1, 2, 3)
+SIZES = {0: [], 1: [10], 2: [8, 10], 3: [6, 8, 10]}
+AXES = {0: [], 1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
 
 
 class Case(NamedTuple):
@@ -20,6 +41,28 @@ class Case(NamedTuple):
     ranks: tuple[int, ...]
     reference: Callable
     dynamic: bool = True
+    before: tuple[str, ...] = ()
+    input: str = ""
+    other_sizes: tuple[int, ...] = (1, 5)
+    """By how much its input can grow."""
+
+
+def spec_for(keyword, case, rank, channels_last=False):
+    """The spec of a row, in which the layer is called `layer`."""
+    sizes = "".join(f", {axis}: {n}" for axis, n in zip(AXES[rank], SIZES[rank], strict=True))
+    layers, fields = list(case.before), ", ".join(filter(None, ["name: layer", case.fields]))
+    if "other" in case.fields:
+        layers.append("tanh: {name: other}")
+    if "small" in case.fields:
+        layers.append("maxpool: {name: small, kernel: 4, stride: 1, from: input}")
+        fields += "" if "from" in case.fields else ", from: input"
+    layers.append(f"{keyword}: {{{fields}}}")
+    if keyword == "parameter":  # These two ignore the input's values, which would prove nothing.
+        layers.append("mul: [prev, input]")
+    if keyword == "grid":
+        layers += ["slice: {from: input, end: 1}", "mul: [prev, layer]"]
+    shape = case.input or f"{{channels: 8{sizes}{', layout: channels_last' * channels_last}}}"
+    return f"input: {shape}\nlayers:\n" + "".join(f"  - {layer}\n" for layer in layers)
 
 
 def same(function):
@@ -87,13 +130,82 @@ def pools(kind, ceil=True):
             fields = f"kernel: 3, stride: 3, padding: {padding}, round: ceil"
             rows[fields] = {"kernel": 3, "padding": padding, "ceil": True}
     return [
-        Case(fields, SPATIAL, lambda x, m, options=options: pool(x, kind, **options))
-        for fields, options in rows.items()
+        *(
+            Case(fields, SPATIAL, lambda x, m, options=options: pool(x, kind, **options))
+            for fields, options in rows.items()
+        ),
+        Case(
+            "kernel: 3, stride: 1, dilation: 2, padding: 2",
+            SPATIAL,
+            lambda x, m: dilated_pool(x, kind, 3, 2, 2),
+        ),
     ]
+
+
+def attending(fields, ranks=SPATIAL, sources=lambda x: [x], before=(), **options):
+    def reference(x, m):
+        mask = options["mask"](x) if "mask" in options else None
+        return attention(m, sources(x), 2, **(options | {"mask": mask}))
+
+    return Case(f"heads: 2, {fields}".strip(", "), ranks, reference, before=before)
+
+
+def resized_as_onnx(fields, **attributes):
+    return Case(fields, (1, 2), lambda x, m: onnx_resize(x, **attributes))
+
+
+def spectral(m, dim=0):
+    matrix = m.weight_orig.transpose(0, dim).flatten(1)
+    return m.weight_orig / (m.weight_u @ matrix @ m.weight_v)
+
+
+def positions(x):
+    return tuple(range(2, x.ndim))
+
+
+def grn(x, m):
+    lengths = x.square().sum(positions(x), True).sqrt()
+    shares = lengths / (lengths.mean(1, True) + 1e-6)
+    return x + per_channel(m.weight, x) * x * shares + per_channel(m.bias, x)
+
+
+def unpooled(x, m):
+    pool, unpool = (getattr(F, f"max_{name}{x.ndim - 2}d") for name in ("pool", "unpool"))
+    values, indices = pool(x, 2, return_indices=True)
+    return unpool(values.tanh(), indices, 2, output_size=x.shape[2:])
+
+
+def grid(x, axis):
+    planes = torch.meshgrid([axis(size) for size in x.shape[2:]], indexing="ij")
+    return x[:, :1] * torch.stack(planes[::-1])
+
+
+def with_sinusoids(x, order):
+    planes = torch.meshgrid([torch.arange(size) for size in x.shape[2:]], indexing="ij")
+    tables = [sinusoids(plane, x.shape[1] // len(planes), order) for plane in planes]
+    return x + torch.cat(tables, -1).movedim(-1, 0)
+
+
+def with_class_token(x, token):
+    return torch.cat([token.expand(len(x), -1, -1), tokens(x)], 1)
+
+
+POSITIVE = ("softplus",)
+IDS = "{length: 10, dtype: int}"
 
 
 CASES = {
     "conv": [
+        Case(
+            "out: 6, kernel: 3, stride: 2, padding: same, reparam: spectral, init: orthogonal",
+            SPATIAL,
+            lambda x, m: conv(x, spectral(m), m.bias, stride=2, padding="same"),
+        ),
+        Case(
+            "out: 6, kernel: 3, reparam: weight, init: kaiming_out",
+            SPATIAL,
+            lambda x, m: conv(x, torch._weight_norm(m.weight_v, m.weight_g), m.bias),
+        ),
         convolved("out: 6, kernel: 3"),
         convolved("out: 6, kernel: 3, stride: 2, padding: half", stride=2, padding="half"),
         convolved("out: 6, kernel: 4, stride: 3, padding: same", stride=3, padding="same"),
@@ -117,6 +229,11 @@ CASES = {
         ),
     ],
     "conv_transpose": [
+        Case(
+            "out: 3, kernel: 2, reparam: spectral",
+            (2,),
+            lambda x, m: F.conv_transpose2d(x, spectral(m, 1), m.bias),
+        ),
         transposed("out: 3, kernel: 2, stride: 2", stride=2),
         transposed(
             "out: 4, kernel: 3, stride: 2, padding: 1, output_padding: 1, groups: 2",
@@ -129,7 +246,194 @@ CASES = {
         transposed("out: 3, kernel: 2, dilation: 2, padding: causal", dilation=2, crop=(2, 0)),
         transposed("out: 3, kernel: 2, dilation: 3, output_padding: 2", dilation=3, crop=(0, -2)),
     ],
-    "linear": [Case("out: 5", ALL, lambda x, m: x.flatten(1) @ m.weight.T + m.bias, False)],
+    "linear": [
+        Case("out: 5", ALL, lambda x, m: x.flatten(1) @ m.weight.T + m.bias, False),
+        Case(
+            "out: 5, per_position: true",
+            ALL,
+            lambda x, m: torch.einsum("bc...,oc->bo...", x, m.weight) + per_channel(m.bias, x),
+        ),
+        Case(
+            "out: 5, bias: false", SPATIAL, lambda x, m: tokens(x) @ m.weight.T, before=("tokens",)
+        ),
+        Case("out: 5, reparam: spectral", (0,), lambda x, m: x @ spectral(m).T + m.bias),
+    ],
+    "attention": [
+        attending(""),
+        attending(
+            "key_dim: 3, value_dim: 5, out: 6, bias: false, scale: 0.3, dropout: 0.1", scale=0.3
+        ),
+        attending("causal: true", causal=True),
+        attending("window: 4", window=4),
+        attending("window: 4, shift: true, relative_bias: true", window=4, shift=2, reach=4),
+        attending("window: 9, shift: 2", (2,), window=9, shift=2),
+        attending("dilation: 3, relative_bias: 2", dilation=3, reach=2),
+        attending("causal: true, relative_bias: 3", causal=True, reach=3),
+        attending("key_dim: 12, rotary: true", rotary="halves"),
+        attending("window: 4, rotary: interleaved", (1, 2), window=4, rotary="pairs"),
+        attending("project: false"),
+        attending(
+            "from: [input, small], value_dim: 3",
+            sources=lambda x: [x, getattr(F, f"max_pool{x.ndim - 2}d")(x, 4, 1)],
+        ),
+        attending("from: [other, other, input]", sources=lambda x: [x.tanh(), x.tanh(), x]),
+        attending(
+            "from: input, mask: scores",
+            (1,),
+            before=("reduce: {name: scores, op: mean, keep: false}",),
+            mask=lambda x: x.mean(1)[:, None, None],
+        ),
+        attending(
+            "from: input, mask: kept, mask_keeps: true",
+            (1,),
+            before=("reduce: mean", "relu: {name: kept}"),
+            mask=lambda x: (x.mean(1) <= 0)[:, None, None] * -1e4,
+        ),
+    ],
+    **{
+        kind: [
+            Case("out: 5", (1,), recurrent),
+            Case("out: 3, layers: 2, bidirectional: true, dropout: 0.1", (1,), recurrent),
+            Case("out: 3, bias: false, last: true", (1,), lambda x, m: recurrent(x, m, last=True)),
+            Case(
+                "out: 3, bidirectional: true, last: true",
+                (1,),
+                lambda x, m: recurrent(x, m, last=True),
+            ),
+        ]
+        for kind in ("lstm", "gru")
+    },
+    "tokens": [Case("", SPATIAL, lambda x, m: tokens(x))],
+    "to_map": [
+        Case("like: input", SPATIAL, lambda x, m: x, before=("tokens",)),
+        Case("size: [2, 5]", (1,), lambda x, m: x.view(-1, 8, 2, 5), False),
+    ],
+    "channels_last": [same(lambda x: x.movedim(1, -1))],
+    "channels_first": [Case("", ALL, lambda x, m: x, before=("channels_last",))],
+    "class_token": [
+        Case("count: 2", SPATIAL, lambda x, m: with_class_token(x, m.weight), before=("tokens",))
+    ],
+    "position": [
+        Case("", (1,), lambda x, m: x + m.weight.T, False),
+        Case("size: 16, mode: truncate", (1,), lambda x, m: x + m.weight[: x.shape[2]].T),
+        Case("", (2,), lambda x, m: x + position_table(m.weight, [8, 10], x, "bicubic")),
+        Case(
+            "size: 4, mode: linear",
+            SPATIAL,
+            lambda x, m: x + position_table(m.weight, [4] * (x.ndim - 2), x, "linear"),
+        ),
+        Case(
+            "size: 12, like: input, antialias: true",
+            (2,),
+            lambda x, m: (
+                with_class_token(
+                    x + position_table(m.weight[1:], [12, 12], x, "bicubic", True), m.weight[:1]
+                )
+                + F.pad(tokens(x)[:, :1], (0, 0, 0, x[0, 0].numel()))
+            ),
+            before=(
+                "tokens: {name: all}",
+                "slice: {axis: length, end: 1}",
+                "concat: {from: [prev, all], axis: length}",
+            ),
+        ),
+    ],
+    "parameter": [Case("shape: [8]", (0,), lambda x, m: x * m.weight)],
+    "embedding": [
+        Case(fields, (0,), lambda x, m: m.weight[x], input=IDS)
+        for fields in (
+            "count: 7, out: 4",
+            "count: 7, out: 4, padding_index: 0, init: {normal: 0.1}",
+        )
+    ],
+    "to_float": [Case("", (0,), lambda x, m: x.float(), input=IDS)],
+    "sinusoidal": [
+        Case("out: 6", (0,), lambda x, m: sinusoids(x, 6, "interleaved"), input="[]"),
+        Case(
+            "out: 8, order: cos_sin, shift: 1",
+            (0,),
+            lambda x, m: sinusoids(x[:, 0], 8, "cos_sin", 1),
+            input="[1]",
+        ),
+    ],
+    "sinusoidal_position": [
+        Case(f"order: {order}", (1, 2), lambda x, m, order=order: with_sinusoids(x, order))
+        for order in ("interleaved", "sin_cos")
+    ],
+    "grid": [
+        Case("offset: 0.5", SPATIAL, lambda x, m: grid(x, lambda n: torch.arange(n) + 0.5)),
+        Case("normalize: true", SPATIAL, lambda x, m: grid(x, lambda n: torch.linspace(-1, 1, n))),
+    ],
+    "einsum": [
+        Case(
+            "from: [input, other], equation: 'c,d->cd'",
+            (0,),
+            lambda x, m: x[..., None] * x.tanh()[:, None],
+        ),
+        Case(
+            "from: [input, other], equation: 'c n, c m -> n m'", (1,), lambda x, m: x.mT @ x.tanh()
+        ),
+        Case(
+            "from: [input, other], equation: 'c h w, d h v -> d c h'",
+            (2,),
+            lambda x, m: torch.einsum("bchw,bdhv->bdch", x, x.tanh()),
+        ),
+        Case(
+            "from: [input, other], equation: 'cdhw,edhw->ce'",
+            (3,),
+            lambda x, m: x.flatten(2) @ x.tanh().flatten(2).mT,
+        ),
+    ],
+    "rearrange": [
+        Case(
+            f"pattern: {before} -> {after}, sizes: {{p: 2}}",
+            (rank,),
+            lambda x, m, pattern=f"b {before} -> b {after}": einops.rearrange(x, pattern, p=2),
+            other_sizes=(2, 4),
+        )
+        for rank, (before, after) in enumerate(
+            [
+                ("(c p)", "p 1 c"),
+                ("(p c) n", "c (n p)"),
+                ("c (h p) w", "(c p) h w"),
+                ("c d h (w p)", "p c w h d"),
+            ]
+        )
+    ],
+    "select": [
+        Case("index: -2, axis: 0", ALL, lambda x, m: x[:, -2]),
+        Case("index: 0", (1,), lambda x, m: x[..., 0]),
+    ],
+    "require_size": [
+        Case(f"size: {SIZES[rank] or 8}, reason: a test", (rank,), lambda x, m: x, False)
+        for rank in ALL
+    ],
+    "maxunpool": [
+        Case("of: input", SPATIAL, unpooled, before=("maxpool: {kernel: 2, round: floor}", "tanh"))
+    ],
+    "rmsnorm": [
+        Case(
+            "eps: 0.1",
+            ALL,
+            lambda x, m: x / (x.square().mean(1, True) + 0.1).sqrt() * per_channel(m.weight, x),
+        )
+    ],
+    "grn": [Case("", SPATIAL, grn)],
+    "glu": [
+        same(lambda x: F.glu(x, 1)),
+        Case("gate: gelu", ALL, lambda x, m: x[:, :4] * F.gelu(x[:, 4:])),
+    ],
+    "selu": [same(F.selu)],
+    "softsign": [same(F.softsign)],
+    **{
+        name: [same(getattr(torch, name))]
+        for name in ("neg", "sin", "cos", "atan", "erf", "sign", "floor", "ceil", "round")
+    },
+    "log": [Case("", ALL, lambda x, m: F.softplus(x).log(), before=POSITIVE)],
+    "sqrt": [Case("", ALL, lambda x, m: F.softplus(x).sqrt(), before=POSITIVE)],
+    "detach": [unchanged("")],
+    "noise": [unchanged("std: 0.3"), unchanged("from: [input, other]")],
+    "minimum": [Case("from: [input, other]", ALL, lambda x, m: x.minimum(x.tanh()))],
     "maxpool": pools("max"),
     "avgpool": [
         *pools("mean"),
@@ -162,6 +466,13 @@ CASES = {
             lambda x, m: F.batch_norm(x, m.running_mean, m.running_var, m.weight, m.bias, eps=0.1),
         )
         for affine in (True, False)
+    ]
+    + [
+        Case(
+            "bias: false, momentum: cumulative",
+            ALL,
+            lambda x, m: F.batch_norm(x, m.running_mean, m.running_var, m.weight),
+        )
     ],
     "groupnorm": [
         Case("groups: 2", ALL, lambda x, m: F.group_norm(x, 2, m.weight, m.bias)),
@@ -199,8 +510,15 @@ CASES = {
     "hardsigmoid": [same(F.hardsigmoid)],
     "sigmoid": [same(torch.sigmoid)],
     "tanh": [same(torch.tanh)],
-    "softmax": [same(lambda x: x.softmax(1))],
-    "log_softmax": [same(lambda x: x.log_softmax(1))],
+    "softmax": [
+        same(lambda x: x.softmax(1)),
+        Case("axis: -1", ALL, lambda x, m: x.softmax(-1)),
+        Case("axis: positions", SPATIAL, lambda x, m: x.flatten(2).softmax(2).view_as(x)),
+    ],
+    "log_softmax": [
+        same(lambda x: x.log_softmax(1)),
+        Case("axis: [channels, length]", (1,), lambda x, m: x.flatten(1).log_softmax(1).view_as(x)),
+    ],
     "abs": [same(torch.abs)],
     "identity": [unchanged("")],
     "dropout": [unchanged("p: 0.3")],
@@ -253,6 +571,18 @@ CASES = {
         Case("op: mean", ALL, lambda x, m: x.mean(1, True)),
         Case("op: max, axis: height", (2, 3), lambda x, m: x.amax(-2, True)),
         Case("op: sum, axis: length", (1,), lambda x, m: x.sum(2, True)),
+        Case("op: min, keep: false", ALL, lambda x, m: x.amin(1)),
+        Case("op: var", ALL, lambda x, m: x.var(1, False, True)),
+        Case(
+            "op: std, axis: positions, unbiased: true, keep: false",
+            SPATIAL,
+            lambda x, m: x.flatten(2).std(2),
+        ),
+        Case(
+            "op: norm, axis: [channels, width]",
+            (2, 3),
+            lambda x, m: x.square().sum((1, -1), True).sqrt(),
+        ),
     ],
     "l2norm": [same(lambda x: x / x.norm(dim=1, keepdim=True))],
     "flatten": [same(lambda x: x.flatten(1))],
@@ -266,11 +596,14 @@ CASES = {
     ],
     "channel_shuffle": [Case("groups: 2", ALL, lambda x, m: x[:, [0, 4, 1, 5, 2, 6, 3, 7]])],
     "pixel_shuffle": [Case("factor: 2", SPATIAL, shuffled)],
-    "pixel_unshuffle": [Case("factor: 2", SPATIAL, unshuffled)],
+    "pixel_unshuffle": [Case("factor: 2", SPATIAL, unshuffled, other_sizes=(2, 4))],
     "pad": [
         *(
             Case(f"padding: 2, pad_mode: {mode}", SPATIAL, lambda x, m, mode=mode: pad(x, 2, mode))
             for mode in ("zeros", "reflect", "replicate", "circular")
+        ),
+        Case(
+            "padding: 1, value: 2", SPATIAL, lambda x, m: F.pad(x, (1, 1) * (x.ndim - 2), value=2)
         ),
         Case("channels: [1, 2]", ALL, lambda x, m: F.pad(x, (0, 0) * (x.ndim - 2) + (1, 2))),
         Case(
@@ -287,7 +620,47 @@ CASES = {
         *(
             Case(f"scale: {scale}, mode: {mode}", ranks, resized(mode, scale_factor=scale))
             for mode, ranks in (("nearest", SPATIAL), ("linear", SPATIAL), ("bicubic", (2,)))
-            for scale in (2, 3, 1.25, 0.5)
+            for scale in (2, 3, 1.25, 0.5, 1.11, 2.1)
+        ),
+        *(
+            Case(
+                f"{field}: {n}, mode: {mode}, antialias: true",
+                (2,),
+                resized(mode, antialias=True, **{option: n}),
+            )
+            for mode in ("linear", "bicubic")
+            for field, option, n in (("size", "size", 3), ("scale", "scale_factor", 0.7))
+        ),
+        *(
+            resized_as_onnx(
+                f"scale: {scale}, mode: linear, coordinates: {rule}",
+                scale=scale,
+                mode="linear",
+                coordinate_transformation_mode=rule,
+            )
+            for rule, scale in (
+                ("asymmetric", 2),
+                ("half_pixel_symmetric", 0.75),
+                ("pytorch_half_pixel", 1.5),
+            )
+        ),
+        resized_as_onnx(
+            "scale: 2, coordinates: half_pixel, rounding: half_down",
+            scale=2,
+            nearest_mode="round_prefer_floor",
+        ),
+        resized_as_onnx(
+            "size: 16, coordinates: align_corners, rounding: ceil",
+            size=16,
+            nearest_mode="ceil",
+            coordinate_transformation_mode="align_corners",
+        ),
+        Case(
+            "size: 7, mode: bicubic, coordinates: asymmetric",
+            (2,),
+            lambda x, m: onnx_resize(
+                x, size=7, mode="cubic", coordinate_transformation_mode="asymmetric"
+            ),
         ),
         Case("size: 23", SPATIAL, resized("nearest", size=23)),
         Case("size: 1, mode: linear", SPATIAL, resized("linear", size=1)),
@@ -304,3 +677,10 @@ CASES = {
         ),
     ],
 }
+
+ROWS = [
+    pytest.param(keyword, case, rank, id=f"{keyword}({case.fields})-{rank}d")
+    for keyword, cases in CASES.items()
+    for case in cases
+    for rank in case.ranks
+]

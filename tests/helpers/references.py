@@ -4,7 +4,10 @@ import math
 from itertools import product
 
 import numpy as np
+import onnx
+import onnxruntime
 import torch
+import torch.nn.functional as F
 
 
 def per_channel(values, x):
@@ -119,3 +122,112 @@ def adaptive(x, bins, statistic):
 def lrn(x, size, alpha, beta, k):
     neighbours = [x[:, max(c - size // 2, 0) : c + (size + 1) // 2] for c in range(x.shape[1])]
     return x / (k + alpha * torch.stack([(a**2).sum(1) for a in neighbours], 1)) ** beta
+
+
+def tokens(x):
+    return x.flatten(2).mT
+
+
+def dilated_pool(x, kind, kernel, dilation, padding):
+    """With a stride of 1, and padding that keeps the size."""
+    padded = F.pad(x, (padding, padding) * (x.ndim - 2), value=-torch.inf if kind == "max" else 0)
+    taps = [
+        padded[(..., *(slice(at, at + size) for at, size in zip(tap, x.shape[2:], strict=True)))]
+        for tap in product(range(0, kernel * dilation, dilation), repeat=x.ndim - 2)
+    ]
+    statistic = {"max": torch.amax, "mean": torch.mean, "median": lambda t, d: t.median(d).values}
+    return statistic[kind](torch.stack(taps), 0)
+
+
+def onnx_resize(x, scale=None, size=None, **attributes):
+    """ONNX Runtime's `Resize`, in a file that archspec had no part in."""
+    rank, helper = x.ndim - 2, onnx.helper
+    target = torch.tensor([1.0, 1, *[scale] * rank] if scale else [*x.shape[:2], *[size] * rank])
+    node = helper.make_node("Resize", ["x", *[""] * (2 - bool(scale)), "to"], ["y"], **attributes)
+    ports = [[helper.make_tensor_value_info(name, 1, None)] for name in "xy"]
+    graph = helper.make_graph(
+        [node], "", *ports, [onnx.numpy_helper.from_array(target.numpy(), "to")]
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+
+def sinusoids(at, width, order, shift=0):
+    angles = at[..., None] / 10000 ** (torch.arange(width // 2) / (width // 2 - shift))
+    parts = [angles.cos(), angles.sin()] if order == "cos_sin" else [angles.sin(), angles.cos()]
+    return torch.stack(parts, -1 if order == "interleaved" else -2).flatten(-2)
+
+
+def position_table(table, size, x, mode, antialias=False):
+    mode = ("linear", "bilinear", "trilinear")[len(size) - 1] if mode == "linear" else mode
+    grid = table.T.reshape(1, -1, *size)
+    return F.interpolate(grid, x.shape[2:], mode=mode, antialias=antialias)
+
+
+def recurrent(x, m, last=False):
+    kind = torch.nn.LSTM if isinstance(m, torch.nn.LSTM) else torch.nn.GRU
+    plain = kind(m.input_size, m.hidden_size, m.num_layers, m.bias, bidirectional=m.bidirectional)
+    plain.load_state_dict(m.state_dict())
+    steps, state = plain(x.permute(2, 0, 1))
+    final = state[0] if kind is torch.nn.LSTM else state
+    return (final.transpose(0, 1).flatten(1) if last else steps.transpose(0, 1)).detach()
+
+
+def attention(
+    m,
+    sources,
+    heads,
+    *,
+    window=0,
+    shift=0,
+    dilation=0,
+    causal=False,
+    reach=0,
+    rotary="",
+    scale=0,
+    mask=None,
+):
+    """Every position against every other, with a mask for the pairs that may not meet."""
+    sizes, cell = sources[0].shape[2:], window or dilation or 1
+    padded = [F.pad(x, [n for size in x.shape[:1:-1] for n in (0, -size % cell)]) for x in sources]
+    rows, weights = [tokens(x) for x in padded], m.state_dict()
+
+    def linear(name, x):
+        return F.linear(x, weights[f"{name}.weight"], weights.get(f"{name}.bias"))
+
+    q, k, v = rows[0], rows[min(1, len(rows) - 1)], rows[-1]
+    if "proj.weight" in weights:
+        names = (["qkv"], ["q", "kv"], ["q", "k", "v"])[len(rows) - 1]
+        made = list(map(linear, names, rows))
+        values = weights["proj.weight"].shape[1]
+        if len(rows) == 1:
+            q, k = made[0][..., :-values].chunk(2, -1)
+        else:
+            q, k = made[0], made[1][..., : made[0].shape[-1]]
+        v = made[-1][..., -values:]
+    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (q, k, v))
+    at = torch.tensor(list(product(*map(range, padded[0].shape[2:]))))
+    if rotary:
+        pairs = q.shape[-1] // 2 // len(sizes)
+        angles = (at[..., None] * 10000 ** (-torch.arange(pairs) / pairs)).flatten(1)
+
+        def turned(x):
+            a, b = x.chunk(2, -1) if rotary == "halves" else (x[..., ::2], x[..., 1::2])
+            return torch.view_as_real(torch.complex(a, b) * torch.exp(1j * angles)).flatten(-2)
+
+        q, k = turned(q), turned(k)
+    scores = q @ k.mT * (scale or q.shape[-1] ** -0.5)
+    if reach:
+        offsets = ((at[:, None] - at) // (dilation or 1)).clamp(1 - reach, reach - 1) + reach - 1
+        table = weights["relative_position_bias_table"].view(*[2 * reach - 1] * len(sizes), heads)
+        scores = scores + table[offsets.unbind(-1)].permute(2, 0, 1)
+    if window or dilation:
+        shifts = torch.tensor([shift * (size > window) for size in sizes])
+        group = (at - shifts) // window if window else at % dilation
+        scores = scores.masked_fill((group[:, None] != group).any(-1), -torch.inf)
+    if causal:
+        scores = scores.masked_fill(torch.ones(scores.shape[2:]).triu(1).bool(), -torch.inf)
+    out = ((scores if mask is None else scores + mask).softmax(-1) @ v).transpose(1, 2).flatten(2)
+    out = linear("proj", out) if "proj.weight" in weights else out
+    return out.mT.unflatten(2, padded[0].shape[2:])[(..., *map(slice, sizes))]

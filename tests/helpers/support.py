@@ -16,6 +16,7 @@ from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
 from archspec.network import network_of
 from archspec.verify.compare import error_of, make_responsive, outputs_of, responds
+from archspec.verify.inputs import random_inputs as typed_inputs
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,7 +49,10 @@ def cli(*arguments, cwd=None, **environment):
 
 def random_inputs(network, batch=2, seed=0):
     generator = torch.Generator().manual_seed(seed)
-    return [torch.randn(batch, *shape, generator=generator) for shape in network.inputs.values()]
+    typed = typed_inputs(network.graph, batch, seed)
+    return [
+        torch.randn(x.shape, generator=generator) if x.is_floating_point() else x for x in typed
+    ]
 
 
 def lively(network):

@@ -1,56 +1,65 @@
 """The contract that every registered operator keeps."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 import torch
-from operator_cases import ALL, CASES
-from support import assert_close, assert_onnx_agrees, errors_in, lively, load_text, random_inputs
+from operator_cases import ALL, CASES, ROWS, SIZES, spec_for
+from support import (
+    assert_close,
+    assert_onnx_agrees,
+    errors_in,
+    lively,
+    load_text,
+    random_inputs,
+    run_onnx,
+)
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import archspec
 from archspec.backends.pytorch.codegen.source import torch_source
 from archspec.ops.registry import operators
 
-SIZES = {0: [], 1: [10], 2: [8, 10], 3: [6, 8, 10]}
-AXES = {0: [], 1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
-ROWS = [
-    pytest.param(keyword, case, rank, id=f"{keyword}({case.fields})-{rank}d")
-    for keyword, cases in CASES.items()
-    for case in cases
-    for rank in case.ranks
-]
+HIGHEST_RANKS = [row for row in ROWS if row.values[2] == row.values[1].ranks[-1]]
 
 
-def spec_for(keyword, case, rank):
-    sizes = "".join(f", {axis}: {n}" for axis, n in zip(AXES[rank], SIZES[rank], strict=True))
-    layers, fields = [], ", ".join(filter(None, ["name: layer", case.fields]))
-    if "other" in case.fields:
-        layers.append("tanh: {name: other}")
-    if "small" in case.fields:
-        layers.append("maxpool: {name: small, kernel: 4, stride: 1}")
-        fields += ", from: input"
-    listed = "".join(f"  - {layer}\n" for layer in [*layers, f"{keyword}: {{{fields}}}"])
-    return f"input: {{channels: 8{sizes}}}\nlayers:\n{listed}"
+def built(keyword, case, rank):
+    network = load_text(spec_for(keyword, case, rank))
+    (x,) = random_inputs(network)
+    return network, lively(network), 3 * x if x.is_floating_point() else x
+
+
+def count_macs(model, x):
+    """PyTorch's counter doesn't see into its fused kernels."""
+    plain_kernels = sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False)
+    with (
+        torch.no_grad(),
+        plain_kernels[0],
+        plain_kernels[1],
+        FlopCounterMode(display=False) as count,
+    ):
+        model(x)
+    return count.get_total_flops() / 2 / len(x)
 
 
 @pytest.mark.parametrize("keyword", operators())
 def test_every_operator_has_cases_for_each_rank_that_it_takes(keyword):
     assert CASES.get(keyword), f"add a row for `{keyword}` to operator_cases.py"
     for rank in set(ALL) - {rank for case in CASES[keyword] for rank in case.ranks}:
-        assert errors_in(spec_for(keyword, CASES[keyword][0], rank))
+        first = CASES[keyword][0]
+        assert first.input or errors_in(spec_for(keyword, first, rank))
 
 
 @pytest.mark.parametrize(("keyword", "case", "rank"), ROWS)
 def test_check_pytorch_and_onnx_agree_with_the_reference(keyword, case, rank, tmp_path):
-    network = load_text(spec_for(keyword, case, rank))
-    model, (x,) = lively(network), random_inputs(network)
-    x = 3 * x
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+    network, model, x = built(keyword, case, rank)
+    with torch.no_grad():
         y = model(x)
     assert list(y.shape[1:]) == network.outputs["output"]
-    assert counter.get_total_flops() == 2 * len(x) * network.macs
+    assert count_macs(model, x) == network.macs
     assert sum(parameter.numel() for parameter in model.parameters()) == network.params
     stored = {key: tuple(tensor.shape) for key, tensor in model.state_dict().items()}
     assert stored == {key: weight.shape for key, weight in network.graph.weights.items()}
@@ -68,23 +77,57 @@ def test_other_sizes_are_right_or_refused(keyword, case, rank, tmp_path):
         with pytest.raises(archspec.SpecError, match=r"layer: .* free spatial axes"):
             archspec.export_onnx(network, path, dynamic=True)
         return
-    for more in (2, 4) if keyword == "pixel_unshuffle" else (1, 5):
+    for more in case.other_sizes:
         x = torch.randn(2, 8, *(size + more for size in SIZES[rank]))
         with torch.no_grad():
             assert_close([model(x)], [case.reference(x, model.layer)])
         assert_onnx_agrees(network, model, path, [x], dynamic=True, opset=13 if more < 3 else 18)
 
 
-@pytest.mark.parametrize(
-    ("keyword", "case", "rank"), [r for r in ROWS if r.values[2] == r.values[1].ranks[-1]]
-)
+@pytest.mark.parametrize(("keyword", "case", "rank"), HIGHEST_RANKS)
 def test_modules_train_and_trace(keyword, case, rank):
-    network = load_text(spec_for(keyword, case, rank))
-    model, (x,) = lively(network), random_inputs(network)
+    _, model, x = built(keyword, case, rank)
     assert_close([torch.fx.symbolic_trace(model)(x).detach()], [model(x).detach()])
-    model.train().double()(x := x.double().requires_grad_()).square().sum().backward()
-    assert x.grad.shape == x.shape
-    assert all(parameter.grad is not None for parameter in model.parameters())
+    x = x.double().requires_grad_() if x.is_floating_point() else x
+    y = model.train().double()(x)
+    assert y.dtype == torch.float64
+    assert y.requires_grad == (keyword not in ("detach", "to_float"))
+    if y.requires_grad:
+        y.square().sum().backward()
+        assert all(
+            leaf.grad.isfinite().all() for leaf in (x, *model.parameters()) if leaf.requires_grad
+        )
+
+
+@pytest.mark.parametrize(("keyword", "case", "rank"), HIGHEST_RANKS)
+def test_half_precision_is_close(keyword, case, rank, tmp_path):
+    network, model, x = built(keyword, case, rank)
+    half = x.half() if x.is_floating_point() else x
+    with torch.no_grad():
+        wanted = model(half.to(x.dtype))
+    path = archspec.export_onnx(network, tmp_path / "half.onnx", weights=model, dtype="float16")
+    assert_close(run_onnx(path, [half]), [wanted], 2e-2)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "case", "rank"),
+    [row for row in HIGHEST_RANKS if row.values[2] and not row.values[1].before],
+)
+def test_the_layout_changes_only_how_values_are_stored(keyword, case, rank, tmp_path):
+    network, model, x = built(keyword, case, rank)
+    (layer,) = [node for node in network.graph.layers if node.name == "layer"]
+    if layer.op.storage == "raw" or re.search(r"axis: -?\d", case.fields):
+        return  # These count the axes as they are shown.
+    last = load_text(spec_for(keyword, case, rank, channels_last=True))
+    other = archspec.build(last, weights=dict(model.state_dict())).eval()
+    values = []
+    for each, module, given in (network, model, x), (last, other, x.movedim(1, -1)):
+        y, layout = module(given).detach(), each.graph.outputs[0].node.type.layout
+        values.append(y.movedim(-1, 1) if layout == "channels_last" else y)
+    assert_close(values[1:], values[:1])
+    assert_onnx_agrees(
+        last, other, tmp_path / "model.onnx", [x.movedim(1, -1)], dynamic=case.dynamic
+    )
 
 
 def test_generated_source_is_clean_under_ruff(tmp_path):
