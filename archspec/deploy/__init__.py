@@ -1,1 +1,1 @@
-"""Exporting a model for use, and running it on pictures."""
+"""Putting a model to use: exporting it, and running it on pictures and arrays."""

@@ -1,88 +1,160 @@
 """Checking an exported file against PyTorch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+import numpy as np
 import onnx
 import torch
+from torch import Tensor, nn
 
 from archspec.analysis.memory import activation_bytes, require_memory, weight_bytes
-from archspec.analysis.sizes import Shapes, fitting, resized
-from archspec.backends.onnx.export import OnnxOptions, write_onnx
-from archspec.backends.onnx.runtime import open_session
+from archspec.analysis.sizes import Shapes, fitting, resized, working_sizes
+from archspec.backends.onnx.export import write_onnx
+from archspec.backends.onnx.model import OnnxOptions
+from archspec.backends.onnx.runtime import onnxruntime, open_session, run_session
 from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph
-from archspec.verify.compare import error_of, make_responsive, outputs_of, responds
+from archspec.support.files import scratch_folder
+from archspec.verify.compare import (
+    ONNX_RUNTIME_SCALE,
+    TOLERANCE,
+    Agreement,
+    Mismatch,
+    compare,
+    error_of,
+    make_responsive,
+    on_floats,
+    outputs_of,
+    within_domain,
+)
+from archspec.verify.inputs import BATCH, random_inputs
 from archspec.weights.checkpoints import from_mapping
 from archspec.weights.tensors import Tensors
 
-_TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
+TOLERANCES = {"float32": TOLERANCE, "float16": 2e-2}
+_SEARCH_MARGIN = 130
 
 
-def verify_export(path: Path, graph: Graph, tensors: Tensors, options: OnnxOptions) -> str:
-    """Compare ONNX Runtime with PyTorch, and say how close they are. Raises if they differ."""
-    require_memory(graph, 3 * weight_bytes(graph) + activation_bytes(graph, 3), "verifying")
+def verify_export(
+    path: Path,
+    graph: Graph,
+    tensors: Tensors,
+    options: OnnxOptions,
+    real_inputs: Sequence[np.ndarray] = (),
+) -> list[str]:
+    """Compare ONNX Runtime with PyTorch, and say what was compared. Raises if they differ.
+
+    Random inputs are always compared, and `real_inputs`, a batch for each input, as well.
+    """
+    batch = options.batch or BATCH
+    require_memory(graph, 3 * weight_bytes(graph) + activation_bytes(graph, batch), "verifying")
     model = build_module(graph, tensors).eval()
-    error, responsive = _compare(path, graph, model, options)
-    sizes = " and a second size" if options.dynamic else ""
-    verdict = f"verified: ONNX Runtime equals PyTorch within {error:.0e} at batch 1 and 3{sizes}"
-    if responsive or not graph.weights:
-        return verdict
-    # Outputs that ignore the input would match for a wrong network too, so try livelier weights.
-    generator = torch.Generator().manual_seed(1)
-    make_responsive(
-        model, [torch.randn(2, *node.shape, generator=generator) for node in graph.inputs]
-    )
-    with TemporaryDirectory() as folder:
-        lively = Path(folder, "lively.onnx")
-        write_onnx(graph, from_mapping(model.state_dict(), ""), lively, options, trained=False)
-        error, responsive = _compare(lively, graph, model, options)
-    if not responsive:
-        return f"{verdict}\nits outputs hardly depend on its input, so that shows little"
-    return f"{verdict}\nthese weights hardly respond to the input; with livelier ones, {error:.0e}"
+    other_size = second_size(graph) if options.dynamic else None
+    comparison = _Comparison(path, graph, model, options)
+    agreement = comparison.on_noise(other_size)
+    where = f"at batch {options.batch or f'1 and {BATCH}'}"
+    if other_size:
+        types = (x.type._replace(shape=s) for x, s in zip(graph.inputs, other_size, strict=True))
+        where += f", and at a second size, {', '.join(map(str, types))}"
+    lines = [f"verified: ONNX Runtime equals PyTorch within {agreement.error:.0e} {where}"]
+    if options.dynamic and not other_size:
+        lines.append("found no other input size that works, so only the spec's own was compared")
+    if real_inputs:
+        count, error = len(real_inputs[0]), comparison.on_real(real_inputs)
+        lines.append(f"verified: on {count} real input{'s' * (count > 1)}, within {error:.0e}")
+    if not agreement.responds:
+        lines.append(_with_livelier_weights(graph, model, options, other_size))
+    return lines
 
 
-def _compare(
-    path: Path, graph: Graph, model: torch.nn.Module, options: OnnxOptions
-) -> tuple[float, bool]:
-    """The largest error as a share of an output's scale, and whether all outputs respond."""
-    onnx.checker.check_model(path, full_check=True)
-    session = open_session(path)
-    generator = torch.Generator().manual_seed(0)
-    dtype, worst, responsive = getattr(torch, options.dtype), 0.0, True
-    for batch, shapes in _trials(graph, options.dynamic):
-        inputs = [torch.randn(batch, *shape, generator=generator).to(dtype) for shape in shapes]
-        expected = outputs_of(model, [x.float() for x in inputs])
-        feed = {node.name: x.numpy() for node, x in zip(graph.inputs, inputs, strict=True)}
-        for output, got, wanted in zip(
-            graph.eval_outputs, session.run(None, feed), expected, strict=True
-        ):
-            error = error_of(torch.from_numpy(got), wanted)
-            if not error <= _TOLERANCES[options.dtype]:
-                raise ArchspecError(
-                    f"ONNX Runtime and PyTorch differ on `{output.name}` at batch {batch}, "
-                    f"by {error:.1e} of its scale{_instability(model, inputs, error)}"
-                )
-            worst, responsive = max(worst, error), responsive and (batch == 1 or responds(wanted))
-    return worst, responsive
-
-
-def _instability(model: torch.nn.Module, inputs: Sequence[torch.Tensor], error: float) -> str:
-    """Tell when the network itself magnifies rounding errors, so that no export could agree."""
-    single = outputs_of(model, [x.float() for x in inputs])
-    noise = max(map(error_of, single, outputs_of(model.double(), [x.double() for x in inputs])))
-    unstable = f"; the network is unstable: rounding alone moves PyTorch's own by {noise:.1e}"
-    return unstable if noise > error / 20 else ""
-
-
-def _trials(graph: Graph, dynamic: bool) -> Iterator[tuple[int, Shapes]]:
+def second_size(graph: Graph) -> Shapes | None:
+    """Other input shapes that work, near the graph's own, with unequal sides where that can be."""
     own = tuple(node.shape for node in graph.inputs)
-    yield from ((1, own), (3, own))
-    if dynamic:
-        larger = [resized(own, tuple(size + more for size in own[0][1:])) for more in range(1, 130)]
-        working = (
-            s for s, works in zip(larger, fitting(graph.nodes, larger), strict=True) if works
-        )
-        yield from ((2, shapes) for shapes in list(working)[:1])
+    sides, sizer = own[0][1:], partial(fitting, graph.nodes)
+    if not sides:
+        return None
+    working = working_sizes(sizer, own, range(1, 2 * max(sides) + _SEARCH_MARGIN))
+
+    def near(side: int, sizes: Sequence[int]) -> list[int]:
+        """The closest larger ones first: small inputs can shrink to where layers do nothing."""
+        return sorted(sizes, key=lambda size: (size == side, size < side, abs(size - side)))
+
+    by_axis = [near(*each) or [each[0]] for each in zip(sides, working.by_axis, strict=True)]
+    unequal = tuple(sizes[min(axis, len(sizes) - 1)] for axis, sizes in enumerate(by_axis))
+    equal = [(size,) * len(sides) for size in near(sides[0], working.equal)[:2]]
+    multiples = [tuple(side * factor for side in sides) for factor in (2, 3)]
+    candidates = [resized(own, each) for each in (unequal, *equal, *multiples) if each != sides]
+    works = zip(candidates, sizer(candidates), strict=True)
+    return next((shapes for shapes, is_legal in works if is_legal), None)
+
+
+def _with_livelier_weights(
+    graph: Graph, model: nn.Module, options: OnnxOptions, other_size: Shapes | None
+) -> str:
+    """Outputs that ignore the input would match for a wrong network too, so try other weights."""
+    if graph.weights:
+        make_responsive(model, random_inputs(graph, seed=1))
+        with scratch_folder() as folder:
+            path = folder / "lively.onnx"
+            write_onnx(graph, from_mapping(model.state_dict(), ""), path, options)
+            error, responds, _ = _Comparison(path, graph, model, options).on_noise(other_size)
+        if responds:
+            return f"these weights hardly respond to the input; with livelier ones, {error:.0e}"
+    return "its outputs hardly depend on its input, so that shows little"
+
+
+def outputs_in(session: onnxruntime.InferenceSession, inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.from_numpy(y) for y in run_session(session, [x.numpy() for x in inputs])]
+
+
+class _Comparison:
+    """A file in ONNX Runtime beside the module that it should equal."""
+
+    def __init__(self, path: Path, graph: Graph, model: nn.Module, options: OnnxOptions) -> None:
+        try:
+            onnx.checker.check_model(path, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            raise ArchspecError(f"ONNX's checker refuses the file: {error}") from None
+        self._session = open_session(path)
+        self._graph, self._model, self._dtype = graph, model, options.dtype
+
+    def on_noise(self, other_size: Shapes | None) -> Agreement:
+        trials = [(BATCH, None), (1, None)] + [(2, other_size)] * bool(other_size)
+        agreements = []
+        for batch, shapes in trials:
+            noise = random_inputs(self._graph, batch, shapes=shapes)
+            inputs, wanted = within_domain(self._reference, noise)
+            where = "at the second size" if shapes else f"at batch {batch}"
+            agreements.append(self._compare(inputs, wanted, where))
+        return Agreement(max(each.error for each in agreements), agreements[0].responds)
+
+    def on_real(self, arrays: Sequence[np.ndarray]) -> float:
+        batches = zip(*(torch.from_numpy(x).split(BATCH) for x in arrays), strict=True)
+        return max(self._compare(x, self._reference(x), "on real inputs").error for x in batches)
+
+    def _rounded(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return on_floats(lambda x: x.to(getattr(torch, self._dtype)), inputs)
+
+    def _reference(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        return outputs_of(self._model, on_floats(Tensor.float, self._rounded(inputs)))
+
+    def _compare(self, inputs: Sequence[Tensor], wanted: Sequence[Tensor], where: str) -> Agreement:
+        names = [output.name for output in self._graph.eval_outputs]
+        got, tolerance = outputs_in(self._session, self._rounded(inputs)), TOLERANCES[self._dtype]
+        try:
+            return compare(names, got, wanted, tolerance=tolerance, least_scale=ONNX_RUNTIME_SCALE)
+        except Mismatch as mismatch:
+            cause = self._instability(inputs, wanted, mismatch.error)
+            raise ArchspecError(
+                f"{where}, ONNX Runtime and PyTorch differ {mismatch}{cause}; nothing was written"
+            ) from None
+
+    def _instability(self, inputs: Sequence[Tensor], wanted: Sequence[Tensor], error: float) -> str:
+        """Tell when the network itself magnifies rounding errors, so that no export could agree."""
+        precise = outputs_of(self._model.double(), on_floats(Tensor.double, self._rounded(inputs)))
+        noise = max(map(error_of, wanted, precise))
+        unstable = f"; the network is unstable: rounding alone moves PyTorch's own by {noise:.1e}"
+        return unstable if noise > error / 20 else ""

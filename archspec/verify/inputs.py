@@ -31,7 +31,7 @@ def random_inputs(
 
 
 def noise(types: Iterable[Type | Shape], batch: int = BATCH, seed: int = 0) -> list[Tensor]:
-    """A batch of each type, where no graph says more. A bare shape is of floats; integers are 0 or 1."""
+    """A batch of each type, or of floats for a bare shape. Without a graph, integers are 0 or 1."""
     generator = torch.Generator().manual_seed(seed)
     return [
         _draw(each if isinstance(each, Type) else Type(each), batch, generator) for each in types

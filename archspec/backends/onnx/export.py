@@ -21,21 +21,10 @@ _PAGE_BYTES = 4096
 
 
 def write_onnx(
-    graph: Graph, tensors: Tensors, path: Path, options: OnnxOptions, *, trained: bool = True
+    graph: Graph, tensors: Tensors, path: Path, options: OnnxOptions, trained: bool = True
 ) -> None:
     """Write the graph as it is fused for inference, straight to `path`."""
-    model, fused = for_inference(graph, tensors, options)
-    if not trained:
-        onnx.helper.set_model_props(model.structure, {"archspec.weights": "untrained"})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_model(model, fused, path)
-
-
-def is_untrained_export(path: Path) -> bool:
-    """Only our own files have their metadata first: saving with `onnx` moves it to the end."""
-    mark = onnx.StringStringEntryProto(key="archspec.weights", value="untrained")
-    with path.open("rb") as file:
-        return mark.SerializeToString() in file.read(256)
+    write_model(*for_inference(graph, tensors, options), path)
 
 
 def write_model(model: OnnxModel, tensors: Tensors, path: Path) -> None:

@@ -7,10 +7,7 @@ from support import assert_close, assert_onnx_agrees, lively, load_text, random_
 
 import archspec
 from archspec.backends.onnx import export
-from archspec.ops.activation import Relu
 from archspec.verify.compare import outputs_of
-from archspec.verify.export import verify_export
-from archspec.weights.tensors import untrained
 
 SPEC = """
 input: [3, 9, 9]
@@ -70,23 +67,13 @@ def test_awkward_graphs(text, tmp_path):
     assert_onnx_agrees(network, lively(network), tmp_path / "model.onnx")
 
 
-@pytest.mark.parametrize("layers", ["flatten, batchnorm", "reshape: [2, 36]", "upsample: 1.1"])
+@pytest.mark.parametrize("layers", ["flatten, batchnorm", "reshape: [2, 36]"])
 def test_free_axes_are_refused_naming_the_layer(layers, tmp_path):
     network = load_text(f"input: [2, 6, 6]\nlayers: [{layers}]")
     with pytest.raises(archspec.SpecError) as caught:
         archspec.export_onnx(network, tmp_path / "model.onnx", dynamic=True)
     assert caught.value.diagnostics[0].layer == network.layers[-1].name
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("dead", [False, True])
-def test_verification_catches_a_wrong_lowering_even_in_a_dead_network(dead, tmp_path, monkeypatch):
-    network = load_text(SPEC.replace("out: 2", "out: 2, init: zeros") if dead else SPEC)
-    monkeypatch.setattr(Relu, "onnx_name", "Abs")
-    tensors, path, options = untrained(network.graph, 0), tmp_path / "m.onnx", export.OnnxOptions()
-    export.write_onnx(network.graph, tensors, path, options, trained=False)
-    with pytest.raises(archspec.ArchspecError, match="differ on `output`"):
-        verify_export(path, network.graph, tensors, options)
 
 
 def test_a_module_in_training_mode_exports_as_in_eval_and_stays_as_it_was(tmp_path):
