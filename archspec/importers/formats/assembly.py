@@ -11,6 +11,7 @@ from archspec.importers.formats.records import FormatError
 from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
 from archspec.ops.base import Op
 from archspec.ops.shapes import Fault, Shape
+from archspec.ops.size_dependent import size_dependent
 from archspec.weights.tensors import Tensor
 
 
@@ -60,6 +61,11 @@ class Assembly:
             name, self._name = identifier(self._name, op.keyword), ""
         name = self._free(name)
         return self._builder.add(op, inputs, name, self._scope, owner=owner, frozen=frozen)
+
+    def add_sized(self, kind: type[Op], x: Node, **fields: object) -> Node:
+        """A layer whose fields hold size expressions."""
+        op, inputs = size_dependent(kind, fields, [x], lambda node: node.type)
+        return self.add(op, *inputs)
 
     def chain(self, x: Node, *ops: Op) -> Node:
         for op in ops:

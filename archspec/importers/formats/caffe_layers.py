@@ -13,12 +13,14 @@ from archspec.ops import activation as act
 from archspec.ops.adaptive import GlobalAvgPool, GlobalMaxPool
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale
 from archspec.ops.base import Op
-from archspec.ops.conv import Conv, ConvTranspose, Linear
+from archspec.ops.conv import Conv, ConvTranspose
 from archspec.ops.functions import Clamp, Exp, Pow
 from archspec.ops.layout import ChannelShuffle, Flatten, Permute, Reshape, Slice
+from archspec.ops.linear import Linear
 from archspec.ops.merge import Add, Concat, Maximum, Mul
 from archspec.ops.norm import BatchNorm, LocalResponseNorm
 from archspec.ops.pool import AvgPool, MaxPool
+from archspec.ops.reduction import Softmax
 from archspec.ops.shapes import Shape, axis_names, compact, show
 from archspec.ops.stochastic import Dropout
 
@@ -216,7 +218,7 @@ def _stretchable(layer: CaffeLayer, small: Node, x: Node) -> Node:
     shape = (*small.shape, *[1] * (len(x.shape) - len(small.shape)))
     if shape == small.shape:
         return small
-    is_flattened = small.op.family == "layout" and small.input_shapes == (shape,)
+    is_flattened = small.op.only_reshapes and small.input_shapes == (shape,)
     return small.inputs[0] if is_flattened else layer.add(Reshape(shape=shape), small)
 
 
@@ -328,8 +330,7 @@ def _exp(layer: CaffeLayer) -> Node:
 
 
 def _softmax(layer: CaffeLayer) -> Node:
-    layer.require_channels()
-    return layer.chain(act.Softmax())
+    return layer.chain(Softmax(axis=axis_names(layer.x.shape)[layer.axis()]))
 
 
 RULES: dict[str, Rule] = {

@@ -14,16 +14,19 @@ from archspec.ops import activation as act
 from archspec.ops.adaptive import GlobalAvgPool
 from archspec.ops.arithmetic import Affine
 from archspec.ops.base import Op
-from archspec.ops.conv import Conv, Linear
+from archspec.ops.conv import Conv
 from archspec.ops.functions import Clamp
 from archspec.ops.layout import Flatten, Slice
+from archspec.ops.linear import Linear
 from archspec.ops.merge import Add, Concat, Mul
 from archspec.ops.norm import BatchNorm
 from archspec.ops.padding import Pad
 from archspec.ops.pool import AvgPool, MaxPool
-from archspec.ops.resize import Crop, Upsample
+from archspec.ops.reduction import Softmax
+from archspec.ops.resize import Crop
 from archspec.ops.shapes import Shape, compact
 from archspec.ops.stochastic import Dropout
+from archspec.ops.upsample import Upsample
 from archspec.ops.window import as_written, split
 
 _EPSILON = 1e-5
@@ -213,7 +216,7 @@ class DarknetReader:
             raise FormatError("no layer takes a softmax in `groups`")
         temperature = section.number("temperature", 1) or 1
         cooling = [Affine(mul=1 / temperature)] * (temperature != 1)
-        return self.assembly.chain(x, *[Flatten()] * bool(x.shape[1:]), *cooling, act.Softmax())
+        return self.assembly.chain(x, *[Flatten()] * bool(x.shape[1:]), *cooling, Softmax())
 
     def _crop(self, section: Record, x: Node) -> Node:
         self.assembly.note("`[crop]` takes the centre in training too, with no augmentation")
@@ -250,6 +253,7 @@ _RULES: dict[str, Callable[[DarknetReader, Record, Node], Node]] = {
     "local_avgpool": DarknetReader._pool,
     "maxpool": DarknetReader._pool,
     "region": DarknetReader._head,
+    "reorg": lambda reader, section, x: yolo.reorg(reader.assembly, x, section.count("stride", 1)),
     "route": DarknetReader._route,
     "sam": DarknetReader._product,
     "scale_channels": DarknetReader._product,

@@ -1,4 +1,10 @@
-"""The heads of YOLOv2 to v4, which predict a box for each anchor in each cell of a map."""
+"""The heads of YOLOv2 to v4, which predict a box for each anchor in each cell of a map.
+
+    3 anchors × 85 fields × H × W    becomes    (H · W · 3) boxes × 85
+
+A box is as Darknet reports it: the centre's x and y, the width and the height, all as shares of
+the picture; the objectness; and each class's probability times the objectness.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,18 +12,27 @@ from typing import NamedTuple
 from archspec.importers.formats.assembly import Assembly
 from archspec.importers.formats.records import FormatError, Record
 from archspec.ir.graph import Node, Output
+from archspec.ops.activation import Sigmoid
+from archspec.ops.arithmetic import Affine
+from archspec.ops.coordinates import Grid
+from archspec.ops.functions import Exp, Pow
+from archspec.ops.layout import Reshape, Slice
+from archspec.ops.merge import Add, Concat, Mul
+from archspec.ops.patterns import Rearrange
+from archspec.ops.reduction import Softmax
+from archspec.ops.shapes import show
+from archspec.ops.symbolic import SizeExpr
 
 _BOX = 5
 """A box's centre, its size and its objectness, which its class scores follow."""
 
 
 class Head(NamedTuple):
-    """A `[yolo]` or a `[region]` section, with the map that it reads and its anchors' sizes."""
+    """A `[yolo]` or a `[region]` section, with its map and each anchor's width and height."""
 
     section: Record
     raw: Node
-    widths: list[float]
-    heights: list[float]
+    anchors: tuple[float, ...]
 
 
 def head_of(section: Record, raw: Node) -> Head:
@@ -30,8 +45,62 @@ def head_of(section: Record, raw: Node) -> Head:
         raise FormatError(
             f"its anchors and classes need `filters={channels}` in the conv before it"
         )
-    return Head(section, raw, [sizes[2 * i] for i in mask], [sizes[2 * i + 1] for i in mask])
+    return Head(section, raw, tuple(sizes[2 * index + side] for index in mask for side in (0, 1)))
 
 
 def outputs(assembly: Assembly, heads: Sequence[Head], picture: Node) -> list[Output]:
-    return [Output(f"head{number}", head.raw) for number, head in enumerate(heads, 1)]
+    """Each head's raw map, which a loss needs, and in eval mode the boxes of all."""
+    rows = []
+    for number, head in enumerate(heads, 1):
+        with assembly.block(f"decode{number}", head.section.kind):
+            rows.append(_decoded(assembly, head, picture))
+    boxes = [assembly.add(Concat(), *rows)] if rows[1:] else rows
+    raw = [Output(f"head{number}", head.raw) for number, head in enumerate(heads, 1)]
+    return raw + [Output("boxes", each, eval_only=True) for each in boxes]
+
+
+def _decoded(assembly: Assembly, head: Head, picture: Node) -> Node:
+    add, chain, section = assembly.add, assembly.chain, head.section
+    is_region, count = section.kind == "region", len(head.anchors) // 2
+    by_field = Rearrange(pattern="(a f) h w -> f h w a", sizes={"a": count})
+    fields = add(by_field, head.raw)
+    # With `new_coords`, the conv before has already applied the sigmoid.
+    is_squashed = section.flag("new_coords")
+    sigmoid = [] if is_squashed else [Sigmoid()]
+
+    scale = section.number("scale_x_y", 1)
+    stretch = [Affine(mul=scale, add=round((1 - scale) / 2, 9))] * (scale != 1)
+    offsets = chain(fields, Slice(end=2), *sigmoid, *stretch)
+    cells = chain(fields, Grid(), Slice(start=1))  # Its first channel counts the anchors.
+    centres = _as_shares(assembly, add(Add(), offsets, cells), head.raw)
+
+    growth = [Affine(mul=2), Pow(exponent=2)] if is_squashed else [Exp()]
+    by_anchor = Rearrange(pattern="f h w a -> (a f) h w")
+    sizes = chain(fields, Slice(start=2, end=4), *growth, by_anchor, Affine(mul=head.anchors))
+    sizes = _as_shares(assembly, add(by_field, sizes), head.raw if is_region else picture)
+
+    objectness = chain(fields, Slice(start=4, end=_BOX), *sigmoid)
+    squash = [Softmax()] * section.flag("softmax") if is_region else sigmoid
+    scores = add(Mul(), chain(fields, Slice(start=_BOX), *squash), objectness)
+    boxes = add(Concat(), centres, sizes, objectness, scores)
+    return add(Rearrange(pattern="f h w a -> (h w a) f"), boxes)
+
+
+def _as_shares(assembly: Assembly, pair: Node, whole: Node) -> Node:
+    """An x and a y, as shares of another value's width and height."""
+    factors = 1 / SizeExpr.of(whole, 2), 1 / SizeExpr.of(whole, 1)
+    return assembly.add_sized(Affine, pair, mul=factors)
+
+
+def reorg(assembly: Assembly, x: Node, stride: int) -> Node:
+    """YOLOv2's passthrough. Darknet unshuffles the pixels of the same memory in another shape."""
+    cell = stride * stride
+    if len(x.shape) != 3 or x.shape[0] % cell or any(size % stride for size in x.shape[1:]):
+        raise FormatError(f"a stride of {stride} doesn't divide its {show(x.shape)} input")
+    height, width = SizeExpr.of(x, 1), SizeExpr.of(x, 2)
+    with assembly.block("reorg", "reorg"):
+        y = assembly.add_sized(Reshape, x, shape=(x.shape[0] // cell, height * stride, -1))
+        sizes = {"p": stride, "q": stride}
+        y = assembly.add(Rearrange(pattern="c (h p) (w q) -> (p q c) h w", sizes=sizes), y)
+        shape = x.shape[0] * cell, height // stride, width // stride
+        return assembly.add_sized(Reshape, y, shape=shape)
