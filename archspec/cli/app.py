@@ -15,6 +15,8 @@ COMMANDS = {
     "list": "catalogue.list_specs",
     "check": "check.check",
     "sizes": "sizes.sizes",
+    "train": "train.train",
+    "run": "run.run",
     "build": "build.build",
     "import": "import_.import_",
     "convert": "convert.convert",

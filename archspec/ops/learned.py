@@ -56,7 +56,7 @@ _PARAMETER = Helper('''
             self.shape = tuple(weight.shape)
 
         def forward(self, batch: Tensor) -> Tensor:
-            return self.weight.expand(batch.shape[0], *self.shape)
+            return self.weight.expand(batch.shape[0], *self.shape).clone()
 ''')
 
 

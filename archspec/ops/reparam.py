@@ -45,7 +45,8 @@ _SPECTRAL_NORM = Helper('''
             stored = self.weight_orig  # Until it exists, nn.Module finds the plain weight.
             if self.training and stored.requires_grad:
                 self.iterate()
-            return stored / (self.weight_u.clone() @ self.matrix() @ self.weight_v.clone())
+            u, v = self.weight_u.clone(), self.weight_v.clone()
+            return stored / torch.dot(u, torch.mv(self.matrix(), v))
 ''')
 _WEIGHT_NORM = Helper('''
     class WeightNorm(nn.Module):
