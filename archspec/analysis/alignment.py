@@ -1,7 +1,9 @@
 """Sequence alignment, by dynamic programming.
 
-conv  norm  relu  -
-conv  -     relu  pool
+    conv  norm  relu  -
+    conv  -     relu  pool
+
+Items that stand above each other are paired, and a dash marks a gap.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,6 +1,6 @@
 """Showing that a spec, loaded back, is the graph that it was written for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import isclose
 from typing import Any
 
@@ -8,6 +8,9 @@ from archspec.backends.yaml.instances import is_identity_layer, usable_name
 from archspec.backends.yaml.values import RATE_NOISE
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph, Node
+from archspec.ops.base import acts_as
+from archspec.ops.size_dependent import SizeDependent, mapped
+from archspec.ops.symbolic import SizeExpr
 
 
 class Unfaithful(ArchspecError):
@@ -51,7 +54,7 @@ def _source(node: Node) -> Node:
 
 
 def _differences(our: Node, their: Node, pairs: dict[Node, Node]) -> Iterator[str]:
-    wanted, found = [pairs[_source(x)] for x in our.inputs], [*map(_source, their.inputs)]
+    wanted, found = [pairs[x] for x in _operands(our)], _operands(their)
     # Swapping two operands changes no bit; reordering three may.
     commutes = our.op.commutes and len(found) == 2
     if wanted != found and not (commutes and wanted == found[::-1]):
@@ -60,9 +63,9 @@ def _differences(our: Node, their: Node, pairs: dict[Node, Node]) -> Iterator[st
         yield "type or name"
     if _is_recomputed(our) != _is_recomputed(their):
         yield "`recompute`"
-    if our.op != their.op:
-        fields = their.op.meaning(their.input_shape)
-        for name, value in our.op.meaning(our.input_shape).items():
+    if our.op != their.op or len(wanted) < len(our.inputs):
+        fields = _meaning(their, _source)
+        for name, value in _meaning(our, lambda x: pairs[_source(x)]).items():
             if not _is_same(value, fields.get(name), is_rate=our.op.training_only):
                 yield f"`{name}`"
     if our.tensors:
@@ -70,6 +73,24 @@ def _differences(our: Node, their: Node, pairs: dict[Node, Node]) -> Iterator[st
             yield "sharing"
         if (our.owner or our).frozen != their.frozen:
             yield "freezing"
+
+
+def _operands(node: Node) -> list[Node]:
+    """Its inputs, less those that only formulas read, whose order depends on the fields'."""
+    count = node.op.operands if acts_as(node.op, SizeDependent) else len(node.inputs)
+    return [_source(x) for x in node.inputs[:count]]
+
+
+def _meaning(node: Node, counterpart: Callable[[Node], Node]) -> dict[str, Any]:
+    """What its fields mean, with formulas that measure the loaded graph's values."""
+    fields = node.op.meaning(node.input_shape)
+    if not acts_as(node.op, SizeDependent):
+        return fields
+
+    def in_loaded(expression: SizeExpr) -> SizeExpr:
+        return expression.renamed(lambda operand: counterpart(node.inputs[operand]))
+
+    return fields | {name: mapped(value, in_loaded) for name, value in node.op.following.items()}
 
 
 def _is_recomputed(node: Node) -> bool:

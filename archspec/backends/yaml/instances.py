@@ -52,6 +52,12 @@ class Instance:
     """What `name.member` reads."""
     roles: tuple[str, ...] = ()
     """For each of its last inputs, the field that names it, or nothing where a formula does."""
+    formulas: str = ""
+    """Its fields that follow the input's size, in a form that can be compared."""
+    operands: tuple[int, ...] = ()
+    """In a series whose applications read different values: how many of `inputs` each place has."""
+    is_plural: bool = False
+    """It is an `each` or a `split`, whose values are read only by number."""
     share: tuple[Node, ...] = ()
     """The value of the instance whose weights it uses, or one for each repetition."""
     label: str = ""

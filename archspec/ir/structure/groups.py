@@ -1,6 +1,8 @@
 """Layer groups: a layer with the norm and the activation that belong to it.
 
-conv → batchnorm → relu → maxpool → relu        [conv, batchnorm, relu], [maxpool, relu]
+    conv → batchnorm → relu → maxpool → relu        [conv, batchnorm, relu], [maxpool, relu]
+
+A spec writes a group on one line, and a picture draws it as one box.
 """
 
 from collections.abc import Callable, Iterator

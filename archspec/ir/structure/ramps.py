@@ -1,6 +1,8 @@
 """Values that grow by one step at each repetition, as a schedule of drop rates does.
 
-[0, 0.0125], [0.025, 0.0375, 0.05]          (start + i) / 80, with starts 0 and 2
+    [0, 0.0125], [0.025, 0.0375, 0.05]          (start + i) / 80, with starts 0 and 2
+
+Each row holds the values of one call's repetitions.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,9 @@
 """Which plans one class can serve: those that are alike but for constants and optional layers.
 
-conv, norm, act                 conv, norm, act, of which the norm is optional
-conv, act
+    conv, norm, act                 conv, norm, act, of which the norm is optional
+    conv, act
+
+Instances that lack an optional layer hold None in its place.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,9 @@
 """Finding the numbered calls of a plan that a loop can build and run.
 
-x = self.get_submodule("0")(x)              for layer in self.children():
-x = self.get_submodule("1")(x)                  x = layer(x)
+    x = self.get_submodule("0")(x)              for layer in self.children():
+    x = self.get_submodule("1")(x)                  x = layer(x)
+
+Where nothing else is left, the module is an `nn.Sequential`.
 """
 
 from collections.abc import Sequence

@@ -65,10 +65,11 @@ def _with_outputs(
     # The last value goes last, so that it is still `prev` after any others' layers.
     for old, node, *_ in sorted(lacking, key=lambda output: output.node.index):
         name, maker = usable_name(old), makers.get(node)
-        if old == "output" and node is instances[-1].value:
+        is_plain = maker is None or (maker.value is node and not maker.is_plural)
+        if old == "output" and node is instances[-1].value and is_plain:
             name = "prev"
             after[maker] += [identity(node)] if after[maker] else []
-        elif maker and maker.name is None and maker.value is node and naming is Naming.FREE:
+        elif maker and maker.name is None and is_plain and naming is Naming.FREE:
             maker.name, given[name] = name, maker
         else:
             given[name] = identity(node, name)
@@ -88,7 +89,7 @@ def _named_values(instances: list[Instance], graph: Graph) -> dict[str, Node]:
     named: dict[str, Node] = {}
     for instance in reversed(instances):
         if instance.name:
-            named[instance.name] = instance.value
+            named |= {} if instance.is_plural else {instance.name: instance.value}
             named |= {
                 f"{instance.name}.{member}": value for member, value in instance.members.items()
             }

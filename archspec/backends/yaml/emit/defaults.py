@@ -18,7 +18,7 @@ _TELLING = ("stride", "dilation", "groups", "output_padding")
 _LEAST_SAVING = 3
 _LEAST_ATTACHED = 6
 """A norm or an act that doesn't show on its line must save more than a mere setting."""
-_COMMON_DEFAULTS = {**SWITCHES, "if": True}
+_COMMON_DEFAULTS = {**SWITCHES, "if": True, "carry": None}
 
 
 class Defaults:
@@ -109,4 +109,6 @@ def _varies(value: Any) -> bool:
     """Whether it means something only where it stands."""
     if isinstance(value, Attached):
         return "name" in value.fields or any(map(_varies, value.fields.values()))
+    if isinstance(value, tuple):
+        return any(map(_varies, value))
     return isinstance(value, Formula | Measured)

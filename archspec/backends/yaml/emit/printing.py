@@ -9,10 +9,10 @@ import yaml
 
 from archspec.backends.yaml.emit.contents import Contents
 from archspec.backends.yaml.emit.defaults import Defaults
-from archspec.backends.yaml.fold.folding import Block, text_of
-from archspec.backends.yaml.fold.references import PREV
+from archspec.backends.yaml.emit.wiring import wired
+from archspec.backends.yaml.fold.folding import Block
 from archspec.backends.yaml.fold.slots import Slot
-from archspec.backends.yaml.values import Attached, Measured, atom_text
+from archspec.backends.yaml.values import Attached, atom_text
 from archspec.frontend.parse.syntax import resolve
 from archspec.ir.graph import Graph, Output
 from archspec.ir.preprocess import Processing
@@ -23,7 +23,19 @@ from archspec.ops.shapes import MAX_AXES
 from archspec.ops.types import Type
 
 WIDTH = 110
-_FIRST = ("name", "from", "out", "width", "repeat", "kernel", "stride", "padding", "dilation")
+_FIRST = (
+    "name",
+    "each",
+    "from",
+    "carry",
+    "out",
+    "width",
+    "repeat",
+    "kernel",
+    "stride",
+    "padding",
+    "dilation",
+)
 _LAST = (
     "bias",
     "shortcut",
@@ -146,21 +158,8 @@ class _Printer:
             yield from (f"{margin}- - {layer}", *rest) if rest else [f"{margin}- [{layer}]"]
 
     def _fields(self, slot: Slot) -> dict[str, Any]:
-        fields = self._defaults.needed(slot.sample.kind, slot.fields)
-        sources = [text_of(source) for source in slot.sources]
-        for name, value in fields.items():
-            if isinstance(value, Measured):
-                fields[name] = Formula(value.template.format(*sources))
-        for role in reversed(slot.sample.roles):
-            source = sources.pop()
-            fields |= {role: source} if role else {}
-        if sources not in ([], [PREV.target]):
-            fields["from"] = sources if len(sources) > 1 else sources[0]
-        if slot.shows_name:
-            fields["name"] = slot.name
-        if slot.share:
-            fields["share"] = text_of(slot.share)
-        return fields
+        fields = wired(slot, self._defaults.needed(slot.sample.kind, slot.fields))
+        return {"name": slot.name, **fields} if slot.shows_name else fields
 
     def _layer(self, kind: str, fields: Mapping[str, Any]) -> str:
         if not fields:

@@ -1,8 +1,10 @@
 """Folding calls whose bodies are alike into blocks with params, the innermost first.
 
-- group: [conv: 16, relu, maxpool: 2]       unit: [conv: $out, relu, maxpool: 2]
-- group: [conv: 32, relu, maxpool: 2]       - unit: {out: 16}
-                                            - unit: {out: 32}
+    - group: [conv: 16, relu, maxpool: 2]       unit: [conv: $out, relu, maxpool: 2]
+    - group: [conv: 32, relu, maxpool: 2]       - unit: {out: 16}
+                                                - unit: {out: 32}
+
+Calls of one signature form a group, and groups that differ in a few layers a family: one block.
 """
 
 import re
@@ -18,7 +20,6 @@ from archspec.backends.yaml.fold.references import PREV, Unwirable, wire
 from archspec.backends.yaml.fold.repeats import with_repeats
 from archspec.backends.yaml.fold.slots import (
     Overlay,
-    Reference,
     Slot,
     call_signature,
     slots_of,
@@ -105,12 +106,8 @@ class BlockFolder:
         """Fold a call's body. If that leaves one line, it may stand in the call's place."""
         body = call.lists[0] = self._folded(call.lists[0], call.outputs)
         only = body[0]
-        if (
-            len(body) == 1
-            and not only.lists
-            and not call.fields["recompute"]
-            and can_be_written_out(call, self._naming)
-        ):
+        is_line = len(body) == 1 and not (only.lists or only.is_plural or call.fields["recompute"])
+        if is_line and can_be_written_out(call, self._naming):
             is_series = only.would_unnest and (self._naming is not Naming.EXACT)
             if is_series or (self._naming is Naming.FREE and not only.is_shared):
                 self._replaced[call] = [in_place_of(call, only)]
@@ -165,7 +162,7 @@ class BlockFolder:
         params = Params(calls)
         params.fill(slots)
         give_names(slots, ports, references, is_block=True)
-        outputs = [] if references == [PREV] else [text_of(each) for each in references]
+        outputs = [] if references == [PREV] else [str(each) for each in references]
         block = Block(self._name_for(first), params.defaults(), ports, outputs, slots)
         self.blocks.append(block)
         for place, call in enumerate(calls):
@@ -197,12 +194,6 @@ class BlockFolder:
         if name in self._built_in:
             name = f"{name}_block"
         return self._names.derive(name, *(f"{name}_{letter}" for letter in "bcdefgh"))
-
-
-def text_of(reference: Reference) -> str:
-    target, member = reference
-    name = target if isinstance(target, str) else target.name
-    return f"{name}.{member}" if member else name
 
 
 def _levels(instances: Sequence[Instance]) -> list[list[Instance]]:
@@ -257,8 +248,7 @@ def _with_plain_outputs(body: list[Instance], outputs: Sequence[Node]) -> list[I
     """A block's output must be a layer of its own, not a member of one."""
     wanted, result = set(outputs), []
     for instance in body:
-        held = dict.fromkeys(
-            value for value in instance.members.values() if value is not instance.value
-        )
+        plain = None if instance.is_plural else instance.value
+        held = dict.fromkeys(value for value in instance.members.values() if value is not plain)
         result += [instance, *(identity(value) for value in held if value in wanted)]
     return result

@@ -1,7 +1,9 @@
 """A block's params: fields that differ between its calls become expressions over a few of them.
 
-conv: {out: 64, stride: 1}
-conv: {out: 128, stride: 2}         conv: {out: $width, stride: $stride}
+    conv: {out: 64, stride: 1}
+    conv: {out: 128, stride: 2}         conv: {out: $width, stride: $stride}
+
+Here `width` and `stride` become params, and each call gets its own values as arguments.
 """
 
 import re

@@ -71,6 +71,8 @@ def _wire_list(
             _find(_ends(inner, given), ChainMap(), [_wire_list(inner, given, visible.new_child())])
         passed = zip(instances, (sources[0] if sources else prev).keys, strict=True)
         prev = _Named(PREV, [instance.value if instance else value for instance, value in passed])
+        if sample.is_plural:  # Its plain name stands for all its values at once.
+            prev = _Named(PREV, [None] * len(instances))
         _offer_slot(visible, slot, prev.keys)
     return prev
 

@@ -1,8 +1,10 @@
 """Laying the bodies of several calls over each other, so that one list can stand for all.
 
-first call      conv    conv    -       conv
-second call     -       conv    se      conv
-slots           conv?   conv    se?     conv
+    first call      conv    conv    -       conv
+    second call     -       conv    se      conv
+    slots           conv?   conv    se?     conv
+
+A slot that some calls lack is optional, and gets an `if`.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -11,12 +13,11 @@ from typing import Any, NamedTuple
 
 from archspec.analysis.alignment import aligned
 from archspec.backends.yaml.instances import Instance, Naming, walk
-from archspec.backends.yaml.values import Measured
 from archspec.ir.structure.columns import ABSENT, is_constant, options_of
 from archspec.ir.structure.likeness import Step, signature
 
 _LONGEST_ALIGNED = 60
-_UNREPEATED = {"repeat": 1, "if": True}
+_UNREPEATED = {"repeat": 1, "if": True, "carry": None}
 
 
 class Reference(NamedTuple):
@@ -24,6 +25,10 @@ class Reference(NamedTuple):
 
     target: "Slot | str"
     member: str = ""
+
+    def __str__(self) -> str:
+        name = self.target if isinstance(self.target, str) else self.target.name
+        return f"{name}.{self.member}" if self.member else name
 
 
 @dataclass(eq=False, slots=True)
@@ -75,8 +80,8 @@ def key_of(instance: Instance, naming: Naming) -> tuple[object, ...]:
     """What two instances must have in common to be written as one."""
     counts = naming is not Naming.FREE and instance.has_weights
     name = instance.name if counts else None
-    formulas = tuple(value for value in instance.fields.values() if isinstance(value, Measured))
-    wiring = len(instance.inputs), instance.roles, formulas, bool(instance.share)
+    reading = len(instance.inputs), instance.roles, instance.formulas, instance.operands
+    wiring = reading, instance.is_plural, bool(instance.share), instance.fields.get("share")
     # Where names are free, a single layer can be a repeat of one.
     repeats = "repeat" in instance.fields and naming is not Naming.FREE
     return instance.kind, name, repeats, wiring

@@ -1,6 +1,8 @@
 """Finding the blocks that no scope marks, and the residuals that make no sum.
 
-conv conv conv  residual[conv conv conv]        res_block res_block, with `shortcut: if_same`
+    conv conv conv  residual[conv conv conv]      res_block res_block, with `shortcut: if_same`
+
+A stage's first block often has no sum. Written as a residual all the same, it joins the others.
 """
 
 from collections import Counter, defaultdict

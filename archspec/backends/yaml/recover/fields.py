@@ -1,14 +1,17 @@
 """A layer's fields, each with all the ways in which it can be written at its place."""
 
+from contextlib import suppress
 from typing import Any
 
-from archspec.backends.yaml.values import CHANNELS, term
+from archspec.backends.yaml.values import CHANNELS, Measured, term
 from archspec.ir.graph import Node
 from archspec.ir.structure.columns import choice, options_of
 from archspec.ir.structure.parameters import Formula
-from archspec.ops.base import Op
+from archspec.ops.base import Op, acts_as
 from archspec.ops.fields import field_specs
 from archspec.ops.shapes import Fault
+from archspec.ops.size_dependent import SizeDependent, mapped
+from archspec.ops.types import Type
 
 _DIGITS = 12
 
@@ -16,6 +19,8 @@ _DIGITS = 12
 def fields_of(node: Node, *, before_batchnorm: bool = False) -> dict[str, Any]:
     """The fields by their written names. Those that name a value are left to the wiring."""
     op, x = node.op, node.input_shape
+    if acts_as(op, SizeDependent):
+        return _following_size(op, node)
     keys = {info.alias or name: name for name, info in type(op).model_fields.items()}
     specs, spellings = field_specs(type(op)), op.spellings(x)
     fields = {}
@@ -36,9 +41,24 @@ def fields_of(node: Node, *, before_batchnorm: bool = False) -> dict[str, Any]:
     return fields
 
 
+def _following_size(op: SizeDependent, node: Node) -> dict[str, Any]:
+    def size(operand: int, axis: int) -> str:
+        shape, dtype, _ = node.inputs[operand].type
+        return f"${{{operand}}}.{list(Type(shape, dtype).named_sizes())[axis]}"
+
+    specs = field_specs(type(op.op))
+    fields = {name: None if spec.holds else getattr(op.op, name) for name, spec in specs.items()}
+    return fields | {
+        name: mapped(value, lambda expression: Measured(expression.text(size)))
+        for name, value in op.following.items()
+    }
+
+
 def _is_implied(node: Node, field: str) -> bool:
     """Whether the layer would get this value from its inputs' types anyway."""
-    return node.op.model_copy(update={field: None}).bound(node.input_types) == node.op
+    with suppress(Fault):
+        return node.op.model_copy(update={field: None}).bound(node.input_types) == node.op
+    return False
 
 
 def _needs_a_default_written(op: Op) -> bool:

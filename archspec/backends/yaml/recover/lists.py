@@ -17,6 +17,7 @@ from archspec.ir.structure.groups import followers
 from archspec.ir.structure.parameters import Formula
 from archspec.ops.base import acts_as
 from archspec.ops.norm import BatchNorm
+from archspec.ops.size_dependent import SizeDependent
 
 _ATTACHED = {"norm": "norm", "activation": "act"}
 _MANY_LAYERS = 40
@@ -84,6 +85,9 @@ class ListBuilder:
         before_batchnorm = bool(tail) and acts_as(tail[0].op, BatchNorm)
         instance.fields = self._own_fields(node, frozen, before_batchnorm)
         instance.roles = node.op.named_inputs
+        if acts_as(node.op, SizeDependent):
+            instance.roles += ("",) * (len(node.inputs) - node.op.operands)
+            instance.formulas = repr(instance.fields)
         if node in self._finals:
             instance.fields["out"] = Formula(f"${CLASSES}")
         if node.op.takes_norm_and_act:

@@ -9,7 +9,7 @@ for as long as one saves any.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -20,7 +20,6 @@ from archspec.backends.yaml.instances import (
     Instance,
     involves_sharing,
     nodes_of,
-    walk,
 )
 from archspec.backends.yaml.values import is_rate
 from archspec.ir.graph import Node
@@ -157,7 +156,7 @@ def _is_periodic(pattern: tuple[int, ...]) -> bool:
 def _saving(stretches: Sequence[_Stretch], counts: Counter[Hashable]) -> float:
     """About how many lines a block for these would save. A param counts as half a line."""
     first = stretches[0]
-    length, bodies = len(first.runs), [[*walk([x[0] for x in each.runs])] for each in stretches]
+    length, bodies = len(first.runs), [[*_samples(x[0] for x in each.runs)] for each in stretches]
     repeats = sum(
         a.start + length == b.start and a.runs[-1][-1].value.shape == b.runs[-1][-1].value.shape
         for a, b in pairwise(stretches)
@@ -171,10 +170,18 @@ def _saving(stretches: Sequence[_Stretch], counts: Counter[Hashable]) -> float:
     return saved - (length + _DEFINITION + len(first.inputs[1:]) + (params + bool(params)) / 2)
 
 
+def _samples(instances: Iterable[Instance]) -> Iterator[Instance]:
+    """These instances and, of each run in their containers, the first."""
+    for instance in instances:
+        yield instance
+        for inner in () if instance.kind == CALL else instance.lists:
+            yield from _samples(next(run) for _, run in groupby(inner, deep_look))
+
+
 def _count_params(bodies: Sequence[Sequence[Instance]]) -> int:
     """How many different ways the fields vary. Widths in proportion vary in one way."""
     ways: set[object] = set()
-    for instances in zip(*bodies, strict=False):
+    for instances in zip(*bodies, strict=True):
         for name in instances[0].fields:
             column = [instance.fields.get(name) for instance in instances]
             if is_rate(name) or is_constant(column):

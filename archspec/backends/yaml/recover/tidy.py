@@ -1,9 +1,11 @@
 """Small changes to a graph that keep its values and its weights, and make it shorter to write.
 
-linear(flatten(x))                      linear(x)
-concat(a, b), concat(a, b, c)           d = concat(a, b), concat(d, c)
-norm(block(x)), ending in a conv        block(x), with the norm inside
-add(add(f(x), g(x)), h(x))              add(f(x), g(x), h(x))
+    linear(flatten(x))                      linear(x)
+    concat(a, b), concat(a, b, c)           d = concat(a, b), concat(d, c)
+    norm(block(x)), ending in a conv        block(x), with the norm inside
+    add(add(f(x), g(x)), h(x))              add(f(x), g(x), h(x))
+
+All but the first are for imported graphs only.
 """
 
 from archspec.backends.yaml.instances import Naming, is_identity_layer, usable_name
