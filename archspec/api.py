@@ -165,6 +165,17 @@ def import_model(
     return import_to(source, Path(path), input=input, force=force)
 
 
+def register_module(name: str, module_class: "type[nn.Module]") -> None:
+    """Make a subclass of `nn.Module` a layer type, whose fields are its constructor's parameters.
+
+    Shapes and weights come from running it on the meta device, and ONNX from importing it.
+    """
+    from archspec.importers.torch.own_modules import equal_layers
+    from archspec.ops.wrapped import wrap
+
+    wrap(name, module_class, equal_layers)
+
+
 def _options(params: object, variant: str | None, input: object, strict: bool) -> Options:
     if not isinstance(params, Mapping | None):
         raise TypeError(f"`params` maps names to values; it can't be a {type(params).__name__}")
