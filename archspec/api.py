@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
-from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options
 from archspec.frontend.parse.library import Spec
 from archspec.models.opening import LoadedModel, open_model, open_network, weights_beside
@@ -16,6 +15,8 @@ if TYPE_CHECKING:
     from logging import Logger
 
     from torch import nn
+
+    from archspec.deploy.export import Paths
 
 AnyModel: TypeAlias = "Spec | Network | nn.Module"
 """A spec (a path, a bundled name, YAML text or a dict), a saved model, `hf://owner/repo`, a module,
@@ -126,24 +127,28 @@ def export_onnx(
     partial: bool = False,
     opset: int = 18,
     dynamic: bool = False,
-    dtype: Literal["float32", "float16"] = "float32",
+    batch: int | None = None,
+    preprocess: bool = False,
+    dtype: Literal["float32", "float16", "int8"] = "float32",
+    calibrate: "Paths | None" = None,
+    verify: "bool | Paths" = False,
     seed: int = 0,
+    force: bool = False,
 ) -> Path:
     """Write the network as it acts in eval mode. Weights that aren't given are drawn from `seed`.
 
-    The batch is always free; with `dynamic`, so are the spatial axes.
+    The batch is free unless `batch` fixes it, and with `dynamic` so are the spatial axes. With
+    `preprocess`, the file takes uint8 frames of any size. `int8` needs real inputs to `calibrate`
+    on. `verify` compares with PyTorch, and may name real inputs too. What was measured is logged
+    at the level INFO. Only with `force` do random weights replace a file that may hold real ones.
     """
-    from archspec.backends.onnx.export import OnnxOptions, write_onnx
-    from archspec.support.files import refuse_inputs
-    from archspec.weights.tensors import untrained
+    from archspec.deploy import export
 
-    if dtype not in ("float32", "float16"):
-        raise ArchspecError(f"`dtype` must be 'float32' or 'float16', not {dtype!r}")
-    network, given, _ = _opened(spec, Options(), weights, partial)
-    refuse_inputs(Path(path), network.files)
-    tensors = untrained(network.graph, seed) | dict(given)
-    options = OnnxOptions(opset, dynamic, dtype)
-    write_onnx(network.graph, tensors, Path(path), options, trained=bool(given))
+    options = export.ExportOptions(
+        opset, dynamic, dtype, batch, preprocess, calibrate, verify, seed, force
+    )
+    report = export.export_onnx(_opened(spec, Options(), weights, partial), Path(path), options)
+    report.log(_logger())
     return Path(path)
 
 

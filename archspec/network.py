@@ -85,11 +85,11 @@ class Network:
 
     @property
     def inputs(self) -> dict[str, list[int]]:
-        return {node.name: list(node.shape) for node in self.graph.inputs}
+        return {node.name: list(node.type.stored) for node in self.graph.inputs}
 
     @property
     def outputs(self) -> dict[str, list[int]]:
-        return {output.name: list(output.node.shape) for output in self.graph.eval_outputs}
+        return {output.name: list(output.node.type.stored) for output in self.graph.eval_outputs}
 
     @cached_property
     def layers(self) -> list[LayerRow]:
@@ -99,9 +99,9 @@ class Network:
             LayerRow(
                 name=node.path,
                 op=node.op.keyword,
-                shape=list(node.shape),
+                shape=list(node.type.stored),
                 params=node.params,
-                macs=node.typing.macs,
+                macs=node.macs,
                 receptive_field=(field := fields[node]) and list(field),
                 line=node.span and node.span.line,
             )

@@ -45,7 +45,7 @@ def untrained(graph: Graph, seed: int) -> dict[str, Tensor]:
 
 def _draw(weight: Weight, seed: int, key: str) -> np.ndarray:
     kind, value = weight.draw.kind, weight.draw.value
-    if sample := getattr(weight.draw, "sample", None):
+    if sample := weight.draw.sample:
         layer = key.removesuffix(weight.name)
         return np.asarray(sample(crc32(f"{seed} {layer}".encode())))
     if kind == "constant":
