@@ -1,14 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
+CORE_TESTS := tests/frontend tests/ir tests/ops tests/passes tests/released tests/weights \
+	tests/backends/onnx tests/backends/pytorch/test_optimize.py tests/cli/test_cli.py
 
-.PHONY: demo test lint docs
+.PHONY: demo quick test test-lowest lint docs
 
 demo: .venv/.installed
 	$(BIN)/archspec check resnet18
 	$(BIN)/archspec build resnet18 --export onnx --verify
 
+quick: .venv/.installed-dev
+	$(BIN)/python $(PYTEST) -m "not slow and not hub"
+
 test: .venv/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python $(PYTEST)
+
+# The core tests, on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: .venv-lowest/.installed
+	.venv-lowest/bin/python $(PYTEST) -m "not hub" $(CORE_TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -29,4 +39,11 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable ".[draw,editor,train,zoo]" --group dev
+	touch $@
+
+.venv-lowest/.installed: pyproject.toml scripts/lowest_versions.py
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/python -m pip install --quiet --upgrade "pip>=25.1"
+	.venv-lowest/bin/python -m pip install --quiet --no-compile --editable . --group core-tests \
+		$$($(PYTHON) scripts/lowest_versions.py)
 	touch $@

@@ -2,7 +2,7 @@
 
 Each page runs from top to bottom in an empty folder. A block with a `title` is saved under that
 name. Other Python blocks share one program. In a console block, each command must print what
-stands under it, where `...` matches anything.
+stands under it, in that order, where `...` matches anything.
 """
 
 import os
@@ -46,10 +46,22 @@ def run_console(block, folder, environment):
             encoding="utf-8",
         )
         assert (done.returncode != 0) == "".join(shown).startswith("error"), done.stdout
-        printed = " ".join(done.stdout.split())
-        for line in shown:
-            pattern = ".*".join(re.escape(" ".join(part.split())) for part in line.split("..."))
-            assert re.search(pattern, printed), f"`{command}` printed:\n{done.stdout}"
+        assert shows(done.stdout, shown), f"`{command}` printed:\n{done.stdout}"
+
+
+def shows(printed, lines):
+    """Whether the lines stand in what was printed, in their order, however it is wrapped."""
+    rest = " ".join(printed.split())
+    for part in (" ".join(part.split()) for line in lines for part in line.split("...")):
+        if part not in rest:
+            return False
+        rest = rest[rest.index(part) + len(part) :]
+    return True
+
+
+def test_shown_lines_must_come_in_order():
+    assert shows("one two\nthree", ["one ...", "three"])
+    assert not shows("one two\nthree", ["three", "one ..."])
 
 
 def run_python(block, interpreter):
@@ -57,6 +69,7 @@ def run_python(block, interpreter):
     assert any("\0" in line for line in interpreter.stdout), f"this failed:\n{block}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(page_params()))
 def test_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

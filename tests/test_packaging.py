@@ -14,27 +14,31 @@ def test_the_public_names():
     assert all(getattr(archspec, name) for name in archspec.__all__)
     assert set(dir(archspec)) == {
         *("load", "build", "export_onnx", "import_model", "register", "__version__"),
+        *("save", "convert", "copy_weights", "register_module"),
         *("Network", "Diagnostic", "ArchspecError", "SpecError", "WeightsError"),
     }
 
 
 @pytest.mark.parametrize(
-    ("arguments", "unwanted"),
+    ("arguments", "status", "unwanted"),
     [
-        ("check resnet50", {"torch", "onnx", "numpy"}),
-        ("check alexnet --input 3x224x224", {"torch", "onnx", "numpy"}),
-        ("sizes unet", {"torch", "onnx", "numpy"}),
-        ("diff resnet18 resnet34", {"torch", "onnx", "numpy"}),
-        ("schema", {"torch", "onnx", "numpy"}),
-        ("--help", {"torch", "onnx", "numpy"}),
-        ("build lenet5 --export torch", {"torch", "onnx", "numpy"}),
-        ("build lenet5 --export onnx", {"torch"}),
+        ("check resnet50", 0, {"torch", "onnx", "numpy"}),
+        ("check alexnet --input 3x224x224", 1, {"torch", "onnx", "numpy"}),
+        ("check vit_tiny swin_tiny detector", 0, {"torch", "onnx", "numpy"}),
+        ("build swin_tiny --export onnx", 0, {"torch"}),
+        ("sizes unet", 0, {"torch", "onnx", "numpy"}),
+        ("diff resnet18 resnet34", 0, {"torch", "onnx", "numpy"}),
+        ("schema", 0, {"torch", "onnx", "numpy"}),
+        ("--help", 0, {"torch", "onnx", "numpy"}),
+        ("build lenet5 --export torch", 0, {"torch", "onnx", "numpy"}),
+        ("build lenet5 --export onnx", 0, {"torch"}),
     ],
 )
-def test_light_paths_stay_light(arguments, unwanted, tmp_path):
+def test_light_paths_stay_light(arguments, status, unwanted, tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "archspec", *arguments.split()]
-    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == status, done.stderr[-2000:]
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "archspec.ir.graph" in imported
     assert not imported & unwanted
 

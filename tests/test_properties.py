@@ -10,7 +10,7 @@ from random_specs import RandomSpec, random_input, random_window
 from support import assert_close, assert_onnx_agrees, lively, load_text, random_inputs
 
 import archspec
-from archspec.verify.compare import outputs_of
+from archspec.verify.compare import outputs_of, responds
 
 
 def expected_fault(x, kind, fields):
@@ -70,15 +70,17 @@ def test_windows_match_their_definitions_or_are_refused(seed, tmp_path):
         options = fields["round"] == "ceil", fields.get("count_pad")
         return references.pool(x, statistic, fields["kernel"], stride, padding, *options)
 
-    varies = kind != "medianpool"  # A median over mostly padding is always zero.
     assert list(reference(x).shape[1:]) == network.outputs["output"]
-    assert_close([model(x)], [reference(x)], must_respond=varies)
-    assert_onnx_agrees(network, model, tmp_path / "fixed.onnx", [x], must_respond=varies)
+    if not responds(reference(x)):  # A median over mostly padding is always zero.
+        assert kind == "medianpool"
+        assert model(x).equal(reference(x))
+        return
+    assert_close([model(x)], [reference(x)])
+    assert_onnx_agrees(network, model, tmp_path / "fixed.onnx", [x])
     larger = torch.randn(2, 2, *(size + random.randint(1, 4) for size in x.shape[2:]))
-    if expected_fault(larger, kind, fields) != "window-too-large":
-        assert_close([model(larger)], [reference(larger)], must_respond=varies)
-        path = tmp_path / "free.onnx"
-        assert_onnx_agrees(network, model, path, [larger], dynamic=True, must_respond=varies)
+    if expected_fault(larger, kind, fields) != "window-too-large" and responds(reference(larger)):
+        assert_close([model(larger)], [reference(larger)])
+        assert_onnx_agrees(network, model, tmp_path / "free.onnx", [larger], dynamic=True)
 
 
 def load_mended(spec):
@@ -91,15 +93,24 @@ def load_mended(spec):
     return load_text(mismatch.fixes[0].apply(mismatch.span.source.text))
 
 
+def responsive_network(seed):
+    """The first random network from this seed on whose outputs all depend on the input."""
+    for attempt in range(seed, seed + 20_000, 1000):
+        network = load_mended(RandomSpec(attempt).spec)
+        if all(map(responds, outputs_of(lively(network), random_inputs(network)))):
+            return network
+    raise AssertionError("twenty random networks in a row ignored their input")
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_random_networks_agree_everywhere(seed, tmp_path):
-    network = load_mended(RandomSpec(seed).spec)
+    network = responsive_network(seed)
     model, inputs = lively(network), random_inputs(network)
     assert [list(y.shape[1:]) for y in outputs_of(model, inputs)] == list(network.outputs.values())
     assert sum(parameter.numel() for parameter in model.parameters()) == network.params
     assert model.state_dict().keys() == network.graph.weights.keys()
     frozen = {key for node in network.graph.layers if node.frozen for key in node.weights}
     assert all(p.requires_grad == (key not in frozen) for key, p in model.named_parameters())
-    assert_onnx_agrees(network, model, tmp_path / "model.onnx", must_respond=False)
+    assert_onnx_agrees(network, model, tmp_path / "model.onnx")
     result = model.train()(*inputs)
     assert len(result if isinstance(result, tuple) else [result]) == len(network.graph.outputs)

@@ -127,7 +127,8 @@ class Gelu(Activation):
         if site.opset >= 20:
             return site.op("Gelu", x, approximate=self.approximate or "none")
         if self.approximate:
-            cubic = site.fold("Mul", [x, x, x, site.number(0.044715)])
+            # OpenCV crashes on the cube as two products.
+            cubic = site.op("Mul", site.op("Pow", x, site.number(3)), site.number(0.044715))
             inner = site.op("Mul", site.op("Add", x, cubic), site.number(sqrt(2 / pi)))
             odd = site.op("Tanh", inner)
         else:

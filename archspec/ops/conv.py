@@ -16,6 +16,7 @@ from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.padding import (
     SAME_PADDING,
     PadMode,
+    fits_pads,
     onnx_order,
     onnx_pad,
     onnx_padding,
@@ -183,10 +184,10 @@ class Conv(Convolution, Sliding):
 
     def to_onnx(self, site: OnnxSite) -> str:
         follows_size = any(site.free[0]) and self.geometry.padding_follows_size(site.shape)
-        if self.pad_mode == "zeros" and not follows_size:
-            pads = onnx_order(padding_of(self.geometry.windows(site.shape)))
+        pads = onnx_order(padding_of(self.geometry.windows(site.shape)))
+        if self.pad_mode == "zeros" and not follows_size and fits_pads(pads):
             return self._onnx_node("Conv", site, site.x, pads=pads)
-        x = onnx_pad(site, site.x, onnx_padding(site, self.geometry), self.pad_mode)
+        x = onnx_pad(site, site.x, onnx_padding(site, self.geometry), self.pad_mode, fill=0.0)
         return self._onnx_node("Conv", site, x)
 
 
@@ -314,14 +315,24 @@ class ConvTranspose(Convolution):
         windows = self.windows(site.shape)
         # ONNX Runtime extends the output by less than a stride; zeros in the input give the rest.
         more = [max(-w.after, 0) // w.stride for w in windows]
+        if any(w.dilation > 1 for w in windows):
+            # OpenCV 4 ignores the dilation. Unequal pads make it refuse instead.
+            first = windows[0]
+            more[0] += first.before == max(first.after + more[0] * first.stride, 0)
+        x = onnx_pad(site, site.x, [(0, count) for count in more])
+        starts = [w.before for w in windows]
         ends = [w.after + count * w.stride for w, count in zip(windows, more, strict=True)]
-        return self._onnx_node(
-            "ConvTranspose",
-            site,
-            onnx_pad(site, site.x, [(0, count) for count in more]),
-            pads=[*(w.before for w in windows), *(max(end, 0) for end in ends)],
-            output_padding=[max(-end, 0) for end in ends],
-        )
+        pads = [max(end, 0) for end in ends]
+        if all(
+            w.dilation == 1 and w.before - end < w.stride
+            for w, end in zip(windows, ends, strict=True)
+        ):
+            pads = starts  # Equal pads, as OpenCV 4 needs; a slice takes off any more.
+        extra = [max(pad - end, 0) for pad, end in zip(pads, ends, strict=True)]
+        x = self._onnx_node("ConvTranspose", site, x, pads=starts + pads, output_padding=extra)
+        for axis, (pad, end) in enumerate(zip(pads, ends, strict=True), 1):
+            x = site.slice(x, axis, 0, pad - end) if end > pad else x
+        return x
 
 
 def _transposed_size(window: Window) -> int:

@@ -44,6 +44,7 @@ class FieldSpec(NamedTuple):
     default: object
     keywords: frozenset[str]
     numeric: bool
+    fractional: bool
     boolean: bool
     holds: str | None
 
@@ -62,6 +63,7 @@ def field_specs(layer: type[BaseModel]) -> dict[str, FieldSpec]:
             default=info.default,
             keywords=frozenset(part for part in parts if isinstance(part, str)),
             numeric=int in parts or float in parts,
+            fractional=float in parts,
             boolean=bool in parts,
             holds=next((part.what for part in parts if isinstance(part, Holds)), None),
         )

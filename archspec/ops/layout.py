@@ -268,9 +268,10 @@ class ChannelShuffle(Op):
         return Module(helper, {"groups": self.groups})
 
     def to_onnx(self, site: OnnxSite) -> str:
+        # One `Gather` would do, but OpenVINO gets that wrong before a conv.
         width = site.shape[0] // self.groups
-        order = [group * width + index for index in range(width) for group in range(self.groups)]
-        return site.op("Gather", site.x, site.ints(order), axis=1)
+        x = site.transpose(site.reshape(site.x, [self.groups, width, -1]), [1, 0, 2])
+        return site.reshape(x, [site.shape[0], *site.extents()])
 
 
 class PixelRearrangement(Op):

@@ -37,6 +37,10 @@ class Floats:
     def where_less(self, bound: Operand, below: Operand, otherwise: Operand) -> "Floats":
         return self.apply("Less", bound).apply("Where", below, otherwise)
 
+    def where_equal(self, other: Operand, equal: Operand, otherwise: Operand) -> "Floats":
+        """Not by the `Abs` of a difference, which OpenVINO drops when it is one of sizes."""
+        return self.apply("Equal", other).apply("Where", equal, otherwise)
+
     def reshaped(self, shape: Shape) -> "Floats":
         return Floats(self._site, self._site.op("Reshape", self.value, self._site.ints(shape)))
 

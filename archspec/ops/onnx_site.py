@@ -222,12 +222,18 @@ class OnnxSite:
 
     def count_to(self, end: Extent) -> str:
         """The vector 0, 1, ... below `end`."""
+        if isinstance(end, int):
+            return self.ints(range(end))
         zero, one = (self.constant([value], (), "int64") for value in (0, 1))
         return self.op("Range", zero, self.op("Squeeze", self.ints([end]), self.ints([0])), one)
 
-    def reduce(self, kind: str, x: str, axes: Iterable[int], *, keep: bool = True) -> str:
+    def reduce(self, kind: str, x: str, axes: Sequence[int], *, keep: bool = True) -> str:
         """`ReduceMean`, `ReduceMax` and so on, whose axes became an input at different opsets."""
         counted = [self.dim(axis) for axis in axes]
+        if len(counted) > 2:  # OpenCV 4 is wrong over three axes at once.
+            *others, before_last, last = sorted(axes, key=self.dim)
+            x = self.reduce(kind, x, [before_last, last], keep=keep)
+            return self.reduce(kind, x, others, keep=keep)
         if self.opset >= 18 or kind == "Sum":
             return self.op(f"Reduce{kind}", x, self.ints(counted), keepdims=int(keep))
         return self.op(f"Reduce{kind}", x, axes=counted, keepdims=int(keep))

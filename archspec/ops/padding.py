@@ -60,6 +60,11 @@ def onnx_order(padding: Sequence[Pair]) -> list[int]:
     return [before for before, _ in padding] + [after for _, after in padding]
 
 
+def fits_pads(pads: Sequence[int]) -> bool:
+    """Whether a window's own `pads` can say this. In 1-D, OpenCV 4 pads both ends as the first."""
+    return len(pads) > 2 or pads[0] == pads[1]
+
+
 def onnx_padding(site: OnnxSite, geometry: Geometry) -> Sequence[tuple[Extent, Extent]]:
     """A window's padding, worked out at run time where it follows a free size."""
     windows = geometry.windows(site.shape)
@@ -79,8 +84,10 @@ def onnx_pad(
     mode: str = "zeros",
     *,
     channels: Pair = (0, 0),
-    fill: float = 0,
+    fill: float = -0.0,
 ) -> str:
+    """ONNX Runtime merges a `fill` of +0 into the window after it, which older releases get wrong
+    for a pool that ignores padding. Give +0 where such a merge is right."""
     if not any(amount for pair in (channels, *padding) for amount in pair):
         return x
     if mode == "circular":  # Pad's own `wrap` mode needs opset 19.
@@ -92,8 +99,7 @@ def onnx_pad(
     every_axis = [(0, 0), channels, *padding]
     amounts = site.ints(pair[side] for side in (0, 1) for pair in every_axis)
     if mode == "zeros":
-        # Older ONNX Runtimes merge padding with +0 into a pool after it, which changes the result.
-        return site.op("Pad", x, amounts, site.number(fill or -0.0))
+        return site.op("Pad", x, amounts, site.number(fill))
     return site.op("Pad", x, amounts, mode="edge" if mode == "replicate" else mode)
 
 

@@ -8,13 +8,21 @@ from pydantic import Field
 
 from archspec.ops.fields import PerAxis
 from archspec.ops.onnx_site import END, OnnxSite, Size
-from archspec.ops.padding import SAME_PADDING, onnx_order, onnx_pad, onnx_padding, torch_order
+from archspec.ops.padding import (
+    SAME_PADDING,
+    fits_pads,
+    onnx_order,
+    onnx_pad,
+    onnx_padding,
+    torch_order,
+)
 from archspec.ops.shapes import Fault, Shape, per_axis
 from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, Unless
 from archspec.ops.window import (
     Geometry,
     Kernel,
     Padding,
+    Pair,
     Rounding,
     Sliding,
     Window,
@@ -164,7 +172,7 @@ class Pool(Sliding):
     def _onnx_windows(self, site: OnnxSite, padded: str) -> str:
         """Each window's values along a new last axis."""
         last = site.rank + 2
-        x = site.op("Unsqueeze", padded, site.ints([last]))
+        x = site.reshape(padded, [*[0] * (site.rank + 1), 1])  # OpenCV 4 misplaces an `Unsqueeze`.
         for axis, w in enumerate(self.geometry.windows(site.shape), 1):
             starts = range(0, w.span, w.dilation)
             taps = [site.slice(x, axis, at, at + 1 - w.span or END, w.stride) for at in starts]
@@ -188,6 +196,10 @@ class Pool(Sliding):
         return onnx_order(
             [(w.before, _padding_after(w)) for w in self.geometry.windows(site.shape)]
         )
+
+
+def _pairs(pads: list[int]) -> list[Pair]:
+    return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
 
 
 def _padding_after(window: Window) -> int:
@@ -221,9 +233,10 @@ class MaxPool(Pool):
             padding = ceiled if windows[0].ceil else onnx_padding(site, self.geometry)
             x = onnx_pad(site, site.x, padding, fill=-inf)
             return self._onnx_node("MaxPool", site, x, dilations=[w.dilation for w in windows])
-        if pads := self._onnx_pads(site):
+        if (pads := self._onnx_pads(site)) and fits_pads(pads):
             return self._onnx_node("MaxPool", site, site.x, pads=pads)
-        x = onnx_pad(site, site.x, onnx_padding(site, self.geometry), fill=-inf)
+        padding = _pairs(pads) if pads else onnx_padding(site, self.geometry)
+        x = onnx_pad(site, site.x, padding, fill=-inf)
         return self._onnx_node("MaxPool", site, x)
 
 
@@ -301,25 +314,25 @@ class AvgPool(Pool):
             return self._onnx_dilated(site)
         windows, pads = self.geometry.windows(site.shape), self._onnx_pads(site)
         counted = self.counts_padding and any(w.before or w.after for w in windows)
-        if pads and not (counted and windows[0].ceil):
-            return self._onnx_node(
-                "AveragePool", site, site.x, pads=pads, count_include_pad=int(counted)
-            )
+        if pads and not counted and fits_pads(pads):
+            return self._onnx_node("AveragePool", site, site.x, pads=pads, count_include_pad=0)
         padding = onnx_padding(site, self.geometry)
-        if not pads and self.counts_padding:
-            return self._onnx_node("AveragePool", site, onnx_pad(site, site.x, padding))
+        if self.counts_padding and not windows[0].ceil:
+            # OpenCV 4 counts a pool's own padding only in files that PyTorch wrote.
+            x = onnx_pad(site, site.x, padding, fill=0.0)
+            return self._onnx_node("AveragePool", site, x, count_include_pad=1)
         # The divisor differs from window to window: pool a mask of what counts.
         mask = _ones_like_a_channel(site)
         if not pads:
             x, mask = onnx_pad(site, site.x, padding), onnx_pad(site, mask, padding)
         else:
-            reach = list(zip(pads[: site.rank], pads[site.rank :], strict=True))
+            reach = _pairs(pads)
             inside = [
                 (w.before, min(w.after, end)) for w, (_, end) in zip(windows, reach, strict=True)
             ]
             beyond = [(0, end - kept) for (_, end), (_, kept) in zip(reach, inside, strict=True)]
             x = onnx_pad(site, site.x, reach)
-            mask = onnx_pad(site, onnx_pad(site, mask, inside, fill=1), beyond)
+            mask = onnx_pad(site, onnx_pad(site, mask, inside, fill=1 if counted else -0.0), beyond)
         return site.op("Div", *(self._onnx_node("AveragePool", site, each) for each in (x, mask)))
 
 

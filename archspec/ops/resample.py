@@ -112,7 +112,7 @@ def onnx_filtered(
     distance, inside = (taps - at).apply("Abs"), _inside(taps, size)
     if antialias:
         weights = _weights(distance * narrowing, kind, -0.5)
-        weights = (taps - inside).apply("Abs").where_less(0.5, weights, 0)
+        weights = taps.where_equal(inside, weights, 0)
         weights /= Floats(site, site.op("ReduceSum", weights.value, site.ints([1])))
     else:
         weights = _weights(distance, kind, -0.75)

@@ -66,6 +66,11 @@ def size_dependent(
         able = either([f"`{field}`" for field in layer.size_fields], "and")
         message = f"`{name}` can't follow a size, as it is fixed when the layer is built"
         raise Fault("bad-value", message + f"; only {able} can" * bool(able), field=name)
+    for name, value in following.items():
+        is_whole = not field_specs(layer)[name].fractional
+        if is_whole and not all(each.is_integer for each in expressions_in(value)):
+            message = f"`{name}` must be whole at every size; divide with `//`, or use `floor`"
+            raise Fault("bad-value", message, field=name)
     op = layer.model_validate(
         {**fields, **_evaluated(following, lambda value, axis: type_of(value).shape[axis])}
     )

@@ -234,10 +234,11 @@ class Upsample(Resizing):
             return bool(scales) and all(exact) and self._coordinates != "align_corners"
         for axis, scale in enumerate(scales, 1):
             size, single = site.shape[axis], _float32(scale)  # ONNX works sizes out in float32.
+            # Where the size is rounded, OpenCV 4 steps by the ratio of the sizes, not the scale.
             if site.free[0][axis]:
-                agrees = single == scale and not 1 < scale < 2
+                agrees = float(scale).is_integer()
             else:
-                sizes = {site.out[axis], floor(single * size), floor(_float32(single * size))}
+                sizes = {size * scale, floor(single * size), floor(_float32(single * size))}
                 agrees = len(sizes) == 1 and (scale == 1 or size not in sizes)
             if not agrees:
                 return False
@@ -257,7 +258,7 @@ class Upsample(Resizing):
                 at = Floats.count_to(site, target) * step
             else:
                 if scales and not self.coordinates and (self.antialias or self._filter == "linear"):
-                    scale = (new - old).apply("Abs").where_less(1, 1, scale)  # PyTorch copies.
+                    scale = new.where_equal(old, 1, scale)  # PyTorch copies.
                 at = onnx_positions(site, self._coordinates, size, target, scale)
             if self.mode == "nearest":
                 x = onnx_nearest(site, x, axis + 2, size, at, self.rounding)
@@ -268,8 +269,7 @@ class Upsample(Resizing):
 
 
 def _nearest_step(step: Floats, old: Floats, new: Floats, height_plus_width: Floats) -> Floats:
-    short_cut = (new - old * 2).apply("Abs").where_less(1, 0.5, step)
-    short_cut = (new - old).apply("Abs").where_less(1, 1, short_cut)
+    short_cut = new.where_equal(old, 1, new.where_equal(old * 2, 0.5, step))
     return height_plus_width.where_less(_SMALL_MAP + 1, short_cut, step)
 
 

@@ -6,16 +6,17 @@ from contextlib import suppress
 from support import lively, random_inputs
 
 import archspec
-from archspec.verify.compare import error_of, outputs_of
+from archspec.verify.compare import error_of, outputs_of, responds
 
 
 def well_conditioned(specs):
-    """The networks of the valid specs, less those that magnify their own rounding errors, as a
-    group norm of two nearly equal values does."""
+    """The networks of the valid specs, less those that ignore their input, and those that magnify
+    their own rounding errors, as a group norm of two nearly equal values does."""
     for spec in specs:
         with suppress(archspec.SpecError):
             network = archspec.load(spec)
             model, inputs = lively(network), random_inputs(network)
             exact = outputs_of(copy.deepcopy(model).double(), [x.double() for x in inputs])
-            if max(map(error_of, outputs_of(model, inputs), exact)) < 1e-5:
+            is_stable = max(map(error_of, outputs_of(model, inputs), exact)) < 1e-5
+            if is_stable and all(map(responds, exact)):
                 yield network

@@ -34,7 +34,10 @@ def built(keyword, case, rank):
 
 def count_macs(model, x):
     """PyTorch's counter doesn't see into its fused kernels."""
-    plain_kernels = sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(False, allow_tf32=None)
+    plain_kernels = (
+        sdpa_kernel(SDPBackend.MATH),
+        torch.backends.mkldnn.flags(False, allow_tf32=None),
+    )
     with (
         torch.no_grad(),
         plain_kernels[0],

@@ -37,7 +37,7 @@ def spec(layers, input="[4, 9, 9]", more=""):
     return load_text(f"input: {input}\nlayers: [{layers}]\n{more}")
 
 
-def rewritten(network, rewrite, *, must_respond=True):
+def rewritten(network, rewrite):
     """The new model, then the old and new modules, once they are seen to agree."""
     old = lively(network)
     before = {key: tensor.clone() for key, tensor in old.state_dict().items()}
@@ -49,7 +49,7 @@ def rewritten(network, rewrite, *, must_respond=True):
     got, wanted = outputs_of(new, inputs), outputs_of(old, inputs)
     if rewrite is to_fully_conv:
         got = [ours.reshape(theirs.shape) for ours, theirs in zip(got, wanted, strict=True)]
-    assert_close(got, wanted, must_respond=must_respond)
+    assert_close(got, wanted)
     assert all(tensor.equal(before[key]) for key, tensor in old.state_dict().items())
     return model, old, new
 
@@ -201,7 +201,7 @@ def test_a_long_chain_folds_without_recursion():
 @pytest.mark.parametrize("rewrite", [fuse, to_fully_conv])
 def test_random_specs_keep_their_function(rewrite):
     networks = list(well_conditioned(RandomSpec(seed).spec for seed in range(40)))
-    models = [rewritten(network, rewrite, must_respond=False)[0] for network in networks]
+    models = [rewritten(network, rewrite)[0] for network in networks]
     assert sum(bool(model.changes) for model in models) > 8
 
 

@@ -153,8 +153,8 @@ def _biases(
         for axis, (size, shift) in enumerate(zip(ours.padded, ours.shift, strict=True), 1):
             region = region * 2 + _along(site, size, axis, rank + 2).where_less(size - shift, 0, 1)
         regions = Floats(site, ours.grouped(region.value, 1))
-        apart = regions.reshaped((0, 0, 1, -1, 1)) - regions.reshaped((0, 0, 1, 1, -1))
-        yield apart.apply("Abs").where_less(0.5, 0, -inf).as_real()
+        of_keys = regions.reshaped((0, 0, 1, 1, -1))
+        yield regions.reshaped((0, 0, 1, -1, 1)).where_equal(of_keys, 0, -inf).as_real()
     if plan.mask is not None:
         mask = site.inputs[-1]
         if op.mask_keeps:

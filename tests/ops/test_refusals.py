@@ -1,0 +1,124 @@
+"""What operators refuse, and the faults that single settings once had."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from references import lrn
+from support import assert_close, assert_onnx_agrees, errors_in, lively, load_text, run_onnx
+
+import archspec
+
+
+def spec(layers, input="[8, 6, 6]"):
+    return f"{{input: {input}, layers: [{layers}]}}"
+
+
+@pytest.mark.parametrize(
+    ("layers", "words"),
+    [
+        ("attention: 3", "doesn't divide the 8 channels"),
+        ("attention: {shift: true}", "needs `window`"),
+        ("attention: {window: 2, shift: 2}", "less than the window"),
+        ("attention: {key_dim: 6, rotary: true}", "a pair for each axis"),
+        ("attention: {project: false, out: 4}", "the inputs decide"),
+        ("attention: {mask: input}", "doesn't fit the scores"),
+        ("maxpool: 2, attention: {from: [prev, input], window: 2}", "same positions"),
+        ("lstm: 4", "put `tokens` before it"),
+        ("class_token", "put `tokens` before it"),
+        ("tokens, class_token, to_map: {like: input}", "slice: {axis: length, start: 1}"),
+        ("tokens, position: 16", "name the map"),
+        ("embedding: {count: 4, out: 2}", "needs integers"),
+        ("sinusoidal: 8", "sinusoidal_position"),
+        ("rearrange: b c h w -> b c (h w)", "leave out the batch"),
+        ("rearrange: c h w -> c h", "`w` must stand once"),
+        ("rearrange: c (h p) w -> c h (p w)", "needs a size"),
+        ("rearrange: {pattern: c (h p) w -> c h (p w), sizes: {p: 4}}", "doesn't split"),
+        ("rearrange: 'c h w -> c h w; import os'", "names the axes"),
+        ("einsum: {from: [input, input], equation: 'c h w, h c w -> w'}", "`c` is 8 in the first"),
+        ("reduce: {op: sum, axis: [width, 2]}", "each at most once"),
+        (
+            "reduce: {op: sum, axis: [0, 1, 2], keep: false}, conv: {out: 1, kernel: 1}",
+            "one number",
+        ),
+        ("require_size: {size: 7, reason: a table}", "7×7 only (a table), not 6×6"),
+        ("maxpool: 3, maxunpool: {of: input}", "pools to 8×3×3"),
+        ("upsample: {scale: 2, antialias: true}", "needs `mode: linear`"),
+    ],
+)
+def test_a_mistake_gets_one_error_that_names_it(layers, words):
+    (error,) = errors_in(spec(layers))
+    assert words in error.message
+
+
+def test_integers_go_to_an_embedding_first():
+    (error,) = errors_in(spec("linear: 2", "{length: 5, dtype: int}"))
+    assert "`embedding`" in error.message
+
+
+def test_a_module_held_to_a_size_says_why():
+    model = archspec.build(load_text(spec("require_size: {size: 6, reason: it has a table}")))
+    with pytest.raises(ValueError, match=r"6x6 only \(it has a table\), not \(7, 6\)"):
+        model(torch.zeros(1, 8, 7, 6))
+
+
+@pytest.mark.parametrize("statistic", ["norm", "std"])
+def test_lengths_have_a_gradient_at_zero(statistic):
+    x = torch.zeros(2, 8, 6, 6, requires_grad=True)
+    archspec.build(load_text(spec(f"reduce: {{op: {statistic}, axis: positions}}")))(
+        x
+    ).sum().backward()
+    assert x.grad.abs().max() == 0
+
+
+def test_lrn_takes_bfloat16_and_a_vast_size(tmp_path):
+    network = load_text(spec("lrn: {size: 2000000000, alpha: 0.1}"))
+    model, x = archspec.build(network), torch.randn(2, 8, 6, 6)
+    assert_close([model(x)], [lrn(x, 15, 0.1, 0.75, 2)])
+    assert_close([model(x.bfloat16())], [model(x)], 2e-2)
+    assert_onnx_agrees(network, model, tmp_path / "model.onnx", [x])
+
+
+@pytest.mark.parametrize("activation", ["softplus", "mish", "silu", "gelu", "elu", "log_softmax"])
+def test_activations_hold_large_values_in_float16(activation, tmp_path):
+    network, x = load_text(spec(activation)), 40 * torch.randn(2, 8, 6, 6).half()
+    for opset in 13, 21:
+        path = archspec.export_onnx(network, tmp_path / "half.onnx", dtype="float16", opset=opset)
+        assert_close(
+            run_onnx(path, [x]),
+            [getattr(F, activation)(x.float(), *[1] * ("max" in activation))],
+            2e-3,
+        )
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("scale", [1.05, 1.25, 2.1, 2.25])
+def test_fractional_scales_where_a_size_stays_or_doubles(mode, scale, tmp_path):
+    for size in (3, 8), (3, 3), (3, 200):
+        network = load_text(spec(f"upsample: {{scale: {scale}, mode: {mode}}}", [4, *size]))
+        model, x = archspec.build(network), torch.randn(2, 4, *size)
+        wanted = F.interpolate(x, scale_factor=scale, mode=mode)
+        assert_close([model(x), model(x.to(memory_format=torch.channels_last))], [wanted, wanted])
+        for dynamic in False, True:
+            assert_onnx_agrees(network, model, tmp_path / "model.onnx", [x], dynamic=dynamic)
+
+
+def test_spectral_norm_trains_as_pytorchs_does():
+    model = lively(load_text(spec("conv: {name: layer, out: 4, kernel: 3, reparam: spectral}")))
+    plain = torch.nn.utils.spectral_norm(torch.nn.Conv2d(8, 4, 3))
+    plain.load_state_dict(dict(model.layer.state_dict()))
+    x = torch.randn(2, 8, 6, 6)
+    for _ in range(3):
+        outputs = [each.train()(x) for each in (model, plain)]
+        assert_close(outputs[:1], outputs[1:])
+    gradients = torch.autograd.grad(
+        sum(outputs).square().sum(), [model.layer.weight_orig, plain.weight_orig]
+    )
+    assert_close(gradients[:1], gradients[1:])
+
+
+def test_noise_has_its_deviation_in_training():
+    model = archspec.build(
+        load_text(spec("abs: {name: scale}, noise: {from: [input, scale], std: 0.5}"))
+    )
+    torch.manual_seed(0)
+    assert model(torch.full((200, 8, 6, 6), 4.0)).std().item() == pytest.approx(2, rel=0.02)
