@@ -2,17 +2,18 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
-from statistics import median
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from archspec.cli import console, options
-from archspec.diagnostics.errors import SpecError
-from archspec.ops.shapes import show
-from archspec.support.timing import take_turns
+from archspec.diagnostics.errors import ArchspecError, SpecError
 
-_TITLES = {"eager": "eager PyTorch", "optimized": "optimize=True", "onnx": "ONNX Runtime"}
+if TYPE_CHECKING:
+    from archspec.profiling.runners import Run, Runners
+    from archspec.profiling.training import TrainingStep
+
+_LAYERS_SHARE = 0.2
+"""Of `--seconds`, the part that goes to timing single layers."""
 
 
 def bench(
@@ -22,6 +23,7 @@ def bench(
         int | None, options.number(1, 1024, "CPU threads; by default PyTorch's.")
     ] = None,
     seconds: Annotated[float, options.number(0.1, 3600, "About how long to measure.", float)] = 3,
+    depth: Annotated[int, options.number(1, 999, "How many levels of blocks to time apart.")] = 1,
     weights: options.Weights = None,
     partial: options.Partial = False,
     as_json: options.Json = False,
@@ -30,41 +32,76 @@ def bench(
     input: options.Input = None,
     strict: options.Strict = False,
 ) -> None:
-    """Measure the latency on this CPU in eager PyTorch, optimised PyTorch and ONNX Runtime.
+    """Measure the latency on this CPU, each layer's share of the time, and training memory.
+
+    The latency is that of eager PyTorch, `optimize=True` and ONNX Runtime.
 
     Example: archspec bench resnet18 --batch 8
     """
     from archspec.analysis.memory import activation_bytes, require_memory, weight_bytes
 
-    network = options.checked(spec, options.spec_options(set_, variant, input, strict))
+    with redirect_stdout(sys.stderr):
+        chosen = options.spec_options(set_, variant, input, strict)
+        network, tensors, _ = options.opened(spec, chosen, weights, partial)
     graph = network.graph
     needed = 4 * weight_bytes(graph) + 3 * activation_bytes(graph, batch)
     require_memory(graph, needed, f"timing a batch of {batch:,} in three ways")
-    with redirect_stdout(sys.stderr):
-        tensors = options.loaded_weights(network, weights, partial)
     _progress("starting PyTorch")
     import torch
 
+    from archspec.profiling.layers import layer_seconds
+    from archspec.profiling.report import Report, layer_shares
     from archspec.profiling.runners import Runners
+    from archspec.support.timing import take_turns
 
     torch.set_num_threads(threads := threads or torch.get_num_threads())
-    runners, runs = Runners(graph, tensors, batch), {}
-    for name, title in _TITLES.items():
+    runners = Runners(graph, tensors, batch)
+    with torch.no_grad():
+        times = take_turns(_prepared(runners), seconds * (1 - _LAYERS_SHARE), progress=_count_up)
+    by_layer = layer_seconds(graph, runners.model, runners.inputs, seconds * _LAYERS_SHARE)
+    layers = layer_shares(graph, by_layer, depth)
+    report = Report(graph, batch, threads, times, layers, _training(runners, batch))
+    if as_json:
+        console.say(json.dumps(report.as_json()))
+    else:
+        console.say(report.title(), "strong")
+        console.say("\n".join(report.lines()))
+
+
+def _prepared(runners: "Runners") -> dict[str, "Run"]:
+    from archspec.profiling.report import WAYS
+
+    runs = {}
+    for way, title in WAYS.items():
         _progress(f"preparing {title}")
         try:
-            runs[name] = getattr(runners, name)()
-        except SpecError as refusal:
-            console.complain(f"{title} is left out: {refusal.diagnostics[0].message}", "warning")
+            runs[way] = getattr(runners, way)()
+        except ArchspecError as refusal:
+            _leave_out(title, refusal)
     _progress("measuring")
-    times = take_turns(runs, seconds, progress=_count_up)
-    if as_json:
-        figures = {name: _figures(each) for name, each in times.items()}
-        console.say(json.dumps({"name": graph.name, "batch": batch, "threads": threads} | figures))
-        return
-    shapes = ", ".join(show((batch, *node.shape)) for node in graph.inputs)
-    console.say(f"{graph.name} on {shapes}, {threads} CPU thread{'s' * (threads > 1)}", "strong")
-    for line in _table(times, batch):
-        console.say(line)
+    return runs
+
+
+def _training(runners: "Runners", batch: int) -> "TrainingStep | None":
+    from archspec.analysis.memory import require_memory, weight_bytes
+    from archspec.profiling.training import training_step
+    from archspec.reports.rows import activation_bytes
+    from archspec.verify.inputs import random_inputs
+
+    _progress("measuring a training step")
+    graph, batch = runners.graph, max(batch, 2)  # Batch norms can't train on one sample.
+    try:
+        needed = weight_bytes(graph) + batch * activation_bytes(graph.nodes)
+        require_memory(graph, needed, f"training on a batch of {batch:,}")
+    except SpecError as refusal:
+        _leave_out("training", refusal)
+        return None
+    return training_step(runners.model, random_inputs(graph, batch))
+
+
+def _leave_out(title: str, refusal: ArchspecError) -> None:
+    reason = refusal.diagnostics[0].message if isinstance(refusal, SpecError) else refusal
+    console.complain(f"{title} is left out: {reason}", "warning")
 
 
 def _progress(stage: str) -> None:
@@ -74,21 +111,3 @@ def _progress(stage: str) -> None:
 def _count_up(share: float) -> None:
     if sys.stderr.isatty():
         print(f"{share:.0%}" if share < 1 else "    ", end="\r", file=sys.stderr, flush=True)
-
-
-def _figures(times: Sequence[float]) -> dict[str, float]:
-    return {"median_ms": 1000 * median(times), "best_ms": 1000 * min(times), "runs": len(times)}
-
-
-def _table(times: Mapping[str, Sequence[float]], batch: int) -> Iterator[str]:
-    row = "{:<14}{:>12}{:>12}{:>12}{:>10}{:>8}".format
-    yield row("", "median ms", "best ms", "samples/s", "speed-up", "runs")
-    for name, each in times.items():
-        typical = median(each)
-        yield row(
-            _TITLES[name],
-            *(f"{1000 * time:,.{3 if time < 1e-3 else 2}f}" for time in (typical, min(each))),
-            f"{batch / typical:,.1f}",
-            f"{median(times['eager']) / typical:.2f}×",
-            f"{len(each):,}",
-        )

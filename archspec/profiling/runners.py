@@ -2,55 +2,50 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import onnxruntime
 import torch
 from torch import Tensor
 
-from archspec.backends.onnx.export import OnnxOptions, write_onnx
+from archspec.backends.onnx.model import OnnxOptions, for_inference
+from archspec.backends.onnx.runtime import onnxruntime
 from archspec.backends.pytorch.build import build_module
+from archspec.backends.pytorch.inference.sessions import open_weighted, settings_for, with_weights
 from archspec.backends.pytorch.optimize import build_optimized
 from archspec.ir.graph import Graph
-from archspec.verify.compare import make_responsive, outputs_of
-from archspec.verify.export import open_session
-from archspec.weights.checkpoints import from_mapping
-from archspec.weights.tensors import Tensors
+from archspec.verify.compare import make_responsive
+from archspec.verify.inputs import random_inputs
+from archspec.weights import tensors as lazy
 
 Run = Callable[[], object]
 
 
 class Runners:
-    """Without `tensors`, the weights are made lively: a signal that dies away in an untrained
-    network ends in denormal numbers, which are slow."""
+    """A network's plain module and a random batch. Call the runs without gradients.
 
-    def __init__(self, graph: Graph, tensors: Tensors, batch: int) -> None:
-        self._graph = graph
-        self._inputs = [torch.randn(batch, *node.shape) for node in graph.inputs]
-        self._model = build_module(graph, tensors).eval()
+    Without `tensors`, the weights are made lively: a signal that dies away in an untrained network
+    ends in denormal numbers, which are slow.
+    """
+
+    def __init__(self, graph: Graph, tensors: lazy.Tensors, batch: int) -> None:
+        self.graph = graph
+        self.inputs = random_inputs(graph, batch)
+        self.model = build_module(graph, tensors).eval()
         if not tensors:
-            make_responsive(self._model, [x[:2] for x in self._inputs])
-        self._tensors = from_mapping(self._model.state_dict(), "the module")
+            make_responsive(self.model, random_inputs(graph, 2))
+        self._tensors = {k: lazy.Tensor.of(x.numpy()) for k, x in self.model.state_dict().items()}
 
     def eager(self) -> Run:
-        return partial(outputs_of, self._model, self._inputs)
+        return partial(self.model, *self.inputs)
 
     def optimized(self) -> Run:
-        return partial(outputs_of, build_optimized(self._graph, self._tensors), self._inputs)
+        return partial(build_optimized(self.graph, self._tensors), *self.inputs)
 
     def onnx(self) -> Run:
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "model.onnx")
-            write_onnx(self._graph, self._tensors, path, OnnxOptions(), trained=False)
-            return onnx_run(path, self._inputs)
+        """The model that an export would hold, on PyTorch's number of threads."""
+        model = with_weights(*for_inference(self.graph, self._tensors, OnnxOptions()))
+        return session_run(open_weighted(model, settings_for(torch.get_num_threads())), self.inputs)
 
 
-def onnx_run(path: Path, inputs: Sequence[Tensor]) -> Run:
-    """With PyTorch's number of threads, which rest between runs so that others can be timed."""
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = torch.get_num_threads()
-    settings.add_session_config_entry("session.force_spinning_stop", "1")
-    session = open_session(path, settings)
+def session_run(session: onnxruntime.InferenceSession, inputs: Sequence[Tensor]) -> Run:
     feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), inputs, strict=True)}
     return partial(session.run, None, feed)

@@ -21,8 +21,14 @@ import onnx
 
 from archspec.analysis.sizes import fitting, resized
 from archspec.backends.onnx.model import OnnxModel, OnnxOptions, onnx_model
-from archspec.backends.pytorch.inference.sessions import Feed, Session, fastest
-from archspec.backends.pytorch.inference.tiled import WeightedModel, tile_convs
+from archspec.backends.pytorch.inference.sessions import (
+    Feed,
+    Session,
+    WeightedModel,
+    fastest,
+    with_weights,
+)
+from archspec.backends.pytorch.inference.tiled import tile_convs
 from archspec.diagnostics.errors import SpecError
 from archspec.ir.graph import Graph
 from archspec.ops.shapes import Shape
@@ -157,11 +163,6 @@ class Engine:
         return with_weights(
             dynamic if dynamic and sizes != self._own_sizes else fixed, self.tensors
         )
-
-
-def with_weights(model: OnnxModel, tensors: Tensors) -> WeightedModel:
-    weights = {name: each.read(tensors) for name, each in model.initializers.items()}
-    return WeightedModel(model.structure, weights)
 
 
 def _outputs(session: Session, feed: Feed) -> list[np.ndarray] | None:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from math import inf
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
-from archspec.backends.onnx.model import tensor_header
+from archspec.backends.onnx.model import OnnxModel, tensor_header
 from archspec.backends.onnx.runtime import onnxruntime, open_session
-from archspec.backends.pytorch.inference.tiled import WeightedModel
+from archspec.weights.tensors import Tensors
 
 Feed = Mapping[str, np.ndarray]
 
@@ -19,6 +20,18 @@ _TOLERANCE = 5e-5
 _RACE_SECONDS = 0.5
 _MOST_ROUNDS = 20
 _inherited: list[object] = []
+
+
+class WeightedModel(NamedTuple):
+    """An ONNX model, and by name the initializers that it doesn't hold itself."""
+
+    structure: onnx.ModelProto
+    weights: Mapping[str, np.ndarray]
+
+
+def with_weights(model: OnnxModel, tensors: Tensors) -> WeightedModel:
+    weights = {name: each.read(tensors) for name, each in model.initializers.items()}
+    return WeightedModel(model.structure, weights)
 
 
 class Session:

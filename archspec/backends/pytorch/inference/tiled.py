@@ -12,13 +12,13 @@ the layout costs as much as a narrow conv gains, so the layers between such conv
 
 from collections.abc import Callable, Mapping
 from math import ceil, prod
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import NodeProto, numpy_helper
 
 from archspec.backends.pytorch.inference.rows import PADDING, Rows, RowWriter, in_order, windows
+from archspec.backends.pytorch.inference.sessions import WeightedModel
 from archspec.backends.pytorch.inference.tiling import (
     LAYOUT_CHANGE,
     Axis,
@@ -39,13 +39,6 @@ _BAND_TILES = 512
 _MOST_BANDS = 32
 _PANEL = 16
 """The width of the panels into which ONNX Runtime cuts the right side of a product."""
-
-
-class WeightedModel(NamedTuple):
-    """An ONNX model, and by name the initializers that it doesn't hold itself."""
-
-    structure: onnx.ModelProto
-    weights: Mapping[str, np.ndarray]
 
 
 def tile_convs(model: WeightedModel, batch: int) -> WeightedModel | None:

@@ -12,8 +12,7 @@ from support import assert_close, lively, load_text, random_inputs
 import archspec
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.pytorch.inference import tiled
-from archspec.backends.pytorch.inference.engine import with_weights
-from archspec.backends.pytorch.inference.sessions import Session
+from archspec.backends.pytorch.inference.sessions import Session, with_weights
 from archspec.backends.pytorch.inference.tiling import ConvShape
 from archspec.backends.pytorch.inference.winograd import MOST_PRODUCTS, transforms
 from archspec.verify.compare import outputs_of
