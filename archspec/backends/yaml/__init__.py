@@ -2,11 +2,12 @@
 
 The stages, in order:
 
-    tidy                        drop what the language implies; chain DenseNet-like concats
-    scopes, structure          which scopes stay, and each scope's layers as instances with fields
-    containers, carving         `residual`, `parallel` and `se`; blocks that no scope marks
-    folding                     alike scopes become one block (slots, wiring, params, naming),
-                                and alike neighbours one `repeat` (runs)
-    defaults, printing          the text
-    check                       the text, loaded back, is the same computation
+    recover/tidy                    drop what the language implies; chain DenseNet-like concats
+    recover/scopes, lists, fields   which scopes stay, and each one's layers as instances
+    recover/containers, composites  `residual`, `parallel`, `se` and `inception`
+    recover/blocks, stretches       calls that no scope marks
+    fold/folding                    alike calls become one block (slots, references, params, naming)
+    fold/repeats, series            alike neighbours become one `repeat`, `each` or `split`
+    emit                            `defaults`, and the text
+    check                           the text, loaded back, is the same computation
 """

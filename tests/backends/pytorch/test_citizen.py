@@ -12,7 +12,7 @@ from torch import nn
 from twins import lively_pair, small, twin_of
 
 import archspec
-from archspec.verify.compare import outputs_of
+from archspec.verify.compare import error_of, outputs_of
 
 # Between them these reach the helper classes of generated source, and every kind of wiring.
 SPECS = {
@@ -241,7 +241,8 @@ def test_compile_takes_the_whole_graph(name, training):
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager" if training else "eager")
     assert_close(backpropagate(compiled, inputs), backpropagate(eager, inputs))
     if training:
-        assert_close([gradients(model)], [gradients(eager)], 1e-3, must_respond=False)
+        assert gradients(eager).abs().max() > 1e-3
+        assert error_of(gradients(model), gradients(eager)) < 1e-3
 
 
 @every_network

@@ -1,6 +1,7 @@
 """How generated PyTorch reads."""
 
 import ast
+import re
 import traceback
 
 import pytest
@@ -10,6 +11,8 @@ from torch import nn
 
 import archspec
 from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.wrapping import rewrapped
+from archspec.frontend.parse.library import bundled_names
 
 
 def source_of(name):
@@ -50,3 +53,47 @@ def test_a_switched_off_repetition_keeps_its_number():
         load_text("input: [4]\nlayers: [linear: {name: x, out: 4, repeat: 3, if: $i != 1}]")
     )
     assert list(model.state_dict()) == ["x.0.weight", "x.0.bias", "x.2.weight", "x.2.bias"]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "return F.pad(x, (0, {long}, (1 + 2) * 3, {long}), mode='a, b', **more)",
+        "y = x + f({long}, {long}).to(x.dtype)",
+        "return (x if y else z)(*[{long}], ({long}, 1))",
+    ],
+)
+def test_a_long_line_of_a_helper_keeps_its_meaning(statement):
+    line = "    " + statement.format(long="-like.shape[2] % 128 + like.shape[3] // 4")
+    wrapped = "\n".join(rewrapped(line))
+    assert len(line) > 88 >= max(map(len, wrapped.splitlines()))
+    assert ast.dump(ast.parse(f"def f():\n{wrapped}")) == ast.dump(ast.parse(f"def f():\n{line}"))
+
+
+def test_long_lists_are_packed():
+    means = [number / 100 for number in range(60)]
+    source = torch_source(load_text(f"{{input: [60], layers: [affine: {{add: {means}}}]}}").graph)
+    assert len(source[source.index("class Model") :].splitlines()) < 20
+    assert max(map(len, source.splitlines())) <= 88
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_source_names_nothing_private_and_fits_the_page(name):
+    source = source_of(name)
+    assert not re.findall(r"\b(?:torch|nn|F)(?:\.\w+)*\._[A-Za-z]\w*", source)
+    assert [line for line in source.splitlines() if len(line) > 100] == []
+
+
+def test_options_that_coincide_stay_apart():
+    network = load_text("""
+        input: [4, 8, 8]
+        blocks:
+          unit:
+            params: {stride: 1, first: false, second: false}
+            layers:
+              - conv: {out: 4, kernel: 1, if: $first}
+              - conv: {out: 4, kernel: 1, stride: $stride}
+              - tanh: {if: $second}
+        layers: [unit, unit: {stride: 2, first: true, second: true}]
+    """)
+    assert "Unit(stride=2, has_conv1=True, has_tanh1=True)" in torch_source(network.graph)

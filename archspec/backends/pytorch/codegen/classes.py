@@ -57,9 +57,10 @@ class Definitions:
         scope = group.fullest.scope
         wish = _CLASS_NAMES.get(scope.kind, scope.label)
         is_container = scope.kind in ("group", "parallel", "residual")
+        is_named = scope.name[0].isalpha() and scope.name.rstrip("0123456789") != scope.kind
         if scope.kind == "repeat":
             wish = f"repeated_{wish}"
-        elif len(group.plans) == 1 and is_container and scope.name[0].isalpha():
+        elif is_container and is_named and {x.scope.name for x in group.plans} == {scope.name}:
             wish = scope.name
         wish = f"make_{wish.lower()}" if group.fullest.is_sequential else camel_case(wish)
         return self._helpers.identifiers.new(wish)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from archspec.backends.pytorch.codegen.text import Identifiers
+from archspec.backends.pytorch.codegen.wrapping import rewrapped
 from archspec.ops.torch_site import Helper, Module
 
 FROZEN = Helper("""
@@ -73,7 +74,8 @@ class Helpers:
         if helper not in self._names:
             renamed = {need.name: self.name_of(need) for need in helper.needs}
             renamed[helper.name] = self._names[helper] = self.identifiers.new(helper.name)
-            self.sources.append(_NAME.sub(lambda x: renamed.get(x[0], x[0]), helper.code))
+            code = _NAME.sub(lambda x: renamed.get(x[0], x[0]), helper.code).splitlines()
+            self.sources.append("\n".join(part for line in code for part in rewrapped(line)))
         return self._names[helper]
 
     def resolved(self, value: Any) -> Any:

@@ -121,7 +121,7 @@ def _wired_alike(
     alike: dict[Hashable, list[_Stretch]] = defaultdict(list)
     for start, runs in candidates:
         steps = [Step(None, run[0].inputs, run[-1].outputs) for run in runs]
-        made = [value for step in steps for value in step.gives]
+        made = [value for run in runs for value in run[-1].outputs]
         inside = Counter(value for run in runs for value in run[0].inputs)
         inputs = tuple(value for value in inside if value not in made)
         if 0 < len(inputs) <= _MOST_INPUTS and all(inside[x] == reads[x] for x in made[:-1]):

@@ -70,7 +70,7 @@ def _with_their_layers(graph: Graph) -> dict[Node, tuple[Scope, str]]:
         is_around = follower.scope in first.scope.lineage()[:-1]
         return is_around and follower.index == follower.inputs[0].index + 1 and not follower.owner
 
-    places = {}
+    places: dict[Node, tuple[Scope, str]] = {}
     for node in graph.layers:
         if node.op.takes_norm_and_act and not node.owner and not node.scope.recompute:
             tail = followers(node, graph, is_next)
