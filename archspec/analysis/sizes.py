@@ -1,122 +1,227 @@
 """The input sizes at which a network's shape rules hold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import compress, pairwise
+from math import inf
 from typing import NamedTuple
 
-from archspec.ir.graph import Node
+from archspec.ir.graph import Graph, Node
 from archspec.ops.base import Op
 from archspec.ops.shapes import Fault, Shape, replaced
+from archspec.ops.types import Type
 
 Shapes = tuple[Shape, ...]
 """One shape for each input of the network."""
 Sizer = Callable[[Sequence[Shapes]], list[bool]]
-"""Says of each candidate whether it works."""
+"""Says of each candidate whether it works. It may raise `Exhausted`."""
+Column = tuple[Type | None, ...]
+"""One value's type for each candidate, or None where a rule failed on the way to it."""
 
-_Column = tuple[Shape | None, ...]
+SEARCH_STEPS = 15_000
+"""The work that one search may take, which is less than it takes to start Python."""
 _WAYS = -1, 1
-_SEARCH_STEPS = (0, 8, 40, 140, 1100, 4200)
+_DISTANCES = (0, 8, 40, *range(140, 4200, 200))
+_BATCH = 64
+_ROWS_A_STEP = 20
 
 
-def fitting(nodes: Sequence[Node], candidates: Sequence[Shapes]) -> list[bool]:
-    """Run the shape rules on all candidates at once.
+class Exhausted(Exception):
+    """A search has used up its work."""
 
-    A column holds one value's shape for each candidate. Equal columns are one object, so a layer
-    that a network repeats is worked out once, and once for each size that is left after a stride.
+
+class Effort:
+    """The work left to a search, in steps. One shape rule or one expanded layer is about a step."""
+
+    def __init__(self, steps: float = inf) -> None:
+        self._left = steps
+
+    def spend(self, steps: float) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise Exhausted
+
+
+def fitting(
+    nodes: Sequence[Node], candidates: Sequence[Shapes], effort: Effort | None = None
+) -> list[bool]:
+    """At which of these input shapes the rules of all the nodes hold."""
+    return types_at(nodes, candidates, effort)[0]
+
+
+def types_at(
+    nodes: Sequence[Node], candidates: Sequence[Shapes], effort: Effort | None = None
+) -> tuple[list[bool], Mapping[Node, Column]]:
+    """Run the type rules on all candidates at once. Gives the verdicts, and each node's column.
+
+    Equal columns are one object, so a layer that a network repeats is worked out once, and once
+    for each size that is left after a stride.
     """
-    interned: dict[_Column, _Column] = {}
-    results: dict[tuple[int, ...], _Column] = {}
-    columns: dict[Node, _Column] = {}
+    interned: dict[Column, Column] = {}
+    results: dict[tuple[int, ...], Column] = {}
+    columns: dict[Node, Column] = {}
     inputs = iter(zip(*candidates, strict=True))
-    works = [True] * len(candidates)
+    works, effort = [True] * len(candidates), effort or Effort()
     for node in nodes if candidates else ():
         if not node.inputs:
-            columns[node] = next(inputs)
+            shapes = next(inputs) if node.is_input else (node.shape,) * len(candidates)
+            columns[node] = tuple([node.type._replace(shape=shape) for shape in shapes])
             continue
         operands = [columns[source] for source in node.inputs]
         key = id(node.op), *map(id, operands)
         if key not in results:
             rows = list(zip(*operands, strict=True))
-            shapes = {row: _shape(node.op, row) for row in set(rows)}
-            column = tuple([shapes[row] for row in rows])
+            types = {row: _output_type(node.op, row) for row in set(rows)}
+            effort.spend(len(types) + len(rows) / _ROWS_A_STEP)
+            column = tuple([types[row] for row in rows])
             results[key] = interned.setdefault(column, column)
-            works = [ok and shape is not None for ok, shape in zip(works, column, strict=True)]
+            works = [ok and type is not None for ok, type in zip(works, column, strict=True)]
         columns[node] = results[key]
         if node.owner:
-            lent = zip(works, operands[0], columns[node.owner.inputs[0]], strict=True)
-            weights = node.op.weights
-            works = [
-                bool(ok and a and b and (a == b or weights(a) == weights(b))) for ok, a, b in lent
-            ]
-    return works
+            owners = zip(*(columns[source] for source in node.owner.inputs), strict=True)
+            pairs = zip(works, zip(*operands, strict=True), owners, strict=True)
+            works = [ok and (a == b or _same_weights(node.op, a, b)) for ok, a, b in pairs]
+    return works, columns
 
 
-def _shape(op: Op, inputs: Sequence[Shape | None]) -> Shape | None:
-    known = [shape for shape in inputs if shape]
+def _output_type(op: Op, inputs: Sequence[Type | None]) -> Type | None:
+    known = [type for type in inputs if type]
     try:
-        return op.output_shape(*known) if len(known) == len(inputs) else None
+        return op.output_type(*known) if len(known) == len(inputs) else None
     except Fault:
         return None
 
 
+def _same_weights(op: Op, *sides: Sequence[Type | None]) -> bool:
+    first, second = (op.weight_rule(op.shapes_of([x for x in side if x])) for side in sides)
+    return first == second
+
+
+def with_channels(inputs: Sequence[Node]) -> Shapes:
+    """The inputs' shapes as searches take them, in which all axes but the first are positions.
+
+    Integers and lone numbers have no channels, so they get one.
+    """
+    return tuple((1, *x.shape) if _lacks_channels(x) else x.shape for x in inputs)
+
+
+def without_channels(inputs: Sequence[Node], shapes: Shapes) -> Shapes:
+    """The inverse of `with_channels`."""
+    return tuple(shape[_lacks_channels(x) :] for x, shape in zip(inputs, shapes, strict=True))
+
+
+def _lacks_channels(x: Node) -> bool:
+    return not x.shape or (x.type.dtype == "int" and x.shape[0] > 1)
+
+
+def leading(shapes: Shapes) -> Shape:
+    """The shape whose size a search varies: the first that has positions."""
+    return next((shape for shape in shapes if len(shape) > 1), shapes[0])
+
+
 def resized(current: Shapes, sizes: Shape) -> Shapes:
-    """With the first input at these spatial sizes, and the others of its rank in proportion."""
+    """With the leading input at these spatial sizes, and the others of its rank in proportion."""
+    lead = leading(current)
 
     def scaled(shape: Shape) -> Shape:
-        axes = zip(shape[1:], current[0][1:], sizes, strict=True)
+        axes = zip(shape[1:], lead[1:], sizes, strict=True)
         return shape[0], *(max(1, own * new // old) for own, old, new in axes)
 
-    return tuple(scaled(shape) if len(shape) == len(current[0]) else shape for shape in current)
+    return tuple(scaled(shape) if len(shape) == len(lead) else shape for shape in current)
 
 
 def nearest(sizer: Sizer, current: Shapes) -> list[Shapes]:
-    """The closest working shapes below and above the current ones, as far as there are any."""
-    sizes = current[0][1:]
+    """The closest working shapes below and above the current ones, as far as any are found."""
+    sizes = leading(current)[1:]
     if not sizes:
         return []
 
     def search(make: Callable[[int], Shape], start: int, way: int) -> Shape | None:
-        """The first sizes that work from `start` on, down or up, tried in ever larger batches."""
-        for near, far in pairwise(_SEARCH_STEPS):
-            batch = [make(n) for n in range(start + way * near, start + way * far, way) if n > 0]
-            verdicts = sizer([resized(current, each) for each in batch])
-            if any(verdicts):
-                return batch[verdicts.index(True)]
+        """The first sizes that work from `start` on, down or up, tried in batches."""
+        with suppress(Exhausted):
+            for near, far in pairwise(_DISTANCES):
+                numbers = range(start + way * near, start + way * far, way)
+                batch = [make(number) for number in numbers if number > 0]
+                if any(verdicts := sizer([resized(current, each) for each in batch])):
+                    return batch[verdicts.index(True)]
         return None
 
-    cubes = [
-        cube for way in _WAYS if (cube := search(lambda n: (n,) * len(sizes), min(sizes), way))
-    ]
+    found = [search(lambda n: (n,) * len(sizes), min(sizes), way) for way in _WAYS]
+    cubes = [resized(current, cube) for cube in found if cube]
     if cubes and len(set(sizes)) == 1:
-        return [resized(current, cube) for cube in cubes]
+        return cubes
     # Axes are independent, so each is searched with the others held at sizes that work.
-    base, found = cubes[0] if cubes else sizes, []
+    base, boxes = leading(cubes[0])[1:] if cubes else sizes, []
     for way in _WAYS:
         lines = [search(partial(replaced, base, axis), n, way) for axis, n in enumerate(sizes)]
-        found.append(resized(current, tuple((line or sizes)[a] for a, line in enumerate(lines))))
-    found = list(dict.fromkeys(found))
-    return list(compress(found, sizer(found)))
+        boxes.append(resized(current, tuple((line or sizes)[a] for a, line in enumerate(lines))))
+    boxes = list(dict.fromkeys(boxes))
+    try:
+        return list(compress(boxes, sizer(boxes)))
+    except Exhausted:
+        return cubes
+
+
+def other_size(graph: Graph) -> Shapes | None:
+    """Input shapes, near the graph's own, at which it works with weights of the same shapes.
+
+    Larger ones come first, and those whose axes change by different amounts.
+    """
+    current = with_channels(graph.inputs)
+    sizes = leading(current)[1:]
+    if not sizes:
+        return None
+    weighted = [node for node in graph.layers if node.tensors and node.inputs]
+    effort = Effort(20 * SEARCH_STEPS)
+    with suppress(Exhausted):
+        for near, far in pairwise(_DISTANCES):
+            steps = [way * n for way in (1, -1) for n in range(near + 1, far + 1)]
+            boxes = [
+                tuple(size + step * (1 + uneven * axis) for axis, size in enumerate(sizes))
+                for uneven in range(min(len(sizes), 2))[::-1]
+                for step in steps
+            ]
+            batch = [
+                without_channels(graph.inputs, resized(current, b)) for b in boxes if min(b) > 0
+            ]
+            works, columns = types_at(graph.nodes, batch, effort)
+            for row in compress(range(len(batch)), works):
+                inputs = ([columns[x][row] for x in node.inputs] for node in weighted)
+                if all(map(_keeps_weights, weighted, inputs)):
+                    return batch[row]
+    return None
+
+
+def _keeps_weights(node: Node, inputs: Sequence[Type | None]) -> bool:
+    return _same_weights(node.op, node.input_types, inputs)
 
 
 class Sizes(NamedTuple):
-    """The working sizes in a range: with all axes equal, and for each axis by itself."""
+    """The working sizes: with all axes equal, and for each axis by itself.
+
+    `searched` is the part of the asked range that there was work for.
+    """
 
     equal: list[int]
     by_axis: list[list[int]]
+    searched: range
 
 
 def working_sizes(sizer: Sizer, current: Shapes, span: range) -> Sizes:
-    rank = len(current[0]) - 1
-
-    def among(make: Callable[[int], Shape]) -> list[int]:
-        return list(compress(span, sizer([resized(current, make(size)) for size in span])))
-
-    equal = among(lambda size: (size,) * rank)
-    if rank == 1:
-        return Sizes(equal, [equal])
-    base = current[0][1:]
-    if not sizer([current])[0]:
-        others = [shapes[0][1:] for shapes in nearest(sizer, current)]
-        base = next(iter([*others, *((size,) * rank for size in equal[:1])]), base)
-    return Sizes(equal, [among(partial(replaced, base, axis)) for axis in range(rank)])
+    base = leading(current)[1:]
+    rank = len(base)
+    lines: list[Callable[[int], Shape]] = [lambda size: (size,) * rank]
+    found: list[list[int]] = [[] for _ in range(rank + 1)]
+    done = 0
+    with suppress(Exhausted):
+        if rank > 1:
+            if not sizer([current])[0]:
+                base = next((leading(shapes)[1:] for shapes in nearest(sizer, current)), base)
+            lines += [partial(replaced, base, axis) for axis in range(rank)]
+        while batch := span[done : done + _BATCH]:
+            verdicts = [sizer([resized(current, make(size)) for size in batch]) for make in lines]
+            for sizes, works in zip(found, verdicts, strict=False):
+                sizes += compress(batch, works)
+            done += len(batch)
+    return Sizes(found[0], found[1:] if rank > 1 else found[:1], span[:done])

@@ -8,10 +8,13 @@ import typer
 
 from archspec.cli import console, options
 from archspec.diagnostics.errors import ArchspecError
-from archspec.network import draft_of, network_of
+from archspec.network import network_of
 from archspec.ops.shapes import axis_names
 
 _MOST_SIZES = 100_000
+_USUAL = range(32, 1025)
+_PATIENCE = 40
+"""How many times more work a range gets that was asked for."""
 
 
 def _range(text: str) -> range:
@@ -28,8 +31,14 @@ def _range(text: str) -> range:
 def sizes(
     spec: options.SpecArgument = options.DEFAULT_SPEC,
     span: Annotated[
-        range, typer.Option("--range", parser=_range, metavar="LOW..HIGH", help="The sizes to try.")
-    ] = "32..1024",  # type: ignore[assignment]
+        range | None,
+        typer.Option(
+            "--range",
+            parser=_range,
+            metavar="LOW..HIGH",
+            help="The sizes to try; by default 32..1024.",
+        ),
+    ] = None,
     as_json: options.Json = False,
     set_: options.Set = None,
     variant: options.Variant = None,
@@ -40,20 +49,29 @@ def sizes(
 
     Example: archspec sizes unet --variant padded --input 1x720x1280
     """
-    from archspec.analysis.sizes import working_sizes
-    from archspec.frontend.diagnose.size_search import Sizing
+    from archspec.analysis.sizes import SEARCH_STEPS, Effort, leading, working_sizes
+    from archspec.frontend.diagnose.size_search import SizeSearch
     from archspec.reports.sizes import describe
 
-    draft = draft_of(spec, options.spec_options(set_, variant, input, strict))
-    sizing = Sizing(draft)
-    if sizing.others:
+    draft = options.drafted(spec, options.spec_options(set_, variant, input, strict))
+    search = SizeSearch(draft, Effort(SEARCH_STEPS * (_PATIENCE if span else 1)))
+    if search.others:
         network_of(draft)  # It raises them.
-    current = sizing.current
-    if len(current[0]) == 1:
+    lead = leading(search.current)
+    if len(lead) == 1:
         raise ArchspecError(f"the input of `{spec}` has no spatial axes, so it has only one size")
-    found = working_sizes(sizing.works, current, span)
+    span = span or _USUAL
+    found = working_sizes(search.works, search.current, span)
+    searched = found.searched
     if as_json:
-        axes = dict(zip(axis_names(current[0])[1:], found.by_axis, strict=True))
-        console.say(json.dumps({"sizes": found.equal, "axes": axes}))
-    else:
-        console.say(describe(found, span, draft.nodes))
+        axes = dict(zip(axis_names(lead)[1:], found.by_axis, strict=True))
+        unsearched = {} if searched == span else {"unsearched": [searched.stop, span[-1]]}
+        console.say(json.dumps({"sizes": found.equal, "axes": axes, **unsearched}))
+    elif searched:
+        console.say(describe(found, lead, draft.nodes))
+    if searched != span:
+        message = (
+            "the spec's structure reads the size, so each size is slow to try; "
+            f"`--range {searched.stop}..{span[-1]}` tries the rest"
+        )
+        console.complain(message, "warning")

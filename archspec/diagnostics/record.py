@@ -16,17 +16,27 @@ class Edit(NamedTuple):
     text: str
 
 
-class Fix(NamedTuple):
-    """Edits that cure a mistake.
+Basis = Literal["spelling", "translation", "convention", "guess"]
+"""Why a fix may be what was meant. A `spelling` mends a slip of the hand, and a `translation` puts
+another framework's words into ours. A `convention` is what those frameworks do without being asked.
+"""
 
-    A `safe` fix has only one meaning: it spells what was written as archspec does. Any other is a
-    guess or a choice. A `fallback` is worth offering only if the fix before it doesn't work.
-    """
+
+class Fix(NamedTuple):
+    """Edits that cure a mistake. A `fallback` is offered only if the fix before it doesn't work."""
 
     title: str
     edits: tuple[Edit, ...]
+    basis: Basis = "guess"
     fallback: bool = False
-    safe: bool = False
+
+    @property
+    def safe(self) -> bool:
+        """Whether what was written has only this meaning."""
+        return self.basis in ("spelling", "translation")
+
+    def as_guess(self) -> "Fix":
+        return self._replace(basis="guess")
 
     def apply(self, text: str) -> str:
         for edit in sorted(self.edits, reverse=True):

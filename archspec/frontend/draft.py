@@ -12,12 +12,11 @@ from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown, brie
 from archspec.frontend.diagnose.suggest import respell
 from archspec.frontend.evaluate import params
 from archspec.frontend.evaluate.bindings import Bindings, Param
-from archspec.frontend.evaluate.inputs import input_shape
+from archspec.frontend.evaluate.inputs import INPUT_FIELDS, input_type
 from archspec.frontend.evaluate.processing import read_processing
 from archspec.frontend.expand import calls
-from archspec.frontend.expand.context import Frame, Site
+from archspec.frontend.expand.context import CallFrame, Site
 from archspec.frontend.expand.elaborate import Elaborator
-from archspec.frontend.expand.lower_bound import LeastLayers
 from archspec.frontend.expand.references import Visible
 from archspec.frontend.parse import reader
 from archspec.frontend.parse.bundle import Bundle, bundle_of
@@ -27,7 +26,10 @@ from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Syntax
 from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ir.preprocess import Processing
-from archspec.ops.shapes import Shape
+from archspec.ops.types import Type
+
+_LEAST_COST = 40
+_CHARACTERS_A_STEP = 20
 
 
 class Options(NamedTuple):
@@ -59,12 +61,13 @@ class Draft:
         self.graph: Graph | None = None
         self.document: Document | None = None
         self.nodes: Sequence[Node] = ()
+        self.inputs: Sequence[Node] = ()
         self.bindings = Bindings(limits.Budget(), {})
         self._reporter = reporter = Reporter(limits.ERRORS)
         self.diagnostics = reporter.diagnostics
         self.library = Library(reporter, edited)
         self._elaborator = Elaborator(self.library, reporter, strict=options.strict)
-        self.emitter = self._elaborator.emitter
+        self.emitter, self.index = self._elaborator.emitter, self._elaborator.index
         try:
             self._expand()
         except Problem as problem:
@@ -83,6 +86,12 @@ class Draft:
         return [*filter(None, [self.source.path]), *self.library.paths]
 
     @property
+    def cost(self) -> int:
+        """About how many steps it takes to expand it again; see `Effort`."""
+        characters = sum(len(source.text) for source in self.sources)
+        return _LEAST_COST + self._elaborator.budget.layers + characters // _CHARACTERS_A_STEP
+
+    @property
     def first_guess(self) -> Node | None:
         """The first node whose shape is a guess."""
         return self.emitter.first_guess
@@ -99,13 +108,15 @@ class Draft:
     def bundle(self) -> Bundle:
         return bundle_of(list(self.library.documents.values()))
 
-    def after_edit(self, source: Source, text: str) -> "Draft | None":
-        """The draft with other text for one of its files, if that is one that can be edited."""
-        if source is self.source:
-            return Draft(source.with_text(text), self.options, self.edited)
-        if source.path is None:
-            return None
-        return Draft(self.source, self.options, {**self.edited, source.path.resolve(): text})
+    def can_edit(self, source: Source) -> bool:
+        """Whether this is one of the user's own files, rather than a bundled one or an option."""
+        return not source.is_bundled and (source is self.source or source.path is not None)
+
+    def after_edits(self, texts: Mapping[Source, str]) -> "Draft":
+        """The draft with other text for some of the files that can be edited."""
+        main = self.source.with_text(texts[self.source]) if self.source in texts else self.source
+        used = {each.path.resolve(): text for each, text in texts.items() if each.path}
+        return Draft(main, self.options, {**self.edited, **used})
 
     def _expand(self) -> None:
         reporter, elaborator = self._reporter, self._elaborator
@@ -119,16 +130,22 @@ class Draft:
         self.bindings = Bindings(elaborator.budget, file.params)
         inputs = self._inputs(document)
         builder = self.emitter.builder
-        frame = Frame(document, file, file.params, None)
+        frame = CallFrame(document, file, file.params, None)
         site = Site(frame, builder.root, Namespace(), Visible(inputs[0], None))
-        LeastLayers(document, self.bindings).refuse_vast(document)
-        results = calls.run(elaborator, inputs, site)[0] if document.layers else []
-        self.nodes = builder.nodes[:]
+        site = calls.with_inputs(document, inputs, site)
+        results = calls.run(elaborator, site)[0] if document.layers else []
+        self.nodes, self.inputs = builder.nodes[:], inputs
         graph = None
         if results and not reporter.error_count:
-            outputs = [Output(name, named.value, train_only) for name, named, train_only in results]
+            outputs = [
+                Output(path, value, only == "train_only", only == "eval_only")
+                for name, named, only in results
+                for path, value in named.values(name)
+            ]
+            outputs = list({output.name: output for output in outputs}.values())
             graph = builder.finish(document.title, outputs, document.description)
         self._check_uncalled(document, site)
+        elaborator.planner.check_default_layers(site)
         processing = read_processing(document, self.bindings, graph, reporter)
         if graph and not reporter.error_count:
             self.graph, self.processing = graph, processing
@@ -164,56 +181,59 @@ class Draft:
         if lacking and not (document.broken or is_library):
             message = f"the spec needs {' and '.join(lacking)}"
             self._reporter.add(Problem("missing-field", message, _start(self.source)))
-        shapes: dict[str, Shape] = {}
+        types: dict[str, Type] = {}
         for name, syntax in document.inputs.items():
             with self._reporter.catching():
-                shapes[name] = input_shape(syntax, self.bindings)
+                types[name] = self._input_type(syntax)
         with self._reporter.catching():
-            own, shapes = shapes, {}
-            shapes = own | self._resized(own, document)
+            own, types = types, {}
+            types = own | self._resized(own, document)
+        builder = self.emitter.builder
+        spans = {name: syntax.span for name, syntax in document.inputs.items()}
         return [
-            self.emitter.builder.input(name, shapes[name], syntax.span)
-            if name in shapes
-            else self.emitter.unknown_input(name, syntax.span)
-            for name, syntax in document.inputs.items()
-        ] or [self.emitter.unknown_input("input", _start(self.source))]
+            builder.input(name, types[name], span)
+            if name in types
+            else self.emitter.placeholder((), name, builder.root, span)
+            for name, span in (spans or {"input": _start(self.source)}).items()
+        ]
 
-    def _resized(self, shapes: Mapping[str, Shape], document: Document) -> dict[str, Shape]:
+    def _input_type(self, syntax: Syntax, replaces: Type | None = None) -> Type:
+        type, suspicion = input_type(syntax, self.bindings, replaces)
+        if suspicion:
+            self.emitter.suspects[type.shape] = suspicion
+        return type
+
+    def _resized(self, types: Mapping[str, Type], document: Document) -> dict[str, Type]:
         """One shape replaces the first input's, and that of any other input that equals it."""
         override = self.options.input
-        if override is None or len(shapes) < max(len(document.inputs), 1):
+        if override is None or len(types) < max(len(document.inputs), 1):
             return {}
-        if not isinstance(override, Mapping) or "channels" in override.keys() - shapes.keys():
-            first = next(iter(shapes.values()))
-            override = {name: override for name, shape in shapes.items() if shape == first}
+        if not isinstance(override, Mapping) or (override.keys() - types.keys()) & {*INPUT_FIELDS}:
+            first = next(iter(types.values()))
+            override = {name: override for name, type in types.items() if type.shape == first.shape}
         resized = {}
         for name, value in override.items():
             syntax = self._read(value, "input")
-            if name not in shapes:
-                ending, _ = respell(str(name), shapes, syntax.span)
+            if name not in types:
+                ending, _ = respell(str(name), types, syntax.span)
                 message = f"there is no input {brief(str(name))}{ending}"
                 raise Problem("unknown-name", message, syntax.span)
-            resized[name] = input_shape(syntax, self.bindings, shapes[name])
+            resized[name] = self._input_type(syntax, types[name])
         return resized
 
     def _check_uncalled(self, document: Document, site: Site) -> None:
         """Expand each uncalled block on an unknown value, to find what is plainly wrong."""
-        elaborator = self._elaborator
-        placeholders, least = self.emitter.placeholders, LeastLayers(document, self.bindings)
+        elaborator, placeholders = self._elaborator, self.emitter.placeholders
         for block in document.blocks.values():
             if block in elaborator.called or not block.layers:
                 continue
             elaborator.called.add(block)
-            least.refuse_vast(block)
             span = block.body.span
-            x = self.emitter.unknown_input("input", span)
+            x = self.emitter.placeholder((), "input", site.scope, span)
             given = dict.fromkeys(params.missing(block, {}), params.unknown_param(span))
             inner = site._replace(scope=Scope(block.name, site.scope, "block"), names=Namespace())
             with self._reporter.catching():
-                frame = calls.open_frame(
-                    elaborator, block, given, elaborator.bindings(site, x), inner
-                )
-                calls.run(elaborator, [x], inner._replace(frame=frame))
+                calls.expand_call(elaborator, block, given, [x], inner)
         self.emitter.placeholders = placeholders
 
 

@@ -9,7 +9,7 @@ from archspec.frontend.evaluate.processing import PreprocessSection
 from archspec.frontend.expand.outputs import OUTPUT_FIELDS
 from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS
 from archspec.ops.base import Layer
-from archspec.ops.composite import COMPOSITES, SHORTCUTS, Common, own_fields
+from archspec.ops.composite import COMPOSITES, SHORTCUTS, Common, Wiring, own_fields
 from archspec.ops.fields import FieldSpec
 from archspec.ops.registry import operators
 
@@ -58,7 +58,10 @@ def _words(words: list[str]) -> Schema:
 
 def json_schema() -> Schema:
     layers = operators() | COMPOSITES
-    output = _closed({"name": _NAME, "if": _CONDITION, "train_only": _CONDITION}, OUTPUT_FIELDS)
+    output = _closed(
+        {"name": _NAME, "if": _CONDITION, "train_only": _CONDITION, "eval_only": _CONDITION},
+        OUTPUT_FIELDS,
+    )
     shared = {
         "description": _TEXT,
         "params": _table({}),
@@ -68,6 +71,11 @@ def json_schema() -> Schema:
     block = _closed(shared | {"inputs": _any(_NAME, _list(_NAME))}, BLOCK_SECTIONS)
     size = {"type": ["integer", "string"]}
     axes = dict.fromkeys(["channels", "length", "depth", "height", "width"], size)
+    axes |= {
+        "shape": _any(size, _list(size)),
+        "dtype": _any(_words(["float", "int"]), _EXPRESSION),
+        "layout": _any(_words(["channels_first", "channels_last"]), _EXPRESSION),
+    }
     sections = shared | {
         "name": {"type": ["string", "number"]},
         "use": _any(_TEXT, _list(_TEXT)),
@@ -100,7 +108,9 @@ def _layer(layers: dict[str, type[Layer]]) -> Schema:
     bodies = {word: _body(layer) for word, layer in layers.items()}
     call = {
         "type": ["object", "null"],
-        "properties": _fields(Common),
+        # A block's own params may have the names of the wiring fields, and any value.
+        "properties": _own_fields(Common)
+        | {k: {"description": v["description"]} for k, v in _own_fields(Wiring).items()},
         "description": "A block call.",
     }
     mapping = {
@@ -123,7 +133,7 @@ def _body(layer: type[Layer]) -> Schema:
 
 
 def _fields(layer: type[Layer]) -> dict[str, Schema]:
-    return _own_fields(layer) | _own_fields(Common)
+    return _own_fields(Wiring) | _own_fields(layer) | _own_fields(Common)
 
 
 @cache
@@ -139,7 +149,7 @@ def _own_fields(layer: type[Layer]) -> dict[str, Schema]:
 
 def _field(spec: FieldSpec, strict: Schema | None) -> Schema:
     held = {
-        "name": _any(_NAME, _list(_NAME), _NULL),
+        "name": _any(_NAME, _list(_any(_NAME, _list(_NAME))), _NULL),
         "layer": _any(_ref("layer"), {"enum": [None, False]}),
         "layers": _ref("layers"),
         "branches": _any(_list(_ref("layers")), _EXPRESSION),
@@ -147,6 +157,8 @@ def _field(spec: FieldSpec, strict: Schema | None) -> Schema:
     }
     if spec.holds:
         return held[spec.holds]
+    if spec.name in ("swap", "set") and not (spec.numeric or spec.boolean):
+        return _any(_table({}), _EXPRESSION)
     if spec.boolean:
         return _CONDITION | {"type": [*_CONDITION["type"], "null"]}
     choices = [_loosened(strict or {"type": "integer"}), _EXPRESSION, _NULL]

@@ -5,8 +5,10 @@ None of these reaches the graph: the front end expands them into operators.
 
 from typing import Annotated, Any, Literal
 
+from annotated_types import MinLen
 from pydantic import Field
 
+from archspec.ops.axes import OneAxis
 from archspec.ops.base import Layer, Op
 from archspec.ops.fields import (
     Count,
@@ -23,6 +25,7 @@ from archspec.ops.initial import Init
 OneLayer = Annotated[Any, Holds("layer"), Expects("one layer, or `none`")]
 Layers = Annotated[Any, Holds("layers"), Expects("a list of layers")]
 Name = Annotated[str | None, Holds("name"), Expects("a name")]
+Names = Annotated[Any, Holds("name"), Expects("a name, or a list of names")]
 ReduceAndOut = Annotated[tuple[Count, Count], Expects("a pair [reduce, out] of channel counts")]
 SHORTCUTS = ("identity", "project", "if_same", "none")
 
@@ -31,7 +34,7 @@ class Common(Layer):
     """Fields that every layer and block call takes."""
 
     name: Name = Field(default=None, description="Its name in this scope.")
-    source: Annotated[Any, Holds("name"), Expects("a name, or a list of names")] = Field(
+    source: Names = Field(
         default=None, alias="from", description="What it reads, instead of the previous layer."
     )
     repeat: Natural | None = Field(
@@ -40,9 +43,36 @@ class Common(Layer):
     condition: bool = Field(
         default=True, alias="if", description="When false, the layer passes its first input on."
     )
-    share: Name = Field(default=None, description="An earlier layer whose weights it uses.")
+    share: Name = Field(
+        default=None,
+        description="An earlier layer whose weights it uses. With `true`, all the applications of "
+        "its `repeat` or `each` use the first one's.",
+    )
     freeze: bool = Field(
         default=False, description="Take no gradient, and keep batch-norm statistics in training."
+    )
+
+
+class Wiring(Layer):
+    """Further fields of every layer and call, unless it has one of its own by that name."""
+
+    each: Names = Field(
+        default=None, description="Apply it to each of these values, and give all the results."
+    )
+    carry: Names = Field(
+        default=None, description="The outputs of a repeated call that feed the next repetition."
+    )
+    swap: Annotated[Any, Expects("a mapping from layer types to layers")] = Field(
+        default=None,
+        description="Inside this call or container, replace every layer of these types.",
+    )
+    set: Annotated[Any, Expects("a mapping from paths to fields")] = Field(
+        default=None,
+        description="Inside this call or container, the fields to set at each path.",
+    )
+    recompute: bool = Field(
+        default=False,
+        description="In training, run this call or container again instead of keeping its values.",
     )
 
 
@@ -129,10 +159,28 @@ class SqueezeExcite(Layer):
     bias: bool = Field(default=True, description="Give `fc1` and `fc2` biases.")
 
 
+class Split(Layer):
+    """Cuts a value into parts, `x.0`, `x.1` and so on. Its plain name stands for all of them."""
+
+    keyword = "split"
+    main_field = "parts"
+
+    parts: Annotated[
+        Count | Annotated[tuple[Count | Literal[-1], ...], MinLen(1)],
+        Expects("a whole number above 0, or a list of sizes in which one -1 takes the rest"),
+    ] = Field(description="The number of equal parts, or the size of each.")
+    axis: OneAxis = Field(default="channels", description="The axis to cut along.")
+
+
 COMPOSITES: dict[str, type[Layer]] = {
-    layer.keyword: layer for layer in (Group, Parallel, Residual, Inception, SqueezeExcite)
+    layer.keyword: layer for layer in (Group, Parallel, Residual, Inception, SqueezeExcite, Split)
 }
 COMMON_FIELDS = frozenset(field.alias or name for name, field in Common.model_fields.items())
+"""The fields that no layer or block can define for itself."""
+SHARED_FIELDS = COMMON_FIELDS | set(Wiring.model_fields)
+"""The fields that can be written on any layer."""
+SCOPE_FIELDS = ("swap", "set", "recompute")
+"""Those of them that need a scope to act on."""
 
 
 def own_fields(layer: type[Layer]) -> dict[str, FieldSpec]:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from archspec.analysis.sizes import Sizes
 from archspec.ir.graph import Graph, Node
 from archspec.ops.fields import either
-from archspec.ops.shapes import axis_names, show
+from archspec.ops.shapes import Shape, axis_names
 
 _LISTED = 16
 
 
-def describe(sizes: Sizes, span: range, nodes: Sequence[Node]) -> str:
-    shape = nodes[0].shape
+def describe(sizes: Sizes, shape: Shape, nodes: Sequence[Node]) -> str:
+    """The rule for each axis of the input whose `shape` was varied."""
+    span = sizes.searched
     alike: dict[tuple[int, ...], dict[str, int]] = {}
     for axis, size, fitting in zip(axis_names(shape)[1:], shape[1:], sizes.by_axis, strict=True):
         alike.setdefault(tuple(fitting), {})[axis] = size
@@ -26,10 +27,12 @@ def describe(sizes: Sizes, span: range, nodes: Sequence[Node]) -> str:
     if not set(sizes.equal) <= set(sizes.by_axis[0]):
         lines.append(f"with all axes equal: {rule(sizes.equal, span)}")
     free = Graph("", nodes, []).free_axes
-    if tied := next((n for n in nodes if n.op.family == "linear" and any(free[n.inputs[0]])), None):
+    if tied := next(
+        (n for n in nodes if n.op.flattens and n.tensors and any(free[n.inputs[0]])), None
+    ):
         lines.append(
-            f"`{tied.path}` ties the weights to one size: those made for {show(shape)} fit only "
-            f"where it receives {show(tied.inputs[0].shape)}"
+            f"`{tied.path}` ties the weights to one size: those made for {nodes[0].type} fit only "
+            f"where it receives {tied.inputs[0].type}"
         )
     return "\n".join(lines)
 

@@ -189,13 +189,13 @@ def test_independent_mistakes_come_in_one_run_without_cascades():
 def test_a_fix_that_only_uncovers_the_next_misfit_is_not_offered():
     (error,) = errors_in("input: [1, 15, 15]\nlayers:\n  - maxpool: 2\n  - maxpool: 2\n")
     titles = [fix.title for fix in error.fixes]
-    assert "set `round: floor`" not in titles
-    assert "set `round: floor` for the whole file" in titles
+    assert "set `round: floor`, as PyTorch and Keras do" not in titles
+    assert titles[0].startswith("set `round: floor` for the whole file")
 
 
 def test_a_size_fix_edits_the_param_that_the_input_reads():
     text = "params: {size: 9}\ninput: [1, $size, $size]\nlayers: [maxpool: 2]\n"
-    assert errors_in(text)[0].fixes[0].apply(text) == text.replace("9", "8")
+    assert errors_in(text)[0].fixes[-2].apply(text) == text.replace("9", "8")
 
 
 def test_a_fault_in_a_block_is_reported_once_with_the_calls_across_files(tmp_path):

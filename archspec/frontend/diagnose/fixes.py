@@ -3,46 +3,58 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from archspec.analysis.sizes import Shapes, nearest
+from archspec.analysis.sizes import (
+    SEARCH_STEPS,
+    Effort,
+    Exhausted,
+    Shapes,
+    leading,
+    nearest,
+    without_channels,
+)
 from archspec.diagnostics.record import Diagnostic, Fix, errors_of
-from archspec.frontend.diagnose.size_search import Sizing
+from archspec.frontend.diagnose.size_search import SizeSearch
 from archspec.frontend.draft import Draft
 from archspec.frontend.evaluate.inputs import resize_edits
 from archspec.ops.fields import either
 from archspec.ops.shapes import show
-
-_RECHECK_WORK = 150_000
-"""Layers and lines to spend on re-checking. Past it, fixes go unchecked and so unoffered."""
+from archspec.ops.types import in_layout
 
 
 def with_fixes(draft: Draft) -> list[Diagnostic]:
-    """The draft's diagnostics in the order of their files, each with the fixes that cure it."""
-    diagnostics = _with_sizes(draft)
-    cost = (
-        len(draft.nodes) + sum(len(s.text) for s in {draft.source, *draft.library.documents}) // 20
-    )
-    allowance = 0 if any(d.code == "limit" for d in diagnostics) else _RECHECK_WORK
-    checked = []
-    for diagnostic in diagnostics:
-        working, cured = [], False
-        for fix in diagnostic.fixes:
-            if not (fix.fallback and cured):
-                allowance -= cost
-                cured = allowance > 0 and _cures(fix, diagnostic, draft)
-                working += [fix] if cured else []
-        checked.append(replace(diagnostic, fixes=tuple(working)))
+    """The draft's diagnostics in the order of their files, each with the fixes that cure it.
+
+    Each fix is tried, within a budget of work. Past that, only safe ones are offered.
+    """
+    effort = Effort(0 if any(d.code == "limit" for d in draft.diagnostics) else SEARCH_STEPS)
+    checked = [
+        replace(diagnostic, fixes=tuple(_working(diagnostic, draft, effort)))
+        for diagnostic in _with_sizes(draft)
+    ]
     files = {name: rank for rank, name in enumerate(dict.fromkeys(d.file for d in checked))}
     return sorted(checked, key=lambda d: (files[d.file], d.span.start))
+
+
+def _working(diagnostic: Diagnostic, draft: Draft, effort: Effort) -> Iterator[Fix]:
+    cured = False
+    for fix in diagnostic.fixes:
+        if not fix.edits or (fix.fallback and cured):
+            continue
+        try:
+            effort.spend(draft.cost)
+            cured = _cures(fix, diagnostic, draft)
+        except Exhausted:
+            cured = fix.safe and draft.can_edit(diagnostic.span.source)
+        if cured:
+            yield fix
 
 
 def _cures(fix: Fix, diagnostic: Diagnostic, draft: Draft) -> bool:
     """Whether the error is gone after the fix, with no new one in its place or anywhere else."""
     source = diagnostic.span.source
-    if source.is_bundled or not fix.edits:
+    if not draft.can_edit(source):
         return False
-    after = draft.after_edit(source, fix.apply(source.text))
-    if after is None:
-        return False
+    after = draft.after_edits({source: fix.apply(source.text)})
     others = {
         (d.code, d.file, fix.forward(d.span.start) if d.span.source is source else d.span.start)
         for d in errors_of(draft.diagnostics)
@@ -53,12 +65,13 @@ def _cures(fix: Fix, diagnostic: Diagnostic, draft: Draft) -> bool:
 
 def _with_sizes(draft: Draft) -> list[Diagnostic]:
     """Tell each fault of size at which nearby input sizes the whole network works."""
-    sizing = Sizing(draft)
-    sized, current = sizing.faults, sizing.current
-    found = nearest(sizing.works, current) if sized else []
+    effort = Effort(SEARCH_STEPS)
+    search = SizeSearch(draft, effort, effort)
+    sized, current = search.faults, search.current
+    found = nearest(search.works, current) if sized else []
     if not found:
         return draft.diagnostics
-    sizes = either([show(shapes[0]) for shapes in found], "and")
+    sizes = either([_shown(draft, shapes) for shapes in found], "and")
     ending = f". The nearest inputs that work are {sizes}"
     if len(found) == 1:
         which = (
@@ -66,7 +79,7 @@ def _with_sizes(draft: Draft) -> list[Diagnostic]:
         )
         ending = f". The {which} input that works is {sizes}"
     return [
-        replace(d, message=d.message + ending, fixes=(*_resizes(draft, d, found), *d.fixes))
+        replace(d, message=d.message + ending, fixes=(*d.fixes, *_resizes(draft, d, found)))
         if d in sized
         else d
         for d in draft.diagnostics
@@ -76,8 +89,21 @@ def _with_sizes(draft: Draft) -> list[Diagnostic]:
 def _resizes(draft: Draft, diagnostic: Diagnostic, found: list[Shapes]) -> Iterator[Fix]:
     if draft.document and draft.options.input is None and diagnostic.span.source is draft.source:
         for shapes in found:
-            written = zip(draft.document.inputs.values(), shapes, strict=True)
+            real = without_channels(draft.inputs, shapes)
             edits = {
-                e for syntax, shape in written for e in resize_edits(syntax, shape, draft.bindings)
+                edit
+                for syntax, x, shape in zip(
+                    draft.document.inputs.values(), draft.inputs, real, strict=True
+                )
+                if shape != x.shape
+                for edit in resize_edits(syntax, x.type, shape, draft.bindings)
             }
-            yield Fix(f"make the input {show(shapes[0])}", tuple(sorted(edits)))
+            yield Fix(f"make the input {_shown(draft, shapes)}", tuple(sorted(edits)))
+
+
+def _shown(draft: Draft, shapes: Shapes) -> str:
+    """The input whose size was varied, as the spec writes it."""
+    lead = shapes.index(leading(shapes))
+    return show(
+        in_layout(without_channels(draft.inputs, shapes)[lead], draft.inputs[lead].type.layout)
+    )

@@ -14,6 +14,8 @@ LAYERS = 500_000
 """After expansion: calls, containers, norms, activations and switched-off layers all count."""
 EXPRESSION_CHARACTERS = 2_000
 EXPRESSION_DEPTH = 50
+SIZE_TERMS = 200
+"""In one expression that follows a size, with those of the params that it reads."""
 VALUE_ITEMS = 100_000
 NUMBER = 2**63
 LOOP_STEPS = 3_000_000
@@ -21,32 +23,48 @@ LOOP_STEPS = 3_000_000
 ERRORS = 100
 
 _LOOK_EVERY = 20_000
+_OPERANDS_A_LAYER = 8
 
 
 def exceeded(what: str, limit: int, span: Span) -> Fatal:
     return Fatal("limit", f"{what}; the limit is {limit:,}", span)
 
 
-class Budget:
-    """The work that one spec has asked for so far.
+Ahead = tuple[float, int]
+"""What follows a layer in its list or its series: how many times the same work again, and how many
+other layers at the least."""
 
-    `rounds` has an entry for each layer being expanded that will be followed by others like it:
-    the count of layers when it began, and how many are to follow.
+
+class Budget:
+    """The work that one spec has asked for so far, and a forecast of what is still to come.
+
+    The forecast refuses a vast network early. If `b0` calls `b1` twice, and so on down to `b40`,
+    then while the first call at each level is being expanded, the second is known to cost as much.
     """
 
     def __init__(self) -> None:
         self.layers = 0
         self.steps = 0
-        self.rounds: list[tuple[int, int]] = []
+        self._open: list[tuple[int, Ahead]] = []
         self._next_look = _LOOK_EVERY
+
+    def begin(self, ahead: Ahead) -> None:
+        """Note that a layer starts to be expanded."""
+        self._open.append((self.layers, ahead))
+
+    def end(self) -> None:
+        self._open.pop()
+
+    def spend_layer(self, operands: int, span: Span) -> None:
+        self.spend_layers(1 + operands // _OPERANDS_A_LAYER, span)
 
     def spend_layers(self, count: int, span: Span) -> None:
         self.layers += count
         if self.layers >= self._next_look:
             self._next_look = min(self.layers + _LOOK_EVERY, LAYERS + 1)
             to_come = 0
-            for start, followers in reversed(self.rounds):
-                to_come += (self.layers - start + to_come) * followers
+            for start, (times, others) in reversed(self._open):
+                to_come += int((self.layers - start + to_come) * times) + others
             self.expect(to_come, span)
 
     def expect(self, more: int, span: Span) -> None:

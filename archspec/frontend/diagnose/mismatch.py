@@ -11,7 +11,7 @@ from archspec.frontend.parse.document import Document
 from archspec.frontend.parse.edits import set_fields, set_section
 from archspec.ir.graph import Node
 from archspec.ops.fields import either
-from archspec.ops.shapes import axis_names, show
+from archspec.ops.shapes import axis_names
 
 _SHOWN_OPERANDS = 6
 _SHOWN_CHANGES = 4
@@ -23,14 +23,14 @@ def explain(
     """`names` are the operands as the spec calls them, where it does."""
     names = [*names, *[""] * len(node.inputs)]
     operands = [
-        f"{_label(name, source)} is {show(source.shape)}"
+        f"{_label(name, source)} is {source.type}"
         for name, source in zip(names, node.inputs[:_SHOWN_OPERANDS], strict=False)
     ]
     problem.message += f": {either(operands, 'and')}"
     first = node.inputs[0]
     other, axis = _disagreement(node)
     if fork := _fork(first, other):
-        problem.message += f". They parted at `{fork.path}` ({show(fork.shape)})"
+        problem.message += f". They parted at `{fork.path}` ({fork.type})"
         if axis is not None:
             trails = filter(None, (_trail(fork, end, axis) for end in (first, other)))
             problem.message += "".join(f"; {trail}" for trail in trails)
@@ -56,7 +56,7 @@ def _disagreement(node: Node) -> tuple[Node, int | None]:
             return other, None
     for axis in axes:
         for other in node.inputs[1:]:
-            ignored = axis_names(first.shape)[axis] == joined or (not axis and node.op.exclusive)
+            ignored = axis_names(first.shape)[axis] == joined or (not axis and node.op.named_inputs)
             if first.shape[axis] != other.shape[axis] and not ignored:
                 return other, axis
     return node.inputs[1], None
@@ -81,7 +81,7 @@ def _fork(a: Node, b: Node) -> Node | None:
 def _trail(fork: Node, end: Node, axis: int) -> str:
     """The layers that changed the axis on the way from the fork."""
     changes, node = [], end
-    while node.index > fork.index and len(node.shape) == len(end.shape):
+    while node.inputs and node.index > fork.index and len(node.shape) == len(end.shape):
         source = max(node.inputs, key=lambda each: each.index)
         if source.shape[axis : axis + 1] != node.shape[axis : axis + 1]:
             changes.append(f"{node.shape[axis]} at `{node.path}`")
@@ -122,9 +122,17 @@ def _match_sizes(
                 yield Fix(f"write `{settings.layer.keyword}: {{like: {like}}}`", tuple(edits))
 
 
-def floor_everywhere(document: Document, at: Span) -> tuple[Fix, ...]:
-    """Round down in the whole file, for when one misfit would only lead to the next."""
-    if "round" in document.body.pairs or at.source is not document.source:
-        return ()
-    edit = set_section(document.body, "round", "floor")
-    return (Fix("set `round: floor` for the whole file", (edit,), fallback=True),)
+def rounding_first(problem: Problem, document: Document) -> tuple[Fix, ...]:
+    """A misfit's fixes, led by rounding down, which is what PyTorch and Keras do.
+
+    That is done in the whole file where one misfit would only lead to the next.
+    """
+    floor = [fix for fix in problem.fixes if fix.title == "set `round: floor`"]
+    others = [fix for fix in problem.fixes if fix not in floor]
+    habit = ", as PyTorch and Keras do"
+    leading = [Fix(fix.title + habit, fix.edits, "convention") for fix in floor]
+    if "round" not in document.body.pairs and problem.span.source is document.source:
+        edit = set_section(document.body, "round", "floor")
+        title = f"set `round: floor` for the whole file{habit}"
+        leading.append(Fix(title, (edit,), "convention", fallback=True))
+    return *leading, *others

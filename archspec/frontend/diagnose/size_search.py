@@ -1,57 +1,88 @@
-"""Trying a draft at other input sizes."""
+"""Trying a draft at other input sizes.
+
+As a rule only the type rules run again. But a spec's structure can read the size:
+
+    - flatten
+    - linear: $in // 2
+
+There the candidates are grouped by the count that is read, and the spec is expanded once a group.
+"""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
-from archspec.analysis.sizes import Shapes, fitting
+from archspec.analysis.sizes import Effort, Shapes, types_at, with_channels, without_channels
 from archspec.diagnostics.record import errors_of
 from archspec.frontend.draft import Draft
 from archspec.ir.graph import Node
-from archspec.ops.shapes import Fault, Free, axis_names
+from archspec.ops.types import in_layout
 
 
-class Sizing:
-    """`faults` are the draft's errors that another input size might cure, and `others` the rest."""
+class SizeSearch:
+    """A draft's verdict on other input shapes, within a budget of work.
 
-    def __init__(self, draft: Draft) -> None:
+    `faults` are its errors that another size might cure, and `others` the rest. Expanding it again
+    spends `expanding`, and running its rules spends `running`. The channel counts of the first
+    `settled` nodes are known to be the draft's own.
+    """
+
+    def __init__(
+        self, draft: Draft, expanding: Effort, running: Effort | None = None, settled: int = 0
+    ) -> None:
         self._draft = draft
-        self.inputs = [node for node in draft.nodes if not node.inputs]
-        self.current: Shapes = tuple(node.shape for node in self.inputs)
-        emitter = draft.emitter
-        self._free: dict[Node, Free] = {}
+        self._expanding, self._running = expanding, running
+        self.current = with_channels(draft.inputs)
+        known: dict[Node, None] = {}
         for node in draft.nodes:
-            if node not in emitter.unknowns and all(x in self._free for x in node.inputs):
-                self._add(node)
-        self.faults = [report for node, report in emitter.faults.items() if node in self._free]
+            if all(x in known for x in node.inputs) and self._may_work(node):
+                known[node] = None
+        emitter = draft.emitter
+        self.faults = [report for node, report in emitter.faults.items() if node in known]
         self.others = [e for e in errors_of(draft.diagnostics) if e not in self.faults]
-        if not all(node in self._free for node in self.inputs):
+        if not all(node in known for node in draft.inputs):
             self.faults = []
+        read = (x for x in known if x.index >= settled and x in emitter.channels_read)
+        self._read = next((x for x in read if any(emitter.free_axes(x)[:1])), None)
+        self._nodes = [x for x in known if not self._read or x.index <= self._read.index]
+        self._groups: dict[int, SizeSearch | None] = {}
 
-    def _add(self, node: Node) -> None:
-        """Leave a node out if it fails whatever the size."""
-        emitter, free = self._draft.emitter, [self._free[source] for source in node.inputs]
-        follows_size = node in emitter.size_faults or any(axes[0] for axes in free)
-        if node in emitter.faults and not follows_size:
-            return
-        with suppress(Fault, ValueError):  # Guessed shapes needn't have the ranks that it takes.
-            self._free[node] = node.op.free_axes(node.input_shapes, free)
+    def _may_work(self, node: Node) -> bool:
+        """Whether the node has a rule that holds, or that might at another size."""
+        emitter = self._draft.emitter
+        if node not in emitter.faults or node in emitter.size_faults:
+            return node not in emitter.unknowns
+        ranks = {len(x.shape) for x in node.inputs}
+        if (ranks == {1} and node.op.family in ("conv", "pool")) or len(ranks) > 1:
+            return False  # No size gives a value other axes.
+        return bool(node.op.measured_inputs) or any(
+            any(emitter.free_axes(x)[:1]) for x in node.inputs
+        )
 
     def works(self, candidates: Sequence[Shapes]) -> list[bool]:
-        """At which of these input shapes there is no fault of size.
+        """At which of these input shapes there is no fault of size."""
+        real = [without_channels(self._draft.inputs, shapes) for shapes in candidates]
+        works, columns = types_at(self._nodes, real, self._running)
+        if self._read is None or not candidates:
+            return works
+        groups: dict[int, list[int]] = {}
+        for row, type in enumerate(columns[self._read]):
+            if works[row] and type:
+                groups.setdefault(type.shape[0], []).append(row)
+        for channels, rows in groups.items():
+            if channels not in self._groups:
+                self._groups[channels] = self._expanded(real[rows[0]], self._read)
+            search = self._groups[channels]
+            verdicts = search.works([candidates[row] for row in rows]) if search else ()
+            for row, verdict in zip(rows, verdicts or [False] * len(rows), strict=True):
+                works[row] = verdict
+        return works
 
-        As a rule only the shape rules run again. A spec whose structure reads the size, as by `$in`
-        after `flatten`, has to be expanded anew each time.
-        """
-        read = self._draft.emitter.channels_read
-        if any(self._free[node][0] for node in read & self._free.keys()):
-            return [self._expands(shapes) for shapes in candidates]
-        return fitting(list(self._free), candidates)
-
-    def _expands(self, shapes: Shapes) -> bool:
-        named = zip(self.inputs, shapes, strict=True)
-        input = {x.name: dict(zip(axis_names(shape), shape, strict=True)) for x, shape in named}
-        again = Draft(
-            self._draft.source, self._draft.options._replace(input=input), self._draft.edited
-        )
+    def _expanded(self, shapes: Shapes, read: Node) -> "SizeSearch | None":
+        """The search on the spec as it expands at these shapes, unless it has new errors there."""
+        draft = self._draft
+        self._expanding.spend(draft.cost)
+        inputs = zip(draft.inputs, shapes, strict=True)
+        input = {x.name: {"shape": in_layout(shape, x.type.layout)} for x, shape in inputs}
+        again = Draft(draft.source, draft.options._replace(input=input), draft.edited)
+        search = SizeSearch(again, self._expanding, self._running, read.index + 1)
         known = {(error.code, error.line) for error in self.others}
-        return all((error.code, error.line) in known for error in errors_of(again.diagnostics))
+        return search if all((e.code, e.line) in known for e in search.others) else None

@@ -9,7 +9,7 @@ from archspec.frontend.diagnose.suggest import add_dollars, closest, respell
 from archspec.frontend.parse.edits import remove_field
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Scalar
-from archspec.ops.composite import COMMON_FIELDS, COMPOSITES, own_fields
+from archspec.ops.composite import COMPOSITES, SHARED_FIELDS, own_fields
 from archspec.ops.registry import operators
 
 _INFERRED = """in in_channels in_features in_planes inplanes in_ch in_dim input_dim input_shape
@@ -37,7 +37,7 @@ def unknown_field(entry: Entry, key: Scalar, kind: str, known: Collection[str]) 
         field = f"round: {'ceil' if getattr(value, 'value', None) else 'floor'}"
         fix = Fix(f"write `{field}`", (Edit(key.start, value.end, field),))
         return Problem("unknown-field", f"`ceil_mode` is written `{field}`", key.span, [fix])
-    return unknown_key(key, f"`{kind}`", [*known, *sorted(COMMON_FIELDS)], entry.fields)
+    return unknown_key(key, f"`{kind}`", [*known, *sorted(SHARED_FIELDS)], entry.fields)
 
 
 def unknown_layer(
@@ -57,11 +57,13 @@ def unknown_layer(
         # Another framework's layer comes with that framework's fields.
         fields = own_fields(layer)
         foreign = [
-            key for name, (key, _) in entry.fields.items() if name not in {*fields, *COMMON_FIELDS}
+            key for name, (key, _) in entry.fields.items() if name not in {*fields, *SHARED_FIELDS}
         ]
         problems = [unknown_field(entry, key, layer.keyword, fields) for key in foreign[:20]]
         edits = [edit for problem in problems for fix in problem.fixes for edit in fix.edits]
-        fixes.append(Fix(f"{fixes[0].title}, with its fields", (*fixes[0].edits, *edits), True))
+        fixes.append(
+            Fix(f"{fixes[0].title}, with its fields", (*fixes[0].edits, *edits), fallback=True)
+        )
     return Problem("unknown-layer", message + ending, span, fixes)
 
 

@@ -1,20 +1,36 @@
 """Params, and the evaluation of written values among them."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from copy import copy
+from typing import Any, NamedTuple, Protocol
 
 from archspec.diagnostics.source import Source, Span
 from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.problems import Failure, Problem, brief
 from archspec.frontend.diagnose.suggest import add_dollars, add_quotes, respell
 from archspec.frontend.evaluate import expressions
-from archspec.frontend.evaluate.functions import BOOLEAN_WORDS, ExpressionError, shown, weigh
-from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, syntax_of
+from archspec.frontend.evaluate.functions import (
+    BOOLEAN_WORDS,
+    FOLLOWS_SIZE,
+    ExpressionError,
+    shown,
+    weigh,
+)
+from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, syntax_of
+from archspec.ops.symbolic import SizeExpr
 
 _NUMBER = r"[-+( ]*[0-9]+(?:\.[0-9]*)?(?:e-?[0-9]+)?[) ]*"
 _ARITHMETIC = re.compile(rf"{_NUMBER}(?:(?:[-+*/%]|\*\*|//){_NUMBER})*")
 _PARAM = re.compile(r"\$([A-Za-z]\w*)")
+_NO_INDEX = (
+    "`$i` needs a `repeat` or an `each` on this layer, or around it in this block; a block gets "
+    "its call's as an argument, as in `index: $i`"
+)
+NO_OUTER_INDEX = (
+    "a layer's type, `name`, `repeat` and first input are settled before it repeats, so there `$i` "
+    "is that of a `repeat` around the layer; wrap it in a `group` that repeats, or use `each`"
+)
 
 
 class Word(str):
@@ -24,29 +40,58 @@ class Word(str):
 
 
 class Param(NamedTuple):
-    """`origin` is where the value was first written. A `failure` is raised when it is read."""
+    """A param's value, and the `origin` at which it was first written.
+
+    One that has no value has a `failure`, which is raised when it is read.
+    """
 
     value: Any
     origin: Span
     failure: Failure | None = None
 
 
-class Bindings:
-    """What expressions see at one place: params, `$i`, and `$in` through `channels`."""
+class Values(Protocol):
+    """The network's values, as far as expressions can ask about them."""
 
-    __slots__ = ("budget", "channels", "index", "params")
+    def channels(self) -> int:
+        """`$in`."""
+
+    def measure(self, path: tuple[str | int, ...], quantity: str, at: Scalar) -> object:
+        """`$x.height` and its kin."""
+
+
+class Enclosed(Scalar):
+    """An expression that is carried into a call, and still sees the caller's params and `$i`."""
+
+    __slots__ = ("around",)
+    around: "Bindings"
+
+
+class Bindings:
+    """What expressions see at one place: params, `$i`, and the `values` of the network.
+
+    `no_index` says why there is no `$i`, where `index` is None.
+    """
+
+    __slots__ = ("_evaluating", "budget", "index", "no_index", "params", "values")
+    _evaluating: Scalar
 
     def __init__(
         self,
         budget: limits.Budget,
         params: Mapping[str, Param],
         index: int | None = None,
-        channels: Callable[[], int] | None = None,
+        values: Values | None = None,
     ) -> None:
         self.budget = budget
         self.params = params
         self.index = index
-        self.channels = channels
+        self.values = values
+        self.no_index = _NO_INDEX
+
+    def at(self, index: int) -> "Bindings":
+        """The same, with `$i` set."""
+        return Bindings(self.budget, self.params, index, self.values)
 
     def lookup(self, name: str) -> Any:
         if param := self.params.get(name):
@@ -55,15 +100,43 @@ class Bindings:
             return param.value
         if name == "i":
             if self.index is None:
-                raise _Unbound(
-                    name, "`$i` needs a `repeat` on this layer, or around it in this block"
-                )
+                raise _Unbound(name, self.no_index)
             return self.index
         if name == "in":
-            if self.channels is None:
-                raise _Unbound(name, "`$in` is known only in the fields of a layer or a block")
-            return self.channels()
+            return self._values("`$in`").channels()
         raise _Unbound(name)
+
+    def holds_records(self, name: str) -> bool:
+        return name in self.params and isinstance(self.lookup(name), dict | tuple)
+
+    def measure(self, path: tuple[str | int, ...], quantity: str) -> object:
+        return self._values("a value's size").measure(path, quantity, self._evaluating)
+
+    def _values(self, what: str) -> Values:
+        if self.values is None:
+            raise _Unbound("", f"{what} is known only in the fields of a layer or a block")
+        return self.values
+
+    def enclosed(self, fields: Mapping[str, Pair]) -> dict[str, Pair]:
+        """Copies of these fields whose expressions see these params wherever they are evaluated."""
+        return {name: Pair(self._enclosed(k), self._enclosed(v)) for name, (k, v) in fields.items()}
+
+    def _enclosed(self, syntax: Any) -> Any:
+        if not isinstance(syntax, Scalar):
+            syntax = copy(syntax)
+            if isinstance(syntax, Seq):
+                syntax.items = [self._enclosed(item) for item in syntax.items]
+            else:
+                syntax.pairs = self.enclosed(syntax.pairs)
+        elif syntax.is_expression and not isinstance(syntax, Enclosed):
+            syntax = Enclosed(*syntax.span, syntax.text, syntax.value)
+            syntax.around = self
+        return syntax
+
+    def _seen_by(self, syntax: Syntax) -> "Bindings":
+        if isinstance(syntax, Enclosed):
+            return Bindings(self.budget, syntax.around.params, syntax.around.index, self.values)
+        return self
 
     def spend(self, steps: int) -> None:
         self.budget.steps += steps
@@ -83,6 +156,10 @@ class Bindings:
         return str(self.expression(key)) if key.is_expression else key.text
 
     def expression(self, scalar: Scalar) -> Any:
+        return self._seen_by(scalar)._evaluate(scalar)
+
+    def _evaluate(self, scalar: Scalar) -> Any:
+        self._evaluating = scalar
         try:
             if len(scalar.text) > 100:
                 self.spend(len(scalar.text) // 4)
@@ -159,8 +236,9 @@ class Bindings:
 
     def origin(self, syntax: Syntax) -> Span:
         """Where a value was first written: a lone `$name` stands for its param's value."""
-        if isinstance(syntax, Scalar) and syntax.text[:1] == "$" and syntax.text[1:] in self.params:
-            return self.params[syntax.text[1:]].origin
+        if isinstance(syntax, Scalar) and syntax.text[:1] == "$":
+            param = self._seen_by(syntax).params.get(syntax.text[1:])
+            return param.origin if param else syntax.span
         return syntax.span
 
     def cause(self, syntax: Syntax) -> Span | None:
@@ -178,7 +256,9 @@ class Bindings:
     ) -> Problem:
         span = self.origin(syntax)
         message = f"`{field}` must be {expects}, not {shown(value)}"
-        if isinstance(syntax, Scalar) and syntax.is_expression:
+        if isinstance(value, SizeExpr):
+            message = f"`{field}` must be the same at every size, but {FOLLOWS_SIZE}"
+        elif isinstance(syntax, Scalar) and syntax.is_expression:
             message += f" (from {brief(syntax.text)})"
             if isinstance(value, float) and "whole" in expects:
                 message += "; `//`, `round` and `divisible` give whole numbers"

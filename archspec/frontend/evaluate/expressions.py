@@ -1,24 +1,39 @@
-"""Expressions: Python's syntax, as closures that reach no attribute and do bounded work."""
+"""Expressions: Python's syntax, as closures that reach no Python object and do bounded work."""
 
 import ast
-import math
 import operator
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, Protocol
 
 from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.problems import brief
 from archspec.frontend.evaluate import functions
-from archspec.frontend.evaluate.functions import ExpressionError, as_list, as_number, truth
+from archspec.frontend.evaluate.functions import (
+    ExpressionError,
+    as_integer,
+    as_list,
+    as_number,
+    as_term,
+    truth,
+)
 from archspec.frontend.parse.syntax import whole
+from archspec.ops.symbolic import SizeExpr
 
 
 class Environment(Protocol):
+    """What an expression can ask of the place where it stands."""
+
     def lookup(self, name: str) -> Any:
         """The value of `$name`."""
+
+    def holds_records(self, name: str) -> bool:
+        """Whether `$name` is a param with fields or items, rather than a layer's name."""
+
+    def measure(self, path: tuple[str | int, ...], quantity: str) -> object:
+        """The value of `$path.quantity`."""
 
     def spend(self, steps: int) -> None: ...
 
@@ -34,9 +49,11 @@ class BareWord(ExpressionError):
 Locals = dict[str, Any]
 Closure = Callable[[Environment, Locals], Any]
 
-# `$name` becomes a legal identifier with this prefix, and `010` loses its leading zero.
+# `$name` and each `.field` after it become identifiers with this prefix, so that they may be
+# keywords or numbers. `010` loses its leading zero.
 _MARK = "\u00b5"
-_TOKENS = re.compile(r"""("[^"]*"|'[^']*')|\$(?=[A-Za-z])|(?<![\w.])0+(?=[0-9])""")
+_TOKENS = re.compile(r"""("[^"]*"|'[^']*')|(\$[A-Za-z]\w*|\])((?:\.\w+)*)|(?<![\w.])0+(?=[0-9])""")
+_QUANTITIES = ("channels", "length", "depth", "height", "width", "size")
 _PARSED_MARK = "\u03bc"  # The parser normalises identifiers.
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
@@ -46,9 +63,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: lambda base, exponent: (
-        base**exponent if 0 <= exponent < 64 else math.pow(base, exponent)
-    ),
+    ast.Pow: functions.power,
 }
 _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: functions.equal,
@@ -80,7 +95,7 @@ def evaluate(text: str, environment: Environment) -> Any:
 def _compile_text(text: str) -> Closure:
     if len(text) > limits.EXPRESSION_CHARACTERS:
         raise ExpressionError("it has too many characters", limits.EXPRESSION_CHARACTERS)
-    python = _TOKENS.sub(lambda found: found[1] or (_MARK if found[0] == "$" else ""), text)
+    python = _TOKENS.sub(_as_python, text)
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(" ".join(python.split()), mode="eval")
@@ -94,6 +109,11 @@ def _compile_text(text: str) -> Closure:
     return _compile(tree.body, 0)
 
 
+def _as_python(token: re.Match[str]) -> str:
+    quoted, start, fields = token.groups("")
+    return quoted or start.replace("$", _MARK) + fields.replace(".", f".{_MARK}")
+
+
 def _too_deep() -> ExpressionError:
     return ExpressionError("it nests too deeply", limits.EXPRESSION_DEPTH)
 
@@ -102,7 +122,19 @@ def _too_large() -> ExpressionError:
     return ExpressionError("a number in it is too large", limits.NUMBER)
 
 
+def _is_too_long(size: SizeExpr) -> bool:
+    terms: list[object] = [size]
+    for term in terms:
+        if isinstance(term, SizeExpr) and len(terms) <= limits.SIZE_TERMS:
+            terms += term.operands
+    return len(terms) > limits.SIZE_TERMS
+
+
 def _checked(number: Any) -> Any:
+    if isinstance(number, SizeExpr):
+        if _is_too_long(number):
+            raise ExpressionError("a size in it has too many terms", limits.SIZE_TERMS)
+        return number
     if isinstance(number, complex):
         raise ValueError
     if not abs(number) <= limits.NUMBER:
@@ -132,7 +164,7 @@ def _compile(node: ast.expr, depth: int) -> Closure:
             return lambda env, local: not truth(inner(env, local))
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             inner, factor = sub(operand), -1 if isinstance(sign, ast.USub) else 1
-            return lambda env, local: factor * as_number(inner(env, local))
+            return lambda env, local: factor * as_term(inner(env, local))
         case ast.BinOp(op=sign) if type(sign) in _ARITHMETIC:
             return _arithmetic(_ARITHMETIC[type(sign)], sub(node.left), sub(node.right))
         case ast.BoolOp(op=joint, values=values):
@@ -149,11 +181,13 @@ def _compile(node: ast.expr, depth: int) -> Closure:
         case ast.Subscript():
             listed, index = sub(node.value), sub(node.slice)
             return lambda env, local: functions.item(listed(env, local), index(env, local))
+        case ast.Attribute():
+            return _attribute(node, sub)
         case ast.Call(func=ast.Name(id=name), keywords=[]):
             return _call(functions.named(name, len(node.args)), [sub(arg) for arg in node.args])
         case ast.ListComp() | ast.GeneratorExp():
             return _comprehension(node, sub)
-    written = ast.unparse(node).replace(_PARSED_MARK, "$")
+    written = ast.unparse(node).replace(f".{_PARSED_MARK}", ".").replace(_PARSED_MARK, "$")
     hint = "; a power is written `**`" if "^" in written else ""
     raise ExpressionError(f"{brief(written)} isn't something that an expression can do{hint}")
 
@@ -177,6 +211,34 @@ def _name(name: str) -> Closure:
     return variable
 
 
+def _attribute(node: ast.Attribute, sub: Callable[[ast.expr], Closure]) -> Closure:
+    """A record's field, as in `$cfg.out`, or a size of a layer's value, as in `$enc[0].height`."""
+    steps: list[Closure] = []
+    root: ast.expr = node
+    while isinstance(root, ast.Attribute) or (
+        isinstance(root, ast.Subscript) and not isinstance(root.slice, ast.Slice)
+    ):
+        if isinstance(root, ast.Attribute):
+            field = root.attr.removeprefix(_PARSED_MARK)
+            steps.insert(0, _constant(int(field) if field.isdecimal() else field))
+        else:
+            steps.insert(0, sub(root.slice))
+        root = root.value
+    start = sub(root)
+    is_named = isinstance(root, ast.Name) and root.id.startswith(_PARSED_MARK)
+    name = root.id[1:] if is_named and isinstance(root, ast.Name) else None
+    may_measure = node.attr.removeprefix(_PARSED_MARK) in _QUANTITIES
+
+    def run(env: Environment, local: Locals) -> Any:
+        keys = [step(env, local) for step in steps]
+        if name and may_measure and name not in local and not env.holds_records(name):
+            path = [key if isinstance(key, str) else as_integer(key) for key in keys[:-1]]
+            return env.measure((name, *path), keys[-1])
+        return reduce(functions.item, keys, start(env, local))
+
+    return run
+
+
 def _weighed(value: Any, env: Environment) -> Any:
     if isinstance(value, tuple | dict):
         env.spend(functions.weigh(value))
@@ -190,7 +252,7 @@ def _arithmetic(apply: Callable[[Any, Any], Any], left: Closure, right: Closure)
             return _weighed(a + b, env)
         if apply is operator.mul and isinstance(a, tuple) != isinstance(b, tuple):
             return _weighed(functions.repeated(*((a, b) if isinstance(a, tuple) else (b, a))), env)
-        return _checked(apply(as_number(a), as_number(b)))
+        return _checked(apply(as_term(a), as_term(b)))
 
     return run
 

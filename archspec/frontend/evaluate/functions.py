@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import reduce
+from typing import Any, cast
 
 from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.problems import brief
 from archspec.frontend.parse.syntax import flow_text
+from archspec.ops.fields import either
+from archspec.ops.symbolic import SizeExpr
 
 BOOLEAN_WORDS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+FOLLOWS_SIZE = "a value's size changes with the input"
 
 
 class ExpressionError(Exception):
@@ -24,15 +28,26 @@ def shown(value: object) -> str:
     return brief(flow_text(value))
 
 
+def as_term(value: Any) -> Any:
+    """A number, or a size that is known only once the network runs."""
+    return value if isinstance(value, SizeExpr) else as_number(value)
+
+
+def _known(value: Any) -> Any:
+    if isinstance(value, SizeExpr):
+        raise ExpressionError(f"{FOLLOWS_SIZE}, so it can't be compared or counted with")
+    return value
+
+
 def as_number(value: Any) -> float:
-    if isinstance(value, int | float):
-        return value
+    if isinstance(_known(value), int | float):
+        return cast(float, value)
     raise ExpressionError(f"{shown(value)} isn't a number")
 
 
 def as_integer(value: Any) -> int:
-    if isinstance(value, int):
-        return value
+    if isinstance(_known(value), int):
+        return cast(int, value)
     raise ExpressionError(f"{shown(value)} isn't a whole number")
 
 
@@ -44,7 +59,7 @@ def as_list(value: Any) -> tuple[Any, ...]:
 
 def truth(value: Any) -> bool:
     if not isinstance(value, str):
-        return bool(value)
+        return bool(_known(value))
     if value.lower() not in BOOLEAN_WORDS:
         raise ExpressionError(f"the word {shown(value)} is neither true nor false")
     return BOOLEAN_WORDS[value.lower()]
@@ -57,7 +72,7 @@ def equal(a: Any, b: Any) -> bool:
 
 def _comparable(value: Any) -> Any:
     if not isinstance(value, str):
-        return value
+        return _known(value)
     word = value.lower()
     return None if word in ("none", "null") else BOOLEAN_WORDS.get(word, word)
 
@@ -86,8 +101,14 @@ def repeated(values: tuple[Any, ...], times: Any) -> tuple[Any, ...]:
 
 
 def item(values: Any, index: Any) -> Any:
-    if isinstance(values, dict) and isinstance(index, str) and index in values:
-        return values[index]
+    """An item of a list, or a field of a record."""
+    if isinstance(values, dict):
+        if (key := flow_text(index)) in values:
+            return values[key]
+        fields = either([brief(name) for name in list(values)[:20]], "and") or "none"
+        raise ExpressionError(f"there is no field {brief(key)}; the fields are {fields}")
+    if isinstance(index, str):
+        raise ExpressionError(f"{shown(values)} has no field {brief(index)}")
     if not -len(as_list(values)) <= as_integer(index) < len(values):
         raise ExpressionError(f"there is no item {index} in {shown(values)}, which counts from 0")
     return values[index]
@@ -99,11 +120,46 @@ def sliced(values: Any, *bounds: Any) -> tuple[Any, ...]:
     return as_list(values)[slice(*(None if b is None else as_integer(b) for b in bounds))]
 
 
-def _numbers(arguments: tuple[Any, ...]) -> list[float]:
-    values = as_list(arguments[0]) if len(arguments) == 1 else arguments
-    if not values:
-        raise ExpressionError("an empty list has no smallest or largest item")
-    return [as_number(value) for value in values]
+def power(base: Any, exponent: Any) -> Any:
+    is_small = isinstance(exponent, SizeExpr) or 0 <= exponent < 64
+    return base**exponent if is_small or isinstance(base, SizeExpr) else math.pow(base, exponent)
+
+
+def _following(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that also takes sizes, and then gives a size."""
+
+    def call(*arguments: Any) -> Any:
+        terms = [as_term(argument) for argument in arguments]
+        follows = any(isinstance(term, SizeExpr) for term in terms)
+        return SizeExpr.call(name, *terms) if follows else function(*terms)
+
+    return call
+
+
+def _extreme(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        values = as_list(arguments[0]) if len(arguments) == 1 else arguments
+        if not values:
+            raise ExpressionError("an empty list has no smallest or largest item")
+        return reduce(_following(name, function), values[1:], as_term(values[0]))
+
+    return call
+
+
+_floor, _ln = _following("floor", math.floor), _following("log", math.log)
+
+
+def _log(value: Any, base: Any = None) -> Any:
+    """Exact at whole powers of the base, where a plain quotient of logarithms falls short."""
+    if base is None:
+        return _ln(value)
+    result = _ln(value) / _ln(base)
+    is_exact = isinstance(result, float) and math.pow(base, round(result)) == value
+    return round(result) if is_exact else result
+
+
+def _int(value: Any) -> Any:
+    return _floor(value) if isinstance(value, SizeExpr) else int(as_number(value))
 
 
 def _divisible(value: Any, divisor: Any = 8) -> float:
@@ -127,15 +183,17 @@ def _range(*bounds: Any) -> tuple[int, ...]:
 
 _ANY = range(1, limits.EXPRESSION_CHARACTERS)
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], range]] = {
-    "min": (lambda *values: min(_numbers(values)), _ANY),
-    "max": (lambda *values: max(_numbers(values)), _ANY),
-    "abs": (lambda value: abs(as_number(value)), range(1, 2)),
+    "min": (_extreme("min", min), _ANY),
+    "max": (_extreme("max", max), _ANY),
+    "abs": (lambda value: abs(as_term(value)), range(1, 2)),
     "round": (_round, range(1, 3)),
-    "floor": (lambda value: math.floor(as_number(value)), range(1, 2)),
-    "ceil": (lambda value: math.ceil(as_number(value)), range(1, 2)),
-    "int": (lambda value: int(as_number(value)), range(1, 2)),
+    "floor": (_floor, range(1, 2)),
+    "ceil": (_following("ceil", math.ceil), range(1, 2)),
+    "int": (_int, range(1, 2)),
+    "sqrt": (_following("sqrt", math.sqrt), range(1, 2)),
+    "log": (_log, range(1, 3)),
     "len": (lambda values: len(as_list(values)), range(1, 2)),
-    "sum": (lambda values: sum(map(as_number, as_list(values))), range(1, 2)),
+    "sum": (lambda values: sum(map(as_term, as_list(values))), range(1, 2)),
     "divisible": (_divisible, range(1, 3)),
     "range": (_range, range(1, 4)),
 }

@@ -1,9 +1,10 @@
-"""The shapes under `input` and `inputs`, and what overrides them."""
+"""The types under `input` and `inputs`, and what overrides them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, get_args
 
-from archspec.diagnostics.record import Edit, Fix
+from archspec.diagnostics.record import Basis, Edit, Fix
 from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.diagnose.unknown import unknown_key
@@ -11,29 +12,63 @@ from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.parse.document import as_items
 from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, flow_text, resolve, syntax_of
 from archspec.ir.graph import MAX_SIZE
-from archspec.ops.shapes import MAX_AXES, Shape, axis_names, show
+from archspec.ops.fields import either
+from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Shape, axis_names, show
+from archspec.ops.types import DType, Layout, Type, in_layout
 
 _SEPARATOR = re.compile(r"\s*[xX×,]\s*")
 _FORMS = "a shape without the batch, such as `[3, 224, 224]` or `3x224x224`"
 _AXES = ("channels", "length", "depth", "height", "width")
+INPUT_FIELDS = (*_AXES, "shape", "dtype", "layout")
 
 
-def input_shape(syntax: Syntax, bindings: Bindings, replaces: Shape | None = None) -> Shape:
-    """`replaces` is the spec's own shape when this one overrides it, which settles most doubts."""
-    written, syntax = syntax, _split(syntax) or bindings.resolved(syntax)
-    is_text = isinstance(syntax, Scalar)
-    items = _sizes(syntax)
+def input_type(
+    written: Syntax, bindings: Bindings, replaces: Type | None = None
+) -> tuple[Type, Problem | None]:
+    """An input's type, with a problem to report if its first window shows it to be channels-last.
+
+    `replaces` is the spec's own type when this one overrides it, which settles most doubts.
+    """
+    syntax = _split(written) or bindings.resolved(written)
+    dtype, layout = (replaces.dtype, replaces.layout) if replaces else ("float", "channels_first")
+    if isinstance(syntax, Map):
+        for key, _ in syntax.pairs.values():
+            if key.text not in INPUT_FIELDS:
+                raise unknown_key(key, "an input", INPUT_FIELDS, syntax.pairs)
+        dtype = _choice(syntax, "dtype", get_args(DType), bindings) or dtype
+        layout = _choice(syntax, "layout", get_args(Layout), bindings) or layout
+    items = _sizes(syntax, bindings, dtype, layout)
     if len(items) > 1 and getattr(items[0], "value", 0) in (None, -1):
-        raise _ambiguous("starts with the batch", [tuple(map(bindings.value, items[1:]))], written)
-    shape = tuple(_size(item, bindings, written) for item in items)
-    if replaces and len(shape) != len(replaces):
-        message = f"the input must keep its {len(replaces)} axes, as in {show(replaces)}"
-        raise Problem("bad-value", f"{message}, but {show(shape)} has {len(shape)}", written.span)
-    if not isinstance(syntax, Map):
-        _refuse_doubtful(shape, is_text, replaces, written)
-    if not 1 <= len(shape) <= MAX_AXES:
-        raise bindings.bad_value("input", f"1 to {MAX_AXES} sizes: {_FORMS}", shape, written)
-    return shape
+        meant = [tuple(map(bindings.value, items[1:]))]
+        raise _ambiguous("starts with the batch", meant, written, "translation")
+    stored = tuple(_size(item, bindings, written) for item in items)
+    if replaces and len(stored) != len(replaces.shape):
+        message = f"the input must keep its {len(replaces.shape)} axes, as in {replaces}"
+        raise Problem("bad-value", f"{message}, but {show(stored)} has {len(stored)}", written.span)
+    if len(stored) > (MAX_NUMBERED_AXES if replaces or isinstance(syntax, Map) else MAX_AXES):
+        raise bindings.bad_value("input", f"up to {MAX_AXES} sizes: {_FORMS}", stored, written)
+    type = Type.of_stored(stored, layout, dtype)
+    keeps_channels = replaces and type.shape[:1] == replaces.shape[:1]
+    if isinstance(syntax, Map) or keeps_channels or dtype == "int":
+        return type, None
+    if replaces and layout == "channels_last":
+        if stored[0] == replaces.shape[0]:
+            message = f"this input has its channels last, as in {replaces}"
+            raise Problem(
+                "channels-last", f"{message}, but {show(stored)} has them first", written.span
+            )
+        return type, None
+    _refuse_doubtful(stored, isinstance(syntax, Scalar), replaces, written)
+    is_short = len(stored) == 2 and stored[0] > 8 and stored[0] >= 3 * stored[1]
+    return type, _channels_last(stored, written) if is_short else None
+
+
+def _choice(mapping: Map, field: str, words: Sequence[str], bindings: Bindings) -> Any:
+    if (written := mapping.get(field)) is None or (value := bindings.value(written)) is None:
+        return None
+    if str(value).lower() not in words:
+        raise bindings.bad_value(field, either([f"`{w}`" for w in words]), value, written, words)
+    return value.lower()
 
 
 def _split(syntax: Syntax) -> Seq | None:
@@ -42,28 +77,31 @@ def _split(syntax: Syntax) -> Seq | None:
         return None
     sequence = Seq(*syntax.span)
     parts = re.split(r"(?<=[0-9])x|\s+x\s+|×|x(?=\$)", syntax.text)
-    sequence.items = [Scalar(*syntax.span, part, resolve(part)) for part in parts]
+    sequence.items = [syntax.part(part) for part in parts]
     return sequence if len(parts) > 1 else None
 
 
-def _sizes(syntax: Syntax) -> list[Syntax]:
+def _sizes(syntax: Syntax, bindings: Bindings, dtype: DType, layout: Layout) -> Sequence[Syntax]:
+    """The size of each axis, in the order in which they are stored."""
     if isinstance(syntax, Scalar):
         parts = _SEPARATOR.split(syntax.text.strip())
         return [syntax_of(resolve(part), syntax.span) for part in parts]
-    return _mapped(syntax) if isinstance(syntax, Map) else as_items(syntax)
-
-
-def _mapped(mapping: Map) -> list[Syntax]:
-    for key, _ in mapping.pairs.values():
-        if key.text not in _AXES:
-            raise unknown_key(key, "an input", _AXES, mapping.pairs)
-    axes = axis_names((0,) * min(max(len(mapping.pairs), 1), MAX_AXES))
-    if set(axes) != set(mapping.pairs):
+    if not isinstance(syntax, Map):
+        return as_items(syntax)
+    given = [axis for axis in _AXES if axis in syntax.pairs]
+    shape = syntax.get("shape")
+    listed = shape and (_split(shape) or bindings.resolved(shape))
+    if listed and not (given or isinstance(listed, Map)):
+        return _sizes(listed, bindings, dtype, layout)
+    has_channels = dtype == "float" or "channels" in given
+    axes = axis_names((0,) * min(len(given) + (not has_channels), MAX_AXES))[not has_channels :]
+    if set(axes) != set(given) or shape or not syntax.pairs:
         message = (
-            "an input has `channels`, and then `length`, or `height` and `width` (and `depth`)"
+            "an input has `channels`, and then `length`, or `height` and `width` (and `depth`); "
+            "integers need no `channels`, and `shape` lists the sizes instead"
         )
-        raise Problem("missing-field", message, mapping.span)
-    return [mapping.pairs[axis].value for axis in axes]
+        raise Problem("missing-field", message, syntax.span)
+    return [syntax.pairs[axis].value for axis in in_layout(axes, layout)]
 
 
 def _size(item: Syntax, bindings: Bindings, written: Syntax) -> int:
@@ -77,41 +115,48 @@ def _size(item: Syntax, bindings: Bindings, written: Syntax) -> int:
     return value
 
 
-def _refuse_doubtful(shape: Shape, is_text: bool, replaces: Shape | None, written: Syntax) -> None:
-    if replaces and shape[0] == replaces[0]:
+def _refuse_doubtful(shape: Shape, is_text: bool, replaces: Type | None, written: Syntax) -> None:
+    smallest = {3: 5, 4: 16}.get(len(shape))
+    if smallest and shape[-1] in (1, 3, 4) and min(shape[:-1]) >= smallest:
+        raise _channels_last(shape, written)
+    if replaces:  # It has the right number of axes, so neither a batch nor too few.
         return
-    if len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) > 4:
-        reordered = (shape[2], *shape[:2])
-        message = (
-            f"{show(shape)} looks channels-last, but shapes put the channels first: write "
-            f"`{flow_text(reordered)}`, or `{_named(shape)}` if it is meant as it stands"
-        )
-        choices = [flow_text(reordered), _named(reordered)]
-        raise Problem("channels-last", message, written.span, _rewrites(choices, written))
     if len(shape) == 2 and (is_text or shape[0] == shape[1]):
-        raise _ambiguous("seems to lack the channels", [(1, *shape), (3, *shape)], written, shape)
+        meant = [(1, *shape), (3, *shape)]
+        raise _ambiguous("seems to lack the channels", meant, written, "convention", shape)
     if len(shape) == 4 and shape[:2] in ((1, 1), (1, 3)):
-        raise _ambiguous("seems to start with the batch", [shape[1:]], written, shape)
+        raise _ambiguous("seems to start with the batch", [shape[1:]], written, "convention", shape)
+
+
+def _channels_last(shape: Shape, written: Syntax) -> Problem:
+    reordered = (shape[-1], *shape[:-1])
+    message = (
+        f"{show(shape)} looks channels-last, but shapes put the channels first: write "
+        f"`{flow_text(reordered)}`, or `{_named(shape)}` if it is meant as it stands"
+    )
+    fixes = _rewrites([flow_text(reordered), _named(reordered)], written, "translation")
+    return Problem("channels-last", message, written.span, fixes)
 
 
 def _ambiguous(
-    why: str, meant: list[Shape], written: Syntax, shape: Shape | None = None
+    why: str, meant: list[Shape], written: Syntax, basis: Basis, shape: Shape | None = None
 ) -> Problem:
     choices = [flow_text(each) for each in meant]
     message = f"the input {why}; a shape has the channels first and no batch: write `{choices[0]}`"
     if shape:
         choices.append(_named(shape))
         message += f", or `{choices[-1]}` if it is meant as it stands"
-    return Problem("ambiguous-input", message, written.span, _rewrites(choices, written))
+    return Problem("ambiguous-input", message, written.span, _rewrites(choices, written, basis))
 
 
 def _named(shape: Shape) -> str:
     return flow_text(dict(zip(axis_names(shape), shape, strict=True)))
 
 
-def _rewrites(choices: list[str], written: Syntax) -> Iterator[Fix]:
-    for choice in choices:
-        yield Fix(f"write `{choice}`", (_replace(written, choice),))
+def _rewrites(choices: list[str], written: Syntax, basis: Basis) -> Iterator[Fix]:
+    """A fix for each choice, of which only the first has the `basis`."""
+    for number, choice in enumerate(choices):
+        yield Fix(f"write `{choice}`", (_replace(written, choice),), "guess" if number else basis)
 
 
 def _replace(written: Syntax, text: str) -> Edit:
@@ -121,12 +166,17 @@ def _replace(written: Syntax, text: str) -> Edit:
     return Edit(written.start, written.end, text)
 
 
-def resize_edits(written: Syntax, shape: Shape, bindings: Bindings) -> list[Edit]:
-    """The edits that make an input this shape, through its params where it reads some."""
-    if isinstance(written, Scalar):
-        return [_replace(written, show(shape).replace("×", "x"))]
-    places = [bindings.origin(item) for item in _sizes(written)[1:]]
-    edits = {Edit(at.start, at.end, str(size)) for at, size in zip(places, shape[1:], strict=True)}
-    if len(edits) == len(set(places)) and all(at.source is written.source for at in places):
-        return sorted(edits)
-    return [_replace(written, flow_text(shape))]
+def resize_edits(written: Syntax, old: Type, shape: Shape, bindings: Bindings) -> list[Edit]:
+    """The edits that give an input this shape, through its params where it reads some."""
+    stored = in_layout(shape, old.layout)
+    is_plain = old == Type(old.shape)
+    if isinstance(written, Scalar) and is_plain:
+        return [_replace(written, show(stored).replace("×", "x"))]
+    if not isinstance(written, Scalar):
+        places = map(bindings.origin, _sizes(written, bindings, old.dtype, old.layout))
+        sizes = set(zip(places, stored, old.stored, strict=True))
+        is_clear = len(sizes) == len({at for at, _, _ in sizes})
+        if is_clear and all(at.source is written.source for at, _, _ in sizes):
+            return sorted(Edit(at.start, at.end, str(new)) for at, new, was in sizes if new != was)
+    fields = {"shape": stored, "dtype": old.dtype, "layout": old.layout}
+    return [_replace(written, flow_text(stored if is_plain else fields))]

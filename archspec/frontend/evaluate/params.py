@@ -1,20 +1,31 @@
 """Binding the params of a file or a block, and a file's other settings."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown, brief
 from archspec.frontend.diagnose.suggest import closest, respell
 from archspec.frontend.diagnose.unknown import unknown_key
 from archspec.frontend.evaluate.bindings import Bindings, Param
-from archspec.frontend.expand.context import File
+from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Definition, Document, as_mapping
+from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Pair, Scalar, Syntax
 from archspec.ir.graph import Scope
 from archspec.ops.composite import COMPOSITES, own_fields
 from archspec.ops.registry import BUILT_IN, operators
 
 _ROUNDINGS = ("auto", "exact", "floor")
+
+
+class File(NamedTuple):
+    """A document with its params bound, and the settings that follow from them."""
+
+    document: Document
+    params: Mapping[str, Param]
+    round: str | None
+    defaults: Mapping[str, Mapping[str, Pair]]
 
 
 def is_required(default: Syntax) -> bool:
@@ -46,7 +57,8 @@ def bind(
     mistake only once it is read.
     """
     params = dict(outer.params)
-    bindings = Bindings(outer.budget, params, None, outer.channels)
+    bindings = Bindings(outer.budget, params, None, outer.values)
+    bindings.no_index = "a param's default can't read `$i`; give it at the call, as in `index: $i`"
     for name, (key, default) in definition.params.items():
         value = given.get(name, default)
         if isinstance(value, Param):
@@ -90,14 +102,17 @@ def open_file(
             rounding = value.lower()
     for kind, pair in document.defaults.items():
         with reporter.catching():
-            defaults[kind] = _defaults(document, pair, reporter)
+            defaults[kind] = _defaults(document, pair, Bindings(outer.budget, params), reporter)
     return File(document, params, rounding, defaults)
 
 
-def _defaults(document: Document, pair: Pair, reporter: Reporter) -> dict[str, Pair]:
+def _defaults(
+    document: Document, pair: Pair, bindings: Bindings, reporter: Reporter
+) -> dict[str, Pair]:
     word = pair.key.text.lower()
     fields = as_mapping(pair.value, f"the defaults of {brief(word)}", "{padding: half}")
     known: Mapping[str, object]
+    layer = None
     if word in document.callables:
         known = document.callables[word][0].params
     elif layer := COMPOSITES.get(word) or BUILT_IN.get(word) or operators().get(word):
@@ -117,4 +132,6 @@ def _defaults(document: Document, pair: Pair, reporter: Reporter) -> dict[str, P
         reporter.add(unknown_key(field.key, f"`defaults` for `{word}`", known, fields))
         if meant := closest(name, known):  # So that no layer is said to lack it.
             checked.setdefault(meant, field)
+    if layer:
+        Settings(Entry.of(*pair).with_fields(checked), layer, {}).check_defaults(bindings, reporter)
     return checked

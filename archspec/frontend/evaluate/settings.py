@@ -1,24 +1,26 @@
 """A layer's written fields, with its file's defaults, evaluated and validated as its class."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from archspec.diagnostics.record import Edit, Fix
-from archspec.frontend.diagnose.problems import Failure, Fatal, Problem, Problems, brief
+from archspec.frontend.diagnose.problems import Failure, Fatal, Problem, Problems, Reporter, brief
 from archspec.frontend.diagnose.suggest import closest
 from archspec.frontend.diagnose.unknown import unknown_field
-from archspec.frontend.evaluate.bindings import Bindings
+from archspec.frontend.evaluate.bindings import Bindings, params_read
 from archspec.frontend.evaluate.functions import BOOLEAN_WORDS
 from archspec.frontend.parse.edits import set_fields
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, flow_text
 from archspec.ops.base import Layer
-from archspec.ops.composite import COMMON_FIELDS, own_fields
+from archspec.ops.composite import SHARED_FIELDS, own_fields
 from archspec.ops.fields import FieldSpec, either
 from archspec.ops.shapes import Fault
+from archspec.ops.size_dependent import expressions_in
 
 L = TypeVar("L", bound=Layer)
 _BY_AXES = re.compile(r"[0-9]+(\s*[x×,]\s*[0-9]+)+")
@@ -42,7 +44,7 @@ class Settings:
         for name, (key, value) in entry.fields.items():
             if name in specs:
                 own[name] = value
-            elif name not in COMMON_FIELDS:
+            elif name not in SHARED_FIELDS:
                 self.unknown.append(unknown_field(entry, key, layer.keyword, specs))
         if entry.lone is not None and layer.main_field is None:
             example = f": write `{layer.keyword}: {{{next(iter(specs))}: ...}}`" if specs else ""
@@ -85,6 +87,7 @@ class Settings:
                 if value is not None:
                     values[name] = value
         if problems:
+            values = {k: value for k, value in values.items() if not any(expressions_in(value))}
             failed = self._varying.keys() - values.keys()
             try:
                 self.layer.model_validate(values)
@@ -95,14 +98,43 @@ class Settings:
             raise Problems(problems)
         return values
 
+    def check_defaults(self, bindings: Bindings, reporter: Reporter) -> None:
+        """Report each bad value under `defaults`, though no layer may ever take it.
+
+        What depends on a layer, such as `$in`, is left to the layers.
+        """
+        reporter.absorb(Problems(self.unknown))
+        values = dict(self._constant)
+        for name, syntax in self._varying.items():
+            if params_read(syntax) <= bindings.params.keys():
+                with reporter.catching():
+                    values[name] = _field_value(syntax, self._specs[name], bindings)
+        values = {name: value for name, value in values.items() if value is not None}
+        try:
+            self.layer.model_validate(values)
+        except ValidationError as error:
+            for name in dict.fromkeys(
+                str(each["loc"][0]) for each in error.errors() if each["loc"]
+            ):
+                if name in values:
+                    reporter.add(self._bad_value(self._specs[name], values[name], bindings))
+        except Fault:
+            pass  # A rule over several fields, of which a layer may set the others.
+
     def validate(self, layer: type[L], values: dict[str, Any], bindings: Bindings) -> L:
-        if len(given := [name for name in layer.exclusive if name in values]) > 1:
+        with self.validating(values, bindings):
+            return layer.model_validate(values)
+
+    @contextmanager
+    def validating(self, values: dict[str, Any], bindings: Bindings) -> Iterator[None]:
+        """Turns what validating these values raises into problems at their fields."""
+        if len(given := [name for name in self.layer.exclusive if name in values]) > 1:
             message = f"give {either([f'`{name}`' for name in given])}, not both"
             raise Problem("bad-value", message, self.written[given[-1]].span)
         try:
-            return layer.model_validate(values)
+            yield
         except ValidationError as error:
-            raise Problems([*self._problems(error, values, bindings, set())]) from None
+            raise Problems(self._problems(error, values, bindings, set())) from None
         except Fault as fault:
             raise self.problem(fault) from None
 
@@ -139,14 +171,14 @@ class Settings:
         if isinstance(value, str) and _BY_AXES.fullmatch(value):
             listed = flow_text(re.findall("[0-9]+", value))
             edit = Edit(problem.span.start, problem.span.end, listed)
-            problem.fixes = (Fix(f"write `{listed}`", (edit,)),)
+            problem.fixes = (Fix(f"write `{listed}`", (edit,), "spelling"),)
         return problem
 
     def problem(self, fault: Fault, message: str | None = None) -> Problem:
         """An operator's fault, at its field or at the layer, with its remedies as fixes."""
         span = self.written[fault.field].span if fault.field in self.written else self.entry.span
         fixes = [self.fix(dict(remedy)) for remedy in fault.remedies]
-        here = span.source is self.entry.span.source
+        here = span.source is self.entry.span.source and not self.entry.is_altered
         return Problem(fault.code, message or fault.message, span, fixes if here else ())
 
     def fix(self, values: dict[str, object]) -> Fix:

@@ -1,63 +1,84 @@
-"""Expanding `group`, `parallel`, `residual`, `inception` and `se` into operators."""
+"""Expanding `group`, `parallel`, `residual`, `inception`, `se` and `split` into operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
 
 from archspec.frontend.diagnose.problems import Failure, Problem, Problems, Unknown
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.expand.context import Site, Step
+from archspec.frontend.expand.expander import Expander
+from archspec.frontend.expand.primitives import Primitives, following_size
+from archspec.frontend.expand.references import Named
+from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.names import Namespace
-from archspec.frontend.parse.syntax import Scalar
+from archspec.frontend.parse.syntax import Scalar, syntax_of
 from archspec.ir.graph import Node, Scope
 from archspec.ops.adaptive import GlobalAvgPool
 from archspec.ops.base import Layer, Op
-from archspec.ops.composite import SHORTCUTS, Group, Inception, Parallel, Residual, SqueezeExcite
-from archspec.ops.conv import Conv, Linear
+from archspec.ops.composite import (
+    SHORTCUTS,
+    Group,
+    Inception,
+    Parallel,
+    Residual,
+    Split,
+    SqueezeExcite,
+)
+from archspec.ops.conv import Conv
 from archspec.ops.fields import field_specs
+from archspec.ops.layout import Slice
+from archspec.ops.linear import Linear
 from archspec.ops.merge import Add, Concat, Gate, Mul
 from archspec.ops.pool import MaxPool
-from archspec.ops.shapes import compact
+from archspec.ops.shapes import Fault, axis_index, axis_names, compact, require_divisible
 from archspec.ops.stochastic import DropPath
-
-if TYPE_CHECKING:
-    from archspec.frontend.expand.elaborate import Elaborator
+from archspec.ops.symbolic import SizeExpr
+from archspec.ops.types import in_layout
 
 L = TypeVar("L", bound=Layer)
 _MERGES: dict[str, type[Op]] = {"concat": Concat, "add": Add, "mul": Mul}
 
 
 def expand(
-    elaborator: "Elaborator", step: Step, settings: Settings, name: str, x: Node, site: Site
-) -> Node:
-    kind: Any = settings.layer.keyword
-    inner = site if step.inline else elaborator.enter(site, step, name, kind)
-    expansion = _Expansion(elaborator, step, settings, x, inner)
+    expander: Expander, primitives: Primitives, step: Step, settings: Settings, x: Node, site: Site
+) -> Named:
+    """Add a container's layers, in the scope of `site`."""
     try:
-        return _EXPANSIONS[settings.layer](expansion)
+        made = _EXPANSIONS[settings.layer](
+            _Expansion(expander, primitives, step, settings, x, site)
+        )
     except Failure as failure:
-        elaborator.report(failure, inner.scope, None)
+        expander.reporter.absorb(failure, site.scope)
         raise Unknown from None
+    return made if isinstance(made, Named) else Named(made)
 
 
 class _Expansion:
     """One container, being expanded on the value `x` inside its own scope."""
 
     def __init__(
-        self, elaborator: "Elaborator", step: Step, settings: Settings, x: Node, site: Site
+        self,
+        expander: Expander,
+        primitives: Primitives,
+        step: Step,
+        settings: Settings,
+        x: Node,
+        site: Site,
     ) -> None:
-        self.elaborator = elaborator
-        self.primitives = elaborator.primitives
+        self.expander = expander
+        self.primitives = primitives
         self.step = step
         self.settings = settings
         self.x = x
         self.site = site
-        self.bindings = elaborator.bindings(site, x)
-        self.nodes = elaborator.emitter.builder.nodes
+        self.bindings = expander.bindings(site, x)
+        self.nodes = expander.nodes
 
     def group(self) -> Node:
         (steps,) = self._lists()
-        out = self.elaborator.run(steps, self.x, self.site)
+        out = self.expander.run(steps, self.x, self.site)
         self._fields(Group)
         return out
 
@@ -65,7 +86,7 @@ class _Expansion:
         results = {}
         for number, steps in enumerate(self._lists(), 1):
             before = len(self.nodes)
-            out = self.elaborator.run(steps, self.x, self.site)
+            out = self.expander.run(steps, self.x, self.site)
             if len(self.nodes) > before:
                 results[f"branch {number}"] = out
         merge = self._fields(Parallel).merge
@@ -76,17 +97,17 @@ class _Expansion:
     def residual(self) -> Node:
         body, *listed = self._lists()
         start = len(self.nodes)
-        out = self.elaborator.run(body, self.x, self.site)
+        out = self.expander.run(body, self.x, self.site)
         in_body = self.nodes[start:]
         try:
             fields, shortcut = self._fields(Residual), "" if listed else self._shortcut()
         except Failure:
             for steps in listed:
-                self.elaborator.run(steps, self.x, self.site)
+                self.expander.run(steps, self.x, self.site)
             raise
         norm, act = self._attachment("norm"), self._attachment("act")
         if norm and norm.failure:  # It is a mistake even where nothing is projected.
-            self.elaborator.report(norm.failure, self.site.scope, None)
+            self.expander.reporter.absorb(norm.failure, self.site.scope)
         strides = total_strides(self.x, out) if shortcut in ("project", "if_same") else None
         changes = strides is not None and (set(strides) - {1} or self._changes_channels(out))
         if shortcut == "none" or (shortcut == "if_same" and changes):
@@ -94,7 +115,7 @@ class _Expansion:
         else:
             if fields.drop_path:
                 out = self._emit(DropPath, "drop_path", [out], p=fields.drop_path)
-            skip = self.elaborator.run(listed[0], self.x, self.site) if listed else self.x
+            skip = self.expander.run(listed[0], self.x, self.site) if listed else self.x
             if changes and strides is not None:
                 skip = self._project(out, strides, norm)
             remedies = [{"shortcut": "project"}] if shortcut == "identity" else []
@@ -120,7 +141,7 @@ class _Expansion:
     def squeeze_excite(self) -> Node:
         act, gate = self._attachment("act"), self._attachment("gate")
         fields = self._fields(SqueezeExcite)
-        channels = self.elaborator.emitter.channels(self.x)
+        channels = self.expander.emitter.channels(self.x)
         hidden = fields.hidden or max(1, int(channels // fields.ratio))
         x = self._emit(GlobalAvgPool, "pool", [self.x])
         for name, out, after in ("fc1", hidden, act), ("fc2", channels, gate):
@@ -128,12 +149,48 @@ class _Expansion:
             x = self.primitives.follow(x, name, None, after, self.site)
         return self._emit(Gate, "scale", [self.x, x])
 
+    def split(self) -> Named:
+        fields, x = self._fields(Split), self.x
+        try:
+            axis = axis_index(fields.axis, x.shape)
+            if isinstance(fields.axis, int):  # Numbers count the axes as they are stored.
+                axis = in_layout(tuple(range(len(x.shape))), x.type.layout)[axis]
+            size = self.expander.emitter.size(x, axis)
+            self.expander.budget.expect(
+                fields.parts if isinstance(fields.parts, int) else 0, self.step.span
+            )
+            cuts = _cuts(fields.parts, size, axis_names(x.shape)[axis])
+        except Fault as fault:
+            raise (
+                self.settings.problem(fault)
+                if self.expander.emitter.is_sure(x) or fault.of_channels
+                else Unknown()
+            ) from None
+        bounds = enumerate(pairwise([0, *cuts, None]))
+        parts = [
+            self._slice(str(n), start=start, end=end, axis=fields.axis)
+            for n, (start, end) in bounds
+        ]
+        return Named.plural([Named(part) for part in parts])
+
+    def _slice(self, name: str, **values: Any) -> Node:
+        if not any(isinstance(value, SizeExpr) for value in values.values()):
+            return self._emit(Slice, name, [self.x], **values)
+        self.expander.budget.spend_layers(1, self.step.span)
+        op, inputs = following_size(Slice, values, [self.x], self.settings, self.bindings)
+        return self.expander.emitter.emit(
+            op, inputs, name, self.site, self.step.span, self.settings
+        )
+
     def _lists(self) -> list[list[Step]]:
-        lists, planner = self.step.lists, self.elaborator.planner
+        lists, planner = self.step.lists, self.expander.planner
         try:
             if isinstance(lists, Exception):
                 raise lists
-            return lists or planner.plan(planner.lists_of(self.settings, self.bindings), self.site)
+            if lists and not self.step.entry.is_altered:
+                return lists
+            unplanned = planner.lists_of(self.settings, self.bindings)[len(lists or ()) :]
+            return [*(lists or ()), *planner.plan(unplanned, self.site)]
         except Unknown:
             raise Problems([*self.settings.unknown]) from None
 
@@ -156,20 +213,33 @@ class _Expansion:
         remedies: Sequence[Any] = (),
         **values: object,
     ) -> Node:
-        site, elaborator = site or self.site, self.elaborator
-        elaborator.budget.spend_layers(1, self.step.span)
+        site, expander = site or self.site, self.expander
+        expander.budget.spend_layers(1, self.step.span)
         op = self.primitives.generated(kind, values, norm, site)
         name = site.names.derive(name)
         span = self.step.span
-        return elaborator.emitter.emit(
+        if site.changes and (changed := self._changed(kind, values, name, inputs, site)):
+            return changed.value
+        return expander.emitter.emit(
             op, inputs, name, site, span, self.settings, operands, remedies
         )
+
+    def _changed(
+        self, kind: type[Op], values: dict[str, Any], name: str, inputs: Sequence[Node], site: Site
+    ) -> Named | None:
+        """A generated layer, if a `swap` or a `set` changes it as it would a written one."""
+        step = Step(self.step.span)
+        step.kind, step.entry = kind, Entry(syntax_of({kind.keyword: values}, step.span))
+        step.entry.takes_defaults = False
+        changed, site = self.expander.changed(step, name, site)
+        operands = [("prev", x) for x in inputs]
+        return None if changed is step else self.expander.once(changed, name, operands, site)
 
     def _shortcut(self) -> str:
         written = self.settings.held.get("shortcut")
         if written is None:
             return "identity"
-        word = self.elaborator.planner.resolved(written, self.bindings)
+        word = self.expander.planner.resolved(written, self.bindings)
         if isinstance(word, Scalar) and (word.value is None or word.text.lower() in SHORTCUTS):
             return "none" if word.value is None else word.text.lower()
         expects = field_specs(Residual)["shortcut"].expects
@@ -177,7 +247,7 @@ class _Expansion:
         raise self.bindings.bad_value("shortcut", expects, value, written, SHORTCUTS)
 
     def _changes_channels(self, out: Node) -> bool:
-        channels = self.elaborator.emitter.channels
+        channels = self.expander.emitter.channels
         return channels(out) != channels(self.x)
 
     def _project(self, body: Node, strides: Sequence[int | Fraction], norm: Step | None) -> Node:
@@ -188,8 +258,12 @@ class _Expansion:
             raise Problem("shape-mismatch", message, self.step.span)
         name = self.site.names.derive("downsample")
         scope = Scope(name, self.site.scope, "sequence", "projection", self.step.span)
-        site, out = self.site._replace(scope=scope, names=Namespace()), body.shape[0]
-        if len(body.shape) == 1:
+        site, out = (
+            self.site._replace(scope=scope, names=Namespace()),
+            self.expander.emitter.channels(body),
+        )
+        is_tokens = self.x.type.layout == "channels_last" and set(strides) <= {1}
+        if len(body.shape) == 1 or is_tokens:
             x = self._emit(Linear, "0", [self.x], site=site, norm=norm, out=out)
         else:
             stride = compact(tuple(map(int, strides))) if strides else 1
@@ -205,7 +279,7 @@ class _Expansion:
             dropped = [behind[source] for source in node.inputs if source in behind]
             if node.op.needs_sum:
                 behind[node] = node
-            elif dropped and not (isinstance(node.op, Add) and len(dropped) < len(node.inputs)):
+            elif dropped and not (node.op.is_sum and len(dropped) < len(node.inputs)):
                 behind[node] = dropped[0]
         if culprit := behind.get(out):
             message = (
@@ -215,9 +289,31 @@ class _Expansion:
             raise Problem("bad-value", message, culprit.span or self.step.span)
 
 
+def _cuts(parts: int | tuple[int, ...], size: int | SizeExpr, axis: str) -> list[Any]:
+    """Where the parts of a `split` meet, along an axis of `size` positions."""
+    if isinstance(parts, int):
+        if isinstance(size, int):
+            require_divisible(
+                size,
+                parts,
+                "channels" if axis == "channels" else f"positions of the {axis}",
+                f"`parts` of {parts}",
+            )
+        return [size * n // parts for n in range(1, parts)]
+    given = sum(part for part in parts if part > 0)
+    if parts.count(-1) > 1 or (-1 not in parts and isinstance(size, SizeExpr)):
+        why = f", since the {axis} follows the input's size" * isinstance(size, SizeExpr)
+        raise Fault("bad-value", f"one of `parts` must be -1, to take the rest{why}", field="parts")
+    if isinstance(size, int) and (given >= size if -1 in parts else given != size):
+        message = f"`parts` add up to {given}, but the input's {axis} is {size}"
+        raise Fault("shape-mismatch", message, field="parts", of_channels=True)
+    rest = parts.index(-1) if -1 in parts else len(parts) - 1
+    return [*accumulate(parts[:rest]), *(-sum(parts[n:]) for n in range(rest + 1, len(parts)))]
+
+
 def total_strides(x: Node, out: Node) -> list[int | Fraction]:
     """The product of the strides along the path that gives `out` its size."""
-    rank = len(x.shape) - 1
+    rank = max(len(x.shape) - 1, 0)
     strides: list[int | Fraction] = [1] * rank
     while out.index > x.index and out.inputs:
         if len(out.shape) == rank + 1 and type(out.op).strides is not Op.strides:
@@ -226,10 +322,11 @@ def total_strides(x: Node, out: Node) -> list[int | Fraction]:
     return strides
 
 
-_EXPANSIONS = {
+_EXPANSIONS: dict[type[Layer], Callable[[_Expansion], Node | Named]] = {
     Group: _Expansion.group,
     Parallel: _Expansion.parallel,
     Residual: _Expansion.residual,
     Inception: _Expansion.inception,
     SqueezeExcite: _Expansion.squeeze_excite,
+    Split: _Expansion.split,
 }

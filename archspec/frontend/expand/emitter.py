@@ -1,18 +1,21 @@
 """Adding operators to the graph, and carrying on past one that doesn't fit."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose import mismatch
+from archspec.frontend.diagnose import lint, mismatch
 from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.expand.context import Site
 from archspec.frontend.parse.syntax import flow_text
-from archspec.ir.graph import GraphBuilder, Node
+from archspec.ir.graph import GraphBuilder, Node, Scope, free_as_seen
 from archspec.ops.base import Op
-from archspec.ops.shapes import Fault, Free, Shape
-from archspec.ops.window import Geometry, Sliding
+from archspec.ops.fields import either
+from archspec.ops.shapes import Fault, Free, Shape, axis_names
+from archspec.ops.symbolic import SizeExpr
+from archspec.ops.types import Type
 
 
 class Placeholder(Op):
@@ -22,63 +25,95 @@ class Placeholder(Op):
 
 
 class Emitter:
-    """After a mistake, shapes are guesses. `_doubts` says which axes, to stop cascades."""
+    """The graph builder, with a record of what went wrong and of what read a shape.
+
+    After a mistake, shapes are guesses. It remembers which axes are in doubt, and so reports no
+    fault that may only follow from an earlier one.
+    """
 
     def __init__(self, reporter: Reporter) -> None:
         self.builder = GraphBuilder()
         self.faults: dict[Node, Diagnostic] = {}
         """The nodes at which the shape rule failed."""
         self.size_faults: set[Node] = set()
+        """Those of them whose fault is one of spatial size alone."""
         self.channels_read: set[Node] = set()
         """The nodes whose channel count shaped the structure."""
         self.unknowns: set[Node] = set()
         """The stand-ins of whose shape nothing is known."""
+        self.suspects: dict[Shape, Problem] = {}
+        """Inputs that may have their channels last, each with the report to make if they do."""
         self.first_guess: Node | None = None
         self.placeholders = 0
+        self.measurements = 0
         self._reporter = reporter
         self._doubts: dict[Node, Free] = {}
         self._resizers: dict[Node, Settings] = {}
+        self._free: list[Free] = []
 
     def channels(self, node: Node) -> int:
         self.channels_read.add(node)
-        if node in self._doubts and self._doubts[node][0]:
+        if any(self._doubts.get(node, ())[:1]):
             raise Unknown
-        return node.shape[0]
+        return node.shape[0] if node.shape else 1
+
+    def size(self, node: Node, axis: int) -> int | SizeExpr:
+        """One axis of a value: a number, unless it follows the size of the network's input."""
+        if node in self.unknowns or any(self._doubts.get(node, ())[:1]):
+            raise Unknown
+        if not axis and node.type.dtype == "float":
+            return self.channels(node)
+        self.measurements += 1
+        return SizeExpr.of(node, axis) if self.free_axes(node)[axis] else node.shape[axis]
+
+    def measure(self, node: Node, quantity: str, span: Span) -> object:
+        """What `$x.height` and its kin give."""
+        if node in self.unknowns:
+            raise Unknown
+        names = (
+            axis_names(node.shape)
+            if node.type.dtype == "float"
+            else axis_names((1, *node.shape))[1:]
+        )
+        if quantity == "size":
+            return tuple(self.size(node, axis) for axis, n in enumerate(names) if n != "channels")
+        if quantity not in names:
+            message = f"`{node.path}` is {node.type}, which has no {quantity}"
+            message += f"; it has {either(list(names), 'and')}" * bool(names)
+            raise Problem("bad-expression", message, span) if self.is_sure(node) else Unknown()
+        return self.size(node, names.index(quantity))
+
+    def free_axes(self, node: Node) -> Free:
+        """Which axes of a value follow the input's size. A guessed one's all may."""
+        for later in self.builder.nodes[len(self._free) : node.index + 1]:
+            seen = [self._free[source.index] for source in later.inputs]
+            self._free.append(_following(later, seen))
+        return self._free[node.index]
 
     def is_sure(self, node: Node) -> bool:
         return node not in self._doubts
 
     def placeholder(
-        self, inputs: Sequence[Node], name: str, site: Site, span: Span, keeps_shape: bool
+        self, inputs: Sequence[Node], name: str, scope: Scope, span: Span, keeps_shape: bool = False
     ) -> Node:
-        if not inputs:
-            return self.unknown_input(name, span)
-        node = self._assume(
-            Placeholder.model_construct(), inputs, name, site, span, inputs[0].shape
-        )
-        if not keeps_shape:
+        """A stand-in for a layer or an input that has a mistake."""
+        guess = inputs[0].shape if inputs else (1, 1, 1)
+        node = self._assume(Placeholder.model_construct(), inputs, name, scope, span, guess or (1,))
+        if not (keeps_shape and inputs):
             self._doubts[node] = (True,) * len(node.shape)
             self.unknowns.add(node)
         self.placeholders += 1
         return node
 
-    def unknown_input(self, name: str, span: Span) -> Node:
-        node = self.builder.add(
-            Placeholder.model_construct(), (), name, span=span, assume=(1, 1, 1)
-        )
-        self._doubts[node] = True, True, True
-        self.first_guess = self.first_guess or node
-        self.unknowns.add(node)
-        self.placeholders += 1
-        return node
-
     def _assume(
-        self, op: Op, inputs: Sequence[Node], name: str, site: Site, span: Span, shape: Shape
+        self, op: Op, inputs: Sequence[Node], name: str, scope: Scope, span: Span, shape: Shape
     ) -> Node:
         """A node that is as doubtful as its first input."""
-        node = self.builder.add(op, inputs, name, site.scope, span=span, assume=shape)
+        layout = inputs[0].type.layout if inputs and len(shape) > 1 else "channels_first"
+        guess = Type(shape, layout=layout)
+        node = self.builder.add(op, inputs, name, scope, span=span, assume=guess)
         self.first_guess = self.first_guess or node
-        if inputs[0] in self._doubts:
+        if inputs and inputs[0] in self._doubts:
             self._doubts[node] = self._doubts[inputs[0]]
         return node
 
@@ -93,33 +128,46 @@ class Emitter:
         operands: Sequence[str] = (),
         remedies: Sequence[dict[str, object]] | None = None,
     ) -> Node:
-        """`settings` are those of the written layer; for a generated operator, `remedies` replace
-        the operator's own. `operands` name the inputs in a report."""
-        owner = self._lender(op, inputs, site, span) if site.lenders else None
+        """Add an operator, or a guess at its value if its rules refuse the inputs.
+
+        `settings` are those of the written layer; for a generated operator, `remedies` replace
+        the operator's own. `operands` name the inputs in a report.
+        """
+        if self.suspects and inputs and op.family in ("conv", "pool"):
+            self._settle_suspicion(op, inputs[0])
+        owner = self._owner(op, site, span) if site.originals else None
         frozen = owner.frozen if owner else site.frozen
         try:
             node = self.builder.add(
                 op, inputs, name, site.scope, span=span, owner=owner, frozen=frozen
             )
         except Fault as fault:
-            if remedies:  # They mend the other operands to fit the first.
-                node = self._assume(op, inputs, name, site, span, inputs[0].shape)
-            else:
-                guess = fault.nearest or inputs[0].shape
-                node = self._assume(op, inputs, name, site, span, guess)
+            first = inputs[0].shape if inputs else ()
+            guess = (first if remedies else fault.nearest or first) or (1,)
+            node = self._assume(op, inputs, name, site.scope, span, guess)
+            if not remedies:  # Those mend the other operands to fit the first.
                 self._doubts[node] = (fault.nearest is None, *(True for _ in guess[1:]))
             if remedies is not None:
                 fault.remedies, fault.field = remedies, None
             if self._stands(fault, inputs):
                 self._report(fault, node, site, settings, operands)
             return node
-        if "like" in op.exclusive:
+        if "like" in op.exclusive and not op.named_inputs:
             self._resizers[node] = settings
         if self._doubts and any(source in self._doubts for source in inputs):
-            doubts = [self._doubts.get(x, (False,) * len(x.shape)) for x in inputs]
-            if any(doubt := op.free_axes(node.input_shapes, doubts)):
-                self._doubts[node] = doubt
+            self._pass_doubts_on(node)
         return node
+
+    def _pass_doubts_on(self, node: Node) -> None:
+        doubts = [self._doubts.get(x, (False,) * len(x.shape)) for x in node.inputs]
+        if any(doubt := _following(node, doubts)):
+            self._doubts[node] = doubt
+
+    def _settle_suspicion(self, op: Op, x: Node) -> None:
+        """The first window on a suspect input tells whether its channels came last."""
+        if (problem := self.suspects.pop(x.shape, None)) and lint.outreaches(op, x.shape):
+            self._reporter.add(problem)
+            self._doubts[x] = (True,) * len(x.shape)
 
     def _stands(self, fault: Fault, inputs: Sequence[Node]) -> bool:
         """Whether the fault is there whatever the doubted axes really are."""
@@ -136,50 +184,59 @@ class Emitter:
         problem = settings.problem(fault)
         if len(node.inputs) > 1 and fault.code == "shape-mismatch":
             problem = mismatch.explain(problem, node, operands, self._resizers)
-        if fault.remedies and not isinstance(node.op, settings.layer):
+        if fault.remedies and node.op.keyword != settings.layer.keyword:
             problem.message += f". Try `{flow_text(dict(fault.remedies[0]))[1:-1]}`"
         if fault.code == "window-misfit":
-            problem.fixes += mismatch.floor_everywhere(site.frame.file.document, problem.span)
+            problem.fixes = mismatch.rounding_first(problem, site.frame.file.document)
         if diagnostic := self._reporter.add(problem, site.scope, node.name):
             self.faults[node] = diagnostic
         if fault.nearest:
             self.size_faults.add(node)
 
-    def _lender(self, op: Op, inputs: Sequence[Node], site: Site, span: Span) -> Node | None:
-        """The node whose weights `op` shares, once it is shown to be the same layer."""
-        assert site.lenders
-        twin = next(site.lenders, None)
+    def _owner(self, op: Op, site: Site, span: Span) -> Node | None:
+        """The node whose weights `op` shares, once its original is shown to be the same layer."""
+        assert site.originals
+        original = next(site.originals, None)
         if self._doubts:
             return None
-        if twin is None or type(twin.op) is not type(op):
+        if original is None or type(original.op) is not type(op):
             found = (
-                f"`{twin.path}` is a `{twin.op.keyword}`"
-                if twin
+                f"`{original.path}` is a `{original.op.keyword}`"
+                if original
                 else "the other has none, or it is switched off"
             )
             message = f"`share` needs the same layers on both sides: this is a `{op.keyword}`, but"
             raise Problem("bad-value", f"{message} {found}", span)
-        alike = _same_windows(op, twin)
-        for field, value in op:
-            theirs = getattr(twin.op, field)
-            if value != theirs and field not in ("like", "round", *(Geometry._fields * alike)):
-                message = f"`share` needs the same fields, but `{field}` is {flow_text(value)} here"
-                message += f" and {flow_text(theirs)} in `{twin.path}`"
-                raise Problem("bad-value", message, span)
-        if not twin.typing.weights:
+        if not op.measured_inputs or original.tensors:
+            _require_same_fields(op, original, span)
+        if not original.tensors:
             return None
-        if site.frozen and not twin.frozen:
-            message = f"it is frozen but shares the weights of `{twin.path}`; freeze that instead"
+        if site.frozen and not original.frozen:
+            message = (
+                f"it is frozen but shares the weights of `{original.path}`; freeze that instead"
+            )
             raise Problem("bad-value", message, span)
-        return twin.owner or twin
+        return original.owner or original
 
 
-def _same_windows(op: Op, twin: Node) -> bool:
-    """Whether the two slide alike, however that is spelt."""
-    if not (isinstance(op, Sliding) and isinstance(twin.op, Sliding)):
-        return False
-    x, both = twin.inputs[0].shape, (op.geometry, twin.op.geometry)
+def _following(node: Node, inputs: Sequence[Free]) -> Free:
+    """Which axes of a node follow the marked axes of its inputs; all, if its rule can't tell."""
+    with suppress(Fault, ValueError, IndexError):  # Guessed shapes needn't have the right ranks.
+        seen = free_as_seen(node.op, node.input_types, inputs)
+        if len(axes := node.op.free_axes(node.input_shapes, seen)) == len(node.shape):
+            return axes
+    return (True,) * len(node.shape)
+
+
+def _require_same_fields(op: Op, original: Node, span: Span) -> None:
+    """That the two compute the same on the original's input, however they are spelt."""
     try:
-        return len({(each.windows(x), each.padding_follows_size(x)) for each in both}) == 1
+        op = op.bound(original.input_types)
+        ours, theirs = op.meaning(original.input_shape), original.op.meaning(original.input_shape)
     except Fault:
-        return False
+        ours, theirs = dict(op), dict(original.op)
+    for field, value in ours.items():
+        if value != theirs.get(field) and field != "round":
+            here, there = (flow_text(getattr(each, field, value)) for each in (op, original.op))
+            message = f"`share` needs the same fields, but `{field}` is {here} here and {there}"
+            raise Problem("bad-value", f"{message} in `{original.path}`", span)

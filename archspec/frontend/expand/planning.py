@@ -1,5 +1,6 @@
 """The first pass over a scope: each layer's type is found and its name given."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from archspec.diagnostics.source import Span
@@ -7,21 +8,26 @@ from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.limits import Budget
 from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown, brief
 from archspec.frontend.diagnose.unknown import unknown_layer
-from archspec.frontend.evaluate.bindings import Bindings, Word
+from archspec.frontend.evaluate.bindings import NO_OUTER_INDEX, Bindings, Word, params_read
 from archspec.frontend.evaluate.settings import Settings
-from archspec.frontend.expand.context import Frame, Kind, Site, Step, label_of
+from archspec.frontend.expand.context import CallFrame, Kind, Site, Step, label_of
 from archspec.frontend.parse.document import Definition, Document
 from archspec.frontend.parse.entries import Entry, layer_list
 from archspec.frontend.parse.library import Library
-from archspec.frontend.parse.syntax import Scalar, Seq, Syntax, syntax_of
+from archspec.frontend.parse.names import RESERVED_TYPES
+from archspec.frontend.parse.syntax import Scalar, Seq, Syntax, is_switched_off, syntax_of
 from archspec.ops.base import Layer
-from archspec.ops.composite import COMPOSITES, Group, Parallel, Residual
+from archspec.ops.composite import COMPOSITES, Group, Parallel, Residual, own_fields
 from archspec.ops.registry import BUILT_IN, operators
 
 _BUILT_IN: dict[str, type[Layer]] = {**BUILT_IN, **COMPOSITES}
+_RESERVED = {word: _BUILT_IN[word] for word in RESERVED_TYPES}
+_COSTLESS_FIELDS = {"name", "from", "share", "freeze", "repeat", "if"}
 
 
 class Planner:
+    """Turns written layers into steps, and keeps what it read for the next call of their block."""
+
     def __init__(self, library: Library, reporter: Reporter, budget: Budget) -> None:
         self._library = library
         self._reporter = reporter
@@ -29,13 +35,14 @@ class Planner:
         self._failures: dict[Span, Problem] = {}
         self._entries: dict[Syntax, Entry] = {}
         self._settings: dict[tuple[Entry, type[Layer], Document], Settings] = {}
+        self._texts: dict[Entry, tuple[tuple[str, str], ...]] = {}
         self._computed: dict[tuple[object, ...], Syntax] = {}
 
     def plan(
         self, lists: Sequence[Sequence[Syntax]], site: Site, *, in_block: bool = False
     ) -> list[list[Step]]:
-        """The lists share the scope. Explicit names are given out first."""
-        bindings = Bindings(self._budget, site.frame.params, site.repetition)
+        """The steps of lists that share one scope. Explicit names are given out first."""
+        bindings = self.bindings(site)
         planned = [[self.step(item, site.frame, bindings) for item in items] for items in lists]
         steps = [step for steps in planned for step in steps]
         if in_block:
@@ -51,7 +58,47 @@ class Planner:
             step.name = site.names.count(label_of(step.kind))
         return planned
 
-    def step(self, syntax: Syntax, frame: Frame, bindings: Bindings) -> Step:
+    def bindings(self, site: Site) -> Bindings:
+        """What a layer's type, `name` and `from` see, which are settled before it is applied."""
+        bindings = Bindings(self._budget, site.frame.params, site.repetition)
+        bindings.no_index = NO_OUTER_INDEX
+        return bindings
+
+    def ahead(self, steps: Sequence[Step], site: Site) -> list[limits.Ahead]:
+        """For each step of a list, the work that is known to follow it."""
+        alike: Counter[object] = Counter()
+        total, backwards = 0, []
+        for step in reversed(steps):
+            work, count = self._work(step, site)
+            backwards.append((alike[work] / count, total - alike[work]))
+            alike[work] += count
+            total += count
+        return backwards[::-1]
+
+    def _work(self, step: Step, site: Site) -> tuple[object, int]:
+        """A key that is equal for layers that expand alike, and how often this one is applied."""
+        if step.failure:
+            return step, 1
+        if not (fields := step.entry.fields):
+            return (step.kind, step.entry.lone and step.span.text), 1
+        if step.entry not in self._texts:
+            own = (p for name, p in fields.items() if name not in _COSTLESS_FIELDS)
+            self._texts[step.entry] = tuple((key.text, value.span.text) for key, value in own)
+        count, unsettled = 1, ""
+        if "if" in fields or "repeat" in fields:
+            bindings = self.bindings(site)
+            bindings.index = None  # `if` would see the layer's own.
+            try:
+                if "if" in fields and not bindings.condition(fields["if"].value, "if"):
+                    return step, 1
+                count = bindings.number(fields["repeat"].value) if "repeat" in fields else 1
+            except Failure:
+                unsettled = step.span.text
+        if type(count) is not int or count < 1:
+            return step, 1
+        return (step.kind, self._texts[step.entry], unsettled), count
+
+    def step(self, syntax: Syntax, frame: CallFrame, bindings: Bindings) -> Step:
         step = Step(syntax.span)
         try:
             step.entry = self.entry(self.resolved(syntax, bindings))
@@ -86,11 +133,30 @@ class Planner:
             self._computed[key] = syntax_of(value, span)
         return self._computed[key]
 
-    def settings(self, entry: Entry, layer: type[Layer], frame: Frame) -> Settings:
+    def settings(self, entry: Entry, layer: type[Layer], frame: CallFrame) -> Settings:
         key = entry, layer, frame.file.document
         if key not in self._settings:
-            self._settings[key] = Settings(entry, layer, frame.file.defaults.get(layer.keyword, {}))
+            defaults = frame.file.defaults.get(layer.keyword, {}) if entry.takes_defaults else {}
+            self._settings[key] = Settings(entry, layer, defaults)
         return self._settings[key]
+
+    def check_default_layers(self, site: Site) -> None:
+        """Report mistakes in each `norm` and `act` under `defaults`, even if it goes unused."""
+        file, bindings = site.frame.file, self.bindings(site)
+        for word, fields in file.defaults.items():
+            layer = None if word in file.document.callables else _BUILT_IN.get(word)
+            for name, (_, value) in fields.items():
+                holds_layer = layer and own_fields(layer)[name].holds == "layer"
+                if not (holds_layer and params_read(value) <= file.params.keys()):
+                    continue
+                with self._reporter.catching():
+                    if is_switched_off(self.resolved(value, bindings)):
+                        continue
+                    step = self.step(value, site.frame, bindings)
+                    if step.failure:
+                        raise step.failure
+                    if not isinstance(step.kind, Definition):
+                        Settings(step.entry, step.kind, {}).check_defaults(bindings, self._reporter)
 
     def lists_of(self, settings: Settings, bindings: Bindings) -> list[list[Syntax]]:
         """A container's lists of layers: its branches, or its body and perhaps its shortcut."""
@@ -119,6 +185,8 @@ class Planner:
                 break
         for step in unnamed:
             if "repeat" not in step.entry.fields and step.kind in (Residual, Parallel, Group):
+                if step.wiring("each"):
+                    continue
                 assert isinstance(step.kind, type)
                 step.inline = True
                 try:
@@ -142,9 +210,9 @@ class Planner:
         except Failure as failure:
             self._reporter.absorb(failure, site.scope)
 
-    def _kind(self, entry: Entry, frame: Frame, bindings: Bindings) -> Kind:
+    def _kind(self, entry: Entry, frame: CallFrame, bindings: Bindings) -> Kind:
         written = entry.type
-        if kind := _BUILT_IN.get(written.text):
+        if kind := _RESERVED.get(written.text):
             return kind
         word = bindings.expression(written) if written.is_expression else written.value
         span = bindings.origin(written)
@@ -152,19 +220,21 @@ class Planner:
             raise Problem(
                 "unknown-layer", f"{brief(span.text)} isn't the name of a layer type", span
             )
-        if kind := _BUILT_IN.get(word.lower()):
+        if kind := _RESERVED.get(word.lower()):
             return kind
         documents = [frame.as_written_in(written.source).file.document]
         if isinstance(word, Word):
             *_, outermost = frame.stack()
             documents.insert(0, self._library.documents.get(word.source, outermost.file.document))
         for document in documents:
-            if found := document.callables.get(word.lower()):
+            found = document.callables.get(word.lower())
+            # Inside a block that hides a built-in layer, the word means that layer.
+            if found and not (found[0] is frame.definition and word.lower() in _BUILT_IN):
                 if len(found) > 1:
                     files = " and ".join(each.document.source.name for each in found)
                     raise Problem("bad-name", f"`{word}` is defined in both {files}", span)
                 return found[0]
-        if kind := operators().get(word.lower()):
+        if kind := _BUILT_IN.get(word.lower()) or operators().get(word.lower()):
             return kind
         if any(document.lacks_blocks for document in documents):
             raise Unknown

@@ -1,31 +1,36 @@
 """Expanding a written operator, with the `norm` and the `act` that follow it."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
+from archspec.frontend.diagnose import lint
 from archspec.frontend.diagnose.problems import Failure, Problem
 from archspec.frontend.evaluate.bindings import Bindings
+from archspec.frontend.evaluate.paths import has_index
 from archspec.frontend.evaluate.settings import Settings
-from archspec.frontend.expand.context import Operands, Site, Step
+from archspec.frontend.expand.context import Operands, Site, Step, fields_of, label_of
+from archspec.frontend.expand.expander import Expander
 from archspec.frontend.parse.names import norm_names
-from archspec.frontend.parse.syntax import Scalar, Syntax, is_none
+from archspec.frontend.parse.syntax import Scalar, Syntax, is_none, is_switched_off
 from archspec.ir.graph import Node
 from archspec.ops.base import Op
 from archspec.ops.fields import field_specs
-from archspec.ops.norm import BatchNorm
+from archspec.ops.size_dependent import expressions_in, mapped, size_dependent
+from archspec.ops.symbolic import SizeExpr
 
-if TYPE_CHECKING:
-    from archspec.frontend.expand.elaborate import Elaborator
-
-_NOT_ATTACHED = frozenset({"from", "repeat", "if", "share"})
+_NOT_ATTACHED = frozenset({"from", "repeat", "if", "share", "each", "carry"})
 
 
 class Primitives:
-    """Equal operators are one object, so that the graph works out each one's rules once."""
+    """Makes operators from written layers.
 
-    def __init__(self, elaborator: "Elaborator", *, strict: bool) -> None:
-        self._elaborator = elaborator
-        self._planner = elaborator.planner
+    Equal operators are one object, so that the graph works out each one's rules once.
+    """
+
+    def __init__(self, expander: Expander, *, strict: bool) -> None:
+        self._expander = expander
+        self._planner = expander.planner
         self._strict = strict
         self._operators: dict[tuple[type[Op], str], Op] = {}
         self._bare: dict[Settings, Op] = {}
@@ -33,38 +38,59 @@ class Primitives:
         self._attachments: dict[tuple[Settings, str], Step | None] = {}
 
     def expand(self, step: Step, kind: type[Op], name: str, operands: Operands, site: Site) -> Node:
-        elaborator, x = self._elaborator, operands[0][1]
+        expander, x = self._expander, operands[0][1]
         settings = self._planner.settings(step.entry, kind, site.frame)
         if len(operands) == 1 and (op := self._bare.get(settings)):
-            return elaborator.emitter.emit(op, (x,), name, site, step.span, settings)
-        bindings = elaborator.bindings(site, x)
+            return expander.emitter.emit(op, (x,), name, site, step.span, settings)
+        bindings = expander.bindings(site, x)
         norm = act = None
         if settings.held and kind.takes_norm_and_act:
             norm = self.attachment(settings, "norm", bindings, site)
             act = self.attachment(settings, "act", bindings, site)
         try:
             values = settings.values(bindings)
-            if kind.arity[1] is None and len(operands) == 1 and _reads_repetitions(step):
+            if kind.arity[1] is None and len(operands) == 1 and _may_be_several(step, operands):
                 return x
-            step.check_arity(len(operands), *kind.arity)
-            like = settings.held.get("like")
-            if like and not is_none(self._planner.resolved(like, bindings)):
-                values["like"], named = elaborator.lookup_one(like, "like", bindings, site)
-                operands = [*operands, (values["like"], named.value)]
+            if kind.arity == (0, 0) and "from" not in step.entry.fields:
+                operands = []
+            step.check_arity(operands, *kind.arity)
+            if settings.held:
+                operands = [*operands, *self._named_inputs(settings, values, bindings, site)]
+            names, inputs = [name for name, _ in operands], [node for _, node in operands]
             key = self._key(kind, values, norm, site)
-            if key not in self._operators:
-                self._operators[key] = settings.validate(kind, values, bindings)
-            names, inputs = zip(*operands, strict=True)
-            op = self._operators[key]
-            if not values and not settings.written and kind.arity == (1, 1):
+            if expander.emitter.measurements and any(expressions_in(values)):
+                op, inputs = following_size(kind, values, inputs, settings, bindings)
+            elif key in self._operators:
+                op = self._operators[key]
+            else:
+                op = self._operators[key] = settings.validate(kind, values, bindings)
+            if kind.family == "linear" and "per_position" not in values:
+                lint.refuse_flattened_sequence(op, x, settings)
+            elif not values and not settings.written and kind.arity == (1, 1):
                 self._bare[settings] = op
-            x = elaborator.emitter.emit(op, inputs, name, site, step.span, settings, names)
+            x = expander.emitter.emit(op, inputs, name, site, step.span, settings, names)
         except Failure as failure:
             if norm is None and act is None:
                 raise
             site.visible.mention(step.entry.syntax)
-            x = elaborator.failed(failure, step, name, [x], site).value
+            x = expander.failed(failure, step, name, [x], site).value
         return self.follow(x, name, norm, act, site)
+
+    def _named_inputs(
+        self, settings: Settings, values: dict[str, Any], bindings: Bindings, site: Site
+    ) -> Iterator[tuple[str, Node]]:
+        """The values that fields such as `like` name. Each such field is set in `values`."""
+        for field, spec in field_specs(settings.layer).items():
+            written = settings.held.get(field) if spec.holds == "name" else None
+            if written and (
+                has_index(written) or not is_none(self._planner.resolved(written, bindings))
+            ):
+                name, named = self._expander.lookup_one(written, field, bindings, site)
+                if len(found := named.values(name)) > 1:
+                    message = f"`{field}` names one value, not {len(found)}"
+                    raise Problem("bad-value", message, written.span)
+                values[field] = name
+                yield found[0]
 
     def generated(
         self, kind: type[Op], values: dict[str, Any], norm: Step | None, site: Site
@@ -109,10 +135,14 @@ class Primitives:
 
     def _attached(self, syntax: Syntax, field: str, bindings: Bindings, site: Site) -> Step | None:
         syntax = self._planner.resolved(syntax, bindings)
-        if isinstance(syntax, Scalar) and (syntax.value is None or syntax.value is False):
+        if is_switched_off(syntax):
             return None
         step = self._planner.step(syntax, site.frame, bindings)
-        for key in () if step.failure else sorted(_NOT_ATTACHED & step.entry.fields.keys()):
+        for key in (
+            ()
+            if step.failure
+            else sorted(_NOT_ATTACHED & step.entry.fields.keys() - {*fields_of(step.kind)})
+        ):
             message = f"the layer under `{field}` can't take `{key}`; write it as its own layer"
             raise Problem("unknown-field", message, step.entry.fields[key].key.span)
         return step
@@ -124,22 +154,46 @@ class Primitives:
         return self.attach(act, [f"{name}_act"], x, site) if act else x
 
     def attach(self, step: Step, wishes: Sequence[str], x: Node, site: Site) -> Node:
-        elaborator = self._elaborator
+        expander = self._expander
         if step.failure:
-            return elaborator.failed(step.failure, step, wishes[0], [x], site, True).value
+            return expander.failed(step.failure, step, wishes[0], [x], site, True).value
         if getattr(step.kind, "takes_norm_and_act", False):  # `defaults` can make this endless.
             site = site.deeper(step.span)
         if (written := step.entry.get("name")) is None or site.scope.kind in ("repeat", "sequence"):
             name = site.names.derive(*wishes)
         else:
-            name = site.names.claim(str(elaborator.bindings(site, x).value(written)), written.span)
-        return elaborator.once(step, name, [("prev", x)], site).value
+            name = site.names.claim(str(expander.bindings(site, x).value(written)), written.span)
+        start = len(expander.nodes)
+        changed, site = expander.changed(step, name, site)
+        named = expander.once(changed, name, [("prev", x)], site)
+        named.nodes = range(start, len(expander.nodes))
+        expander.index.add_layer(step, named, site.visible)
+        return named.value
 
 
 def _is_batchnorm(norm: Step | None) -> bool:
-    return norm is not None and not norm.failure and norm.kind is BatchNorm
+    return norm is not None and not norm.failure and label_of(norm.kind) == "batchnorm"
 
 
-def _reads_repetitions(step: Step) -> bool:
-    """With few enough repetitions, `x.*` leaves a merge one value, which passes through."""
-    return any(scalar.text.endswith(".*") for scalar in step.entry.syntax.scalars())
+def _may_be_several(step: Step, operands: Operands) -> bool:
+    """Whether a merge's one operand comes from a name for any number, and so passes through."""
+    texts, name = [scalar.text for scalar in step.entry.syntax.scalars()], operands[0][0]
+    return any(text.endswith(".*") for text in texts) or ("." in name and name not in texts)
+
+
+def following_size(
+    kind: type[Op],
+    values: dict[str, Any],
+    inputs: Sequence[Node],
+    settings: Settings,
+    bindings: Bindings,
+) -> tuple[Op, list[Node]]:
+    """An operator whose fields read sizes, with the values that it measures as further inputs."""
+
+    def at_present(expression: SizeExpr) -> object:
+        with suppress(ArithmeticError, ValueError):
+            return expression.evaluate(lambda node, axis: node.shape[axis])
+        return None
+
+    with settings.validating(mapped(values, at_present), bindings):
+        return size_dependent(kind, values, inputs, lambda node: node.type)

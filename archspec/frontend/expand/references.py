@@ -1,23 +1,39 @@
-"""What `from`, `like`, `share` and `outputs` can name."""
+"""What `from`, `each`, `like`, `share` and `outputs` can name."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
 
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose.problems import Failure, Problem, Unknown, brief
 from archspec.frontend.diagnose.suggest import respell
+from archspec.frontend.evaluate.paths import Path, Selector
 from archspec.frontend.parse.names import norm_names
 from archspec.frontend.parse.syntax import Syntax
 from archspec.ir.graph import Node
 
+_MENTION = re.compile(r"(?:^|\$)(\w+)(?:(\[)|\.|$)")
+
 
 class Named:
-    """What a layer's name stands for.
+    """What a layer's name stands for. Nothing more is said about one that has `failed`.
 
-    `members` are a call's outputs, `repetitions` a repeated layer's values, and `nodes` the indices
-    of all that it made. Nothing more is said about one that has `failed`.
+    `members` are read by name: a call's outputs. `items` are read by number: repetitions, parts, or
+    a block's outputs again. One that `is_plural`, a `split` or an `each`, stands for all its items.
+    `nodes` are the indices of all that it made, and `span` is where it is written.
     """
 
-    __slots__ = ("failed", "kind", "members", "nodes", "read", "repetitions", "value")
+    __slots__ = (
+        "failed",
+        "is_plural",
+        "items",
+        "kind",
+        "members",
+        "nodes",
+        "read",
+        "span",
+        "value",
+    )
 
     def __init__(self, value: Node, *, read: bool = False, failed: bool = False) -> None:
         self.value = value
@@ -25,20 +41,39 @@ class Named:
         self.failed = failed
         self.kind: object = None
         self.members: Mapping[str, Named] = {}
-        self.repetitions: Sequence[Named] | None = None
+        self.items: Sequence[Named] | None = None
+        self.is_plural = False
         self.nodes = range(0)
+        self.span: Span | None = None
+
+    @staticmethod
+    def plural(items: Sequence["Named"]) -> "Named":
+        named = Named(items[-1].value, failed=any(item.failed for item in items))
+        named.items, named.is_plural = items, True
+        return named
+
+    def values(self, name: str) -> list[tuple[str, Node]]:
+        """The values that it stands for under `name`, each with its full name."""
+        if not (self.is_plural and self.items):
+            return [(name, self.value)]
+        return [pair for n, item in enumerate(self.items) for pair in item.values(f"{name}.{n}")]
+
+
+class _HasName(Protocol):
+    name: str
 
 
 class Visible:
     """The earlier layers of one list, inside those of the lists around it in the same block."""
 
-    __slots__ = ("doubtful", "later", "names", "outer", "prev")
+    __slots__ = ("doubtful", "names", "outer", "planned", "prev")
 
     def __init__(self, entered: Node, outer: "Visible | None") -> None:
         self.outer = outer
         self.prev = Named(entered, read=True)
         self.names = {"input": self.prev}
-        self.later: Sequence[object] = ()
+        self.planned: Sequence[_HasName] = ()
+        """All the layers of this list, later ones included."""
         self.doubtful = False
         """A name here failed to resolve, so a layer that seems unread may be the one meant."""
 
@@ -53,33 +88,44 @@ class Visible:
             return self.prev
         return next((each.names[name] for each in self.lists() if name in each.names), None)
 
-    def resolve(self, reference: str, span: Span, *, reading: bool = True) -> dict[str, Named]:
-        """The values that `x`, `x.c3`, `x.0` or `x.*` stands for, each under its full name."""
-        first, *parts = reference.split(".")
+    def resolve(self, path: Path, span: Span, *, reading: bool = True) -> dict[str, Named]:
+        """What `x`, `x.c3`, `x.0`, `x[1:]` or `x.*` stands for, each under its full name."""
+        first, *selectors = path
+        first = str(first)
+        if selectors and isinstance(selectors[0], int) and not self.find(first):
+            first += str(selectors.pop(0))  # With no `enc`, `enc[3]` is `enc3`.
         named = self.find(first)
         if named is None:
             raise self._unknown(first, span)
         named.read |= reading
         found = {first: named}
-        for part in parts:
+        while selectors:
+            selector = selectors.pop(0)
+            is_numbered = selectors and isinstance(selectors[0], int) and isinstance(selector, str)
+            if is_numbered and not any(selector in each.members for each in found.values()):
+                selector = f"{selector}{selectors.pop(0)}"
             found = {
-                f"{path}.{key}": member
-                for path, each in found.items()
-                for key, member in _members(each, path, part, span).items()
+                f"{name}.{key}": member
+                for name, each in found.items()
+                for key, member in _selected(each, name, selector, span).items()
             }
         return found
 
     def mention(self, syntax: Syntax) -> None:
         """Count as read whatever a layer that isn't expanded might have read."""
         for scalar in syntax.scalars():
-            if named := self.find(scalar.text.partition(".")[0]):
-                named.read = True
+            for name, index in _MENTION.findall(scalar.text):
+                if named := self.find(name):
+                    named.read = True
+                for visible in self.lists() if index else ():
+                    for key, named in visible.names.items():
+                        named.read |= key.removeprefix(name).isdecimal()
 
     def _unknown(self, name: str, span: Span) -> Failure:
         lists = list(self.lists())
         for visible in lists:
             visible.doubtful = True
-        if any(getattr(step, "name", "") == name for each in lists for step in each.later):
+        if any(step.name == name for each in lists for step in each.planned):
             message = f"`{name}` doesn't come before this layer; only earlier layers can be read"
             return Problem("unknown-name", message, span)
         if any(named.failed and key == "" for each in lists for key, named in each.names.items()):
@@ -95,22 +141,29 @@ class Visible:
         return Problem("unknown-name", message + ending, span, fixes)
 
 
-def _members(named: Named, path: str, part: str, span: Span) -> Mapping[str, Named]:
+def _selected(named: Named, name: str, selector: Selector, span: Span) -> Mapping[str, Named]:
     if named.failed:
         raise Unknown
-    repetitions = named.repetitions or ()
-    if part.isdecimal() and len(part) < 9 and int(part) < len(repetitions):
-        return {part: repetitions[int(part)]}
-    if part in named.members:
-        return {part: named.members[part]}
-    numbered = {str(index): each for index, each in enumerate(repetitions)}
-    if part == "*":
-        if named.repetitions is None:
-            raise Problem("unknown-name", f"`{path}` has no `repeat`, which `.*` needs", span)
-        return numbered
-    members = [*numbered, *named.members]
-    if not members:
-        message = f"`{path}` has no outputs to pick from; a block lists them under `outputs`"
+    if isinstance(selector, str) and selector in named.members:
+        return {selector: named.members[selector]}
+    items = named.items or ()
+    numbers = range(len(items))
+    if selector == "*" or isinstance(selector, slice):
+        if named.items is None:
+            message = f"`{name}` is one value; `repeat`, `each`, `split` and `outputs` give several"
+            raise Problem("unknown-name", message, span)
+        return {
+            str(n): items[n] for n in (numbers if isinstance(selector, str) else numbers[selector])
+        }
+    if isinstance(selector, int) and -len(items) <= selector < len(items):
+        return {str(numbers[selector]): items[selector]}
+    if isinstance(selector, int) and items:
+        message = f"`{name}` has no value {selector}; it has {len(items)}, counted from 0"
         raise Problem("unknown-name", message, span)
-    ending, fixes = respell(part, members, span, ".")
-    raise Problem("unknown-name", f"`{path}` has no output {brief(part)}{ending}", span, fixes)
+    members = [*named.members, *map(str, numbers)]
+    if not members:
+        message = f"`{name}` has no outputs to pick from; a block lists them under `outputs`"
+        raise Problem("unknown-name", message, span)
+    ending, fixes = respell(str(selector), members, span, ".")
+    message = f"`{name}` has no output {brief(str(selector))}{ending}"
+    raise Problem("unknown-name", message, span, fixes)

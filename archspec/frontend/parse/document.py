@@ -4,11 +4,12 @@ import re
 from functools import cached_property
 from unicodedata import normalize
 
+from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose.problems import Problem, Reporter, brief
 from archspec.frontend.diagnose.suggest import closest, respell
 from archspec.frontend.diagnose.unknown import unknown_key
 from archspec.frontend.parse.entries import layer_list
-from archspec.frontend.parse.names import check_name, check_spelling, legal_name
+from archspec.frontend.parse.names import RESERVED_TYPES, check_name, check_spelling, legal_name
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, is_none
 from archspec.ops.composite import COMMON_FIELDS, COMPOSITES
 from archspec.ops.registry import BUILT_IN
@@ -72,16 +73,21 @@ def _as_text(syntax: Syntax, what: str) -> str:
 def looks_like_spec(text: str) -> bool:
     """Whether YAML text is meant as a spec, though it may be half typed."""
 
-    def has(keys: str, margin: str = "") -> bool:
-        in_braces = r"|[{,]\s*" if re.match(r"(\s*#.*\n)*\s*\{", text) else ""
-        return bool(re.search(rf"(?m)(^{margin}{in_braces})[\"']?({keys})[\"']? *:", text))
+    def has(keys: str) -> bool:
+        in_braces = r"|[{,]\s*" if re.match(r"(\s|#.*)*+\{", text) else ""
+        return bool(re.search(rf"(?m)(^{in_braces})[\"']?({keys})[\"']? *:", text))
 
     if re.search(r"\$schema=\S*archspec", text):
         return True
-    first = re.search(r"(?m)^layers *:\s*(?:#.*\s*)?[-\[]\s*(\w+)", text)
-    if first and first[1].lower() in {*BUILT_IN, *COMPOSITES}:
+    words = re.findall(r"(?m)(?:^ *- +|^layers *: *\[ *)(\w+)", text)
+    lists_layers = any(word.lower() in BUILT_IN or word.lower() in COMPOSITES for word in words)
+    has_shape = re.search(r"(?m)^input *: *(\[ *[\d$]|\d+ *[x×])", text)
+    if (has_shape and (lists_layers or len(re.findall(r"(?m)^\w", text)) == 1)) or (
+        lists_layers and has("layers")
+    ):
         return True
-    return (has("layers") and has("inputs?|use")) or (has("blocks") and has("layers", ".*[ {]"))
+    lists_words = re.search(r"layers[\"']? *:(\s|#.*)*+(\Z|[-\[]\s*([A-Za-z$*&{\"']|\Z))", text)
+    return bool(lists_words) and ((has("layers") and has("inputs?|use")) or has("blocks"))
 
 
 class Definition:
@@ -92,8 +98,11 @@ class Definition:
 
     sections = BLOCK_SECTIONS
 
-    def __init__(self, name: str, body: Map, document: "Document", reporter: Reporter) -> None:
+    def __init__(
+        self, name: str, span: Span, body: Map, document: "Document", reporter: Reporter
+    ) -> None:
         self.name = name
+        self.span = span
         self.body = body
         self.document = document
         self.params: dict[str, Pair] = {}
@@ -167,7 +176,7 @@ class Document(Definition):
         self.labels: tuple[str, ...] = ()
         self.source_keys: dict[str, str] = {}
         self.lacks_blocks = False
-        super().__init__(self.title, body, self, reporter)
+        super().__init__(self.title, Span(self.source, 0, 0), body, self, reporter)
         for section in self._read_title, self._read_labels, self._read_source_keys:
             with reporter.catching():
                 section()
@@ -238,7 +247,7 @@ class Document(Definition):
 
     def _read_block(self, key: Scalar, body: Syntax, reporter: Reporter) -> None:
         name = check_spelling(key.text, key.span)
-        if name.lower() in BUILT_IN or name.lower() in COMPOSITES:
+        if name.lower() in RESERVED_TYPES:
             message = f"a block can't be called `{name}`, which is a built-in layer"
             raise Problem("bad-name", message, key.span)
         if name.lower() in self.blocks:
@@ -247,7 +256,7 @@ class Document(Definition):
         if not isinstance(body, Map):
             message = f"the block `{name}` must be a mapping, with its list under `layers:`"
             raise Problem("bad-value", message, key.span)
-        block = self.blocks[name.lower()] = Definition(name, body, self, reporter)
+        block = self.blocks[name.lower()] = Definition(name, key.span, body, self, reporter)
         if not block.layers and not block.broken:
             block.broken = True
             raise Problem("missing-field", f"the block `{name}` needs `layers`", key.span)

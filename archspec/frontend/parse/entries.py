@@ -1,5 +1,7 @@
 """A layer as it is written: its type and its fields, not yet evaluated."""
 
+from copy import copy
+
 from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend.diagnose.problems import Problem, brief
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax
@@ -11,11 +13,12 @@ class Entry:
     `body` is what follows the `type`. Its pairs are the `fields`; any other value is `lone`.
     """
 
-    __slots__ = ("body", "fields", "lone", "span", "syntax", "type")
+    __slots__ = ("body", "fields", "is_altered", "lone", "span", "syntax", "takes_defaults", "type")
 
     def __init__(self, syntax: Syntax) -> None:
         self.syntax = syntax
         self.span = syntax.span
+        self.is_altered, self.takes_defaults = False, True
         self.body: Syntax | None = None
         if isinstance(syntax, Map) and len(syntax.pairs) == 1:
             self.type, self.body = next(iter(syntax.pairs.values()))
@@ -33,6 +36,12 @@ class Entry:
         mapping = Map(type.source, type.start, max(type.end, body.end))
         mapping.pairs[type.text] = Pair(type, body)
         return Entry(mapping)
+
+    def with_fields(self, fields: dict[str, Pair]) -> "Entry":
+        """The layer with other fields than those in its text, as `swap` and `set` make it."""
+        altered = copy(self)
+        altered.fields, altered.lone, altered.is_altered = fields, None, True
+        return altered
 
     def get(self, field: str) -> Syntax | None:
         pair = self.fields.get(field)

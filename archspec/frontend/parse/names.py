@@ -73,6 +73,18 @@ RESERVED = {
     **dict.fromkeys(keyword.kwlist, "Python reserves it"),
     **dict.fromkeys(["input", "prev"], "`from` gives it a meaning"),
 }
+_FIRST_TYPES = """
+    abs adaptive_avgpool adaptive_maxpool add affine avgpool batchnorm channel_dropout
+    channel_shuffle clamp concat conv conv_transpose crop div drop_path dropout elu exp flatten gelu
+    global_avgpool global_maxpool group groupnorm hardsigmoid hardswish identity inception
+    instancenorm l2norm layer_bias layer_scale layernorm leaky_relu linear log_softmax lrn maximum
+    maxpool medianpool mish mul normalize pad parallel permute pixel_shuffle pixel_unshuffle pow
+    prelu random_brightness random_flip random_rotate reduce relu relu6 reshape residual se sigmoid
+    silu slice softmax softplus sub tanh upsample
+"""
+RESERVED_TYPES = frozenset(_FIRST_TYPES.split())
+"""The layer types that no block can be called. The list never grows: a block hides any other type,
+so that a new built-in layer changes no spec's meaning."""
 
 
 def check_spelling(name: str, span: Span) -> str:

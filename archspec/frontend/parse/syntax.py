@@ -2,14 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 from archspec.diagnostics.source import Source, Span
+from archspec.ops.shapes import axis_names
+from archspec.ops.symbolic import SizeExpr
 
 Atom = str | int | float | bool | None
 
 
 class Syntax:
+    """A YAML value, with its place in a file."""
+
     __slots__ = ("end", "source", "start")
     source: Source
     start: int
@@ -33,12 +38,21 @@ class Syntax:
 
 
 class Scalar(Syntax):
-    """`text` is as written, less any quotes. An `evaluated` one holds a result, not a formula."""
+    """A word, a number or an expression.
+
+    `text` is as written, less any quotes. One that is `evaluated` holds a result, not a formula.
+    """
 
     __slots__ = ("evaluated", "text", "value")
 
     def __init__(
-        self, source: Source, start: int, end: int, text: str, value: Atom, evaluated: bool = False
+        self,
+        source: Source,
+        start: int,
+        end: int,
+        text: str,
+        value: Atom | SizeExpr,
+        evaluated: bool = False,
     ) -> None:
         self.source, self.start, self.end = source, start, end
         self.text = text
@@ -48,6 +62,12 @@ class Scalar(Syntax):
     @property
     def is_expression(self) -> bool:
         return "$" in self.text and not self.evaluated
+
+    def part(self, text: str) -> Self:
+        """A piece of it, as if that were written in its place."""
+        piece = copy(self)
+        piece.text, piece.value, piece.evaluated = text, resolve(text), False
+        return piece
 
 
 class Seq(Syntax):
@@ -102,6 +122,11 @@ def is_none(syntax: Syntax | None) -> bool:
     return syntax is None or (isinstance(syntax, Scalar) and syntax.value is None)
 
 
+def is_switched_off(syntax: Syntax) -> bool:
+    """Whether it is `none` or `false`, where a layer could stand."""
+    return isinstance(syntax, Scalar) and (syntax.value is None or syntax.value is False)
+
+
 def syntax_of(value: object, span: Span) -> Syntax:
     """A computed value as if it were written at `span`."""
     if isinstance(value, tuple | list):
@@ -113,7 +138,7 @@ def syntax_of(value: object, span: Span) -> Syntax:
         for key, item in value.items():
             mapping.pairs[key] = Pair(Scalar(*span, key, key, True), syntax_of(item, span))
         return mapping
-    assert isinstance(value, Atom)
+    assert isinstance(value, Atom | SizeExpr)
     return Scalar(*span, flow_text(value), value, True)
 
 
@@ -123,4 +148,6 @@ def flow_text(value: object) -> str:
         return f"[{', '.join(map(flow_text, value))}]"
     if isinstance(value, dict):
         return f"{{{', '.join(f'{key}: {flow_text(item)}' for key, item in value.items())}}}"
+    if isinstance(value, SizeExpr):
+        return value.text(lambda node, axis: f"${node.path}.{axis_names(node.shape)[axis]}")
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
