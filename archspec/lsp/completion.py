@@ -1,0 +1,132 @@
+"""What can be typed at the cursor."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from lsprotocol.types import CompletionItemKind as Icon
+
+from archspec.diagnostics.source import Span
+from archspec.frontend.draft import Draft
+from archspec.frontend.parse.document import Definition
+from archspec.frontend.parse.library import bundled_names
+from archspec.lsp.cursor import MARKER, Cursor, cursor_at
+from archspec.lsp.docs import field_docs, kind_docs, param_docs
+from archspec.lsp.positions import line_around
+from archspec.lsp.slots import KEYS, Kind, Slot, fields_of, layer_types, slot_at
+from archspec.lsp.workspace import redrafted
+from archspec.ops.composite import SHORTCUTS, own_fields
+
+_BUILT_IN_VARIABLES = {
+    "in": "The channel count of the layer's first input.",
+    "i": "The index of the nearest `repeat`.",
+}
+
+
+class Choice(NamedTuple):
+    """One word to offer. A colon follows one that `is_key`."""
+
+    word: str
+    icon: Icon
+    docs: str = ""
+    detail: str = ""
+    is_key: bool = False
+
+
+def completions(draft: Draft, offset: int) -> tuple[Span, list[Choice]]:
+    """The word at the cursor, and what could replace it, the most useful first."""
+    cursor = cursor_at(draft.source, offset)
+    if cursor is None:
+        return Span(draft.source, offset, offset), []
+    word, mended = cursor.word, _mended(draft, cursor)
+    if draft.source.text[: word.start].endswith("$"):
+        return word, list(_variables(mended, word.start))
+    slot = slot_at(cursor, mended.index.blocks(mended.source))
+    choices = _keys(mended, slot) if cursor.is_key else _values(mended, slot, word.start)
+    given = cursor.siblings if cursor.is_key else ()
+    return word, [
+        each._replace(is_key=(cursor.is_key or each.is_key) and not cursor.has_colon)
+        for each in choices
+        if each.word not in given
+    ]
+
+
+def _mended(draft: Draft, cursor: Cursor) -> Draft:
+    """A draft that reads past the cursor, so that it knows the blocks and the names there."""
+    source, start, end = cursor.word
+    before = source.text[:start] + MARKER
+    closed = before + cursor.ending + cursor.closers
+    later_lines = source.text[line_around(source, end).end :]
+    for text in before + source.text[end:], closed + later_lines, closed:
+        mended = redrafted(draft, text)
+        if mended.document and all(each.code != "yaml-syntax" for each in mended.diagnostics):
+            break
+    return mended
+
+
+def _keys(draft: Draft, slot: Slot) -> Iterator[Choice]:
+    if slot.role in KEYS:
+        yield from (Choice(key, Icon.Property, docs) for key, docs in KEYS[slot.role].items())
+    elif slot.role in ("layer", "defaults"):
+        yield from _layers(draft, slot)
+    elif slot.role == "overrides" and draft.document:
+        yield from _params(draft.document)
+    elif slot.role == "fields":
+        if isinstance(slot.kind, Definition):
+            yield from _params(slot.kind)
+        for name, field in fields_of(slot.kind).items():
+            yield Choice(name, Icon.Field, field_docs(field), "required" * field.required)
+
+
+def _values(draft: Draft, slot: Slot, offset: int) -> Iterator[Choice]:
+    field = slot.field
+    if slot.role == "layer":
+        yield from _layers(draft, slot)
+    elif slot.role in ("name", "outputs", "output"):
+        for name, node in reversed(draft.index.names_at(draft.source, offset).items()):
+            yield Choice(name, Icon.Reference, detail=str(node.type) * draft.is_sure(node))
+    elif slot.role == "use":
+        yield from (Choice(name, Icon.File) for name in _files_beside(draft.source.path))
+        yield from (Choice(name, Icon.Module, detail="bundled") for name in bundled_names())
+    elif field:
+        words = SHORTCUTS if field.holds == "shortcut" else sorted(field.keywords)
+        for word in [*words, *["true", "false"] * field.boolean]:
+            yield Choice(word, Icon.EnumMember)
+
+
+def _layers(draft: Draft, slot: Slot) -> Iterator[Choice]:
+    """Under `act` the activations come first, and under `norm` the norms."""
+    kinds: dict[str, Kind] = {x.name: x for x in draft.index.blocks(draft.source).values()}
+    kinds |= {word: kind for word, kind in layer_types().items() if word not in kinds}
+    field = slot.field.name if slot.field else None
+    wanted = {"act": "activation", "gate": "activation", "norm": "norm"}.get(field or "", "block")
+    for word, kind in sorted(kinds.items(), key=lambda each: _family(each[1]) != wanted):
+        icon = Icon.Module if isinstance(kind, Definition) else Icon.Class
+        yield Choice(word, icon, kind_docs(kind), _family(kind), _needs_fields(kind))
+    if slot.field and slot.field.holds == "layer":
+        yield Choice("none", Icon.EnumMember)
+
+
+def _family(kind: Kind) -> str:
+    return "block" if isinstance(kind, Definition) else getattr(kind, "family", "container")
+
+
+def _needs_fields(kind: Kind) -> bool:
+    if isinstance(kind, Definition):
+        return any(value.span.text == "required" for _, value in kind.params.values())
+    return kind.main_field == "from" or any(x.required for x in own_fields(kind).values())
+
+
+def _params(definition: Definition) -> Iterator[Choice]:
+    for name, pair in definition.params.items():
+        yield Choice(name, Icon.Variable, param_docs(pair), f"param of {definition.name}")
+
+
+def _variables(draft: Draft, offset: int) -> Iterator[Choice]:
+    params: Mapping[str, Span] = draft.index.params_at(draft.source, offset)
+    yield from (Choice(name, Icon.Variable, detail="param") for name in reversed(list(params)))
+    yield from (Choice(name, Icon.Constant, docs) for name, docs in _BUILT_IN_VARIABLES.items())
+
+
+def _files_beside(path: Path | None) -> list[str]:
+    return sorted(x.name for x in path.parent.glob("*.y*ml") if x != path) if path else []

@@ -1,0 +1,44 @@
+"""The output shape of each written layer, and where in the text it stands."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from archspec.diagnostics.source import Span
+from archspec.frontend.draft import Draft
+from archspec.frontend.index import LayerRecord
+from archspec.lsp.positions import line_around
+from archspec.lsp.workspace import View
+
+_MOST_LISTED = 3
+
+
+def shape_hints(view: View) -> Iterator[tuple[int, str]]:
+    """Offsets and labels. Of several layers in a line, each but the last has its hint after it."""
+    records = view.draft.index.layers
+    spans = [span for span in records if span.source is view.source]
+    spans.sort(key=lambda span: (span.start, -span.end))
+    for _, on_line in groupby(spans, lambda span: span.line):
+        outermost: list[Span] = []
+        for span in on_line:
+            if not outermost or span.start >= outermost[-1].end:
+                outermost.append(span)
+        for span in outermost:
+            if label := _label(view.draft, records[span]):
+                is_last = span is outermost[-1]
+                yield line_around(view.source, span.start).end if is_last else span.end, label
+
+
+def sure_uses(draft: Draft, records: Sequence[LayerRecord]) -> list[LayerRecord]:
+    """The uses of a layer that made something, and whose shapes no mistake puts in doubt."""
+    return [each for each in records if each.nodes and all(map(draft.is_sure, each.values))]
+
+
+def result_label(record: LayerRecord) -> str:
+    """The shapes that one use gives. Only a `split` or an `each` has several."""
+    labels = [str(value.type) for value in record.values]
+    return ", ".join(labels if len(labels) <= _MOST_LISTED else [labels[0], "…", labels[-1]])
+
+
+def _label(draft: Draft, records: Sequence[LayerRecord]) -> str:
+    labels = list(dict.fromkeys(map(result_label, sure_uses(draft, records))))
+    return f"{labels[0]} … {labels[-1]}" if len(labels) > 1 else "".join(labels)

@@ -1,0 +1,108 @@
+"""What there is to say about the place under the pointer, in Markdown."""
+
+from collections.abc import Sequence
+
+from archspec.analysis.receptive import receptive_fields
+from archspec.frontend.draft import Draft
+from archspec.frontend.index import LayerRecord
+from archspec.frontend.parse.document import Definition
+from archspec.ir.graph import Graph, Node
+from archspec.ir.structure.likeness import entering
+from archspec.lsp.cursor import Cursor, cursor_at
+from archspec.lsp.docs import code, excerpt, field_docs, kind_docs, param_docs
+from archspec.lsp.hints import result_label, sure_uses
+from archspec.lsp.slots import KEYS, Slot, fields_of, kind_named, slot_at
+from archspec.lsp.workspace import View
+from archspec.ops.shapes import show
+from archspec.reports.labels import layer_label
+from archspec.reports.table import markdown_text
+
+_MOST_USES = 8
+
+
+def hover_at(view: View, offset: int) -> str:
+    """The docs of a key, or what a name stands for, or else the facts of the layer there."""
+    draft, source = view
+    blocks, docs = draft.index.blocks(source), ""
+    if (cursor := cursor_at(source, offset)) and cursor.word.text:
+        slot = slot_at(cursor, blocks)
+        if slot.role in ("layer", "defaults") and (kind := kind_named(cursor.word.text, blocks)):
+            docs = kind_docs(kind)
+        elif meaning := _key_docs(cursor, slot) or _referent(view, offset):
+            return meaning
+    records = draft.index.layers
+    around = [
+        at for at in records if at.source is source and at.start <= offset < at.end
+    ]
+    innermost = min(around, key=lambda span: span.end - span.start, default=None)
+    uses = sure_uses(draft, records[innermost]) if innermost else []
+    return "\n\n---\n\n".join(filter(None, [_facts(draft, uses) if uses else "", docs]))
+
+
+def _key_docs(cursor: Cursor, slot: Slot) -> str:
+    key = cursor.word.text
+    if not cursor.is_key:
+        return ""
+    if isinstance(slot.kind, Definition) and key in slot.kind.params:
+        return f"A param of `{slot.kind.name}`.\n\n{param_docs(slot.kind.params[key])}"
+    if slot.role == "fields" and (field := fields_of(slot.kind).get(key)):
+        return f"**{key}**: {field_docs(field)}"
+    docs = KEYS.get(slot.role, {}).get(key)
+    return f"**{key}**: {docs}" if docs else ""
+
+
+def _referent(view: View, offset: int) -> str:
+    """Where the name under the pointer is defined, and for a layer's name, its shape."""
+    draft, source = view
+    if not (link := draft.index.definition(source, offset)):
+        return ""
+    value = draft.index.names_at(source, offset).get(link.use.text.strip("\"'"))
+    if value and draft.is_sure(value):
+        return f"{code(str(value.type))}\n\n{excerpt(link.target)}"
+    return excerpt(link.target)
+
+
+def _facts(draft: Draft, uses: Sequence[LayerRecord]) -> str:
+    """The arithmetic and the costs of the first use, and the shapes of the others."""
+    first = uses[0]
+    nodes, head = first.nodes, first.nodes[0]
+    inputs = ", ".join(str(x.type) for x in entering(nodes))
+    arithmetic = [f"{inputs} → {result_label(first)}".removeprefix(" → ")]
+    title = f"**{markdown_text(_path(nodes))}**"
+    if type(head.op) is first.kind:
+        title += f" · {markdown_text(layer_label(head))}"
+        arithmetic += head.op.formulas(*head.input_shapes)
+    costs = [
+        f"{sum(node.params for node in nodes):,} parameters",
+        f"{sum(node.macs for node in nodes):,} MACs",
+    ]
+    if field := _receptive_field(draft, first.values[-1]):
+        costs.append(f"receptive field {show(field)}")
+    return "\n\n".join([title, code("\n".join(arithmetic)), " · ".join(costs), *_others(uses)])
+
+
+def _others(uses: Sequence[LayerRecord]) -> list[str]:
+    """The first use at each other shape."""
+    paths: dict[str, str] = {}
+    for use in uses:
+        paths.setdefault(result_label(use), _path(use.nodes))
+    lines = [f"{shape} at {path}" for shape, path in paths.items()][1:]
+    if len(lines) > _MOST_USES:
+        lines[_MOST_USES:] = [f"and {len(lines) - _MOST_USES:,} more"]
+    return ["In other calls it gives:", code("\n".join(lines))] if lines else []
+
+
+def _path(nodes: Sequence[Node]) -> str:
+    """The name of a layer with its norm and activation, or of the scope that holds them all."""
+    first, last = nodes[0], nodes[-1]
+    if first.span == last.span and first.scope is last.scope:
+        return first.path
+    shared = [scope for scope in first.scope.lineage() if scope in last.scope.lineage()]
+    return shared[-1].path or first.path
+
+
+def _receptive_field(draft: Draft, value: Node) -> tuple[int, ...] | None:
+    guess = draft.first_guess
+    if guess and guess.index <= value.index:
+        return None
+    return receptive_fields(Graph("", draft.nodes[: value.index + 1], [])).get(value)

@@ -1,0 +1,177 @@
+"""The language server's protocol: each of the editor's messages, and who answers it."""
+
+import asyncio
+import sys
+from functools import cached_property
+from time import perf_counter
+
+from lsprotocol import types
+from pygls.lsp.server import LanguageServer
+
+from archspec.lsp.completion import completions
+from archspec.lsp.diagnostics import Marker
+from archspec.lsp.hints import shape_hints
+from archspec.lsp.hover import hover_at
+from archspec.lsp.positions import Positions
+from archspec.lsp.workspace import Workspace
+from archspec.version import __version__
+
+_PAUSE = 0.2
+"""A check waits for more typing for this share of the time that the last one took."""
+
+
+class Server(LanguageServer):
+    """One editor's session."""
+
+    def __init__(self) -> None:
+        super().__init__("archspec", __version__)
+        self.files = Workspace()
+        self._published: dict[str, list[types.Diagnostic]] = {}
+        self._changed: set[str] = set()
+        self._pending: asyncio.TimerHandle | None = None
+        self._check_seconds = 0.0
+
+    @cached_property
+    def positions(self) -> Positions:
+        return Positions(self.workspace.position_codec)
+
+    @cached_property
+    def marker(self) -> Marker:
+        return Marker(self.files, self.positions)
+
+    def check_soon(self, uri: str | None = None) -> None:
+        """`uri` is the file that has changed. Keys typed during a slow check get one more check."""
+        self._changed |= {uri} if uri else set()
+        if self._pending:
+            self._pending.cancel()
+        self._pending = asyncio.get_running_loop().call_later(
+            _PAUSE * self._check_seconds, self._check
+        )
+
+    def _check(self) -> None:
+        start = perf_counter()
+        changed, self._changed = self._changed, set()
+        marks = self.marker.marks()
+        for uri in marks | self._published:
+            if uri in changed or marks.get(uri) != self._published.get(uri):
+                document = self.workspace.text_documents.get(uri)
+                self.text_document_publish_diagnostics(
+                    types.PublishDiagnosticsParams(
+                        uri, marks.get(uri, []), document.version if document else None
+                    )
+                )
+        self._published = marks
+        self._check_seconds = perf_counter() - start
+        # An editor asks for the hints of the file being edited, but not for those of the others.
+        abilities = self.client_capabilities.workspace
+        can_refresh = abilities and abilities.inlay_hint and abilities.inlay_hint.refresh_support
+        if can_refresh and marks.keys() - changed:
+            self.workspace_inlay_hint_refresh(None)
+
+
+server = Server()
+
+
+def serve() -> None:
+    """Answer on standard input and output until the editor leaves."""
+    # Whatever an installed operator prints must not end up among the messages.
+    messages, sys.stdout = sys.stdout.buffer, sys.stderr
+    server.start_io(stdout=messages)
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_OPEN)
+def _opened(params: types.DidOpenTextDocumentParams) -> None:
+    server.files.put(params.text_document.uri, params.text_document.text)
+    server.check_soon(params.text_document.uri)
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
+def _edited(params: types.DidChangeTextDocumentParams) -> None:
+    uri = params.text_document.uri
+    for change in params.content_changes:
+        text = change.text
+        if isinstance(change, types.TextDocumentContentChangePartial):
+            source, start, end = server.positions.span(server.files.sources[uri], change.range)
+            text = source.text[:start] + text + source.text[end:]
+        server.files.put(uri, text)
+    server.check_soon(uri)
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
+def _closed(params: types.DidCloseTextDocumentParams) -> None:
+    server.files.close(params.text_document.uri)
+    server.check_soon()
+
+
+@server.feature(types.TEXT_DOCUMENT_DID_SAVE)
+@server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
+def _disk_changed(params: object) -> None:
+    server.files.outdate_all()
+    server.check_soon()
+
+
+@server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
+def _hints(params: types.InlayHintParams) -> list[types.InlayHint]:
+    if not (view := server.files.view(params.text_document.uri)):
+        return []
+    hints = [
+        types.InlayHint(
+            server.positions.position(view.source, offset),
+            label,
+            types.InlayHintKind.Type,
+            padding_left=True,
+        )
+        for offset, label in shape_hints(view)
+    ]
+    first, last = params.range.start.line, params.range.end.line
+    return [hint for hint in hints if first <= hint.position.line <= last]
+
+
+@server.feature(
+    types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([types.CodeActionKind.QuickFix])
+)
+def _quick_fixes(params: types.CodeActionParams) -> list[types.CodeAction]:
+    return server.marker.quick_fixes(params.text_document.uri, params.range)
+
+
+@server.feature(types.TEXT_DOCUMENT_HOVER)
+def _hover(params: types.HoverParams) -> types.Hover | None:
+    view = server.files.view(params.text_document.uri)
+    text = view and hover_at(view, server.positions.offset(view.source, params.position))
+    return types.Hover(_markdown(text)) if text else None
+
+
+@server.feature(types.TEXT_DOCUMENT_DEFINITION)
+def _definition(params: types.DefinitionParams) -> types.Location | None:
+    if not (view := server.files.view(params.text_document.uri)):
+        return None
+    offset = server.positions.offset(view.source, params.position)
+    if not (link := view.draft.index.definition(view.source, offset)):
+        return None
+    return types.Location(
+        server.files.uri_of(link.target.source), server.positions.range(link.target)
+    )
+
+
+@server.feature(types.TEXT_DOCUMENT_COMPLETION, types.CompletionOptions(["$", ".", "{", "["]))
+def _complete(params: types.CompletionParams) -> list[types.CompletionItem]:
+    if not (analysis := server.files.analysis(params.text_document.uri)):
+        return []
+    draft = analysis.draft
+    word, choices = completions(draft, server.positions.offset(draft.source, params.position))
+    replaced = server.positions.range(word)
+    return [
+        types.CompletionItem(
+            choice.word,
+            kind=choice.icon,
+            detail=choice.detail or None,
+            documentation=_markdown(choice.docs) if choice.docs else None,
+            sort_text=f"{rank:05}",
+            text_edit=types.TextEdit(replaced, choice.word + ": " * choice.is_key),
+        )
+        for rank, choice in enumerate(choices)
+    ]
+
+
+def _markdown(text: str) -> types.MarkupContent:
+    return types.MarkupContent(types.MarkupKind.Markdown, text)

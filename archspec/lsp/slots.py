@@ -1,0 +1,105 @@
+"""What the language allows at a cursor: a section, a layer, one of its fields, a name..."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from archspec.frontend.expand.outputs import OUTPUT_FIELDS
+from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS, Definition
+from archspec.lsp.cursor import Cursor
+from archspec.ops.base import Layer
+from archspec.ops.composite import COMPOSITES, Common, own_fields
+from archspec.ops.fields import FieldSpec, field_specs
+from archspec.ops.registry import operators
+
+Kind = type[Layer] | Definition
+Role = Literal[
+    *("spec", "blocks", "block", "defaults", "variants", "overrides", "use", "outputs", "output"),
+    *("branches", "layers", "layer", "fields", "name", "value", "nothing"),
+]
+
+KEYS: dict[Role, Mapping[str, str]] = {
+    "spec": SECTIONS,
+    "block": BLOCK_SECTIONS,
+    "output": OUTPUT_FIELDS,
+}
+"""The docs of each key, in the mappings whose keys are fixed."""
+_UNDER_KEY: dict[tuple[Role, str | None], Role] = {
+    ("spec", "layers"): "layers",
+    ("spec", "blocks"): "blocks",
+    ("spec", "defaults"): "defaults",
+    ("spec", "variants"): "variants",
+    ("spec", "use"): "use",
+    ("spec", "outputs"): "outputs",
+    ("block", "layers"): "layers",
+    ("block", "outputs"): "outputs",
+    ("outputs", None): "output",
+    ("output", "name"): "name",
+    ("branches", None): "layers",
+    ("layers", None): "layer",
+    ("name", None): "name",
+    ("use", None): "use",
+}
+"""From a role to that of what stands under one of its keys, or with None in its list."""
+_UNDER_ANY_KEY: dict[Role, Role] = {"blocks": "block", "variants": "overrides"}
+_HELD: dict[str | None, Role] = {
+    "layer": "layer",
+    "layers": "layers",
+    "shortcut": "layers",
+    "branches": "branches",
+    "name": "name",
+}
+
+
+class Slot(NamedTuple):
+    """A place in the language. `kind` and `field` are the layer type and the field around it."""
+
+    role: Role
+    kind: Kind | None = None
+    field: FieldSpec | None = None
+
+
+def layer_types() -> dict[str, type[Layer]]:
+    return {**operators(), **COMPOSITES}
+
+
+def kind_named(word: str, blocks: Mapping[str, Definition]) -> Kind | None:
+    named = (block for name, block in blocks.items() if name.lower() == word.lower())
+    return next(named, None) or layer_types().get(word.lower())
+
+
+def fields_of(kind: Kind | None) -> dict[str, FieldSpec]:
+    """A layer type's own fields, and then those that every layer takes."""
+    own = own_fields(kind) if isinstance(kind, type) else {}
+    return own | {name: spec for name, spec in field_specs(Common).items() if name not in own}
+
+
+def slot_at(cursor: Cursor, blocks: Mapping[str, Definition]) -> Slot:
+    slot = Slot("spec")
+    for key in cursor.path:
+        slot = _under(slot, key, blocks)
+    return slot if cursor.is_key else _as_value(slot)
+
+
+def _under(slot: Slot, key: str | None, blocks: Mapping[str, Definition]) -> Slot:
+    if key is None:
+        slot = _as_value(slot)
+        return slot._replace(role=_UNDER_KEY.get((slot.role, None), "nothing"))
+    if slot.role in ("layer", "defaults"):
+        return Slot("fields", kind_named(key, blocks))
+    if slot.role == "fields":
+        return _field(slot.kind, key)
+    return Slot(_UNDER_KEY.get((slot.role, key)) or _UNDER_ANY_KEY.get(slot.role, "nothing"))
+
+
+def _as_value(slot: Slot) -> Slot:
+    """Anything but a mapping after a layer's type is the value of its main field."""
+    if slot.role != "fields":
+        return slot
+    return _field(slot.kind, slot.kind.main_field if isinstance(slot.kind, type) else None)
+
+
+def _field(kind: Kind | None, name: str | None) -> Slot:
+    field = fields_of(kind).get(name or "")
+    if field is None or name == "name":
+        return Slot("nothing")
+    return Slot(_HELD.get(field.holds, "value"), kind, field)

@@ -1,0 +1,120 @@
+"""The files that are open in the editor, and the compiler's draft of each spec among them."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from pygls.uris import from_fs_path, to_fs_path
+
+from archspec.diagnostics.record import Diagnostic
+from archspec.diagnostics.source import Source
+from archspec.frontend.diagnose.fixes import with_fixes
+from archspec.frontend.draft import Draft, Options
+from archspec.frontend.parse.document import looks_like_spec
+from archspec.lsp.positions import line_around
+
+_OPTIONS = Options(accept_blocks=True)
+_MOST_CUTS = 4
+
+
+class Analysis:
+    """One spec's draft, and what is worked out from it only when the editor asks."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self.files = {_real(path) for path in draft.paths}
+
+    @cached_property
+    def fixable(self) -> list[Diagnostic]:
+        """The diagnostics with the fixes that were tried and work."""
+        return self.draft.diagnostics if self.draft.graph else with_fixes(self.draft)
+
+    @cached_property
+    def readable(self) -> Draft:
+        """The draft; or while the YAML is broken, that of the lines before the break."""
+        draft = self.draft
+        for _ in range(_MOST_CUTS):
+            if draft.document or not draft.source.text:
+                break
+            broken = min(draft.diagnostics[-1].span.start, len(draft.source.text) - 1)
+            draft = redrafted(draft, draft.source.text[: line_around(draft.source, broken).start])
+        return draft
+
+
+class View(NamedTuple):
+    """A draft, and the open file as that draft read it."""
+
+    draft: Draft
+    source: Source
+
+
+class Workspace:
+    """The text of each open file, saved or not, by its URI."""
+
+    def __init__(self) -> None:
+        self.sources: dict[str, Source] = {}
+        self._paths: dict[str, Path] = {}
+        self._analyses: dict[str, Analysis | None] = {}
+
+    def put(self, uri: str, text: str) -> None:
+        name = to_fs_path(uri) if uri.startswith("file:") else None
+        if name:
+            self._paths[uri] = _real(Path(name))
+        self.sources[uri] = Source(name or uri, text, Path(name) if name else None)
+        self._outdate(uri)
+
+    def close(self, uri: str) -> None:
+        self._outdate(uri)
+        self.sources.pop(uri, None)
+        self._paths.pop(uri, None)
+
+    def outdate_all(self) -> None:
+        """After a change on the disk."""
+        self._analyses.clear()
+
+    def analysis(self, uri: str) -> Analysis | None:
+        """None for a file that isn't open, or isn't a spec."""
+        if uri in self.sources and uri not in self._analyses:
+            source = self.sources[uri]
+            edited = {path: self.sources[each].text for each, path in self._paths.items()}
+            is_spec = looks_like_spec(source.text)
+            self._analyses[uri] = Analysis(Draft(source, _OPTIONS, edited)) if is_spec else None
+        return self._analyses.get(uri)
+
+    def analyses(self) -> Iterator[tuple[str, Analysis]]:
+        return ((uri, found) for uri in self.sources if (found := self.analysis(uri)))
+
+    def view(self, uri: str) -> View | None:
+        """A file of blocks alone has no shapes, so it is seen through an open spec that uses it."""
+        own = self.analysis(uri)
+        view = View(own.readable, own.readable.source) if own else None
+        if view and view.draft.document and view.draft.document.layers:
+            return view
+        users = (each.draft for user, each in self.analyses() if user != uri)
+        views = (View(draft, source) for draft in users for source in draft.sources)
+        return next((each for each in views if self.uri_of(each.source) == uri), view)
+
+    def uri_of(self, source: Source) -> str:
+        """For an open file, the URI by which the editor knows it."""
+        if source.path is None:
+            return source.name
+        real = _real(source.path)
+        known = (uri for uri, path in self._paths.items() if path == real)
+        return next(known, None) or from_fs_path(str(real)) or source.name
+
+    def _outdate(self, uri: str) -> None:
+        path = self._paths.get(uri)
+        for user, analysis in list(self._analyses.items()):
+            if user == uri or (analysis and path in analysis.files):
+                del self._analyses[user]
+
+
+def redrafted(draft: Draft, text: str) -> Draft:
+    """The draft of the same spec with other text."""
+    return Draft(draft.source.with_text(text), draft.options, draft.edited)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -1,0 +1,31 @@
+// Starts `archspec lsp` for YAML files. The server itself tells specs from other YAML.
+
+const { workspace } = require("vscode");
+const { LanguageClient } = require("vscode-languageclient/node");
+
+let client;
+
+function start(watcher) {
+  const server = { command: workspace.getConfiguration("archspec").get("path"), args: ["lsp"] };
+  client = new LanguageClient("archspec", "archspec", server, {
+    documentSelector: ["file", "untitled"].map((scheme) => ({ scheme, language: "yaml" })),
+    synchronize: { fileEvents: watcher },
+  });
+  // The client tells the user why a start failed.
+  return client.start().catch(() => {});
+}
+
+const stop = () => (client?.isRunning() ? client.stop() : undefined);
+
+exports.activate = (context) => {
+  const watcher = workspace.createFileSystemWatcher("**/*.{yaml,yml}");
+  const restarter = workspace.onDidChangeConfiguration(async (change) => {
+    if (!change.affectsConfiguration("archspec.path")) return;
+    await stop();
+    await start(watcher);
+  });
+  context.subscriptions.push(watcher, restarter);
+  return start(watcher);
+};
+
+exports.deactivate = stop;
