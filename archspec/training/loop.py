@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -114,7 +115,8 @@ class Trainer:
         batches = self._pictures.batches([examples[index] for index in each] for each in shares)
         for step, batch in enumerate(batches, 1):
             factor = rate_factor((epoch + (step - 0.5) / len(shares)) / settings.epochs)
-            total += self._step(batch, settings.rate * factor)
+            with _blaming_the_batch(settings.batch):
+                total += self._step(batch, settings.rate * factor)
             if step % _STEPS_BETWEEN_CHECKS == 0 or step == len(shares):
                 mean = _finite(float(accelerator.reduce(total, "mean")) / step)
             advance()
@@ -184,6 +186,20 @@ def _keep_statistics_current(module: nn.Module, steps: int) -> None:
     for norm in module.modules():
         if hasattr(norm, "running_var") and (momentum := getattr(norm, "momentum", None)):
             setattr(norm, "momentum", max(momentum, min(5 / steps, 0.3)))  # noqa: B010
+
+
+@contextmanager
+def _blaming_the_batch(batch: int) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise ArchspecError(f"a batch of {batch} doesn't fit in memory; lower --batch") from None
+    except ValueError as error:
+        if "more than 1 value per channel" not in str(error):
+            raise
+        raise ArchspecError(
+            "a batch norm needs two pictures or more in each process; raise --batch"
+        ) from None
 
 
 def _named(outputs: Any, name: str) -> Tensor:

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from archspec.support.files import replacing
 from archspec.weights.record import Record
 
 _FORMAT_VERSION = 1
+_SIGNS_OF_DAMAGE = pickle.PickleError, RuntimeError, EOFError, OSError, LookupError, TypeError
 
 
 class Settings(NamedTuple):
@@ -72,25 +74,23 @@ class Progress:
 
     @staticmethod
     def load(path: Path) -> "Progress":
-        try:
+        with suppress(*_SIGNS_OF_DAMAGE):
             entries = torch.load(path, map_location="cpu", weights_only=True)
-            if entries.pop("version") == _FORMAT_VERSION:
+            if isinstance(entries, dict) and entries.pop("version") == _FORMAT_VERSION:
                 typed = {
                     "record": Record.from_json(entries["record"], str(path)),
                     "settings": Settings(*entries["settings"]),
                     "history": [Epoch(*epoch) for epoch in entries["history"]],
                 }
                 return Progress(**entries | typed)
-        except (
-            pickle.UnpicklingError,
-            RuntimeError,
-            EOFError,
-            LookupError,
-            TypeError,
-            AttributeError,
-        ):
-            pass
         raise ArchspecError(
             f"`{path}` isn't a checkpoint that this release can go on from; "
             "train afresh with --force in place of --resume"
         )
+
+
+def is_checkpoint(path: Path) -> bool:
+    try:
+        return bool(Progress.load(path))
+    except ArchspecError:
+        return False

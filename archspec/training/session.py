@@ -25,9 +25,10 @@ from archspec.training.classifier import for_classes, with_fresh_head
 from archspec.training.folders import ClassFolders, Example, hold_out, read_folders
 from archspec.training.loop import Diverged, Trainer, batches_of
 from archspec.training.pictures import Pictures
-from archspec.training.progress import Epoch, Progress, Settings
+from archspec.training.progress import Epoch, Progress, Settings, is_checkpoint
 from archspec.training.summary import are_our_curves, closing_lines, draw_curves, epoch_line
 from archspec.weights.checkpoints import from_mapping
+from archspec.weights.record import read_record
 from archspec.weights.saving import save_model
 from archspec.weights.tensors import Tensors
 
@@ -166,7 +167,7 @@ class Session:
                 "name another file, or replace it with --force"
             )
         claim(request.output, [], request.force)
-        claim(request.checkpoint, [], request.force)
+        claim(request.checkpoint, [], request.force, is_checkpoint)  # Its model is gone.
         claim(request.curves, [], request.force, are_our_curves)
         with replacing(request.output):
             pass  # A folder that can't be written shows now, and not after the first epoch.
@@ -236,8 +237,24 @@ class Session:
                 "name another file, or start afresh with --force in place of --resume"
             )
         progress.settings = settings
-        self._on_first(lambda: self._save_if_best(progress))
+        self._on_first(lambda: self._restore_output(progress))
         return progress
+
+    def _restore_output(self, progress: Progress) -> None:
+        """See to it that the output holds this run's best epoch, and no other model is lost."""
+        output = self._request.output
+
+        def is_this_runs(path: Path) -> bool:
+            record = read_record(path)
+            return record is not None and record.to_json() == progress.record.to_json()
+
+        claim(output, [], self._request.force, is_this_runs)
+        self._save_if_best(progress)
+        if not (output.exists() and is_this_runs(output)):
+            raise ArchspecError(
+                f"`{output}` no longer holds this run's best epoch, {progress.best}; "
+                "put that file back, or start afresh with --force in place of --resume"
+            )
 
     def _digest(self) -> str:
         def names(examples: Sequence[Example]) -> list[str]:

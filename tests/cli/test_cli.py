@@ -80,6 +80,9 @@ def test_overrides():
         ("check --set classes", 2, "K=V"),
         ("check --max-macs lots", 2, "600M"),
         ("build --verify", 2, "--export"),
+        ("build --export onnx --dtype int8", 2, "--calibrate"),
+        ("build spec.yaml broken.yaml", 2, "--verify"),
+        ("train --data . -o best.pt", 2, ".safetensors"),
         ("build --export tflite", 2, "onnx"),
         ("check --depth x", 2, "a whole number from 0"),
         ("build --export torch -o x.safetensors", 2, "Python file"),
@@ -108,15 +111,17 @@ def test_new_starts_a_spec_that_is_wired_to_the_schema(folder):
     assert json.loads((folder / schema).read_text()) == json.loads(cli("schema").stdout)
 
 
-def test_only_untrained_onnx_or_the_named_file_is_replaced(folder):
+def test_a_trained_export_is_replaced_only_by_name_or_by_force(folder):
     save_file(lively(archspec.load()).state_dict(), "w.safetensors")
     assert "untrained" in cli("build", "--export", "onnx").stdout
     trained = cli("build", "--export", "onnx", "--weights", "w.safetensors", "--verify")
     assert "verified" in trained.stdout
     saved = (folder / "tiny.onnx").read_bytes()
     assert cli("build", "--export", "onnx").returncode == 1
+    assert cli("build", "--export", "onnx", "-o", "tiny.onnx").returncode == 1
+    assert cli("build", "--export", "onnx", "--weights", "w.safetensors").returncode == 1
     assert (folder / "tiny.onnx").read_bytes() == saved
-    assert cli("build", "--export", "onnx", "-o", "tiny.onnx").returncode == 0
+    assert cli("build", "--export", "onnx", "--force").returncode == 0
     assert (folder / "tiny.onnx").read_bytes() != saved
 
 

@@ -1,6 +1,10 @@
 """Files as people really save them, and writes that fail."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -92,3 +96,47 @@ def test_a_link_is_written_through(tmp_path):
         draft.write_text("new")
     assert (tmp_path / "link").is_symlink()
     assert (tmp_path / "real").read_text() == "new"
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_link_to_a_file_of_another_kind_is_not(exists, tmp_path):
+    if exists:
+        (tmp_path / "spec.yaml").write_text("mine")
+    (link := tmp_path / "m.onnx").symlink_to("spec.yaml")
+    with pytest.raises(archspec.ArchspecError, match="another kind"), replacing(link) as (draft,):
+        draft.write_text("new")
+    assert [path.read_text() for path in tmp_path.glob("*.yaml")] == ["mine"] * exists
+
+
+def test_new_files_follow_the_umask_and_replaced_ones_keep_their_rights(tmp_path):
+    paths = [tmp_path / "new", tmp_path / "old"]
+    paths[1].touch()
+    paths[1].chmod(0o604)
+    before = os.umask(0o027)
+    try:
+        with replacing(*paths) as drafts:
+            for draft in drafts:
+                draft.touch(0o600)
+    finally:
+        os.umask(before)
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o640, 0o604]
+
+
+@pytest.mark.parametrize("kind", [OSError, archspec.ArchspecError])
+def test_errors_name_the_target(kind, tmp_path):
+    with pytest.raises(archspec.ArchspecError) as caught, replacing(tmp_path / "a") as (draft,):
+        raise kind(f"no room for {draft}")
+    assert str(caught.value).endswith(f"no room for {tmp_path / 'a'}")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_end_leaves_no_draft(number, tmp_path):
+    program = f"""if True:
+        import pathlib, signal
+        from archspec.support.files import replacing
+        with replacing(pathlib.Path("a")) as (draft,):
+            draft.write_text("half")
+            signal.raise_signal({int(number)})
+    """
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -number
+    assert not list(tmp_path.iterdir())

@@ -1,46 +1,32 @@
-"""Real training: the example scripts, DistributedDataParallel and Hydra."""
+"""Training in one's own loop: the example scripts, DistributedDataParallel and Hydra."""
 
-import os
 import re
-import subprocess
-import sys
 
+import pytest
 import torch
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
 from support import ROOT
 
-TORCHRUN = [
-    *(sys.executable, "-m", "torch.distributed.run"),
-    *("--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"),
-]
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-
-
-def run(*command, cwd):
-    done = subprocess.run(
-        command, cwd=cwd, env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+pytestmark = pytest.mark.slow
 
 
 def last_accuracy(output):
     return float(re.findall(r"([\d.]+)% of held-out", output)[-1])
 
 
-def test_lenet5_learns_digits_and_its_export_predicts_the_same(tmp_path):
-    output = run(sys.executable, ROOT / "examples/train_lenet.py", cwd=tmp_path)
+def test_lenet5_learns_digits_and_its_export_predicts_the_same(one_process):
+    output = one_process(ROOT / "examples/train_lenet.py")
     assert last_accuracy(output) >= 95
     assert "the same prediction for 1000 of 1000 digits" in output
 
 
-def test_the_distributed_example_learns(tmp_path):
-    assert last_accuracy(run(*TORCHRUN, ROOT / "examples/train_distributed.py", cwd=tmp_path)) > 90
+def test_the_distributed_example_learns(two_processes):
+    assert last_accuracy(two_processes(ROOT / "examples/train_distributed.py")) > 90
 
 
-def test_the_hydra_example_learns(tmp_path):
-    output = run(sys.executable, ROOT / "examples/train_hydra.py", "epochs=3", cwd=tmp_path)
+def test_the_hydra_example_learns(one_process):
+    output = one_process(ROOT / "examples/train_hydra.py", "epochs=3")
     assert last_accuracy(output) > 90
 
 
@@ -66,7 +52,7 @@ def test_hydra_can_hold_the_options_or_the_whole_spec():
         assert instantiate(model)(torch.randn(2, 1, 32, 32)).shape == (2, 7)
 
 
-def test_distributed_training_equals_one_process_on_the_joined_batch(tmp_path):
+def test_distributed_training_equals_one_process_on_the_joined_batch(tmp_path, one_process, two_processes):
     # Batch norms would use each process's own statistics, so only a frozen one is here.
     (tmp_path / "spec.yaml").write_text("""
 input: [3, 8, 8]
@@ -100,8 +86,8 @@ torch.save((before, model.state_dict()), f"{rank}_of_{processes}.pt")
 if processes > 1:
     distributed.destroy_process_group()
 """)
-    for launcher in [sys.executable], TORCHRUN:
-        run(*launcher, "train.py", cwd=tmp_path)
+    one_process("train.py")
+    two_processes("train.py")
     before, alone = torch.load(tmp_path / "0_of_1.pt")
     unchanged = {key.split(".")[0] for key in alone if torch.equal(before[key], alone[key])}
     assert unchanged == {"conv1", "bn1"}
