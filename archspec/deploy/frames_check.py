@@ -17,6 +17,8 @@ from archspec.verify.export import TOLERANCES, outputs_in
 
 _LEVELS_ALLOWED = 2
 """Pillow rounds to bytes after each axis, in fixed point, so each may end one level apart."""
+_MIDDLE_LEVELS = 80, 176
+"""These can't overshoot a byte, which would make it matter which axis Pillow takes first."""
 
 
 def verify_frames(
@@ -36,7 +38,7 @@ def verify_frames(
     sizes = [(2 * height + 1, 3 * width | 1), (height | 1, width // 2 | 1)]
     random, worst = np.random.default_rng(0), 0
     for size in sizes:
-        frames = random.integers(0, 256, (2, *size, port.channels or 0), np.uint8)
+        frames = random.integers(*_MIDDLE_LEVELS, (2, *size, port.channels or 0), np.uint8)
         (prepared,) = outputs_in(preparing, [torch.from_numpy(frames)])
         difference = prepared.float().numpy() - reader.of_frames(frames).inputs[0]
         worst = max(worst, round(float(np.abs(difference / level).max())))

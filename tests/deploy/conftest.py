@@ -10,13 +10,15 @@ from archspec.cli.app import make_app
 
 CLASSIFIER = """
 name: tiny
+params: {n: 3}
 preprocess: {resize: 20, crop: 16, interpolation: bicubic, mean: [0.5, 0.4, 0.3], std: 0.25}
 labels: [cat, dog, "größe, \\e[31m"]
 input: [3, 16, 16]
 layers:
   - conv: {out: 8, kernel: 3, norm: batchnorm, act: relu}
+  - adaptive_avgpool: 2
   - dropout
-  - linear: 3
+  - linear: $n
 """
 
 

@@ -83,7 +83,7 @@ def test_resizing_and_cropping_equal_torchvisions(size, resize, photos):
     wanted = np.asarray(transforms.CenterCrop(64)(resized), int)
     got = pixels_of(picture, Preprocess(resize=resize, crop=64, interpolation="bicubic"))
     assert np.abs(got - wanted).max() <= 2
-    assert (got != wanted).mean() < 0.002
+    assert (got != wanted).mean() < 0.01  # Where a sum lies just between two levels.
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ PREPARE = transforms.Compose(
         transforms.Normalize([0.5, 0.4, 0.3], 0.25),
     ]
 )
-SEGMENTER = "input: [3, 12, 16]\nlayers: [conv: {out: 4, kernel: 1}]"
+SEGMENTER = "input: [3, 12, 16]\nlayers: [instancenorm, conv: {out: 4, kernel: 1}]"
 
 
 def prepared(path):
@@ -45,9 +45,6 @@ def probabilities(record, labels):
 @pytest.mark.parametrize("export", [None, "", "--preprocess", "--batch 3", "--dynamic"])
 def test_every_form_of_a_model_gives_pytorchs_probabilities(export, saved, photos, command):
     model = saved()
-    if export == "--dynamic":
-        text = archspec.load("m.safetensors").record.bundle.files["spec.yaml"]
-        model = saved(text.replace("dropout", "global_avgpool"))
     if export is not None:
         command(f"build m.safetensors --export onnx {export}")
     done = command(f"run m.{'safetensors' if export is None else 'onnx'} photos --json")
@@ -102,7 +99,7 @@ def test_another_exporters_channels_last_file_runs_with_a_warning(photos, comman
 def test_untrained_weights_are_refused_unless_asked_for(saved, photos, command):
     saved()
     command("build lenet5 --export onnx")
-    for model in "lenet5", "lenet5.onnx", "m.safetensors --input 3x20x20 --partial":
+    for model in "lenet5", "lenet5.onnx", "m.safetensors --set n=4 --partial":
         with pytest.raises(archspec.ArchspecError, match="--untrained"):
             command(f"run {model} photos")
         assert len(records(command(f"run {model} photos --untrained --json"))) == 2

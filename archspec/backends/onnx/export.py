@@ -20,9 +20,7 @@ _HEADER_BYTES = 100
 _PAGE_BYTES = 4096
 
 
-def write_onnx(
-    graph: Graph, tensors: Tensors, path: Path, options: OnnxOptions, trained: bool = True
-) -> None:
+def write_onnx(graph: Graph, tensors: Tensors, path: Path, options: OnnxOptions) -> None:
     """Write the graph as it is fused for inference, straight to `path`."""
     write_model(*for_inference(graph, tensors, options), path)
 

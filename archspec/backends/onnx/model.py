@@ -34,7 +34,10 @@ class OnnxOptions(NamedTuple):
 
 
 class Initializer(NamedTuple):
-    """A weight that a model reads: its `state_dict` key, and the shape and type that it takes."""
+    """A weight that a model reads: its `state_dict` key, and the shape and type that it takes.
+
+    Pickles of optimised modules name this class: add fields only at the end, with defaults.
+    """
 
     key: str
     shape: Shape
@@ -49,7 +52,10 @@ class Initializer(NamedTuple):
 
 
 class OnnxModel(NamedTuple):
-    """`structure` has everything but the `initializers`, which are by name."""
+    """`structure` has everything but the `initializers`, which are by name.
+
+    Pickles of optimised modules name this class: add fields only at the end, with defaults.
+    """
 
     structure: onnx.ModelProto
     initializers: Mapping[str, Initializer]
@@ -105,7 +111,7 @@ def onnx_model(graph: Graph, options: OnnxOptions) -> OnnxModel:
     if any(
         value not in lowered.shapes for node in lowered.nodes.values() for value in node.outputs
     ):
-        structure = _with_inner_shapes(structure, initializers)
+        structure = with_inner_shapes(structure, initializers)
     return OnnxModel(structure, initializers)
 
 
@@ -146,7 +152,7 @@ def _fix_batch(model: onnx.ModelProto, batch: int) -> None:
                 axis.dim_value = batch
 
 
-def _with_inner_shapes(
+def with_inner_shapes(
     structure: onnx.ModelProto, initializers: Mapping[str, Initializer]
 ) -> onnx.ModelProto:
     """ONNX works out the values inside layers, with the weights standing in as inputs."""
