@@ -1,7 +1,6 @@
 """Checking an exported file against PyTorch."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.analysis.memory import activation_bytes, require_memory, weight_bytes
-from archspec.analysis.sizes import Shapes, fitting, resized, working_sizes
+from archspec.analysis.sizes import Shapes, other_size
 from archspec.backends.onnx.export import write_onnx
 from archspec.backends.onnx.model import OnnxOptions
 from archspec.backends.onnx.runtime import onnxruntime, open_session, run_session
@@ -35,7 +34,6 @@ from archspec.weights.checkpoints import from_mapping
 from archspec.weights.tensors import Tensors
 
 TOLERANCES = {"float32": TOLERANCE, "float16": 2e-2}
-_SEARCH_MARGIN = 130
 
 
 def verify_export(
@@ -52,47 +50,26 @@ def verify_export(
     batch = options.batch or BATCH
     require_memory(graph, 3 * weight_bytes(graph) + activation_bytes(graph, batch), "verifying")
     model = build_module(graph, tensors).eval()
-    other_size = second_size(graph) if options.dynamic else None
+    second_size = other_size(graph) if options.dynamic else None
     comparison = _Comparison(path, graph, model, options)
-    agreement = comparison.on_noise(other_size)
+    agreement = comparison.on_noise(second_size)
     where = f"at batch {options.batch or f'1 and {BATCH}'}"
-    if other_size:
-        types = (x.type._replace(shape=s) for x, s in zip(graph.inputs, other_size, strict=True))
+    if second_size:
+        types = (x.type._replace(shape=s) for x, s in zip(graph.inputs, second_size, strict=True))
         where += f", and at a second size, {', '.join(map(str, types))}"
     lines = [f"verified: ONNX Runtime equals PyTorch within {agreement.error:.0e} {where}"]
-    if options.dynamic and not other_size:
+    if options.dynamic and not second_size:
         lines.append("found no other input size that works, so only the spec's own was compared")
     if real_inputs:
         count, error = len(real_inputs[0]), comparison.on_real(real_inputs)
         lines.append(f"verified: on {count} real input{'s' * (count > 1)}, within {error:.0e}")
     if not agreement.responds:
-        lines.append(_with_livelier_weights(graph, model, options, other_size))
+        lines.append(_with_livelier_weights(graph, model, options, second_size))
     return lines
 
 
-def second_size(graph: Graph) -> Shapes | None:
-    """Other input shapes that work, near the graph's own, with unequal sides where that can be."""
-    own = tuple(node.shape for node in graph.inputs)
-    sides, sizer = own[0][1:], partial(fitting, graph.nodes)
-    if not sides:
-        return None
-    working = working_sizes(sizer, own, range(1, 2 * max(sides) + _SEARCH_MARGIN))
-
-    def near(side: int, sizes: Sequence[int]) -> list[int]:
-        """The closest larger ones first: small inputs can shrink to where layers do nothing."""
-        return sorted(sizes, key=lambda size: (size == side, size < side, abs(size - side)))
-
-    by_axis = [near(*each) or [each[0]] for each in zip(sides, working.by_axis, strict=True)]
-    unequal = tuple(sizes[min(axis, len(sizes) - 1)] for axis, sizes in enumerate(by_axis))
-    equal = [(size,) * len(sides) for size in near(sides[0], working.equal)[:2]]
-    multiples = [tuple(side * factor for side in sides) for factor in (2, 3)]
-    candidates = [resized(own, each) for each in (unequal, *equal, *multiples) if each != sides]
-    works = zip(candidates, sizer(candidates), strict=True)
-    return next((shapes for shapes, is_legal in works if is_legal), None)
-
-
 def _with_livelier_weights(
-    graph: Graph, model: nn.Module, options: OnnxOptions, other_size: Shapes | None
+    graph: Graph, model: nn.Module, options: OnnxOptions, second_size: Shapes | None
 ) -> str:
     """Outputs that ignore the input would match for a wrong network too, so try other weights."""
     if graph.weights:
@@ -100,7 +77,7 @@ def _with_livelier_weights(
         with scratch_folder() as folder:
             path = folder / "lively.onnx"
             write_onnx(graph, from_mapping(model.state_dict(), ""), path, options)
-            error, responds, _ = _Comparison(path, graph, model, options).on_noise(other_size)
+            error, responds, _ = _Comparison(path, graph, model, options).on_noise(second_size)
         if responds:
             return f"these weights hardly respond to the input; with livelier ones, {error:.0e}"
     return "its outputs hardly depend on its input, so that shows little"
@@ -121,8 +98,8 @@ class _Comparison:
         self._session = open_session(path)
         self._graph, self._model, self._dtype = graph, model, options.dtype
 
-    def on_noise(self, other_size: Shapes | None) -> Agreement:
-        trials = [(BATCH, None), (1, None)] + [(2, other_size)] * bool(other_size)
+    def on_noise(self, second_size: Shapes | None) -> Agreement:
+        trials = [(BATCH, None), (1, None)] + [(2, second_size)] * bool(second_size)
         agreements = []
         for batch, shapes in trials:
             noise = random_inputs(self._graph, batch, shapes=shapes)

@@ -54,7 +54,7 @@ def test_the_second_size_is_named(text, size, verdict):
 
 @pytest.mark.parametrize(
     "text",
-    ["input: [4]\nlayers: [tanh]", "input: [1, 5000]\nlayers: [maxpool: {kernel: 5000, stride: 30000}]"],
+    ["input: [4]\nlayers: [tanh]", "input: [1, 5000]\nlayers: [maxpool: {kernel: 5000, stride: 30000, round: exact}]"],
 )
 def test_no_second_size_is_claimed_where_there_is_none(text, verdict):
     lines = verdict(text, dynamic=True)

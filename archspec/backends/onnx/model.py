@@ -13,6 +13,7 @@ from archspec.diagnostics.errors import ArchspecError, WeightsError
 from archspec.ir.graph import Graph
 from archspec.ops.onnx_site import Constant, OnnxNode
 from archspec.ops.shapes import Shape
+from archspec.passes.decompose import decompose
 from archspec.passes.fuse import fuse
 from archspec.passes.rewriter import Model
 from archspec.version import __version__
@@ -65,8 +66,9 @@ def for_inference(
     graph: Graph, tensors: Tensors, options: OnnxOptions
 ) -> tuple[OnnxModel, Tensors]:
     """The model with its norms folded and its branches merged, and the tensors that it reads."""
+    model = decompose(Model(graph, finite(tensors)))
     # Dividing weights by a constant as large as a pixel's range would cost float16 its precision.
-    fused = fuse(Model(graph, finite(tensors)), constants=options.dtype == "float32")
+    fused = fuse(model, constants=options.dtype == "float32")
     return onnx_model(fused.graph, options), fused.tensors
 
 
