@@ -4,7 +4,7 @@ PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 CORE_TESTS := tests/frontend tests/ir tests/ops tests/passes tests/released tests/weights \
 	tests/backends/onnx tests/backends/pytorch/test_optimize.py tests/cli/test_cli.py
 
-.PHONY: demo quick test test-lowest lint docs
+.PHONY: demo quick test test-lowest lint docs vscode
 
 demo: .venv/.installed
 	$(BIN)/archspec check resnet18
@@ -28,6 +28,9 @@ lint: .venv/.installed-dev
 
 docs: .venv/.installed
 	$(BIN)/python scripts/reference_docs.py
+
+vscode:
+	cd editors/vscode && npm install --no-audit --no-fund --no-package-lock && npm run package
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

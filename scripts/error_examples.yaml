@@ -179,6 +179,18 @@ unused-param:
     input: [64]
     layers:
       - linear: $classes
+unused-labels:
+  about: A warning. There are not as many labels as scores, so the labels are left out.
+  wrong: |
+    labels: [cat, dog]
+    input: [64]
+    layers:
+      - linear: 3
+  right: |
+    labels: [cat, dog, owl]
+    input: [64]
+    layers:
+      - linear: 3
 stacked-linear:
   about: A warning. Two linear layers with no activation between them can do no more than one.
   wrong: |

@@ -16,7 +16,7 @@ import yaml
 
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ops.base import Layer
-from archspec.ops.composite import COMPOSITES, Common, own_fields
+from archspec.ops.composite import COMPOSITES, Common, Wiring, own_fields
 from archspec.ops.fields import FieldSpec, field_specs
 from archspec.ops.registry import BUILT_IN
 
@@ -46,7 +46,7 @@ def layers_page() -> str:
         "alone, as in `linear: 10`. Every layer takes its 1-D, 2-D or 3-D form from what it "
         "receives. [The language](language.md) explains names, wiring and expressions.",
         "## Fields of every layer",
-        _table(field_specs(Common), None),
+        _table(field_specs(Common) | field_specs(Wiring), None),
     ]
     ordered = sorted(BUILT_IN.values(), key=lambda op: list(FAMILIES).index(op.family))
     for family, operators in groupby(ordered, lambda op: op.family):

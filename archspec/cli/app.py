@@ -23,6 +23,7 @@ COMMANDS = {
     "draw": "draw.draw",
     "diff": "diff.diff",
     "bench": "bench.bench",
+    "lsp": "lsp.lsp",
     "schema": "catalogue.schema",
 }
 

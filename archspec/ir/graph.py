@@ -220,19 +220,6 @@ class Graph:
     def training_outputs(self) -> tuple[Output, ...]:
         return tuple(output for output in self.outputs if not output.eval_only)
 
-    def batch_source(self, node: Node) -> Node:
-        """The value from which a layer without inputs takes its batch size.
-
-        That is the latest earlier value that exists in both modes, so it is near at hand.
-        """
-        earlier = (self.nodes[index] for index in reversed(range(node.index)))
-        return next(each for each in earlier if each in self._in_both_modes)
-
-    @cached_property
-    def _in_both_modes(self) -> set[Node]:
-        in_training = needed(self.nodes, [output.node for output in self.training_outputs])
-        return set(in_training).intersection(self.eval_nodes)
-
     @cached_property
     def eval_nodes(self) -> Sequence[Node]:
         """The nodes that eval mode needs."""

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from archspec.ops.axes import AlongAxes, OneAxis
-from archspec.ops.base import Draw, Family, Op, Weight
+from archspec.ops.base import Draw, Family, Op, Storage, Weight
 from archspec.ops.imports import Aten, Onnx
 from archspec.ops.onnx_site import END, FLOAT32, OnnxSite
 from archspec.ops.reduction import LogSoftmax as LogSoftmax  # MOVED
@@ -19,9 +19,8 @@ class Activation(Op):
     """A function of each value. By default it is one PyTorch module and one ONNX node."""
 
     family: ClassVar[Family] = "activation"
-    storage = "either"
+    storage: ClassVar[Storage] = "either"
     elementwise = True
-    allocates = True
     torch_name: ClassVar[str]
     onnx_name: ClassVar[str]
 
@@ -37,7 +36,6 @@ class Relu(Activation):
 
     keyword = "relu"
     imports = Aten("relu"), Onnx("Relu")
-    has_inplace = True
     torch_name = "ReLU"
     onnx_name = "Relu"
 
@@ -47,7 +45,6 @@ class Relu6(Activation):
 
     keyword = "relu6"
     imports = (Aten("relu6"),)
-    has_inplace = True
     torch_name = "ReLU6"
 
     def to_onnx(self, site: OnnxSite) -> str:
@@ -59,7 +56,6 @@ class LeakyRelu(Activation):
 
     keyword = "leaky_relu"
     imports = Aten("leaky_relu", slope="negative_slope"), Onnx("LeakyRelu", slope="alpha")
-    has_inplace = True
     main_field = "slope"
 
     slope: float = Field(default=0.01, description="The factor for negative values.")
@@ -97,7 +93,6 @@ class Elu(Activation):
 
     keyword = "elu"
     imports = Aten("elu", alpha="alpha"), Onnx("Elu", alpha="alpha")
-    has_inplace = True
     main_field = "alpha"
 
     alpha: float = Field(default=1, description="The size of the negative limit.")
@@ -141,7 +136,6 @@ class Silu(Activation):
 
     keyword = "silu"
     imports = Aten("silu"), Onnx("Swish")
-    has_inplace = True
     torch_name = "SiLU"
 
     def to_onnx(self, site: OnnxSite) -> str:
@@ -153,7 +147,6 @@ class Mish(Activation):
 
     keyword = "mish"
     imports = Aten("mish"), Onnx("Mish")
-    has_inplace = True
     torch_name = "Mish"
 
     def to_onnx(self, site: OnnxSite) -> str:
@@ -182,7 +175,6 @@ class HardSigmoid(Activation):
 
     keyword = "hardsigmoid"
     imports = (Aten("hardsigmoid"),)
-    has_inplace = True
     torch_name = "Hardsigmoid"
 
     def to_onnx(self, site: OnnxSite) -> str:
@@ -194,7 +186,6 @@ class HardSwish(Activation):
 
     keyword = "hardswish"
     imports = Aten("hardswish"), Onnx("HardSwish")
-    has_inplace = True
     torch_name = "Hardswish"
 
     def to_onnx(self, site: OnnxSite) -> str:
@@ -225,7 +216,6 @@ class Selu(Activation):
 
     keyword = "selu"
     imports = Aten("selu"), Onnx("Selu")
-    has_inplace = True
     torch_name = "SELU"
     onnx_name = "Selu"
 
@@ -244,7 +234,6 @@ class Glu(AlongAxes):
     keyword = "glu"
     family = "activation"
     main_field = "gate"
-    allocates = True
     imports = (Aten("glu", axis="dim"),)
 
     gate: Literal["sigmoid", "gelu", "silu", "relu"] = Field(
@@ -295,7 +284,6 @@ class Identity(Activation):
     keyword = "identity"
     family = "layout"
     dtypes = ("float", "int")
-    allocates = False
     torch_name = "Identity"
 
     @property

@@ -17,7 +17,6 @@ class FixedPool(Op):
     """A pool into a fixed number of bins."""
 
     family = "pool"
-    allocates = True
 
     @property
     def bins(self) -> int | tuple[int, ...]:

@@ -47,7 +47,6 @@ class Constants(Op):
     """A layer whose fields are each one number, or one per channel."""
 
     storage = "either"
-    allocates = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
         for field, value in self:
@@ -142,7 +141,6 @@ class Learned(Op):
     """Applies one learned number to each channel, or one to all."""
 
     storage = "either"
-    allocates = True
     main_field = "init"
     training_fields = ("init",)
     weight_name: ClassVar[str]

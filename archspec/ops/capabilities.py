@@ -51,10 +51,6 @@ class Capabilities:
     """The order of its inputs doesn't matter."""
     only_reshapes: ClassVar[bool] = False
     """It gives the same values in the same order."""
-    allocates: ClassVar[bool] = False
-    """In PyTorch its result is always new memory, never its input or a view of that."""
-    has_inplace: ClassVar[bool] = False
-    """Its PyTorch module takes `inplace=True`."""
     gives: ClassVar[Distribution | None] = None
     """Its result is a distribution, from which a loss takes its form."""
     bin_statistic: ClassVar[Literal["Average", "Max"] | None] = None

@@ -19,7 +19,6 @@ class Grid(Op):
     """The coordinates of each of its input's positions: one channel an axis, x before y."""
 
     keyword = "grid"
-    allocates = True
 
     offset: float = Field(default=0, description="Added to each index; 0.5 gives the centres.")
     normalize: bool = Field(default=False, description="Run from −1 to 1, as in CoordConv.")
@@ -59,7 +58,7 @@ class Grid(Op):
             at = Floats.count_to(site, size) + self.offset
             if self.normalize:
                 at = at * 2 / Floats.of(site, size - 1).apply("Max", 1) - 1
-            along = at.reshaped(replaced((1,) * site.rank, axis, -1))
+            along = at.reshaped(replaced((1,) * (site.rank + 2), axis + 2, -1))
             planes.append(site.op("Expand", along.as_real(), shape))
         return site.op("Concat", *reversed(planes), axis=1)
 
@@ -75,7 +74,6 @@ class Sinusoids(Op):
     """Sines and cosines of `t / base^(i / (n − shift))`, for `n` values of `i` from 0."""
 
     family = "embedding"
-    allocates = True
 
     base: Positive = Field(default=10000, description="The longest period, over 2π.")
     order: Literal["interleaved", "sin_cos", "cos_sin"] = Field(

@@ -1,7 +1,5 @@
 """Plain functions of each value, from which hand-written norms and gates are made."""
 
-from typing import ClassVar
-
 from pydantic import Field
 
 from archspec.ops.base import Op
@@ -28,7 +26,6 @@ class Function(Op):
 
     storage = "either"
     elementwise = True
-    allocates: ClassVar[bool] = True
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module(function_module(self.keyword.title(), f"return x.{self.keyword}()"))
@@ -142,7 +139,6 @@ class Detach(Function):
 
     keyword = "detach"
     training_only = True
-    allocates = False
     imports = (Aten("detach"),)
 
     def to_onnx(self, site: OnnxSite) -> str:
@@ -156,7 +152,6 @@ class ToFloat(Op):
     storage = "either"
     dtypes = ("int",)
     takes_scalars = True
-    allocates = True
 
     @property
     def takes_any_channels(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Len
 from pydantic import Field
@@ -34,7 +34,7 @@ class Table(Op):
     """A layer whose one `weight` starts as `init` says."""
 
     family = "embedding"
-    training_fields = ("init",)
+    training_fields: ClassVar[tuple[str, ...]] = ("init",)
 
     init: TensorInit = _SMALL
 
@@ -107,7 +107,6 @@ class Embedding(Table):
     storage = "raw"
     dtypes = ("int",)
     takes_scalars = True
-    allocates = True
     training_fields = ("init", "padding_index")
 
     count: Count = Field(description="How many entries the table has.")
@@ -180,7 +179,6 @@ class ClassToken(Table):
     keyword = "class_token"
     main_field = "count"
     storage = "channels_last"
-    allocates = True
 
     count: Count = Field(default=1, description="How many.")
 
@@ -248,7 +246,6 @@ class Position(Table):
     keyword = "position"
     main_field = "size"
     storage = "channels_last"
-    allocates = True
 
     size: PerAxis | None = Field(
         default=None, description="The size of the table; by default the size that is checked."

@@ -18,7 +18,6 @@ class Merge(Op):
 
     family = "merge"
     storage = "either"
-    allocates = True
     main_field = "from"
     arity: ClassVar[tuple[int, int | None]] = (2, None)
 

@@ -23,7 +23,6 @@ class Norm(Op):
     """`(x − mean) / √(variance + eps)`, then a learned scale and shift."""
 
     family = "norm"
-    allocates = True
 
     eps: Positive = Field(default=1e-5, description="Added to the variance.")
     affine: Affine = True
@@ -241,7 +240,6 @@ class RmsNorm(Op):
     keyword = "rmsnorm"
     family = "norm"
     storage = "either"
-    allocates = True
 
     eps: Positive = Field(default=1e-6, description="Added to the mean square.")
     affine: bool = Field(default=True, description="Learn a scale for each channel.")
@@ -273,7 +271,6 @@ class GlobalResponseNorm(Op):
     keyword = "grn"
     family = "norm"
     storage = "either"
-    allocates = True
     spans_positions = True
 
     eps: Positive = Field(default=1e-6, description="Added to the mean length.")
@@ -327,7 +324,6 @@ class LocalResponseNorm(Op):
 
     keyword = "lrn"
     family = "norm"
-    allocates = True
     main_field = "size"
 
     size: Count = Field(default=5, description="How many channels are summed.")

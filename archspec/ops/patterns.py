@@ -75,7 +75,7 @@ def _transposed(site: OnnxSite, x: str, old: Sequence[str], new: Sequence[str]) 
 
 
 def _product(extents: Sequence[Extent]) -> Extent:
-    return prod(extents[1:], start=extents[0]) if extents else 1  # type: ignore[arg-type, type-var, return-value]
+    return prod(extents[1:], start=extents[0]) if extents else 1
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from math import inf, prod
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -83,9 +83,8 @@ class Pool(Sliding):
     """A statistic of each window."""
 
     family = "pool"
-    allocates = True
     main_field = "kernel"
-    size_fields = ("kernel", "stride")
+    size_fields: ClassVar[tuple[str, ...]] = ("kernel", "stride")
 
     kernel: Kernel
     stride: PerAxis | None = Field(
@@ -227,12 +226,12 @@ class MaxPool(Pool):
         return self._following_size("max", site, fields)
 
     def _onnx_pool(self, site: OnnxSite) -> str:
-        if self._is_dilated:  # Runtimes take less padding than the kernel, not than its span.
+        if self._is_dilated:  # OpenCV 4 ignores a pool's `dilations`.
             windows = self.geometry.windows(site.shape)
             ceiled = [(w.before, _padding_after(w)) for w in windows]
             padding = ceiled if windows[0].ceil else onnx_padding(site, self.geometry)
             x = onnx_pad(site, site.x, padding, fill=-inf)
-            return self._onnx_node("MaxPool", site, x, dilations=[w.dilation for w in windows])
+            return site.reduce("Max", self._onnx_windows(site, x), [site.rank + 1], keep=False)
         if (pads := self._onnx_pads(site)) and fits_pads(pads):
             return self._onnx_node("MaxPool", site, site.x, pads=pads)
         padding = _pairs(pads) if pads else onnx_padding(site, self.geometry)

@@ -28,7 +28,6 @@ class Recurrent(Op):
     family = "recurrent"
     main_field = "out"
     storage = "channels_last"
-    allocates = True
     mixes_tokens = True
     spans_positions = True
     training_fields = ("dropout",)

@@ -86,7 +86,7 @@ class Reduce(AlongAxes):
         squares = site.op("Mul", centred, centred)
         variance = Floats(site, site.reduce("Mean", squares, axes, keep=self.keep))
         if self.unbiased:
-            count = Floats.of(site, prod([site.extent(axis) for axis in axes]))  # type: ignore[arg-type]
+            count = Floats.of(site, prod([site.extent(axis) for axis in axes]))
             variance *= count / (count - 1)
         return (variance.apply("Sqrt") if self.op == "std" else variance).as_real()
 
@@ -96,7 +96,6 @@ class Exponential(AlongAxes):
 
     family = "activation"
     main_field = "axis"
-    allocates = True
 
     axis: Axes = Field(default="channels", description="The axes whose values sum to 1.")
 

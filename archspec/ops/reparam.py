@@ -43,7 +43,7 @@ _SPECTRAL_NORM = Helper('''
         @property
         def weight(self) -> Tensor:
             stored = self.weight_orig  # Until it exists, nn.Module finds the plain weight.
-            if self.training and stored.requires_grad:
+            if self.training:
                 self.iterate()
             u, v = self.weight_u.clone(), self.weight_v.clone()
             return stored / torch.dot(u, torch.mv(self.matrix(), v))

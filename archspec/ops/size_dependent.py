@@ -222,7 +222,7 @@ class SizeDependent(Op):
                 return f"({', '.join(map(source, value))}{',' * (len(value) == 1)})"
             return repr(value)
 
-        fields = {}
+        fields: dict[str, str] = {}
         for name, value in self._spelled_out(site.inputs).items():
             entries = value.items() if isinstance(value, dict) else [("", value)]
             fields |= {f"{name}.{key}".strip("."): source(entry) for key, entry in entries}

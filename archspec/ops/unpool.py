@@ -22,7 +22,6 @@ class MaxUnpool(Op):
 
     keyword = "maxunpool"
     family = "pool"
-    allocates = True
 
     of: Annotated[str | None, Holds("name")] = Field(
         default=None, description="The earlier layer that was pooled."

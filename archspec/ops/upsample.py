@@ -125,7 +125,9 @@ class Upsample(Resizing):
             step = self.strides(len(inputs[0]) - 1)[axis - 1]
         if "half_pixel" in self._coordinates:
             offset = (step - 1) / 2
-        support = (2 if self.mode == "bicubic" else 1) * (max(step, 1) if self.antialias else 1)
+        support = (2 if self.mode == "bicubic" else 1) * (
+            step if self.antialias and step > 1 else 1
+        )
 
         def reads(position: int) -> range:
             at = position * step + offset
@@ -214,7 +216,10 @@ class Upsample(Resizing):
                 scales = tuple(ratios)
         if not self._resize_agrees(site, scales):
             return self._onnx_by_taps(site)
-        attributes = {"mode": self._filter, "coordinate_transformation_mode": self._coordinates}
+        attributes: dict[str, str] = {
+            "mode": self._filter,
+            "coordinate_transformation_mode": self._coordinates,
+        }
         if self.mode == "nearest":
             attributes["nearest_mode"] = _ONNX_ROUNDINGS.get(self.rounding, self.rounding)
         if scales:

@@ -78,7 +78,7 @@ def _convert(model: Model, pools: set[Node]) -> Model:
             rewriter.keep(node)
         else:
             rewriter.keep(node, [_as_before(rewriter, source, node) for source in node.inputs])
-    for name, node, _ in graph.outputs:
+    for name, node, *_ in graph.outputs:
         if (value := rewriter.values[node]).shape[:1] != node.shape[:1]:
             rewriter.values[node] = rewriter.insert(Flatten(), value, f"{name}_flat", graph.root)
             rewriter.note("still giving flat features as an output", node)

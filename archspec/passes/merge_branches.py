@@ -98,7 +98,7 @@ def _place(branch: Node | None, host: Node) -> list[list[int]] | None:
     No branch stands for the identity.
     """
     windows = _windows(branch) if branch else _pointwise(host)
-    if not _are_alike(branch and _conv(branch), _conv(host)):
+    if branch and not _are_alike(_conv(branch), _conv(host)):
         return None
     places = []
     for ours, theirs in zip(windows, _windows(host), strict=True):

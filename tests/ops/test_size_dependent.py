@@ -12,7 +12,7 @@ import archspec
 from archspec.ops.symbolic import SizeExpr
 
 CASES = {
-    "affine: {mul: 1 / sqrt($prev.height * $prev.width), add: log($prev.width, 2)}": (
+    "affine: {mul: 1 / sqrt($prev.height * $prev.width), add: 'log($prev.width, 2)'}": (
         lambda x, h, w: x / math.sqrt(h * w) + math.log2(w)
     ),
     "affine: {mul: [$prev.width, 1 / $prev.height]}": (

@@ -40,7 +40,6 @@ class Attention(Op):
     exclusive = ("window", "dilation")
     arity = (1, 3)
     storage = "channels_last"
-    allocates = True
     mixes_tokens = True
     spans_positions = True
     training_fields = ("dropout", "init", "bias_init")
@@ -226,7 +225,7 @@ class Attention(Op):
     def weight_rule(self, inputs: Sequence[Shape]) -> tuple[Weight, ...]:
         plan, weights = self.plan(inputs), []
         if plan.table:
-            shape = prod(2 * size - 1 for size in plan.table), self.heads
+            shape: Shape = prod(2 * size - 1 for size in plan.table), self.heads
             weights.append(
                 Weight("relative_position_bias_table", shape, Draw("trunc_normal", 0.02))
             )
