@@ -50,7 +50,7 @@ class Parameters(ABC):
         self.columns: dict[str, list[Any]] = {}
         self._adopted: dict[str, str] = {}
         self._declared = declared or {}
-        self._quantities: dict[str, str] = {}
+        self.quantities: dict[str, str] = {}
 
     @abstractmethod
     def new_name(self, hints: Sequence[str]) -> str:
@@ -72,7 +72,7 @@ class Parameters(ABC):
 
     def add(self, column: Column, hints: Sequence[str]) -> Formula:
         name = self.new_name(hints)
-        self.columns[name], self._quantities[name] = list(column), quantity_of(hints[0])
+        self.columns[name], self.quantities[name] = list(column), quantity_of(hints[0])
         return Formula(self.sigil + name)
 
     @property
@@ -90,7 +90,7 @@ class Parameters(ABC):
         quantity = quantity_of(hint)
         declared = sorted(self._declared, key=lambda name: name != hint)
         bases = [(name, self._declared[name], quantity_of(name), True) for name in declared]
-        bases += [(x, self.columns[x], self._quantities[x], False) for x in self.recent()]
+        bases += [(x, self.columns[x], self.quantities[x], False) for x in self.recent()]
         for name, base, other, is_declared in bases:
             if fits(base, column) and (may_follow(quantity, other) or _is_telling(column)):
                 return Formula(self._reference(name, is_declared))
@@ -136,7 +136,7 @@ class Parameters(ABC):
         for name in among:
             values, off = self.columns[name], int(name.startswith("expand"))
             is_own = [value is not ABSENT for value in values] == [on is True for on in present]
-            can_be_off = off or self._quantities[name] in (WIDTH, RATE)
+            can_be_off = off or self.quantities[name] in (WIDTH, RATE)
             if is_own and can_be_off and all(_is_number(x) and x > off for x in known(values)):
                 values[:] = [off if value is ABSENT else value for value in values]
                 return Formula(f"{self.sigil}{name} > {off}")

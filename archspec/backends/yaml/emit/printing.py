@@ -218,10 +218,12 @@ def _input(type: Type) -> Any:
     """The axes are named where a list could be mistaken for another layout."""
     shape = type.shape
     is_clear = len(shape) < 2 or (len(shape) == 3 and (shape[2] > 4 or shape[1] <= 4))
-    if type == Type(shape) and (is_clear or len(shape) > MAX_AXES):
+    if type == Type(shape) and is_clear:
         return shape
     plain = Type(shape)._asdict()
-    return type.named_sizes() | {key: x for key, x in type._asdict().items() if x != plain[key]}
+    has_names = 0 < len(type.named_sizes()) < MAX_AXES + (type.dtype == "float")
+    sizes = type.named_sizes() if has_names else {"shape": type.stored}
+    return sizes | {key: x for key, x in type._asdict().items() if x != plain[key]}
 
 
 def _output(output: Output) -> Any:

@@ -15,7 +15,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from archspec.backends.yaml.fold.naming import give_names
-from archspec.backends.yaml.fold.params import Params
+from archspec.backends.yaml.fold.params import params_of
 from archspec.backends.yaml.fold.references import PREV, Unwirable, wire
 from archspec.backends.yaml.fold.repeats import with_repeats
 from archspec.backends.yaml.fold.slots import (
@@ -159,8 +159,7 @@ class BlockFolder:
         spread(slots, family.groups)
         ports = _port_names(first, calls)
         references = wire(slots, calls, ports)
-        params = Params(calls)
-        params.fill(slots)
+        params = params_of(slots, calls)
         give_names(slots, ports, references, is_block=True)
         outputs = [] if references == [PREV] else [str(each) for each in references]
         block = Block(self._name_for(first), params.defaults(), ports, outputs, slots)
@@ -237,11 +236,21 @@ def _port_names(call: Instance, calls: Sequence[Instance]) -> list[str]:
         instance.name for each in calls for instance in walk(each.lists[0]) if instance.name
     }:
         taken.derive(name)
-    usual = (
-        ["x", "skip"] if len(call.inputs) == 2 else [f"x{n + 1}" for n in range(len(call.inputs))]
-    )
+    usual = ["x", *(_role_of(value, call) for value in call.inputs[1:])]
+    if len(set(usual)) < len(usual):
+        usual = [f"x{number}" for number in range(1, len(usual) + 1)]
     own = call.ports or [""] * len(usual)
     return [taken.derive(*filter(None, pair)) for pair in zip(own, usual, strict=True)]
+
+
+def _role_of(value: Node, call: Instance) -> str:
+    """A name for a block's further input, after the use that the block makes of it."""
+    readers = [x for x in call.nodes if value in x.inputs[: len(x.inputs) - x.op.measured_inputs]]
+    if not readers:
+        return "like"
+    if any(reader.op.mixes_tokens for reader in readers):
+        return "context"
+    return "embedding" if len(value.shape) <= 1 < len(call.inputs[0].shape) else "skip"
 
 
 def _with_plain_outputs(body: list[Instance], outputs: Sequence[Node]) -> list[Instance]:

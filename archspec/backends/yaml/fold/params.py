@@ -19,34 +19,38 @@ from archspec.backends.yaml.values import (
     RATE_NOISE,
     Attached,
     Row,
-    is_rate,
     portable,
     term,
 )
+from archspec.frontend.parse.names import Namespace
 from archspec.ir.structure.columns import ABSENT, Column, common, fits, is_constant, known
 from archspec.ir.structure.parameters import Formula, Parameters
-from archspec.ir.structure.quantities import WIDTH, quantity_of
-from archspec.ops.composite import COMMON_FIELDS
+from archspec.ir.structure.quantities import RATE, WIDTH, quantity_of
+from archspec.ops.composite import SHARED_FIELDS
 
 REQUIRED = "required"
-_BETTER_NAMES = {"repeat": "depth", "freeze": "frozen", "p": "rate", CLASSES: "width"}
+_BETTER_NAMES = {"repeat": "depth", "freeze": "frozen", "p": "rate", CLASSES: WIDTH, "cin": WIDTH}
 _USUAL = {"stride": 1, "dilation": 1, "kernel": 3, "groups": 1}
 _ENTERING = "cin"
 _LEAST_EXPANSION = 3
+_MANY_WIDTHS = 3
+_TAKEN = {*SHARED_FIELDS, "in", "i", _ENTERING, CLASSES}
 
 
 class Params(Parameters):
-    """The params of one block, inferred from its calls."""
+    """The params of one block, inferred from its calls. Widths may be named `by_layer`."""
 
     sigil = "$"
     rate_noise = RATE_NOISE
 
-    def __init__(self, calls: Sequence[Instance]) -> None:
+    def __init__(self, calls: Sequence[Instance], *, by_layer: bool = False) -> None:
         super().__init__()
+        self._by_layer = by_layer
+        self._layer: str | None = None
         self._entering = [call.in_channels for call in calls]
         self._leaving = [call.out_channels for call in calls]
         self._reads_entering = False
-        self._counts: Counter[str] = Counter()
+        self._names = Namespace()
 
     def fill(self, slots: Sequence[Slot]) -> None:
         """Set the `fields` of every slot."""
@@ -55,18 +59,20 @@ class Params(Parameters):
             names = dict.fromkeys(name for instance in slot.present for name in instance.fields)
             if slot.sample.kind == "se":
                 del names["hidden" if type(common(slot.column("ratio"))) is int else "ratio"]
+            self._layer = slot.sample.name if self._by_layer else None
             slot.fields = {name: self._field(slot, name) for name in names}
         self._switch(slots, [True] * len(self._entering))
 
     def defaults(self) -> dict[str, Any]:
         entering = {_ENTERING: CHANNELS} if self._reads_entering else {}
-        return {name: _default(name, column) for name, column in self.columns.items()} | entering
+        return {name: self._default(name) for name in self.columns} | entering
 
     def new_name(self, hints: Sequence[str]) -> str:
         stem = _BETTER_NAMES.get(hints[0], hints[0].rstrip("0123456789"))
-        stem = "width" if stem == _ENTERING else f"{stem}s" if stem in COMMON_FIELDS else stem
-        self._counts[stem] += 1
-        return stem if self._counts[stem] == 1 else f"{stem}{self._counts[stem]}"
+        if stem == WIDTH and self._layer and self._layer not in _TAKEN:
+            stem = self._layer
+        stem = f"{stem}_value" if stem in _TAKEN else stem
+        return self._names.derive(stem, *(f"{stem}{n}" for n in range(2, len(self.columns) + 2)))
 
     def term(self, value: Any) -> str:
         return str(term(value))
@@ -119,6 +125,22 @@ class Params(Parameters):
             return Formula(f"$in * {self.add(factors, ['expand']).text}")
         return self.add(widths, ["width" if hint.startswith("out") else hint])
 
+    def _default(self, name: str) -> Any:
+        """The commonest argument, where a call could sensibly leave it out."""
+        column = self.columns[name]
+        values = known(column)
+        commonest, uses = Counter(map(repr, values)).most_common(1)[0]
+        if self.quantities[name] == RATE or (self._is_width(name) and 0 in values):
+            return 0
+        if (usual := _USUAL.get(stem_of(name))) is not None and usual in values:
+            return usual
+        if len(values) == len(column) and (self._is_width(name) or name == "depth" or uses == 1):
+            return REQUIRED
+        return next(value for value in values if repr(value) == commonest)
+
+    def _is_width(self, name: str) -> bool:
+        return self.quantities[name] == WIDTH
+
     # Optional layers
 
     def _switch(self, slots: Sequence[Slot], reached: Sequence[bool]) -> None:
@@ -134,7 +156,7 @@ class Params(Parameters):
                 self._switch(inner, present)
 
     def _presence(self, column: Column, slot: Slot) -> str:
-        if test := self.condition(column, sorted(self.recent(), key=_is_width)):
+        if test := self.condition(column, sorted(self.recent(), key=self._is_width)):
             return test.text
         out = slot.fields.get("out")
         if widening := isinstance(out, Formula) and re.fullmatch(r"\$in \* ([0-9]+)", out.text):
@@ -146,8 +168,14 @@ class Params(Parameters):
         return self.add(column, [f"has_{hint.lower()}"]).text
 
 
-def _is_width(name: str) -> bool:
-    return quantity_of(name) == WIDTH
+def params_of(slots: Sequence[Slot], calls: Sequence[Instance]) -> Params:
+    """Set the slots' fields. Where `width2` and `width3` would be a riddle, layers lend names."""
+    params = Params(calls)
+    params.fill(slots)
+    if f"{WIDTH}{_MANY_WIDTHS}" in params.columns:
+        params = Params(calls, by_layer=True)
+        params.fill(slots)
+    return params
 
 
 def _row(value: Any, repetitions: Any) -> tuple[Any, ...]:
@@ -162,16 +190,3 @@ def _expansions(column: Column, channels: Column) -> list[Any] | None:
         return None
     factors = [a if a is ABSENT else a // b for a, b in pairs]
     return factors if max(known(factors)) >= _LEAST_EXPANSION else None
-
-
-def _default(name: str, column: Column) -> Any:
-    """The commonest argument, where a call could sensibly leave it out."""
-    values = known(column)
-    commonest, uses = Counter(map(repr, values)).most_common(1)[0]
-    if is_rate(name) or (_is_width(name) and 0 in values):
-        return 0
-    if (usual := _USUAL.get(stem_of(name))) is not None and usual in values:
-        return usual
-    if len(values) == len(column) and (_is_width(name) or name == "depth" or uses == 1):
-        return REQUIRED
-    return next(value for value in values if repr(value) == commonest)

@@ -29,7 +29,8 @@ def _final_layer(node: Node, graph: Graph, sharing: set[Node]) -> Node | None:
     while len(graph.readers[node]) <= 1 and node not in sharing:
         op = node.op
         if op.takes_norm_and_act:
-            return node if getattr(op, "groups", 1) == 1 else None
+            is_repeated = any(scope.kind == "repeat" for scope in node.scope.lineage())
+            return None if is_repeated or getattr(op, "groups", 1) != 1 else node
         passes_channels = op.is_identity or any(acts_as(op, kind) for kind in _KEEP_CHANNELS)
         if not (passes_channels or op.family in _ANY_WIDTH):
             break

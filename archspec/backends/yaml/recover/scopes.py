@@ -188,9 +188,10 @@ def _wish(name: str) -> str | None:
 
 
 def _is_numbered(tree: Tree) -> bool:
-    """Whether its children that have weights are numbered, as in an `nn.Sequential`."""
-    return all(
-        (child.name if isinstance(child, Node) else child.scope.name).isdecimal()
+    """Whether it has children with weights, and those are numbered, as in an `nn.Sequential`."""
+    names = [
+        child.name if isinstance(child, Node) else child.scope.name
         for child in tree.children
-        if any(n.tensors for n in ([child] if isinstance(child, Node) else child.nodes()))
-    )
+        if any(node.tensors for node in ([child] if isinstance(child, Node) else child.nodes()))
+    ]
+    return bool(names) and all(map(str.isdecimal, names))

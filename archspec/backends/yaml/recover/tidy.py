@@ -81,14 +81,21 @@ def _with_their_layers(graph: Graph) -> dict[Node, tuple[Scope, str]]:
 
 def _implied_flattens(graph: Graph, results: set[Node]) -> set[Node]:
     """Those that only layers which flatten for themselves read, perhaps through a dropout."""
+    if any(map(_makes_tokens, graph.nodes)):
+        return set()  # There a `linear` acts at each position, or must say that it doesn't.
     indifferent: set[Node] = set()
     for node in reversed(graph.layers):
         passes = is_identity_layer(node) or any(acts_as(node.op, x) for x in (Flatten, Dropout))
-        if passes and node not in results and node.inputs[0].type.layout == "channels_first":
+        if passes and node not in results:
             readers = graph.readers[node]
             if all(reader.op.flattens or reader in indifferent for reader in readers):
                 indifferent.add(node)
     return {node for node in indifferent if acts_as(node.op, Flatten)}
+
+
+def _makes_tokens(node: Node) -> bool:
+    acts_by_position = node.op.family == "linear" and len(node.shape) > 1
+    return node.op.mixes_tokens or acts_by_position or node.type.layout == "channels_last"
 
 
 def _concat_chains(graph: Graph) -> dict[Node, tuple[Node, ...]]:
