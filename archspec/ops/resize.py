@@ -137,7 +137,7 @@ class RequireSize(Op):
     def to_torch(self, site: TorchSite) -> Module:
         sizes = site.sizes("x", 0) if site.rank else "x.shape[1:]"
         body = f"""
-            if isinstance(x, Tensor) and {sizes} != self.size:  # Not while torch.fx traces.
+            if isinstance(x, Tensor) and {sizes} != self.size:  # A tracer has no sizes.
                 raise ValueError(f"{{self.refusal}}, not {{tuple({sizes})}}")
             return x
         """

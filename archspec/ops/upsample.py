@@ -237,6 +237,9 @@ class Upsample(Resizing):
             is_plain = self._coordinates == "asymmetric" and self.rounding == "floor"
             exact = map(_divides_exactly if is_plain else _is_power_of_two, scales)
             return bool(scales) and all(exact) and self._coordinates != "align_corners"
+        shrinks = any(new < old for old, new in zip(site.shape, site.out, strict=True))
+        if self.mode == "bicubic" and (shrinks or (not scales and any(map(any, site.free)))):
+            return False  # Between transposes, ONNX Runtime picks a kernel that can't shrink.
         for axis, scale in enumerate(scales, 1):
             size, single = site.shape[axis], _float32(scale)  # ONNX works sizes out in float32.
             # Where the size is rounded, OpenCV 4 steps by the ratio of the sizes, not the scale.
