@@ -1,7 +1,7 @@
 """Time archspec beside its peers, and print the table for docs/performance.md.
 
-python -m benchmarks                 # everything
-python -m benchmarks check export    # some jobs
+python -m benchmarks                          # everything
+python -m benchmarks check export --update    # some jobs, written into the page
 """
 
 import argparse
@@ -15,21 +15,33 @@ from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
 
-from benchmarks.rows import Row, progress, rows_of
+from benchmarks.rows import progress, rows_of, table, updated
 
 JOBS = {
+    "optimize_1": "inference",
+    "optimize_8": "inference",
+    "winograd": "inference",
+    "eager": "inference",
+    "shapes": "inference",
+    "runtime": "inference",
+    "attention": "inference",
     "check": "processes",
-    "load": "warm",
     "export": "processes",
-    "export_onnx": "warm",
+    "run": "processes",
     "convert": "processes",
+    "epoch": "training",
+    "step": "training",
+    "recompute": "training",
+    "import_model": "warm",
+    "load": "warm",
+    "export_onnx": "warm",
     "build": "warm",
-    "train": "running",
-    "optimize": "running",
-    "runtime": "running",
+    "lsp": "editor",
     "scale": "scale",
 }
 """The module in which each job is a function."""
+
+PAGE = Path(__file__).parents[1] / "docs/performance.md"
 
 
 def main() -> None:
@@ -37,31 +49,31 @@ def main() -> None:
         "python -m benchmarks", description="Time archspec beside its peers."
     )
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of: {', '.join(JOBS)}")
-    parser.add_argument("--networks", nargs="+", metavar="NAME", help="instead of each job's own")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--networks", nargs="+", metavar="NAME", help="instead of each job's own")
+    choice.add_argument("--update", action="store_true", help=f"write the rows into {PAGE.name}")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - JOBS.keys():
         parser.error(f"there is no job `{min(unknown)}`; there are {', '.join(JOBS)}")
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # PyTorch's profiler is talkative.
     rows, start = [], perf_counter()
     for number, job in enumerate(jobs := arguments.jobs or JOBS, 1):
         progress(f"[{number}/{len(jobs)}, {perf_counter() - start:.0f} s] {job}")
         # A process each, so that no job inherits another's imports, heap or peak memory.
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             rows += pool.submit(rows_of, JOBS[job], job, arguments.networks).result()
-    header = [name.capitalize() if name != "archspec" else name for name in Row._fields]
-    for cells in header, ["---"] * len(header), *rows:
-        print(f"| {' | '.join(cells)} |")
-    print(f"\n{_machine()}")
+        if arguments.update:  # After each job, so that an interrupted run keeps what it has.
+            PAGE.write_text(updated(PAGE.read_text("utf-8"), rows, _machine()), "utf-8")
+    print(table(rows, _machine()))
 
 
 def _machine() -> str:
     processor = platform.processor() or platform.machine()
     with suppress(OSError, IndexError):
         processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    threads = os.environ.get("OMP_NUM_THREADS")
+    threads = os.environ.get("OMP_NUM_THREADS", "all")
     packages = ("torch", "torchvision", "timm", "onnx", "onnxruntime")
     return (
-        f"{processor}, {os.cpu_count()} cores{f' (OMP_NUM_THREADS={threads})' if threads else ''}, "
+        f"{processor}, {threads} of {os.cpu_count()} cores, "
         f"{platform.system()}, Python {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in packages)}."
     )

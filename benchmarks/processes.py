@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from benchmarks.rows import Row, compared
 
-_PEERS = str(Path(__file__).with_name("peers.py"))
+PEERS = str(Path(__file__).with_name("peers.py"))
 _TURNS = 3
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -21,29 +21,30 @@ RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 class Usage(NamedTuple):
     seconds: float
     peak_bytes: int
-    output: str
+    lines: list[tuple[float, str]]
+    """What it printed, and when."""
 
 
-def run(arguments: Sequence[str], folder: str) -> Usage:
+def measure(arguments: Sequence[str], folder: str) -> Usage:
     start = perf_counter()
     command = [sys.executable, *arguments]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, encoding="utf-8") as child:
-        output = child.stdout.read() if child.stdout else ""
+        lines = [(perf_counter() - start, line) for line in child.stdout or ()]
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise RuntimeError(f"`{' '.join(command)}` failed")
-    return Usage(perf_counter() - start, usage.ru_maxrss * RSS_UNIT, output)
+    return Usage(perf_counter() - start, usage.ru_maxrss * RSS_UNIT, lines)
 
 
 def _race(title: str, job: str, name: str, command: str, folder: str) -> Row:
-    ours, theirs = ["-m", "archspec", *command.split()], [_PEERS, job, name]
-    run(ours, folder)  # These two also fill the file cache.
-    clocked = run([*theirs, "--imports"], folder)
-    share = float(clocked.output.split()[-1]) / clocked.seconds
+    ours, theirs = ["-m", "archspec", *command.split()], [PEERS, job, name]
+    measure(ours, folder)  # These two also fill the file cache.
+    clocked = measure([*theirs, "--imports"], folder)
+    share = float(clocked.lines[-1][1]) / clocked.seconds
     our_runs, their_runs = [], []
     for _ in range(_TURNS):
-        our_runs += [run(ours, folder) for _ in range(3)]
-        their_runs.append(run(theirs, folder))
+        our_runs += [measure(ours, folder) for _ in range(3)]
+        their_runs.append(measure(theirs, folder))
     seconds = [median(each.seconds for each in runs) for runs in (our_runs, their_runs)]
     peaks = [max(each.peak_bytes for each in runs) / 1e6 for runs in (our_runs, their_runs)]
     notes = (
@@ -53,22 +54,29 @@ def _race(title: str, job: str, name: str, command: str, folder: str) -> Row:
     return compared(title, name, *seconds, notes)
 
 
-def check(networks: Sequence[str] = ("squeezenet1_1", "resnet50", "densenet121")) -> Iterator[Row]:
+def check(networks: Sequence[str] = ("squeezenet1_1", "resnet50", "vit_tiny")) -> Iterator[Row]:
     for name in networks:
         with TemporaryDirectory() as folder:
             yield _race("`check`, process", "check", name, f"check {name}", folder)
 
 
-def export(networks: Sequence[str] = ("mobilenet_v3_small", "resnet50", "vgg16")) -> Iterator[Row]:
+def export(networks: Sequence[str] = ("resnet50", "vit_tiny", "vgg16")) -> Iterator[Row]:
     for name in networks:
         with TemporaryDirectory() as folder:
             command = f"build {name} --export onnx"
             yield _race("ONNX export, process", "export", name, command, folder)
 
 
+def run(networks: Sequence[str] = ("resnet18", "resnet50", "vit_tiny")) -> Iterator[Row]:
+    for name in networks:
+        with TemporaryDirectory() as folder:
+            measure([PEERS, "prepare", name], folder)
+            yield _race("`run`, process", "run", name, "run ours.safetensors photo.jpg", folder)
+
+
 def convert(networks: Sequence[str] = ("repvgg_a0",)) -> Iterator[Row]:
     for name in networks:
         with TemporaryDirectory() as folder:
-            run([_PEERS, "prepare", name], folder)
+            measure([PEERS, "prepare", name], folder)
             command = f"convert {name} --to fused -o new.yaml --weights ours.safetensors --force"
             yield _race("`convert --to fused`, process", "convert", name, command, folder)

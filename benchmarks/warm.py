@@ -1,24 +1,17 @@
 """The Python functions, in a process that has done its imports."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from functools import partial
-from statistics import median
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import archspec
-from archspec.support.timing import take_turns
 from benchmarks import peers
-from benchmarks.rows import Row, compared
+from benchmarks.rows import Row, compared, race
 
 _NETWORKS = ("mobilenet_v3_small", "resnet50", "densenet121")
-
-
-def race(ours: Callable[[], object], theirs: Callable[[], object], seconds: float) -> list[float]:
-    """The two median times."""
-    times = take_turns({"ours": ours, "theirs": theirs}, seconds)
-    return [median(each) for each in times.values()]
 
 
 def load(networks: Sequence[str] = _NETWORKS) -> Iterator[Row]:
@@ -36,6 +29,16 @@ def export_onnx(networks: Sequence[str] = ("resnet50",)) -> Iterator[Row]:
         with TemporaryDirectory() as folder, chdir(folder):
             ours = partial(archspec.export_onnx, name, "ours.onnx")
             yield compared("`export_onnx`", name, *race(ours, partial(peers.export, name), 2))
+
+
+def import_model(networks: Sequence[str] = (*_NETWORKS, "vit_tiny")) -> Iterator[Row]:
+    for name in networks:
+        model, image = peers.twin(name).eval(), peers.images(name)
+        with TemporaryDirectory() as folder, chdir(folder):
+            shape = list(image.shape[1:])
+            ours = partial(archspec.import_model, model, "ours.yaml", input=shape, force=True)
+            theirs = partial(peers.export_model, model, image, Path("peer.onnx"))
+            yield compared("`import_model`", name, *race(ours, theirs, 2))
 
 
 def build(networks: Sequence[str] = _NETWORKS) -> Iterator[Row]:

@@ -1,0 +1,132 @@
+"""How fast optimised modules and ONNX files run."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import torch
+from torch import nn
+
+import archspec
+from archspec.backends.onnx.runtime import onnxruntime, open_session
+from archspec.backends.pytorch.inference.sessions import settings_for
+from archspec.frontend.parse.library import bundled_names
+from archspec.profiling.runners import Run, session_run
+from archspec.verify.compare import compare, make_responsive, outputs_of
+from archspec.verify.inputs import random_inputs
+from benchmarks import peers
+from benchmarks.rows import Row, compared, duration, race, summary
+
+BUNDLED = tuple(bundled_names())
+_CONVOLUTIONAL_TWINS = (
+    *("resnet50", "googlenet", "inception_v3", "densenet121", "mobilenet_v3_small"),
+    *("efficientnet_b0", "shufflenet_v2_x1_0", "convnext_tiny", "regnet_y_400mf"),
+)
+_SMALLER_AT_BATCH_8 = {"unet": [1, 284, 284], "deeplabv3_resnet50": [3, 256, 256]}
+"""At their own sizes, each call would take over ten seconds on two cores."""
+
+
+def optimize_1(networks: Sequence[str] = BUNDLED) -> Iterator[Row]:
+    yield _beside_onnx_runtime("`optimize=True`, batch 1", networks, 1)
+
+
+def optimize_8(networks: Sequence[str] = BUNDLED) -> Iterator[Row]:
+    yield _beside_onnx_runtime("`optimize=True`, batch 8", networks, 8)
+
+
+def winograd(
+    networks: Sequence[str] = ("vgg16", "resnet34", "repvgg_a0", "unet", "yolo"),
+) -> Iterator[Row]:
+    yield _beside_onnx_runtime("`optimize=True`, batch 4, 3×3 convs", networks, 4)
+
+
+def _beside_onnx_runtime(job: str, networks: Sequence[str], batch: int) -> Row:
+    results = {}
+    for name in networks:
+        network = archspec.load(name, input=_SMALLER_AT_BATCH_8.get(name) if batch == 8 else None)
+        model, inputs = _lively(network), random_inputs(network.graph, batch)
+        ours = partial(archspec.build(network, weights=model, optimize=True), *inputs)
+        theirs = session_run(_exported(network, model), inputs)
+        start = perf_counter()
+        got = outputs_of(ours.func, inputs)
+        first = perf_counter() - start
+        wanted = list(map(torch.from_numpy, theirs()))
+        agreement = compare(map(str, range(len(got))), got, wanted)
+        results[name] = race(ours, theirs, 1)
+        notes = f"first call {duration(first)}, {agreement}"
+        compared(f"batch {batch}", name, *results[name], notes)
+    return summary(job, results)
+
+
+def eager(networks: Sequence[str] = ("lenet5", "siamese", "tcn", "resnet50")) -> Iterator[Row]:
+    results = {}
+    for name in networks:
+        model = _lively(network := archspec.load(name))
+        fast = archspec.build(network, weights=model, optimize=True)
+        inputs = random_inputs(network.graph, 1)
+        with torch.no_grad():
+            results[name] = race(partial(fast, *inputs), partial(model, *inputs), 1)
+    yield summary("`optimize=True`, beside eager", results)
+
+
+def shapes(networks: Sequence[str] = ("resnet18", "mobilenet_v2")) -> Iterator[Row]:
+    """Every call has a size that hasn't come before."""
+    for name in networks:
+        model = _lively(network := archspec.load(name))
+        fast = archspec.build(network, weights=model, optimize=True)
+        session, times = _exported(network, model, dynamic=True), []
+        for step in range(60):
+            x = torch.randn(1, 3, 160 + 2 * step, 300 - step)
+            times.append([_once(run) for run in (partial(fast, x), session_run(session, [x]))])
+        ours, theirs = map(median, zip(*times[1:], strict=True))
+        notes = f"the first call takes {duration(times[0][0])}"
+        yield compared("`optimize=True`, changing sizes", name, ours, theirs, notes)
+
+
+def runtime(networks: Sequence[str] = _CONVOLUTIONAL_TWINS) -> Iterator[Row]:
+    yield summary("Our ONNX file, convolutional", {name: _files(name) for name in networks})
+
+
+def attention(
+    networks: Sequence[str] = ("vit_tiny", "swin_tiny", "mobilevit_xxs"),
+) -> Iterator[Row]:
+    yield summary("Our ONNX file, attention", {name: _files(name) for name in networks})
+
+
+def _files(name: str) -> list[float]:
+    network = archspec.load(name)
+    inputs = random_inputs(network.graph, 1)
+    twin = make_responsive(peers.twin(name), random_inputs(network.graph, 2))
+    with TemporaryDirectory() as folder:
+        peers.export_model(twin, inputs[0], path := Path(folder, "peer.onnx"))
+        theirs = session_run(_session(path), inputs)
+    seconds = race(session_run(_exported(network, _lively(network)), inputs), theirs, 2)
+    compared("batch 1", name, *seconds)
+    return seconds
+
+
+def _lively(network: archspec.Network) -> nn.Module:
+    """A signal that dies away in an untrained network would end in slow denormal numbers."""
+    return make_responsive(archspec.build(network), random_inputs(network.graph, 2))
+
+
+def _exported(
+    network: archspec.Network, model: nn.Module, dynamic: bool = False
+) -> onnxruntime.InferenceSession:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "ours.onnx")
+        return _session(archspec.export_onnx(network, path, weights=model, dynamic=dynamic))
+
+
+def _session(path: Path) -> onnxruntime.InferenceSession:
+    """With PyTorch's number of threads, which soon rest, so that the other side can be timed."""
+    return open_session(path, settings_for(torch.get_num_threads()))
+
+
+def _once(run: Run) -> float:
+    start = perf_counter()
+    run()
+    return perf_counter() - start
