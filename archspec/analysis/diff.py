@@ -7,7 +7,9 @@ from typing import NamedTuple
 from archspec.analysis.pairing import pair_layers
 from archspec.analysis.receptive import receptive_fields
 from archspec.ir.graph import Graph, Node, Output
+from archspec.ops.base import acts_as
 from archspec.ops.shapes import Shape
+from archspec.ops.size_dependent import SizeDependent
 
 Changes = dict[str, tuple[object, object]]
 """By field, its value in A and in B."""
@@ -152,7 +154,10 @@ def _field_changes(a: Node, b: Node) -> Changes:
 
 def _written(node: Node) -> dict[str, object]:
     """A layer's fields, with an input's shape as users see it."""
-    return dict(node.op) | ({"shape": node.type.stored} if node.is_input else {})
+    if node.is_input:
+        return dict(node.op) | {"shape": node.type.stored}
+    # A field that follows the input's size has no one value, and `meaning` spells it out.
+    return node.op.meaning(node.input_shape) if acts_as(node.op, SizeDependent) else dict(node.op)
 
 
 def _weight_shapes(node: Node) -> list[Shape]:

@@ -1,6 +1,6 @@
 """What can be typed at the cursor."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from archspec.frontend.parse.library import bundled_names
 from archspec.lsp.cursor import MARKER, Cursor, cursor_at
 from archspec.lsp.docs import field_docs, kind_docs, param_docs
 from archspec.lsp.positions import line_around
-from archspec.lsp.slots import KEYS, Kind, Slot, fields_of, layer_types, slot_at
+from archspec.lsp.slots import Kind, Slot, fields_of, layer_types, slot_at
 from archspec.lsp.workspace import redrafted
 from archspec.ops.composite import SHORTCUTS, own_fields
 
@@ -65,9 +65,8 @@ def _mended(draft: Draft, cursor: Cursor) -> Draft:
 
 
 def _keys(draft: Draft, slot: Slot) -> Iterator[Choice]:
-    if slot.role in KEYS:
-        yield from (Choice(key, Icon.Property, docs) for key, docs in KEYS[slot.role].items())
-    elif slot.role in ("layer", "defaults"):
+    yield from (Choice(key, Icon.Property, docs) for key, docs in slot.fixed_keys.items())
+    if slot.takes_layer_type:
         yield from _layers(draft, slot)
     elif slot.role == "overrides" and draft.document:
         yield from _params(draft.document)
@@ -123,9 +122,14 @@ def _params(definition: Definition) -> Iterator[Choice]:
 
 
 def _variables(draft: Draft, offset: int) -> Iterator[Choice]:
-    params: Mapping[str, Span] = draft.index.params_at(draft.source, offset)
+    """The params, and the sizes of the values that can be named."""
+    params = draft.index.params_at(draft.source, offset)
     yield from (Choice(name, Icon.Variable, detail="param") for name in reversed(list(params)))
     yield from (Choice(name, Icon.Constant, docs) for name, docs in _BUILT_IN_VARIABLES.items())
+    for name, node in reversed(draft.index.names_at(draft.source, offset).items()):
+        for axis, size in node.type.named_sizes().items() if draft.is_sure(node) else ():
+            if axis.isalpha():  # Past four axes, they have only numbers.
+                yield Choice(f"{name}.{axis}", Icon.Value, detail=str(size))
 
 
 def _files_beside(path: Path | None) -> list[str]:

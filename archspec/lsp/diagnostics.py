@@ -1,6 +1,6 @@
 """The compiler's errors and warnings as the editor marks them, and their fixes as quick fixes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from lsprotocol import types
@@ -9,7 +9,7 @@ from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.source import Span
 from archspec.frontend.draft import Draft
 from archspec.lsp.positions import Positions, line_around
-from archspec.lsp.workspace import Workspace
+from archspec.lsp.workspace import Analysis, Workspace
 
 _SEVERITIES = {"error": types.DiagnosticSeverity.Error, "warning": types.DiagnosticSeverity.Warning}
 
@@ -23,29 +23,32 @@ class Marker:
 
     def marks(self) -> dict[str, list[types.Diagnostic]]:
         """Everything that is wrong with the open specs, by URI."""
-        marks: dict[str, list[types.Diagnostic]] = {}
-        for own, analysis in self._workspace.analyses():
-            marks.setdefault(own, [])
-            for diagnostic in analysis.draft.diagnostics:
-                for uri, mark in self._marks(diagnostic, own, analysis.draft):
-                    if mark not in marks.setdefault(uri, []):
-                        marks[uri].append(mark)
+        marks: dict[str, list[types.Diagnostic]] = {
+            uri: [] for uri, _ in self._workspace.analyses()
+        }
+        for uri, _, mark in self._placed(lambda analysis: analysis.draft.diagnostics):
+            marks.setdefault(uri, []).append(mark)
         return marks
 
     def quick_fixes(self, uri: str, range: types.Range) -> list[types.CodeAction]:
         """The fixes for what is marked on the lines of `range`."""
-        actions: list[types.CodeAction] = []
+        return [
+            action
+            for marked, diagnostic, mark in self._placed(lambda analysis: analysis.fixable)
+            if marked == uri and range.start.line <= mark.range.start.line <= range.end.line
+            for action in self._actions(diagnostic, mark)
+        ]
+
+    def _placed(
+        self, diagnostics_of: Callable[[Analysis], list[Diagnostic]]
+    ) -> Iterator[tuple[str, Diagnostic, types.Diagnostic]]:
+        """A mistake in a file that several specs use is marked for the first of them only."""
+        finders: dict[object, str] = {}
         for own, analysis in self._workspace.analyses():
-            for diagnostic in analysis.fixable:
-                for marked, mark in self._marks(diagnostic, own, analysis.draft):
-                    lines = mark.range.start.line, mark.range.end.line
-                    if (
-                        marked == uri
-                        and lines[0] <= range.end.line
-                        and range.start.line <= lines[1]
-                    ):
-                        actions += [x for x in self._actions(diagnostic, mark) if x not in actions]
-        return actions
+            for diagnostic in diagnostics_of(analysis):
+                for uri, mark in self._marks(diagnostic, own, analysis.draft):
+                    if finders.setdefault((uri, str(mark.range), mark.code), own) == own:
+                        yield uri, diagnostic, mark
 
     def _actions(
         self, diagnostic: Diagnostic, mark: types.Diagnostic

@@ -8,6 +8,7 @@ from archspec.frontend.draft import Draft
 from archspec.frontend.index import LayerRecord
 from archspec.lsp.positions import line_around
 from archspec.lsp.workspace import View
+from archspec.reports.uses import is_attachment
 
 _MOST_LISTED = 3
 
@@ -15,7 +16,8 @@ _MOST_LISTED = 3
 def shape_hints(view: View) -> Iterator[tuple[int, str]]:
     """Offsets and labels. Of several layers in a line, each but the last has its hint after it."""
     records = view.draft.index.layers
-    spans = [span for span in records if span.source is view.source]
+    own = (span for span in records if span.source is view.source)
+    spans = [span for span in own if not any(is_attachment(span, x) for x in records[span])]
     spans.sort(key=lambda span: (span.start, -span.end))
     for _, on_line in groupby(spans, lambda span: span.line):
         outermost: list[Span] = []

@@ -11,7 +11,7 @@ from archspec.ir.structure.likeness import entering
 from archspec.lsp.cursor import Cursor, cursor_at
 from archspec.lsp.docs import code, excerpt, field_docs, kind_docs, param_docs
 from archspec.lsp.hints import result_label, sure_uses
-from archspec.lsp.slots import KEYS, Slot, fields_of, kind_named, slot_at
+from archspec.lsp.slots import Slot, fields_of, kind_named, slot_at
 from archspec.lsp.workspace import View
 from archspec.ops.shapes import show
 from archspec.reports.labels import layer_label
@@ -26,14 +26,12 @@ def hover_at(view: View, offset: int) -> str:
     blocks, docs = draft.index.blocks(source), ""
     if (cursor := cursor_at(source, offset)) and cursor.word.text:
         slot = slot_at(cursor, blocks)
-        if slot.role in ("layer", "defaults") and (kind := kind_named(cursor.word.text, blocks)):
+        if slot.takes_layer_type and (kind := kind_named(cursor.word.text, blocks)):
             docs = kind_docs(kind)
         elif meaning := _key_docs(cursor, slot) or _referent(view, offset):
             return meaning
     records = draft.index.layers
-    around = [
-        at for at in records if at.source is source and at.start <= offset < at.end
-    ]
+    around = [at for at in records if at.source is source and at.start <= offset < at.end]
     innermost = min(around, key=lambda span: span.end - span.start, default=None)
     uses = sure_uses(draft, records[innermost]) if innermost else []
     return "\n\n---\n\n".join(filter(None, [_facts(draft, uses) if uses else "", docs]))
@@ -47,7 +45,7 @@ def _key_docs(cursor: Cursor, slot: Slot) -> str:
         return f"A param of `{slot.kind.name}`.\n\n{param_docs(slot.kind.params[key])}"
     if slot.role == "fields" and (field := fields_of(slot.kind).get(key)):
         return f"**{key}**: {field_docs(field)}"
-    docs = KEYS.get(slot.role, {}).get(key)
+    docs = slot.fixed_keys.get(key)
     return f"**{key}**: {docs}" if docs else ""
 
 
@@ -69,7 +67,7 @@ def _facts(draft: Draft, uses: Sequence[LayerRecord]) -> str:
     inputs = ", ".join(str(x.type) for x in entering(nodes))
     arithmetic = [f"{inputs} → {result_label(first)}".removeprefix(" → ")]
     title = f"**{markdown_text(_path(nodes))}**"
-    if type(head.op) is first.kind:
+    if head.op.keyword == getattr(first.kind, "keyword", None):
         title += f" · {markdown_text(layer_label(head))}"
         arithmetic += head.op.formulas(*head.input_shapes)
     costs = [

@@ -6,6 +6,7 @@ from functools import cached_property
 from time import perf_counter
 
 from lsprotocol import types
+from pygls.exceptions import PyglsError
 from pygls.lsp.server import LanguageServer
 
 from archspec.lsp.completion import completions
@@ -24,7 +25,8 @@ class Server(LanguageServer):
     """One editor's session."""
 
     def __init__(self) -> None:
-        super().__init__("archspec", __version__)
+        # Asked to apply ranges, pygls would alter them to fit its own idea of lines.
+        super().__init__("archspec", __version__, types.TextDocumentSyncKind.Full)
         self.files = Workspace()
         self._published: dict[str, list[types.Diagnostic]] = {}
         self._changed: set[str] = set()
@@ -50,8 +52,12 @@ class Server(LanguageServer):
 
     def _check(self) -> None:
         start = perf_counter()
+        try:
+            marks = self.marker.marks()
+        except Exception as error:  # Such as an installed operator that fails to load.
+            self.report_server_error(error, PyglsError)
+            marks = self.marker.marks()
         changed, self._changed = self._changed, set()
-        marks = self.marker.marks()
         for uri in marks | self._published:
             if uri in changed or marks.get(uri) != self._published.get(uri):
                 document = self.workspace.text_documents.get(uri)
@@ -90,7 +96,7 @@ def _edited(params: types.DidChangeTextDocumentParams) -> None:
     uri = params.text_document.uri
     for change in params.content_changes:
         text = change.text
-        if isinstance(change, types.TextDocumentContentChangePartial):
+        if isinstance(change, types.TextDocumentContentChangePartial):  # Some send these anyway.
             source, start, end = server.positions.span(server.files.sources[uri], change.range)
             text = source.text[:start] + text + source.text[end:]
         server.files.put(uri, text)
@@ -105,7 +111,9 @@ def _closed(params: types.DidCloseTextDocumentParams) -> None:
 
 @server.feature(types.TEXT_DOCUMENT_DID_SAVE)
 @server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
-def _disk_changed(params: object) -> None:
+def _disk_changed(
+    params: types.DidSaveTextDocumentParams | types.DidChangeWatchedFilesParams,
+) -> None:
     server.files.outdate_all()
     server.check_soon()
 

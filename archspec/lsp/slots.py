@@ -3,31 +3,47 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from archspec.frontend.evaluate.inputs import INPUT_FIELDS
+from archspec.frontend.evaluate.processing import PreprocessSection
+from archspec.frontend.expand.calls import BACKBONE_FIELDS
 from archspec.frontend.expand.outputs import OUTPUT_FIELDS
-from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS, Definition
+from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS, Definition, Document
 from archspec.lsp.cursor import Cursor
 from archspec.ops.base import Layer
-from archspec.ops.composite import COMPOSITES, Common, own_fields
+from archspec.ops.composite import COMPOSITES, Common, Wiring, own_fields
 from archspec.ops.fields import FieldSpec, field_specs
 from archspec.ops.registry import operators
 
 Kind = type[Layer] | Definition
 Role = Literal[
     *("spec", "blocks", "block", "defaults", "variants", "overrides", "use", "outputs", "output"),
-    *("branches", "layers", "layer", "fields", "name", "value", "nothing"),
+    *(
+        "inputs",
+        "input",
+        "branches",
+        "layers",
+        "swap",
+        "layer",
+        "fields",
+        "name",
+        "value",
+        "nothing",
+    ),
 ]
 
-KEYS: dict[Role, Mapping[str, str]] = {
+_KEYS: dict[Role, Mapping[str, str]] = {
     "spec": SECTIONS,
     "block": BLOCK_SECTIONS,
+    "input": dict.fromkeys(INPUT_FIELDS, ""),
     "output": OUTPUT_FIELDS,
 }
-"""The docs of each key, in the mappings whose keys are fixed."""
 _UNDER_KEY: dict[tuple[Role, str | None], Role] = {
     ("spec", "layers"): "layers",
     ("spec", "blocks"): "blocks",
     ("spec", "defaults"): "defaults",
     ("spec", "variants"): "variants",
+    ("spec", "input"): "input",
+    ("spec", "inputs"): "inputs",
     ("spec", "use"): "use",
     ("spec", "outputs"): "outputs",
     ("block", "layers"): "layers",
@@ -40,7 +56,12 @@ _UNDER_KEY: dict[tuple[Role, str | None], Role] = {
     ("use", None): "use",
 }
 """From a role to that of what stands under one of its keys, or with None in its list."""
-_UNDER_ANY_KEY: dict[Role, Role] = {"blocks": "block", "variants": "overrides"}
+_UNDER_ANY_KEY: dict[Role, Role] = {
+    "blocks": "block",
+    "variants": "overrides",
+    "inputs": "input",
+    "swap": "layer",
+}
 _HELD: dict[str | None, Role] = {
     "layer": "layer",
     "layers": "layers",
@@ -57,6 +78,16 @@ class Slot(NamedTuple):
     kind: Kind | None = None
     field: FieldSpec | None = None
 
+    @property
+    def fixed_keys(self) -> Mapping[str, str]:
+        """The keys that can stand here and are neither fields nor params, with their docs."""
+        is_backbone = self.role == "fields" and isinstance(self.kind, Document)
+        return BACKBONE_FIELDS if is_backbone else _KEYS.get(self.role, {})
+
+    @property
+    def takes_layer_type(self) -> bool:
+        return self.role in ("layer", "defaults", "swap")
+
 
 def layer_types() -> dict[str, type[Layer]]:
     return {**operators(), **COMPOSITES}
@@ -70,7 +101,10 @@ def kind_named(word: str, blocks: Mapping[str, Definition]) -> Kind | None:
 def fields_of(kind: Kind | None) -> dict[str, FieldSpec]:
     """A layer type's own fields, and then those that every layer takes."""
     own = own_fields(kind) if isinstance(kind, type) else {}
-    return own | {name: spec for name, spec in field_specs(Common).items() if name not in own}
+    if kind is PreprocessSection:
+        return own
+    shared = field_specs(Common) | field_specs(Wiring)
+    return own | {name: spec for name, spec in shared.items() if name not in own}
 
 
 def slot_at(cursor: Cursor, blocks: Mapping[str, Definition]) -> Slot:
@@ -86,6 +120,8 @@ def _under(slot: Slot, key: str | None, blocks: Mapping[str, Definition]) -> Slo
         return slot._replace(role=_UNDER_KEY.get((slot.role, None), "nothing"))
     if slot.role in ("layer", "defaults"):
         return Slot("fields", kind_named(key, blocks))
+    if (slot.role, key) == ("spec", "preprocess"):
+        return Slot("fields", PreprocessSection)
     if slot.role == "fields":
         return _field(slot.kind, key)
     return Slot(_UNDER_KEY.get((slot.role, key)) or _UNDER_ANY_KEY.get(slot.role, "nothing"))
@@ -100,6 +136,7 @@ def _as_value(slot: Slot) -> Slot:
 
 def _field(kind: Kind | None, name: str | None) -> Slot:
     field = fields_of(kind).get(name or "")
-    if field is None or name == "name":
+    is_param = isinstance(kind, Definition) and name in kind.params
+    if field is None or name == "name" or is_param:
         return Slot("nothing")
-    return Slot(_HELD.get(field.holds, "value"), kind, field)
+    return Slot("swap" if name == "swap" else _HELD.get(field.holds, "value"), kind, field)

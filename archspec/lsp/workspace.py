@@ -79,8 +79,9 @@ class Workspace:
         if uri in self.sources and uri not in self._analyses:
             source = self.sources[uri]
             edited = {path: self.sources[each].text for each, path in self._paths.items()}
-            is_spec = looks_like_spec(source.text)
-            self._analyses[uri] = Analysis(Draft(source, _OPTIONS, edited)) if is_spec else None
+            self._analyses[uri] = None  # If the compiler fails on one spec, the others go on.
+            if looks_like_spec(source.text):
+                self._analyses[uri] = Analysis(Draft(source, _OPTIONS, edited))
         return self._analyses.get(uri)
 
     def analyses(self) -> Iterator[tuple[str, Analysis]]:

@@ -16,7 +16,7 @@ from archspec.reports.parts import Part, operands, outline
 from archspec.reports.rows import activation_bytes
 from archspec.reports.scene import scene_of
 from archspec.reports.subject import Subject
-from archspec.reports.uses import uses_of
+from archspec.reports.uses import attachments_of, uses_of
 
 Json = dict[str, object]
 
@@ -34,7 +34,9 @@ class _Describer:
             Graph("", [node for node in graph.nodes if node is not subject.faulty], [])
         )
         self._evaluated = set(graph.eval_nodes)
-        self._uses = {at: uses for at, uses in uses_of(graph).items() if at.source in self._files}
+        self._attachments = attachments_of(subject.index) if subject.index else {}
+        uses = uses_of(graph, self._attachments)
+        self._uses = {span: each for span, each in uses.items() if span.source in self._files}
 
     def page(self, depth: int | None) -> Json:
         subject, graph = self._subject, self._subject.graph
@@ -65,7 +67,9 @@ class _Describer:
         facts: Json = {
             "path": node.path,
             "inputs": [source.index for source in operands(node)],
-            "places": self._places([node.span] if node.span else []),
+            "places": self._places(
+                [self._attachments.get((node.span, node.name), node.span)] if node.span else []
+            ),
         }
         if (culprit := self._subject.culprit) and node is culprit.node:
             return facts | {"type": culprit.title, "family": "fault", "shape": "unknown"}

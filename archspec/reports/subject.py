@@ -7,6 +7,7 @@ from typing import NamedTuple
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
+from archspec.frontend.index import Index
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node
 from archspec.reports.labels import layer_label
@@ -31,6 +32,7 @@ class Subject(NamedTuple):
     sources: Sequence[Source] = ()
     settings: str = ""
     diagnostics: Sequence[Diagnostic] = ()
+    index: Index | None = None
     culprit: Culprit | None = None
 
     @property
@@ -58,7 +60,7 @@ def subject_of(draft: Draft) -> Subject:
     sources = draft.sources
     settings = settings_label(draft.options)
     if draft.graph:
-        return Subject(draft.graph, sources, settings, draft.diagnostics)
+        return Subject(draft.graph, sources, settings, draft.diagnostics, draft.index)
     from archspec.frontend.diagnose.fixes import with_fixes  # A sound spec is spared the import.
 
     diagnostics, culprit = with_fixes(draft), _culprit(draft)
@@ -68,7 +70,7 @@ def subject_of(draft: Draft) -> Subject:
     document = draft.document
     name = document.title if document else draft.source.stem
     graph = Graph(name, known, [], document.description if document else "")
-    return Subject(graph, sources, settings, diagnostics, culprit)
+    return Subject(graph, sources, settings, diagnostics, draft.index, culprit)
 
 
 def settings_label(options: Options) -> str:

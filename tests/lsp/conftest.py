@@ -88,7 +88,7 @@ class File:
         self._change({"text": self.text})
 
     def replace(self, old, new):
-        """An edit of a range, as most editors send them."""
+        """An edit that is sent as a range."""
         before = self.text[: self.text.index(old)]
         self.text = self.text.replace(old, new, 1)
         range = {"start": position_of(before), "end": position_of(before + old)}

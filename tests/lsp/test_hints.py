@@ -18,6 +18,7 @@ def test_each_layer_of_resnet50_has_its_shape_at_the_end_of_its_line(opened):
 def test_layers_that_share_a_line_or_span_several(opened):
     file = opened("""
         input: [3, 8, 8]
+        defaults: {conv: {norm: batchnorm}}
         layers:
           - conv:  # 😀
               out: 4
@@ -33,6 +34,23 @@ def test_layers_that_share_a_line_or_span_several(opened):
         "group: [relu, maxpool: 2] ⟨4×3×3⟩",
         "group: ⟨144⟩",
         "[upsample: 2 ⟨4×6×6⟩, flatten] ⟨144⟩",
+    ]
+
+
+def test_tokens_integers_and_several_values(opened):
+    file = opened("""
+        input: {length: 7, dtype: int}
+        layers:
+          - identity
+          - embedding: {count: 10, out: 16}
+          - split: 2
+          - mul
+        """)
+    assert [line.partition("⟨")[2] for line in hints(file)] == [
+        "7 int⟩",
+        "7×16⟩",
+        "7×8, 7×8⟩",
+        "7×8⟩",
     ]
 
 

@@ -58,7 +58,7 @@ def test_hover(pointing, words, wanted):
     ("words", "file", "line"),
     [
         ("like: st▮em", "spec.yaml", 12),
-        ("e▮nc.skip", "spec.yaml", 13),
+        ("enc.sk▮ip", "spec.yaml", 9),
         ("[skip, sm▮all]", "spec.yaml", 10),
         ("do▮wn: {", "spec.yaml", 5),
         ("o▮ut: 6", "spec.yaml", 6),

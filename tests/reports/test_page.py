@@ -350,7 +350,7 @@ def test_an_opened_block_is_legible_and_zoom_keeps_it_in_view(visit, width):
     assert is_in_sight(tab, block, "#canvas")
 
 
-@pytest.mark.parametrize(("line", "ending"), [("- residual:", ""), ("act: relu", "")])
+@pytest.mark.parametrize(("line", "ending"), [("- residual:", ""), ("act: relu", ".act")])
 def test_each_click_on_a_line_goes_to_the_next_call(visit, line, ending):
     tab = visit("resnet50")
     target = tab.locator(".line", has_text=re.compile(f"^ *{line}$"))
