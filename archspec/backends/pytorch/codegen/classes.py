@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from archspec.backends.pytorch.codegen.arguments import Arguments
-from archspec.backends.pytorch.codegen.constructors import Chain, Loop, construction, skeleton
+from archspec.backends.pytorch.codegen.constructors import LIST, Chain, Loop, construction, skeleton
 from archspec.backends.pytorch.codegen.forward import Forward, submodule
 from archspec.backends.pytorch.codegen.grouping import PlanGroup, plan_groups
 from archspec.backends.pytorch.codegen.helpers import (
@@ -15,11 +15,21 @@ from archspec.backends.pytorch.codegen.helpers import (
     Helpers,
 )
 from archspec.backends.pytorch.codegen.plans import REPEATS, Call, Plan, Repeat
-from archspec.backends.pytorch.codegen.text import Group, Text, camel_case, flat, lines, prefixed
+from archspec.backends.pytorch.codegen.text import (
+    WIDTH,
+    Group,
+    Text,
+    camel_case,
+    flat,
+    lines,
+    prefixed,
+)
 from archspec.ir.structure.columns import ABSENT, Column
 from archspec.ops.torch_site import Module
 
 _CLASS_NAMES = {"se": "squeeze_excite"}
+_FEW = 4
+"""So few plain layers read better listed than made in a loop."""
 _LOCALS = ("i", "layer", "outputs")
 
 
@@ -79,9 +89,9 @@ class Definitions:
         decorators = [f"    @{self._helpers.name_of(RECOMPUTED)}"] if plan.scope.recompute else []
         forward = Forward(plan, optional, self.taken)
         signature = forward.signature("tuple[Tensor, ...]" if plan.outputs[1:] else "Tensor")
-        values = forward.results
-        result = Group("(", values) if len(values) > 3 else ", ".join(values)
-        return [*head, "", *decorators, *signature, *forward.body(plan.calls, result)]
+        bare = ", ".join(forward.results)
+        result = bare if len(f"        return {bare}") <= WIDTH else Group("(", forward.results)
+        return [*head, "", *decorators, *signature, *forward.body(plan.invoked, result)]
 
     def head(
         self, name: str, group: PlanGroup, arguments: Arguments
@@ -156,9 +166,11 @@ class Definitions:
         repeat = plan.calls[0].module
         assert isinstance(repeat, Repeat)
         stretches = [[self._constructor(only) for (only,) in x] for x in self._stretches(repeat)]
+        if plan.is_list and not plan.children and len(repeat.repetitions) <= _FEW:
+            stretches = [[module] for stretch in stretches for module in stretch]
         if plan.scope.recompute:
             return Chain(stretches, self._helpers.name_of(RECOMPUTED_SEQUENTIAL))
-        return Chain(stretches, "nn.Sequential")
+        return Chain(stretches, LIST if plan.is_list else "nn.Sequential")
 
     def _constructor(self, call: Call) -> Any:
         module = self._built[call.module] if isinstance(call.module, Plan) else call.module
@@ -178,9 +190,9 @@ def _declared(group: PlanGroup) -> dict[str, Column]:
 def _aliases(plan: Plan) -> Iterator[str]:
     """A layer that shares a module can be reached by its own name, without being stored twice."""
     for call in plan.calls:
-        if call.shared and call.shared.slot < 0 and call.name[0].isalpha():
+        if call.shared and call.shared.slot < 0 and call.name.isidentifier():
             yield from ("", "    @property", f"    def {call.name}(self) -> nn.Module:")
-            yield f"        return {submodule(call.shared.call)}"
+            yield f"        return {submodule(call.shared.call, plan)}"
 
 
 def _callees(value: object) -> object:

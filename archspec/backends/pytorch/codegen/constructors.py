@@ -14,6 +14,8 @@ from archspec.backends.pytorch.codegen.text import Group, Symbol, Text, flat, pr
 from archspec.ir.structure.columns import ABSENT, Column, first_known, is_constant, known
 from archspec.ops.torch_site import Module, Unless
 
+LIST = "nn.ModuleList"
+
 
 class Chain(NamedTuple):
     """An `nn.Sequential` or the like, as stretches of like modules."""
@@ -64,7 +66,7 @@ def construction(column: Column, source: Arguments | Loop, name: str) -> Text:
     if isinstance(first, Chain):
         assert isinstance(source, Arguments)  # A repeat of repeats is a block, so a function.
         stretches = [_stretch(column, i, source, name) for i in range(len(first.stretches))]
-        return Group(f"{first.callee}(", stretches)
+        return _container(first.callee, stretches)
 
     def across(read: Callable[[Module], Any]) -> list[Any]:
         return [ABSENT if call is ABSENT else read(call) for call in column]
@@ -85,6 +87,15 @@ def construction(column: Column, source: Arguments | Loop, name: str) -> Text:
             values = [x.value if isinstance(x, Unless) else x for x in values]
             arguments.append(prefixed(f"{key}=", argument(key, values)))
     return Group(f"({callee})(" if " " in callee else f"{callee}(", arguments)
+
+
+def _container(callee: str, items: Sequence[Text]) -> Group:
+    """A list takes one iterable, and the others take their modules one by one."""
+    if callee != LIST:
+        return Group(f"{callee}(", items)
+    if len(items) == 1 and isinstance(items[0], Group) and items[0].opening == "*(":
+        return items[0]._replace(opening=f"{callee}(")
+    return Group(f"{callee}([", items, "])")
 
 
 def _stretch(column: Column, index: int, arguments: Arguments, name: str) -> Text:

@@ -8,9 +8,13 @@ from archspec.backends.pytorch.codegen.variables import name_values
 from archspec.ir.graph import Node
 
 
-def submodule(path: str) -> str:
-    named = all(part[0].isalpha() for part in path.split("."))
-    return f"self.{path}" if named else f'self.get_submodule("{path}")'
+def submodule(path: str, plan: Plan) -> str:
+    """Source for the module at a dotted path below the plan's."""
+    first, *rest = path.split(".")
+    if rest and any(call.name == first and not call.results for call in plan.calls):
+        first = f"{first}[{rest.pop(0)}]"
+    named = all(part[0].isalpha() for part in (first, *rest))
+    return ".".join(["self", first, *rest]) if named else f'self.get_submodule("{path}")'
 
 
 class Forward:
@@ -51,20 +55,20 @@ class Forward:
         body: list[str] = []
         guard = None
         for call in calls:
-            targets = [self._value(Ref(call.name, slot)) for slot in range(call.results)]
+            targets = ", ".join(self._value(Ref(call.name, slot)) for slot in range(call.results))
             flag, source = self._optional.get(call.name), self._value(call.args[0])
             if isinstance(call.module, Repeat):
-                source += call.views[0]
-            if (flag or isinstance(call.module, Repeat)) and targets[0] != source:
-                body += lines(f"{targets[0]} = {source}", depth)
+                source = ", ".join(self._viewed(call.args, call.views)[: call.results])
+            if (flag or isinstance(call.module, Repeat)) and targets != source:
+                body += lines(f"{targets} = {source}", depth)
                 guard = None
             if isinstance(call.module, Repeat):
-                loop = self._loop(call, call.module, targets[0])
+                loop = self._loop(call, call.module, targets)
                 body += [line for each in loop for line in lines(each, depth)]
             else:
                 if flag and flag != guard:
                     body += lines(f"if self.{flag} is not None:", depth)
-                assignment = prefixed(f"{', '.join(targets)} = ", self._call(call))
+                assignment = prefixed(f"{targets} = ", self._call(call))
                 body += lines(assignment, depth + bool(flag))
             guard = flag
         return body
@@ -75,17 +79,17 @@ class Forward:
         return "x" if name == "input" else name
 
     def _value(self, ref: Ref) -> str:
-        return submodule(ref.call) if ref.slot < 0 else self._variables[ref]
+        return submodule(ref.call, self._plan) if ref.slot < 0 else self._variables[ref]
 
     def _viewed(self, refs: Sequence[Ref], views: Sequence[str]) -> list[str]:
         return [self._value(ref) + view for ref, view in zip(refs, views, strict=True)]
 
     def _call(self, call: Call) -> Group:
-        callee = self._value(call.shared) if call.shared else submodule(call.name)
+        callee = self._value(call.shared) if call.shared else submodule(call.name, self._plan)
         return Group(f"{callee}(", self._viewed(call.args, call.views))
 
     def _loop(self, call: Call, repeat: Repeat, target: str) -> list[str]:
-        arguments = ", ".join([target, *self._viewed(call.args, call.views)[1:]])
+        arguments = ", ".join([target, *self._viewed(call.args, call.views)[call.results :]])
         if len(self._plan.calls) > 1:
             loop = [
                 f"for i in range(self.{REPEATS}):",

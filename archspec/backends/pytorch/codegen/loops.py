@@ -3,7 +3,8 @@
     x = self.get_submodule("0")(x)              for layer in self.children():
     x = self.get_submodule("1")(x)                  x = layer(x)
 
-Where nothing else is left, the module is an `nn.Sequential`.
+Where nothing else is left, the module is an `nn.Sequential`. A series that is wired otherwise is
+an `nn.ModuleList`, whose items its parent calls.
 """
 
 from collections.abc import Sequence
@@ -25,24 +26,26 @@ def roll_up(plan: Plan) -> None:
     before, chain, after = plan.calls[:first], plan.calls[first:end], plan.calls[end:]
     if len(chain) != len(places) or not _is_chain(chain):
         return
-    numbered = {number: list(group) for number, group in groupby(chain, _number)}
-    repetitions = [numbered.get(number, _GAP) for number in range(max(numbered) + 1)]
-    values, last = tuple(Ref(call.name) for call in chain), Ref(chain[-1].name)
-    read = {*plan.returns, *(ref for call in after for ref in call.args)}
-    collects = read.intersection(values) != {last}
+    repetitions, last = _repetitions(chain), chain[-1].name
+    numbered = [each for each in repetitions if each is not _GAP]
+    values = tuple(Ref(call.name) for call in chain)
+    read = {ref.call for ref in (*plan.returns, *(ref for call in after for ref in call.args))}
+    collects = any(call.name in read for call in chain[:-1])
 
     # One loop serves repetitions with a norm or an act, or with gaps, only in the simplest cases.
-    patterns = {tuple(call.suffix for call in group) for group in numbered.values()}
+    patterns = {tuple(call.suffix for call in group) for group in numbered}
     is_alone, is_bare = not before and not after, patterns == {("",)}
     has_gaps, has_extras = len(repetitions) > len(numbered), len(chain[0].args) > 1
     if len(patterns) > 1 or not (is_bare or is_alone) or (has_gaps and (has_extras or not is_bare)):
         return
-    returns_all = plan.returns == values and not any(plan.views)
+    returns_all = plan.returns == values and not any(plan.views) and chain[0].results == 1
     if collects and not (is_alone and is_bare and not has_gaps and returns_all):
         return
 
     def renamed(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
-        return tuple(Ref(REPEATS) if ref == last else ref for ref in refs)
+        return tuple(
+            Ref(REPEATS, ref.slot) if ref.call == last and ref.slot >= 0 else ref for ref in refs
+        )
 
     loop = chain[0]._replace(name=REPEATS, module=Repeat(repetitions, collects), frozen=False)
     plan.calls = [*before, loop, *(call._replace(args=renamed(call.args)) for call in after)]
@@ -51,15 +54,40 @@ def roll_up(plan: Plan) -> None:
         plan.returns, plan.views = (Ref(REPEATS),), ("",)
 
 
+def is_better_listed(plan: Plan) -> bool:
+    """Whether it is a series of whole submodules that no loop runs."""
+    is_series = plan.scope.kind == "repeat" and not plan.scope.recompute
+    return is_series and all(call.name.isdecimal() for call in plan.calls)
+
+
+def as_list(plan: Plan) -> Plan | None:
+    """The plan of the list that holds a series' own submodules, if it has any."""
+    owned = [call for call in plan.calls if call.module is not None]
+    if not owned:
+        return None
+    listed = Plan(plan.scope)
+    listed.calls = [Call(REPEATS, Repeat(_repetitions(owned), collects=False), (Ref(""),))]
+    listed.is_list, listed.last = True, plan.last
+    return listed
+
+
 def _is_chain(calls: Sequence[Call]) -> bool:
-    """Each has a module of its own, and reads the one before and the same further values."""
-    extras, views = calls[0].args[1:], ("", *calls[0].views[1:])
+    """Each has a module of its own, and reads all that the one before gave, and the same rest."""
+    fed = calls[0].results
+    extras, views = calls[0].args[fed:], ("",) * fed + calls[0].views[fed:]
+
+    def after(call: Call) -> tuple[Ref, ...]:
+        return (*(Ref(call.name, slot) for slot in range(fed)), *extras)
+
     return (
-        all(call.module is not None and call.results == 1 for call in calls)
-        and all(ref.slot >= 0 for ref in extras)
-        and all((b.args, b.views) == ((Ref(a.name), *extras), views) for a, b in pairwise(calls))
+        all(call.module is not None and call.results == fed for call in calls)
+        and all(ref.slot >= 0 for ref in calls[0].args)
+        and len(calls[0].args) >= fed
+        and all((b.args, b.views) == (after(a), views) for a, b in pairwise(calls))
     )
 
 
-def _number(call: Call) -> int:
-    return int(call.name.partition("_")[0])
+def _repetitions(calls: Sequence[Call]) -> list[list[Call]]:
+    by_number = groupby(calls, lambda call: int(call.name.partition("_")[0]))
+    numbered = {number: list(group) for number, group in by_number}
+    return [numbered.get(number, _GAP) for number in range(max(numbered) + 1)]

@@ -23,6 +23,7 @@ class Call(NamedTuple):
     """One call in a `forward`: of a submodule built from `module`, or of the `shared` one.
 
     `views` are written after the arguments, as in `.mT`. `mode` is the one mode that needs it.
+    With no `results` it only declares a list, whose items are then called as shared ones.
     """
 
     name: str
@@ -33,6 +34,8 @@ class Call(NamedTuple):
     shared: Ref | None = None
     frozen: bool = False
     mode: str = ""
+    ports: tuple[str, ...] = ()
+    """What the block calls each of its results, where it says."""
 
     @property
     def suffix(self) -> str:
@@ -68,6 +71,11 @@ class Plan:
         self.returns: tuple[Ref, ...] = ()
         self.views: tuple[str, ...] = ()
         self.last = 0
+        self.is_list = False
+
+    @property
+    def invoked(self) -> list[Call]:
+        return [call for call in self.calls if call.results]
 
     @property
     def tensor_arguments(self) -> int:
@@ -80,7 +88,7 @@ class Plan:
 
     @property
     def is_sequential(self) -> bool:
-        """Whether an `nn.Sequential` of its submodules is all that it needs."""
+        """Whether an `nn.Sequential`, or a list, of its submodules is all that it needs."""
         (call, *others), repeat = self.calls, self.calls[0].module
         if others or not isinstance(repeat, Repeat) or any((*call.views, *self.views)):
             return False

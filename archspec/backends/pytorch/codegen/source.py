@@ -95,7 +95,7 @@ def _model(graph: Graph, root: Plan, definitions: Definitions) -> Iterator[str]:
             yield _named_tuple(name, outputs)
     returns = dict.fromkeys(name if outputs[1:] else "Tensor" for name, outputs in modes.items())
     always, in_eval, in_training = (
-        [call for call in root.calls if call.mode == mode] for mode in ("", "eval", "training")
+        [call for call in root.invoked if call.mode == mode] for mode in ("", "eval", "training")
     )
     if len(modes) == 1:
         body = forward.body(always, results[0])

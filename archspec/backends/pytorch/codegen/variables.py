@@ -12,7 +12,7 @@ from archspec.backends.pytorch.codegen.text import Identifiers
 
 
 def name_values(plan: Plan, arguments: dict[Ref, str], names: Identifiers) -> dict[Ref, str]:
-    calls = sorted(plan.calls, key=lambda call: call.mode)
+    calls = sorted(plan.invoked, key=lambda call: call.mode)
     readers = {ref: call for call in calls for ref in call.args}
     reads = Counter([*plan.returns, *(ref for call in calls for ref in call.args)])
     unread, variables = reads.copy(), dict(arguments)
@@ -35,6 +35,9 @@ def name_values(plan: Plan, arguments: dict[Ref, str], names: Identifiers) -> di
             leads = reader.args[0] == result
             near = reader is following and bool(name or len(scratch) < 2)
             passed_along = reads[result] == 1 and len(reader.args) <= 2 and (leads or near)
+            passed_along &= (
+                reader is following or "." not in call.name
+            )  # Items read best by number.
         busy -= dying
         if passed_along and call.results == 1:
             if not name:
@@ -52,6 +55,5 @@ def _value_name(call: Call, slot: int) -> str:
     name = re.sub(r"_(act|bn|norm)$", "", call.name).lstrip("_")
     if call.results == 1:
         return name
-    if isinstance(call.module, Plan):
-        return call.module.scope.ports.get(call.module.outputs[slot].path, f"{name}_{slot}")
-    return f"{name}_{slot}"
+    port = call.ports[slot] if call.ports else ""
+    return port + call.name.partition(".")[2] if port else f"{name}_{slot}"

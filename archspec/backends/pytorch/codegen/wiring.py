@@ -12,11 +12,11 @@ import re
 from collections.abc import Sequence
 from keyword import iskeyword
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from archspec.analysis.sharing import twin_of
 from archspec.backends.pytorch.codegen.helpers import Helpers
-from archspec.backends.pytorch.codegen.loops import roll_up
+from archspec.backends.pytorch.codegen.loops import as_list, is_better_listed, roll_up
 from archspec.backends.pytorch.codegen.plans import Call, Owner, Plan, Ref
 from archspec.ir.graph import Graph, Node, Scope, Tree, scope_tree
 from archspec.ops.torch_site import Module, TorchSite
@@ -26,7 +26,8 @@ _SUBMODULE_NAME = re.compile(r"[A-Za-z0-9]\w*", re.ASCII)
 
 
 def network_plan(graph: Graph, helpers: Helpers) -> Plan:
-    return _Planner(graph, helpers).plan(scope_tree(graph.root, graph.layers), frozen=False)
+    planner = _Planner(graph, helpers)
+    return planner.plan(graph.root, planner.children(scope_tree(graph.root, graph.layers), False))
 
 
 class _Child(NamedTuple):
@@ -44,6 +45,7 @@ class _Child(NamedTuple):
     owner: Owner | None = None
     frozen: bool = False
     layer: Node | None = None
+    ports: tuple[str, ...] = ()
 
 
 class _Planner:
@@ -56,21 +58,30 @@ class _Planner:
         self._plans: dict[Scope, Plan] = {}
         self._lowered: dict[tuple[int, TorchSite], Module] = {}
 
-    def plan(self, tree: Tree, *, frozen: bool) -> Plan:
-        plan = Plan(tree.scope)
-        children = [
-            self._layer(child, frozen) if isinstance(child, Node) else self._scope(child, frozen)
-            for child in tree.children
-        ]
+    def children(self, tree: Tree, frozen: bool) -> list[_Child]:
+        children = []
+        for child in tree.children:
+            name = child.name if isinstance(child, Node) else child.scope.name
+            if not _SUBMODULE_NAME.fullmatch(name) or iskeyword(name):
+                raise ValueError(f"{name!r} can't name a submodule in source that is run")
+            if isinstance(child, Node):
+                children.append(self._layer(child, frozen))
+            else:
+                children += self._scope(child, frozen)
+        return children
+
+    def plan(self, scope: Scope, children: Sequence[_Child]) -> Plan:
+        plan = Plan(scope)
         refs = {x: Ref(c.name, slot) for c in children for slot, x in enumerate(c.outputs)}
         self._set_ports(plan, children, refs)
         refs |= {node: Ref("", slot) for slot, node in enumerate(plan.inputs)}
         held = {child.layer: child.layer.call_layout for child in children if child.layer}
-        modes = {} if tree.scope.parent else self._modes(children)
+        modes = {} if scope.parent else self._modes(children)
         latest = Ref("")
         for child in children:
-            if not _SUBMODULE_NAME.fullmatch(child.name) or iskeyword(child.name):
-                raise ValueError(f"{child.name!r} can't name a submodule in source that is run")
+            if not child.outputs:
+                plan.calls.append(Call(child.name, child.module, (), (), 0, frozen=child.frozen))
+                continue
             values = [refs[x] for x in child.inputs] or [latest]  # Any has the batch size.
             args = (*values, *(self._shared(owner, plan) for owner in child.passes))
             views = _views(child, held)
@@ -84,6 +95,7 @@ class _Planner:
                     self._shared(child.owner, plan) if child.owner else None,
                     child.frozen,
                     modes.get(child.name, ""),
+                    child.ports,
                 )
             )
             if child.inputs and child.name not in modes and not child.name[0].isdigit():
@@ -91,7 +103,6 @@ class _Planner:
         plan.returns = tuple(refs[node] for node in plan.outputs)
         plan.views = tuple(_moved(node, held, node.type.layout) for node in plan.outputs)
         roll_up(plan)
-        self._trees[tree.scope], self._plans[tree.scope] = tree, plan
         return plan
 
     def _set_ports(self, plan: Plan, children: Sequence[_Child], made: dict[Node, Ref]) -> None:
@@ -105,8 +116,10 @@ class _Planner:
             return ports.get(node.path, len(ports))
 
         # Without ports, what entered the scope is the latest value from before it.
-        outside = {x for child in children for x in child.inputs if x not in made}
-        plan.inputs = sorted(outside, key=lambda node: (declared_first(node), -node.index))
+        outside = [*dict.fromkeys(x for child in children for x in child.inputs if x not in made)]
+        if plan.scope.kind != "repeat":
+            outside.sort(key=lambda node: (declared_first(node), -node.index))
+        plan.inputs = outside
         plan.last = children[-1].last
         leaving = (node for node in made if self._graph.last_reads[node] > plan.last)
         plan.outputs = sorted(leaving, key=declared_first)
@@ -131,7 +144,7 @@ class _Planner:
             node.name, module, node.inputs, [node], node.index, (), node.owner, freezes, node
         )
 
-    def _scope(self, tree: Tree, frozen: bool) -> _Child:
+    def _scope(self, tree: Tree, frozen: bool) -> list[_Child]:
         name = tree.scope.name
         if self._shares and (twin := twin_of(tree, self._trees)):
             original, inside = self._plans[twin.tree.scope], list(tree.nodes())
@@ -139,10 +152,16 @@ class _Planner:
             last = inside[-1].index
             if set(outputs) == {node for node in inside if self._graph.last_reads[node] > last}:
                 inputs = [twin.values[node] for node in original.inputs]
-                return _Child(name, None, inputs, outputs, last, original.shared, original.scope)
+                return [_Child(name, None, inputs, outputs, last, original.shared, original.scope)]
         freezes = self._freezes and not frozen and _wholly_frozen(tree)
-        plan = self.plan(tree, frozen=frozen or freezes)
-        return _Child(name, plan, plan.inputs, plan.outputs, plan.last, plan.shared, None, freezes)
+        children = self.children(tree, frozen or freezes)
+        plan = self.plan(tree.scope, children)
+        whole = _Child(name, plan, plan.inputs, plan.outputs, plan.last, plan.shared, None, freezes)
+        whole = whole._replace(ports=tuple(plan.scope.ports.get(x.path, "") for x in plan.outputs))
+        if is_better_listed(plan):
+            return _listed(whole, plan, children)
+        self._trees[tree.scope], self._plans[tree.scope] = tree, plan
+        return [whole]
 
     def _lower(self, node: Node) -> Module:
         site = node.torch_site
@@ -162,6 +181,22 @@ class _Planner:
         if owner not in plan.shared:
             plan.shared.append(owner)
         return Ref("", plan.tensor_arguments + plan.shared.index(owner))
+
+
+def _listed(whole: _Child, plan: Plan, items: Sequence[_Child]) -> list[_Child]:
+    """A series as an `nn.ModuleList`, which gives nothing itself, and the calls of its items."""
+    listed = as_list(plan)
+    calls = [
+        item._replace(
+            name=f"{whole.name}.{item.name}",
+            module=None,
+            owner=item.owner or item.layer or cast(Plan, item.module).scope,
+            frozen=False,
+        )
+        for item in items
+    ]
+    declaration = whole._replace(module=listed, inputs=(), outputs=(), passes=())
+    return [declaration, *calls] if listed else calls
 
 
 def _views(child: _Child, held: dict[Node, Layout]) -> list[str]:

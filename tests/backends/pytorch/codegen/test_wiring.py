@@ -127,3 +127,27 @@ def test_helpers_of_one_name_stay_apart():
     exec("\n".join(helpers.sources), defined)
     assert {number: defined[name]() for number, name in names.items()} == {1: 1, 2: 2}
     assert "Model" not in defined
+
+
+def test_series_that_no_loop_runs_are_lists():
+    network = load_text("""
+        inputs: {a: [4], b: [4]}
+        blocks:
+          pair:
+            inputs: [x, y]
+            outputs: [p, q]
+            layers: [linear: {name: p, out: 4}, sub: {name: q, from: [p, y]}]
+        layers:
+          - linear: {name: heads, each: [b, a], out: 4}
+          - pair: {name: both, from: heads, repeat: 3, carry: [p, q]}
+          - linear: {name: tied, each: [both.p, both.q], out: 2, share: true}
+          - concat: tied
+    """)
+    model, (a, b) = lively(network), random_inputs(network)
+    assert type(model.heads) is type(model.tied) is torch.nn.ModuleList
+    x, y = model.heads[0](b), model.heads[1](a)
+    for block in model.both.children():
+        x = block.p(x)
+        y = x - y
+    assert_close([model(a, b)], [torch.cat([model.tied[0](x), model.tied[0](y)], 1)])
+    assert "p, q = layer(p, q)" in torch_source(network.graph)
