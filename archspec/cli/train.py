@@ -63,7 +63,8 @@ def train(
         require(module, "train")
     from archspec.deploy.pictures import silence_pillow
     from archspec.training.loop import make_accelerator
-    from archspec.training.session import Request, Session
+    from archspec.training.request import Request
+    from archspec.training.session import Session
 
     silence_pillow()
     request = Request(

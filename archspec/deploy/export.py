@@ -154,7 +154,9 @@ class _Export:
     def _write_stage(self, model: OnnxModel, tensors: Tensors, path: Path) -> None:
         is_known = self._stated.preprocess or self._options.preprocess
         processing = self._stated._replace(preprocess=self._preprocess if is_known else None)
-        onnx.helper.set_model_props(model.structure, metadata_of(self.report.training, processing))
+        earlier = {entry.key: entry.value for entry in model.structure.metadata_props}
+        own = metadata_of(self.report.training, processing)  # These must come first.
+        onnx.helper.set_model_props(model.structure, own | earlier)
         write_model(model, tensors, path)
 
     def _real_inputs(self, paths: Paths | bool | None, most: int) -> list[np.ndarray]:

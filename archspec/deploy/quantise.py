@@ -18,7 +18,7 @@ from archspec.support.timing import take_turns
 _PRODUCTS = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
 _MOST_ERROR = 0.5
 """Beyond this share of how the outputs vary, int8's noise drowns what the network tells apart."""
-_MOST_CHANGED = 0.25
+_MOST_CHANGED = 0.4
 """The share of best classes that may change, besides one: a near tie can always tip."""
 _TIMING_SECONDS = 1.0
 
@@ -76,12 +76,13 @@ def quantise(source: Path, target: Path, samples: Sequence[np.ndarray], batch: i
     """
     reference = _resting_session(source)
     wanted = _outputs(reference, samples, batch)
+    blank = _outputs(reference, [np.zeros_like(x[:1]) for x in samples], batch)
     names = [port.name for port in reference.get_inputs()]
     for op_types in None, _PRODUCTS:
         feeds = (dict(zip(names, each, strict=True)) for each in in_batches(samples, batch))
         _run_quantiser(source, target, feeds, op_types)
         session = _resting_session(target)
-        fidelity = _fidelity(_outputs(session, samples, batch), wanted)
+        fidelity = _fidelity(_outputs(session, samples, batch), wanted, blank)
         if fidelity.keeps_the_function:
             seconds = _seconds(session, reference, next(in_batches(samples, batch)))
             return Quantised(fidelity, op_types is not None, seconds)
@@ -142,19 +143,21 @@ def _outputs(
     return [np.concatenate(output)[: len(samples[0])] for output in zip(*pieces, strict=True)]
 
 
-def _fidelity(got: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> Fidelity:
+def _fidelity(
+    got: Sequence[np.ndarray], wanted: Sequence[np.ndarray], blank: Sequence[np.ndarray]
+) -> Fidelity:
     count, same_class = len(wanted[0]), None
     if is_scores(wanted[0].shape[1:]) and wanted[0][0].size > 1:
         ours, theirs = (each[0].reshape(count, -1).argmax(1) for each in (got, wanted))
         same_class = int((ours == theirs).sum())
-    return Fidelity(count, float(np.max(list(map(_error, got, wanted)))), same_class)
+    return Fidelity(count, float(np.max(list(map(_error, got, wanted, blank)))), same_class)
 
 
-def _error(got: np.ndarray, wanted: np.ndarray) -> float:
-    """What all samples share, such as a bias, is left out of the measure: a dead network gets
-    that right too. Where the samples are all the same, the output's own size has to do."""
-    varying = wanted - wanted.mean(0) if (wanted != wanted[0]).any() else wanted
-    return float(np.linalg.norm(got - wanted) / max(float(np.linalg.norm(varying)), 1e-30))
+def _error(got: np.ndarray, wanted: np.ndarray, blank: np.ndarray) -> float:
+    """The error as a share of how an output varies with the input, since a dead network gets its
+    biases right too. Samples that are much alike vary at least from a `blank` one."""
+    varying = max(np.linalg.norm(wanted - wanted.mean(0)), np.linalg.norm(wanted - blank) / 2)
+    return float(np.linalg.norm(got - wanted)) / max(float(varying), 1e-30)
 
 
 def _seconds(

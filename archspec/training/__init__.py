@@ -1,7 +1,6 @@
 """Training a picture classifier on a folder of class folders.
 
-folders (what is there) → classifier (the network for it) → pictures (its pixels)
-→ loop (epochs, through Accelerate) → progress (what is kept) → summary (what is shown)
-
-`session` joins them.
+`session` runs a `request`. It lists the `folders`, sizes the `classifier` for them, reads the
+`dataset` of `pictures`, and runs the `loop`. After each epoch `saving` keeps its `progress`, and
+`summary` tells it.
 """

@@ -22,6 +22,7 @@ class Example(NamedTuple):
 class ClassFolders(NamedTuple):
     """The files that look like pictures. `held_out` is None without a `val/` folder."""
 
+    root: Path
     labels: tuple[str, ...]
     training: list[Example]
     held_out: list[Example] | None
@@ -51,7 +52,7 @@ def read_folders(root: Path) -> ClassFolders:
                 f"`{validation_folder / unknown[0]}` is a class with no pictures to train on"
             )
         held_out = _examples(validation, labels)
-    return ClassFolders(labels, _examples(training, labels), held_out, strays)
+    return ClassFolders(root, labels, _examples(training, labels), held_out, strays)
 
 
 def _split_named(root: Path, names: Sequence[str]) -> Path | None:

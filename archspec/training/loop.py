@@ -16,7 +16,6 @@ from torch import Tensor, nn
 from archspec.deploy.pictures import scale_and_shift
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph
-from archspec.ir.preprocess import Preprocess
 from archspec.ops.capabilities import Distribution
 from archspec.training.classifier import distribution_of, scores_of
 from archspec.training.folders import Example
@@ -30,6 +29,8 @@ FRESH_RATE_FACTOR = 10
 
 _WEIGHT_DECAY = 0.01
 _WARM_UP_SHARE = 0.1
+_STATISTICS_RENEWALS, _MOST_MOMENTUM = 5, 0.3
+"""How often an epoch at least renews a batch norm's statistics, as far as that is steady."""
 _STEPS_BETWEEN_CHECKS = 10
 """Reading the loss makes a GPU and the other processes wait, so it isn't read at every step."""
 
@@ -65,12 +66,16 @@ def rate_factor(share: float) -> float:
     return (1 + math.cos(math.pi * (share - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))) / 2
 
 
+def steps_an_epoch(count: int, batch: int, processes: int) -> int:
+    return math.ceil(count / (math.ceil(batch / processes) * processes))
+
+
 def batches_of(count: int, settings: Settings, epoch: int, processes: int) -> np.ndarray:
     """The examples' indices for an epoch, as steps × processes × each one's share.
 
     A few come twice, so that all batches are equal: a last batch of one would break batch norms.
     """
-    steps = math.ceil(count / (math.ceil(settings.batch / processes) * processes))
+    steps = steps_an_epoch(count, settings.batch, processes)
     order = np.random.default_rng([settings.seed, epoch]).permutation(count)
     return np.resize(order, (steps, processes, math.ceil(count / (steps * processes))))
 
@@ -84,14 +89,13 @@ class Trainer:
         graph: Graph,
         module: nn.Module,
         pictures: Pictures,
-        preprocess: Preprocess,
         progress: Progress,
     ) -> None:
         self._accelerator, self._graph, self._pictures = accelerator, graph, pictures
         self._settings, self._scores = progress.settings, scores_of(graph)
         device = accelerator.device
         self._scale, self._shift = (
-            torch.from_numpy(x).to(device) for x in scale_and_shift(preprocess)
+            torch.from_numpy(x).to(device) for x in scale_and_shift(pictures.preprocess)
         )
         self.module = module.to(device)
         if progress.model:
@@ -183,9 +187,10 @@ def _optimizer(module: nn.Module, pretrained: Sequence[str], device: torch.devic
 def _keep_statistics_current(module: nn.Module, steps: int) -> None:
     """A momentum that is meant for ImageNet's 5,000 steps an epoch would leave a small data set's
     running statistics near their start, and the model useless in eval mode."""
+    least = min(_STATISTICS_RENEWALS / steps, _MOST_MOMENTUM)
     for norm in module.modules():
         if hasattr(norm, "running_var") and (momentum := getattr(norm, "momentum", None)):
-            setattr(norm, "momentum", max(momentum, min(5 / steps, 0.3)))  # noqa: B010
+            vars(norm)["momentum"] = max(momentum, least)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ class Pictures:
     """Reads pictures as `archspec run` does, and keeps up to `budget` bytes of them."""
 
     def __init__(self, channels: int, preprocess: Preprocess, budget: int) -> None:
-        self._channels, self._preprocess, self._budget = channels, preprocess, budget
+        self._channels, self.preprocess, self._budget = channels, preprocess, budget
         self._kept: dict[Path, np.ndarray] = {}
         self.unreadable: list[Path] = []
 
@@ -63,7 +63,7 @@ class Pictures:
         return np.stack(pixels), np.array([label for _, label in group], np.int64)
 
     def _read(self, path: Path) -> np.ndarray:
-        return pixels_of(load_picture(path, self._channels), self._preprocess)
+        return pixels_of(load_picture(path, self._channels), self.preprocess)
 
     def _keep(self, path: Path, pixels: np.ndarray) -> None:
         if pixels.nbytes <= self._budget:

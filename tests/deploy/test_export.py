@@ -72,7 +72,9 @@ def test_float16_overflow_is_an_error(saved):
 
 
 def test_labels_and_preparation_are_in_the_metadata(saved):
-    stored = {e.key: e.value for e in onnx.load(archspec.export_onnx(saved(), "m.onnx")).metadata_props}
+    stored = {
+        e.key: e.value for e in onnx.load(archspec.export_onnx(saved(), "m.onnx")).metadata_props
+    }
     assert json.loads(stored["archspec.labels"])[:2] == ["cat", "dog"]
     assert json.loads(stored["archspec.preprocess"])["mean"] == [0.5, 0.4, 0.3]
 
@@ -156,7 +158,9 @@ def crops(photos, monkeypatch):
     for path in photos:
         with Image.open(path) as photo:
             for n in range(10):
-                photo.crop((50 * n, 30 * n, 50 * n + 90, 30 * n + 90)).save(f"crops/{path.stem}{n}.png")
+                photo.crop((50 * n, 30 * n, 50 * n + 90, 30 * n + 90)).save(
+                    f"crops/{path.stem}{n}.png"
+                )
 
 
 @pytest.mark.slow
@@ -201,5 +205,7 @@ def test_exported_source_comes_with_a_saved_model(saved, command):
     assert "for m.safetensors" in command("build m.safetensors --export torch").stdout
     assert Path("m.safetensors").read_bytes() == before
     command("build m.safetensors --export torch -o shipped.py")
-    torch.testing.assert_close(archspec.build("shipped.safetensors").state_dict(), model.state_dict())
+    torch.testing.assert_close(
+        archspec.build("shipped.safetensors").state_dict(), model.state_dict()
+    )
     assert archspec.load("shipped.safetensors").processing.labels[0] == "cat"

@@ -181,5 +181,7 @@ def test_a_published_model_equals_timms_own_pipeline(photos):
         for record, path in zip(got, photos, strict=True):
             with Image.open(path) as picture:
                 wanted = model(prepare(picture)[None]).softmax(1).topk(5).values[0].tolist()
-            assert [each["probability"] for each in record["top"]] == pytest.approx(wanted, abs=3e-3)
+            assert [each["probability"] for each in record["top"]] == pytest.approx(
+                wanted, abs=3e-3
+            )
         assert "daisy" in [each["label"] for each in got[1]["top"]]

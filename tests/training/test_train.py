@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 
 import archspec
 from archspec.cli.app import make_app
-from archspec.training import session
+from archspec.training import dataset
 from archspec.training.loop import Trainer, loss_of
 
 SPEC = """
@@ -157,7 +157,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(monkeypatch):
     assert (stopped.exit_code, "--resume" in stopped.stderr) == (130, True)
     with pytest.raises(archspec.ArchspecError, match="--resume, .* --force"):
         train()
-    monkeypatch.setattr(session, "available_memory", lambda: 10_000)  # Most pictures aren't kept.
+    monkeypatch.setattr(dataset, "available_memory", lambda: 10_000)  # Most pictures aren't kept.
     assert "going on after epoch 1" in train("--resume").stdout
     torch.testing.assert_close(last_weights(), last_weights("whole"), rtol=0, atol=0)
     torch.testing.assert_close(load_file("best.safetensors"), load_file("whole.safetensors"))
@@ -220,5 +220,7 @@ def test_two_processes_learn_what_one_does_on_the_joined_batch(two_processes):
     alone = train("--epochs 2 --batch 8 -o alone.safetensors").stdout
     joined = two_processes("-m", "archspec", "train", "--data=data", "--epochs=2", "--batch=8")
     assert joined.count("2 processes") == joined.count("epoch 2/2") == 1
-    assert re.findall(r"loss [\d.]+|\d+ of \d+", joined) == re.findall(r"loss [\d.]+|\d+ of \d+", alone)
+    assert re.findall(r"loss [\d.]+|\d+ of \d+", joined) == re.findall(
+        r"loss [\d.]+|\d+ of \d+", alone
+    )
     torch.testing.assert_close(last_weights(), last_weights("alone"), atol=1e-4, rtol=1e-3)

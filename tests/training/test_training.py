@@ -52,7 +52,9 @@ def test_hydra_can_hold_the_options_or_the_whole_spec():
         assert instantiate(model)(torch.randn(2, 1, 32, 32)).shape == (2, 7)
 
 
-def test_distributed_training_equals_one_process_on_the_joined_batch(tmp_path, one_process, two_processes):
+def test_distributed_training_equals_one_process_on_the_joined_batch(
+    tmp_path, one_process, two_processes
+):
     # Batch norms would use each process's own statistics, so only a frozen one is here.
     (tmp_path / "spec.yaml").write_text("""
 input: [3, 8, 8]

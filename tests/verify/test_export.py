@@ -9,7 +9,9 @@ from support import load_text
 import archspec
 from archspec.ops.activation import Relu
 
-SPEC = "input: [3, 9, 9]\nlayers: [conv: {out: 4, kernel: 3, norm: batchnorm, act: relu}, linear: 2]"
+SPEC = (
+    "input: [3, 9, 9]\nlayers: [conv: {out: 4, kernel: 3, norm: batchnorm, act: relu}, linear: 2]"
+)
 
 
 @pytest.fixture
@@ -54,7 +56,10 @@ def test_the_second_size_is_named(text, size, verdict):
 
 @pytest.mark.parametrize(
     "text",
-    ["input: [4]\nlayers: [tanh]", "input: [1, 5000]\nlayers: [maxpool: {kernel: 5000, stride: 30000, round: exact}]"],
+    [
+        "input: [4]\nlayers: [tanh]",
+        "input: [1, 5000]\nlayers: [maxpool: {kernel: 5000, stride: 30000, round: exact}]",
+    ],
 )
 def test_no_second_size_is_claimed_where_there_is_none(text, verdict):
     lines = verdict(text, dynamic=True)

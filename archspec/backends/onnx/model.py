@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from archspec.backends.onnx.layer_list import add_layer_list
 from archspec.backends.onnx.lowering import Lowered, lower
 from archspec.diagnostics.errors import ArchspecError, WeightsError
 from archspec.ir.graph import Graph
@@ -69,7 +70,9 @@ def for_inference(
     model = decompose(Model(graph, finite(tensors)))
     # Dividing weights by a constant as large as a pixel's range would cost float16 its precision.
     fused = fuse(model, constants=options.dtype == "float32")
-    return onnx_model(fused.graph, options), fused.tensors
+    exported = onnx_model(fused.graph, options)
+    add_layer_list(exported.structure, fused.graph)
+    return exported, fused.tensors
 
 
 def finite(tensors: Tensors) -> Tensors:
