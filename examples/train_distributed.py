@@ -7,7 +7,6 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from digits import accuracy, load_digits
-from safetensors.torch import save_file
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
 
@@ -34,7 +33,7 @@ def main() -> None:
             optimizer.step()
 
     if dist.get_rank() == 0:
-        save_file(model.module.state_dict(), "lenet5.safetensors")
+        archspec.save(model.module, "lenet5.safetensors")
         print(f"{accuracy(model.module, held_out):.1%} of held-out digits right")
     dist.destroy_process_group()
 

@@ -7,7 +7,6 @@ import onnxruntime
 import torch
 import torch.nn.functional as F
 from digits import accuracy, load_digits
-from safetensors.torch import save_file
 from torch.utils.data import DataLoader
 
 import archspec
@@ -32,7 +31,7 @@ def main() -> None:
         schedule.step()
         print(f"epoch {epoch}: {accuracy(model, held_out):.1%} of held-out digits right")
 
-    save_file(model.state_dict(), "lenet5.safetensors")
+    archspec.save(model, "lenet5.safetensors")
     archspec.export_onnx(network, "lenet5.onnx", weights=model)
 
     images = held_out.tensors[0]

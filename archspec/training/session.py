@@ -137,10 +137,11 @@ class Session:
             self._display.say(f"going on after epoch {done}")
 
     def _advice(self, divergence: Diverged, progress: Progress) -> str:
+        lower = min(progress.settings.rate / 10, RATE)
         kept = f" `{self._request.output}` keeps epoch {progress.best}." if progress.history else ""
         return (
             f"{divergence} in epoch {len(progress.history) + 1}.{kept}\n"
-            f"Try a lower learning rate, such as --rate {min(progress.settings.rate / 10, RATE):g}, "
+            f"Try a lower learning rate, such as --rate {lower:g}, "
             "or add `norm: batchnorm` to the convs. A `log`, a `sqrt` or a division may also have "
             "met a value that it can't take."
         )

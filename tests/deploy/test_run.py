@@ -131,7 +131,7 @@ def test_named_arrays_go_in_and_come_out(saved, command):
     with np.load("y.npz") as got:
         for name, wanted in model(a, b)._asdict().items():
             np.testing.assert_allclose(got[name], wanted)
-    with pytest.raises(archspec.ArchspecError, match="name an .npz file"):
+    with pytest.raises(archspec.ArchspecError, match=r"name an \.npz file"):
         command("run m.safetensors x.npz -o y.npy")
 
 

@@ -2,8 +2,8 @@
 
 import json
 import math
-import os
 import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -12,10 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from mlxtend.data import mnist_data
 from PIL import Image
 from safetensors.torch import load_file
-from support import cli, lively, load_text
+from support import ROOT, cli, lively, load_text
 from typer.testing import CliRunner
 
 import archspec
@@ -66,9 +65,7 @@ def last_weights(name="best"):
 
 @pytest.mark.slow
 def test_digits_go_from_a_folder_to_a_shipped_model():
-    for index, (pixels, label) in enumerate(zip(*mnist_data(), strict=True)):
-        Path(f"digits/{label}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels.reshape(28, 28).astype(np.uint8)).save(f"digits/{label}/{index}.png")
+    runpy.run_path(str(ROOT / "examples/digits.py"), run_name="__main__")
     done = cli("train", "lenet5", "--data", "digits/", "-o", "best.safetensors")
     assert accuracy(done.stdout) > 95
     assert re.search(r"most confused: \d taken for \d \(\d+ of 100\)", done.stdout)
@@ -135,7 +132,7 @@ def test_fine_tuning_keeps_the_body_and_the_preparation_and_renews_the_head(clas
 @pytest.mark.slow
 def test_another_bodys_weights_need_partial():
     archspec.save(lively(load_text(SPEC, params={"act": "silu"})), "old.safetensors")
-    with pytest.raises(archspec.WeightsError, match="(?s)silu.*--partial"):
+    with pytest.raises(archspec.WeightsError, match=r"(?s)silu.*--partial"):
         train("--weights old.safetensors")
     assert "silu" in train("--weights old.safetensors --partial --epochs 1").stdout
 
@@ -155,7 +152,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(monkeypatch):
         patch.setattr(Trainer, "train", interrupted)
         stopped = train("--epochs 3 --seed 5")
     assert (stopped.exit_code, "--resume" in stopped.stderr) == (130, True)
-    with pytest.raises(archspec.ArchspecError, match="--resume, .* --force"):
+    with pytest.raises(archspec.ArchspecError, match=r"--resume, .* --force"):
         train()
     monkeypatch.setattr(dataset, "available_memory", lambda: 10_000)  # Most pictures aren't kept.
     assert "going on after epoch 1" in train("--resume").stdout
@@ -209,7 +206,7 @@ def test_what_cannot_learn_stops_with_advice(spec, options, words):
     Path("spec.yaml").write_text(spec)
     with pytest.raises(archspec.ArchspecError, match=words):
         train(options)
-    assert sorted(os.listdir()) == ["data", "spec.yaml"]
+    assert sorted(path.name for path in Path().iterdir()) == ["data", "spec.yaml"]
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def test_a_reference_of_nan_verifies_nothing():
 
 def test_values_below_the_least_scale_pass_but_do_not_count_as_a_response():
     got, wanted = [torch.tensor([1e-7, 0])], [torch.tensor([2e-7, 1e-8])]
-    with pytest.raises(Mismatch, match="at `y`, by 5.0e-01 of its scale"):
+    with pytest.raises(Mismatch, match=r"at `y`, by 5\.0e-01 of its scale"):
         compare(["y"], got, wanted)
     assert not compare(["y"], got, wanted, least_scale=ONNX_RUNTIME_SCALE).responds
 
