@@ -231,7 +231,7 @@ class Upsample(Resizing):
 
     def _resize_agrees(self, site: OnnxSite, scales: Sequence[float]) -> bool:
         """Whether ONNX's `Resize` gives the same size and values, at every size that can come."""
-        if self.antialias or (self.coordinates == "half_pixel_symmetric" and site.opset < 19):
+        if self.antialias or self.coordinates == "half_pixel_symmetric":  # Few runtimes have them.
             return False
         if self.mode == "nearest":
             is_plain = self._coordinates == "asymmetric" and self.rounding == "floor"

@@ -34,18 +34,15 @@ def built(keyword, case, rank):
 
 def count_macs(model, x):
     """PyTorch's counter doesn't see into its fused kernels."""
-    plain_kernels = (
-        sdpa_kernel(SDPBackend.MATH),
-        torch.backends.mkldnn.flags(False, allow_tf32=None),
-    )
     with (
         torch.no_grad(),
-        plain_kernels[0],
-        plain_kernels[1],
-        FlopCounterMode(display=False) as count,
+        sdpa_kernel(SDPBackend.MATH),
+        pytest.MonkeyPatch.context() as patch,
+        FlopCounterMode(display=False) as counter,
     ):
+        patch.setattr(torch.backends.mkldnn, "enabled", False)
         model(x)
-    return count.get_total_flops() / 2 / len(x)
+    return counter.get_total_flops() / 2 / len(x)
 
 
 @pytest.mark.parametrize("keyword", operators())

@@ -16,6 +16,8 @@ _PAD = Helper("""
         padding = [0, 0]
         for dim in range(len(cell), 0, -1):
             padding += [0, -x.shape[dim] % cell[dim - 1]]
+        if all(type(amount) is int and amount == 0 for amount in padding):
+            return x  # Spares a copy. A tracer's sizes aren't plain integers.
         return F.pad(x, padding)
 """)
 _GROUP_ORDER = Helper('''
@@ -64,7 +66,8 @@ _RELATIVE_BIAS = Helper('''
         """The table's entry for each head, query and key."""
         rank, bias = len(reach), table.T.unflatten(1, [2 * size - 1 for size in reach])
         for axis in reversed(range(rank)):
-            ours, theirs = (torch.arange(n[axis], device=table.device) for n in (queries, keys))
+            ours = torch.arange(queries[axis], device=table.device)
+            theirs = torch.arange(keys[axis], device=table.device)
             offsets = (ours[:, None] - theirs).clamp(1 - reach[axis], reach[axis] - 1)
             bias = bias[(slice(None),) * (axis + 1) + (offsets + reach[axis] - 1,)]
         bias = bias.permute(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2))
@@ -127,9 +130,8 @@ def attention_module(op: "Attention", plan: Plan) -> Module:
     _group(code, op, plan, inputs)
     _project(code, op, plan, inputs)
     _attend(code, op, plan)
-    _ungroup(code, plan)
+    _ungroup(code, op, plan)
     traits = {
-        "Shifted": any(plan.shift),
         "Window": plan.window,
         "Dilated": plan.dilation,
         "Causal": op.causal,
@@ -162,22 +164,24 @@ def _group(code: _Class, op: "Attention", plan: Plan, inputs: list[str]) -> None
     code.argument(cell, "tuple", plan.cell)
     code.needs += [_PAD, _PARTITION, _UNPARTITION]
     lines += [f"{name} = pad_to_multiple({name}, self.{cell})" for name in inputs]
-    lines.append(
-        f"batch, padded = x.shape[0], {_sizes('x', rank)}"
-        if any(plan.shift)
-        else f"padded = {_sizes('x', rank)}"
-    )
-    if any(plan.shift):
+    lines.append(f"padded = {_sizes('x', rank)}")
+    if _can_shift(op, plan):
         code.argument("shift", "tuple", plan.shift)
         lines += [
-            "axes = zip(sizes, self.window, self.shift, strict=True)",
-            "shift = [(size > window) * shift for size, window, shift in axes]",
-            *(f"{name} = {name}.roll([-n for n in shift], {_dims(rank)})" for name in inputs),
+            "if any(self.shift):",
+            "    batch, axes = x.shape[0], zip(sizes, self.window, self.shift, strict=True)",
+            "    shift = [(size > window) * shift for size, window, shift in axes]",
+            *(f"    {name} = {name}.roll([-n for n in shift], {_dims(rank)})" for name in inputs),
         ]
     lines += [f"{name} = partition({name}, {_grouping(plan)})" for name in inputs]
     if has_positions:
         counts = "[n // step for n, step in zip(padded, self.dilation, strict=True)]"
         lines.append(f"ours = theirs = {'self.window' if plan.window else counts}")
+
+
+def _can_shift(op: "Attention", plan: Plan) -> bool:
+    """Blocks with and without a shift take turns, so one class serves both."""
+    return bool(plan.window) and not op.causal
 
 
 def _dims(rank: int) -> str:
@@ -227,9 +231,6 @@ def _biases(code: _Class, op: "Attention", plan: Plan) -> list[str]:
             "self.relative_position_bias_table = nn.Parameter(table)",
         ]
         terms.append("relative_bias(self.relative_position_bias_table, self.reach, ours, theirs)")
-    if any(plan.shift):
-        code.needs.append(_SHIFT_MASK)
-        terms.append("shift_mask(padded, self.window, shift, q).repeat(batch, 1, 1, 1)")
     if plan.mask is not None:
         if op.mask_keeps:
             code.forward.append(f"mask = (mask == 0).to(q.dtype) * {MASKED_SCORE}")
@@ -244,9 +245,18 @@ def _attend(code: _Class, op: "Attention", plan: Plan) -> None:
     lines, options = code.forward, ["q", "k", "v"]
     if terms := _biases(code, op, plan):
         lines += [f"bias = {terms[0]}", *(f"bias = bias + {term}" for term in terms[1:])]
-        options.append("bias.to(q.dtype)")
-    elif op.causal:
-        options.append("is_causal=True")
+        lines.append("bias = bias.to(q.dtype)")
+    if _can_shift(op, plan):
+        code.needs.append(_SHIFT_MASK)
+        mask = "shift_mask(padded, self.window, shift, q).repeat(batch, 1, 1, 1)"
+        lines += ["bias = None"] * (not terms)
+        lines += [
+            "if any(self.shift):",
+            f"    mask = {mask}",
+            f"    bias = {'bias + ' * bool(terms)}mask",
+        ]
+    if terms or op.causal or plan.window:
+        options.append("is_causal=True" if op.causal and not terms else "bias")
     if op.dropout:
         code.argument("dropout", "float", op.dropout)
         lines.append("dropout = self.dropout if self.training else 0.0")
@@ -259,7 +269,7 @@ def _attend(code: _Class, op: "Attention", plan: Plan) -> None:
     lines.append(f"x = self.proj({joined})" if plan.project else f"x = {joined}")
 
 
-def _ungroup(code: _Class, plan: Plan) -> None:
+def _ungroup(code: _Class, op: "Attention", plan: Plan) -> None:
     lines = code.forward
     if not plan.cell:
         lines.append(
@@ -267,6 +277,6 @@ def _ungroup(code: _Class, plan: Plan) -> None:
         )
         return
     lines.append(f"x = unpartition(x, padded, {_grouping(plan)})")
-    if any(plan.shift):
-        lines.append(f"x = x.roll(shift, {_dims(plan.rank)})")
+    if _can_shift(op, plan):
+        lines += ["if any(self.shift):", f"    x = x.roll(shift, {_dims(plan.rank)})"]
     lines.append(f"return x[:, {', '.join(f': sizes[{axis}]' for axis in range(plan.rank))}]")
