@@ -12,6 +12,7 @@ from archspec.ops import (
     conv,
     coordinates,
     functions,
+    indexing,
     layout,
     learned,
     linear,
@@ -38,7 +39,7 @@ ENTRY_POINT_GROUP = "archspec.operators"
 
 _FAMILIES = (
     *(conv, linear, pool, unpool, adaptive, norm, activation, stochastic),
-    *(attention, recurrent, learned, coordinates, patterns),
+    *(attention, recurrent, learned, coordinates, patterns, indexing),
     *(merge, arithmetic, functions, layout, padding, reduction, resize, sequence, upsample),
 )
 BUILT_IN: dict[str, type[Op]] = {

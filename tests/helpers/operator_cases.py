@@ -52,12 +52,14 @@ def spec_for(keyword, case, rank, channels_last=False):
     sizes = "".join(f", {axis}: {n}" for axis, n in zip(AXES[rank], SIZES[rank], strict=True))
     layers, fields = list(case.before), ", ".join(filter(None, ["name: layer", case.fields]))
     if "other" in case.fields:
-        layers.append("tanh: {name: other}")
+        layers.append("tanh: {name: other, from: input}")
     if "small" in case.fields:
         layers.append("maxpool: {name: small, kernel: 4, stride: 1, from: input}")
         fields += "" if "from" in case.fields else ", from: input"
     layers.append(f"{keyword}: {{{fields}}}")
     if keyword == "parameter":  # These two ignore the input's values, which would prove nothing.
+        layers.append("mul: [prev, input]")
+    if keyword == "compare":  # A mask alone has no gradient.
         layers.append("mul: [prev, input]")
     if keyword == "grid":
         layers += ["slice: {from: input, end: 1}", "mul: [prev, layer]"]
@@ -398,6 +400,35 @@ CASES = {
                 ("c (h p) w", "(c p) h w"),
                 ("c d h (w p)", "p c w h d"),
             ]
+        )
+    ],
+    "flip": [
+        Case("", ALL, lambda x, m: x[:, [*range(7, -1, -1)]]),
+        Case("axis: width", (2, 3), lambda x, m: x.flip(-1)),
+    ],
+    "roll": [
+        Case("shift: 11", ALL, lambda x, m: torch.cat([x[:, -3:], x[:, :-3]], 1)),
+        Case("shift: -2, axis: width", (2, 3), lambda x, m: x.roll(-2, -1)),
+    ],
+    "gather": [
+        Case("indices: [2, 1, 1, 7]", ALL, lambda x, m: x[:, [2, 1, 1, 7]]),
+        Case("indices: [3, 0], axis: length", (1,), lambda x, m: x[..., [3, 0]]),
+    ],
+    "cumsum": [
+        Case("", ALL, lambda x, m: torch.stack([x[:, :n].sum(1) for n in range(1, 9)], 1)),
+        Case("axis: width", (2, 3), lambda x, m: x.cumsum(-1)),
+    ],
+    "compare": [
+        Case("op: ge, value: 0.5", ALL, lambda x, m: (x >= 0.5) * x),
+        Case("op: lt, from: [input, other]", (2,), lambda x, m: (x < x.tanh()) * x),
+        Case("op: ne, value: 0", (1,), lambda x, m: (x > 0) * x, before=("relu",)),
+    ],
+    "where": [
+        Case(f"from: [mask, {values}", ranks, reference, before=("relu: {name: mask}",))
+        for values, ranks, reference in (
+            ("other], otherwise: 2", ALL, lambda x, m: x.tanh().masked_fill(x <= 0, 2)),
+            ("input], then: -1", (2,), lambda x, m: x.masked_fill(x > 0, -1)),
+            ("mask, input]", (1,), lambda x, m: x),
         )
     ],
     "select": [
