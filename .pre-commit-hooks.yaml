@@ -1,6 +1,9 @@
 - id: archspec-check
   name: archspec check
-  description: Check that network specs are valid. Set `files` to match yours.
-  entry: archspec check --quiet
+  description: Check the network specs that a commit changes, and those that use a changed file.
+  entry: archspec check --quiet --affected
   language: python
-  files: (^|/)(spec|specs/[^/]+|[^/]+\.archspec)\.ya?ml$
+  files: \.ya?ml$
+  # A commit that only deletes a used file passes no file name, but breaks a spec all the same.
+  always_run: true
+  require_serial: true

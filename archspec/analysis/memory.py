@@ -1,8 +1,10 @@
 """Refusing a network that won't fit in memory, before any of it is allocated."""
 
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from math import prod
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from archspec.diagnostics.errors import SpecError
 from archspec.diagnostics.record import Diagnostic
@@ -11,7 +13,6 @@ from archspec.ir.graph import Graph
 from archspec.support.quantities import size_in_bytes
 
 _ALWAYS_FITS = 2**27
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def weight_bytes(graph: Graph) -> int:
@@ -24,7 +25,7 @@ def activation_bytes(graph: Graph, batch: int) -> int:
 
 
 def require_memory(graph: Graph, needed: int, purpose: str) -> None:
-    if needed < _ALWAYS_FITS or needed <= (available := _available()):
+    if needed < _ALWAYS_FITS or needed <= (available := available_memory()):
         return
     largest = max(graph.nodes, key=lambda node: (node.params, prod(node.shape)))
     message = (
@@ -36,13 +37,51 @@ def require_memory(graph: Graph, needed: int, purpose: str) -> None:
     raise SpecError([Diagnostic("limit", message, span, largest.path)])
 
 
-def _available() -> int:
+def available_memory() -> int:
+    """The bytes that this process may still take, under the machine's and a container's limits."""
     import psutil
 
     process = psutil.Process()
-    bounds = [psutil.virtual_memory().available]
-    with suppress(OSError, ValueError):
-        bounds.append(int(_CONTAINER_LIMIT.read_text()) - process.memory_info().rss)
+    used = process.memory_info()
+    bounds = [psutil.virtual_memory().available, *cgroup_headroom(used.rss)]
     if hasattr(process, "rlimit") and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
-        bounds.append(cap - process.memory_info().vms)
-    return max(min(bounds), 0)
+        bounds.append(cap - used.vms)
+    return int(max(min(bounds), 0))
+
+
+_available = available_memory
+
+
+def cgroup_headroom(own: int, root: Path = Path("/")) -> Iterator[int]:
+    """What is left under each limit of this process's control group and of those around it.
+
+    Cached files don't count as used, since they give way. `own` is the least that is used.
+    """
+    for folder, limit, used in _cgroups(root):
+        with suppress(OSError, ValueError):  # There is no such group here, or its limit is `max`.
+            most = int((folder / limit).read_text())
+            taken = re.search(rf"(?m)^{used} (\d+)", _text(folder / "memory.stat"))
+            yield most - max(int(taken[1]) if taken else 0, own)
+
+
+def _cgroups(root: Path) -> Iterator[tuple[Path, str, str]]:
+    """Each group's folder, with its version's names for the limit and for the memory in use.
+
+    A container may be told its full path and yet see only its own group, at the top of the mount.
+    """
+    mount = root / "sys/fs/cgroup"
+    for line in _text(root / "proc/self/cgroup").splitlines() or ["0::/"]:
+        controllers, _, path = line.partition(":")[2].partition(":")
+        group = PurePosixPath(path.lstrip("/"))
+        for each in group, *group.parents:
+            if not controllers:
+                yield mount / each, "memory.max", "anon"
+            elif "memory" in controllers.split(","):
+                yield mount / controllers / each, "memory.limit_in_bytes", "total_rss"
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""

@@ -1,13 +1,14 @@
 """`archspec check`."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import strftime
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -17,11 +18,16 @@ from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.render import printable
 from archspec.diagnostics.source import Span
-from archspec.frontend.draft import Options
-from archspec.network import Network, draft_of, network_of
-from archspec.reports.table import table
+from archspec.frontend.draft import Draft, Options
+from archspec.ir.graph import Graph
+from archspec.network import Network, network_of
+from archspec.reports.table import csv_table, markdown_table, table
+
+if TYPE_CHECKING:
+    from archspec.frontend.diagnose.autofix import Applied
 
 _CLEAR_SCREEN = "\033[2J\033[H"
+_FORMATS = ("text", "csv", "markdown", "json")
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 
 
@@ -35,40 +41,53 @@ def _amount(text: str) -> int:
 
 
 class Outcome(NamedTuple):
-    """One checked spec. `files` are those on which this depends, missing ones included."""
+    """One checked spec.
+
+    `files` are those on which this depends, missing ones included. `fixed` are the fixes that were
+    made, and `fixable` says whether `--fix` would make any.
+    """
 
     spec: str
-    name: str | None
-    network: Network | None
     diagnostics: list[Diagnostic]
     files: list[Path]
+    name: str | None = None
+    network: Network | None = None
+    fixed: Sequence["Applied"] = ()
+    fixable: bool = False
 
 
 class Checker(NamedTuple):
+    """The command with its options: how to examine each spec, and how to show the outcome."""
+
     options: Options
-    as_json: bool
+    format: str
     depth: int
     quiet: bool
+    fix: bool
     budgets: dict[str, int | None]
 
     def examine(self, spec: str) -> Outcome:
-        network, name, files = None, None, [Path(spec)]
         try:
-            draft = draft_of(spec, self.options)
-            name = draft.document.title if draft.document else None
-            files += [draft.source.path or Path(spec), *draft.library.paths]
-            network = network_of(draft)
-            start = Span(draft.source, 0, 0)
-            diagnostics = [*network.diagnostics, *self._over_budget(network, start)]
+            draft = options.drafted(spec, self.options)
         except SpecError as error:
-            diagnostics = error.diagnostics
-        return Outcome(spec, name, network, diagnostics, files)
+            return Outcome(spec, error.diagnostics, [Path(spec)])
+        draft, fixed = _fixed(draft) if self.fix else (draft, [])
+        name = draft.document.title if draft.document else None
+        outcome = Outcome(spec, draft.diagnostics, [Path(spec), *draft.paths], name, fixed=fixed)
+        if not (draft.graph or errors_of(draft.diagnostics)):
+            return outcome  # It holds only blocks.
+        try:
+            network = network_of(draft)
+        except SpecError as error:
+            return outcome._replace(diagnostics=error.diagnostics, fixable=_is_fixable(draft))
+        over = self._over_budget(network, Span(draft.source, 0, 0))
+        return outcome._replace(network=network, diagnostics=[*network.diagnostics, *over])
 
     def show(self, outcomes: Iterable[Outcome]) -> bool:
         """Print the outcomes, and tell whether all passed."""
         results: list[bool] = []
         for outcome in outcomes:
-            if results and not (self.as_json or self.quiet):
+            if results and not (self.format == "json" or self.quiet):
                 console.say("")
             results.append(self._show(outcome))
         return all(results)
@@ -82,37 +101,54 @@ class Checker(NamedTuple):
             lambda outcomes: [path for outcome in outcomes for path in outcome.files],
         )
         for outcomes in saves:
-            if self.as_json:
+            if self.format == "json":
                 self.show(outcomes)
                 continue
-            if sys.stdout.isatty():
+            if console.is_terminal(sys.stdout):
                 print(_CLEAR_SCREEN, end="", flush=True)
             verdict = "ok" if self.show(outcomes) else "failed"
             console.say(f"{strftime('%X')} {verdict}; watching for changes, Ctrl-C ends\n", "faint")
 
     def _show(self, outcome: Outcome) -> bool:
-        spec, name, network, diagnostics, _ = outcome
-        errors = len(errors_of(diagnostics))
-        if self.as_json:
-            unknown: dict[str, object] = {
-                "name": name,
-                "params": None,
-                "macs": None,
-                "inputs": {},
-                "outputs": {},
-                "layers": [],
-            }
-            facts = network.to_json() if network else {"ok": False, **unknown}
-            verdict = {"ok": not errors, "diagnostics": [each.to_json() for each in diagnostics]}
-            console.say(json.dumps(facts | verdict))
+        errors, spec = len(errors_of(outcome.diagnostics)), printable(outcome.spec)
+        if self.format == "json":
+            console.say(json.dumps(self._as_json(outcome)))
             return not errors
-        if network and not self.quiet:
-            paint, width = console.painter(sys.stdout), console.width(sys.stdout) or 80
-            console.say(table(network.graph, self.depth, paint, width))
-        console.report(diagnostics)
+        for diagnostic, fix in outcome.fixed:
+            console.complain(
+                printable(f"{diagnostic.file}:{diagnostic.line}: {fix.title}"), "fixed"
+            )
+        if not self.quiet and outcome.network:
+            console.say(self._table(outcome.network.graph))
+        elif not (self.quiet or errors):
+            console.complain(f"{spec} holds only blocks, in which there is no mistake", "note")
+        console.report(outcome.diagnostics)
         if errors > 1:
-            console.complain(f"{printable(spec)} has {errors} errors")
+            console.complain(f"{spec} has {errors} errors")
+        if outcome.fixable and not self.fix:
+            console.complain(
+                "`archspec check --fix` makes the fixes that have only one meaning", "note"
+            )
         return not errors
+
+    def _table(self, graph: Graph) -> str:
+        if self.format != "text":
+            return (csv_table if self.format == "csv" else markdown_table)(graph, self.depth)
+        paint, width = console.painter(sys.stdout), console.width(sys.stdout) or 80
+        return table(graph, self.depth, paint, width)
+
+    def _as_json(self, outcome: Outcome) -> dict[str, object]:
+        unknown = {"params": None, "macs": None, "inputs": {}, "outputs": {}, "layers": []}
+        facts = {"ok": False, "name": outcome.name, **unknown}
+        report = outcome.network.to_json() if outcome.network else dict[str, object](facts)
+        report["ok"] = not errors_of(outcome.diagnostics)
+        report["diagnostics"] = [each.to_json() for each in outcome.diagnostics]
+        if self.fix:
+            report["fixed"] = [
+                {"code": error.code, "file": error.file, "line": error.line, "title": fix.title}
+                for error, fix in outcome.fixed
+            ]
+        return report
 
     def _over_budget(self, network: Network, start: Span) -> list[Diagnostic]:
         diagnostics = []
@@ -131,6 +167,30 @@ class Checker(NamedTuple):
         return diagnostics
 
 
+def _fixed(draft: Draft) -> tuple[Draft, list["Applied"]]:
+    """Make the safe fixes in the spec's files, and give its draft as it is then."""
+    from archspec.frontend.diagnose.autofix import changed_files, safely_fixed
+    from archspec.support.files import replacing
+
+    after, applied = safely_fixed(draft)
+    if applied and not (draft.source.path and draft.source.path.is_file()):
+        raise ArchspecError(f"`{draft.source.name}` isn't a file of its own, so it can't be fixed")
+    contents = changed_files(draft, after)
+    for path in contents:
+        if not os.access(path, os.W_OK):
+            raise ArchspecError(f"`{path}` is read-only, so it can't be fixed")
+    with replacing(*contents) as temporary:
+        for path, content in zip(temporary, contents.values(), strict=True):
+            path.write_bytes(content)
+    return after, applied
+
+
+def _is_fixable(draft: Draft) -> bool:
+    from archspec.frontend.diagnose.autofix import safe_fixes
+
+    return draft.source.path is not None and bool(safe_fixes(draft))
+
+
 def check(
     specs: Annotated[
         list[str] | None, typer.Argument(metavar="SPEC...", help="Files or bundled names.")
@@ -140,9 +200,19 @@ def check(
     input: options.Input = None,
     strict: options.Strict = False,
     as_json: options.Json = False,
+    format: Annotated[str | None, options.choice(_FORMATS, "How to print the table.")] = None,
     depth: Annotated[int, options.number(0, 999, "How many levels of blocks to show.")] = 1,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print only what is wrong.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Check again at every save.")] = False,
+    fix: Annotated[
+        bool, typer.Option("--fix", help="Make the fixes that have only one meaning.")
+    ] = False,
+    affected: Annotated[
+        bool,
+        typer.Option(
+            "--affected", help="Take changed files, and check the specs that they bear on."
+        ),
+    ] = False,
     max_params: Annotated[
         int | None, typer.Option(parser=_amount, metavar="25M", help="Fail above this many.")
     ] = None,
@@ -155,10 +225,20 @@ def check(
     Example: archspec check resnet50 --depth 2 --set classes=10
     """
     budgets = {"params": max_params, "macs": max_macs}
-    checker = Checker(
-        options.spec_options(set_, variant, input, strict), as_json, depth, quiet, budgets
-    )
-    specs = specs or [options.DEFAULT_SPEC]
+    if as_json and format not in (None, "json"):
+        raise typer.BadParameter("give it or --json, not both", param_hint="--format")
+    if fix and watch:
+        raise typer.BadParameter(
+            "it would change a file that is being edited; leave out --watch", param_hint="--fix"
+        )
+    chosen = options.spec_options(set_, variant, input, strict)._replace(accept_blocks=True)
+    checker = Checker(chosen, format or ("json" if as_json else "text"), depth, quiet, fix, budgets)
+    if affected:
+        from archspec.frontend.affected import affected_specs
+
+        specs = affected_specs(specs or [])
+    else:
+        specs = specs or [options.DEFAULT_SPEC]
     if watch:
         with suppress(KeyboardInterrupt):
             checker.watch(specs)

@@ -11,6 +11,7 @@ from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.render import Paint, plain, render
 
 _STYLES = {"error": "1;31", "warning": "1;33", "strong": "1", "faint": "2", "good": "1;32"}
+_STYLES |= {"fixed": _STYLES["good"], "note": _STYLES["strong"]}
 _ASCII = {"×": "x", "−": "-", "─": "-", "→": "->", "·": "*", "–": "-"}
 
 
@@ -21,19 +22,29 @@ def prepare_streams() -> None:
         return "".join(_ASCII.get(character, "?") for character in text), error.end
 
     codecs.register_error("archspec", spell_out)
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
+    for name in "stdout", "stderr":
+        if getattr(sys, name) is None:  # It was closed before the start, as by `>&-`.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             stream.reconfigure(errors="archspec")
 
 
 def painter(stream: TextIO) -> Paint:
-    if not stream.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+    if not is_terminal(stream) or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         return plain
     return lambda text, role: f"\033[{_STYLES[role]}m{text}\033[0m"
 
 
 def width(stream: TextIO) -> int | None:
-    return (os.get_terminal_size(stream.fileno()).columns or None) if stream.isatty() else None
+    return (os.get_terminal_size(stream.fileno()).columns or None) if is_terminal(stream) else None
+
+
+def is_terminal(stream: TextIO) -> bool:
+    """Windows calls `NUL` a terminal too, but it has no size."""
+    try:
+        return stream.isatty() and os.get_terminal_size(stream.fileno()) is not None
+    except (OSError, ValueError):
+        return False
 
 
 def say(text: str, role: str | None = None) -> None:

@@ -1,11 +1,14 @@
 """Spec files and places in them."""
 
+import re
 from bisect import bisect_right
 from copy import copy
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Source:
@@ -17,13 +20,11 @@ class Source:
     is_bundled = False
 
     def __init__(self, name: str, text: str, path: Path | None = None) -> None:
-        self.name = name
+        # A file's name need not be valid Unicode, but this one is written into other files.
+        self.name = _SURROGATE.sub("\ufffd", name)
         self.text = text
         self.path = path
-        # A file's name need not be valid Unicode, but a network's is written into other files.
-        self.stem = (
-            path.stem.encode(errors="replace").decode().replace("?", "_") if path else "model"
-        )
+        self.stem = _SURROGATE.sub("_", path.stem) if path else "model"
 
     def with_text(self, text: str) -> "Source":
         """The same file after an edit."""
@@ -52,6 +53,8 @@ class Source:
 
 
 class Span(NamedTuple):
+    """The characters of a file from `start` up to `end`."""
+
     source: Source
     start: int
     end: int

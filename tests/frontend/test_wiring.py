@@ -386,3 +386,16 @@ def test_shared_weights_fit_in_rank_and_groups(layers):
 def test_a_bad_value_in_unused_defaults(defaults):
     assert only_error(f"defaults: {{{defaults}}}\nlayers: [relu]").line == 2
     assert network("defaults: {conv: {out: $in * 2, kernel: 1 + $i}}\nlayers: [relu]").layers
+
+
+def test_parts_among_a_blocks_outputs_are_read_step_by_step():
+    text = """
+blocks: {two: {outputs: [s.0, s.1], layers: [concat: [input, input], split: {name: s, parts: 2}]}}
+layers: [two: {name: t, repeat: 2}, sub: [t.s.1, "t[0].s[0]"]]
+"""
+    assert wires(text)["sub1"] == ["t.1.s.1", "t.0.s.0"]
+
+
+def test_text_that_is_no_expression_stays_text():
+    layer = 'require_size: {size: [8, 8], reason: "it costs $5, or $n"}'
+    assert network(f"layers: [{layer}]").graph.layers[0].op.reason == "it costs $5, or $n"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 
-from archspec.diagnostics.record import Edit, Fix, Note
+from archspec.diagnostics.record import Basis, Edit, Fix, Note
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.evaluate.settings import Settings
@@ -122,7 +122,7 @@ def _match_sizes(
                 yield Fix(f"write `{settings.layer.keyword}: {{like: {like}}}`", tuple(edits))
 
 
-def rounding_first(problem: Problem, document: Document) -> tuple[Fix, ...]:
+def rounding_first(problem: Problem, document: Document, basis: Basis) -> tuple[Fix, ...]:
     """A misfit's fixes, led by rounding down, which is what PyTorch and Keras do.
 
     That is done in the whole file where one misfit would only lead to the next.
@@ -130,9 +130,9 @@ def rounding_first(problem: Problem, document: Document) -> tuple[Fix, ...]:
     floor = [fix for fix in problem.fixes if fix.title == "set `round: floor`"]
     others = [fix for fix in problem.fixes if fix not in floor]
     habit = ", as PyTorch and Keras do"
-    leading = [Fix(fix.title + habit, fix.edits, "convention") for fix in floor]
+    leading = [Fix(fix.title + habit, fix.edits, basis) for fix in floor]
     if "round" not in document.body.pairs and problem.span.source is document.source:
         edit = set_section(document.body, "round", "floor")
         title = f"set `round: floor` for the whole file{habit}"
-        leading.append(Fix(title, (edit,), "convention", fallback=True))
+        leading.append(Fix(title, (edit,), basis, fallback=True))
     return *leading, *others

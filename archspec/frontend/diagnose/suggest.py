@@ -1,110 +1,181 @@
 """What an unknown word was meant to be: a spelling, or another framework's name for it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from keyword import iskeyword
+from os.path import commonprefix
 
-from archspec.diagnostics.record import Edit, Fix
+from archspec.diagnostics.record import Basis, Edit, Fix
 from archspec.diagnostics.source import Span
 from archspec.frontend.parse.syntax import resolve
 
 _MOST_COMPARED = 2_000
 
-_SYNONYMS = {
+_TRANSLATIONS = {
     # Fields
-    "out": "filters out_channels out_features units channels features num_filters num_output "
-    "outputs planes",
-    "kernel": "kernel_size ksize k pool_size size filter_size kernel_shape window",
-    "stride": "strides s",
-    "padding": "pad pads p",
+    "out": "filters out_channels out_features units features num_filters num_output hidden_size "
+    "output_dim embedding_dim",
+    "kernel": "kernel_size ksize pool_size filter_size kernel_shape",
+    "stride": "strides",
     "dilation": "dilation_rate dilations",
-    "groups": "group num_groups",
+    "groups": "num_groups",
     "bias": "use_bias bias_term",
     "act": "activation nonlinearity act_layer",
-    "norm": "normalization norm_layer bn batchnorm",
-    "pad_mode": "padding_mode mode",
+    "norm": "normalization norm_layer",
+    "pad_mode": "padding_mode",
     "init": "kernel_initializer weight_init",
     "p": "rate prob probability drop_prob",
     "eps": "epsilon",
+    "affine": "elementwise_affine",
     "slope": "negative_slope alpha",
-    "scale": "scale_factor factor",
-    "factor": "upscale_factor downscale_factor scale",
-    "size": "output_size local_size n",
-    "ratio": "reduction r",
-    "axis": "dim",
+    "scale": "scale_factor",
+    "factor": "upscale_factor downscale_factor",
+    "size": "output_size local_size",
+    "ratio": "reduction",
     "mode": "interpolation",
     "count_pad": "count_include_pad",
-    "repeat": "repeats times n count",
-    "from": "input inputs",
-    "body": "layers",
-    "layers": "model network net backbone architecture body",
+    "heads": "num_heads nhead n_heads",
+    "causal": "is_causal use_causal_mask",
+    "count": "num_embeddings vocab_size",
+    "padding_index": "padding_idx",
+    "repeat": "repeats",
+    "layers": "num_layers model network net architecture",
     "input": "input_shape input_size",
-    "params": "parameters args vars",
-    "use": "import imports include",
-    # Layer types, as `_plain` leaves them
+    "params": "parameters",
+    # Layer types
     "conv": "convolution",
     "conv_transpose": "deconv transposedconv deconvolution",
-    "linear": "dense fc fullyconnected innerproduct",
-    "maxpool": "pool",
+    "linear": "fc fullyconnected innerproduct",
     "avgpool": "meanpool",
     "global_avgpool": "gap",
     "batchnorm": "bn",
-    "lrn": "localresponsenorm",
     "silu": "swish",
     "hardswish": "hswish",
-    "concat": "concatenate cat",
+    "concat": "cat",
     "mul": "multiply",
     "sub": "subtract",
-    "add": "sum",
-    "upsample": "upsampling interpolate resize",
-    "pad": "zeropad zeropadding",
-    "crop": "cropping centercrop",
-    "channel_dropout": "spatialdropout",
     "drop_path": "stochasticdepth",
     "group": "sequential",
     "se": "squeezeexcite squeezeexcitation seblock",
+    "attention": "selfattention mha",
     # Values
-    "zeros": "constant zero",
     "replicate": "edge",
-    "kaiming": "he henormal kaimingnormal",
-    "xavier": "glorot glorotuniform xavieruniform",
+    "kaiming": "henormal kaimingnormal",
+    "xavier": "glorotuniform xavieruniform",
 }
+"""For our words, those that other frameworks have for the same thing."""
+_NEAR = {
+    "out": "channels outputs planes",
+    "kernel": "k size window",
+    "stride": "s",
+    "padding": "pad pads p",
+    "groups": "group",
+    "norm": "bn batchnorm",
+    "pad_mode": "mode",
+    "scale": "factor",
+    "factor": "scale",
+    "size": "n",
+    "ratio": "r",
+    "axis": "dim",
+    "repeat": "times n count",
+    "from": "input inputs",
+    "body": "layers",
+    "layers": "backbone body",
+    "params": "args vars",
+    "use": "import imports include",
+    "linear": "dense",
+    "maxpool": "pool",
+    "add": "sum",
+    "upsample": "interpolate resize",
+    "crop": "cropping centercrop",
+    "split": "chunk",
+    "einsum": "matmul bmm dot",
+    "lstm": "rnn simplernn",
+    "zeros": "constant zero",
+    "kaiming": "he",
+    "xavier": "glorot",
+}
+"""And the words that may mean the same."""
+_SHORTEST_MISSPELLING = 6
 
 
-def _plain(word: str) -> str:
+def plain(word: str) -> str:
     """`nn.MaxPooling2D` and `max_pool` are both `maxpool`."""
-    word = re.sub(r"^.*\.|[_\- ]|[123]d(?=$|transpose)", "", word.lower())
+    word = re.sub(r"^.*\.|[_\- ]|[123]d(?=$|_?transpose)", "", word[:200].lower())
     return word.replace("pooling", "pool").replace("average", "avg").replace("alization", "")
 
 
+def translated(word: str, known: Collection[str]) -> str | None:
+    """The known word for which this is another framework's."""
+    return _synonym(word, known, _TRANSLATIONS)
+
+
+def _synonym(word: str, known: Collection[str], table: Mapping[str, str]) -> str | None:
+    word = plain(word)
+    return next((k for k, v in table.items() if k in known and word in map(plain, v.split())), None)
+
+
 def closest(word: str, known: Collection[str]) -> str | None:
-    word = word[:60]
-    by_plain = {_plain(name): name for name in list(known)[-_MOST_COMPARED:]}
-    if _plain(word) in by_plain:
-        return by_plain[_plain(word)]
-    for name, synonyms in _SYNONYMS.items():
-        if name in known and _plain(word) in map(_plain, synonyms.split()):
-            return name
-    swapped = [plain for plain in by_plain if sorted(plain) == sorted(_plain(word))]
-    matches = swapped or get_close_matches(_plain(word), by_plain, 1, 0.65)
-    return by_plain[matches[0]] if matches else None
+    return _best(word, known)[0]
+
+
+def _best(word: str, known: Collection[str]) -> tuple[str | None, Basis]:
+    """The known word that was most likely meant, and why."""
+    word, names = word[:60], list(known)[-_MOST_COMPARED:]
+    by_plain = {plain(name): name for name in names}
+    if name := by_plain.get(plain(word)):
+        alike = [each for each in names if _letters(each) == _letters(word)]
+        return (alike[0], "spelling") if len(alike) == 1 else (name, "guess")
+    if name := translated(word, known):
+        return name, "translation"
+    if name := _synonym(word, known, _NEAR):
+        return name, "guess"
+    if len(mistyped := [name for name in names if _is_slip(word.lower(), name.lower())]) == 1:
+        return mistyped[0], "spelling"
+    swapped = [each for each in by_plain if sorted(each) == sorted(plain(word))]
+    matches = swapped or get_close_matches(plain(word), by_plain, 1, 0.65)
+    return by_plain[matches[0]] if matches else None, "guess"
+
+
+def _letters(word: str) -> str:
+    return re.sub(r"[_\- ]", "", word.lower())
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether one slip of the hand makes `typed` of `meant`, and hardly another real word.
+
+    Two letters may have changed places. In a long word one may be missing, extra or wrong, though
+    not a digit or a suffix, by which names differ on purpose. `glu` is no slip for `gelu`.
+    """
+    if abs(len(typed) - len(meant)) > 1:
+        return False
+    start = len(commonprefix([typed, meant]))  # noqa: RUF071 (these are words, not paths)
+    end = len(commonprefix([typed[start:][::-1], meant[start:][::-1]]))  # noqa: RUF071
+    ours, theirs = typed[start : len(typed) - end], meant[start : len(meant) - end]
+    if not (ours + theirs).isalpha():
+        return False
+    if len(ours) == 2:
+        return ours == theirs[::-1]
+    is_suffix = not end and (typed[start - 1 : start] == "_" or len(ours) == len(theirs))
+    is_long = max(len(typed), len(meant)) >= _SHORTEST_MISSPELLING
+    return is_long and start > 0 and len(ours) <= 1 and len(theirs) <= 1 and not is_suffix
 
 
 def respell(
     word: str, known: Collection[str], span: Span, prefix: str = ""
 ) -> tuple[str, list[Fix]]:
     """The end of a message about an unknown word at `span`, and the fix if there is a guess."""
-    guess = closest(word, known)
+    guess, basis = _best(word, known)
     if guess is None:
         listed = ", ".join(f"`{prefix}{name}`" for name in known)
-        return (f"; the choices are {listed}" if 0 < len(known) <= 24 else ""), []
+        return (f"; the choices are {listed}" if 0 < len(known) <= 30 else ""), []
     pattern = re.escape(prefix + word) + r"(?!\w)"
     edits = tuple(
         Edit(span.start + found.start(), span.start + found.end(), prefix + guess)
         for found in re.finditer(pattern, span.text)
     )
-    fixes = [Fix(f"write `{prefix}{guess}`", edits)] if edits else []
+    fixes = [Fix(f"write `{prefix}{guess}`", edits, basis)] if edits else []
     return f"; did you mean `{prefix}{guess}`?", fixes
 
 
@@ -112,7 +183,7 @@ def add_dollars(span: Span, params: Collection[str]) -> list[Fix]:
     """The fix for params written without their `$`."""
     words = [w for w in re.finditer(r"(?<![$\w])[A-Za-z]\w*", span.text) if w[0] in params]
     edits = tuple(Edit(span.start + word.start(), span.start + word.start(), "$") for word in words)
-    return [Fix(f"write `${words[0][0]}`", edits)] if words else []
+    return [Fix(f"write `${words[0][0]}`", edits, "spelling")] if words else []
 
 
 def add_quotes(span: Span) -> list[Fix]:

@@ -1,23 +1,23 @@
-"""Reports of unknown layer types and fields, with what was probably meant."""
+"""Reports of unknown sections, layer types and fields, with what was probably meant."""
 
 from collections.abc import Collection
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Span
+from archspec.frontend.diagnose import dialects
 from archspec.frontend.diagnose.problems import Problem, brief
-from archspec.frontend.diagnose.suggest import add_dollars, closest, respell
-from archspec.frontend.parse.edits import remove_field
+from archspec.frontend.diagnose.suggest import add_dollars, plain, respell
+from archspec.frontend.parse.edits import data_of, replace_fields
 from archspec.frontend.parse.entries import Entry
-from archspec.frontend.parse.syntax import Scalar
-from archspec.ops.composite import COMPOSITES, SHARED_FIELDS, own_fields
+from archspec.frontend.parse.syntax import Scalar, flow_text
+from archspec.ops.base import Layer
+from archspec.ops.composite import COMPOSITES, SHARED_FIELDS
 from archspec.ops.registry import operators
 
-_INFERRED = """in in_channels in_features in_planes inplanes in_ch in_dim input_dim input_shape
-    input_size num_features num_channels normalized_shape"""
-_NEEDLESS = {
-    **dict.fromkeys(_INFERRED.split(), "is inferred from what the layer receives"),
-    "inplace": "is left to the compiler",
-}
+_TRAINING_WORDS = """loss losses criterion optimizer optimiser optim epochs epoch numepochs batch
+    batchsize lr learningrate metrics scheduler weightdecay momentum callbacks dataset data train
+    training compile fit seed device validationsplit"""
+_OWN_LAYER = "to add your own, write a block, or register a module with `archspec.register_module`"
 
 
 def unknown_key(
@@ -27,17 +27,44 @@ def unknown_key(
     return Problem("unknown-field", f"{owner} has no {brief(key.text)}{ending}", key.span, fixes)
 
 
-def unknown_field(entry: Entry, key: Scalar, kind: str, known: Collection[str]) -> Problem:
-    if key.text in _NEEDLESS:
-        message = f"`{key.text}` {_NEEDLESS[key.text]}, so remove it"
-        fix = Fix(f"remove `{key.text}`", (remove_field(entry, key.text),))
-        return Problem("unknown-field", message, key.span, [fix])
-    if key.text == "ceil_mode" and "round" in known:
-        value = entry.fields[key.text].value
-        field = f"round: {'ceil' if getattr(value, 'value', None) else 'floor'}"
-        fix = Fix(f"write `{field}`", (Edit(key.start, value.end, field),))
-        return Problem("unknown-field", f"`ceil_mode` is written `{field}`", key.span, [fix])
-    return unknown_key(key, f"`{kind}`", [*known, *sorted(SHARED_FIELDS)], entry.fields)
+def training_section(key: Scalar) -> Problem | None:
+    """The report on a top-level key such as `loss`, if it is one."""
+    if plain(key.text) not in _TRAINING_WORDS.split():
+        return None
+    message = (
+        f"{brief(key.text)} is about training, and a spec holds only the network; train it with "
+        "`archspec train SPEC --data FOLDER --epochs N`, or use `archspec.build` in your own loop"
+    )
+    edit = Edit(key.start, key.end, f"x-{key.text}")
+    fix = Fix(f"write `{edit.text}`, which is ignored", (edit,), "convention")
+    return Problem("unknown-field", message, key.span, [fix])
+
+
+def unknown_field(
+    entry: Entry, key: Scalar, layer: type[Layer] | str, known: Collection[str]
+) -> Problem:
+    """A field that a layer, or the block of this name, doesn't have."""
+    name = key.text
+    if isinstance(layer, str):
+        ours = {} if name in dialects.INFERRED else None
+    else:
+        ours = dialects.converted(layer, name, dialects.arguments_of(entry)[2])
+    if ours is None or entry.is_altered:
+        owner = f"`{layer if isinstance(layer, str) else layer.keyword}`"
+        return unknown_key(key, owner, [*known, *sorted(SHARED_FIELDS)], entry.fields)
+    edits = tuple(replace_fields(entry, {name: ours}))
+    if not ours:
+        why = (
+            "is inferred from what the layer receives"
+            if name in dialects.INFERRED
+            else "changes nothing here"
+        )
+        fix = Fix(f"remove `{name}`", edits, "guess" if isinstance(layer, str) else "translation")
+        return Problem("unknown-field", f"`{name}` {why}, so remove it", key.span, [fix])
+    is_renamed = list(ours.values()) == [data_of(entry.fields[name].value)]
+    new = brief(next(iter(ours)) if is_renamed else flow_text(ours)[1:-1])
+    fix = Fix(f"write {new}", edits, "translation")
+    return Problem("unknown-field", f"{brief(name)} is written {new} here", key.span, [fix])
 
 
 def unknown_layer(
@@ -52,18 +79,14 @@ def unknown_layer(
     first, *rest = word.split() or [word]
     if rest and first.lower() in known:
         return _run_together(first, rest[0], known, span)
+    is_own = any(plain(block) == plain(word) for block in blocks)
+    if not is_own and (fix := dialects.layer_fix(entry, layers)):
+        return Problem("unknown-layer", f"{message}; {fix.title}", span, [fix])
+    if advice := dialects.ADVICE.get(plain(word.partition("(")[0])):
+        return Problem("unknown-layer", f"{message}; {advice}", span)
     ending, fixes = respell(word, known, span)
-    if fixes and (layer := layers.get(closest(word, known) or "")):
-        # Another framework's layer comes with that framework's fields.
-        fields = own_fields(layer)
-        foreign = [
-            key for name, (key, _) in entry.fields.items() if name not in {*fields, *SHARED_FIELDS}
-        ]
-        problems = [unknown_field(entry, key, layer.keyword, fields) for key in foreign[:20]]
-        edits = [edit for problem in problems for fix in problem.fixes for edit in fix.edits]
-        fixes.append(
-            Fix(f"{fixes[0].title}, with its fields", (*fixes[0].edits, *edits), fallback=True)
-        )
+    if not any(fix.safe for fix in fixes):
+        ending += f" Or {_OWN_LAYER}" if ending.endswith("?") else f"; {_OWN_LAYER}"
     return Problem("unknown-layer", message + ending, span, fixes)
 
 
@@ -71,9 +94,10 @@ def _run_together(first: str, second: str, known: Collection[str], span: Span) -
     """`relu flatten` lacks a dash, and `linear 10` a colon."""
     end = span.start + len(first)
     if second.lower() not in known or second not in span.text.partition("\n")[2]:
-        fixes = [Fix(f"add `{mark}`", (Edit(end, end, mark),)) for mark in ":,"]
+        colon, comma = (Fix(f"add `{mark}`", (Edit(end, end, mark),)) for mark in ":,")
+        fixes = [colon._replace(basis="spelling") if second[0].isdigit() else colon, comma]
         return Problem("yaml-syntax", f"a colon or a comma is missing after `{first}`", span, fixes)
     at = span.start + span.text.index(second, span.text.index("\n"))
-    fix = Fix("add the dash", (Edit(at - 2, at, "- "),))
+    fix = Fix("add the dash", (Edit(at - 2, at, "- "),), "spelling")
     message = "a dash is missing: each layer in a list starts with `- `"
     return Problem("yaml-syntax", message, span._replace(start=at, end=at + len(second)), [fix])

@@ -91,6 +91,15 @@ def evaluate(text: str, environment: Environment) -> Any:
         raise ExpressionError("its result isn't a real number") from None
 
 
+def is_expression(text: str) -> bool:
+    """Whether text has the form of an expression, whatever its value."""
+    try:
+        _compile_text(text)
+    except ExpressionError:
+        return False
+    return True
+
+
 @lru_cache(maxsize=4096)
 def _compile_text(text: str) -> Closure:
     if len(text) > limits.EXPRESSION_CHARACTERS:
@@ -163,8 +172,10 @@ def _compile(node: ast.expr, depth: int) -> Closure:
             inner = sub(operand)
             return lambda env, local: not truth(inner(env, local))
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
-            inner, factor = sub(operand), -1 if isinstance(sign, ast.USub) else 1
-            return lambda env, local: factor * as_term(inner(env, local))
+            inner = sub(operand)
+            if isinstance(sign, ast.UAdd):
+                return lambda env, local: as_term(inner(env, local))
+            return lambda env, local: _checked(-as_term(inner(env, local)))
         case ast.BinOp(op=sign) if type(sign) in _ARITHMETIC:
             return _arithmetic(_ARITHMETIC[type(sign)], sub(node.left), sub(node.right))
         case ast.BoolOp(op=joint, values=values):

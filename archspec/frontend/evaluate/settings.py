@@ -8,10 +8,12 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from archspec.diagnostics.record import Edit, Fix
+from archspec.frontend.diagnose.dialects import arguments_of, converted
 from archspec.frontend.diagnose.problems import Failure, Fatal, Problem, Problems, Reporter, brief
 from archspec.frontend.diagnose.suggest import closest
 from archspec.frontend.diagnose.unknown import unknown_field
 from archspec.frontend.evaluate.bindings import Bindings, params_read
+from archspec.frontend.evaluate.expressions import is_expression
 from archspec.frontend.evaluate.functions import BOOLEAN_WORDS
 from archspec.frontend.parse.edits import set_fields
 from archspec.frontend.parse.entries import Entry
@@ -45,7 +47,7 @@ class Settings:
             if name in specs:
                 own[name] = value
             elif name not in SHARED_FIELDS:
-                self.unknown.append(unknown_field(entry, key, layer.keyword, specs))
+                self.unknown.append(unknown_field(entry, key, layer, specs))
         if entry.lone is not None and layer.main_field is None:
             example = f": write `{layer.keyword}: {{{next(iter(specs))}: ...}}`" if specs else ""
             message = f"`{layer.keyword}` takes no lone value{example}"
@@ -142,8 +144,11 @@ class Settings:
         self, error: ValidationError, values: dict[str, Any], bindings: Bindings, failed: set[str]
     ) -> list[Problem]:
         problems, missing = [], []
+        written = arguments_of(self.entry)[2] if self.unknown else {}
         meant = {
-            closest(name, self._specs) for name in self.entry.fields if name not in self._specs
+            field
+            for name in written.keys() - self._specs.keys()
+            for field in converted(self.layer, name, written) or [closest(name, self._specs)]
         }
         details = {
             str(detail["loc"][0]) if detail["loc"] else "": detail for detail in error.errors()
@@ -196,7 +201,8 @@ def _field_value(syntax: Syntax, spec: FieldSpec, bindings: Bindings) -> Any:
     value = syntax.value
     if isinstance(value, str) and not syntax.evaluated:
         formula = spec.numeric and not value.isidentifier() and not _BY_AXES.fullmatch(value)
-        if "$" in value or formula:
+        takes_text = not (spec.numeric or spec.boolean or spec.keywords)
+        if formula or ("$" in value and (not takes_text or is_expression(value))):
             value = bindings.expression(syntax)
     if not isinstance(value, str):
         return value

@@ -12,7 +12,7 @@ from archspec.frontend.evaluate.bindings import Bindings, Param
 from archspec.frontend.expand.context import CallFrame, Operands, Site, Step
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.expand.outputs import Result, declared
-from archspec.frontend.expand.references import Named, Visible
+from archspec.frontend.expand.references import Named, Visible, with_groups
 from archspec.frontend.expand.replay import Expansion, replay
 from archspec.frontend.parse.document import Definition, Document, as_word
 from archspec.frontend.parse.syntax import Scalar, Syntax, is_none
@@ -92,7 +92,7 @@ def expand_call(
     results, members = run(expander, site._replace(frame=frame), until)
     last = results[-1].named
     named = Named(last.value, failed=definition.broken or last.failed)
-    named.members = members
+    named.members = with_groups(members)
     if last.is_plural:
         named.items, named.is_plural = last.items, True
     elif members and not isinstance(definition, Document):

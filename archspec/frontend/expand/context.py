@@ -12,7 +12,7 @@ from archspec.frontend.expand.references import Named, Visible
 from archspec.frontend.parse.document import Definition
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.names import Namespace
-from archspec.frontend.parse.syntax import Scalar, Syntax
+from archspec.frontend.parse.syntax import Scalar, Syntax, is_none
 from archspec.ir.graph import Node, Scope
 from archspec.ops.base import Layer
 from archspec.ops.composite import own_fields
@@ -103,7 +103,8 @@ class Step:
     def wiring(self, field: str) -> Syntax | None:
         """The value of a field of `Wiring`, unless the layer has its own field of that name."""
         pair = self.entry.fields.get(field)
-        return pair.value if pair and field not in fields_of(self.kind) else None
+        is_set = pair and not is_none(pair.value) and field not in fields_of(self.kind)
+        return pair.value if pair and is_set else None
 
     def misspelt_name(self) -> str | None:
         """The name that `nmae: x` was meant to give."""

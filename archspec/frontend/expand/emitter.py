@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from archspec.diagnostics.record import Diagnostic
+from archspec.diagnostics.record import Basis, Diagnostic
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose import lint, mismatch
 from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown
@@ -187,7 +187,9 @@ class Emitter:
         if fault.remedies and node.op.keyword != settings.layer.keyword:
             problem.message += f". Try `{flow_text(dict(fault.remedies[0]))[1:-1]}`"
         if fault.code == "window-misfit":
-            problem.fixes = mismatch.rounding_first(problem, site.frame.file.document)
+            is_chosen = getattr(node.op, "round", None) == "exact"
+            basis: Basis = "guess" if is_chosen else "convention"
+            problem.fixes = mismatch.rounding_first(problem, site.frame.file.document, basis)
         if diagnostic := self._reporter.add(problem, site.scope, node.name):
             self.faults[node] = diagnostic
         if fault.nearest:

@@ -8,7 +8,7 @@ from archspec.frontend.diagnose.unknown import unknown_key
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.expand.context import Operands, Site, Step
 from archspec.frontend.expand.expander import Expander
-from archspec.frontend.expand.references import Named
+from archspec.frontend.expand.references import Named, with_groups
 from archspec.frontend.parse.document import Definition, Document, as_items
 from archspec.frontend.parse.syntax import Map, Scalar, Syntax
 
@@ -108,7 +108,7 @@ def passing_on(expander: Expander, step: Step, operands: Operands, site: Site) -
     for item, (_, value) in zip(carried, operands, strict=False):
         if isinstance(item, Scalar) and item.text in members:
             members[item.text] = Named(value)
-    named.members = members
+    named.members = with_groups(members)
     if members and not isinstance(step.kind, Document):
         named.items = list(members.values())
         named.value = named.items[-1].value

@@ -59,6 +59,20 @@ class Named:
         return [pair for n, item in enumerate(self.items) for pair in item.values(f"{name}.{n}")]
 
 
+def with_groups(outputs: Mapping[str, Named]) -> dict[str, Named]:
+    """A call's members: outputs such as `x.0` and `x.1` can be read step by step, through `x`."""
+    groups: dict[str, dict[str, Named]] = {}
+    for name, named in outputs.items():
+        head, dot, rest = name.partition(".")
+        if dot and head not in outputs:
+            groups.setdefault(head, {})[rest] = named
+    members = dict(outputs)
+    for head, parts in groups.items():
+        members[head] = Named.plural(list(parts.values()))
+        members[head].members = with_groups(parts)
+    return members
+
+
 class _HasName(Protocol):
     name: str
 
@@ -144,8 +158,8 @@ class Visible:
 def _selected(named: Named, name: str, selector: Selector, span: Span) -> Mapping[str, Named]:
     if named.failed:
         raise Unknown
-    if isinstance(selector, str) and selector in named.members:
-        return {selector: named.members[selector]}
+    if str(selector) in named.members:
+        return {str(selector): named.members[str(selector)]}
     items = named.items or ()
     numbers = range(len(items))
     if selector == "*" or isinstance(selector, slice):

@@ -156,7 +156,8 @@ def _count(expander: Expander, syntax: Syntax, x: Node, site: Site) -> int:
 def _carried(expander: Expander, step: Step, count: int, site: Site) -> list[str]:
     """The outputs that `carry` names. Without any, the layer's plain value goes on."""
     block, written = step.kind, step.wiring("carry")
-    if written is None:
+    items = expander.listed(written, site) if written else []
+    if not (written and items):
         if count > 1 and isinstance(block, Definition):
             _refuse_doubtful_chain(step, block)
         return []
@@ -164,13 +165,13 @@ def _carried(expander: Expander, step: Step, count: int, site: Site) -> list[str
         message = "`carry` names outputs of a block, but this layer declares none"
         raise Problem("bad-value", message, written.span)
     names = []
-    for item in expander.listed(written, site):
+    for item in items:
         names.append(name := as_word(item, "an item of `carry`"))
-        if name not in outputs:
+        if not any(f"{output}.".startswith(f"{name}.") for output in outputs):
             ending, fixes = respell(name, outputs, item.span)
             message = f"`{block.name}` has no output {brief(name)}{ending}"
             raise Problem("unknown-name", message, item.span, fixes)
-    if not 0 < len(names) <= (inputs := max(len(block.inputs), 1)):
+    if len(names) > (inputs := max(len(block.inputs), 1)):
         message = f"`carry` lists {len(names)} outputs, but `{block.name}` reads {inputs}"
         raise Problem("bad-value", message, written.span)
     return names

@@ -7,7 +7,7 @@ from unicodedata import normalize
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose.problems import Problem, Reporter, brief
 from archspec.frontend.diagnose.suggest import closest, respell
-from archspec.frontend.diagnose.unknown import unknown_key
+from archspec.frontend.diagnose.unknown import training_section, unknown_key
 from archspec.frontend.parse.entries import layer_list
 from archspec.frontend.parse.names import RESERVED_TYPES, check_name, check_spelling, legal_name
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, is_none
@@ -110,7 +110,13 @@ class Definition:
         self.layers: list[Syntax] = []
         self.broken = False
         for key, value in list(body.pairs.values()):
-            if key.text not in self.sections and not _holds_anchors(key):
+            if (
+                self is document
+                and key.text not in self.sections
+                and (problem := training_section(key))
+            ):
+                reporter.add(problem)
+            elif key.text not in self.sections and not _holds_anchors(key):
                 owner = "a spec" if self is document else "a block"
                 reporter.add(unknown_key(key, owner, self.sections, body.pairs))
                 # Going on as if it were spelt right spares reports of everything that it holds.

@@ -1,6 +1,8 @@
 """Changing a spec's text while keeping its comments and its layout."""
 
+import re
 from collections.abc import Mapping
+from typing import Any
 
 import yaml
 
@@ -10,7 +12,7 @@ from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.problems import Reporter
 from archspec.frontend.parse import reader
 from archspec.frontend.parse.entries import Entry
-from archspec.frontend.parse.syntax import Map, Seq, Syntax, flow_text
+from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, flow_text
 
 
 def yaml_text(value: object) -> str:
@@ -82,13 +84,77 @@ def set_fields(entry: Entry, main_field: str | None, values: dict[str, object]) 
     return [Edit(body.start, body.end, f"{{{', '.join([*kept, *added])}}}")]
 
 
-def remove_field(entry: Entry, field: str) -> Edit:
-    key, value = entry.fields[field]
-    later = [pair.key.start for pair in entry.fields.values() if pair.key.start > key.start]
-    earlier = [pair.value.end for pair in entry.fields.values() if pair.key.start < key.start]
-    if later:
-        return Edit(key.start, min(later), "")
-    return Edit(max(earlier, default=key.start), value.end, "")
+def data_of(syntax: Syntax) -> Any:
+    """A written value as plain data, with its expressions left as text."""
+    if isinstance(syntax, Map):
+        return {key: data_of(pair.value) for key, pair in syntax.pairs.items()}
+    if isinstance(syntax, Seq):
+        return [data_of(item) for item in syntax.items]
+    assert isinstance(syntax, Scalar)
+    return syntax.value
+
+
+def replace_fields(
+    entry: Entry, changes: Mapping[str, Mapping[str, object]], added: Mapping[str, object] = {}
+) -> list[Edit]:
+    """The edits that put other fields, or none, in the place of each of `changes`, and add some."""
+    body = entry.body
+    assert isinstance(body, Map)
+    separator = ", " if body.flow else _newline(body) + " " * (body.span.column - 1)
+
+    def written(fields: Mapping[str, object]) -> str:
+        return separator.join(f"{k}: {flow_text(v, quoting=True)}" for k, v in fields.items())
+
+    pairs = sorted(entry.fields.values(), key=lambda pair: pair.key.start)
+    kept = [pair for pair in pairs if changes.get(pair.key.text, True)]
+    if not kept and body.flow and _inside(pairs[0].key, body):
+        return [Edit(entry.type.end, body.end, f": {{{written(added)}}}" if added else "")]
+    edits = []
+    for pair, following in zip(pairs, [*pairs[1:], None], strict=True):
+        key, value = pair
+        new = changes.get(key.text)
+        if new and list(new.values()) == [data_of(value)]:
+            edits.append(Edit(key.start, key.end, next(iter(new))))
+        elif new:
+            edits.append(Edit(key.start, value.end, written(new)))
+        elif new is not None and not body.flow:
+            edits.append(_without_line(key.start, value.end, key.source.text))
+        elif new is not None and following and kept and key.start < kept[-1].key.start:
+            edits.append(_without_item(key.start, value.end, following.key.start, key.source.text))
+        elif new is not None:
+            earlier = [each.value.end for each in pairs if each.key.start < key.start]
+            edits.append(Edit(max(earlier, default=key.start), value.end, ""))
+    if added:
+        end = (kept or pairs)[-1].value.end
+        at = end if body.flow else _line_end(body.source.text, end)
+        edits.append(Edit(at, at, separator + written(added)))
+    return edits
+
+
+def remove_layer(entry: Entry) -> Edit:
+    text, (_, start, end) = entry.span.source.text, entry.span
+    if dash := re.search(r"- +$", text[text.rfind("\n", 0, start) + 1 : start]):
+        return _without_line(start - len(dash[0]), end, text)
+    comma = re.match(r"\s*, *", text[end : end + 200])
+    return Edit(start, end + (comma.end() if comma else 0), "")
+
+
+def _without_line(start: int, end: int, text: str) -> Edit:
+    """Remove some text with its line, unless a comment or something else stands on that."""
+    line, stop = text.rfind("\n", 0, start) + 1, _line_end(text, end)
+    if text[line:start].strip() or text[end:stop].strip():
+        return Edit(start, stop - len(text[end:stop].lstrip()), "")
+    return Edit(line, text.find("\n", stop) + 1 or len(text), "")
+
+
+def _without_item(start: int, end: int, following: int, text: str) -> Edit:
+    """Remove an item between braces with its comma, but not a comment after that."""
+    comment = text.find("#", end, following)
+    return Edit(start, following if comment < 0 else comment, "")
+
+
+def _line_end(text: str, offset: int) -> int:
+    return offset + len(re.split(r"[\r\n]", text[offset : offset + 10_000], maxsplit=1)[0])
 
 
 def _inside(part: Syntax, whole: Syntax | None) -> bool:

@@ -1,4 +1,4 @@
-"""YAML text to syntax. A known slip is reported and mended, so that checking can go on."""
+"""YAML text to syntax. A known typo is reported and mended, so that checking can go on."""
 
 import json
 import re
@@ -35,18 +35,19 @@ def decode(data: bytes, name: str, path: Path | None = None) -> Source:
     except ReaderError as error:
         source = Source(name, data.decode("utf-8-sig", "replace"), path)
         stray = re.search(f"\ufffd|{Reader.NON_PRINTABLE.pattern}", source.text)
-        message = "the file isn't UTF-8 or UTF-16 text; save it as UTF-8"
+        span = Span(source, *(stray.span() if stray else (0, 0)))
         if error.encoding == "unicode" and error.character:
-            message = f"the control character U+{error.character:04X} can't stand in a spec"
-        raise Problem(
-            "yaml-syntax", message, Span(source, *(stray.span() if stray else (0, 0)))
-        ) from None
+            raise _control_character(error.character, span) from None
+        message = "the file isn't UTF-8 or UTF-16 text; save it as UTF-8"
+        raise Problem("yaml-syntax", message, span) from None
     return Source(name, text[:-1].removeprefix("\ufeff"), path)
 
 
 def read(source: Source, reporter: Reporter) -> Syntax:
     """The file's one document. Raises a `Problem` for a mistake that can't be mended."""
     text, undo = source.text, list[Fix]()
+    if stray := Reader.NON_PRINTABLE.search(text):
+        raise _control_character(ord(stray[0]), Span(source, *stray.span()))
     if max(2 * text.count(": "), text.count(","), text.count("- ")) > limits.YAML_VALUES:
         raise _too_many(Span(source, 0, 0))
 
@@ -60,24 +61,26 @@ def read(source: Source, reporter: Reporter) -> Syntax:
         text = pairs.apply(text)
     attempt = _Attempt(source, text, original if undo else None)
     allowance = _REREAD_CHARACTERS
-    while (snag := attempt.snag) is not None:
-        for slip in typos.suspects(text, snag):
+    while (error := attempt.error) is not None:
+        for typo in typos.suspects(text, error):
             allowance -= len(text) + 2_000
             if allowance < 0:
                 continue
-            undo.append(slip.fix.inverse(text))
-            retry = _Attempt(source, slip.fix.apply(text), original)
+            undo.append(typo.fix.inverse(text))
+            retry = _Attempt(source, typo.fix.apply(text), original)
             undo.pop()
-            if retry.snag is None or retry.snag.reached > slip.fix.forward(slip.passes(snag)):
+            if retry.error is None or retry.error.reached > typo.fix.forward(typo.passes(error)):
                 break
         else:
-            start, end = original(snag.offset), original(snag.offset + snag.length)
-            raise Problem("yaml-syntax", snag.message, Span(source, start, end))
-        edits = [Edit(original(e.start), original(e.end), e.text) for e in slip.fix.edits]
-        span = Span(source, original(slip.start), original(slip.end))
-        reporter.add(Problem(slip.code, slip.message, span, [Fix(slip.fix.title, tuple(edits))]))
-        undo.append(slip.fix.inverse(text))
-        text, attempt = slip.fix.apply(text), retry
+            start, end = original(error.offset), original(error.offset + error.length)
+            raise Problem("yaml-syntax", error.message, Span(source, start, end))
+        edits = [Edit(original(e.start), original(e.end), e.text) for e in typo.fix.edits]
+        span = Span(source, original(typo.start), original(typo.end))
+        reporter.add(
+            Problem(typo.code, typo.message, span, [typo.fix._replace(edits=tuple(edits))])
+        )
+        undo.append(typo.fix.inverse(text))
+        text, attempt = typo.fix.apply(text), retry
     for problem in attempt.problems:
         reporter.add(problem)
     return attempt.root
@@ -88,6 +91,10 @@ def _joined_surrogates(text: str) -> Fix | None:
     found = re.finditer(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}", text)
     edits = tuple(Edit(*pair.span(), json.loads(f'"{pair[0]}"')) for pair in islice(found, 1000))
     return Fix("", edits) if edits else None
+
+
+def _control_character(code: int, span: Span) -> Problem:
+    return Problem("yaml-syntax", f"the control character U+{code:04X} can't stand in a spec", span)
 
 
 def _too_deep(span: Span) -> Fatal:
@@ -113,11 +120,11 @@ class _Open:
 
 
 class _Attempt:
-    """One reading of `text`, which is the source's with slips mended. It stops at a `snag`."""
+    """One reading of `text`, which is the source's with typos mended. It stops at an `error`."""
 
     def __init__(self, source: Source, text: str, original: Callable[[int], int] | None) -> None:
         self.problems: list[Problem] = []
-        self.snag: typos.Snag | None = None
+        self.error: typos.ReadError | None = None
         self._source = source
         self._text = text
         self._original = original
@@ -129,11 +136,11 @@ class _Attempt:
         try:
             self._read()
         except yaml.MarkedYAMLError as error:
-            self.snag = typos.snag_of(error, text)
+            self.error = typos.read_error(error, text)
             if "nesting depth" in str(error.problem):  # The parser's own limit, above ours.
-                raise _too_deep(Span(source, self.snag.offset, self.snag.offset + 1)) from None
-        except typos.Snag as snag:
-            self.snag = snag
+                raise _too_deep(Span(source, self.error.offset, self.error.offset + 1)) from None
+        except typos.ReadError as error:
+            self.error = error
 
     @property
     def root(self) -> Syntax:
@@ -184,14 +191,16 @@ class _Attempt:
         section = self._open[1].key if len(self._open) > 1 else None
         if not any(each and each.text in _FREE_TEXT for each in (key, section)):
             if reason := typos.suspicion(text, self._open[-1].node.flow):
-                raise typos.Snag(reason, at, len(text))
+                raise typos.ReadError(reason, at, len(text))
             self._plain[text] = text, resolve(text)
         return text, resolve(text)
 
     def _check_tag(self, tag: str, at: int) -> None:
         if tag not in _TAGS:
             written = brief(tag.replace("tag:yaml.org,2002:", "!!"))
-            raise typos.Snag(f"the YAML tag {written} is unknown; a spec holds plain data only", at)
+            raise typos.ReadError(
+                f"the YAML tag {written} is unknown; a spec holds plain data only", at
+            )
 
     def _begin(self, node: Seq | Map, event: Any, at: int) -> None:
         if event.tag:
@@ -204,7 +213,7 @@ class _Attempt:
         if key and key.text == "layers" and type(node) is Map and not node.flow:
             outer = self._open[-2].key
             if outer is None or outer.text not in _NAMED_SECTIONS:
-                raise typos.Snag("each layer needs a dash before it", at, undashed=True)
+                raise typos.ReadError("each layer needs a dash before it", at, undashed=True)
         self._open.append(_Open(node, event.anchor, self._values))
         self._values += 1
 

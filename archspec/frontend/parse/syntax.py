@@ -1,5 +1,6 @@
 """YAML values that remember where they were written."""
 
+import json
 import re
 from collections.abc import Iterator
 from copy import copy
@@ -98,6 +99,7 @@ class Map(Syntax):
 
 
 _WORDS: dict[str, Atom] = {"true": True, "false": False, **dict.fromkeys(["none", "null", "~", ""])}
+_PLAIN_TEXT = re.compile(r"[\w$][\w$ .*/+-]*")
 _INTEGER = re.compile(r"[-+]?[0-9](?:_?[0-9]){0,30}")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
@@ -142,12 +144,15 @@ def syntax_of(value: object, span: Span) -> Syntax:
     return Scalar(*span, flow_text(value), value, True)
 
 
-def flow_text(value: object) -> str:
-    """A value as a spec writes it."""
+def flow_text(value: object, *, quoting: bool = False) -> str:
+    """A value as a spec writes it. For a message, text needs no `quoting`."""
     if isinstance(value, tuple | list):
-        return f"[{', '.join(map(flow_text, value))}]"
+        return f"[{', '.join(flow_text(item, quoting=quoting) for item in value)}]"
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{key}: {flow_text(item)}' for key, item in value.items())}}}"
+        pairs = (f"{key}: {flow_text(item, quoting=quoting)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if quoting and isinstance(value, str) and not _PLAIN_TEXT.fullmatch(value):
+        return json.dumps(value, ensure_ascii=False)
     if isinstance(value, SizeExpr):
         return value.text(lambda node, axis: f"${node.path}.{axis_names(node.shape)[axis]}")
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

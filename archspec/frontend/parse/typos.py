@@ -1,4 +1,4 @@
-"""The slips that people make in YAML, in plain words and each with the edit that mends it."""
+"""The typos that people make in YAML, in plain words and each with the edit that mends it."""
 
 import re
 from collections.abc import Iterator
@@ -45,8 +45,8 @@ _PARSER_WORDS = {
 _AT_THE_OPENING = ("could not find", "expected ','", "quoted scalar")
 
 
-class Snag(Exception):
-    """Where reading stopped. `also` is another offset on whose line the cause may be."""
+class ReadError(Exception):
+    """Where reading YAML stopped. `also` is another offset on whose line the cause may be."""
 
     def __init__(
         self,
@@ -66,19 +66,21 @@ class Snag(Exception):
         self.reached = max(offset, self.also)
 
 
-class Slip(NamedTuple):
+class Typo(NamedTuple):
+    """A mistake that may have caused a read error, with its place and the edit that mends it."""
+
     code: Code
     message: str
     start: int
     end: int
     fix: Fix
 
-    def passes(self, snag: Snag) -> int:
+    def passes(self, error: ReadError) -> int:
         """The offset that reading must get beyond for this to have been the cause."""
-        return max(snag.reached, self.end - 1)
+        return max(error.reached, self.end - 1)
 
 
-def snag_of(error: yaml.MarkedYAMLError, text: str) -> Snag:
+def read_error(error: yaml.MarkedYAMLError, text: str) -> ReadError:
     said = f"{error.context} {error.problem}"
     offset = error.problem_mark.index if error.problem_mark else 0
     opening = error.context_mark.index if error.context_mark else offset
@@ -86,7 +88,7 @@ def snag_of(error: yaml.MarkedYAMLError, text: str) -> Snag:
         offset, opening = opening, offset
     meanings = (plain for words, plain in _PARSER_WORDS.items() if words in said)
     message = next(meanings, "this isn't valid YAML; check the indentation and the punctuation")
-    return Snag(message, min(offset, len(text.rstrip())), also=opening)
+    return ReadError(message, min(offset, len(text.rstrip())), also=opening)
 
 
 def suspicion(text: str, in_flow: bool) -> str | None:
@@ -104,18 +106,18 @@ def suspicion(text: str, in_flow: bool) -> str | None:
     return None
 
 
-def valueless(key: str, text: str, offset: int) -> Snag:
+def valueless(key: str, text: str, offset: int) -> ReadError:
     message = f"{brief(key)} has no value; inside `{{...}}` each comma starts a new `key: value`"
-    return Snag(message, max(text.rfind(key, 0, offset + 1), 0), len(key))
+    return ReadError(message, max(text.rfind(key, 0, offset + 1), 0), len(key))
 
 
-def suspects(text: str, snag: Snag) -> Iterator[Slip]:
-    """The slips that may have caused the snag, likeliest first."""
-    here = _Line(text, snag.offset)
-    if snag.undashed and not here.code.lstrip().startswith("-"):
+def suspects(text: str, error: ReadError) -> Iterator[Typo]:
+    """The typos that may have caused the error, likeliest first."""
+    here = _Line(text, error.offset)
+    if error.undashed and not here.code.lstrip().startswith("-"):
         yield _dash_every_layer(text, here)
         return
-    lines = {line.start: line for line in (here, _Line(text, snag.also), *here.previous())}
+    lines = {line.start: line for line in (here, _Line(text, error.also), *here.previous())}
     if any(line.code.startswith("```") for line in lines.values()):
         yield _fences(text)
     if any(re.match(" *\t", line.code) for line in lines.values()):
@@ -155,27 +157,33 @@ class _Line:
                 count -= 1
                 yield line
 
-    def slip(
+    def typo(
         self, message: str, title: str, *edits: tuple[int, int, str], code: Code = "yaml-syntax"
-    ) -> Slip:
+    ) -> Typo:
         placed = tuple(Edit(self.start + start, self.start + end, new) for start, end, new in edits)
-        return Slip(code, message, placed[0].start, placed[0].end, Fix(title, placed))
+        return Typo(code, message, placed[0].start, placed[0].end, Fix(title, placed, "spelling"))
 
 
-def _fences(text: str) -> Slip:
+def _fences(text: str) -> Typo:
     edits = tuple(Edit(*fence.span(), "") for fence in re.finditer(r"(?m)^```.*\n?", text))
     message = "this is a Markdown fence, which isn't part of the spec"
-    return Slip(
-        "yaml-syntax", message, edits[0].start, edits[0].end, Fix("remove the fences", edits)
+    return Typo(
+        "yaml-syntax",
+        message,
+        edits[0].start,
+        edits[0].end,
+        Fix("remove the fences", edits, "spelling"),
     )
 
 
-def _tabs(text: str) -> Iterator[Slip]:
+def _tabs(text: str) -> Iterator[Typo]:
     indents = list(re.finditer(r"(?m)^ *\t[ \t]*", text))
     for width in sorted((4, 8, 2), key=lambda width: _misplaced(text.expandtabs(width))):
         edits = tuple(Edit(*indent.span(), indent[0].expandtabs(width)) for indent in indents)
         message = "this line is indented with a tab; YAML takes only spaces"
-        yield Slip("yaml-syntax", message, *indents[0].span(), Fix("indent with spaces", edits))
+        yield Typo(
+            "yaml-syntax", message, *indents[0].span(), Fix("indent with spaces", edits, "spelling")
+        )
 
 
 def _misplaced(text: str) -> int:
@@ -183,7 +191,7 @@ def _misplaced(text: str) -> int:
     return len(re.findall(r"(?m)^( *)- \w+:\r?\n\1  \w|^( *)- .*[^:\s]\r?\n\2 +- ", text))
 
 
-def _lookalikes(line: _Line) -> Iterator[Slip]:
+def _lookalikes(line: _Line) -> Iterator[Typo]:
     code = re.sub(r"(description\s*[:：]\s*).*", r"\1", line.code)
     if found := list(_LOOKALIKE.finditer(code)):
         first = found[0][1]
@@ -191,22 +199,22 @@ def _lookalikes(line: _Line) -> Iterator[Slip]:
         what = f"`{first}` is a full-width or typographic form of `{plain}`"
         message = f"{what if plain else 'this is a special space'}; YAML reads only the ASCII one"
         edits = [(*each.span(), _LOOKALIKES[each[1]]) for each in found]
-        yield line.slip(message, "use ASCII punctuation", *edits)
+        yield line.typo(message, "use ASCII punctuation", *edits)
 
 
-def _missing_spaces(line: _Line) -> Iterator[Slip]:
+def _missing_spaces(line: _Line) -> Iterator[Typo]:
     if dash := re.match(r" *(-)[A-Za-z$\[{]", line.code):
-        yield line.slip("a dash needs a space after it", "add the space", (*dash.span(1), "- "))
+        yield line.typo("a dash needs a space after it", "add the space", (*dash.span(1), "- "))
     if found := list(re.finditer(r"(?:^|[{,]|- ) *([A-Za-z]\w*)(:)(?=\S)", line.code)):
         message = f"a space is missing after the colon: write `{found[0][1]}: ...`"
-        yield line.slip(message, "add the space", *((*each.span(2), ": ") for each in found))
+        yield line.typo(message, "add the space", *((*each.span(2), ": ") for each in found))
 
 
 def _top_level_comma(text: str) -> bool:
     return "," in re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", text[1:-1])
 
 
-def _tuples(line: _Line) -> Iterator[Slip]:
+def _tuples(line: _Line) -> Iterator[Typo]:
     for found in _TUPLE.finditer(line.code):
         if _top_level_comma(found[0]):
             listed = re.sub(r"(?<!\w)\(([^()]*,[^()]*)\)", r"[\1]", f"[{found[0][1:-1]}]")
@@ -214,10 +222,10 @@ def _tuples(line: _Line) -> Iterator[Slip]:
                 f"a list is written in square brackets: {brief(listed)}, not {brief(found[0])}"
             )
             edit = (*found.span(), listed)
-            yield line.slip(message, f"write {brief(listed)}", edit, code="bad-expression")
+            yield line.typo(message, f"write {brief(listed)}", edit, code="bad-expression")
 
 
-def _unquoted(line: _Line) -> Iterator[Slip]:
+def _unquoted(line: _Line) -> Iterator[Typo]:
     """Expressions that YAML takes apart: all of those inside the line's brackets, or its value."""
     inside: list[tuple[int, int]] = []
     for opening in re.finditer(r"(?:: +|[\[,] *)(?=[\w$(\[?-])", line.code):
@@ -236,7 +244,7 @@ def _unquoted(line: _Line) -> Iterator[Slip]:
             )
             quoted = (f"'{text}'" if '"' in text else f'"{text}"' for text in texts)
             edits = [(*place, text) for place, text in zip(places, quoted, strict=True)]
-            yield line.slip(message, "put the expression in quotes", *edits, code="bad-expression")
+            yield line.typo(message, "put the expression in quotes", *edits, code="bad-expression")
 
 
 def _needs_quotes(value: str) -> bool:
@@ -252,11 +260,11 @@ def _needs_quotes(value: str) -> bool:
     return bool(re.search(r"[\w)\]\s]\[|\(.*[,\[]", value))
 
 
-def _braced_params(line: _Line) -> Iterator[Slip]:
+def _braced_params(line: _Line) -> Iterator[Typo]:
     if found := list(re.finditer(r"\$\{(\w+)\}", line.code)):
         edits = [(*each.span(), f"${each[1]}") for each in found]
         message = f"a param is written `${found[0][1]}`, without braces"
-        yield line.slip(message, "remove the braces", *edits, code="bad-expression")
+        yield line.typo(message, "remove the braces", *edits, code="bad-expression")
 
 
 def _balanced(text: str) -> str:
@@ -269,40 +277,40 @@ def _balanced(text: str) -> str:
     return text
 
 
-def _thousands(line: _Line) -> Iterator[Slip]:
+def _thousands(line: _Line) -> Iterator[Typo]:
     for found in re.finditer(r": +([0-9]+(?:,[0-9]+)+) *[,}]", line.code):
         grouped = re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+", found[1])
         number = found[1].replace(",", "" if grouped else ".")
         message = f"inside `{{...}}` the comma of `{found[1]}` starts a new key, which has no value"
         if grouped or re.fullmatch("0,[0-9]+", found[1]):
-            yield line.slip(message, f"write `{number}`", (*found.span(1), number))
+            yield line.typo(message, f"write `{number}`", (*found.span(1), number))
 
 
-def _missing_marks(line: _Line) -> Iterator[Slip]:
+def _missing_marks(line: _Line) -> Iterator[Typo]:
     if found := re.match(r" *- +([A-Za-z]\w*)( *)[{\[]", line.code):
         message = f"a colon is missing after `{found[1]}`"
-        yield line.slip(message, "add the colon", (*found.span(2), ": "))
+        yield line.typo(message, "add the colon", (*found.span(2), ": "))
     if found := re.search(r"[{,] *([A-Za-z]\w*)( *= *| +)[\w$\[]+ *[,}]", line.code):
         message = f"a field is written `{found[1]}: value`, with a colon"
-        yield line.slip(message, "write a colon", (*found.span(2), ": "))
+        yield line.typo(message, "write a colon", (*found.span(2), ": "))
     if found := re.search(r"[{,] *\w+: +[^\s,:{}]+( +)(\w+): ", line.code):
         message = f"a comma is missing before `{found[2]}`"
-        yield line.slip(message, "add the comma", (*found.span(1), ", "))
+        yield line.typo(message, "add the comma", (*found.span(1), ", "))
 
 
-def _missing_dash(line: _Line) -> Iterator[Slip]:
+def _missing_dash(line: _Line) -> Iterator[Typo]:
     if not re.match(r" *[A-Za-z$]\w*(:|$)", line.code):
         return
     for above in line.previous(50):
         if above.indent <= line.indent:
             if above.code.lstrip().startswith("- ") and line.indent - above.indent in (0, 2):
                 message = "a dash is missing: each layer in a list starts with `- `"
-                slip = line.slip(message, "add the dash", (above.indent, line.indent, "- "))
-                yield slip._replace(start=line.start + line.indent, end=line.start + len(line.code))
+                typo = line.typo(message, "add the dash", (above.indent, line.indent, "- "))
+                yield typo._replace(start=line.start + line.indent, end=line.start + len(line.code))
             return
 
 
-def _dash_every_layer(text: str, first: _Line) -> Slip:
+def _dash_every_layer(text: str, first: _Line) -> Typo:
     edits = []
     for found in re.finditer(r"(?m)^( *)([^\s#])", text[first.start :]):
         if len(found[1]) < first.indent:
@@ -313,5 +321,5 @@ def _dash_every_layer(text: str, first: _Line) -> Slip:
         )
     message = "`layers` is a list: each layer needs a dash, `- `, before it"
     start = first.start + first.indent
-    fix = Fix("add the dashes", tuple(edits))
-    return Slip("yaml-syntax", message, start, first.start + len(first.code), fix)
+    fix = Fix("add the dashes", tuple(edits), "spelling")
+    return Typo("yaml-syntax", message, start, first.start + len(first.code), fix)

@@ -1,0 +1,106 @@
+"""Applying the fixes that have only one meaning, round after round, until none is left.
+
+A spec that proves to be in Keras's or PyTorch's words also gets their conventions, such as rounding
+down, since those are part of what its words mean.
+"""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from archspec.diagnostics.record import Basis, Diagnostic, Edit, Fix, errors_of
+from archspec.diagnostics.source import Source
+from archspec.frontend.draft import Draft
+
+_MOST_ROUNDS = 200
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+class Applied(NamedTuple):
+    """A fix that was made, and the error that it was made for."""
+
+    diagnostic: Diagnostic
+    fix: Fix
+
+
+def safely_fixed(draft: Draft) -> tuple[Draft, list[Applied]]:
+    """The draft after all its safe fixes. No file is written."""
+    applied: list[Applied] = []
+    seen = {_texts(draft)}
+    for _ in range(_MOST_ROUNDS):
+        is_foreign = any(fix.basis == "translation" for _, fix in applied)
+        found = safe_fixes(draft) or (_fixes(draft, "convention") if is_foreign else [])
+        turn = min(map(_turn, found), default=0)
+        chosen = list(_apart(each for each in found if _turn(each) == turn))
+        edits: dict[Source, list[Edit]] = {}
+        for diagnostic, fix in chosen:
+            edits.setdefault(diagnostic.span.source, []).extend(fix.edits)
+        if not edits:
+            break
+        after = draft.after_edits(
+            {s: Fix("", tuple(each)).apply(s.text) for s, each in edits.items()}
+        )
+        if _texts(after) in seen or (after.document is None and draft.document is not None):
+            break
+        seen.add(_texts(after))
+        draft = after
+        applied += chosen
+    return draft, applied
+
+
+def safe_fixes(draft: Draft) -> list[Applied]:
+    return _fixes(draft, "spelling", "translation")
+
+
+def _fixes(draft: Draft, *bases: Basis) -> list[Applied]:
+    """For each error in a file that can be edited, its first fix on one of these bases."""
+    return [
+        Applied(error, fix)
+        for error in errors_of(draft.diagnostics)
+        if draft.can_edit(error.span.source)
+        for fix in [fix for fix in error.fixes if fix.basis in bases and fix.edits][:1]
+    ]
+
+
+def _turn(applied: Applied) -> int:
+    """The YAML comes first, since other fixes go by places in it. Then Keras's `input_shape` is
+    copied to `input`, before it is removed from its layer."""
+    return {"yaml-syntax": 0, "bad-expression": 0, "missing-field": 1}.get(
+        applied.diagnostic.code, 2
+    )
+
+
+def _apart(found: Iterable[Applied]) -> Iterator[Applied]:
+    """Those that touch no text that an earlier one touches. The others wait for the next round."""
+    taken: list[tuple[Source, Edit]] = []
+    for each in found:
+        edits = [(each.diagnostic.span.source, edit) for edit in each.fix.edits]
+        if not any(
+            s is t and a.start <= b.end and b.start <= a.end for s, a in edits for t, b in taken
+        ):
+            taken += edits
+            yield each
+
+
+def _texts(draft: Draft) -> tuple[str, ...]:
+    return draft.source.text, *draft.edited.values()
+
+
+def changed_files(before: Draft, after: Draft) -> dict[Path, bytes]:
+    """The new content of each file that differs, in the encoding that the file has now."""
+    texts = {path: text for path, text in after.edited.items() if before.edited.get(path) != text}
+    if after.source.path and after.source.text != before.source.text:
+        texts[after.source.path.resolve()] = after.source.text
+    return {path: _encoded_like(path, text) for path, text in texts.items()}
+
+
+def _encoded_like(path: Path, text: str) -> bytes:
+    with path.open("rb") as file:
+        start = file.read(3)
+    mark = next((mark for mark in _MARKS if start.startswith(mark)), b"")
+    return mark + text.encode(_MARKS.get(mark, "utf-8"))
