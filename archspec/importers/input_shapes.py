@@ -3,12 +3,20 @@
 from collections.abc import Mapping, Sequence
 
 from archspec.diagnostics.errors import ArchspecError, SpecError
-from archspec.frontend.draft import Options
-from archspec.network import draft_of, network_of
+from archspec.frontend.draft import Options, draft_of
+from archspec.network import network_of
 from archspec.ops.shapes import Shape
+from archspec.ops.types import Type
+
+_TYPE_FIELDS = {"channels", "length", "shape", "dtype"}
+"""A mapping with one of these is one input, and not several by name."""
 
 
 def given_shapes(input: object, names: Sequence[str]) -> dict[str, Shape]:
+    return {name: each.stored for name, each in given_types(input, names).items()}
+
+
+def given_types(input: object, names: Sequence[str]) -> dict[str, Type]:
     """`names` are the source's inputs. One shape serves them all; several go by name, or in order
     where the names are the caller's own."""
     if input is None:
@@ -18,19 +26,19 @@ def given_shapes(input: object, names: Sequence[str]) -> dict[str, Shape]:
             f"the source doesn't say how large its input is; give that, as with `{example}` "
             "(in Python, `input=`)"
         )
-    if not isinstance(input, Mapping) or "channels" in input:
-        return dict.fromkeys(names if len(names) > 1 else ["input"], _shape(input))
+    if not isinstance(input, Mapping) or not _TYPE_FIELDS.isdisjoint(input):
+        return dict.fromkeys(names if len(names) > 1 else ["input"], _type(input))
     if len(input) < len(names):
         listed = ", ".join(f"`{name}`" for name in names)
         raise ArchspecError(f"the source takes {listed}; give a shape for each")
     order = [*names, *(n for n in input if n not in names)] if input.keys() >= {*names} else input
-    return {str(name): _shape(input[name]) for name in order}
+    return {str(name): _type(input[name]) for name in order}
 
 
-def _shape(written: object) -> Shape:
+def _type(written: object) -> Type:
     written = list(written) if isinstance(written, tuple) else written
     spec = {"input": written, "layers": ["identity"]}
     try:
-        return network_of(draft_of(spec, Options())).graph.inputs[0].shape
+        return network_of(draft_of(spec, Options())).graph.inputs[0].type
     except SpecError as error:
         raise ArchspecError(f"the given input won't do: {error.diagnostics[0].message}") from None

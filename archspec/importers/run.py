@@ -1,108 +1,147 @@
-"""The whole import: open a source, capture it, write its spec, verify that, and only then save."""
+"""The whole import: open a source, read it, write its spec, verify that, and only then save.
 
-import inspect
+Nothing here needs PyTorch until a source does.
+"""
+
 import logging
 import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import torch
-from torch import nn
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.frontend.draft import Options
-from archspec.importers import verify
-from archspec.importers.input_shapes import given_shapes
-from archspec.importers.torch.factories import open_module, usual_input
-from archspec.importers.torch.source import TorchSource
-from archspec.network import Network, draft_of, network_of
-from archspec.support.files import claim, replacing
-from archspec.weights.tensors import save
+from archspec.frontend.draft import Options, draft_of
+from archspec.importers.formats.source import is_config, read_config
+from archspec.importers.source import Imported, Verified, written
+from archspec.network import Network, network_of
+from archspec.support.files import claim, refuse_inputs, replacing
+from archspec.weights.hub import HUB
+from archspec.weights.record import Record
+from archspec.weights.saving import save_model
 
-SourceLike = nn.Module | str | os.PathLike[str]
+if TYPE_CHECKING:
+    from torch import nn
+
+SourceLike: TypeAlias = "nn.Module | str | os.PathLike[str]"
+
+
+class Request(NamedTuple):
+    """What a user asks of an import.
+
+    `weights` is a Darknet or Caffe file's. Without `pretrained`, none are fetched or written.
+    `advance` is told of each step as it begins.
+    """
+
+    input: object = None
+    until: str | None = None
+    weights: str | os.PathLike[str] | None = None
+    pretrained: bool = True
+    advance: Callable[[str], None] = lambda step: None
 
 
 class Outcome(NamedTuple):
-    """`weights` is the file beside the spec, if one was written. `checks` say what was verified."""
+    """`weights` is the file beside the spec, if one was written. `checks` say what was verified,
+    and `notes` where the spec falls short of its source."""
 
     network: Network
     weights: Path | None
-    checks: list[str]
+    checks: Sequence[str]
+    notes: Sequence[str]
 
 
-def import_to(
-    source: SourceLike, path: Path, *, input: object = None, force: bool = False
-) -> Network:
-    outcome = run_import(source, path, input=input, force=force)
-    logging.getLogger("archspec").info("%s: %s", path, "; ".join(outcome.checks))
+def import_to(source: SourceLike, path: Path, *, force: bool = False, **request: object) -> Network:
+    outcome = run_import(source, path, Request(**request), force=force)  # type: ignore[arg-type]
+    logger = logging.getLogger("archspec")
+    logger.info("%s: %s", path, "; ".join(outcome.checks))
+    for note in outcome.notes:
+        logger.warning("%s: %s", path, note)
     return outcome.network
 
 
-def run_import(
-    source: SourceLike,
-    path: Path,
-    *,
-    input: object = None,
-    force: bool = False,
-    pretrained: bool = True,
-) -> Outcome:
-    """Without `pretrained`, no weights are fetched and none are written."""
+def run_import(source: SourceLike, path: Path, request: Request, *, force: bool = False) -> Outcome:
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise ArchspecError(f"the spec's file must end in .yaml, unlike `{path}`")
-    weights_path = path.with_suffix(".safetensors")
-    for target in [path, weights_path] if pretrained else [path]:
-        claim(target, [source], force)
-    with torch.random.fork_rng(devices=[]):
-        opened = open_source(source, input, plain_name(path.stem), pretrained=pretrained)
-        imported = opened.capture()
-        spec = verify.spec_of(imported)
-        checks = verify.verify(opened, imported, spec)
-    weights = weights_path if pretrained and spec.graph.weights else None
-    with replacing(*([weights] if weights else []), path) as drafts:
+    weights, inputs = path.with_suffix(".safetensors"), [source, request.weights]
+    for target in path, weights:
+        refuse_inputs(target, inputs)
+    spec, checks, notes, processing = _verified(source, request, plain_name(path.stem))
+    targets = [weights, path] if request.pretrained and spec.tensors else [path]
+    for target in targets:  # Only now, so that `--force` isn't advised for a source that won't do.
+        claim(target, inputs, force)
+    with replacing(*targets) as drafts:
         drafts[-1].write_text(spec.text, "utf-8")
-        if weights:
-            save(spec.graph, spec.tensors, drafts[0])
-    return Outcome(
-        network_of(draft_of(path, Options())), weights, [check for check in checks if check]
-    )
+        if weights in targets:
+            record = Record.of_text(path.name, spec.text, processing)
+            save_model(drafts[0], record, spec.graph, spec.tensors)
+    network = network_of(draft_of(path, Options()))
+    return Outcome(network, weights if weights in targets else None, checks, notes)
 
 
-def open_source(
-    source: SourceLike, input: object, name: str, *, pretrained: bool = True
-) -> verify.Source:
-    """`name` is for the graph."""
-    if not isinstance(source, nn.Module | str | os.PathLike):
-        raise ArchspecError(f"a {type(source).__name__} is no source; give a module or its name")
-    if not isinstance(source, nn.Module) and is_file(source):
-        from archspec.importers.onnx.source import OnnxSource
+def import_source(
+    source: SourceLike,
+    *,
+    input: object = None,
+    pretrained: bool = True,
+    weights: Path | None = None,
+) -> Verified:
+    """An import that writes nothing."""
+    is_named = isinstance(source, str | os.PathLike)
+    name = default_path(os.fspath(source) if is_named else type(source).__name__).stem  # type: ignore[arg-type]
+    return _verified(source, Request(input, None, weights, pretrained), name)
 
-        return OnnxSource(Path(source), input, name)
-    if not isinstance(source, nn.Module):
-        source = open_module(str(source), pretrained=pretrained)
-    if input is None and (usual := usual_input(source)):
-        return TorchSource(source, {"input": usual}, name)
-    return TorchSource(source, given_shapes(input, _arguments(source)), name)
+
+def _verified(source: SourceLike, request: Request, name: str) -> Verified:
+    file = Path(source) if isinstance(source, str | os.PathLike) and is_file(source) else None
+    if file and is_config(file):
+        return _from_config(file, request, name)
+    if request.weights:
+        raise ArchspecError(
+            "`--weights` is for Darknet and Caffe files. To load a checkpoint into the spec, give "
+            "it to `archspec build --weights` afterwards"
+        )
+    request.advance("opening the source")
+    import torch
+
+    from archspec.importers.checks.verification import verified
+
+    with torch.random.fork_rng(devices=[]):
+        if file:
+            from archspec.importers.onnx.source import OnnxSource
+
+            onnx_file = OnnxSource(file, request.input, name, request.until)
+            return verified(onnx_file, onnx_file.processing, request.advance)
+        from archspec.importers.torch.opening import open_source
+
+        module, processing = open_source(
+            source, name, request.input, request.until, request.pretrained
+        )
+        return verified(module, processing, request.advance)
+
+
+def _from_config(file: Path, request: Request, name: str) -> Verified:
+    if request.until:
+        raise ArchspecError(
+            "`--until` is for modules and ONNX files; cut the spec once it is written"
+        )
+    weights = Path(request.weights) if request.weights and request.pretrained else None
+    graph, tensors, checks, notes = read_config(file, weights, request.input, name)
+    return Verified(written(Imported(graph, tensors, notes)), checks, notes)
 
 
 def is_file(source: str | os.PathLike[str]) -> bool:
-    is_name = isinstance(source, str) and re.fullmatch(r"timm:.+|[\w.]+:[\w.]+", source)
-    return not is_name or str(source).endswith(".onnx")
+    is_name = isinstance(source, str) and re.fullmatch(rf"timm:.+|{HUB}.+|[\w.]+:[\w.]+", source)
+    return not is_name or (str(source).endswith(".onnx") and not str(source).startswith(HUB))
 
 
 def default_path(source: str) -> Path:
-    stem = Path(source).stem if is_file(source) else re.split("[:/]", source)[-1]
+    stem = (
+        Path(source).stem
+        if is_file(source)
+        else re.split("[:/]", source.partition("@")[0].rstrip("/"))[-1]
+    )
     return Path(f"{plain_name(stem)}.yaml")
 
 
 def plain_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "_", text).strip("_") or "model"
-
-
-def _arguments(module: nn.Module) -> list[str]:
-    """The names of the tensors that `forward` needs."""
-    parameters = inspect.signature(module.forward).parameters.values()
-    needed = [each for each in parameters if each.default is each.empty]
-    return [
-        each.name for each in needed if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    ]

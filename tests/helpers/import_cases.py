@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 import archspec
 from archspec.importers.torch.source import TorchSource
+from archspec.ops.types import Type
 
 
 class Net(nn.Module):
@@ -57,6 +58,12 @@ def assert_equals_module(path, module, *shapes):
 def shuffle(x, groups):
     n, c, h, w = x.shape
     return x.view(n, groups, c // groups, h, w).transpose(1, 2).reshape(n, c, h, w)
+
+
+def space_to_depth(x):
+    n, c, h, w = x.shape
+    cells = x.view(n, c, h // 2, 2, w // 2, 2).permute(0, 3, 5, 1, 2, 4)
+    return cells.reshape(n, 4 * c, h // 2, w // 2)
 
 
 def layer_norm_by_hand(m, x):
@@ -123,7 +130,7 @@ def cases():
         "prelu": case(nn.PReLU(8), "prelu"),
         "selu and celu": case(lambda x: F.celu(F.selu(x), 0.5)),
         "log of softmax": case(lambda x: x.softmax(1).log(), "log_softmax"),
-        "glu": case(lambda x: F.glu(x, 1), "slice slice sigmoid mul"),
+        "glu": case(lambda x: F.glu(x, 1), "glu"),
         # Constants and learned numbers
         "mean and std": case(lambda x: (x - mean) / std, "normalize", (3, 8, 8)),
         "layer scale": case(lambda m, x: x + m.g.view(-1, 1, 1) * x, "layer_scale add", g=randn(8)),
@@ -151,8 +158,8 @@ def cases():
         "reflection": case(conv(8, 4, 3, padding=1, padding_mode="reflect"), "conv"),
         "wrapping": case(conv(8, 4, 3, padding=1, padding_mode="circular"), "conv"),
         "channels in the batch": case(
-            lambda x: F.conv2d(x.reshape(-1, 1, 6, 10), torch.ones(1, 1, 2, 2)).reshape(
-                -1, 8, 5, 9
+            lambda x: F.conv2d(x.flatten(0, 1)[:, None], torch.ones(1, 1, 2, 2))[:, 0].unflatten(
+                0, (-1, 8)
             ),
             "conv",
         ),
@@ -181,18 +188,25 @@ def cases():
         "nearest": case(nn.Upsample(scale_factor=2), "upsample"),
         "bilinear": case(nn.Upsample((9, 7), mode="bilinear", align_corners=True), "upsample"),
         "bicubic": case(nn.Upsample(scale_factor=1.5, mode="bicubic"), "upsample"),
-        "crop": case(lambda x: x[:, :, 1:5, 2:8], "crop"),
+        "crop": case(lambda x: x[:, :, 1:5, 2:8], "slice slice"),
         # Layout
         "shuffle": case(lambda x: shuffle(x, 2), "channel_shuffle"),
         "shuffle through the batch": case(
-            lambda x: x.reshape(-1, 2, 60).permute(1, 0, 2).reshape(2, -1, 4, 6, 10)[1], "slice"
+            lambda x: (
+                x.flatten(2)
+                .flatten(0, 1)
+                .unflatten(0, (-1, 2))
+                .transpose(0, 1)
+                .reshape(2, -1, 4, *x.shape[2:])[1]
+            ),
+            "slice",
         ),
         "pixel shuffles": case(
             lambda x: F.pixel_unshuffle(F.pixel_shuffle(x, 2).relu(), 2),
             "pixel_shuffle relu pixel_unshuffle",
         ),
         "space to depth": case(
-            lambda x: x.view(-1, 8, 3, 2, 5, 2).permute(0, 3, 5, 1, 2, 4).reshape(-1, 32, 3, 5),
+            space_to_depth,
             "pixel_unshuffle channel_shuffle",
         ),
         "chunks": case(lambda x: torch.cat(x.chunk(3, 1)[::-1], 1), "slice slice slice concat"),
@@ -201,7 +215,7 @@ def cases():
         "colour order": case(lambda x: x[:, [2, 1, 0]], shape=(3, 8, 8)),
         "grey to colour": case(lambda x: x.repeat(1, 3, 1, 1), "concat", (1, 8, 8)),
         "zero channels": case(lambda x: torch.cat([x, torch.zeros_like(x)], 1), "pad"),
-        "channels last": case(lambda x: x.permute(0, 2, 3, 1), "permute"),
+        "channels last": case(lambda x: x.permute(0, 2, 3, 1), "channels_last"),
         "anchors": case(
             lambda x: x.view(-1, 2, 4, 6, 10).permute(0, 3, 4, 1, 2).reshape(-1, 120, 4)
         ),
@@ -215,7 +229,7 @@ def cases():
         ),
         "linear on tokens": case(
             lambda m, x: m.fc(x.flatten(2).transpose(1, 2)).mean(1),
-            "conv global_avgpool flatten",
+            "tokens linear reduce",
             fc=nn.Linear(8, 5),
         ),
         "einsum": case(lambda m, x: torch.einsum("oc,bchw->bohw", m.w, x), "conv", w=randn(3, 8)),
@@ -240,7 +254,7 @@ def cases():
             lambda m, x: x.flatten(2) @ m.conv(x).flatten(2).softmax(2).transpose(1, 2),
             conv=conv(8, 1, 1),
         ),
-        "a pool of everything": case(lambda x: F.avg_pool2d(x, (6, 10)), "global_avgpool"),
+        "a pool of everything": case(lambda x: F.avg_pool2d(x, x.shape[2:]), "global_avgpool"),
         "coordinate gates": case(coordinate_gates, conv=conv(8, 8, 1)),
         "selective kernel": case(
             selective_kernel, a=conv(8, 8, 1), b=conv(8, 8, 1), fc=nn.Linear(8, 16)
@@ -252,4 +266,5 @@ CASES = cases()
 
 
 def capture(module, shapes):
-    return TorchSource(module, shapes, type(module).__name__).capture()
+    types = {name: Type(shape) for name, shape in shapes.items()}
+    return TorchSource(module, types, type(module).__name__).capture()

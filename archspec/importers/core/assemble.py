@@ -1,29 +1,31 @@
 """From the terms that a front end has made to a graph and its weights."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from math import prod
+from typing import Any
 
 import numpy as np
 import torch
 from pydantic import ValidationError
 
 from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.core import sizes
+from archspec.importers.core.following import Measurable
 from archspec.importers.core.idioms import simplified
-from archspec.importers.core.materialise import materialise
+from archspec.importers.core.materialise import materialise_stored
 from archspec.importers.core.naming import named
-from archspec.importers.core.terms import Inexpressible, Place, Provisional, Term, in_order
-from archspec.importers.core.views import View, plain
-from archspec.ir.graph import Graph, GraphBuilder, Node, Output
+from archspec.importers.core.terms import Const, Inexpressible, Place, Term, in_order
+from archspec.importers.core.views import View, as_stored, plain
+from archspec.importers.source import Imported, Types, brief, listing
+from archspec.ir.graph import GraphBuilder, Node, Output
 from archspec.ops.activation import Identity
 from archspec.ops.shapes import Fault, Shape
-from archspec.weights.tensors import Tensor, Tensors
+from archspec.ops.types import Type
+from archspec.weights.tensors import Tensor
 
-
-class Imported(NamedTuple):
-    graph: Graph
-    tensors: Tensors
+_MOST_FORKS = 2
 
 
 class UnsupportedModel(ArchspecError):
@@ -32,24 +34,54 @@ class UnsupportedModel(ArchspecError):
     `partial` is what comes before it, with each loose end as an output.
     """
 
-    def __init__(self, place: Place, reason: str, partial: Imported) -> None:
+    def __init__(self, place: Place, reason: str, partial: Callable[[], Imported]) -> None:
         reason = reason or "no layer does what it does"
-        super().__init__(f"`{place.operation}` {place.where} can't be imported: {reason}")
-        self.partial = partial
+        advice = f"\nTo import what comes before it, add `--until {place.cut}`." * bool(place.cut)
+        super().__init__(f"`{place.operation}` {place.where} can't be imported: {reason}{advice}")
+        self._partial = partial
+
+    @property
+    def partial(self) -> Imported:
+        return self._partial()
 
 
 class Translation:
-    """What a front end has made of its source so far. `nodes` says what became of each term."""
+    """What a front end has made of its source so far. `nodes` says what became of each term.
 
-    def __init__(self, name: str, shapes: Mapping[str, Shape], batch: int) -> None:
+    With `free`, sizes that follow the inputs' are traced. A bare shape stands for floats with the
+    channels first.
+    """
+
+    def __init__(
+        self, name: str, types: Mapping[str, Type | Shape], batch: int, *, free: bool = False
+    ) -> None:
         self.name = name
         self.nodes: dict[Term, Node] = {}
-        self._inputs = {name: Term.entering(shape, batch) for name, shape in shapes.items()}
+        self._inputs = {
+            name: Term.entering(each if isinstance(each, Type) else Type(each), batch, free)
+            for name, each in types.items()
+        }
         self._made: list[Term] = []
+        self._notes: dict[str, None] = {}
+        self._forks: dict[int, None] = {}
 
     @property
     def inputs(self) -> list[View]:
-        return [plain(term) for term in self._inputs.values()]
+        return [as_stored(term) for term in self._inputs.values()]
+
+    def note(self, text: str) -> None:
+        """Say where the spec will train differently from its source."""
+        self._notes[text] = None
+
+    def decide(self, test: Callable[..., bool], *numbers: Any) -> None:
+        """The source branched on this test of sizes. It is verified where that fails, too."""
+        taken = test(*sizes.fixed(numbers))
+        others = [i for i in range(sizes.SAMPLES) if test(*sizes.sampled(numbers, i)) != taken]
+        if others and self._forks.keys().isdisjoint(others) and len(self._forks) < _MOST_FORKS:
+            smallest = min(
+                others, key=lambda i: sum(prod(x.shape) for x in self._types(i).values())
+            )
+            self._forks[smallest] = None
 
     @contextmanager
     def operation(self, place: Place) -> Iterator[list[object]]:
@@ -57,15 +89,11 @@ class Translation:
         results: list[object] = []
         try:
             yield results
-        except (Inexpressible, Fault) as refusal:
-            raise self._refusal(place, str(refusal)) from None
-        except ValidationError as error:
-            fault = error.errors()[0]
-            reason = f"a layer's `{fault['loc'][0]}` can't be {fault['input']}"
-            raise self._refusal(place, reason) from None
-        except (AttributeError, IndexError, TypeError, ValueError) as error:
-            # The rules are written for the usual operands and settings, and a file may hold any.
-            raise self._refusal(place, "this form of it isn't known") from error
+        except ArchspecError:
+            raise
+        except Exception as error:
+            before = partial(self._partial, self._made[:])
+            raise UnsupportedModel(place, _reason(error), before) from error
         for result in results:
             if isinstance(result, View):
                 result.term.stamp(place)
@@ -74,53 +102,64 @@ class Translation:
     def finish(self, outputs: Mapping[str, object], step: int) -> Imported:
         """`step` is after that of every operation."""
         results: dict[Term, str] = {}
+        if not any(isinstance(x, View) and not x.term.is_constant for x in outputs.values()):
+            raise ArchspecError("the source has no output that depends on its input")
         for name, value in outputs.items():
             with self.operation(Place(step, name, (), "among the outputs")) as made:
-                if not isinstance(value, View):
+                if not isinstance(value, View) or value.term.is_constant:
                     raise Inexpressible("it doesn't depend on the input")
-                if value.rank < 2:
-                    raise Inexpressible(
-                        "it needs an axis after the batch; leave out the final squeeze"
-                    )
-                term = materialise(value)
-                if term in results or not term.inputs:
+                term = materialise_stored(value)
+                if term in results or term.is_input:
                     term = Term(Identity(), [term])
                 results[term] = name
                 made.append(plain(term))
-        return self._assembled(dict(zip(results.values(), simplified([*results]), strict=True)))
+        with self.operation(Place(step, self.name, (), "as a whole")):
+            return self._assembled(dict(zip(results.values(), simplified([*results]), strict=True)))
 
-    def _refusal(self, place: Place, reason: str) -> UnsupportedModel:
-        ends = simplified(_loose_ends(in_order(self._made)))
-        return UnsupportedModel(place, reason, self._partial(in_order(ends)))
+    def _types(self, sample: int) -> Types:
+        return {n: x.samples[sample] if x.samples else x.type for n, x in self._inputs.items()}
 
-    def _partial(self, terms: Iterable[Term]) -> Imported:
-        return self._assembled({f"end{i}": end for i, end in enumerate(_loose_ends(terms), 1)})
+    def _partial(self, made: Sequence[Term]) -> Imported:
+        ends = _loose_ends(in_order(simplified(_loose_ends(in_order(made)))))
+        return self._assembled({f"end{i}": end for i, end in enumerate(ends, 1)})
 
     def _assembled(self, results: Mapping[str, Term]) -> Imported:
-        terms = [term for term in in_order(results.values()) if term.inputs]
-        for index, term in enumerate(terms):
-            if isinstance(term.op, Provisional):
-                raise UnsupportedModel(term.at, "", self._partial(terms[:index]))
-        builder, tensors = GraphBuilder(), {}
-        nodes = self.nodes = {t: builder.input(name, t.shape) for name, t in self._inputs.items()}
+        terms = [term for term in in_order(results.values()) if not term.is_input]
+        builder, measurable, tensors = GraphBuilder(), Measurable(), {}
+        nodes = self.nodes = {t: builder.input(name, t.type) for name, t in self._inputs.items()}
+        for term in nodes:
+            measurable.add(term)
         lenders: dict[object, Term] = {}
         for term, scope, name in named(terms, builder.root, [*self._inputs]):
+            op, inputs = measurable.bound(term)
             origins = [weight.origin for weight in term.weights.values()]
-            lender = lenders.setdefault((term.op, *origins), term) if all(origins) else term
+            kind = repr(term.op), *(len(x.shape) for x in term.inputs), *origins
+            lender = lenders.setdefault(kind, term) if all(origins) else term
             owner = nodes[lender] if lender is not term and _same_weights(lender, term) else None
-            inputs = [nodes[source] for source in term.inputs]
-            node = builder.add(term.op, inputs, name, scope, owner=owner, frozen=_is_frozen(term))
+            sources = [nodes[source] for source in inputs]
+            node = builder.add(op, sources, name, scope, owner=owner, frozen=_is_frozen(term))
             nodes[term] = node
+            measurable.add(term)
             for key, weight in node.weights.items():
                 if (given := term.weights.get(weight.name)) and not owner:
-                    assert given.shape == weight.shape, (key, given.shape)
-                    tensors[key] = Tensor(weight.shape, partial(_array, given.tensor))
-        outputs = [Output(name, nodes[term]) for name, term in results.items()]
-        return Imported(builder.finish(self.name, outputs), tensors)
+                    tensors[key] = Tensor(weight.shape, partial(_array, given, weight.shape))
+        graph = builder.finish(self.name, [Output(name, nodes[t]) for name, t in results.items()])
+        notes = [*self._notes, *_weight_notes({t: nodes[t] for t in terms if not nodes[t].owner})]
+        return Imported(graph, tensors, notes, [*map(self._types, self._forks)])
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Inexpressible | Fault):
+        return str(error)
+    if isinstance(error, ValidationError):
+        fault = error.errors()[0]
+        return f"a layer's `{fault['loc'][0]}` can't be {fault['input']}"
+    # The rules are written for the usual operands and settings, and a source may hold any.
+    return f"archspec has no rule for this form of it ({type(error).__name__}: {brief(error)})"
 
 
 def _loose_ends(terms: Iterable[Term]) -> list[Term]:
-    layers = [term for term in terms if term.inputs]
+    layers = [term for term in terms if not (term.is_input or term.is_constant)]
     read = {source for term in layers for source in term.inputs}
     return [term for term in layers if term not in read]
 
@@ -130,12 +169,36 @@ def _same_weights(lender: Term, term: Term) -> bool:
     return bool(term.weights) and all(torch.equal(a.tensor, b.tensor) for a, b in pairs)
 
 
+def _parameters(term: Term) -> list[Const]:
+    rule = term.op.weight_rule(term.op.shapes_of([source.type for source in term.inputs]))
+    names = {weight.name for weight in rule if weight.role == "parameter"}
+    return [weight for name, weight in term.weights.items() if name in names]
+
+
 def _is_frozen(term: Term) -> bool:
     """A fixed filter, such as a blur's, must stay fixed in training."""
-    roles = {weight.name: weight.role for weight in term.op.weights(term.inputs[0].shape)}
-    learned = [w.learned for name, w in term.weights.items() if roles[name] == "parameter"]
-    return bool(learned) and not any(learned)
+    parameters = _parameters(term) if term.weights else []
+    return bool(parameters) and not any(weight.learned for weight in parameters)
 
 
-def _array(tensor: torch.Tensor) -> np.ndarray:
+def _weight_notes(nodes: Mapping[Term, Node]) -> Iterator[str]:
+    """Where a weight that the source computes, shares or holds fixed will train by itself."""
+    held = {node.path: _parameters(term) for term, node in nodes.items() if term.weights}
+    if derived := [path for path, own in held.items() if any(w.is_derived for w in own)]:
+        yield (
+            f"the source computes the weights of {listing(derived)} from others, as weight norm "
+            "does; here they train as plain weights"
+        )
+    if mixed := [path for path, own in held.items() if len({w.learned for w in own}) > 1]:
+        yield f"the source holds some weights of {listing(mixed)} fixed; here they all train"
+    users: dict[str, list[str]] = {}
+    for path, own in held.items():
+        for origin in {weight.origin for weight in own if weight.learned and weight.origin}:
+            users.setdefault(origin, []).append(path)
+    if tied := [origin for origin, paths in users.items() if paths[1:]]:
+        yield f"the source uses {listing(tied)} in layers of different kinds; here each has a copy"
+
+
+def _array(constant: Const, shape: Shape) -> np.ndarray:
+    tensor = constant.tensor.reshape(shape)
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)

@@ -1,16 +1,25 @@
-"""The layout layers that turn a view into a term, for a layer that needs it as it is."""
+"""The layout layers that turn a view into a term, for a layer that needs it as it is.
+
+    x.view(B, 2, 4, H, W).transpose(1, 2).reshape(B, 8, H, W)    channel_shuffle: 2
+    x.flatten(2).transpose(1, 2)                                 tokens
+    x.permute(0, 1, 3, 2)                                        permute: [0, 2, 1]
+
+What has no layer of its own becomes a `rearrange`.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from math import prod
+from string import ascii_lowercase
 
-from archspec.importers.core.terms import Inexpressible, Term
+from archspec.importers.core.sizes import follows, product, same
+from archspec.importers.core.terms import Inexpressible, Term, sized
 from archspec.importers.core.views import (
     BATCH,
     CHANNELS,
     REPEAT,
     Atom,
     View,
+    as_stored,
     filled_in,
     plain,
     size_of,
@@ -24,37 +33,104 @@ from archspec.ops.layout import (
     Reshape,
 )
 from archspec.ops.merge import Concat
-from archspec.ops.resize import Upsample
-from archspec.ops.shapes import MAX_AXES, Shape, axis_names, compact, replaced
+from archspec.ops.patterns import Rearrange
+from archspec.ops.sequence import ChannelsFirst, ChannelsLast, Tokens, ToMap
+from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Axis, Shape, axis_names, replaced
+from archspec.ops.types import Layout
+from archspec.ops.upsample import Upsample
 
 MIXES_SAMPLES = "it works across the batch, and a spec treats each sample alone"
 _MOST_COPIES = 8
 
 
 def materialise(x: View) -> Term:
-    """A term with the view's own shape and values."""
+    """A term whose shape, counted with the channels first, and whose values are the view's."""
+    if x.term.is_constant and x.rank and all(atom.axis == REPEAT for atom in x.axes[0]):
+        x = View(x.term, [(), *x.axes[1:]])
     if x.axes[:1] != plain(x.term).axes[:1]:
         raise Inexpressible("the batch is no longer the first axis, alone")
-    if not 1 <= x.rank - 1 <= MAX_AXES:
-        raise Inexpressible(f"a value has 1 to {MAX_AXES} axes after the batch, not {x.rank - 1}")
+    if x.rank - 1 > MAX_NUMBERED_AXES:
+        raise Inexpressible(f"a value has at most {MAX_NUMBERED_AXES} axes after the batch")
     if x.is_plain:
         return x.term
     if x.axes not in x.term.materialised:
-        made = _repeated(x) or _pixel_shuffled(x) or _pixel_unshuffled(x) or _reordered(x)
-        x.term.materialised[x.axes] = made
+        steps = _repeated, _pixel_shuffled, _pixel_unshuffled, _channels_shuffled, _mapped
+        x.term.materialised[x.axes] = next(filter(None, (step(x) for step in steps)), None) or (
+            _reordered(x)
+        )
     return x.term.materialised[x.axes]
 
 
+def materialise_last(x: View) -> Term:
+    """A term that stores the view as it is, with its last axis as the channels."""
+    if x.is_as_stored and x.term.is_channels_last:
+        return x.term
+    key = "last", x.axes
+    if key not in x.term.materialised:
+        first = x.moved([-1], [1])
+        positions = [atom for atom in plain(x.term).atoms if atom.axis > CHANNELS]
+        is_tokens = x.rank == 3 and positions[1:] and [*x.axes[1]] == positions
+        if is_tokens and len(x.term.shape) <= MAX_AXES:
+            whole = View(x.term, [*first.axes[:2], *plain(x.term).axes[2:]])
+            made = Term(Tokens(), [materialise(whole)])
+        else:
+            made = materialise(first)
+            if (
+                made is not x.term
+                and made.op.storage == "raw"
+                and made.inputs == (x.term,)
+                and not x.repeats
+            ):
+                made = _rearranged(x, "channels_last")
+        x.term.materialised[key] = made if made.is_channels_last else Term(ChannelsLast(), [made])
+    return x.term.materialised[key]
+
+
+def materialise_stored(x: View) -> Term:
+    """A term whose tensor is the view, as an output's must be."""
+    if x.is_as_stored:
+        return x.term
+    has_channels_last = x.axes[-1] and x.axes[-1:] == plain(x.term).axes[1:2]
+    if 3 <= x.rank <= MAX_AXES + 1 and has_channels_last and any(x.axes[1:-1]):
+        return materialise_last(x)
+    return channels_first(materialise(x))
+
+
+def channels_first(term: Term) -> Term:
+    if not term.is_channels_last:
+        return term
+    if "first" not in term.materialised:
+        term.materialised["first"] = Term(ChannelsFirst(), [term])
+    return term.materialised["first"]
+
+
+def as_tokens(x: View) -> View:
+    """Where the source works on a batch of sequences, the spec does too."""
+    own = plain(x.term).axes
+    if x.rank != 3 or x.axes[0] != own[BATCH] or not x.axes[1] or x.repeats:
+        return x
+    is_sequence = x.axes[2] == own[CHANNELS] or len(x.axes[2]) > 1
+    return as_stored(materialise_last(x)) if is_sequence else x
+
+
+def axis_of(term: Term, index: int) -> Axis:
+    """An axis of a term's shape, as a layer's `axis` field names it."""
+    return axis_names(term.shape)[index] if len(term.shape) <= MAX_AXES else index  # type: ignore[return-value]
+
+
 def reshape(x: View, shape: Sequence[int]) -> View:
-    shape = filled_in(shape, prod(x.shape))
+    shape = filled_in(shape, product(x.shape))
     view = x.regrouped(shape)
     if view is None:
-        flat = materialise(View(x.term, [x.axes[0], [a for atoms in x.axes[1:] for a in atoms]]))
-        view = plain(flat).regrouped(shape)
+        atoms = x.atoms
+        start = next((i + 1 for i, atom in enumerate(atoms) if atom.axis == BATCH), 0)
+        if start > 1:
+            raise Inexpressible(MIXES_SAMPLES)
+        view = plain(materialise(View(x.term, [atoms[:start], atoms[start:]]))).regrouped(shape)
     if view is None:
         raise Inexpressible(MIXES_SAMPLES)
     own = plain(x.term).axes
-    if view.rank != len(own) or view.axes[0] != own[0] or view.repeats:
+    if view.term is not x.term or view.rank != len(own) or view.axes[0] != own[0] or view.repeats:
         return view
     # A shuffle that is complete becomes a layer at once, in the module that it belongs to.
     if view.axes[2:] == own[2:]:
@@ -64,16 +140,17 @@ def reshape(x: View, shape: Sequence[int]) -> View:
 
 
 def reshaped(term: Term, shape: Shape) -> Term:
-    if isinstance(term.op, Reshape | Flatten):
+    """The values in channels-first order, in another shape."""
+    if term.op.only_reshapes and not term.inputs[0].is_channels_last:
         term = term.inputs[0]
-    if shape == term.shape:
+    if same(shape, term.shape):
         return term
-    if len(shape) == 1:
+    if product(term.shape[1:]) > 1 and term.shape[0] > 1:
+        term = channels_first(term)
+    if len(shape) == 1 and term.shape:
         return Term(Flatten(), [term])
-    positions = prod(term.shape[1:])
-    if positions > 1 and shape[-1] % positions == 0:  # This then holds at any input size.
-        shape = (*shape[:-1], -1)
-    return Term(Reshape(shape=shape), [term])
+    free = [axis for axis, size in enumerate(shape) if follows(size)]
+    return sized(Reshape, [term], shape=replaced(shape, free[-1], -1) if free else shape)
 
 
 def along(x: View, axes: Sequence[int]) -> tuple[Term, Callable[[Term], View]]:
@@ -88,15 +165,15 @@ def along(x: View, axes: Sequence[int]) -> tuple[Term, Callable[[Term], View]]:
     own = plain(x.term).axes
     others = [atom for atom in x.stored if atom not in chosen and atom.axis != BATCH]
     rest = [list(atoms) for _, atoms in groupby(others, lambda atom: atom.axis)]
-    if View(x.term, [chosen]).axes[0] == own[CHANNELS]:
+    if View(x.term, [chosen]).axes == own[1:2] and len(own) - 1 <= MAX_AXES:
         rest = [list(atoms) for atoms in own[2:]]
-    elif len(rest) == MAX_AXES:
+    while len(rest) >= MAX_AXES:
         rest[:2] = [rest[0] + rest[1]]
     term = materialise(View(x.term, [own[BATCH], chosen, *rest]))
 
     def back(result: Term) -> View:
         # Stand-ins for the chosen axes, which may be of size 1 here and larger in the result.
-        marks = {axis: Atom(len(own) + axis, 2) for axis in axes}
+        marks = {axis: Atom(REPEAT - 1 - axis, 2) for axis in axes}
         sizes = [x.shape[axis] for axis in axes] if len(axes) > 1 else result.shape[:1]
         marked = View(x.term, [[marks[i]] if i in marks else a for i, a in enumerate(x.axes)])
         order = [*own[BATCH], *marks.values(), *others]
@@ -105,22 +182,85 @@ def along(x: View, axes: Sequence[int]) -> tuple[Term, Callable[[Term], View]]:
     return term, back
 
 
+class Samplewise:
+    """Puts the batch first and alone in views that are arranged like `lead`, and back again.
+
+    Sources fold windows or heads into the batch, or put the sequence before it. What shared an
+    axis with the batch stays in that axis's place. A view without a batch gets one.
+    """
+
+    def __init__(self, lead: View) -> None:
+        self._at = lead.batch_axis
+        self._split: Shape = ()
+        if self._at is not None:
+            atoms = lead.axes[self._at]
+            index = [atom.axis for atom in atoms].index(BATCH)
+            if atoms[1:]:
+                self._split = size_of(atoms[:index]), lead.term.batch, size_of(atoms[index + 1 :])
+        elif lead.shape[:1] == (1,) and not lead.term.is_constant:
+            self._at = 0
+
+    def axis(self, axis: int) -> int:
+        """Where one of the source's axes then lies."""
+        if self._at is None or self._split or axis < self._at:
+            return axis + 1
+        if axis == self._at:
+            raise Inexpressible(MIXES_SAMPLES)
+        return axis
+
+    def __call__(self, x: View) -> View:
+        if (at := self._at) is None:
+            return View(x.term, [(), *x.axes])
+        if not self._split:
+            return x.moved([at], [0])
+        split = self._split if x.shape[at] > 1 else (1, 1, 1)
+        axes = reshape(x, (*x.shape[:at], *split, *x.shape[at + 1 :]))
+        before, batch, after = axes.axes[at : at + 3]
+        return View(axes.term, [batch, *axes.axes[:at], before + after, *axes.axes[at + 3 :]])
+
+    def undone(self, x: View) -> View:
+        if (at := self._at) is None:
+            return View(x.term, x.axes[1:])
+        if not self._split:
+            return x.moved([0], [at])
+        split = reshape(x, (*x.shape[: at + 1], self._split[0], -1, *x.shape[at + 2 :]))
+        batch, *axes = split.axes
+        return View(split.term, [*axes[:at], axes[at] + batch + axes[at + 1], *axes[at + 2 :]])
+
+
+def leader(views: Sequence[View]) -> View:
+    """The view whose arrangement the others should take, which spares the most layout layers."""
+
+    def merit(x: View) -> tuple[int, ...]:
+        is_own = x.permutation() is not None
+        return (
+            not x.term.is_constant,
+            is_own,
+            x.term.is_channels_last,
+            x.is_plain,
+            len(x.term.shape),
+        )
+
+    return max(views, key=merit)
+
+
 def _repeated(x: View) -> Term | None:
     if not x.repeats:
         return None
     spatial = [atoms[:-1] if atoms and atoms[-1].axis == REPEAT else atoms for atoms in x.axes[2:]]
-    if spatial != list(x.axes[2:]):
+    if spatial != list(x.axes[2:]) and x.rank - 1 <= MAX_AXES:
         small = materialise(View(x.term, [*x.axes[:2], *spatial]))
-        return Term(Upsample(size=compact(x.shape[2:])), [small])
+        return sized(Upsample, [small], size=x.shape[2:])
     axis, atoms = next((i, a) for i, a in enumerate(x.axes) if any(b.axis == REPEAT for b in a))
     index = [atom.axis for atom in atoms].index(REPEAT)
     once = materialise(View(x.term, replaced(x.axes, axis, atoms[:index] + atoms[index + 1 :])))
     copies = atoms[index].size
-    if index == 0 and copies <= _MOST_COPIES:
-        return Term(Concat(axis=axis_names(once.shape)[axis - 1]), [once] * copies)
-    outer = prod(x.shape[1:axis]) * size_of(atoms[:index])
-    column = reshaped(once, (outer, 1, prod(once.shape) // outer))
-    return reshaped(Term(Upsample(scale=(copies, 1)), [column]), x.shape[1:])
+    if index == 0 and copies <= _MOST_COPIES and not follows(copies):
+        return Term(Concat(axis=axis_of(once, axis - 1)), [once] * copies)
+    outer = size_of(atoms[:index]) * product(x.shape[1:axis])
+    inner = size_of(atoms[index + 1 :]) * product(x.shape[axis + 1 :])
+    column = reshaped(once, (1, outer, 1, inner))
+    return reshaped(sized(Upsample, [column], size=(outer, copies, inner)), x.shape[1:])
 
 
 def _pixel_shuffled(x: View) -> Term | None:
@@ -128,15 +268,19 @@ def _pixel_shuffled(x: View) -> Term | None:
     cells = [atoms[-1] for atoms in x.axes[2:] if atoms and atoms[-1].axis == CHANNELS]
     if len({cell.size for cell in cells}) != 1 or len(cells) != x.rank - 2:
         return None
-    if tuple(atoms[:-1] for atoms in x.axes[2:]) != own[2:]:
+    if tuple(atoms[:-1] for atoms in x.axes[2:]) != own[2:] or x.rank - 1 > MAX_AXES:
+        return None
+    if follows([atom.size for atom in (*x.axes[1], *cells)]):
         return None
     packed = materialise(View(x.term, [x.axes[0], [*x.axes[1], *cells], *own[2:]]))
     return Term(PixelShuffle(factor=cells[0].size), [packed])
 
 
 def _pixel_unshuffled(x: View) -> Term | None:
-    sizes = x.term.shape[1:]
-    if not sizes or x.rank != len(sizes) + 2 or (factor := sizes[0] // x.shape[2]) < 2:
+    sizes = x.term.type.shape[1:]
+    if not 0 < len(sizes) == x.rank - 2 < MAX_AXES or follows(x.shape[1]):
+        return None
+    if (factor := sizes[0] // int(x.shape[2])) < 2:
         return None
     coarse = [[Atom(axis, size // factor, factor)] for axis, size in enumerate(sizes, 2)]
     if any(size % factor for size in sizes) or x.axes[2:] != View(x.term, coarse).axes:
@@ -147,23 +291,54 @@ def _pixel_unshuffled(x: View) -> Term | None:
     return materialise(View(term, [x.axes[0], channels, *plain(term).axes[2:]]))
 
 
+def _channels_shuffled(x: View) -> Term | None:
+    """The channels in another order, before anything that is done to the positions."""
+    held = [atom for atom in x.stored if atom.axis == CHANNELS]
+    wanted = [*x.axes[1]] if x.rank > 1 else []
+    if follows([atom.size for atom in held]) or len(x.term.shape) > MAX_AXES:
+        return None
+    for first in range(1, len(held)):
+        if wanted == held[first:] + held[:first]:
+            shuffled = Term(ChannelShuffle(groups=size_of(held[:first])), [x.term])
+            order = [*x.axes[0], *wanted, *(atom for atom in x.stored if atom.axis > CHANNELS)]
+            return materialise(x.carried(shuffled, order=order))
+    return None
+
+
+def _mapped(x: View) -> Term | None:
+    """Tokens as the map that they were."""
+    is_tokens = x.term.is_channels_last and len(x.term.shape) == 2
+    if not (is_tokens and 4 <= x.rank <= MAX_AXES + 1 and x.atoms == x.stored):
+        return None
+    keeps_channels = x.axes[1] == plain(x.term).axes[1]
+    return sized(ToMap, [x.term], size=x.shape[2:]) if keeps_channels else None
+
+
 def _reordered(x: View) -> Term:
-    term, wanted, held = x.term, x.atoms[len(x.axes[0]) :], x.stored[len(x.axes[0]) :]
-    if wanted != held and (order := x.permutation()) and order[0] == BATCH:
-        return Term(Permute(order=tuple(axis - 1 for axis in order[1:])), [term])
-    for first in range(len(wanted)):
-        start = end = held.index(wanted[first])
-        if start == first:
-            continue
-        while end < len(held) and held[end] == wanted[first + end - start]:
-            end += 1
-        runs = held[:first], held[first:start], held[start:end], held[end:]
-        term = _middle_swapped(term, *map(size_of, runs))
-        held = runs[0] + runs[2] + runs[1] + runs[3]
-    return reshaped(term, x.shape[1:])
+    term = x.term
+    if x.atoms == x.stored:
+        return reshaped(term, x.shape[1:])
+    if (order := x.permutation()) and order[0] == BATCH:
+        shown = as_stored(term).permutation() or []
+        return Term(Permute(order=tuple(shown.index(axis) - 1 for axis in order[1:])), [term])
+    return _rearranged(x, "channels_first")
 
 
-def _middle_swapped(term: Term, outer: int, left: int, right: int, inner: int) -> Term:
-    if outer == 1 and left * right == term.shape[0]:
-        return Term(ChannelShuffle(groups=left), [term])
-    return Term(Permute(order=(0, 2, 1, 3)), [reshaped(term, (outer, left, right, inner))])
+def _rearranged(x: View, layout: Layout) -> Term:
+    term, stored = x.term, as_stored(x.term).axes[1:]
+    held = [atom for atom in x.stored if atom.axis != BATCH]
+    names = dict(zip(held, ascii_lowercase, strict=False))
+    split = [[atom for atom in held if atoms and atom.axis == atoms[0].axis] for atoms in stored]
+    sizes = {}
+    for atoms in split:
+        unsaid = max(atoms, key=lambda atom: follows(atom.size), default=None)
+        sizes |= {names[atom]: atom.size for atom in atoms if atom is not unsaid}
+
+    def side(axes: Sequence[Sequence[Atom]]) -> str:
+        groups = [" ".join(names[atom] for atom in atoms) or "1" for atoms in axes]
+        return " ".join(f"({group})" if " " in group else group for group in groups)
+
+    pattern = f"{side(split)} -> {side(x.axes[1:])}"
+    is_implied = layout == "channels_first" and not term.is_channels_last
+    fields = {"sizes": sizes or None, "layout": None if is_implied else layout}
+    return sized(Rearrange, [term], pattern=pattern, **fields)

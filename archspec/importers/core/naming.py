@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from archspec.importers.core.terms import Frame, Term
+from archspec.importers.core.terms import ModuleCall, Term
 from archspec.ir.graph import Scope
 
 
@@ -13,7 +13,7 @@ class _Member(NamedTuple):
     """A term, with the modules that still lie between it and the scope being filled."""
 
     term: Term
-    frames: tuple[Frame, ...]
+    frames: tuple[ModuleCall, ...]
 
 
 class _Names:
@@ -91,8 +91,8 @@ def _made_contiguous(members: Sequence[_Member]) -> Sequence[_Member]:
     prefix: `convs_0`, `bns_0`, `convs_1`.
     """
     result = list(members)
-    latest: dict[Frame, int] = {}
-    broken: set[Frame] = set()
+    latest: dict[ModuleCall, int] = {}
+    broken: set[ModuleCall] = set()
     last_fixed = -1
     for index, (term, frames) in enumerate(members):
         if len(frames) > 1 and not (head := frames[0]).call:
@@ -111,7 +111,7 @@ def _made_contiguous(members: Sequence[_Member]) -> Sequence[_Member]:
     return _made_contiguous([_dissolved(member, broken) for member in members])
 
 
-def _dissolved(member: _Member, containers: set[Frame]) -> _Member:
+def _dissolved(member: _Member, containers: set[ModuleCall]) -> _Member:
     if len(member.frames) < 2 or member.frames[0] not in containers:
         return member
     outer, inner, *rest = member.frames

@@ -1,89 +1,75 @@
 """Hand-written activations and norms, recognised by what they compute, however it is spelled.
 
-The weightless steps that lead from one value to a term are run on a probe, in double precision.
+    affine: {add: 3}, relu6, mul, normalize: {std: 6}    becomes    hardswish
+
+The steps that lead from one value to a term are run on a probe, in double precision, and so is
+each layer that they might be. Both run as their operators' own PyTorch lowerings.
 """
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, reduce
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from math import isfinite
-from typing import Any
 
 import torch
+from pydantic import ValidationError
 from torch import Tensor
-from torch.nn import functional as F
 
-from archspec.importers.core.terms import Provisional, Term, shortest
-from archspec.ops import activation as act
-from archspec.ops.adaptive import GlobalAvgPool
-from archspec.ops.arithmetic import Affine, L2Norm, Normalize, Reduce
+from archspec.importers.core.lowering import module_of
+from archspec.importers.core.terms import Const, Term, shortest
+from archspec.ops.activation import Gelu, LeakyRelu
+from archspec.ops.arithmetic import L2Norm
 from archspec.ops.base import Op
-from archspec.ops.functions import Clamp, Exp, Pow
-from archspec.ops.merge import Add, Div, Maximum, Mul, Sub
-from archspec.ops.norm import InstanceNorm, LayerNorm
-from archspec.ops.shapes import axis_index
+from archspec.ops.norm import GlobalResponseNorm, InstanceNorm, LayerNorm, RmsNorm
+from archspec.ops.reduction import LogSoftmax, Softmax
+from archspec.ops.registry import BUILT_IN
+from archspec.ops.shapes import Fault
+from archspec.ops.types import Type
 
 _MOST_STEPS = 16
 _ROUNDING = 3e-7
 """What writing a formula's constants in float32 can change."""
 
-Function = Callable[..., Tensor]
-_OF_EACH_VALUE: dict[type[Op], Function] = {
-    act.Abs: lambda op, x: x.abs(),
-    act.Elu: lambda op, x: F.elu(x, op.alpha),
-    act.Gelu: lambda op, x: F.gelu(x, approximate=op.approximate or "none"),
-    act.HardSigmoid: lambda op, x: F.hardsigmoid(x),
-    act.HardSwish: lambda op, x: F.hardswish(x),
-    act.LeakyRelu: lambda op, x: F.leaky_relu(x, op.slope),
-    act.Mish: lambda op, x: F.mish(x),
-    act.Relu: lambda op, x: x.relu(),
-    act.Relu6: lambda op, x: F.relu6(x),
-    act.Sigmoid: lambda op, x: x.sigmoid(),
-    act.Silu: lambda op, x: F.silu(x),
-    act.Softplus: lambda op, x: F.softplus(x),
-    act.Tanh: lambda op, x: x.tanh(),
-    Add: lambda op, *xs: reduce(operator.add, xs),
-    Affine: lambda op, x: x * op.mul + op.add,
-    Clamp: lambda op, x: x.clamp(op.min, op.max),
-    Div: lambda op, a, b: a / b,
-    Exp: lambda op, x: x.exp(),
-    Maximum: lambda op, *xs: reduce(torch.maximum, xs),
-    Mul: lambda op, *xs: reduce(operator.mul, xs),
-    Normalize: lambda op, x: (x - op.mean) / op.std,
-    Pow: lambda op, x: x**op.exponent,
-    Provisional: lambda op, *xs: op.function(*xs).double(),
-    Sub: lambda op, a, b: a - b,
-}
-_OF_SEVERAL: dict[type[Op], Function] = {
-    GlobalAvgPool: lambda op, x: x.mean(tuple(range(2, x.ndim)), keepdim=True),
-    InstanceNorm: lambda op, x: F.instance_norm(x, eps=op.eps),
-    L2Norm: lambda op, x: F.normalize(x),
-    LayerNorm: lambda op, x: F.layer_norm(x.movedim(1, -1), x.shape[1:2], eps=op.eps).movedim(
-        -1, 1
-    ),
-    Reduce: lambda op, x: getattr(x, op.op.replace("max", "amax"))(_dim(op, x), keepdim=True),
-    act.LogSoftmax: lambda op, x: x.log_softmax(1),
-    act.Softmax: lambda op, x: x.softmax(1),
-}
-_FUNCTIONS = _OF_EACH_VALUE | _OF_SEVERAL
-_ACTIVATIONS: tuple[Op, ...] = (
-    *(act.Relu(), act.Relu6(), act.Silu(), act.HardSwish(), act.HardSigmoid(), act.Mish()),
-    *(act.Gelu(), act.Gelu(approximate="tanh"), act.Sigmoid(), act.Tanh(), act.Softplus()),
-    *(act.Elu(), act.Abs()),
-)
-
 
 def recognised(term: Term) -> Term | None:
     """One layer that does what the longest run of steps up to this term does."""
-    if term.op.family == "activation" and not isinstance(term.op, Clamp):
-        return None
     for source, steps in reversed(list(_runs(term))):
-        is_curve = all(type(step.op) in _OF_EACH_VALUE for step in steps)
-        if source.shape == term.shape and (
-            op := (_activation if is_curve else _norm)(source, steps)
+        if (
+            source.type != term.type
+            or source.type.dtype != "float"
+            or (steps == [term] and _is_named(term))
         ):
-            return Term(op, [source], place=term.place)
+            continue
+        found = (
+            _activation(source, steps) if all(map(_is_pointwise, steps)) else _norm(source, steps)
+        )
+        if found:
+            weights = {name: w for step in steps for name, w in step.weights.items()}
+            return Term(found, [source], weights, term.place)
     return None
+
+
+def _is_named(term: Term) -> bool:
+    """Whether it needs no better name. A `clamp` may be a `relu6`."""
+    return term.op.family != "activation" or "min" not in type(term.op).model_fields
+
+
+def _is_pointwise(term: Term) -> bool:
+    op = term.op
+    is_merge = op.family == "merge" and op.takes_scalars
+    return (op.elementwise or is_merge) and not op.training_only
+
+
+def _is_step(term: Term) -> bool:
+    """Whether it may be part of an activation or a norm."""
+    op = term.op
+    if term.following or term.is_constant or term.is_input or op.training_only:
+        return False
+    if term.weights:
+        return op.family == "math" and all(w.shape == term.shape[:1] for w in term.weights.values())
+    keeps_axes = len(term.shape) == len(term.inputs[0].shape)
+    is_statistic = op.bin_statistic or op.family in ("math", "norm", "activation")
+    return _is_pointwise(term) or bool(keeps_axes and is_statistic and len(term.inputs) == 1)
 
 
 def _runs(last: Term) -> Iterator[tuple[Term, list[Term]]]:
@@ -94,7 +80,7 @@ def _runs(last: Term) -> Iterator[tuple[Term, list[Term]]]:
         latest = max(term.at.step for term in waiting)
         tied = [term for term in waiting if term.at.step == latest]
         term = next(each for each in tied if not any(_reads(other, each) for other in tied))
-        if type(term.op) not in _FUNCTIONS or term.weights or _has_list(term.op):
+        if not _is_step(term):
             return
         steps.insert(0, term)
         waiting = [each for each in dict.fromkeys([*waiting, *term.inputs]) if each is not term]
@@ -107,58 +93,88 @@ def _reads(reader: Term, term: Term) -> bool:
     return any(source is term or _reads(source, term) for source in near)
 
 
-def _has_list(op: Op) -> bool:
-    return any(isinstance(value, tuple) for _, value in op)
+def _computed(op: Op, inputs: Sequence[Tensor], weights: Sequence[str] = ()) -> Tensor:
+    """Weights of one name get the same made-up values in any layer."""
+    module = module_of(op, [Type(tuple(x.shape[1:])) for x in inputs]).double()
+    with torch.no_grad():
+        for name in weights:
+            held = module.get_parameter(name)
+            held.copy_(torch.linspace(len(name), -2, held.numel()).view_as(held))
+        return module(*inputs)  # type: ignore[no-any-return]
 
 
 def _run(source: Term, steps: Sequence[Term], probe: Tensor) -> Tensor:
     values = {source: probe}
     for step in steps:
-        values[step] = _FUNCTIONS[type(step.op)](step.op, *(values[x] for x in step.inputs))
+        values[step] = _computed(step.op, [values[x] for x in step.inputs], [*step.weights])
     return values[steps[-1]]
 
 
 def _activation(source: Term, steps: Sequence[Term]) -> Op | None:
-    if all(isinstance(step.op, Affine | Normalize | Add) for step in steps):
+    if all(step.op.is_sum or step.op.scale_and_shift({}) for step in steps):
         return None
     probe = _line()
     got = _run(source, steps, probe)
     # Formulas with eˣ in them overflow far out, where the layers themselves don't.
     matters = got.isfinite() | (probe.abs() < 80)
-    slope = shortest(float(got[0] / probe[0]))
-    leaky = [act.LeakyRelu(slope=slope)] if isfinite(slope) and slope != 1 else []
-    for op in (*_ACTIVATIONS, *leaky):
-        wanted = _FUNCTIONS[type(op)](op, probe)
+    curves = [*_curves()]
+    if isfinite(slope := shortest(float(got[0, 0] / probe[0, 0]))) and slope != 1:
+        curves.append((leaky := LeakyRelu(slope=slope), _computed(leaky, [probe])))
+    for op, wanted in curves:
         if ((got - wanted).abs() <= _ROUNDING * wanted.abs().clamp_min(1))[matters].all():
             return op
     return None
 
 
+@cache
+def _curves() -> list[tuple[Op, Tensor]]:
+    """Each activation that needs no fields, with its values."""
+    ops: list[Op] = [Gelu(approximate="tanh")]
+    for kind in BUILT_IN.values():
+        with suppress(Fault, ValidationError):
+            if kind.family == "activation" and (op := kind()).elementwise:
+                ops.append(op)
+    return [(op, _computed(op, [_line()])) for op in ops]
+
+
 def _norm(source: Term, steps: Sequence[Term]) -> Op | None:
-    if not isinstance(steps[-1].op, Mul | Provisional):
+    weights: dict[str, Const] = {name: w for step in steps for name, w in step.weights.items()}
+    candidates = [*_norms_like(steps, bool(weights))]
+    if not (source.shape and candidates) or len(weights) < sum(len(s.weights) for s in steps):
         return None
-    shape = (source.shape[0], *(min(size, 3) for size in source.shape[1:]))
+    shape = (source.type.shape[0], *(min(size, 3) for size in source.type.shape[1:]))
     noise = torch.randn(5, *shape, generator=torch.Generator().manual_seed(0)).double()
     # Samples of very different sizes show where an epsilon stands.
     probe = noise * torch.logspace(-7, 1, 5).view(-1, *[1] * len(shape))
     got = _run(source, steps, probe)
-    candidates: list[Op] = [L2Norm(), act.Softmax(), act.LogSoftmax()]
-    for step in steps:
-        if isinstance(step.op, Affine) and isinstance(eps := step.op.add, float) and eps > 0:
-            candidates.append(LayerNorm(eps=eps, affine=False))
-            candidates += [InstanceNorm(eps=eps)] if probe[0, 0].numel() > 1 else []
     for op in candidates:
-        if torch.allclose(got, _FUNCTIONS[type(op)](op, probe), _ROUNDING, 1e-12):
-            return op
+        with suppress(Fault):
+            op.output_shape(shape)
+            if {*weights} != {weight.name for weight in op.weights(shape)}:
+                continue
+            if torch.allclose(got, _computed(op, [probe], [*weights]), _ROUNDING, 1e-12):
+                return op
     return None
+
+
+def _norms_like(steps: Sequence[Term], has_weights: bool) -> Iterator[Op]:
+    """The norms that these steps might be: any number that they add may be an epsilon."""
+    if not any(len(step.inputs) > 1 for step in steps) and len(steps) != 2:
+        return
+    if not has_weights:
+        yield from (L2Norm(), Softmax(), LogSoftmax())
+    for step in steps:
+        _, eps = (not step.weights and step.op.scale_and_shift({})) or (1, 0)
+        if isinstance(eps, float) and 0 < eps < 1:
+            yield GlobalResponseNorm(eps=eps)
+            if not has_weights:
+                yield from (
+                    kind(eps=eps, affine=False) for kind in (LayerNorm, InstanceNorm, RmsNorm)
+                )
 
 
 @cache
 def _line() -> Tensor:
     """Closely spaced where activations bend, and reaching far enough to show any bound."""
     far = torch.logspace(-4, 12, 65, dtype=torch.float64)
-    return torch.cat([-far.flip(0), torch.linspace(-8, 8, 257, dtype=torch.float64), far])
-
-
-def _dim(op: Any, x: Tensor) -> int:
-    return axis_index(op.axis, tuple(x.shape[1:])) + 1
+    return torch.cat([-far.flip(0), torch.linspace(-8, 8, 257, dtype=torch.float64), far])[None]

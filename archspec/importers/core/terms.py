@@ -1,22 +1,29 @@
-"""Layers as a front end finds them: typed, with their weights, but not yet named or ordered."""
+"""The importer's own graph: layers that are typed and hold their weights, but have no names yet.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+Unlike the nodes of a `Graph`, terms are cheap to make and to abandon. Rules make them freely, and
+only those that an output needs become layers.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from archspec.importers.core import sizes
 from archspec.ops.base import Input, Op
-from archspec.ops.shapes import Shape
+from archspec.ops.functions import ToFloat
+from archspec.ops.shapes import Fault, Shape, compact
+from archspec.ops.types import Type
 
 
 class Inexpressible(Exception):
     """The language can't say an operation exactly. The message is the reason, if there is one."""
 
 
-class Frame(NamedTuple):
-    """One level of the source's module tree. `call` tells calls of one module apart, and is empty
-    for a container that is never called itself."""
+class ModuleCall(NamedTuple):
+    """One level of the source's module tree. `label` is the module's class. `call` tells calls of
+    one module apart, and is empty for a container that is never called itself."""
 
     name: str
     label: str = ""
@@ -24,55 +31,71 @@ class Frame(NamedTuple):
 
 
 class Place(NamedTuple):
-    """An operation of the source: its turn, its name, its modules and how to find it."""
+    """An operation of the source: its turn, its name, its modules and how to find it.
+
+    `cut` is a name for `--until` that ends the source before it.
+    """
 
     step: int
     operation: str = ""
-    frames: tuple[Frame, ...] = ()
+    frames: tuple[ModuleCall, ...] = ()
     where: str = ""
+    cut: str = ""
 
 
 @dataclass(frozen=True, eq=False)
 class Const:
-    """A value that doesn't depend on the input. `origin` is the source's key for these numbers."""
+    """A value that doesn't depend on the input. `origin` is the source's key for these numbers.
+
+    One that `is_derived` was computed from learned ones, and not merely rearranged.
+    """
 
     tensor: torch.Tensor
     learned: bool = False
     origin: str = ""
+    is_derived: bool = False
 
     @property
     def shape(self) -> Shape:
         return tuple(self.tensor.shape)
 
     @property
+    def rank(self) -> int:
+        return self.tensor.ndim
+
+    @property
     def is_uniform(self) -> bool:
-        return bool(self.tensor.min() == self.tensor.max())
+        return bool((self.tensor == self.tensor.flatten()[:1]).all())
 
     def holding(self, tensor: torch.Tensor) -> "Const":
         return replace(self, tensor=tensor)
 
     @staticmethod
-    def computed(tensor: torch.Tensor, operands: Sequence["Const"]) -> "Const":
+    def computed(
+        tensor: torch.Tensor, operands: Sequence["Const"], *, derived: bool = False
+    ) -> "Const":
         """A weight that is only standardised, rescaled or rearranged keeps its origin."""
         learned = [operand for operand in operands if operand.learned]
         whole = [each for each in learned or operands if each.tensor.numel() == tensor.numel()]
         origins = {each.origin for each in whole}
-        return Const(tensor, bool(learned), origins.pop() if len(origins) == 1 else "")
-
-
-class Provisional(Op):
-    """A step that the language lacks. It is an error unless an idiom takes it in."""
-
-    keyword = "provisional"
-
-    function: Callable[..., torch.Tensor] | None = None
-    """What it does to each value, if that is all that it does."""
+        derived = any(derived or each.is_derived for each in learned)
+        return Const(tensor, bool(learned), origins.pop() if len(origins) == 1 else "", derived)
 
 
 class Term:
-    """A layer and the value that it gives. `materialised` caches its rearrangements."""
+    """A layer and the value that it gives.
 
-    __slots__ = ("batch", "inputs", "materialised", "op", "place", "shape", "weights")
+    `op` has its fields as they are at the imported size, and `following` those of them that change
+    with it. `shape` holds a `Size` for each axis that does, and `samples` the types that those
+    stand for. A term that `is_constant` doesn't depend on the input's values, and has a `batch` of
+    1. `materialised` caches its rearrangements, `made_by` is the rule that made it, and
+    `successor` the term that an idiom put in its place.
+    """
+
+    __slots__ = (
+        *("batch", "following", "inputs", "is_constant", "made_by", "materialised", "op", "place"),
+        *("samples", "shape", "successor", "type", "weights"),
+    )
 
     def __init__(
         self,
@@ -80,25 +103,65 @@ class Term:
         inputs: Sequence["Term"],
         weights: Mapping[str, Const | None] = {},
         place: Place | None = None,
+        following: Mapping[str, Any] = {},
     ) -> None:
-        self.op = op
-        self.inputs = tuple(inputs)
-        self.shape: Shape = op.output_shape(*(source.shape for source in inputs))
-        self.batch: int = inputs[0].batch if inputs else 0
+        self.inputs = tuple(
+            x if x.type.dtype in op.dtypes or x.type.dtype == "float" else x.as_float(place)
+            for x in inputs
+        )
+        types = [source.type for source in self.inputs]
+        self.op = op.bound(types)
+        self.type = self.op.output_type(*types)
+        self.following = following
+        self.batch: int = max([source.batch for source in inputs], default=1)
+        self.is_constant: bool = op.family != "input" and all(x.is_constant for x in inputs)
         self.weights = {name: weight for name, weight in weights.items() if weight is not None}
         self.place = place
         self.materialised: dict[object, Term] = {}
+        self.made_by: Any = None
+        self.successor: Term | None = None
+        is_free = following or any(source.samples for source in inputs)
+        self._set_samples([*map(self._type_at, range(sizes.SAMPLES))] if is_free else [])
 
     @staticmethod
-    def entering(shape: Shape, batch: int) -> "Term":
-        term = Term(Input.model_construct(shape=shape), (), place=Place(-1))
+    def entering(type: Type, batch: int, free: bool) -> "Term":
+        """An input, whose size may be `free`."""
+        term = Term(Input.model_construct(**type._asdict()), (), place=Place(-1))
         term.batch = batch
+        if free and type.shape:
+            axes = zip(type.shape, term.op.free_axes((), ()), strict=True)
+            columns = [
+                sizes.varied(size, axis) if is_free else [size] * sizes.SAMPLES
+                for axis, (size, is_free) in enumerate(axes)
+            ]
+            term._set_samples([type._replace(shape=row) for row in zip(*columns, strict=True)])
         return term
 
     @property
     def at(self) -> Place:
         assert self.place is not None
         return self.place
+
+    @property
+    def is_input(self) -> bool:
+        return self.op.family == "input"
+
+    @property
+    def is_channels_last(self) -> bool:
+        return self.type.layout == "channels_last"
+
+    def field(self, name: str) -> Any:
+        """One of the layer's fields, with its formula if it has one."""
+        return self.following.get(name, getattr(self.op, name))
+
+    def on(self, *inputs: "Term") -> "Term":
+        """The same layer on other values."""
+        return Term(self.op, inputs, self.weights, self.place, self.following)
+
+    def as_float(self, place: Place | None = None) -> "Term":
+        if "float" not in self.materialised:
+            self.materialised["float"] = Term(ToFloat(), [self], place=place)
+        return self.materialised["float"]
 
     def stamp(self, place: Place) -> None:
         """Give this place to the term and to all that was made for it."""
@@ -108,17 +171,47 @@ class Term:
                 term.place = place
                 pending += term.inputs
 
+    def _type_at(self, sample: int) -> Type:
+        fields = {name: sizes.sampled(value, sample) for name, value in self.following.items()}
+        op = self.op.model_copy(update=fields) if fields else self.op
+        types = [x.samples[sample] if x.samples else x.type for x in self.inputs]
+        try:
+            return op.output_type(*types)
+        except Fault as fault:  # The source wouldn't run at this size either.
+            return self.type._replace(shape=fault.nearest or self.type.shape)
+        except (ArithmeticError, ValueError):
+            return self.type
+
+    def _set_samples(self, samples: Sequence[Type]) -> None:
+        self.samples = samples if any(each != self.type for each in samples) else ()
+        self.shape: Shape = tuple(
+            sizes.following(size, sizes.Measure(self, axis), [x.shape[axis] for x in self.samples])
+            for axis, size in enumerate(self.type.shape)
+        )
+
+
+def sized(
+    kind: type[Op], inputs: Sequence[Term], place: Place | None = None, **fields: Any
+) -> Term:
+    """A weightless layer whose fields may follow the input's size."""
+    following = {name: value for name, value in fields.items() if sizes.follows(value)}
+    plain = {name: sizes.fixed(value) for name, value in fields.items()}
+    if isinstance(plain.get("size"), tuple) and "size" not in following:
+        plain["size"] = compact(plain["size"])
+    return Term(kind(**plain), inputs, place=place, following=following)
+
 
 def in_order(results: Iterable[Term]) -> list[Term]:
     """All that `results` depend on, as the source runs it."""
-    done: dict[Term, None] = {}
+    done: dict[Term, int] = {}
     pending = list(results)[::-1]
     while pending:
         if waiting := [source for source in pending[-1].inputs if source not in done]:
             pending += waiting[::-1]
         else:
-            done[pending.pop()] = None
-    return sorted(done, key=lambda term: term.at.step)
+            term = pending.pop()
+            done.setdefault(term, max([term.at.step, *(done[source] for source in term.inputs)]))
+    return sorted(done, key=done.__getitem__)
 
 
 def shortest(number: float) -> float:

@@ -1,15 +1,24 @@
 """A source's tensor as an arrangement of a term's values.
 
 Sources permute, reshape and expand all the time, mostly to undo it soon after. A view follows
-that without making any layer, much as strides do.
+that without making any layer, much as strides do. For a term of 8×6×10, with axes counted from
+the batch:
+
+    x                           [batch] [1: 8]  [2: 6] [3: 10]
+    x.view(B, 2, 4, 60)         [batch] [1: 2, step 4] [1: 4] [2: 6, 3: 10]
+    ... .transpose(1, 3)        [batch] [2: 6, 3: 10]  [1: 4] [1: 2, step 4]
+
+A rule then asks for the layer that it needs, such as a norm of the atoms in the last axis, and
+only an arrangement that lasts becomes layers (see `materialise`).
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import prod
 from typing import NamedTuple
 
+from archspec.importers.core.sizes import product
 from archspec.importers.core.terms import Const, Term
 from archspec.ops.shapes import Shape
+from archspec.ops.types import in_layout
 
 REPEAT, BATCH, CHANNELS = -1, 0, 1
 
@@ -29,13 +38,17 @@ Atoms = tuple[Atom, ...]
 
 
 class View:
-    """Each of `axes` runs through its atoms, the outermost first. One of size 1 has none."""
+    """Each of `axes` runs through its atoms, the outermost first. One of size 1 has none.
 
-    __slots__ = ("axes", "shape", "term")
+    A view of a constant term may know its values at the imported size, as `constant`.
+    """
+
+    __slots__ = ("axes", "constant", "shape", "term")
 
     def __init__(self, term: Term, axes: Iterable[Iterable[Atom]]) -> None:
         self.term = term
-        self.axes = tuple(_joined(atoms) for atoms in axes)
+        self.axes = tuple(_whole(term, _joined(atoms)) for atoms in axes)
+        self.constant: Const | None = None
         self.shape = tuple(size_of(atoms) for atoms in self.axes)
 
     @property
@@ -60,6 +73,16 @@ class View:
     def is_plain(self) -> bool:
         return self.axes == plain(self.term).axes
 
+    @property
+    def is_as_stored(self) -> bool:
+        return self.axes == as_stored(self.term).axes
+
+    @property
+    def batch_axis(self) -> int | None:
+        """The axis that runs through the batch. There is none for a batch of 1."""
+        found = (i for i, atoms in enumerate(self.axes) if any(a.axis == BATCH for a in atoms))
+        return next(found, None)
+
     def permuted(self, order: Iterable[int]) -> "View":
         return View(self.term, [self.axes[axis] for axis in order])
 
@@ -76,7 +99,7 @@ class View:
     def expanded(self, shape: Sequence[int]) -> "View":
         axes = [()] * (len(shape) - self.rank) + list(self.axes)
         pairs = zip(axes, shape, strict=True)
-        return View(self.term, [atoms or [Atom(REPEAT, max(size, 1), 0)] for atoms, size in pairs])
+        return View(self.term, [atoms or [Atom(REPEAT, size, 0)] for atoms, size in pairs])
 
     def unexpanded(self) -> "View":
         """With size 1 for the axes that only repeat."""
@@ -115,13 +138,19 @@ def plain(term: Term) -> View:
     return View(term, [[Atom(axis, size)] for axis, size in enumerate(sizes)])
 
 
+def as_stored(term: Term) -> View:
+    """With the axes in the order of the term's own tensor."""
+    batch, *axes = plain(term).axes
+    return View(term, [batch, *in_layout(tuple(axes), term.type.layout)])
+
+
 def size_of(atoms: Iterable[Atom]) -> int:
-    return prod(atom.size for atom in atoms)
+    return product([atom.size for atom in atoms])
 
 
 def filled_in(shape: Sequence[int], count: int) -> Shape:
     """With a −1 replaced by what is left of `count` values."""
-    return tuple(count // -prod(shape) if size < 0 else size for size in shape)
+    return tuple(count // -product(shape) if size < 0 else size for size in shape)
 
 
 def _joined(atoms: Iterable[Atom]) -> Atoms:
@@ -134,19 +163,31 @@ def _joined(atoms: Iterable[Atom]) -> Atoms:
     return tuple(joined)
 
 
+def _whole(term: Term, atoms: Atoms) -> Atoms:
+    """An axis that was split and joined again has its own size, and not `H // 7 * 7`."""
+    return tuple(
+        Atom(atom.axis, term.shape[atom.axis - 1])
+        if atom.axis > BATCH and atom.size == term.shape[atom.axis - 1]
+        else atom
+        for atom in atoms
+    )
+
+
 def _cut(atoms: Iterable[Atom], shape: Sequence[int]) -> list[Atoms] | None:
     left, axes = list(_joined(atoms))[::-1], []
+    rest = None
     for wanted in shape:
         taken = []
         while wanted > 1:
             atom = left.pop()
-            if wanted % atom.size:
-                inner, remainder = divmod(atom.size, wanted)
-                if remainder:
+            if atom is rest and atom.size == wanted:  # The source's formula for it is the better.
+                atom = atom._replace(size=wanted)
+            elif int(wanted) % int(atom.size):
+                if int(atom.size) % int(wanted):
                     return None
-                left.append(atom._replace(size=inner))
-                atom = Atom(atom.axis, wanted, atom.step * inner)
+                left.append(rest := atom._replace(size=atom.size // wanted))
+                atom = Atom(atom.axis, wanted, atom.step * rest.size)
             taken.append(atom)
-            wanted //= atom.size
+            wanted = 1 if wanted == atom.size else wanted // atom.size
         axes.append(tuple(taken))
     return axes

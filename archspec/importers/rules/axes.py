@@ -1,22 +1,31 @@
-"""Slicing and joining along the axes of views."""
+"""Slicing and picking along the axes of views."""
 
-from collections.abc import Mapping, Sequence
-from math import prod
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
-from archspec.importers.core.materialise import MIXES_SAMPLES, along, materialise, reshape
-from archspec.importers.core.terms import Const, Inexpressible, Term
-from archspec.importers.core.views import BATCH, CHANNELS, Atom, Value, View, plain
-from archspec.importers.rules import elementwise
-from archspec.ops.base import Op
-from archspec.ops.layout import ChannelShuffle, Slice
+from archspec.importers.core import sizes
+from archspec.importers.core.materialise import (
+    Samplewise,
+    along,
+    axis_of,
+    materialise,
+    reshape,
+)
+from archspec.importers.core.provenance import remembered
+from archspec.importers.core.terms import Const, Inexpressible, Term, sized
+from archspec.importers.core.views import BATCH, CHANNELS, REPEAT, Atom, Value, View, plain
+from archspec.importers.rules import constants, elementwise
+from archspec.ops.base import Op, acts_as
+from archspec.ops.indexing import Cumsum, Flip, Gather, Roll
+from archspec.ops.layout import ChannelShuffle, Select, Slice
 from archspec.ops.merge import Concat
-from archspec.ops.padding import Pad
-from archspec.ops.shapes import Axis, axis_index, axis_names, replaced
-from archspec.ops.window import as_written
+from archspec.ops.reduction import Softmax
+from archspec.ops.shapes import MAX_AXES, replaced
 
-_MOST_PIECES = 64
+_MOST_INDICES = 2**14
 
 
 def over_axis(op: Op, x: View, axis: int) -> View:
@@ -25,72 +34,137 @@ def over_axis(op: Op, x: View, axis: int) -> View:
     return back(Term(op, [term]))
 
 
+@remembered
+def on_axis(kind: Callable[..., Op], x: View, axis: int, **fields: Any) -> View:
+    """A layer with an `axis` field, applied to one of the view's axes."""
+    atoms = x.axes[axis]
+    if any(atom.axis == REPEAT for atom in atoms):
+        samplewise = Samplewise(x)
+        x = samplewise.undone(plain(materialise(samplewise(x))))
+        atoms = x.axes[axis]
+    if atoms and atoms in plain(x.term).axes[1:]:
+        index = atoms[0].axis - 1
+        term = sized(kind, [x.term], axis=axis_of(x.term, index), **fields)  # type: ignore[arg-type]
+        return x.carried(term, {atoms[0]: term.shape[index]})
+    term, back = along(x, [axis])
+    return back(sized(kind, [term], axis=axis_of(term, 0), **fields))  # type: ignore[arg-type]
+
+
+def softmax(x: View, axis: int) -> View:
+    return on_axis(Softmax, x, axis)
+
+
+def cumsum(x: View, axis: int) -> View:
+    if x.axes[axis] and all(atom.axis == REPEAT for atom in x.axes[axis]):
+        counts = constants.lifted(constants.counting(1, x.shape[axis] + 1))
+        counts = with_axes(counts, range(1, x.rank - axis % x.rank))
+        return elementwise.multiply(constants.lowered(x), counts).expanded(x.shape)
+    return on_axis(Cumsum, x, axis)
+
+
 def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1) -> View:
+    axis %= x.rank
     size, atoms = x.shape[axis], x.axes[axis]
-    kept = range(size)[start:end:step]
-    if kept == range(size):
-        return x
     if step < 0:
-        return gathered(x, axis, kept)
-    # Bounds that count from the end stay so, since they hold at any input size.
-    start = start if start and -size < start < 0 else kept.start
-    end = None if kept.stop == size else end
+        first, last = (None if at is None else -1 - at for at in (start, end))
+        return sliced(on_axis(Flip, x, axis) if size > 1 else x, axis, first, last, -step)
+    start, end = _plainest(start or 0, size) or 0, _plainest(end, size)
+    if sizes.same((start, step), (0, 1)) and end is None:
+        return x
+    count = _count(size, start, end, step)
+    if count <= 0:
+        return Const(torch.empty(sizes.fixed(replaced(x.shape, axis, 0))))  # type: ignore[return-value]
+    if atoms and all(atom.axis == REPEAT for atom in atoms):
+        return View(x.term, replaced(x.axes, axis, (Atom(REPEAT, count, 0),)))
     if len(atoms) == 1 and (atom := atoms[0]).axis > BATCH:
-        name = axis_names(x.term.shape)[atom.axis - 1]
-        is_outermost = atom.size * atom.step == x.term.shape[atom.axis - 1]
-        if is_outermost and 1 in (step, atom.step):
-            op = Slice(start=start * atom.step, end=end and end * atom.step, step=step, axis=name)
-            return x.carried(slice_of(x.term, op), {atom: len(kept)})
-        if atom.step == len(kept) == 1:
-            op = Slice(start=kept.start, step=size, axis=name)
-            return x.carried(slice_of(x.term, op), {atom: 1})
-    return over_axis(Slice(start=start, end=end, step=step), x, axis)
+        whole, cut = x.term.shape[atom.axis - 1], partial(_slice_of, axis=atom.axis - 1)
+        if atom.size * atom.step == whole and 1 in (step, atom.step):
+            term = cut(x.term, start * atom.step, end and end * atom.step, step)
+            return x.carried(term, {atom: count})
+        if atom.step == count == 1:
+            return x.carried(cut(x.term, start % size, None, size), {atom: 1})
+        if atom.axis == CHANNELS and not sizes.follows(whole) and len(x.term.shape) <= MAX_AXES:
+            return (
+                sliced(_outermost(x, atom), axis, start, end, step)
+                if step == 1
+                else (on_axis(Slice, x, axis, start=start, end=end, step=step))
+            )
+    return on_axis(Slice, x, axis, start=start, end=end, step=step)
 
 
-def slice_of(term: Term, op: Slice) -> Term:
+def _plainest(bound: int | None, size: int) -> int | None:
+    """A bound that keeps its distance from the end counts from there. Past the end is None."""
+    if bound is None or sizes.at_every_size(lambda at, whole: at >= whole, bound, size):
+        return None
+    if sizes.follows(bound) and bound >= 0 and not sizes.follows(bound - size):
+        return bound - size
+    return 0 if not sizes.follows(size) and bound <= -size else bound
+
+
+def _count(size: int, start: int, end: int | None, step: int) -> int:
+    def position(bound: int) -> Any:
+        return sizes.maximum(size + bound, 0) if bound < 0 else sizes.minimum(bound, size)
+
+    span = (size if end is None else position(end)) - position(start)
+    return span if step == 1 else (span + step - 1) // step  # type: ignore[no-any-return]
+
+
+def _outermost(x: View, atom: Atom) -> View:
+    """The same view of a term whose channels are shuffled so that they start with this atom."""
+    held = [each for each in x.stored if each.axis == CHANNELS]
+    turned = held[held.index(atom) :] + held[: held.index(atom)]
+    own = plain(x.term).axes
+    shuffled = materialise(View(x.term, [own[BATCH], turned, *own[2:]]))
+    return x.carried(
+        shuffled, order=[*own[BATCH], *turned, *x.stored[len(own[BATCH] + tuple(held)) :]]
+    )
+
+
+def _slice_of(term: Term, start: int, end: int | None, step: int = 1, *, axis: int) -> Term:
     """A slice that undoes a concat is the part itself."""
-    if isinstance(term.op, Concat) and term.op.axis == op.axis == "channels":
-        offset = 0
+    name = axis_of(term, axis)
+    if acts_as(term.op, Concat) and term.op.axis == name and step == 1:
+        offset, size = 0, term.shape[axis]
+        bounds = start if start >= 0 else size + start, size if end is None else end % size
         for part in term.inputs:
-            if op.kept(term.shape) == range(offset, offset := offset + part.shape[0]):
+            if sizes.same(bounds, (offset, offset := part.shape[axis] + offset)):
                 return part
-    return Term(op, [term])
+    return sized(Slice, [term], start=start, end=end, step=step, axis=name)
 
 
 def selected(x: View, axis: int, index: int) -> View:
+    atoms, term = x.axes[axis], x.term
+    is_sequence = term.is_channels_last and len(term.shape) == 2
+    if is_sequence and atoms and atoms == plain(term).axes[2] and not sizes.follows(index):
+        return without(x.carried(Term(Select(index=index), [term]), {atoms[0]: 1}), [axis])
     return without(sliced(x, axis, index, index + 1 or None), [axis])
 
 
-def split(x: View, axis: int, sizes: int | Sequence[int]) -> list[View]:
+def split(x: View, axis: int, parts: int | Sequence[int]) -> list[View]:
     """Into parts of these sizes, or of this size with a shorter one at the end."""
-    if isinstance(sizes, int):
-        sizes = [sizes] * -(-x.shape[axis] // sizes)
-    parts, start = [], 0
-    for size in sizes:
-        parts.append(sliced(x, axis, start, start := start + size))
-    return parts
+    if isinstance(parts, int):
+        parts = [parts] * int(-(-x.shape[axis] // parts))
+    pieces, start = [], 0
+    for index, size in enumerate(parts, 1):
+        end = size + start
+        pieces.append(sliced(x, axis, start, end if index < len(parts) else None))
+        start = end
+    return pieces
 
 
 def gathered(x: View, axis: int, indices: Sequence[int]) -> View:
-    size = x.shape[axis]
+    size = int(x.shape[axis])
     indices = [index % size for index in indices]
     if len(indices) == size > 2 and indices[1] > 1 and size % (width := indices[1]) == 0:
         shuffle = [first + offset for offset in range(width) for first in range(0, size, width)]
         if indices == shuffle:
             return over_axis(ChannelShuffle(groups=size // width), x, axis)
-    runs: list[range] = []
-    for index in indices:
-        if (
-            runs
-            and index > (run := runs[-1])[-1]
-            and (len(run) == 1 or index == run[-1] + run.step)
-        ):
-            runs[-1] = range(run.start, index + 1, index - run[-1])
-        else:
-            runs.append(range(index, index + 1))
-    if len(runs) > _MOST_PIECES:
-        raise Inexpressible(f"it would take more than {_MOST_PIECES} slices")
-    return concat([sliced(x, axis, run.start, run.stop, run.step) for run in runs], axis)
+    step = indices[1] - indices[0] if indices[1:] else 1
+    if step > 0 and indices == [*range(indices[0], indices[-1] + 1, step)]:
+        return sliced(x, axis, indices[0], indices[-1] + 1, step)
+    if len(indices) > _MOST_INDICES:
+        raise Inexpressible(f"it picks more than {_MOST_INDICES:,} positions, one by one")
+    return on_axis(Gather, x, axis, indices=tuple(indices))
 
 
 def taken(x: View, axis: int, indices: torch.Tensor) -> View:
@@ -103,19 +177,17 @@ def taken(x: View, axis: int, indices: torch.Tensor) -> View:
 
 
 def rolled(x: View, axis: int, shift: int) -> View:
-    shift %= x.shape[axis]
-    parts = [sliced(x, axis, -shift, None), sliced(x, axis, 0, -shift)] if shift else [x]
-    return concat(parts, axis)
+    if sizes.same(shift % x.shape[axis], 0):
+        return x
+    return on_axis(Roll, x, axis, shift=shift)
 
 
 def tiled(x: View, counts: Sequence[int], *, interleave: bool = False) -> View:
     """Each axis repeated whole, or with `interleave` position by position."""
     x = x.expanded((1,) * (len(counts) - x.rank) + x.shape)
     counts = [1] * (x.rank - len(counts)) + list(counts)
-    order = -1 if interleave else 1
-    pairs = [(count, size)[::order] for count, size in zip(counts, x.shape, strict=True)]
-    x = View(x.term, [part for atoms in x.axes for part in ((), atoms)[::order]])
-    return reshape(x.expanded([size for pair in pairs for size in pair]), [*map(prod, pairs)])
+    pairs = [([Atom(REPEAT, n, 0)], atoms) for n, atoms in zip(counts, x.axes, strict=True)]
+    return View(x.term, [[*b, *a] if interleave else [*a, *b] for a, b in pairs])
 
 
 def without(x: View, axes: Sequence[int]) -> View:
@@ -131,86 +203,26 @@ def with_axes(x: View, axes: Sequence[int]) -> View:
     return View(x.term, [() if axis in new else next(old) for axis in range(rank)])
 
 
-def concat(parts: Sequence[Value], axis: int) -> View:
-    parts = [part for part in parts if 0 not in part.shape]
-    views = [part for part in parts if isinstance(part, View)]
-    first, axis = views[0], axis % views[0].rank
-    if len(parts) == 1:
-        return first
-    if any(atom.axis == BATCH for atom in first.axes[axis]):
-        raise Inexpressible(MIXES_SAMPLES)
-    if len(views) < len(parts):
-        return _with_constants(parts, first, axis)
-    order = first.permutation()
-    is_stack = all((v.axes, v.term.shape) == (first.axes, first.term.shape) for v in views)
-    if order is None and is_stack and first.shape[axis] == 1:
-        copies = Atom(CHANNELS, len(views), first.term.shape[0])
-        joined = Term(Concat(), [view.term for view in views])
-        return View(joined, replaced(first.axes, axis, (copies,)))
-    order = order or list(range(first.rank))
-    if order[axis] == BATCH:  # A batch of 1 could be any axis of size 1.
-        spare = [other for other, size in enumerate(first.shape) if size == 1 and other != axis]
-        if not spare or first.term.batch > 1:
-            raise Inexpressible(MIXES_SAMPLES)
-        order[axis], order[spare[0]] = order[spare[0]], BATCH
-    terms = [materialise(view.permuted(map(order.index, range(view.rank)))) for view in views]
-    name = axis_names(terms[0].shape)[order[axis] - 1]
-    return plain(_wrapped(terms, name) or Term(Concat(axis=name), terms)).permuted(order)
+def unsqueezed(x: Value, axis: int) -> Value:
+    return with_axes(x, [axis]) if isinstance(x, View) else x.holding(x.tensor.unsqueeze(axis))
 
 
-def _wrapped(parts: Sequence[Term], axis: Axis) -> Term | None:
-    """Circular padding, which exporters write as a value between its own two ends."""
-    whole = next((part for part in parts if any(part in p.inputs for p in parts)), None)
-    if whole is None or axis == "channels":
-        return None
-    at, index = parts.index(whole), axis_index(axis, whole.shape)
-    size = whole.shape[index]
-    before, after = (sum(p.shape[index] for p in side) for side in (parts[:at], parts[at + 1 :]))
-    ends = [range(size - before, size)] * bool(before) + [range(after)] * bool(after)
-    cuts = [p.op for p in parts if p.inputs == (whole,) and isinstance(p.op, Slice)]
-    if len(parts) != len(ends) + 1 or [c.kept(whole.shape) for c in cuts if c.axis == axis] != ends:
-        return None
-    amounts = ((0, 0),) * (len(whole.shape) - 1)
-    pad = whole.op if isinstance(whole.op, Pad) and whole.op.pad_mode == "circular" else None
-    if pad and not any(pad.channels + pad.amounts(whole.shape)[index - 1]):
-        amounts, whole = pad.amounts(whole.shape), whole.inputs[0]
-    padding = as_written(replaced(amounts, index - 1, (before, after)))
-    return Term(Pad(padding=padding, pad_mode="circular"), [whole])
+def permuted(x: Value, order: Sequence[int]) -> Value:
+    return x.permuted(order) if isinstance(x, View) else x.holding(x.tensor.permute(*order))
 
 
-def overwritten(x: Value, part: Value, box: Mapping[int, range]) -> Value:
-    """With `part` in the place of these positions, by axis."""
-    if not box:
-        return part
-    (axis, kept), *others = box.items()
-    cuts = (0, kept.start), (kept.start, kept.stop), (kept.stop, x.shape[axis])
-    pieces = [_narrowed(x, axis, *cut) for cut in cuts if cut[0] < cut[1]]
-    middle = int(kept.start > 0)
-    pieces[middle] = overwritten(pieces[middle], part, dict(others))
-    constants = [piece for piece in pieces if isinstance(piece, Const)]
-    if len(constants) < len(pieces):
-        return concat(pieces, axis)
-    return Const.computed(torch.cat([each.tensor for each in constants], axis), constants)
+def transposed(x: Value) -> Value:
+    """With the last two axes swapped."""
+    return permuted(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
-def _narrowed(x: Value, axis: int, start: int, end: int) -> Value:
+def reshaped_value(x: Value, shape: Sequence[int]) -> Value:
     if isinstance(x, View):
-        return sliced(x, axis, start, end)
-    return x.holding(x.tensor.narrow(axis, start, end - start))
+        return reshape(x, shape)
+    return x.holding(x.tensor.reshape(sizes.fixed(tuple(shape))))
 
 
-def _with_constants(parts: Sequence[Value], like: View, axis: int) -> View:
-    """Constant parts are zero padding, to which their values are then added."""
-
-    def as_view(part: Value) -> View:
-        if isinstance(part, View):
-            return part
-        zeros = elementwise.multiply(sliced(like, axis, 0, 1), 0).expanded(part.shape)
-        return elementwise.add(zeros, part)
-
-    def is_zero(part: Value) -> bool:
-        return isinstance(part, Const) and not part.learned and not part.tensor.any()
-
-    before, after = (part.shape[axis] if is_zero(part) else 0 for part in (parts[0], parts[-1]))
-    middle = concat([*map(as_view, parts[bool(before) : len(parts) - bool(after)])], axis)
-    return over_axis(Pad(channels=(before, after)), middle, axis) if before or after else middle
+def expanded(x: Value, shape: Sequence[int]) -> Value:
+    if isinstance(x, View):
+        return x.expanded(shape)
+    return x.holding(x.tensor.expand(sizes.fixed(tuple(shape))))

@@ -2,25 +2,40 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from math import inf
+from functools import partial
+from math import inf, log
+from typing import Any
 
-import numpy as np
-import torch
-
-from archspec.importers.core.materialise import along, materialise, reshape
-from archspec.importers.core.terms import Const, Inexpressible, Provisional, Term, shortest
-from archspec.importers.core.views import Value, View, plain
-from archspec.ops.activation import Elu, Gelu, Prelu, Relu
+from archspec.importers.core.materialise import Samplewise, along, leader, materialise, reshape
+from archspec.importers.core.provenance import remembered
+from archspec.importers.core.sizes import follows
+from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
+from archspec.importers.core.views import REPEAT, Value, View, plain
+from archspec.importers.rules.constants import (
+    LOWEST,
+    as_constant,
+    in_layout_of,
+    lifted,
+    parameter,
+    scalar,
+    unrepeated,
+)
+from archspec.ops.activation import Elu, Gelu, Prelu
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale, Normalize
 from archspec.ops.base import Op
-from archspec.ops.functions import Clamp, Pow
-from archspec.ops.merge import Add, Div, Maximum, Mul, Sub
-from archspec.ops.shapes import compact
+from archspec.ops.functions import Clamp, Exp, Log, Pow, Sqrt
+from archspec.ops.indexing import Compare, Relation, Where
+from archspec.ops.merge import Add, Div, Maximum, Minimum, Mul, Sub
+from archspec.ops.shapes import Shape, compact
+from archspec.ops.stochastic import Dropout
 
 Operand = Value | float
+Joiner = Callable[[Sequence[Term]], Op]
+"""The layer that joins these terms."""
 
 _MOST_WRITTEN = 16
 """More constants than this go into the weights, as a frozen layer, instead of the spec's text."""
+_MIRRORED: dict[Relation, Relation] = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 
 
 def apply(op: Op, x: View) -> View:
@@ -28,62 +43,71 @@ def apply(op: Op, x: View) -> View:
     return x.carried(Term(op, [x.term]))
 
 
+@remembered
 def add(a: Operand, b: Operand) -> View:
-    if isinstance(a, View) and isinstance(b, View):
-        return merge(Add, [a, b])
-    return _with_constant(*_view_first(a, b), _shifted)
+    return _commuting(Add, a, b, _shifted, "add")
 
 
+@remembered
 def subtract(a: Operand, b: Operand) -> View:
-    if isinstance(a, View) and isinstance(b, View):
+    if isinstance(b, View) and not is_number(a):
+        return merge(Sub, [a, b])
+    if isinstance(b, Const) and b.learned and isinstance(a, View):
         return merge(Sub, [a, b])
     return add(a, negate(b))
 
 
+@remembered
 def multiply(a: Operand, b: Operand) -> View:
-    if isinstance(a, View) and isinstance(b, View):
-        return merge(Mul, [a, b])
-    return _with_constant(*_view_first(a, b), _scaled)
+    return _commuting(Mul, a, b, _scaled, "mul")
 
 
+@remembered
 def divide(a: Operand, b: Operand) -> View:
-    if not isinstance(b, View):
-        return _with_constant(*_view_first(a, b), _divided)
-    return merge(Div, [a, b]) if isinstance(a, View) else multiply(power(b, -1), a)
+    if isinstance(b, View):
+        return multiply(power(b, -1), a) if is_number(a) else merge(Div, [a, b])
+    assert isinstance(a, View)
+    if isinstance(b, Const) and b.learned:
+        return merge(Div, [a, b])
+    return multiply(a, 1 / b) if follows(b) else _with_constant(Div, a, as_constant(b), _divided)  # type: ignore[operator]
 
 
-def times(x: Operand, factor: float) -> Value:
+def times(x: Operand, factor: float) -> Operand:
     if isinstance(x, View):
         return multiply(x, factor)
-    constant = as_constant(x)
-    return constant if factor == 1 else constant.holding(constant.tensor * factor)
+    if isinstance(x, Const):
+        return x if factor == 1 else Const.computed(x.tensor * factor, [x], derived=True)
+    return x * factor
 
 
-def negate(x: Operand) -> Value:
+def negate(x: Operand) -> Operand:
     return times(x, -1)
 
 
 def power(x: Operand, exponent: Operand) -> View:
-    if not isinstance(x, View):
-        raise Inexpressible("only the base may depend on the input")
+    if isinstance(exponent, View) or not as_constant(exponent).is_uniform:
+        base = apply(Log(), x) if isinstance(x, View) else log(scalar(x))
+        return apply(Exp(), multiply(base, exponent))
+    assert isinstance(x, View)
     number = scalar(exponent)
-    return x if number == 1 else apply(Pow(exponent=number), x)
+    return x if number == 1 else apply(Sqrt() if number == 0.5 else Pow(exponent=number), x)
 
 
 def maximum(a: Operand, b: Operand) -> View:
-    if isinstance(a, View) and isinstance(b, View):
-        return merge(Maximum, [a, b])
-    x, floor = _view_first(a, b)
-    if floor.tensor.numel() == 1 and not floor.learned:
-        return clamp(x, floor, None)
-    return add(apply(Relu(), subtract(x, floor)), floor)
+    x, other = _view_first(a, b)
+    return clamp(x, other, None) if is_number(other) else merge(Maximum, [a, b])
 
 
 def minimum(a: Operand, b: Operand) -> View:
-    return multiply(maximum(negate(a), negate(b)), -1)
+    x, other = _view_first(a, b)
+    return clamp(x, None, other) if is_number(other) else merge(Minimum, [a, b])
 
 
 def clamp(x: View, low: Operand | None = None, high: Operand | None = None) -> View:
+    if low is not None and not is_number(low):
+        return clamp(maximum(x, low), None, high)
+    if high is not None and not is_number(high):
+        return minimum(clamp(x, low), high)
     least, most = (None if b is None or abs(scalar(b)) == inf else scalar(b) for b in (low, high))
     return x if least is most is None else apply(Clamp(min=least, max=most), x)
 
@@ -96,93 +120,140 @@ def selu(x: View, alpha: float = 1.6732632, gamma: float = 1.050701) -> View:
     return multiply(apply(Elu(alpha=shortest(alpha)), x), gamma)
 
 
+@remembered
+def dropout(x: View, p: float) -> View:
+    return apply(Dropout(p=p), x) if p else x
+
+
 def prelu(x: View, slopes: Const) -> View:
     """`slopes` broadcasts against `x`."""
-
-    def layer(term: Term, slope: Const) -> Term:
-        return Term(Prelu(per_channel=slope.shape != (1,)), [term], {"weight": slope})
-
-    return _with_constant(x, replace(slopes, learned=True), layer)
-
-
-def provisional(function: Callable[..., torch.Tensor], operands: Sequence[Operand]) -> View:
-    """A function of each value that can only be a step of a hand-written activation."""
-    fixed = [None if isinstance(each, View) else scalar(each) for each in operands]
-
-    def evaluate(*values: torch.Tensor) -> torch.Tensor:
-        live = iter(values)
-        return function(*(next(live) if n is None else values[0].new_tensor(n) for n in fixed))
-
-    views = [each for each in operands if isinstance(each, View)]
-    return _merged(views, lambda terms: Provisional(function=evaluate))
-
-
-def where(condition: Operand, a: Operand, b: Operand) -> View:
-    return provisional(lambda test, yes, no: torch.where(test != 0, yes, no), [condition, a, b])
-
-
-def merge(kind: type[Op], views: Sequence[View]) -> View:
-    def op(terms: Sequence[Term]) -> Op:
-        stretches = len({term.shape for term in terms}) > 1
-        return kind(broadcast=True) if stretches and issubclass(kind, Add) else kind()
-
-    return _merged(views, op)
-
-
-def scalar(value: Operand) -> float:
-    if isinstance(value, View):
-        raise Inexpressible("one of its settings depends on the input")
-    constant = as_constant(value)
-    if not constant.is_uniform:
-        raise Inexpressible("it takes one number here, not one for each position")
-    return shortest(float(constant.tensor.max()))
-
-
-def as_constant(value: Const | float) -> Const:
-    return value if isinstance(value, Const) else Const(torch.tensor(float(value)))
-
-
-def _view_first(a: Operand, b: Operand) -> tuple[View, Const]:
-    x, other = (a, b) if isinstance(a, View) else (b, a)
-    assert isinstance(x, View) and not isinstance(other, View)
-    return x, as_constant(other)
-
-
-def _merged(views: Sequence[View], op: Callable[[Sequence[Term]], Op]) -> View:
-    """Work in the layout of one operand's own term where possible, which takes no layout layers."""
-    shape = np.broadcast_shapes(*(view.shape for view in views))
-    views = [view.expanded(shape) for view in views]
-    whole = [view for view in views if not view.repeats]
-    if not whole:
-        terms = [materialise(view.unexpanded()) for view in views]
-        return plain(Term(op(terms), terms)).expanded(shape)
-    lead = max(whole, key=lambda view: (view.is_plain, len(view.term.shape)))
-    terms = [materialise(_laid_out_like(view, lead).unexpanded()) for view in views]
-    return lead.carried(Term(op(terms), terms))
-
-
-def _laid_out_like(x: View, lead: View) -> View:
-    """Undo on `x` what made `lead` out of its term."""
-    if lead.is_plain:
-        return x
-    x = reshape(x, [atom.size for atom in lead.atoms])
-    x = x.permuted(map(lead.atoms.index, lead.stored))
-    return reshape(x, plain(lead.term).shape)
-
-
-def _with_constant(x: View, constant: Const, layer: Callable[[Term, Const], Term]) -> View:
-    """`layer` gets the constant as one number, or as one for each channel of its term."""
-    x = x.expanded(np.broadcast_shapes(x.shape, constant.shape))
-    values = constant.tensor.reshape((1,) * (x.rank - len(constant.shape)) + constant.shape)
-    for axis in range(0 if constant.learned else x.rank):
-        first = values.narrow(axis, 0, 1)
-        values = first if bool((values == first).all()) else values
-    varying = [axis for axis, size in enumerate(values.shape) if size > 1]
+    varying = [axis for axis, size in enumerate(slopes.shape, x.rank - slopes.rank) if size > 1]
     term, back = along(x, varying) if varying else (x.term, x.carried)
-    return back(layer(term, constant.holding(values.flatten())))
+    weight = replace(slopes, tensor=slopes.tensor.flatten(), learned=True)
+    return back(Term(Prelu(per_channel=bool(varying)), [term], {"weight": weight}))
 
 
-def _written(constant: Const) -> float | tuple[float, ...] | None:
+def compare(relation: Relation, a: Operand, b: Operand) -> View:
+    """A mask of ones and zeros."""
+    if is_number(a):
+        a, b, relation = b, a, _MIRRORED.get(relation, relation)
+    if is_number(b) and isinstance(a, View):
+        return apply(Compare(op=relation, value=_finite(b)), a)
+    return merged([a, b], lambda _: Compare(op=relation))
+
+
+@remembered
+def where(condition: Operand, a: Operand, b: Operand) -> View:
+    choices = {"then": a, "otherwise": b}
+    numbers = {name: _finite(x) for name, x in choices.items() if is_number(x)}
+    values = [x for name, x in choices.items() if name not in numbers]
+    result = merged([condition, *values], lambda _: Where(**numbers))
+    return result.expanded(broadcast([x for x in (condition, a, b) if isinstance(x, Const | View)]))
+
+
+def merge(kind: type[Op], operands: Sequence[Operand]) -> View:
+    return merged(operands, partial(_joiner, kind))
+
+
+def merged(operands: Sequence[Operand], joiner: Joiner) -> View:
+    """Work in the layout of one operand's own term where possible, which takes no layout layers."""
+    values = [_as_value(x) for x in operands]
+    shape = broadcast(values)
+    values = [x.expanded(shape) if isinstance(x, View) else x for x in values]
+    views = [x for x in values if isinstance(x, View)]
+    lead = leader([x for x in views if not x.repeats] or views)
+    if not lead.repeats and all(terms := [_laid_out_like(x, lead) for x in values]):
+        return lead.carried(Term(joiner(terms), terms))  # type: ignore[arg-type]
+    samplewise = Samplewise(lead)
+    views = [lifted(x).expanded(shape) for x in values]
+    parts = [materialise(samplewise(x).unexpanded()) for x in views]
+    result = plain(Term(joiner(parts), parts)).expanded(samplewise(lead).shape)
+    return samplewise.undone(result)
+
+
+def broadcast(values: Sequence[Value]) -> Shape:
+    """The shape of a result, with the formulas of its sizes."""
+    rank = max(x.rank for x in values)
+    columns = zip(*((1,) * (rank - x.rank) + x.shape for x in values), strict=True)
+    return tuple(max(column, key=lambda size: (size, follows(size))) for column in columns)
+
+
+def _joiner(kind: type[Op], terms: Sequence[Term]) -> Op:
+    stretches = len({term.type.shape for term in terms}) > 1 and "broadcast" in kind.model_fields
+    return kind(broadcast=True) if stretches else kind()
+
+
+def is_number(value: Operand) -> bool:
+    if isinstance(value, Const):
+        return not value.learned and value.is_uniform
+    return not isinstance(value, View) and not follows(value)
+
+
+def _finite(value: Operand) -> float:
+    return min(max(scalar(value), LOWEST), -LOWEST)
+
+
+def _as_value(operand: Operand) -> Value:
+    if isinstance(operand, View | Const):
+        return operand
+    return add(lifted(as_constant(0)), operand) if follows(operand) else as_constant(operand)
+
+
+def _view_first(a: Operand, b: Operand) -> tuple[View, Operand]:
+    x, other = (a, b) if isinstance(a, View) else (b, a)
+    if isinstance(x, View):
+        return x, other
+    return (lifted(a), b) if isinstance(a, Const) else (lifted(_as_value(b)), a)
+
+
+def _laid_out_like(x: Value, lead: View) -> Term | None:
+    """Undo on `x` what made `lead` out of its term, unless that would take copies of `x`."""
+    if isinstance(x, Const):
+        values = in_layout_of(lead, x)
+        return values and parameter(values, lead.term.type.layout)
+    if not lead.is_plain:
+        x = reshape(x, [atom.size for atom in lead.atoms])
+        x = reshape(x.permuted(map(lead.atoms.index, lead.stored)), plain(lead.term).shape)
+    x = x.unexpanded()
+    has_batch = x.term.is_constant and x.shape[0] > 1
+    if has_batch or any(atom.axis == REPEAT for atom in x.atoms):
+        return None
+    return materialise(x)
+
+
+def _commuting(
+    kind: type[Op], a: Operand, b: Operand, layer: Callable[[Term, Const], Term], field: str
+) -> View:
+    x, other = _view_first(a, b)
+    if isinstance(other, View):
+        return merge(kind, [x, other] if x is a else [other, x])
+    if follows(other):
+        return x.carried(sized(Affine, [x.term], **{field: other}))
+    return _with_constant(kind, x, as_constant(other), layer)
+
+
+def _with_constant(
+    kind: type[Op], x: View, constant: Const, layer: Callable[[Term, Const], Term]
+) -> View:
+    """`layer` gets a constant that is one number, or one for each channel of its term."""
+    x = x.expanded(broadcast([x, constant]))
+    values = in_layout_of(x, constant)
+    if (
+        values
+        and values.tensor.numel() in (1, *values.shape[:1])
+        and values.tensor.isfinite().all()
+    ):
+        return x.carried(layer(x.term, values.holding(values.tensor.flatten().float())))
+    sizes = unrepeated(constant).shape
+    varying = [axis for axis, size in enumerate(sizes, x.rank - len(sizes)) if size > 1]
+    is_vector = len(varying) == 1 and not follows(x.shape[varying[0]]) and not x.repeats
+    if values is None and is_vector and varying != [x.batch_axis]:
+        term, back = along(x, varying)
+        return back(layer(term, constant.holding(unrepeated(constant).tensor.flatten())))
+    return merge(kind, [x, constant])
+
+
+def _written(constant: Const) -> Any:
     if constant.learned or constant.shape[0] > _MOST_WRITTEN:
         return None
     return compact(tuple(map(shortest, constant.tensor.tolist())))
@@ -201,6 +272,8 @@ def _shifted(x: Term, offset: Const) -> Term:
 
 
 def _divided(x: Term, divisor: Const) -> Term:
+    if not divisor.tensor.all():
+        raise Inexpressible("it divides by zero")
     numbers = _written(divisor)
     if numbers is None or numbers == 1 or not bool((divisor.tensor > 0).all()):
         return _scaled(x, divisor.holding(1 / divisor.tensor))
@@ -208,7 +281,4 @@ def _divided(x: Term, divisor: Const) -> Term:
 
 
 def _learned(kind: type[LayerScale | LayerBias], x: Term, weight: Const) -> Term:
-    op = kind(per_channel=weight.shape == x.shape[:1])
-    if weight.shape[0] > 1 and weight.is_uniform:  # Still as it was initialised.
-        op = op.model_copy(update={"init": scalar(weight)})
-    return Term(op, [x], {op.weight_name: weight})
+    return Term(kind(per_channel=weight.shape == x.shape[:1]), [x], {kind.weight_name: weight})

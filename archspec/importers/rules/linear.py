@@ -1,70 +1,110 @@
-"""Linear layers and norms, which work over whichever axes the source points them at."""
+"""Linear layers and other products, over whichever axes the source points them at."""
 
 from collections.abc import Sequence
-from math import prod
+from string import ascii_uppercase
 
-import torch
-
-from archspec.importers.core.materialise import along, reshape
-from archspec.importers.core.terms import Const, Inexpressible, Term, shortest
-from archspec.importers.core.views import CHANNELS, Atom, Value, View, plain
+from archspec.importers.core.materialise import along, as_tokens, channels_first, reshape
+from archspec.importers.core.terms import Const, Inexpressible, Term
+from archspec.importers.core.views import Value, View, plain
 from archspec.importers.rules import elementwise
-from archspec.importers.rules.axes import with_axes
+from archspec.importers.rules.attention import attended
+from archspec.importers.rules.axes import permuted, reshaped_value, transposed, unsqueezed, without
+from archspec.importers.rules.constants import lifted
+from archspec.importers.rules.products import product
 from archspec.importers.rules.reductions import reduce
-from archspec.importers.rules.windows import weight
-from archspec.ops.conv import Conv, Linear
-from archspec.ops.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+from archspec.ops.conv import Conv
+from archspec.ops.linear import Linear
 
 
 def linear(x: Value, matrix: Value, bias: Value | None = None) -> View:
-    """Over the last axis; `matrix` is outputs by inputs. At each position it is a 1×1 conv."""
-    if isinstance(matrix, View) or isinstance(x, Const):
-        raise Inexpressible("only its first operand may depend on the input")
-    if len(matrix.shape) != 2:
-        raise Inexpressible("its weights aren't one matrix")
+    """Over the last axis; `matrix` is outputs by inputs. On a map it is a 1×1 conv."""
+    x = lifted(x)
+    if isinstance(matrix, View) or matrix.rank != 2:
+        result = matmul(x, transposed(matrix) if matrix.rank > 1 else matrix)
+        return result if bias is None else elementwise.add(result, bias)
     out, batch = matrix.shape[0], plain(x.term).axes[0]
     if bias is not None and (isinstance(bias, View) or bias.shape != (out,)):
         return elementwise.add(linear(x, matrix), bias)
-    flat = Linear(out=out, bias=bias is not None)
-    if x.axes[:-1] == (batch,) and not x.repeats:
+    op: Conv | Linear = Linear(out=out, bias=bias is not None)
+    if x.axes[:-1] == (batch,) and not x.repeats and x.term.shape:
         weights = {"weight": _columns_as_stored(matrix, x), "bias": bias}
-        return plain(Term(flat, [x.term], weights))
-    term, back = along(x, [-1])
-    pointwise = Conv(out=out, kernel=1, bias=bias is not None, round="floor")
-    op = pointwise if term.shape[1:] else flat
-    filters = matrix.holding(matrix.tensor.reshape(op.weight_shape(term.shape)))
-    return back(Term(op, [term], {"weight": filters, "bias": bias}))
+        return plain(Term(op, [channels_first(x.term)], weights))
+    term, back = along(as_tokens(x), [-1])
+    if term.shape[1:] and not term.is_channels_last:
+        op = Conv(out=out, kernel=1, bias=bias is not None, round="floor")
+        matrix = matrix.holding(matrix.tensor.reshape(op.weight_shape(term.type.shape)))
+    return back(Term(op, [term], {"weight": matrix, "bias": bias}))
 
 
 def matmul(a: Value, b: Value) -> View:
-    if isinstance(a, View) and isinstance(b, View):
-        if min(a.rank, b.rank) < 3 or 1 not in (a.shape[-2], b.shape[-1]):
-            raise Inexpressible("both of its operands depend on the input")
-        # A weighted sum, as in attention pooling.
-        product = elementwise.multiply(with_axes(a, [-1]), with_axes(b, [-3]))
-        return reduce("sum", product, [-2], keep=False)
-    if isinstance(a, Const) and isinstance(b, View):
-        return linear(b.swapped(-1, -2), a).swapped(-1, -2)
-    assert isinstance(b, Const)
-    return linear(a, b.holding(b.tensor.transpose(0, -1)))
+    if b.rank == 1:
+        return without(matmul(a, unsqueezed(b, -1)), [-1])
+    if a.rank == 1:
+        return without(matmul(unsqueezed(a, 0), b), [-2])
+    if isinstance(b, Const) and set(b.shape[:-2]) <= {1} and b.rank <= a.rank:
+        return linear(a, b.holding(b.tensor.reshape(b.shape[-2:]).T))
+    if isinstance(a, Const) and set(a.shape[:-2]) <= {1} and a.rank <= b.rank:
+        return matmul(transposed(b), transposed(a)).swapped(-1, -2)
+    a, b = lifted(a), lifted(b)
+    if backwards := attended(b.swapped(-1, -2), a.swapped(-1, -2)):
+        return backwards.swapped(-1, -2)
+    return attended(a, b) or product(a, b)
 
 
 def einsum(equation: str, operands: Sequence[Value]) -> View:
-    """Of a value and a weight, whose letters are each either summed over or new."""
-    given, _, wanted = equation.replace(" ", "").partition("->")
-    pairs = sorted(zip(given.split(","), operands, strict=True), key=lambda p: type(p[1]) is Const)
-    (own, x), (theirs, matrix) = pairs[0], pairs[-1]
-    kept, summed = [c for c in own if c not in theirs], [c for c in own if c in theirs]
-    new = [letter for letter in theirs if letter not in own]
-    is_linear = len(pairs) == 2 and "." not in equation and sorted(wanted) == sorted(kept + new)
-    if not (is_linear and isinstance(x, View) and isinstance(matrix, Const)):
-        raise Inexpressible(f"`{equation}` isn't a linear layer")
-    x = x.permuted(map(own.index, kept + summed))
-    x = reshape(x, (*x.shape[: len(kept)], -1))
-    rows = matrix.tensor.permute(*map(theirs.index, new + summed))
-    x = linear(x, matrix.holding(rows.reshape(-1, x.shape[-1])))
-    x = reshape(x, (*x.shape[:-1], *rows.shape[: len(new)]))
-    return x.permuted(map((kept + new).index, wanted))
+    """As a chain of matrix products, in which attention and linear layers show."""
+    given, wanted = _letters(equation, [x.rank for x in operands])
+    if any(len({*own}) < len(own) for own in given):
+        raise Inexpressible(f"`{equation}` takes a diagonal")
+    pairs = sorted(zip(given, operands, strict=True), key=lambda pair: type(pair[1]) is Const)
+    (own, x), *others = pairs
+    while others:
+        (theirs, other), *others = others
+        needed = wanted + "".join(letters for letters, _ in others)
+        own, x = _multiplied(*_summed(own, x, theirs + needed), theirs, other, needed)
+    own, x = _summed(own, x, wanted)
+    return lifted(x).permuted(map(own.index, wanted))
+
+
+def _letters(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """Those of each operand and of the result, with `...` spelled out."""
+    left, arrow, wanted = equation.replace(" ", "").partition("->")
+    spare = "".join(letter for letter in ascii_uppercase if letter not in equation)
+    counts = [rank - len(own) + 3 for own, rank in zip(left.split(","), ranks, strict=True)]
+    counts = [n if "..." in own else 0 for own, n in zip(left.split(","), counts, strict=True)]
+    dots = spare[: max(counts)]
+    given = [
+        own.replace("...", dots[len(dots) - count :])
+        for own, count in zip(left.split(","), counts, strict=True)
+    ]
+    lone = "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    return given, wanted.replace("...", dots) if arrow else dots + lone
+
+
+def _summed(own: str, x: Value, needed: str) -> tuple[str, Value]:
+    """Over the letters that nothing needs."""
+    axes = [axis for axis, letter in enumerate(own) if letter not in needed]
+    kept = "".join(letter for letter in own if letter in needed)
+    return kept, reduce("sum", lifted(x), axes, keep=False) if axes else x
+
+
+def _multiplied(own: str, a: Value, theirs: str, b: Value, needed: str) -> tuple[str, View]:
+    theirs, b = _summed(theirs, b, own + needed)
+    shared = [c for c in own if c in theirs and c in needed]
+    inner = [c for c in own if c in theirs and c not in needed]
+    rows, columns = [c for c in own if c not in theirs], [c for c in theirs if c not in own]
+    a = permuted(a, [own.index(c) for c in shared + rows + inner])
+    b = permuted(b, [theirs.index(c) for c in shared + inner + columns])
+    lead, split = len(shared), len(shared) + len(rows)
+    sizes = *a.shape[lead:split], *b.shape[lead + len(inner) :]
+    result = matmul(_as_matrices(a, lead, split), _as_matrices(b, lead, lead + len(inner)))
+    return "".join(shared + rows + columns), reshape(result, (*result.shape[:lead], *sizes))
+
+
+def _as_matrices(x: Value, lead: int, split: int) -> Value:
+    if isinstance(x, Const):
+        return reshaped_value(x, (*x.shape[:lead], x.tensor.shape[lead:split].numel(), -1))
+    return View(x.term, [*x.axes[:lead], sum(x.axes[lead:split], ()), sum(x.axes[split:], ())])
 
 
 def _columns_as_stored(matrix: Const, x: View) -> Const:
@@ -73,57 +113,5 @@ def _columns_as_stored(matrix: Const, x: View) -> Const:
     order = [1 + features.index(atom) for atom in x.stored if atom in features]
     if order == sorted(order):
         return matrix
-    columns = matrix.tensor.reshape(-1, *(atom.size for atom in features))
+    columns = matrix.tensor.reshape(-1, *(int(atom.size) for atom in features))
     return matrix.holding(columns.permute(0, *order).flatten(1))
-
-
-def batch_norm(x: View, weights: dict[str, Value | None], eps: float, momentum: float) -> View:
-    """`weights` are by their names in a `state_dict`."""
-    given = {name: weight(value) for name, value in weights.items() if value is not None}
-    if affine := bool(given.keys() & {"weight", "bias"}):
-        ones = torch.ones(x.shape[1])
-        given = {"weight": Const(ones), "bias": Const(ones * 0)} | given
-    term, back = along(x, [1])
-    op = BatchNorm(eps=shortest(eps), momentum=round(momentum, 7), affine=affine)
-    return back(Term(op, [term], given))
-
-
-def normalised(x: View, axes: Sequence[int], eps: float) -> View:
-    """To mean 0 and variance 1 over these axes. Idioms add the learned scale and shift."""
-    chosen = [atom for axis in axes for atom in x.axes[axis]]
-    atoms = View(x.term, [sorted(chosen, key=lambda atom: (atom.axis, -atom.step))]).axes[0]
-    channels, eps = x.term.shape[0], shortest(eps)
-    spatial = tuple(atom for atom in plain(x.term).atoms if atom.axis > CHANNELS)
-    width = prod(atom.size for atom in atoms if atom.axis == CHANNELS)
-    is_groups = atoms == (*[Atom(CHANNELS, width)] * (width > 1), *spatial)
-    if is_groups and spatial and width == 1:
-        return elementwise.apply(InstanceNorm(eps=eps), x)
-    if is_groups and (spatial or width < channels):
-        return elementwise.apply(GroupNorm(groups=channels // width, eps=eps, affine=False), x)
-    term, back = along(x, axes)
-    return back(Term(LayerNorm(eps=eps, affine=False), [term]))
-
-
-def group_norm(x: View, groups: int, eps: float) -> View:
-    if x.is_plain:
-        return elementwise.apply(GroupNorm(groups=groups, eps=shortest(eps), affine=False), x)
-    grouped = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
-    return reshape(normalised(grouped, range(2, grouped.rank), eps), x.shape)
-
-
-def rms_norm(x: View, axes: Sequence[int], scale: Value | None, eps: float) -> View:
-    mean_square = reduce("mean", elementwise.power(x, 2), axes, keep=True)
-    x = elementwise.multiply(x, elementwise.power(elementwise.add(mean_square, eps), -0.5))
-    return rescaled(x, scale, None, by_channel=False)
-
-
-def rescaled(x: View, scale: Value | None, shift: Value | None, *, by_channel: bool) -> View:
-    """A norm's last step. The weights run along the channels, or else along the last axes."""
-    for step, value in (elementwise.multiply, scale), (elementwise.add, shift):
-        if (constant := weight(value)) is not None:
-            x = step(x, per_channel(constant, x) if by_channel else constant)
-    return x
-
-
-def per_channel(constant: Const, x: View) -> Const:
-    return constant.holding(constant.tensor.reshape(-1, *[1] * (x.rank - 2)))

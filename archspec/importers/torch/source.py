@@ -1,51 +1,184 @@
 """A module as something to import and to verify against."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy, deepcopy
+from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers import verify
-from archspec.importers.core.assemble import Imported
-from archspec.importers.torch.tracing import brief, pass_by_keyword, trace, working_copy
+from archspec.importers.checks.gradients import gradients_agree, with_gradient
+from archspec.importers.checks.outputs import agreement
+from archspec.importers.core.assemble import Translation
+from archspec.importers.graphs import runnable
+from archspec.importers.source import Imported, Shortfall, Types, Written, brief
+from archspec.importers.torch.calling import Caller, UnknownCut, named_outputs
+from archspec.importers.torch.copies import working_copy
+from archspec.importers.torch.trace import Trace
+from archspec.importers.torch.tracing import BATCH, trace
+from archspec.importers.torch.training import TrainingMode
 from archspec.importers.torch.translate import translate
-from archspec.ops.shapes import Shape
-from archspec.verify.compare import make_responsive
+from archspec.verify.compare import Mismatch, compare, make_responsive, within_domain
+from archspec.verify.inputs import noise, random_inputs
+
+_OTHER_GRADIENTS = "its gradients differ from the source's, which may have a `backward` of its own"
 
 
 class TorchSource:
-    def __init__(self, module: nn.Module, shapes: Mapping[str, Shape], name: str) -> None:
-        self.shapes = shapes
+    """The module itself is never run or changed; working copies are."""
+
+    least_scale = 1e-30
+
+    def __init__(
+        self,
+        module: nn.Module,
+        types: Types,
+        name: str,
+        until: str | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.types = types
+        self._notes = notes
         self._name = name
         self._module = working_copy(module)
-        pass_by_keyword(self._module, list(shapes))
-        self._program = trace(self._module, shapes)
+        self._caller = Caller([*types], until)
+        self._fixed_keys = _fixed_keys(module, self._module)
+        self._traces: dict[object, Trace] = {}
+        self._twin: TorchSource | None = None
+        self._captures: dict[object, Imported] = {}
+        self._training = TrainingMode(
+            self._module, self._fixed_keys, self._trace(), self._caller, self._examples()
+        )
 
-    def capture(self) -> Imported:
-        return translate(self._program, self._module, self.shapes, self._name)
+    def at(self, types: Types) -> "TorchSource":
+        other = copy(self)
+        other.types, other._twin = types, None
+        return other
+
+    def lively(self) -> "TorchSource":
+        """Scales near zero and fresh statistics hide whole branches, so give them other values."""
+        if self._twin is None:
+            self._twin = self
+            if any(True for _ in self._module.parameters()):
+                twin = copy(self)
+                twin._module, twin._captures = deepcopy(self._module), {}
+                with suppress(ArchspecError):
+                    twin._make_responsive(noise(self.types.values(), BATCH, seed=1))
+                    self._twin = twin._twin = twin
+        return self._twin
+
+    def capture(self, *, fixed: bool = False) -> Imported:
+        key = *self.types.values(), fixed
+        if key not in self._captures:
+            translation = Translation(self._name, self.types, BATCH, free=not fixed)
+            for note in self._notes:
+                translation.note(note)
+            self._captures[key] = translate(
+                self._trace(), self._module, self._training, translation
+            )
+        return self._captures[key]
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        is_precise = inputs[0].dtype == torch.float64
-        module = deepcopy(self._module).double() if is_precise else self._module
+        with torch.no_grad():
+            return self._outputs(inputs)
+
+    def look_inside(self, imported: Imported, spec: Written) -> list[str]:
+        """Import the lively twin too, and compare its outputs and its gradients."""
+        twin = self.lively()
         try:
-            with torch.no_grad():
-                result = module(*(x.clone() for x in inputs))
+            own = twin.capture()
+        except ArchspecError:
+            own = twin.capture(fixed=True)
+        model, inputs = runnable(own), random_inputs(own.graph, BATCH, seed=2)
+        wanted, theirs = twin._with_gradient(inputs)
+        if any(each.isnan().any() for each in wanted):
+            inputs, _ = within_domain(twin.run, inputs)
+            wanted, theirs = twin._with_gradient(inputs)
+        got, ours = with_gradient(lambda xs: [*named_outputs(model(*xs)).values()], inputs)
+        try:
+            equal = compare([output.name for output in own.graph.outputs], got, wanted)
+        except Mismatch:
+            equal = agreement(twin, own.graph, model, inputs)
+        lines = []
+        if twin is not self:
+            lines.append(
+                f"and with weights under which every layer counts, {equal}"
+                if equal.responds
+                else "with other weights too they hardly depend on the input, so that shows little"
+            )
+        if ours is None or theirs is None:
+            return lines
+        if gradients_agree(ours, theirs):
+            return [*lines, "and so do the gradients by the input"]
+        return [*lines, Shortfall(_OTHER_GRADIENTS)]
+
+    def _with_gradient(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Tensor | None]:
+        """Code that is written for inference may have no gradient."""
+        try:
+            return with_gradient(self._outputs, inputs)
+        except (ArchspecError, RuntimeError):
+            return self.run(inputs), None
+
+    def _outputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        is_precise = any(x.dtype == torch.float64 for x in inputs)
+        module = working_copy(self._module).double() if is_precise else self._module
+        try:
+            return [*self._caller(module, [x.clone() for x in inputs]).values()]
         except Exception as error:
             message = f"the module fails on a batch of {len(inputs[0])}: {brief(error)}"
             raise ArchspecError(message) from None
-        return [leaf for leaf in pytree.tree_leaves(result) if leaf is not None]
 
-    def look_inside(self, imported: Imported, spec: verify.Spec) -> str:
-        """Scales near zero and fresh statistics hide whole branches, so import a lively twin."""
-        if not spec.graph.weights:
-            return ""
-        twin = copy(self)
-        twin._module = deepcopy(self._module)
-        make_responsive(twin._module, verify.probes(self.shapes.values(), seed=1))
-        agreement = verify.compare_outputs(twin, verify.spec_of(twin.capture()))
-        if not agreement.responds:
-            return "with other weights too they hardly depend on the input, so that shows little"
-        return f"and with weights under which every layer counts, {agreement}"
+    def _make_responsive(self, inputs: Sequence[Tensor]) -> None:
+        outputs: list[Tensor] = []
+        make_responsive(_Running(self._module, partial(self._keep, outputs)), inputs)
+        if not all(each.isfinite().all() for each in outputs):
+            raise ArchspecError("with other weights its outputs aren't finite")
+
+    def _keep(self, outputs: list[Tensor], *inputs: Tensor) -> list[Tensor]:
+        outputs[:] = within_domain(self.run, inputs)[1]
+        return outputs
+
+    def _examples(self) -> list[Tensor]:
+        try:
+            return noise(self.types.values(), BATCH)
+        except RuntimeError:
+            raise ArchspecError(
+                f"there isn't enough memory for an input of {self._sizes}"
+            ) from None
+
+    @property
+    def _sizes(self) -> str:
+        return " and ".join(map(str, self.types.values()))
+
+    def _trace(self) -> Trace:
+        key = tuple((each.stored, each.dtype) for each in self.types.values())
+        if key not in self._traces:
+            inputs = self._examples()
+            try:
+                self._traces[key] = trace(self._module, self._caller, inputs)
+            except UnknownCut:
+                raise
+            except Exception as error:
+                raise ModuleFails(f"the module fails on {self._sizes}: {brief(error)}") from None
+        return self._traces[key]
+
+
+class ModuleFails(ArchspecError):
+    """The module raises an error of its own on the inputs that it was to be read at."""
+
+
+class _Running(nn.Module):
+    """A module's weights, under a `forward` that calls it as the source is called."""
+
+    def __init__(self, module: nn.Module, forward: object) -> None:
+        super().__init__()
+        self.module, self.forward = module, forward  # type: ignore[assignment]
+
+
+def _fixed_keys(module: nn.Module, copy: nn.Module) -> set[str]:
+    """The keys in a working copy of the parameters that require no gradient in the module."""
+    own = dict(module.named_parameters(remove_duplicate=False))
+    prefix = len(next(iter(own), "")) - len(next((key for key, _ in copy.named_parameters()), ""))
+    return {key[prefix:] for key, tensor in own.items() if not tensor.requires_grad}

@@ -1,164 +1,139 @@
-"""Getting PyTorch's own trace of a module, without touching the module."""
+"""Running a module under the recorder until its trace is complete."""
 
-import inspect
-import io
-import logging
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
-from copy import deepcopy
-from functools import partial
-from types import MethodType
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext, suppress
+from itertools import count
 from typing import Any
 
 import torch
-from torch import fx, nn
-from torch.export import ExportedProgram
-from torch.nn import functional as F
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from archspec.diagnostics.errors import ArchspecError
-from archspec.ops.base import Op
-from archspec.ops.norm import LocalResponseNorm
-from archspec.ops.shapes import Shape, show
-from archspec.ops.stochastic import DropPath
+from archspec.importers.core.terms import ModuleCall
+from archspec.importers.torch.calling import Caller
+from archspec.importers.torch.copies import own_tensors, working_copy
+from archspec.importers.torch.numbers import Namespace, shadowed
+from archspec.importers.torch.recorder import Recorder
+from archspec.importers.torch.trace import Trace, leaves
+from archspec.importers.torch.whole_layers import WholeLayers
 
 BATCH = 2
 """The traced batch size. At 1 the batch couldn't be told from any other axis of size 1."""
+_MOST_RUNS = 4
 
 
-def working_copy(module: nn.Module) -> nn.Module:
-    """A copy in eval mode, in float32 on the CPU. Its parameters may be the module's own memory."""
-    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        module = module.module
-    module = getattr(module, "_orig_mod", module)
-    if isinstance(module, torch.jit.ScriptModule):
-        raise ArchspecError("TorchScript can't be traced; import the module that it was made from")
-    copies: dict[int, Any] = {}
-    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
-        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
-            raise ArchspecError(f"the module's `{name}` has no values yet; run or load it first")
-    for part in module.modules():
-        held = *part.parameters(recurse=False), *part.buffers(recurse=False), *vars(part).values()
-        copies |= {id(each): _plain(each) for each in held if isinstance(each, torch.Tensor)}
-    try:
-        return deepcopy(module, copies).eval()
-    except Exception as error:
-        raise ArchspecError(f"the module can't be copied for tracing: {brief(error)}") from None
+def trace(module: nn.Module, caller: Caller, inputs: Sequence[Tensor]) -> Trace:
+    """What a module does in eval mode. Its own errors pass through.
 
-
-def _plain(tensor: torch.Tensor) -> torch.Tensor:
-    dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
-    if isinstance(tensor, nn.Parameter):
-        return nn.Parameter(tensor.detach().to("cpu", dtype), requires_grad=False)
-    return tensor.detach().to("cpu", dtype, copy=True)
-
-
-def pass_by_keyword(module: nn.Module, names: list[str]) -> None:
-    """Have a working copy take its inputs in this order, if they are its `forward`'s own names."""
-    parameters = inspect.signature(module.forward).parameters
-    positional = [name for name, each in parameters.items() if each.kind < each.KEYWORD_ONLY]
-    if parameters.keys() >= set(names) and positional[: len(names)] != names:
-
-        def forward(self: nn.Module, *inputs: torch.Tensor) -> Any:
-            return type(self).forward(self, **dict(zip(names, inputs, strict=True)))
-
-        module.forward = MethodType(forward, module)
-
-
-def whole_layer(module: nn.Module) -> Op | None:
-    """The layer that a module is, where its trace wouldn't show that."""
-    if type(module) is nn.LocalResponseNorm:
-        constants = {field: getattr(module, field) for field in ("size", "alpha", "beta", "k")}
-        return LocalResponseNorm(alpha_over_size=True, **constants)
-    if type(module).__name__.startswith(("DropPath", "StochasticDepth")):
-        rate = getattr(module, "drop_prob", None) or getattr(module, "p", None)
-        return DropPath(p=round(float(rate), 6)) if rate else None
-    return None
-
-
-def trace(module: nn.Module, shapes: Mapping[str, Shape]) -> ExportedProgram:
-    """`module` is a working copy. Each `whole_layer` in it is traced as one `clone`."""
-    sizes = " and ".join(map(show, shapes.values()))
-    try:
-        inputs = tuple(torch.empty(BATCH, *shape) for shape in shapes.values())
-    except RuntimeError:
-        raise ArchspecError(f"there isn't enough memory for an input of {sizes}") from None
-    with torch.random.fork_rng(devices=[]), torch.no_grad(), _quiet(), _stand_ins(module):
-        try:
-            program = torch.export.export(module, inputs, strict=False)
-            return program.run_decompositions({}) if _writes_through_views(program) else program
-        except Exception as error:
-            failure = error
-        try:
-            module(*inputs)
-        except Exception as error:
-            raise ArchspecError(f"the module fails on {sizes}: {brief(error)}") from None
-    raise ArchspecError(f"torch.export can't trace the module{_culprit(failure)}: {brief(failure)}")
-
-
-def brief(error: Exception) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
-
-
-def _culprit(error: Exception) -> str:
-    """The innermost `forward` that was running."""
-    where, traceback = "", error.__traceback__
-    while traceback:
-        code = traceback.tb_frame.f_code
-        if code.co_name == "forward" and not code.co_filename.startswith(torch.__path__[0]):
-            where = f" at {code.co_filename}:{traceback.tb_lineno}"
-        traceback = traceback.tb_next
-    return where
-
-
-@contextmanager
-def _stand_ins(module: nn.Module) -> Iterator[None]:
-    forwards: dict[nn.Module, Any] = {}
-    for part in module.modules():
-        if whole_layer(part):
-            forwards[part] = lambda x: x.clone()
-        elif type(part).__name__ == "FrozenBatchNorm2d":
-            forwards[part] = partial(_frozen_batch_norm, part)
-    for part, forward in forwards.items():
-        part.forward = forward
-    try:
-        yield
-    finally:
-        for part in forwards:
-            del part.forward
-
-
-def _frozen_batch_norm(norm: Any, x: torch.Tensor) -> torch.Tensor:
-    weights = norm.running_mean, norm.running_var, norm.weight, norm.bias
-    return F.batch_norm(x, *weights, eps=getattr(norm, "eps", 1e-5))
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """A failed export prints its whole graph, and logs the traceback."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)
-
-
-def _writes_through_views(program: ExportedProgram) -> bool:
-    """Whether a value is read after an in-place operation changed it under another name.
-
-    Otherwise, in-place operations can be read as their plain forms, which is much quicker.
+    A run shows in which files sizes lose their formulas, and whether TorchScript hides some
+    steps. The next one mends that. Code that can't work on traced sizes gets plain ones.
     """
-    made: dict[fx.Node, tuple[torch.UntypedStorage, int]] = {}
-    written: dict[torch.UntypedStorage, int] = {}
-    for step, node in enumerate(program.graph.nodes):
-        sources = [made[source] for source in node.all_input_nodes if source in made]
-        if any(written.get(storage, -1) > since for storage, since in sources):
-            return True
-        if isinstance(value := node.meta.get("val"), torch.Tensor):
-            storage = value.untyped_storage()
-            made[node] = storage, step
-            if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
-                written[storage] = step
-    return False
+    layers, files = WholeLayers(), dict[int, Namespace]()
+    recorder, sees_scripts = None, False
+    with suppress(Exception):
+        for _ in range(_MOST_RUNS):
+            with shadowed(files.values()):
+                recorder = _recorded(working_copy(module), caller, inputs, layers, sees_scripts)
+            is_blind = bool(recorder.strangers) and not sees_scripts
+            if not is_blind and files.keys() >= recorder.ledger.lossy.keys():
+                break
+            files |= recorder.ledger.lossy
+            sees_scripts |= is_blind
+    if recorder is None:
+        recorder = _recorded(working_copy(module), caller, inputs, layers, True, sizes=False)
+    return recorder.trace
+
+
+def training_trace(module: nn.Module, caller: Caller, inputs: Sequence[Tensor]) -> Trace:
+    """What a module does in training mode, with plain sizes."""
+    copy = working_copy(module)
+    copy.train()
+    return _recorded(copy, caller, inputs, None, False, sizes=False).trace
+
+
+def _recorded(
+    module: nn.Module,
+    caller: Caller,
+    inputs: Sequence[Tensor],
+    layers: WholeLayers | None,
+    sees_scripts: bool,
+    *,
+    sizes: bool = True,
+) -> Recorder:
+    """One run of a working copy, which keeps the hooks."""
+    keys = {id(tensor): key for key, tensor in reversed([*own_tensors(module)])}
+    stack = _ModuleStack(module)
+    recorder = Recorder(keys, stack.place, traces_sizes=sizes)
+    if layers:
+        layers.watch(module, recorder)
+    stack.watch()  # Its hooks enclose the others.
+    inputs = [x.clone() for x in inputs]
+    for x in inputs:
+        recorder.add_input(x)
+    with ExitStack() as contexts:
+        for context in (
+            torch.random.fork_rng(devices=[]),
+            torch.enable_grad(),
+            warnings.catch_warnings(action="ignore"),
+            _ScriptRecorder(recorder) if sees_scripts else nullcontext(),
+            recorder,
+        ):
+            contexts.enter_context(context)  # type: ignore[arg-type]
+        outputs = caller(module, inputs)
+    recorder.trace.outputs = {name: recorder.ref_of(x) for name, x in outputs.items()}
+    recorder.trace.decisions = recorder.ledger.decisions
+    return recorder
+
+
+class _ScriptRecorder(TorchDispatchMode):
+    """Records the operators that TorchScript functions run, which bypass the recorder."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._recorder = recorder
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._recorder.is_paused or not any(isinstance(x, Tensor) for x in leaves(args)):
+            return func(*args, **(kwargs or {}))
+        return self._recorder.run(func.__name__, func, args, kwargs or {})
+
+
+class _ModuleStack:
+    """The modules that are running, outermost first."""
+
+    def __init__(self, root: nn.Module) -> None:
+        self._modules = dict(root.named_modules(remove_duplicate=False))
+        self._paths: dict[nn.Module, list[str]] = {}
+        for path, module in self._modules.items():
+            self._paths.setdefault(module, []).append(path)
+        self._running: list[tuple[str, tuple[ModuleCall, ...]]] = [("", ())]
+        self._finished = ""
+        self._calls = count()
+
+    def watch(self) -> None:
+        for module, paths in self._paths.items():
+            if paths[0]:
+                module.register_forward_pre_hook(self._enter, prepend=True)
+                module.register_forward_hook(self._leave, always_call=True)
+
+    def place(self) -> dict[str, Any]:
+        path, modules = self._running[-1]
+        return {"path": path, "modules": modules, "finished": self._finished}
+
+    def _enter(self, module: nn.Module, inputs: object) -> None:
+        """Of the names of a module that has several, one within its caller is best."""
+        caller, outer = self._running[-1]
+        prefix, paths = f"{caller}." if caller else "", self._paths[module]
+        path = next((each for each in paths if each.startswith(prefix)), paths[0])
+        parts = path.split(".")
+        first = prefix.count(".") if path.startswith(prefix) else len(parts) - 1
+        inner = [
+            ModuleCall(parts[end - 1], type(self._modules[".".join(parts[:end])]).__name__)
+            for end in range(first + 1, len(parts) + 1)
+        ]
+        inner[-1] = inner[-1]._replace(call=str(next(self._calls)))
+        self._running.append((path, (*outer, *inner)))
+
+    def _leave(self, module: nn.Module, inputs: object, result: object) -> None:
+        self._finished = self._running.pop()[0]

@@ -1,203 +1,216 @@
-"""A PyTorch module as a graph, by way of `torch.export`."""
+"""A module's trace as a graph."""
 
 import operator
-import re
-from collections.abc import Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import fx, nn
-from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
+from torch import Tensor, nn
 
-from archspec.importers.core.assemble import Imported, Translation
-from archspec.importers.core.materialise import reshape
-from archspec.importers.core.terms import Const, Frame, Inexpressible, Place
-from archspec.importers.core.views import View
-from archspec.importers.rules import elementwise
-from archspec.importers.rules.windows import layer, with_own_window
-from archspec.importers.torch import aten
-from archspec.importers.torch.tracing import BATCH, whole_layer
-from archspec.ops.shapes import Shape, show
+from archspec.importers.core import sizes
+from archspec.importers.core.assemble import Translation
+from archspec.importers.core.terms import Const, Inexpressible, Place
+from archspec.importers.core.views import Value, View
+from archspec.importers.rules import constants, elementwise
+from archspec.importers.source import Imported
+from archspec.importers.torch.aten import dispatch
+from archspec.importers.torch.aten.table import Site
+from archspec.importers.torch.copies import own_tensors
+from archspec.importers.torch.numbers import is_traced
+from archspec.importers.torch.recorder import READS_ONLY_SHAPE, TAKES_SHAPE_OF
+from archspec.importers.torch.trace import Call, Ref, Trace, leaves, refs_in, replaced_leaves
+from archspec.importers.torch.training import TrainingMode
+from archspec.ops.functions import Detach
+from archspec.ops.shapes import show
 
-_READS_ONLY_SHAPE = re.compile(r"(zeros|ones|full|empty)_like|new_(zeros|ones|full|empty)")
-_DRAWS = re.compile("rand|normal$|uniform|bernoulli|multinomial|poisson|exponential")
-_NUMBER_TYPES = torch.float32, torch.float64, torch.bool
-_SOURCE_LINE = re.compile(r'File "([^"]+)", line (\d+)')
+_REPEATS = "expand", "repeat", "tile", "broadcast_to", "repeat_interleave"
+_THRESHOLDS = operator.lt, operator.le, operator.gt, operator.ge
+"""Other tests of a size, such as whether it is even, fail at the sizes that are tried anyway."""
 
 
 def translate(
-    program: ExportedProgram, module: nn.Module, shapes: Mapping[str, Shape], name: str
+    trace: Trace, module: nn.Module, training: TrainingMode, translation: Translation
 ) -> Imported:
     """`module` supplies the weights: it is the one that was traced, or a copy with other values."""
-    reader = _Reader(module, Translation(name, shapes, BATCH))
-    inputs = iter(reader.translation.inputs)
-    arguments = [
-        next(inputs) if spec.kind == InputKind.USER_INPUT else reader.stored(spec.target, program)
-        for spec in program.graph_signature.input_specs
-    ]
+    reader = _Reader(module, training, dict(zip(trace.inputs, translation.inputs, strict=True)))
+    calls = trace.needed()
     with torch.no_grad():
-        results = reader.run(program.graph_module, arguments)
-    pairs = zip(program.graph_signature.output_specs, results, strict=True)
-    leaves = [value for spec, value in pairs if spec.kind == OutputKind.USER_OUTPUT]
-    outputs = named_outputs(pytree.tree_unflatten(leaves, program.call_spec.out_spec))
-    return reader.translation.finish(outputs, next(reader.steps))
-
-
-def named_outputs(result: object) -> dict[str, object]:
-    """What a module returned, flat, under its own keys or field names where it has some."""
-    flat, _ = pytree.tree_flatten_with_path(result)
-    outputs: dict[str, object] = {}
-    for path, value in flat:
-        parts = [re.sub(r"\W", "", str(key)) for key in path]
-        name = "_".join(parts) if parts and parts[0].isidentifier() else f"output{len(outputs) + 1}"
-        if value is not None:
-            outputs[name] = value
-    return {"output": outputs["output1"]} if [*outputs] == ["output1"] else outputs
+        for step, call in enumerate(calls):
+            with translation.operation(_place(step, call)) as results:
+                results += reader.read(call)
+    for test, *operands in trace.decisions:
+        if test in _THRESHOLDS and sizes.follows(numbers := [*map(reader.number, operands)]):
+            translation.decide(test, *numbers)
+    for note in training.notes:
+        translation.note(note)
+    outputs = {name: reader.value(ref) for name, ref in trace.outputs.items()}
+    return translation.finish(outputs, len(calls))
 
 
 class _Reader:
-    def __init__(self, module: nn.Module, translation: Translation) -> None:
-        self.translation = translation
-        self.steps = count()
+    """Works through a trace. Calls on constants are simply run again. If their results follow the
+    input's size, they are translated as well, where the rules can."""
+
+    def __init__(
+        self, module: nn.Module, training: TrainingMode, inputs: Mapping[Ref, View]
+    ) -> None:
+        self._views: dict[Ref, Any] = dict(inputs)
+        self._constants: dict[Ref, Const] = {}
+        self._numbers: dict[int, Any] = {}
+        self._tensors = dict(own_tensors(module))
         self._modules = dict(module.named_modules(remove_duplicate=False))
-        self._tensors: dict[str, torch.Tensor] = {
-            **dict(module.named_parameters(remove_duplicate=False)),
-            **dict(module.named_buffers(remove_duplicate=False)),
-        }
+        self._training = training
 
-    def stored(self, key: Any, program: ExportedProgram) -> Const:
-        tensor: Any = self._tensors[key] if key in self._tensors else program.constants[key]
-        return Const(tensor.detach(), isinstance(tensor, nn.Parameter), key)
-
-    def run(self, traced: fx.GraphModule, arguments: Sequence[object]) -> Any:
-        graph = traced.graph
-        values: Any = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
-        for node in _needed(graph):
-            if node.op == "get_attr":
-                values[node] = operator.attrgetter(str(node.target))(traced)
-            elif node.op == "call_function":
-                place = self._place(node)
-                with self.translation.operation(place) as results:
-                    args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
-                    values[node] = self._call(node, place, args, kwargs)
-                    results += pytree.tree_leaves(values[node])
-        return fx.node.map_arg(graph.output_node().args[0], values.get)
-
-    def _call(self, node: fx.Node, place: Place, args: Any, kwargs: Any) -> Any:
-        target: Any = node.target
-        name, result = place.operation, node.meta.get("val")
-        if target is operator.getitem:
-            if isinstance(item := args[0][args[1]], Inexpressible):
-                raise item
-            return item
-        if name in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
-            start = next(i for i, each in enumerate(args) if isinstance(each, fx.GraphModule))
-            return self.run(args[start], args[start + 1 :])
-        if not hasattr(target, "_schema"):
-            raise Inexpressible
-        if _DRAWS.match(name):
+    def read(self, call: Call) -> list[object]:
+        """The views that it gives."""
+        refs = refs_in(call.results)
+        if call.results is None:
+            raise Inexpressible("what the source does next depends on the input's values")
+        if dispatch.draws(call):
             raise Inexpressible("it is random in eval mode too")
-        if _READS_ONLY_SHAPE.fullmatch(name):
-            like = node.all_input_nodes[0].meta["val"]
-            args = Const(torch.empty(like.shape, dtype=like.dtype)), *args[1:]
-        if not any(isinstance(each, View) for each in pytree.tree_leaves((args, kwargs))):
-            return _folded(target, args, kwargs)
-        if target.namespace != "aten":
-            raise Inexpressible
-        if name.endswith("_as") and isinstance(args[0], Const):
-            return _folded(target, (args[0], Const(torch.empty(args[1].shape))), {})
-        made = self._translated(node, name, _positional(target, args, kwargs))
-        if isinstance(result, torch.Tensor):
-            if result.dtype not in _NUMBER_TYPES:
-                raise Inexpressible(f"its result is of type {result.dtype}")
-            if made.shape != result.shape:
-                raise Inexpressible(
-                    f"it gives {show(result.shape)}, but the layer {show(made.shape)}"
-                )
-        return made
+        if any(ref.is_live for ref in refs):
+            self._views.update(zip(refs, self._translated(call, refs), strict=False))
+        else:
+            self._constants.update(zip(refs, self._folded(call), strict=True))
+            if self._is_lifted(call):
+                with suppress(Exception):  # The constant holds at this size, at least.
+                    self._views.update(self._lifted(call, refs))
+        return [self._views.get(ref) for ref in refs]
 
-    def _translated(self, node: fx.Node, name: str, arguments: list[Any]) -> Any:
-        x, target = arguments[0], node.target
-        path, _ = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
-        if path in self._modules and (op := whole_layer(self._modules[path])):
-            return elementwise.apply(op, x) if op.training_only else layer(op, x)
-        if name in aten.RESHAPES:
-            return reshape(x, node.meta["val"].shape)
-        if name in aten.EXPANSIONS:
-            return x.expanded(node.meta["val"].shape)
-        if name in ("to", "_to_copy") and node.meta["val"].dtype == torch.bool:
-            return elementwise.provisional(torch.Tensor.bool, [x])
-        if name in aten.RULES:
-            made = self._counted(aten.RULES[name](*arguments))
-            return with_own_window(made, x, self._modules.get(path))
-        if torch.Tag.pointwise in getattr(target, "tags", ()) and hasattr(torch, name):
-            return elementwise.provisional(getattr(torch, name), arguments)
-        raise Inexpressible
+    def value(self, ref: Ref) -> Any:
+        if ref in self._views:
+            if isinstance(view := self._views[ref], Inexpressible):
+                raise view
+            return view
+        if ref.is_live:
+            raise Inexpressible("it reads a further result of an earlier operation")
+        return self._constant(ref)
 
-    def _counted(self, made: Any) -> Any:
-        """A batch norm's counter isn't in the trace, but it is in the `state_dict`."""
-        if isinstance(made, View) and (mean := made.term.weights.get("running_mean")):
-            key = mean.origin.removesuffix("running_mean") + "num_batches_tracked"
-            if key in self._tensors:
-                made.term.weights["num_batches_tracked"] = Const(self._tensors[key], origin=key)
-        return made
+    def number(self, traced: Any) -> Any:
+        """A size that the source worked out, with its formula if it follows the input's."""
+        if not is_traced(traced):
+            return traced
+        if id(traced) not in self._numbers:
+            if traced.function:
+                number = sizes.computed(traced.function, *map(self.number, traced.operands))
+            else:
+                ref, axis = traced.operands
+                view = self._views.get(ref)
+                number = view.shape[axis] if isinstance(view, View) else traced.value
+            self._numbers[id(traced)] = number
+        return self._numbers[id(traced)]
 
-    def _place(self, node: fx.Node) -> Place:
-        frames: list[Frame] = []
-        caller = ""
-        for call, (path, _) in node.meta.get("nn_module_stack", {}).items():
-            if not path or path == caller:
-                continue
-            parts = path.split(".")
-            is_inside = not caller or path.startswith(f"{caller}.")
-            first = (caller.count(".") + 1 if caller else 0) if is_inside else len(parts) - 1
-            for end in range(first + 1, len(parts) + 1):
-                module = self._modules.get(".".join(parts[:end]))
-                label = "" if module is None else type(module).__name__
-                frames.append(Frame(parts[end - 1], label, call if end == len(parts) else ""))
-            caller = path
-        lines = _SOURCE_LINE.findall(node.meta.get("stack_trace") or "")
-        own = [
-            f" ({file}:{line})" for file, line in lines if not file.startswith(torch.__path__[0])
-        ]
-        where = f"in `{caller}`" if caller else "in the top module's `forward`"
-        return Place(next(self.steps), _name(node), tuple(frames), where + "".join(own[-1:]))
+    def _constant(self, ref: Ref) -> Const:
+        if ref not in self._constants:
+            tensor: Any = self._tensors.get(ref.key, ref.tensor)
+            self._constants[ref] = Const(tensor.detach(), self._training.learns(ref.key), ref.key)
+        return self._constants[ref]
+
+    def _arguments(self, call: Call, tensor: Callable[[Ref], Any]) -> Any:
+        def argument(each: Any) -> Any:
+            return tensor(each) if isinstance(each, Ref) else self.number(each)
+
+        return replaced_leaves(argument, (call.args, call.kwargs))
+
+    def _folded(self, call: Call) -> list[Const]:
+        operands: list[Const] = []
+
+        def tensor(ref: Ref) -> Tensor:
+            if ref.is_live:  # Only its shape is read.
+                return torch.zeros((), dtype=ref.dtype).expand(ref.shape)
+            operands.append(self._constant(ref))
+            return operands[-1].tensor
+
+        args, kwargs = replaced_leaves(sizes.fixed, self._arguments(call, tensor))
+        if call.in_place:
+            args = args[0].clone(), *args[1:]
+        result = dispatch.run(call, args, kwargs)
+        if call.name in READS_ONLY_SHAPE or call.name == "detach" or not call.tracks_gradient:
+            operands = [replace(each, learned=False) for each in operands]
+        elif call.name in TAKES_SHAPE_OF:
+            operands = operands[:1]
+        derived = not dispatch.only_moves(call)
+        tensors = [each for each in leaves(result) if isinstance(each, Tensor)]
+        return [Const.computed(each, operands, derived=derived) for each in tensors]
+
+    def _is_lifted(self, call: Call) -> bool:
+        """Whether a call on constants follows the input's size, or gives learned tokens a batch."""
+        operands = [*leaves((call.args, call.kwargs))]
+        if any(ref in self._views for ref in refs_in(operands)):
+            return True
+        numbers = [*map(self.number, filter(is_traced, operands))]
+        is_token = numbers and call.name in _REPEATS and self._constant(call.args[0]).learned
+        return bool(is_token) or sizes.follows(numbers)
+
+    def _lifted(self, call: Call, refs: Sequence[Ref]) -> dict[Ref, View]:
+        views = {}
+        for ref, made in zip(refs, self._translated(call, refs), strict=False):
+            if isinstance(made, View) and made.term.is_constant:
+                constant = self._constants[ref]
+                if self._is_uniform(call) and constant.is_uniform and not constant.learned:
+                    made = constants.lifted(
+                        constants.filled(made.shape, constants.scalar(constant))
+                    )
+                views[ref] = View(made.term, made.axes)
+                views[ref].constant = constant
+        return views
+
+    def _is_uniform(self, call: Call) -> bool:
+        """Whether each operand is one number throughout, at any size."""
+        operands = [self.value(ref) for ref in refs_in((call.args, call.kwargs)) if not ref.is_live]
+        tables = [constants.lowered(x) if isinstance(x, View) else x for x in operands]
+        is_filled = bool(tables) and all(isinstance(x, Const) and x.is_uniform for x in tables)
+        return is_filled and (
+            call.name.startswith("upsample")
+            or (dispatch.only_moves(call) and call.name not in ("pad", "setitem"))
+            or not (
+                call.name in ("sum", "cumsum", "pad", "setitem")
+                or sizes.follows([*map(self.number, leaves(call.args))])
+            )
+        )
+
+    def _translated(self, call: Call, refs: Sequence[Ref]) -> list[Any]:
+        is_live = any(ref.is_live for ref in refs)
+
+        def operand(ref: Ref) -> Any:
+            value = self.value(ref)
+            keeps_shape = not is_live or call.name in (*TAKES_SHAPE_OF, *READS_ONLY_SHAPE)
+            return (
+                constants.lowered(value) if isinstance(value, View) and not keeps_shape else value
+            )
+
+        args, kwargs = self._arguments(call, operand)
+        site = Site(
+            call, self._modules.get(call.path), self._stored, self._training.rate(call.path)
+        )
+        made = dispatch.translated(site, args, kwargs)
+        results = [*made] if type(made) in (list, tuple) else [made]
+        for index, (ref, result) in enumerate(zip(refs, results, strict=False)):
+            if isinstance(result, View):
+                results[index] = self._checked(result, ref, call)
+        return results
+
+    def _stored(self, key: str) -> Const | None:
+        if key not in self._tensors:
+            return None
+        return Const(self._tensors[key].detach(), self._training.learns(key), key)
+
+    @staticmethod
+    def _checked(result: View, ref: Ref, call: Call) -> Value:
+        if result.shape != ref.shape and result.rank <= len(ref.shape):
+            result = result.expanded(ref.shape)
+        if result.shape != ref.shape:
+            raise Inexpressible(
+                f"it gives {show(ref.shape)}, but archspec's rule for it {show(result.shape)}"
+            )
+        if ref.is_live and not call.tracks_gradient:
+            return elementwise.apply(Detach(), result)
+        return result
 
 
-def _name(node: fx.Node) -> str:
-    if node.target is operator.getitem:
-        return _name(node.all_input_nodes[0])
-    name = getattr(node.target, "__name__", str(node.target)).partition(".")[0]
-    return name if name.endswith("__") else name.removesuffix("_")
-
-
-def _needed(graph: fx.Graph) -> list[fx.Node]:
-    """The nodes whose values bear on the result."""
-    live = {graph.output_node()}
-    for node in reversed(graph.nodes):
-        if node in live and not _READS_ONLY_SHAPE.fullmatch(_name(node)):
-            live.update(node.all_input_nodes)
-    return [node for node in graph.nodes if node in live]
-
-
-def _positional(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """Every argument in the operator's own order, with the defaults filled in."""
-    later = target._schema.arguments[len(args) :]
-    return [*args, *(kwargs.get(each.name, each.default_value) for each in later)]
-
-
-def _folded(target: Any, args: Any, kwargs: Any) -> Any:
-    """Run an operation that only reads constants."""
-    operands = [each for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, Const)]
-
-    def unwrapped(value: Any) -> Any:
-        if not isinstance(value, Const):
-            return value
-        return value.tensor.clone() if target._schema.is_mutable else value.tensor
-
-    args, kwargs = pytree.tree_map(unwrapped, (args, kwargs))
-    result = target(*args, **kwargs)
-    return pytree.tree_map_only(torch.Tensor, lambda t: Const.computed(t, operands), result)
+def _place(step: int, call: Call) -> Place:
+    where = f"in `{call.path}`" if call.path else "in the top module's `forward`"
+    line = f" ({call.line})" if call.line else ""
+    return Place(step, call.name, call.modules, where + line, call.finished)

@@ -1,0 +1,56 @@
+"""Comparing outputs with the source's, and saying whose fault a difference is."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.checks.protocol import Source
+from archspec.importers.source import brief
+from archspec.ir.graph import Graph
+from archspec.verify.compare import TOLERANCE, Agreement, Mismatch, compare_module, error_of
+from archspec.verify.inputs import random_inputs
+
+
+class Differs(ArchspecError):
+    """A translation doesn't give its source's outputs."""
+
+
+def agreement(
+    source: Source, graph: Graph, model: nn.Module, inputs: Sequence[Tensor]
+) -> Agreement:
+    """Raises `Mismatch`, also where the module fails. The module is left in float32."""
+    names = [output.name for output in graph.outputs]
+    try:
+        return compare_module(names, model, source.run, inputs, least_scale=source.least_scale)
+    except ArchspecError:
+        raise
+    except Exception as error:
+        raise Mismatch(names[0], float("inf"), f"where it fails: {brief(error)}") from error
+    finally:
+        model.float()
+
+
+def differs(source: Source, graph: Graph, mismatch: Mismatch) -> Differs:
+    """The source is only blamed for what it is seen to do."""
+    inputs = random_inputs(graph)
+    cause = "This is a fault in archspec's translation, not in the source"
+    with torch.random.fork_rng(devices=[]):
+        first, again = source.run(inputs), source.run(inputs)
+    if _apart(first, again):
+        cause = "The source gives other outputs each time that it runs, which no spec does"
+    elif _depends_on_batch(source, inputs, first):
+        cause = "The source's result for a sample depends on the rest of the batch; a spec's can't"
+    return Differs(f"the spec differs from its source {mismatch}; nothing was written. {cause}")
+
+
+def _depends_on_batch(source: Source, inputs: Sequence[Tensor], whole: Sequence[Tensor]) -> bool:
+    try:
+        return _apart(source.run([x[:2] for x in inputs]), [y[:2] for y in whole])
+    except (ArchspecError, IndexError):
+        return True
+
+
+def _apart(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
+    return any(error_of(a, b) > TOLERANCE for a, b in zip(ours, theirs, strict=True))

@@ -1,0 +1,57 @@
+"""The small changes that an imported graph goes through before it is written."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+
+from archspec.backends.pytorch.build import build_module
+from archspec.importers.source import Imported, Types
+from archspec.ir.graph import Graph, GraphBuilder, Node, flattened
+from archspec.ops.base import Op
+from archspec.ops.resize import RequireSize
+from archspec.ops.shapes import Fault
+
+
+def rebuilt(
+    graph: Graph, *, types: Types | None = None, ops: Mapping[Node, Op] = {}, reason: str = ""
+) -> Graph:
+    """With inputs of other `types`, or with other operators for some layers. With a `reason`, each
+    input is held to its size. Raises `Fault` where a layer doesn't take what it then gets."""
+    builder, copies = GraphBuilder(graph.root), dict[Node, Node]()
+    for node, type in zip(
+        graph.inputs, types.values() if types else [x.type for x in graph.inputs], strict=True
+    ):
+        copies[node] = builder.input(node.name, type)
+    for node in graph.inputs if reason else ():
+        if size := tuple(
+            n for n, free in zip(node.shape, graph.free_axes[node], strict=True) if free
+        ):
+            name = "require_size" if len(graph.inputs) == 1 else f"{node.name}_size"
+            copies[node] = builder.add(RequireSize(size=size, reason=reason), [copies[node]], name)
+    for node in graph.layers:
+        inputs, owner = [copies[x] for x in node.inputs], node.owner and copies[node.owner]
+        copies[node] = builder.copy(node, inputs, op=ops.get(node.owner or node), owner=owner)
+    return builder.finish(
+        graph.name, [out._replace(node=copies[out.node]) for out in graph.outputs]
+    )
+
+
+def at_size(imported: Imported, types: Types) -> Imported | None:
+    """The same network on other inputs, if it takes them with the weights that it has."""
+    try:
+        graph = rebuilt(imported.graph, types=types)
+    except Fault:
+        return None
+    shapes = [
+        [weight.shape for weight in each.weights.values()] for each in (graph, imported.graph)
+    ]
+    return imported._replace(graph=graph) if shapes[0] == shapes[1] else None
+
+
+def runnable(imported: Imported) -> nn.Module:
+    """Its module in eval mode, under numbered names: a source's own may be any text."""
+    graph, keys = flattened(imported.graph, lambda node: f"n{node.index}")
+    with torch.random.fork_rng(devices=[]):
+        model = build_module(graph, {keys[key]: each for key, each in imported.tensors.items()})
+    return model.eval().requires_grad_(False)

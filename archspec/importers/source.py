@@ -1,0 +1,75 @@
+"""What every kind of source gives, as plain records that need no PyTorch."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from archspec.backends.yaml.writer import write_spec
+from archspec.ir.graph import Graph
+from archspec.ir.preprocess import Processing
+from archspec.ops.types import Type
+from archspec.weights.tensors import Tensors
+
+Types = Mapping[str, Type]
+"""The types of a source's inputs, by name and in order."""
+
+_MOST_WRITTEN_LABELS = 30
+
+
+class Shortfall(str):
+    """Among the lines that say what was checked, one that belongs with the notes."""
+
+    __slots__ = ()
+
+
+class Imported(NamedTuple):
+    """A source as a graph with its weights.
+
+    `notes` say where it trains differently from the source. `forks` are input sizes at which the
+    source would have taken another branch than it did when it was read. One that `is_declared`
+    is the list of layers that the source itself gives, which hold at any size.
+    """
+
+    graph: Graph
+    tensors: Tensors
+    notes: Sequence[str] = ()
+    forks: Sequence[Types] = ()
+    is_declared: bool = False
+
+
+class Written(NamedTuple):
+    """A spec's text, and what it loads as. `keys` gives its key for each of the imported ones."""
+
+    text: str
+    graph: Graph
+    tensors: Tensors
+    keys: Mapping[str, str]
+
+
+class Verified(NamedTuple):
+    """A finished import. `checks` say what was compared, and `notes` where the spec falls short."""
+
+    spec: Written
+    checks: Sequence[str]
+    notes: Sequence[str] = ()
+    processing: Processing = Processing()
+
+
+def written(imported: Imported, processing: Processing | None = None) -> Written:
+    """The notes open the text. A long list of labels is left to the weights file."""
+    processing = processing or Processing()
+    if len(processing.labels) > _MOST_WRITTEN_LABELS:
+        processing = processing._replace(labels=())
+    text, graph, keys = write_spec(imported.graph, processing, imported.notes)
+    tensors = {keys[key]: tensor for key, tensor in imported.tensors.items()}
+    return Written(text, graph, tensors, keys)
+
+
+def brief(error: BaseException) -> str:
+    """The first line of another library's error."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def listing(names: Sequence[str], most: int = 3) -> str:
+    """As in "`a`, `b`, `c` and 2 more"."""
+    shown = ", ".join(f"`{name}`" for name in names[:most])
+    return shown + (f" and {len(names) - most} more" if names[most:] else "")

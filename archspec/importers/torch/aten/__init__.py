@@ -1,0 +1,1 @@
+"""One small function for each of PyTorch's operators."""

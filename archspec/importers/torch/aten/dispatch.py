@@ -1,0 +1,93 @@
+"""From a recorded call to the rule that translates it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from archspec.importers.core.materialise import materialise, materialise_last
+from archspec.importers.core.terms import Const, Inexpressible, Term
+from archspec.importers.core.views import View, as_stored
+from archspec.importers.rules import declared, elementwise
+from archspec.importers.rules.constants import lifted
+from archspec.importers.rules.windows import Maxima
+from archspec.importers.torch.aten import arithmetic, factories, indexing, layers, layout, windows
+from archspec.importers.torch.aten.table import NEEDS_SITE, PYTHON_RULES, RULES, Site
+from archspec.importers.torch.numbers import value_of
+from archspec.importers.torch.schemas import bound
+from archspec.importers.torch.trace import Call, WholeLayer, WriteBack, leaves, replaced_leaves
+
+FAMILIES = arithmetic, factories, indexing, layers, layout, windows
+"""Each fills the table when it is imported."""
+
+_DRAWS = re.compile("rand|normal$|uniform|bernoulli|multinomial|poisson|exponential")
+
+
+def draws(call: Call) -> bool:
+    return bool(_DRAWS.match(call.name))
+
+
+def only_moves(call: Call) -> bool:
+    """Whether its result holds its operands' own numbers."""
+    found = PYTHON_RULES.get(call.name) or RULES.get(call.name)
+    return found in layout.MOVES or call.name in ("getitem", "setitem", "index_select", "pad")
+
+
+def run(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Make the call again, on tensors."""
+    if isinstance(call.function, WriteBack):
+        view, index = call.function
+        base, values = args[0].clone(), args[1]
+        settings, options = replaced_leaves(value_of, (view.args[1:], view.kwargs))
+        [*leaves(view.function(base, *settings, **options))][index].copy_(values)
+        return base
+    if isinstance(call.function, WholeLayer):
+        return call.function.module(*args)
+    result = call.function(*args, **kwargs)
+    return args[0] if result is None else result
+
+
+def translated(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    call, name = site.call, site.call.name
+    if isinstance(call.function, WriteBack):
+        return indexing.written_back(*args, *call.function)
+    if isinstance(call.function, WholeLayer):
+        return _whole_layer(call.function, args, site)
+    if any(isinstance(each, Maxima) for each in args) and "unpool" not in name:
+        raise Inexpressible("it reads the indices of a max pool")
+    if not any(isinstance(each, View) for each in leaves((args, kwargs))) and args:
+        first = replaced_leaves(
+            lambda each: lifted(each) if isinstance(each, Const) else each, args[0]
+        )
+        args = first, *args[1:]
+    if name == "where" and getattr(call.function, "__objclass__", None):  # The method's own order.
+        args = args[1], args[0], *args[2:]
+    extra = [site] * (name in NEEDS_SITE)
+    if name in PYTHON_RULES:
+        return PYTHON_RULES[name](*extra, *args, **kwargs)
+    if not (binding := bound(name, args, kwargs)):
+        raise Inexpressible("archspec has no rule for this form of it" * (name in RULES))
+    (_, x), *others = binding.arguments.items()
+    if isinstance(x, View) and (
+        layer := declared.translated("aten", name, x, dict(others), binding.defaults)
+    ):
+        return layer
+    if name not in RULES:
+        raise Inexpressible
+    return RULES[name](*extra, *binding.arguments.values())
+
+
+def _whole_layer(layer: WholeLayer, operands: Sequence[Any], site: Site) -> View:
+    views = [*map(lifted, operands)]
+    if layer.op.training_only and len(views) == 1 and layer.op.storage == "either":
+        return elementwise.apply(layer.op, views[0])
+    prefix = f"{site.call.path}." if site.call.path else ""
+    weights = {name: site.stored(prefix + name) for name in layer.weights}
+    terms = [
+        materialise_last(x) if each == "channels_last" and x.rank > 2 else materialise(x)
+        for x, each in zip(views, layer.layouts, strict=True)
+    ]
+    result = as_stored(Term(layer.op, terms, weights))
+    is_moved = result.term.is_channels_last != (layer.result_layout == "channels_last")
+    if not is_moved or result.rank < 3:
+        return result
+    return result.moved([-1], [1]) if result.term.is_channels_last else result.moved([1], [-1])

@@ -1,0 +1,158 @@
+"""Finding the layer whose PyTorch lowering a module is.
+
+    MedianPool(kernel=(2, 2), stride=(2, 2), ...)    medianpool: 2
+
+An operator says how to construct its module, so that can be run backwards: its fields are varied
+over the values that the module holds, until the construction holds the same. That needs no rule,
+so it serves every operator in source that archspec wrote, and the operators of plug-ins anywhere.
+The result is a suggestion, which `whole_layers` then tries out.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import islice, product
+from typing import Any, Literal, get_args, get_origin
+
+import torch
+from torch import Tensor, nn
+
+from archspec.importers.core.lowering import module_of
+from archspec.ops.base import Op
+from archspec.ops.fields import field_specs
+from archspec.ops.registry import BUILT_IN, operators
+from archspec.ops.shapes import compact
+from archspec.ops.types import Layout, Type
+
+Facts = frozenset[tuple[str, Any]]
+
+_LIKELIEST = 4
+_MOST_STARTS = 200
+_LAYOUTS: tuple[Layout, ...] = "channels_first", "channels_last"
+
+
+def is_generated(module: nn.Module) -> bool:
+    """Whether its class stands in a file that looks like one of ours."""
+    names = vars(sys.modules.get(type(module).__module__, module))
+    return isinstance(names.get("INPUTS"), dict) and "Model" in names
+
+
+def description(module: nn.Module) -> Facts:
+    """All that tells it from another module but the values of its weights."""
+    facts = set[tuple[str, Any]]()
+    for path, part in module.named_modules():
+        facts.add((f"{path}:class", type(part).__name__.rstrip("0123456789_")))
+        for name, value in vars(part).items():
+            if not name.startswith("_") and name not in ("training", "inplace"):
+                facts.update(_facts(f"{path}.{name}", value))
+    facts.update((f"{key}:shape", tuple(each.shape)) for key, each in module.state_dict().items())
+    return frozenset(facts)
+
+
+def _facts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _facts(f"{name}.{key}", item)
+    elif _is_plain(value):
+        yield name, _hashable(value)
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, tuple | list) else value
+
+
+def candidates(
+    module: nn.Module, inputs: Sequence[Tensor], is_ours: bool
+) -> Iterator[tuple[Op, Sequence[Type]]]:
+    """Layers that would be constructed just as this module was, with their inputs' types.
+
+    In source that `is_ours`, PyTorch's own modules are left to the rules.
+    """
+    known = operators()
+    kinds = [kind for keyword, kind in known.items() if keyword not in BUILT_IN]
+    if is_ours and is_generated(module):
+        kinds += sorted(BUILT_IN.values(), key=lambda kind: -_likeness(kind, module))[:_LIKELIEST]
+    wanted = description(module) if kinds else frozenset()
+    for kind, layout in product(kinds, _LAYOUTS[: 1 + (inputs[0].ndim > 2)]):
+        types = [
+            Type.of_stored(tuple(x.shape[1:]), layout, "float" if x.is_floating_point() else "int")
+            for x in inputs
+        ]
+        if op := _Search(kind, types, wanted).result():
+            yield op, types
+
+
+def _likeness(kind: type[Op], module: nn.Module) -> float:
+    name, own = kind.__name__.lower(), type(module).__name__.lower()
+    return SequenceMatcher(None, name, own).ratio() + (name in own)
+
+
+class _Search:
+    """Changes one field at a time, for as long as that brings the construction nearer."""
+
+    def __init__(self, kind: type[Op], types: Sequence[Type], wanted: Facts) -> None:
+        self._kind, self._types, self._wanted = kind, types, wanted
+        held = [value for _, value in sorted(wanted, key=repr) if value is not None]
+        items = [item for value in held if isinstance(value, tuple) for item in value]
+        short = [compact(value) for value in held if isinstance(value, tuple) and value]
+        self._pool = [*dict.fromkeys([*short, *held, *items])]
+
+    def result(self) -> Op | None:
+        required = [name for name, each in self._kind.model_fields.items() if each.is_required()]
+        starts = [
+            dict(zip(required, row, strict=True))
+            for row in islice(product(*map(self._choices, required)), _MOST_STARTS)
+        ]
+        fields, best = min(
+            ((each, self._distance(each)) for each in starts),
+            key=lambda pair: pair[1],
+            default=({}, 0.0),
+        )
+        while best:
+            trials = [
+                fields | {name: value}
+                for name in self._kind.model_fields
+                for value in self._choices(name)
+            ]
+            distances = [*map(self._distance, trials)]
+            if not trials or min(distances) >= best:
+                return None
+            best = min(distances)
+            fields = trials[distances.index(best)]
+        return self._kind(**fields) if starts else None
+
+    def _choices(self, name: str) -> list[Any]:
+        if field_specs(self._kind)[name].holds == "name":
+            return [name]
+        words = [*_literals(self._kind.model_fields[name].annotation)]
+        return [*words, *self._pool]
+
+    def _distance(self, fields: dict[str, Any]) -> float:
+        try:
+            op = self._kind(**fields).bound(self._types)
+            low, high = op.arity
+            if not low <= len(self._types) - len(op.named_inputs) <= (high or len(self._types)):
+                return float("inf")
+            op.output_type(*self._types)
+            if [*op.operand_layouts(self._types)] != [each.layout for each in self._types]:
+                return float("inf")
+            with torch.device("meta"):
+                return len(description(module_of(op, self._types)) ^ self._wanted)
+        except Exception:
+            return float("inf")
+
+
+def _literals(annotation: Any) -> Iterator[Any]:
+    if annotation is bool:
+        yield from (True, False)
+    elif get_origin(annotation) is Literal:
+        yield from get_args(annotation)
+    else:
+        for inner in get_args(annotation):
+            yield from _literals(inner)

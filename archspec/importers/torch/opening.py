@@ -1,0 +1,46 @@
+"""From what a user names to a module with the types of its inputs."""
+
+from contextlib import suppress
+from itertools import product
+
+from torch import nn
+
+from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.input_shapes import given_types
+from archspec.importers.source import Types
+from archspec.importers.torch.calling import required_arguments
+from archspec.importers.torch.factories import Opened, opened
+from archspec.importers.torch.source import ModuleFails, TorchSource
+from archspec.ir.preprocess import Processing
+from archspec.ops.types import Type
+
+
+def open_source(
+    source: object, name: str, input: object, until: str | None, pretrained: bool
+) -> tuple[TorchSource, Processing]:
+    """`name` is for the graph. Where a module takes no floats, a bare shape stands for integers."""
+    if not isinstance(source, nn.Module | str):
+        raise ArchspecError(f"a {type(source).__name__} is no source; give a module or its name")
+    found = opened(source, pretrained=pretrained)
+    types = _types(found, input)
+    try:
+        return TorchSource(found.module, types, name, until, found.notes), found.processing
+    except ModuleFails:
+        choices = [dict.fromkeys([each, _as_integers(each)]) for each in types.values()]
+        for row in [*product(*choices)][1:]:
+            with suppress(ModuleFails):
+                other = dict(zip(types, row, strict=True))
+                return TorchSource(found.module, other, name, until, found.notes), found.processing
+        raise
+
+
+def _types(found: Opened, input: object) -> Types:
+    if input is None and found.inputs:
+        return found.inputs
+    types = given_types(input, required_arguments(found.module) or [*found.inputs])
+    is_unnamed = [*types] == ["input"] and len(found.inputs) == 1
+    return dict(zip(found.inputs, types.values(), strict=True)) if is_unnamed else types
+
+
+def _as_integers(each: Type) -> Type:
+    return each._replace(dtype="int") if len(each.shape) < 2 else each

@@ -1,0 +1,137 @@
+"""A trace: the PyTorch functions that one run of a module called, in order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from archspec.importers.core.terms import ModuleCall
+from archspec.importers.torch.numbers import is_traced
+from archspec.ops.base import Op
+from archspec.ops.types import Layout
+
+
+@dataclass(eq=False, slots=True)
+class Ref:
+    """A tensor at one moment; an in-place operation gives its tensor a new one.
+
+    It `is_live` if its values depend on the input, and `is_sized` if its size or its values may
+    depend on the input's size. One that no call made is the module's own, under `key`, or else
+    the constant `tensor`.
+    """
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    is_live: bool = False
+    is_sized: bool = False
+    key: str = ""
+    tensor: torch.Tensor | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One function, with a `Ref` for each tensor among its arguments and its results.
+
+    `name` is that of its plain form: `add` for `+=`. `path` names the module that made the call,
+    and `line` the place in the source's own code. `finished` is the last module that had ended.
+    """
+
+    name: str
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: Any = None
+    modules: tuple[ModuleCall, ...] = ()
+    path: str = ""
+    line: str = ""
+    finished: str = ""
+    in_place: bool = False
+    tracks_gradient: bool = True
+
+    @property
+    def is_live(self) -> bool:
+        return any(ref.is_live for ref in refs_in((self.args, self.kwargs)))
+
+
+class WriteBack(NamedTuple):
+    """The `function` of a call that gives a tensor its values after a write to one of its views.
+
+    The arguments are the tensor and the view's new values. The view was result `index` of `view`.
+    """
+
+    view: Call
+    index_: int
+
+
+class WholeLayer(NamedTuple):
+    """The `function` of a call that stands for all that a `module` did, since it is one layer.
+
+    `weights` name the module's tensors that are the layer's. It took its inputs in `layouts`, and
+    gave its result in `result_layout`.
+    """
+
+    op: Op
+    module: Callable[..., Any]
+    weights: Sequence[str] = ()
+    layouts: Sequence[Layout] = ("channels_first",)
+    result_layout: Layout = "channels_first"
+
+
+@dataclass
+class Trace:
+    """`decisions` are the comparisons of sizes on which the run's course may have depended."""
+
+    inputs: list[Ref] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    outputs: dict[str, Ref] = field(default_factory=dict)
+    decisions: Sequence[tuple[Callable[..., bool], Any, Any]] = ()
+
+    def needed(self) -> list[Call]:
+        """The calls that bear on the outputs, and those whose values left PyTorch."""
+        live, seen, calls = set(self.outputs.values()), set[int](), []
+        for call in reversed(self.calls):
+            if call.results is None or not live.isdisjoint(refs_in(call.results)):
+                calls.append(call)
+                live.update(_read_by((call.args, call.kwargs), seen))
+        return calls[::-1]
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What nested arguments hold."""
+    if isinstance(value, tuple | list):
+        for item in value:
+            yield from leaves(item)
+    elif isinstance(value, dict):
+        yield from leaves([*value.values()])
+    elif isinstance(value, slice):
+        yield from (value.start, value.stop, value.step)
+    else:
+        yield value
+
+
+def replaced_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same nested arguments, with each of their `leaves` replaced."""
+    if isinstance(value, tuple | list):
+        items = [replaced_leaves(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, dict):
+        return {key: replaced_leaves(function, item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(*map(function, (value.start, value.stop, value.step)))
+    return function(value)
+
+
+def refs_in(value: Any) -> list[Ref]:
+    return [each for each in leaves(value) if isinstance(each, Ref)]
+
+
+def _read_by(arguments: Any, seen: set[int]) -> Iterator[Ref]:
+    """The tensors among the arguments, and those whose sizes are."""
+    pending = [*leaves(arguments)]
+    while pending:
+        if isinstance(each := pending.pop(), Ref):
+            yield each
+        elif is_traced(each) and id(each) not in seen:
+            seen.add(id(each))
+            pending += each.operands
