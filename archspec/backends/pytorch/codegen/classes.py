@@ -157,7 +157,7 @@ class Definitions:
     def _skeleton(self, call: Call) -> object:
         if not isinstance(call.module, Repeat):
             return None if call.module is None else skeleton(self._constructor(call))
-        return call.module.collects, *(
+        return call.module.result, *(
             tuple((each.suffix, skeleton(self._constructor(each))) for each in stretch[0])
             for stretch in self._stretches(call.module)
         )

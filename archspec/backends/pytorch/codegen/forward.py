@@ -46,7 +46,7 @@ class Forward:
         for last in calls[-1:]:
             is_plain = last.name not in self._optional and last.results == 1
             if isinstance(last.module, Repeat):
-                result = "tuple(outputs)" if last.module.collects else result
+                result = last.module.result or result
             elif is_plain and result == self._value(Ref(last.name)):
                 calls, result = calls[:-1], self._call(last)
         return [*self.statements(calls, depth), *lines(prefixed("return ", result), depth)]
@@ -97,6 +97,6 @@ class Forward:
             ]
         else:
             loop = ["for layer in self.children():", f"    {target} = layer({arguments})"]
-        if repeat.collects:
+        if repeat.collected:
             return ["outputs = []", *loop, f"    outputs.append({target})"]
         return loop

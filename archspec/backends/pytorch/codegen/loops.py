@@ -26,9 +26,10 @@ def roll_up(plan: Plan) -> None:
     before, chain, after = plan.calls[:first], plan.calls[first:end], plan.calls[end:]
     if len(chain) != len(places) or not _is_chain(chain):
         return
+    if any(call.module is None for call in chain) or any(ref.slot < 0 for ref in chain[0].args):
+        return
     repetitions, last = _repetitions(chain), chain[-1].name
     numbered = [each for each in repetitions if each is not _GAP]
-    values = tuple(Ref(call.name) for call in chain)
     read = {ref.call for ref in (*plan.returns, *(ref for call in after for ref in call.args))}
     collects = any(call.name in read for call in chain[:-1])
 
@@ -38,8 +39,8 @@ def roll_up(plan: Plan) -> None:
     has_gaps, has_extras = len(repetitions) > len(numbered), len(chain[0].args) > 1
     if len(patterns) > 1 or not (is_bare or is_alone) or (has_gaps and (has_extras or not is_bare)):
         return
-    returns_all = plan.returns == values and not any(plan.views) and chain[0].results == 1
-    if collects and not (is_alone and is_bare and not has_gaps and returns_all):
+    are_plain = not any(plan.views) and chain[0].results == 1
+    if collects and not (is_alone and is_bare and not has_gaps and are_plain):
         return
 
     def renamed(refs: tuple[Ref, ...]) -> tuple[Ref, ...]:
@@ -47,7 +48,8 @@ def roll_up(plan: Plan) -> None:
             Ref(REPEATS, ref.slot) if ref.call == last and ref.slot >= 0 else ref for ref in refs
         )
 
-    loop = chain[0]._replace(name=REPEATS, module=Repeat(repetitions, collects), frozen=False)
+    collected = tuple(int(ref.call) for ref in plan.returns) if collects else ()
+    loop = chain[0]._replace(name=REPEATS, module=Repeat(repetitions, collected), frozen=False)
     plan.calls = [*before, loop, *(call._replace(args=renamed(call.args)) for call in after)]
     plan.returns = renamed(plan.returns)
     if collects:
@@ -55,9 +57,10 @@ def roll_up(plan: Plan) -> None:
 
 
 def is_better_listed(plan: Plan) -> bool:
-    """Whether it is a series of whole submodules that no loop runs."""
+    """Whether it is a series of whole submodules that is no chain, and so no module of its own."""
     is_series = plan.scope.kind == "repeat" and not plan.scope.recompute
-    return is_series and all(call.name.isdecimal() for call in plan.calls)
+    is_bare = all(call.name.isdecimal() for call in plan.calls)
+    return is_series and is_bare and not _is_chain(plan.calls)
 
 
 def as_list(plan: Plan) -> Plan | None:
@@ -66,13 +69,13 @@ def as_list(plan: Plan) -> Plan | None:
     if not owned:
         return None
     listed = Plan(plan.scope)
-    listed.calls = [Call(REPEATS, Repeat(_repetitions(owned), collects=False), (Ref(""),))]
+    listed.calls = [Call(REPEATS, Repeat(_repetitions(owned)), (Ref(""),))]
     listed.is_list, listed.last = True, plan.last
     return listed
 
 
 def _is_chain(calls: Sequence[Call]) -> bool:
-    """Each has a module of its own, and reads all that the one before gave, and the same rest."""
+    """Each reads all that the one before gave, and the same further values."""
     fed = calls[0].results
     extras, views = calls[0].args[fed:], ("",) * fed + calls[0].views[fed:]
 
@@ -80,8 +83,7 @@ def _is_chain(calls: Sequence[Call]) -> bool:
         return (*(Ref(call.name, slot) for slot in range(fed)), *extras)
 
     return (
-        all(call.module is not None and call.results == fed for call in calls)
-        and all(ref.slot >= 0 for ref in calls[0].args)
+        all(call.results == fed for call in calls)
         and len(calls[0].args) >= fed
         and all((b.args, b.views) == (after(a), views) for a, b in pairwise(calls))
     )

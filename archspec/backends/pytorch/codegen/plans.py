@@ -45,10 +45,17 @@ class Call(NamedTuple):
 
 class Repeat(NamedTuple):
     """Numbered calls that feed each other in a chain; each repetition is a layer, its norm and
-    its act. If it `collects`, every repetition's value is returned."""
+    its act. `collected` are the repetitions whose values it returns, if not just the last's."""
 
     repetitions: list[list[Call]]
-    collects: bool
+    collected: tuple[int, ...] = ()
+
+    @property
+    def result(self) -> str:
+        """Source for what it returns of the list of all values, if it makes one."""
+        if self.collected == tuple(range(len(self.repetitions))):
+            return "tuple(outputs)"
+        return ", ".join(f"outputs[{number}]" for number in self.collected)
 
 
 Owner = Node | Scope
@@ -92,7 +99,7 @@ class Plan:
         (call, *others), repeat = self.calls, self.calls[0].module
         if others or not isinstance(repeat, Repeat) or any((*call.views, *self.views)):
             return False
-        return not repeat.collects and len(repeat.repetitions[0]) == len(call.args) == 1
+        return not repeat.collected and len(repeat.repetitions[0]) == len(call.args) == 1
 
 
 def _unrolled(call: Call) -> list[Call]:

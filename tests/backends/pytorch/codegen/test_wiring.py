@@ -151,3 +151,12 @@ def test_series_that_no_loop_runs_are_lists():
         y = x - y
     assert_close([model(a, b)], [torch.cat([model.tied[0](x), model.tied[0](y)], 1)])
     assert "p, q = layer(p, q)" in torch_source(network.graph)
+
+
+def test_a_chain_stays_a_module_when_some_of_its_values_are_read():
+    network = load_text(
+        "input: [4]\nlayers: [linear: {name: x, out: 4, repeat: 3}, sub: [x.2, x.1]]"
+    )
+    model, (x,) = lively(network), random_inputs(network)
+    first, second, third = model.x.children()
+    assert_close(model.x(x), [second(first(x)), third(second(first(x)))])
