@@ -58,7 +58,7 @@ def recompute(networks: Sequence[str] = ("resnet50",)) -> Iterator[Row]:
     """With `recompute: true` on every call of a block."""
     for name in networks:
         text = archspec.load(name).files[0].read_text("utf-8")
-        text = re.sub(r"\{name: (layer\d),", r"{recompute: true, name: \1,", text)
+        text = text.replace("$block: {", "$block: {recompute: true, ")
         models = archspec.build(text), archspec.build(name)
         yield _steps("Training step, `recompute`", name, models, peers.images(name, 8))
 
