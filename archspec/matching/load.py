@@ -91,7 +91,7 @@ def _match_module(target: Target, module: "nn.Module", partial: bool) -> Loaded:
     record = record_of(module)
     if record and not record.edited:
         return match_by_name(target, checkpoint_of(module.state_dict(), "the module"))
-    from archspec.matching.by_dataflow import match_by_dataflow
+    from archspec.matching.dataflow.match import match_by_dataflow
 
     loaded = match_by_dataflow(target, module, partial=partial)
     loaded.processing = record.processing if record else loaded.processing

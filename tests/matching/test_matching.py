@@ -61,10 +61,10 @@ def test_the_source_is_left_as_it_was():
 @pytest.mark.parametrize(
     ("params", "words"),
     [
-        ({"padding": "same"}, r"at `stem`.*p0\+1.*`padding: same`.*p1"),
-        ({"eps": 1e-6}, r"at `norm`.*eps: 1e-06.*eps: 1e-05"),
-        ({"act": "relu6"}, r"at `act`, which is relu6.* is relu"),
-        ({"act": "identity"}, r"at `body`.* is relu"),
+        ({"padding": "same"}, r"at `stem`.*p0\+1.*`padding: same`.*padding=\(1, 1\)"),
+        ({"eps": 1e-6}, r"at `norm`.*eps: 1e-06.*eps=1e-05"),
+        ({"act": "relu6"}, r"at `act`, which is relu6.* ReLU"),
+        ({"act": "identity"}, r"at `body`.* ReLU"),
         ({"classes": 2}, r"at `fc`"),
         ({"tail": "softmax"}, r"nothing like `tail`"),
     ],
@@ -75,7 +75,7 @@ def test_a_difference_is_reported_at_its_layer(params, words):
 
 
 def test_a_source_that_goes_on_is_refused():
-    with pytest.raises(archspec.WeightsError, match=r"goes on with .*sigmoid"):
+    with pytest.raises(archspec.WeightsError, match=r"goes on with .*Sigmoid"):
         archspec.build(load_text(SPEC), weights=source(nn.Sigmoid()))
 
 
@@ -147,11 +147,13 @@ def test_published_weights_by_library_name_and_from_the_hub():
         assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
 
 
-def test_other_input_channels_cost_only_the_first_conv():
-    network = load_text(SPEC, input=[1, 16, 16])
-    assert load_weights(network, source(), partial=True).fresh == ["stem.weight", "stem.bias"]
-    with pytest.raises(archspec.WeightsError, match=r"at `stem`.*on 1 channels.*on 3 channels"):
-        archspec.build(network, weights=source())
+def test_a_first_conv_for_other_channels_is_adapted():
+    network, module = load_text(SPEC, input=[1, 16, 16]), source()
+    model = archspec.build(network, weights=module, partial=True)
+    torch.testing.assert_close(model.stem.weight, module[0].weight.sum(1, keepdim=True))
+    assert torch.equal(model.fc.bias, module[6].bias)
+    with pytest.raises(archspec.WeightsError, match=r"stem.weight \(given 8×3×3×3, needs 8×1×3×3"):
+        archspec.build(network, weights=module)
 
 
 class Wired(nn.Module):
@@ -176,7 +178,7 @@ def test_branches_that_differ_only_in_their_windows_are_told_apart():
     ("layer", "theirs", "words"),
     [
         ("instancenorm", nn.InstanceNorm2d(3, eps=1.1e-5), "at `instancenorm1`.*eps"),
-        ("relu", nn.Hardtanh(0, 50), "differs from the source's by"),
+        ("relu", nn.Hardtanh(0, 50), "differs from the source's outputs"),
     ],
 )
 def test_differences_that_ordinary_values_hide(layer, theirs, words):

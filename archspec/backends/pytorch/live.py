@@ -28,11 +28,6 @@ def instantiate(source: str, *, initialise: bool = True) -> nn.Module:
         return build()  # type: ignore[no-any-return]
 
 
-def is_generated(module: nn.Module) -> bool:
-    """Whether its class is one of those that archspec generated and ran."""
-    return type(module).__module__.startswith(_PREFIX)
-
-
 def _module_of(source: str) -> ModuleType:
     name = _PREFIX + checksum(source)
     if name not in sys.modules:

@@ -1,0 +1,7 @@
+"""Matching a network with any module by what the two compute, whatever their names.
+
+trace     runs the module with random weights, and keeps every value that it computes
+pieces    proposes which of its tensors a layer's weights could be
+pairing   keeps the proposal with which the layer gives a value that the module also computed
+match     finds an input that both take, explains a difference, and checks the whole
+"""

@@ -1,0 +1,244 @@
+"""Pairing a network's layers with a source's tensors, by the values that they give.
+
+The layers run in order, on the inputs of the source's trace. A layer with weights tries those that
+the source used next, and is paired when it gives a value that the trace holds. Nothing else about
+the two has to agree: one `attention` may stand for thirty operations, in another layout.
+
+    ours:    conv a → relu → conv b           source:  F.conv2d(x, w7), F.relu, F.conv2d(·, w2)
+    pairs:   a = w7, b = w2
+
+Twin branches both fit at first, so a layer that fits nothing sends the walk back to try the other
+choice. Past a real difference, it looks for where the two agree again, so an inserted block costs
+only its own weights.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import heappop, heappush
+from itertools import islice
+from math import isclose, prod
+from typing import NamedTuple
+
+from torch import Tensor
+
+from archspec.ir.graph import Graph, Node
+from archspec.matching.dataflow.layers import LayerRunner
+from archspec.matching.dataflow.pieces import Proposal, assembled, proposals
+from archspec.matching.dataflow.trace import Step, Trace
+
+_HORIZON = 200
+"""How many of the source's steps past a layer's input are searched for its weights."""
+_SPARE_CONSTANTS = 8
+_FARTHER_STARTS = 3
+_RETRIES = 600
+"""How many layers are run again, at most, to get past one that fits nothing."""
+_LARGEST_EPS = 1e-2
+
+
+class Outcome(NamedTuple):
+    """What became of one node. `holders` are the source's steps that have its `value`.
+
+    `start` is the step at which the source first used its `weights`. A node `is_lost` from a
+    difference until the next pair; its value, if any, is then a guess.
+    """
+
+    value: Tensor | None
+    holders: Sequence[Step] = ()
+    is_reordered: bool = False
+    weights: Proposal | None = None
+    start: Step | None = None
+    is_lost: bool = False
+
+
+class Pairing:
+    """Walks the eval-mode layers of `graph`. `stuck` are those that fitted nothing.
+
+    `is_complete` tells whether a walk's outcomes end as they should, and `prefix` is the scope of
+    the graph's keys.
+    """
+
+    def __init__(
+        self, graph: Graph, trace: Trace, prefix: str, is_complete: Callable[["Pairing"], bool]
+    ) -> None:
+        self.trace = trace
+        self.stuck: list[Node] = []
+        self.outcomes = {
+            node: Outcome(step.value, [step])
+            for node, step in zip(graph.inputs, trace.inputs, strict=True)
+        }
+        self._nodes = [node for node in graph.eval_nodes if not node.is_input]
+        self._prefix, self._is_complete = prefix, is_complete
+        self._runner = LayerRunner()
+        self._inserted = self._inserted_layers()
+        position = self._search(0)
+        while position < len(self._nodes):
+            self.stuck.append(node := self._nodes[position])
+            self.outcomes[node] = self._guess(node)
+            position = self._search(position + 1)
+
+    @property
+    def pairs(self) -> dict[Node, Proposal]:
+        """A learned tensor always fits; it counts only once what reads it has fitted too."""
+        used = {x for node, each in self.outcomes.items() if not each.is_lost for x in node.inputs}
+        return {
+            node: each.weights
+            for node, each in self.outcomes.items()
+            if each.weights and (node.inputs or node in used or not self.stuck)
+        }
+
+    def _search(self, position: int) -> int:
+        """Walk on, with backtracking. Gives the farthest position reached, and leaves it so."""
+        choices: list[tuple[int, Iterator[Outcome]]] = []
+        farthest, best, limit = -1, {}, 0
+        while position < len(self._nodes) or not (self.stuck or self._is_complete(self)):
+            options = (
+                self._options(self._nodes[position]) if position < len(self._nodes) else iter(())
+            )
+            while (outcome := next(options, None)) is None:
+                if position > farthest:
+                    farthest, best = position, dict(self.outcomes)
+                    limit = self._runner.runs + _RETRIES
+                if not choices or self._runner.runs > limit:
+                    self.outcomes = best
+                    return farthest
+                position, options = choices.pop()
+                while self._nodes[position] in self.outcomes:
+                    self.outcomes.popitem()
+            self.outcomes[self._nodes[position]] = outcome
+            choices.append((position, options))
+            position += 1
+        return position
+
+    def _options(self, node: Node) -> Iterator[Outcome]:
+        given = [self.outcomes[x] for x in node.inputs]
+        inputs = [each.value for each in given if each.value is not None]
+        is_lost, found = any(each.is_lost for each in given), False
+        if len(inputs) == len(given) and node not in self._inserted:
+            if node.tensors:
+                for outcome in self._fits(node, inputs):
+                    found = True
+                    yield outcome
+            else:
+                outcome = self._looked_up(self._runner.run(node, inputs, {}))
+                found = bool(outcome.holders or not is_lost) and self._has_same_eps(node, outcome)
+                yield from [outcome._replace(is_lost=is_lost)] * found
+        if is_lost and not found:
+            yield self._guess(node)
+
+    def _guess(self, node: Node) -> Outcome:
+        """For a layer that the source lacks: it may just pass on the latest value that both have."""
+        given = [self.outcomes[x] for x in node.inputs if x.shape == node.shape]
+        held = [each for each in given if each.holders]
+        latest = max(held, key=lambda each: each.holders[0].index, default=Outcome(None))
+        return Outcome(latest.value, latest.holders, latest.is_reordered, is_lost=True)
+
+    def _fits(self, node: Node, inputs: Sequence[Tensor]) -> Iterator[Outcome]:
+        """Each set of the source's tensors with which a layer gives a value that it computed."""
+        weights = [weight for weight in node.tensors if weight.role != "counter"]
+
+        def tried(proposal: Proposal) -> Outcome | None:
+            values = {w.name: assembled(proposal[w.name], w.shape) for w in weights}
+            outcome = self._looked_up(self._runner.run(node, inputs, values))
+            fits = outcome.holders and self._has_same_eps(node, outcome)
+            return outcome._replace(weights=proposal) if fits else None
+
+        lender = self.outcomes.get(node.owner) if node.owner else None
+        if lender:
+            yield from filter(None, [lender.weights and tried(lender.weights)])
+            return
+        nearest, failures = None, 0
+        for distance, start, stored, computed in self._starts(node):
+            if nearest not in (None, distance) or (distance and failures >= _FARTHER_STARTS):
+                return
+            outcomes = [*islice(filter(None, map(tried, proposals(weights, stored, computed))), 1)]
+            failures += bool(distance and not outcomes)
+            for outcome in outcomes:
+                nearest = distance
+                yield outcome._replace(start=start)
+
+    def _starts(self, node: Node) -> Iterator[tuple[int, Step, list[Step], list[Step]]]:
+        """Where the source may have done a layer's work, the nearest first: how many operations
+        lie before it, its first step, and the stored and computed constants from there on."""
+        taken = {each.start for each in self.outcomes.values()}
+        keys = {key.removeprefix(self._prefix) for key in node.weights}
+        if not node.inputs:
+            count = prod(node.tensors[0].shape)
+            uses = (x for step in self.trace.steps if step.varies for x in _constants(step))
+            constants = dict.fromkeys([*(x for x in self.trace.steps if x.key in keys), *uses])
+            unused = (x for x in constants if x not in taken and x.tensor.numel() == count)
+            yield from ((0, step, [step], []) for step in unused)
+            return
+        reached = _downstream(self.held_before(node))
+        uses = [(step, constants) for step in reached if (constants := _constants(step))]
+        starts = [i for i, (step, _) in enumerate(uses) if reached[step] >= 0 and step not in taken]
+
+        def promise(i: int) -> tuple[bool, int, int]:
+            step, constants = uses[i]
+            return keys.isdisjoint(x.key for x in constants), reached[step], step.index
+
+        for i in sorted(starts, key=promise):
+            later = dict.fromkeys(x for _, constants in uses[i:] for x in constants)
+            stored = [x for x in later if not x.operands][: 2 * len(keys) + _SPARE_CONSTANTS]
+            computed = [x for x in uses[i][1] if x.operands]
+            yield reached[uses[i][0]], uses[i][0], stored, computed
+
+    def held_before(self, node: Node) -> list[Step]:
+        """The source's steps for a node's inputs or, where it has none, for what they came from."""
+        return [
+            step
+            for x in dict.fromkeys(node.inputs)
+            for step in self.outcomes[x].holders or self.held_before(x)
+        ]
+
+    def _looked_up(self, value: Tensor) -> Outcome:
+        """Going on from the source's own copy keeps rounding errors from adding up."""
+        holders, own = self.trace.holders(value)
+        return Outcome(value if own is None else own, holders, bool(holders) and own is None)
+
+    def _has_same_eps(self, node: Node, outcome: Outcome) -> bool:
+        """Wide values hide an `eps`, so it is looked for among the source's arguments."""
+        eps = getattr(node.op, "eps", None)
+        if not (isinstance(eps, float) and outcome.holders and node.inputs):
+            return True
+        first = min((step.index for step in self.held_before(node)), default=0)
+        steps = [outcome.holders[0]]
+        for step in steps:
+            steps += [x for x in step.operands if x.index > first and x not in steps]
+        small = [number for step in steps for number in step.numbers if 0 < number <= _LARGEST_EPS]
+        return not small or any(isclose(eps, number, rel_tol=1e-6) for number in small)
+
+    def _inserted_layers(self) -> set[Node]:
+        """Values can't tell a new layer from its like neighbour, but where all the source's keys
+        are among ours, the other layers are new."""
+        used = {x.key: x.tensor.shape for x in self.trace.steps if x.is_learned and x.readers}
+        keys = {x: [k.removeprefix(self._prefix) for k in x.weights] for x in self._nodes}
+        ours = {k: w.shape for x in self._nodes for k, w in zip(keys[x], x.tensors, strict=True)}
+        if not used or any(ours.get(key or "") != shape for key, shape in used.items()):
+            return set()
+        return {node for node in self._nodes if node.tensors and used.keys().isdisjoint(keys[node])}
+
+
+def _constants(step: Step) -> list[Step]:
+    """The float constants that a step reads, and then those from which they were computed."""
+    found = [x for x in step.operands if not x.varies]
+    for constant in found:
+        found += [x for x in constant.operands if x not in found]
+    direct = [x for x in found if x in step.operands or not x.operands]
+    return [x for x in direct if x.tensor.is_floating_point()]
+
+
+def _downstream(origins: Iterable[Step]) -> dict[Step, int]:
+    """The steps that soon follow from these, in order, each with the number of operations before
+    it; or with -1, if every way to it leads through weights."""
+    passed = dict.fromkeys(origins, 0)  # The count for a reader of each.
+    pending = sorted({(x.index, x) for step in passed for x in step.readers}, key=lambda e: e[0])
+    reached: dict[Step, int] = {}
+    while pending and len(reached) < _HORIZON:
+        _, step = heappop(pending)
+        counts = [passed[x] for x in step.operands if passed.get(x, -1) >= 0]
+        reached[step] = count = min(counts, default=-1)
+        is_blocked = count < 0 or any(x.is_learned for x in _constants(step))
+        passed.setdefault(step, -1 if is_blocked else count + (step.value is not None))
+        for reader in step.readers:
+            if reader not in reached and (reader.index, reader) not in pending:
+                heappush(pending, (reader.index, reader))
+    return reached

@@ -1,0 +1,216 @@
+"""One run of a module, as the values that it computed and how they depend on each other.
+
+Real weights would hide differences: untrained networks let their signal die, and trained ones
+seldom reach where `relu6` bends. So a trace can run with random weights, each scaled as it is first
+used so that the values stay wide at any depth.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from math import isclose, prod, sqrt
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
+
+_WIDTH = 3.0
+"""The size at which values are kept."""
+_TOLERANCE = 2e-5
+_LEARNED_BUFFERS = ("running_", "weight", "bias")
+
+
+@dataclass(eq=False)
+class Step:
+    """One tensor of a run. A leaf is an input or a constant, and has no `operands`.
+
+    `value` is None for a mere view of an operand. `key` names a tensor of the `state_dict`, and
+    `is_learned` says that it is a weight. `varies` says that it depends on the inputs. `numbers` are
+    the operation's float arguments, and `module` is the path of the module that ran it.
+    """
+
+    index: int
+    value: Tensor | None
+    varies: bool = False
+    key: str | None = None
+    is_learned: bool = False
+    operation: str = ""
+    module: str = ""
+    operands: Sequence["Step"] = ()
+    numbers: Sequence[float] = ()
+    readers: list["Step"] = field(default_factory=list, repr=False)
+
+    @property
+    def tensor(self) -> Tensor:
+        assert self.value is not None
+        return self.value
+
+
+class Trace:
+    """Runs `module`, which it may change: `call` gives its outputs for the `inputs`."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        call: Callable[[nn.Module, Sequence[Tensor]], Iterable[Tensor]],
+        inputs: Sequence[Tensor],
+        *,
+        randomise: bool,
+    ) -> None:
+        self.modules = dict(module.named_modules())
+        recorder = _Recorder()
+        generator = torch.Generator().manual_seed(0)
+        for key, tensor in module.state_dict(keep_vars=True).items():
+            if isinstance(tensor, Tensor) and tensor not in recorder.step_of:
+                is_learned = _is_learned(key, tensor)
+                if randomise and is_learned:
+                    tensor.data = _random(key, tensor.shape, generator)
+                    recorder.unscaled[tensor] = tensor.ndim > 1 and len(tensor) > 1
+                recorder.add(tensor, tensor.detach(), key=key, is_learned=is_learned)
+        given = [x.clone() for x in inputs]
+        self.inputs = [recorder.add(x, x.clone(), varies=True) for x in given]
+        recorder.follow(self.modules)
+        with torch.no_grad(), recorder:
+            self.outputs = list(call(module, given))
+        self.steps = recorder.steps
+        self.by_key = {step.key: step for step in self.steps if step.key}
+        self._by_count: dict[int, list[tuple[float, Step]]] = {}
+        for step in self.steps:
+            if step.value is not None:
+                self._by_count.setdefault(step.value.numel(), []).append((_size(step.value), step))
+
+    def holders(self, value: Tensor) -> tuple[list[Step], Tensor | None]:
+        """The steps that have these values, and their own copy in the shape of `value`.
+
+        There is no copy if they have them in another order than channels first or last.
+        """
+        size = _size(value)
+        alike = self._by_count.get(value.numel(), ())
+        near = [step for other, step in alike if isclose(size, other, rel_tol=_TOLERANCE)]
+        for source, target in [(0, 0), (1, -1), (-1, 1)][: 3 if value.ndim > 2 else 1]:
+            moved = value.movedim(source, target)
+            if same := [step for step in near if equal(moved, step.tensor)]:
+                own = same[0].tensor.reshape(moved.shape).movedim(target, source)
+                return same, own.to(value.dtype)
+        ordered = _sorted(value) if near else value
+        return [step for step in near if equal(ordered, _sorted(step.tensor))], None
+
+    def describe(self, step: Step) -> str:
+        module = self.modules[step.module]
+        if next(module.children(), None) is None:
+            return f"`{step.module or type(module).__name__}`, {module}"
+        return f"`{step.operation}`" + (f" in `{step.module}`" if step.module else "")
+
+
+def equal(ours: Tensor, theirs: Tensor) -> bool:
+    """The same values in the same order, whatever the shapes.
+
+    The mean error tells a slightly different function from rounding, as the largest one can't.
+    """
+    if ours.numel() != theirs.numel():
+        return False
+    ours, theirs = _finite(ours).flatten(), _finite(theirs).flatten()
+    return _size(ours - theirs) <= _TOLERANCE * _size(theirs)
+
+
+def _finite(x: Tensor) -> Tensor:
+    return x.float().nan_to_num(0, 0, 0)
+
+
+def _size(x: Tensor) -> float:
+    return sqrt(_finite(x).square().mean()) if x.numel() else 0.0
+
+
+def _sorted(x: Tensor) -> Tensor:
+    return torch.from_numpy(
+        np.sort(_finite(x).numpy(), axis=None)
+    )  # Many times as fast as torch's.
+
+
+def _is_learned(key: str, tensor: Tensor) -> bool:
+    """Other buffers are constants, which a spec may well hold as fields."""
+    is_weight = isinstance(tensor, nn.Parameter) or key.split(".")[-1].startswith(_LEARNED_BUFFERS)
+    return is_weight and tensor.is_floating_point()
+
+
+def _random(key: str, shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    if len(shape) < 2 and not key.endswith(("bias", "mean")):
+        return torch.rand(shape, generator=generator) + 0.5
+    fan_in = prod(shape[1:]) if shape and shape[0] > 1 else 1
+    return torch.randn(shape, generator=generator) / sqrt(fan_in or 1)
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.step_of: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+        self.unscaled: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+        self._running = [""]
+
+    def add(self, tensor: Tensor, value: Tensor | None, **facts: Any) -> Step:
+        step = self.step_of[tensor] = Step(len(self.steps), value, **facts)
+        self.steps.append(step)
+        for operand in step.operands:
+            operand.readers.append(step)
+        return step
+
+    def follow(self, modules: dict[str, nn.Module]) -> None:
+        """Keep track of which module is running."""
+
+        def leave(*_: object) -> None:
+            self._running.pop()
+
+        for path, module in modules.items():
+            module.register_forward_pre_hook(lambda *_, path=path: self._running.append(path))
+            module.register_forward_hook(leave)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        arguments = list(_flat([args, list((kwargs or {}).values())]))
+        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        name = getattr(func, "__name__", "")
+        operands = [self.step_of.get(x) or self.add(x, x.detach()) for x in tensors]
+        self._scale(tensors, operands)
+        versions = [x._version for x in tensors[:1]]
+        result = func(*args, **(kwargs or {}))
+        was_written = versions != [x._version for x in tensors[:1]]
+        varies = any(operand.varies for operand in operands)
+        for output in tensors[:1] if was_written else _flat([result]):
+            if not isinstance(output, Tensor) or (
+                not was_written and any(output is x for x in tensors)
+            ):
+                continue
+            is_view = varies and not was_written and _is_whole_view(output, tensors[0])
+            if varies and output.is_floating_point() and output.sum().isnan() and not is_view:
+                output.masked_fill_(
+                    output.isnan(), 0
+                )  # Else one `log` would blank all that follows.
+            self.add(
+                output,
+                None if is_view else output.detach().clone(),
+                varies=varies,
+                operation=name.strip("_"),
+                module=self._running[-1],
+                operands=operands,
+                numbers=[each for each in arguments if isinstance(each, float)],
+            )
+        return result
+
+    def _scale(self, tensors: Sequence[Tensor], operands: Sequence[Step]) -> None:
+        """Before a weight first meets a value, scale it so that their product is of `_WIDTH`."""
+        fresh = [x for x in tensors if self.unscaled.pop(x, False)]
+        if fresh and operands[0].varies and tensors[0].is_floating_point():
+            fresh[0].mul_(_WIDTH / (_size(tensors[0]) or _WIDTH))
+
+
+def _is_whole_view(output: Tensor, of: Tensor) -> bool:
+    return output.numel() == of.numel() and output.data_ptr() == of.data_ptr()
+
+
+def _flat(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, tuple | list):
+            yield from _flat(item)
+        else:
+            yield item
