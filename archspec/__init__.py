@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Any
 from archspec.version import __version__
 
 if TYPE_CHECKING:
-    from archspec.api import build, convert, export_onnx, import_model, load, register_module, save
+    from archspec.api import (
+        build,
+        convert,
+        copy_weights,
+        export_onnx,
+        import_model,
+        load,
+        register_module,
+        save,
+    )
     from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
     from archspec.diagnostics.record import Diagnostic
     from archspec.network import Network
@@ -21,6 +30,7 @@ __all__ = [
     "__version__",
     "build",
     "convert",
+    "copy_weights",
     "export_onnx",
     "import_model",
     "load",

@@ -98,6 +98,22 @@ def save(
 
 
 @collector_paused()
+def copy_weights(model: AnyModel, *, into: AnyModule, input: object = None) -> AnyModule:
+    """Fill a module that computes the same as `model` with its weights, whatever their names.
+
+    `model` is a module or any model with weights; one of the two should be from archspec, or else
+    `input` gives the input's shape. `into` is changed only once it is shown to give the model's
+    outputs, and is then returned.
+    """
+    from archspec.models.copying import copy_model
+
+    left = copy_model(model, into, input)
+    if left:
+        _logger().warning("left as they were, as the model has none for them: %s", ", ".join(left))
+    return into
+
+
+@collector_paused()
 def convert(
     spec: AnyModel,
     path: str | os.PathLike[str],

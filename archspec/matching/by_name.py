@@ -7,6 +7,7 @@ import numpy as np
 
 from archspec.diagnostics.errors import WeightsError
 from archspec.matching.by_record import compare_with_record
+from archspec.matching.by_source_keys import under_our_keys
 from archspec.matching.parts import part_for
 from archspec.matching.report import Loaded, Misfit
 from archspec.matching.target import Target
@@ -18,7 +19,7 @@ _COUNTED = re.compile(r"(\D*)\d+")
 
 def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
     """The names may have any one prefix. If they have a record, layers pair through it."""
-    part = part_for(target, checkpoint)
+    part = part_for(target, under_our_keys(target, checkpoint))
     recorded = compare_with_record(target, part)
     names: dict[str, str | None] = {key: key.removeprefix(target.prefix) for key in target.weights}
     loaded = Loaded(notes=part.notes, processing=checkpoint.processing, files=checkpoint.files)

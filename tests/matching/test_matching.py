@@ -178,7 +178,7 @@ def test_branches_that_differ_only_in_their_windows_are_told_apart():
     ("layer", "theirs", "words"),
     [
         ("instancenorm", nn.InstanceNorm2d(3, eps=1.1e-5), "at `instancenorm1`.*eps"),
-        ("relu", nn.Hardtanh(0, 50), "differs from the source's outputs"),
+        ("relu", nn.Hardtanh(0, 50), "differs from its outputs"),
     ],
 )
 def test_differences_that_ordinary_values_hide(layer, theirs, words):

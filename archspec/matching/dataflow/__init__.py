@@ -3,5 +3,6 @@
 trace     runs the module with random weights, and keeps every value that it computes
 pieces    proposes which of its tensors a layer's weights could be
 pairing   keeps the proposal with which the layer gives a value that the module also computed
-match     finds an input that both take, explains a difference, and checks the whole
+match     finds an input that both take, and checks the whole
+copying   goes the other way, from the network into the module
 """

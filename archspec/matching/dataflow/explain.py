@@ -67,7 +67,7 @@ def _next_step(holders: Sequence[Step], pairing: Pairing, node: Node | None = No
 
 
 def _described(node: Node) -> str:
-    """A layer in a few words, with the fields that its summary doesn't show and that often differ."""
+    """A layer in a few words, with the fields that often differ and that its summary lacks."""
     words = [f"{node.op.keyword} {node.op.summary(node.input_shape)}".strip()]
     fields = dict(node.op)
     shown = {"eps": float, "padding": str, "approximate": str, "mode": str}

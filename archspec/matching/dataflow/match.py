@@ -186,7 +186,7 @@ def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Lo
             found.pieces
         )
         if rescales:
-            hint = "\nIt rescales its input, as the bundled specs do with `--set transform_input=true`."
+            hint = "\nIt rescales its input; bundled specs do so with `--set transform_input=true`."
         problem = (
             "none of the weights fit" if partial else "the source computes something else than"
         )
@@ -221,7 +221,7 @@ def _verify(found: Correspondence, tensors: Tensors, target: Target) -> None:
         pass  # With its own weights the source gives NaN; with random ones the two were equal.
     except Mismatch as mismatch:
         raise WeightsError(
-            f"with the source's weights, `{target.name}` differs from the source's outputs {mismatch}"
+            f"with the source's weights, `{target.name}` differs from its outputs {mismatch}"
         ) from None
     except _CannotRun as error:
         raise WeightsError(f"the module can't be compared with `{target.name}`: {error}") from None

@@ -62,7 +62,7 @@ class Pairing:
         self.trace = trace
         self.stuck: list[Node] = []
         self.outcomes = {
-            node: Outcome(step.value, [step])
+            node: self._looked_up(step.tensor)
             for node, step in zip(graph.inputs, trace.inputs, strict=True)
         }
         self._nodes = [node for node in graph.eval_nodes if not node.is_input]
@@ -125,7 +125,7 @@ class Pairing:
             yield self._guess(node)
 
     def _guess(self, node: Node) -> Outcome:
-        """For a layer that the source lacks: it may just pass on the latest value that both have."""
+        """For a layer that the source lacks: it may pass on the latest value that both have."""
         given = [self.outcomes[x] for x in node.inputs if x.shape == node.shape]
         held = [each for each in given if each.holders]
         latest = max(held, key=lambda each: each.holders[0].index, default=Outcome(None))

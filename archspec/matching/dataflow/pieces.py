@@ -35,6 +35,12 @@ class Piece(NamedTuple):
         whole = constant.reshape(-1, self.columns).T if self.columns else constant
         return whole.flatten()[self.start : self.stop]
 
+    def written_into(self, constant: Tensor, values: Tensor) -> Tensor:
+        """The constant with other values for this piece: the inverse of `of`."""
+        flat = self._replace(start=0, stop=constant.numel()).of(constant).clone()
+        flat[self.start : self.stop] = values
+        return (flat.view(self.columns, -1).T if self.columns else flat).reshape(constant.shape)
+
 
 Proposal = dict[str, tuple[Piece, ...]]
 """For each of a layer's weights, by name, the pieces that make it up when laid end to end."""

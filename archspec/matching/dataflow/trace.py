@@ -27,7 +27,7 @@ class Step:
     """One tensor of a run. A leaf is an input or a constant, and has no `operands`.
 
     `value` is None for a mere view of an operand. `key` names a tensor of the `state_dict`, and
-    `is_learned` says that it is a weight. `varies` says that it depends on the inputs. `numbers` are
+    `is_learned` if it is a weight. `varies` says that it depends on the inputs. `numbers` are
     the operation's float arguments, and `module` is the path of the module that ran it.
     """
 

@@ -1,0 +1,86 @@
+"""Between an imported spec's keys and those of its source."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from archspec.diagnostics.errors import ArchspecError
+from archspec.ir.graph import Graph
+from archspec.matching.target import Target
+from archspec.weights.checkpoints import Checkpoint
+from archspec.weights.source_keys import Term, Terms, prefixes_in, translated, written
+from archspec.weights.tensors import Tensors
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from archspec.matching.dataflow.pieces import Piece
+
+_MOST_PREFIXES = 32
+
+
+def source_keys_of(graph: Graph, tensors: Tensors, module: "nn.Module") -> dict[str, str]:
+    """The `source_keys` for a spec that was imported from this module, with these tensors.
+
+    There are none where the keys are the same. Weights that the module computes are left out.
+    """
+    from archspec.matching.dataflow.match import Correspondence
+
+    theirs = module.state_dict()
+    shapes = {key: getattr(tensor, "shape", None) for key, tensor in theirs.items()}
+    if not graph.weights or shapes == {key: w.shape for key, w in graph.weights.items()}:
+        return {}
+    try:
+        found = Correspondence(Target(graph), module)
+        values = found.tensors()
+    except ArchspecError:
+        return {}
+    origins = {
+        key: terms
+        for key, pieces in found.pieces.items()
+        if (terms := _terms(pieces))
+        and (key not in tensors or np.array_equal(values[key].read(), tensors[key].read()))
+    }
+    return written(origins, graph.weights, theirs) if origins else {}
+
+
+def _terms(pieces: "Sequence[Piece]") -> Terms:
+    terms = []
+    for step, start, stop, columns in pieces:
+        if step and not step.key:
+            return ()
+        is_whole = step and stop - start == step.tensor.numel()
+        terms.append(Term(step and step.key, bool(columns), None if is_whole else (start, stop)))
+    return tuple(terms)
+
+
+def under_our_keys(target: Target, checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint, with any tensors that have the keys of the spec's source renamed."""
+    texts = target.record.bundle.files.values() if target.record else ()
+    if checkpoint.records or not any("source_keys" in text for text in texts):
+        return checkpoint
+    draft = target.spec
+    if not (draft and draft.graph and draft.document and draft.document.source_keys):
+        return checkpoint
+    section = draft.document.source_keys
+    shapes = {key: weight.shape for key, weight in draft.graph.weights.items()}
+    for prefix in prefixes_in(section, checkpoint.tensors)[:_MOST_PREFIXES]:
+        inside = [name for name in checkpoint.tensors if name.startswith(prefix)]
+        holder = checkpoint.holders[inside[0]] if prefix and inside else ""
+        inside = [name for name in inside if checkpoint.holders[name] == holder]
+        given = {name.removeprefix(prefix): checkpoint.tensors[name] for name in inside}
+        renamed = translated(section, given, shapes)
+        if _fit(renamed, shapes) > _fit(given, shapes):
+            gone = set(inside)
+            tensors = {name: each for name, each in checkpoint.tensors.items() if name not in gone}
+            tensors |= {prefix + key: tensor for key, tensor in renamed.items()}
+            holders = checkpoint.holders | {prefix + key: holder for key in renamed}
+            checkpoint = replace(checkpoint, tensors=tensors, holders=holders)
+    return checkpoint
+
+
+def _fit(given: Tensors, shapes: Mapping[str, object]) -> tuple[int, int]:
+    named = given.keys() & shapes.keys()
+    return sum(given[key].shape == shapes[key] for key in named), len(named) - len(given)
