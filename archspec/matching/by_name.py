@@ -35,7 +35,8 @@ def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
         elif weight.role == "counter":
             continue
         elif tensor:
-            loaded.misfits.append(Misfit(key, _real(key, tensor), weight.shape))
+            layer = recorded.layers.get(key) if recorded else None
+            loaded.misfits.append(Misfit(key, _real(key, tensor), weight.shape, layer))
         else:
             loaded.missing.append(key)
     used = {*names.values(), *_aliases(target, part.tensors, loaded.tensors)}

@@ -16,10 +16,12 @@ class Recorded(NamedTuple):
     """What a record says about loading its weights into a target.
 
     `names` gives the tensor of the part for each of the target's keys, where that isn't simply
-    the one of the same name. `changes` are those that bear on what the network computes.
+    the one of the same name, and `layers` the recorded layer that holds it. `changes` are those
+    that bear on what the network computes.
     """
 
     names: dict[str, str | None]
+    layers: dict[str, Node]
     changes: list[str]
     notes: list[str]
 
@@ -35,11 +37,11 @@ def compare_with_record(target: Target, part: Part) -> Recorded | None:
             "no other; give those of the plain module"
         )
     if target.record and record.has_same_spec(target.record) and part.scope == target.scope:
-        return Recorded({}, [], _unchecked(record.edited))
+        return Recorded({}, {}, [], _unchecked(record.edited))
     draft = record.draft()
     if draft.graph is None:
         reason = errors_of(draft.diagnostics)[0].message
-        return Recorded({}, [f"their own spec can't be loaded here to compare: {reason}"], [])
+        return Recorded({}, {}, [f"their own spec can't be loaded here to compare: {reason}"], [])
     if part.scope and part.scope not in scopes_of(draft.graph):
         return None
     theirs = Target(draft.graph, part.scope)
@@ -65,7 +67,8 @@ def compare_with_record(target: Target, part: Part) -> Recorded | None:
             elif own in stored:  # That tensor is another layer's.
                 names[key] = None
     changes = Changes(old, new, pairs, unknown).listed(may_end_early=target.is_backbone)
-    return Recorded(names, changes, _unchecked(edited))
+    layers = {key: pairs[node] for node in pairs if node not in unknown for key in node.weights}
+    return Recorded(names, layers, changes, _unchecked(edited))
 
 
 def layers_under(graph: Graph, paths: Iterable[str], prefix: str = "") -> dict[Node, str]:

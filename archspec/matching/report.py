@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from archspec.ir.graph import Node
 from archspec.ir.preprocess import Processing
 from archspec.ops.shapes import Shape, show
 from archspec.weights.tensors import Tensor
@@ -13,11 +14,15 @@ _LISTED = 12
 
 
 class Misfit(NamedTuple):
-    """A tensor that has another shape than the weight for which it is meant."""
+    """A tensor that has another shape than the weight for which it is meant.
+
+    `layer` is the one that it is from, where that is known.
+    """
 
     key: str
     given: Tensor
     wanted: Shape
+    layer: Node | None = None
 
     def __str__(self) -> str:
         given = show(self.given.shape) or "a scalar"

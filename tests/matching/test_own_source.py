@@ -1,9 +1,10 @@
 """Dataflow matching takes every module made from generated source, whatever it is then called."""
 
 import pytest
+from operator_cases import ROWS, spec_for
 from random_networks import well_conditioned
 from random_specs import RandomSpec
-from support import random_inputs
+from support import load_text, random_inputs
 from torch import nn
 
 import archspec
@@ -41,3 +42,10 @@ def test_random_specs():
     assert len(networks) > 15
     for network in networks:
         assert_taken(network)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "case", "rank"), [row for row in ROWS if row.values[2] == row.values[1].ranks[-1]]
+)
+def test_every_operator(keyword, case, rank):
+    assert_taken(load_text(spec_for(keyword, case, rank)))

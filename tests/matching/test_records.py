@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import pytest
+import timm.layers
 import timm.models
 import torch
 from safetensors.torch import save_file
@@ -211,3 +212,24 @@ def test_a_first_conv_is_adapted_as_timm_adapts_it(channels, model, caplog):
     wanted = timm.models.adapt_input_conv(channels, model.conv1.weight.detach().clone())
     torch.testing.assert_close(built.conv1.weight, wanted)
     assert f"adapted `conv1.weight` from 3 input channels to {channels}" in caplog.text
+
+
+VIT = """
+input: [3, 8, 12]
+layers:
+  - conv: {name: patches, out: 4, kernel: 2, stride: 2}
+  - tokens
+  - class_token
+  - position: {like: patches, antialias: true}
+"""
+
+
+@pytest.mark.parametrize(("size", "has_record"), [([3, 8, 12], True), ([3, 8, 8], False)])
+def test_a_position_table_is_resampled_as_timm_resamples_it(size, has_record, caplog):
+    state = archspec.build(VIT, input=size).state_dict()
+    weights = state if has_record else dict(state)
+    built = archspec.build(VIT, input=[3, 14, 10], weights=weights, partial=True)
+    old = [size[1] // 2, size[2] // 2]
+    wanted = timm.layers.resample_abs_pos_embed(state["position1.weight"][None], [7, 5], old)
+    torch.testing.assert_close(built.position1.weight, wanted[0])
+    assert f"resampled `position1.weight` from 4×{old[1]} positions to 7×5" in caplog.text

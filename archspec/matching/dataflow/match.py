@@ -198,7 +198,8 @@ def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Lo
         if key in tensors and tensors[key].shape == weight.shape:
             loaded.tensors[key] = tensors[key]
         elif key in tensors:
-            loaded.misfits.append(Misfit(key, tensors[key], weight.shape))
+            layer = next(node for node in found.graph.layers if key in node.weights)
+            loaded.misfits.append(Misfit(key, tensors[key], weight.shape, layer))
         elif key in in_eval and weight.role != "counter":
             loaded.missing.append(key)
     if any(key not in in_eval and key not in tensors for key in target.needed):
