@@ -12,8 +12,9 @@ An entry takes only names that no earlier one took, so exceptions come first.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from archspec.ops.shapes import Shape
 from archspec.weights.tensors import Tensor, Tensors
 
 UNUSED = "unused"
+_MOST_STARS = 5
 _ZEROS = "zeros"
 _TERM = re.compile(r"(.*?)(\^T)?(?:\[(\d{1,12}):(\d{1,12})\])?")
 _NUMBER = re.compile(r"\d+")
@@ -50,6 +52,8 @@ class Term(NamedTuple):
 
 
 Terms = tuple[Term, ...]
+_Entry = tuple[str, Terms]
+"""A name or a pattern of the spec's, and what it is made of."""
 
 
 def written(
@@ -57,10 +61,10 @@ def written(
 ) -> dict[str, str]:
     """The section for a spec with the keys `ours`; those in `origins` come from `theirs`."""
     entries = _by_layer(origins, ours)
-    names = _Names(ours), _Names(theirs)
+    families, names = _families(entries), (_Names(ours), _Names(theirs))
     section = {}
     while entries:
-        _, our_pattern, patterns = max(_summaries(entries, *names), key=lambda each: each[0])
+        our_pattern, patterns = _next_entry(entries, families, *names)
         section.setdefault(" + ".join(map(str, patterns)), our_pattern)
         for our_name, _ in _paired(our_pattern, patterns, *names):
             names[0].take([our_name])
@@ -168,29 +172,42 @@ def _by_layer(origins: Mapping[str, Terms], ours: Collection[str]) -> dict[str, 
     return entries
 
 
-def _summaries(
-    entries: Mapping[str, Terms], ours: _Names, theirs: _Names
-) -> Iterator[tuple[float, str, Terms]]:
-    """The entries that could come next, each with its merit: how many names it stands for or, for
-    a single one, how much of an exception it is."""
-    groups: dict[tuple[str, Terms], list[str]] = {}
+def _families(entries: Mapping[str, Terms]) -> dict[_Entry, set[str]]:
+    """For each entry with `*`s that could stand for several of these, which."""
+    families: dict[_Entry, set[str]] = {}
     for name, terms in entries.items():
-        for kept in 0, 1, 2:
-            general = tuple(term.renamed(_generalised(term.name or "", kept)) for term in terms)
-            groups.setdefault((_generalised(name, kept), general), []).append(name)
-    for (pattern, patterns), names in groups.items():
-        names = list(dict.fromkeys(names))
-        wanted = {name: entries[name] for name in names}
-        if len(names) > 1 and dict(_paired(pattern, patterns, ours, theirs)) == wanted:
-            yield len(names), pattern, patterns
-        yield 1 / (1 + len(names)), names[0], entries[names[0]]
+        for ours, theirs in product(range(1, _MOST_STARS + 1), repeat=2):
+            general = tuple(term.renamed(_starred(term.name or "", theirs)) for term in terms)
+            families.setdefault((_starred(name, ours), general), set()).add(name)
+    return {entry: names for entry, names in families.items() if len(names) > 1}
 
 
-def _generalised(name: str, kept: int) -> str:
-    """With `*` for every number outside the last `kept` parts."""
-    parts = name.split(".")
-    cut = max(len(parts) - kept, 0)
-    return ".".join([*(_NUMBER.sub("*", part) for part in parts[:cut]), *parts[cut:]])
+def _next_entry(
+    entries: Mapping[str, Terms], families: Mapping[_Entry, set[str]], ours: _Names, theirs: _Names
+) -> _Entry:
+    """The pattern that says the most, or else an exception that stands in its way."""
+    best, merit = next(iter(entries.items())), 0.0
+    by_source = {terms[0].name: name for name, terms in entries.items()}
+    for (pattern, patterns), names in families.items():
+        members = {name: entries[name] for name in names if name in entries}
+        if len(members) <= max(merit, 1):
+            continue
+        matched = [
+            *ours.matching(pattern),
+            *map(by_source.get, theirs.matching(patterns[0].name or "")),
+        ]
+        exceptions = [name for name in dict.fromkeys(matched) if name not in members]
+        share = len(members) / (1 + len(exceptions))
+        if not exceptions and dict(_paired(pattern, patterns, ours, theirs)) == members:
+            best, merit = (pattern, patterns), share
+        elif exceptions and share > merit and all(name in entries for name in exceptions):
+            best, merit = (str(exceptions[0]), entries[str(exceptions[0])]), share
+    return best
+
+
+def _starred(name: str, count: int = 0) -> str:
+    """With `*` for the first `count` numbers, or for all."""
+    return _NUMBER.sub("*", name, count)
 
 
 def _unused_patterns(keys: Collection[str], used: Collection[str]) -> list[str]:
@@ -198,10 +215,8 @@ def _unused_patterns(keys: Collection[str], used: Collection[str]) -> list[str]:
     needed = {path for key in used for path in _paths(key)}
     idle = (key for key in keys if key not in used and not key.endswith("num_batches_tracked"))
     paths = [next(path for path in _paths(key) if path not in needed) for key in idle]
-    general = {_generalised(path, 0) for path in needed}
-    return list(
-        dict.fromkeys(x if _generalised(x, 0) in general else _generalised(x, 0) for x in paths)
-    )
+    general = {_starred(path) for path in needed}
+    return list(dict.fromkeys(x if _starred(x) in general else _starred(x) for x in paths))
 
 
 def _joined(terms: Sequence[Term], given: Tensors, shape: Shape) -> Tensor:

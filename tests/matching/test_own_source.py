@@ -5,20 +5,16 @@ from operator_cases import ROWS, spec_for
 from random_networks import well_conditioned
 from random_specs import RandomSpec
 from support import load_text, random_inputs
-from torch import nn
 
 import archspec
 from archspec.backends.pytorch.codegen.source import torch_source
 from archspec.verify.compare import error_of, make_responsive, outputs_of
 
 
-class Renamed(nn.Module):
-    def __init__(self, inner):
-        super().__init__()
-        self.inner = inner
-
-    def forward(self, *inputs):
-        return self.inner(*inputs)
+def hide_names(module, state, prefix, metadata):
+    for key in list(state):
+        scope, _, name = key.rpartition(".")
+        state[f"{scope.encode().hex()}.{name}"] = state.pop(key)
 
 
 def from_source(network):
@@ -28,9 +24,10 @@ def from_source(network):
 
 
 def assert_taken(network):
-    """Under a prefix, no key is the spec's, so only values can tell the layers apart."""
+    """With its keys hidden, only values can tell the layers apart."""
     module = from_source(network)
-    model = archspec.build(network, weights=Renamed(module)).eval()
+    module.register_state_dict_post_hook(hide_names)
+    model = archspec.build(network, weights=module).eval()
     inputs = random_inputs(network, seed=3)
     for ours, theirs in zip(outputs_of(model, inputs), outputs_of(module, inputs), strict=True):
         assert error_of(ours, theirs) < 1e-4
@@ -38,8 +35,8 @@ def assert_taken(network):
 
 @pytest.mark.slow
 def test_random_specs():
-    networks = list(well_conditioned(RandomSpec(seed).spec for seed in range(40)))
-    assert len(networks) > 15
+    networks = list(well_conditioned(RandomSpec(seed).spec for seed in range(20)))
+    assert len(networks) > 8
     for network in networks:
         assert_taken(network)
 

@@ -12,8 +12,7 @@ choice. Past a real difference, it looks for where the two agree again, so an in
 only its own weights.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from heapq import heappop, heappush
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from math import isclose, prod
 from typing import NamedTuple
@@ -23,10 +22,9 @@ from torch import Tensor
 from archspec.ir.graph import Graph, Node
 from archspec.matching.dataflow.layers import LayerRunner
 from archspec.matching.dataflow.pieces import Proposal, assembled, proposals
+from archspec.matching.dataflow.search import constants_of, first_uses, stored_from
 from archspec.matching.dataflow.trace import Step, Trace
 
-_HORIZON = 200
-"""How many of the source's steps past a layer's input are searched for its weights."""
 _SPARE_CONSTANTS = 8
 _FARTHER_STARTS = 3
 _RETRIES = 600
@@ -62,7 +60,7 @@ class Pairing:
         self.trace = trace
         self.stuck: list[Node] = []
         self.outcomes = {
-            node: self._looked_up(step.tensor)
+            node: self._looked_up(node, step.tensor)
             for node, step in zip(graph.inputs, trace.inputs, strict=True)
         }
         self._nodes = [node for node in graph.eval_nodes if not node.is_input]
@@ -118,7 +116,7 @@ class Pairing:
                     found = True
                     yield outcome
             else:
-                outcome = self._looked_up(self._runner.run(node, inputs, {}))
+                outcome = self._looked_up(node, self._runner.run(node, inputs, {}))
                 found = bool(outcome.holders or not is_lost) and self._has_same_eps(node, outcome)
                 yield from [outcome._replace(is_lost=is_lost)] * found
         if is_lost and not found:
@@ -137,7 +135,7 @@ class Pairing:
 
         def tried(proposal: Proposal) -> Outcome | None:
             values = {w.name: assembled(proposal[w.name], w.shape) for w in weights}
-            outcome = self._looked_up(self._runner.run(node, inputs, values))
+            outcome = self._looked_up(node, self._runner.run(node, inputs, values))
             fits = outcome.holders and self._has_same_eps(node, outcome)
             return outcome._replace(weights=proposal) if fits else None
 
@@ -149,11 +147,13 @@ class Pairing:
         for distance, start, stored, computed in self._starts(node):
             if nearest not in (None, distance) or (distance and failures >= _FARTHER_STARTS):
                 return
-            outcomes = [*islice(filter(None, map(tried, proposals(weights, stored, computed))), 1)]
-            failures += bool(distance and not outcomes)
-            for outcome in outcomes:
+            for outcome in filter(None, map(tried, proposals(weights, stored, computed))):
                 nearest = distance
                 yield outcome._replace(start=start)
+                # A bias that seems to be zero may yet turn out to be added apart.
+                if all(x.step for pieces in (outcome.weights or {}).values() for x in pieces):
+                    break
+            failures += bool(distance and nearest is None)
 
     def _starts(self, node: Node) -> Iterator[tuple[int, Step, list[Step], list[Step]]]:
         """Where the source may have done a layer's work, the nearest first: how many operations
@@ -162,24 +162,21 @@ class Pairing:
         keys = {key.removeprefix(self._prefix) for key in node.weights}
         if not node.inputs:
             count = prod(node.tensors[0].shape)
-            uses = (x for step in self.trace.steps if step.varies for x in _constants(step))
+            uses = (x for step in self.trace.steps if step.varies for x in constants_of(step))
             constants = dict.fromkeys([*(x for x in self.trace.steps if x.key in keys), *uses])
             unused = (x for x in constants if x not in taken and x.tensor.numel() == count)
             yield from ((0, step, [step], []) for step in unused)
             return
-        reached = _downstream(self.held_before(node))
-        uses = [(step, constants) for step in reached if (constants := _constants(step))]
-        starts = [i for i, (step, _) in enumerate(uses) if reached[step] >= 0 and step not in taken]
+        distances = first_uses(self.held_before(node))
+        starts = [step for step in distances if step not in taken]
 
-        def promise(i: int) -> tuple[bool, int, int]:
-            step, constants = uses[i]
-            return keys.isdisjoint(x.key for x in constants), reached[step], step.index
+        def promise(step: Step) -> tuple[bool, int, int]:
+            return keys.isdisjoint(x.key for x in constants_of(step)), distances[step], step.index
 
-        for i in sorted(starts, key=promise):
-            later = dict.fromkeys(x for _, constants in uses[i:] for x in constants)
-            stored = [x for x in later if not x.operands][: 2 * len(keys) + _SPARE_CONSTANTS]
-            computed = [x for x in uses[i][1] if x.operands]
-            yield reached[uses[i][0]], uses[i][0], stored, computed
+        for start in sorted(starts, key=promise):
+            later = [step for step in starts if step.index >= start.index]
+            stored = [*islice(stored_from(later), 2 * len(keys) + _SPARE_CONSTANTS)]
+            yield distances[start], start, stored, [x for x in constants_of(start) if x.operands]
 
     def held_before(self, node: Node) -> list[Step]:
         """The source's steps for a node's inputs or, where it has none, for what they came from."""
@@ -189,9 +186,14 @@ class Pairing:
             for step in self.outcomes[x].holders or self.held_before(x)
         ]
 
-    def _looked_up(self, value: Tensor) -> Outcome:
+    def _looked_up(self, node: Node, value: Tensor) -> Outcome:
         """Going on from the source's own copy keeps rounding errors from adding up."""
         holders, own = self.trace.holders(value)
+        # Some values recur, zeros above all; the source can't have made this one before its inputs.
+        earliest = max(
+            (x[0].index for y in node.inputs if (x := self.outcomes[y].holders)), default=0
+        )
+        holders = [step for step in holders if step.index >= earliest] or holders
         return Outcome(value if own is None else own, holders, bool(holders) and own is None)
 
     def _has_same_eps(self, node: Node, outcome: Outcome) -> bool:
@@ -215,30 +217,3 @@ class Pairing:
         if not used or any(ours.get(key or "") != shape for key, shape in used.items()):
             return set()
         return {node for node in self._nodes if node.tensors and used.keys().isdisjoint(keys[node])}
-
-
-def _constants(step: Step) -> list[Step]:
-    """The float constants that a step reads, and then those from which they were computed."""
-    found = [x for x in step.operands if not x.varies]
-    for constant in found:
-        found += [x for x in constant.operands if x not in found]
-    direct = [x for x in found if x in step.operands or not x.operands]
-    return [x for x in direct if x.tensor.is_floating_point()]
-
-
-def _downstream(origins: Iterable[Step]) -> dict[Step, int]:
-    """The steps that soon follow from these, in order, each with the number of operations before
-    it; or with -1, if every way to it leads through weights."""
-    passed = dict.fromkeys(origins, 0)  # The count for a reader of each.
-    pending = sorted({(x.index, x) for step in passed for x in step.readers}, key=lambda e: e[0])
-    reached: dict[Step, int] = {}
-    while pending and len(reached) < _HORIZON:
-        _, step = heappop(pending)
-        counts = [passed[x] for x in step.operands if passed.get(x, -1) >= 0]
-        reached[step] = count = min(counts, default=-1)
-        is_blocked = count < 0 or any(x.is_learned for x in _constants(step))
-        passed.setdefault(step, -1 if is_blocked else count + (step.value is not None))
-        for reader in step.readers:
-            if reader not in reached and (reader.index, reader) not in pending:
-                heappush(pending, (reader.index, reader))
-    return reached

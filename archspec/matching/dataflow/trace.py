@@ -7,6 +7,7 @@ used so that the values stay wide at any depth.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import isclose, prod, sqrt
 from typing import Any
 
@@ -67,7 +68,7 @@ class Trace:
                 is_learned = _is_learned(key, tensor)
                 if randomise and is_learned:
                     tensor.data = _random(key, tensor.shape, generator)
-                    recorder.unscaled[tensor] = tensor.ndim > 1 and len(tensor) > 1
+                    recorder.unused[tensor] = True
                 recorder.add(tensor, tensor.detach(), key=key, is_learned=is_learned)
         given = [x.clone() for x in inputs]
         self.inputs = [recorder.add(x, x.clone(), varies=True) for x in given]
@@ -146,7 +147,7 @@ class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.step_of: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
-        self.unscaled: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+        self.unused: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
         self._running = [""]
 
     def add(self, tensor: Tensor, value: Tensor | None, **facts: Any) -> Step:
@@ -171,9 +172,8 @@ class _Recorder(TorchFunctionMode):
         tensors = [each for each in arguments if isinstance(each, Tensor)]
         name = getattr(func, "__name__", "")
         operands = [self.step_of.get(x) or self.add(x, x.detach()) for x in tensors]
-        self._scale(tensors, operands)
         versions = [x._version for x in tensors[:1]]
-        result = func(*args, **(kwargs or {}))
+        result = self._tuned(partial(func, *args, **(kwargs or {})), tensors, operands)
         was_written = versions != [x._version for x in tensors[:1]]
         varies = any(operand.varies for operand in operands)
         for output in tensors[:1] if was_written else _flat([result]):
@@ -197,11 +197,20 @@ class _Recorder(TorchFunctionMode):
             )
         return result
 
-    def _scale(self, tensors: Sequence[Tensor], operands: Sequence[Step]) -> None:
-        """Before a weight first meets a value, scale it so that their product is of `_WIDTH`."""
-        fresh = [x for x in tensors if self.unscaled.pop(x, False)]
-        if fresh and operands[0].varies and tensors[0].is_floating_point():
-            fresh[0].mul_(_WIDTH / (_size(tensors[0]) or _WIDTH))
+    def _tuned(self, run: Callable[[], Any], tensors: list[Tensor], operands: list[Step]) -> Any:
+        """Run an operation. Where a random matrix first meets a value, it is scaled so that their
+        product is of `_WIDTH`, and negated if a `relu` would leave nothing of that."""
+        fresh = [x for x in tensors if self.unused.pop(x, False)]
+        matrix = next((x for x in fresh if x.ndim > 1 and len(x) > 1), None)
+        if matrix is None or not (operands[0].varies and tensors[0].is_floating_point()):
+            return run()
+        matrix.mul_(_WIDTH / (_size(tensors[0]) or _WIDTH))
+        result = run()
+        if not isinstance(result, Tensor) or result is tensors[0] or (result > 0).any():
+            return result
+        for tensor in fresh:
+            tensor.neg_()
+        return run()
 
 
 def _is_whole_view(output: Tensor, of: Tensor) -> bool:
