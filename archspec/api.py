@@ -173,17 +173,22 @@ def import_model(
     path: str | os.PathLike[str],
     *,
     input: object = None,
+    until: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
     force: bool = False,
 ) -> Network:
     """Write a spec, and its weights beside it as `.safetensors`, once they equal the source.
 
-    `source` is a module, an `.onnx` file, `torchvision:NAME`, `timm:NAME` or
-    `package.module:factory`. `input` is its input's shape without the batch, or shapes by name.
-    Existing files are replaced only with `force`.
+    `source` is a module, `torchvision:NAME`, `timm:NAME`, `hf://owner/repo`,
+    `package.module:factory`, or an ONNX, Darknet or Caffe file; the last two take their `weights`
+    apart. `input` is its input's shape without the batch, or shapes by name. `until` ends it at a
+    module or a value. Existing files are replaced only with `force`.
     """
     from archspec.importers.run import import_to
+    from archspec.matching.by_source_keys import source_keys_section
 
-    return import_to(source, Path(path), input=input, force=force)
+    request = {"input": input, "until": until, "weights": weights, "annotate": source_keys_section}
+    return import_to(source, Path(path), force=force, **request)
 
 
 def register_module(name: str, module_class: "type[nn.Module]") -> None:

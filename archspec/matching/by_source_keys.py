@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from archspec.diagnostics.errors import ArchspecError
+from archspec.frontend.draft import Draft
+from archspec.frontend.parse.edits import yaml_text
 from archspec.ir.graph import Graph
 from archspec.matching.target import Target
 from archspec.weights.checkpoints import Checkpoint
@@ -19,6 +21,21 @@ if TYPE_CHECKING:
     from archspec.matching.dataflow.pieces import Piece
 
 _MOST_PREFIXES = 32
+_LINE_LENGTH = 100
+
+
+def source_keys_section(graph: Graph, tensors: Tensors, module: "nn.Module") -> str:
+    """The lines that end an imported spec, if it needs any."""
+    section = source_keys_of(graph, tensors, module)
+    if not section:
+        return ""
+    lines = ["source_keys: {"]
+    for source, key in section.items():
+        entry = f"{yaml_text(source)}: {yaml_text(key)},"
+        if len(lines[-1]) + len(entry) >= _LINE_LENGTH:
+            lines.append(" ")
+        lines[-1] += entry if lines[-1].endswith("{") else f" {entry}"
+    return "\n" + "\n".join(lines).removesuffix(",") + "}\n"
 
 
 def source_keys_of(graph: Graph, tensors: Tensors, module: "nn.Module") -> dict[str, str]:
@@ -56,13 +73,17 @@ def _terms(pieces: "Sequence[Piece]") -> Terms:
     return tuple(terms)
 
 
+def imported_spec(target: Target) -> Draft | None:
+    """The target's spec, if that has `source_keys`."""
+    texts = target.record.bundle.files.values() if target.record else ()
+    draft = target.spec if any("source_keys" in text for text in texts) else None
+    return draft if draft and draft.document and draft.document.source_keys else None
+
+
 def under_our_keys(target: Target, checkpoint: Checkpoint) -> Checkpoint:
     """The checkpoint, with any tensors that have the keys of the spec's source renamed."""
-    texts = target.record.bundle.files.values() if target.record else ()
-    if checkpoint.records or not any("source_keys" in text for text in texts):
-        return checkpoint
-    draft = target.spec
-    if not (draft and draft.graph and draft.document and draft.document.source_keys):
+    draft = None if checkpoint.records else imported_spec(target)
+    if not (draft and draft.graph and draft.document):
         return checkpoint
     section = draft.document.source_keys
     shapes = {key: weight.shape for key, weight in draft.graph.weights.items()}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from archspec.diagnostics.errors import ArchspecError, WeightsError
@@ -9,7 +10,8 @@ from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Processing
 from archspec.matching.adapt import adapt
 from archspec.matching.by_name import match_by_name
-from archspec.matching.report import Loaded
+from archspec.matching.by_source_keys import imported_spec
+from archspec.matching.report import Loaded, listed
 from archspec.matching.target import Target, scopes_of
 from archspec.network import Network
 from archspec.weights.checkpoints import Checkpoint, checkpoint_of, read_checkpoint
@@ -17,7 +19,7 @@ from archspec.weights.checkpoints import Checkpoint, checkpoint_of, read_checkpo
 if TYPE_CHECKING:
     from torch import nn
 
-LIBRARIES = ("torchvision:", "timm:")
+_LIBRARIES = ("torchvision:", "timm:")
 
 
 def load_weights(network: Network, weights: Any, *, partial: bool = False) -> Loaded:
@@ -37,6 +39,7 @@ def load_weights(network: Network, weights: Any, *, partial: bool = False) -> Lo
         )
         loaded = _match(target, sources[scope], partial)
         loaded.leave_out(inner)
+        _add_constants(network, target, loaded)
         if not (partial or loaded.is_whole):
             hint = "\nTo load what fits, use `--partial` (`partial=True`)." * bool(loaded.tensors)
             raise WeightsError(f"the weights don't fit `{target.name}`:\n{loaded.faults()}{hint}")
@@ -62,7 +65,7 @@ def _is_by_scope(weights: object, graph: Graph) -> bool:
 def _match(target: Target, source: Any, partial: bool) -> Loaded:
     if isinstance(source, Checkpoint):
         return match_by_name(target, source)
-    if isinstance(source, str) and source.startswith(LIBRARIES):
+    if isinstance(source, str) and source.startswith(_LIBRARIES):
         return _match_library(target, source, partial)
     if isinstance(source, str | os.PathLike):
         return match_by_name(target, read_checkpoint(source))
@@ -74,13 +77,15 @@ def _match(target: Target, source: Any, partial: bool) -> Loaded:
 
 
 def _match_library(target: Target, name: str, partial: bool) -> Loaded:
-    from archspec.importers.torch.factories import open_module
+    from archspec.importers.torch.factories import opened
 
     try:
-        module = open_module(name)
+        source = opened(name)
     except ArchspecError as error:
         raise WeightsError(str(error)) from None
-    return _match_module(target, module, partial)
+    loaded = _match_module(target, source.module, partial)
+    loaded.processing = source.processing
+    return loaded
 
 
 def _match_module(target: Target, module: "nn.Module", partial: bool) -> Loaded:
@@ -96,6 +101,21 @@ def _match_module(target: Target, module: "nn.Module", partial: bool) -> Loaded:
     loaded = match_by_dataflow(target, module, partial=partial)
     loaded.processing = record.processing if record else loaded.processing
     return loaded
+
+
+def _add_constants(network: Network, target: Target, loaded: Loaded) -> None:
+    """A source makes its constants itself, so its checkpoints lack them. The import kept them."""
+    frozen = {key for node in target.nodes if node.frozen for key in node.weights}
+    if loaded.is_compared or target.scope or not loaded.missing or not imported_spec(target):
+        return
+    files = (path.with_suffix(".safetensors") for path in network.files[:1])
+    kept = network.own_weights() if network.own_weights else next(filter(Path.is_file, files), None)
+    if kept and frozen.issuperset(loaded.missing):
+        stored = _match(target, kept, partial=True).tensors
+        taken = [key for key in loaded.missing if key in stored]
+        loaded.tensors |= {key: stored[key] for key in taken}
+        loaded.missing = [key for key in loaded.missing if key not in stored]
+        loaded.notes += [listed("constants from the import's own weights", taken)] * bool(taken)
 
 
 def _still_true(loaded: Loaded, target: Target, replaced: tuple[str, ...]) -> Processing:

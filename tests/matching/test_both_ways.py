@@ -13,7 +13,7 @@ from torch import nn
 from twins import small, twin_of
 
 import archspec
-from archspec.matching.by_source_keys import source_keys_of
+from archspec.matching.by_source_keys import source_keys_section
 from archspec.models.opening import open_model
 from archspec.verify.compare import make_responsive, outputs_of
 
@@ -115,8 +115,8 @@ def test_copying_into_a_bundled_specs_twin():
 
 def with_source_keys(text, network, source):
     tensors = open_model(network, weights=source).tensors
-    section = source_keys_of(network.graph, tensors, source)
-    return f"{text}\n{yaml.safe_dump({'source_keys': section}, sort_keys=False)}", section
+    section = source_keys_section(network.graph, tensors, source)
+    return text + section, section
 
 
 @pytest.mark.parametrize(("spec", "make"), CASES)
@@ -133,7 +133,7 @@ def test_source_keys_are_short_and_refuse_another_network():
     network = small("efficientnet_b0")
     text = network.record.bundle.files["efficientnet_b0.yaml"]
     text, section = with_source_keys(text, network, twin_of("efficientnet_b0"))
-    assert len(section) < 25
+    assert section.count("\n") < 12
     later = make_responsive(twin_of("efficientnet_b0", num_classes=3), random_inputs(network))
     checkpoint = {"model": later.state_dict(), "ema": twin_of("efficientnet_b0").state_dict()}
     model = archspec.build(text, params={"classes": 3}, weights=checkpoint)
