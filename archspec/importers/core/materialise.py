@@ -104,13 +104,29 @@ def channels_first(term: Term) -> Term:
     return term.materialised["first"]
 
 
-def as_tokens(x: View) -> View:
-    """Where the source works on a batch of sequences, the spec does too."""
+def is_sequence(x: View) -> bool:
+    """Whether the source has it as a batch of sequences, with the features last."""
     own = plain(x.term).axes
     if x.rank != 3 or x.axes[0] != own[BATCH] or not x.axes[1] or x.repeats:
+        return False
+    return x.axes[2] == own[CHANNELS] or len(x.axes[2]) > 1
+
+
+def as_map(x: View) -> View:
+    """The same view of a map, where the source has cut a sequence into rows and columns."""
+    lines = [atom for atom in x.stored if atom.axis > CHANNELS]
+    if len(x.term.shape) != 2 or not 1 < len(lines) < MAX_AXES:
         return x
-    is_sequence = x.axes[2] == own[CHANNELS] or len(x.axes[2]) > 1
-    return as_stored(materialise_last(x)) if is_sequence else x
+    if any((atom,) not in x.axes for atom in lines):
+        return x
+    whole = View(x.term, [*plain(x.term).axes[:2], *([atom] for atom in lines)])
+    return x.carried(materialise(whole))
+
+
+def materialise_like(x: View, neighbour: Term) -> Term:
+    """As `materialise`, in the layout of the term that it is to meet, where there is a choice."""
+    is_tokens = neighbour.is_channels_last and x.rank == 3 and len(x.term.shape) > 2
+    return materialise_last(x.swapped(1, 2)) if is_tokens and not x.repeats else materialise(x)
 
 
 def axis_of(term: Term, index: int) -> Axis:
@@ -307,8 +323,7 @@ def _channels_shuffled(x: View) -> Term | None:
 
 def _mapped(x: View) -> Term | None:
     """Tokens as the map that they were."""
-    is_tokens = x.term.is_channels_last and len(x.term.shape) == 2
-    if not (is_tokens and 4 <= x.rank <= MAX_AXES + 1 and x.atoms == x.stored):
+    if not (len(x.term.shape) == 2 and 4 <= x.rank <= MAX_AXES + 1 and x.atoms == x.stored):
         return None
     keeps_channels = x.axes[1] == plain(x.term).axes[1]
     return sized(ToMap, [x.term], size=x.shape[2:]) if keeps_channels else None

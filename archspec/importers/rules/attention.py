@@ -226,7 +226,7 @@ def _windows(lead: View, leading: Sequence[Atom]) -> dict[str, Any]:
     within = [*lead.axes[-2]]
     spatial = [atom for atom in lead.stored if atom.axis > CHANNELS]
     groups = [atom for atom in leading if atom.axis > CHANNELS]
-    if not groups or sorted(groups + within) != sorted(spatial) or len(lead.term.shape) > MAX_AXES:
+    if not (groups and within) or sorted(groups + within) != sorted(spatial) or len(lead.term.shape) > MAX_AXES:
         return {}
     if len(lead.term.shape) == 2 and len(spatial) == 4:
         axes = [spatial[:2], spatial[2:]]
@@ -287,7 +287,8 @@ def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> V
     shift = [*enumerate(masking.shift, 2)]
     terms = []
     for x in operands:
-        x = plain(materialise(x) if x.rank > 3 else materialise_last(x.swapped(1, 2)))
+        is_flattened = x.rank == 3 and len(x.term.shape) != 2
+        x = plain(materialise_last(x.swapped(1, 2)) if is_flattened else materialise(x))
         for axis, amount in shift:  # The source has rolled them, and the layer will again.
             x = rolled(x, axis, amount)
         terms.append(x.term)

@@ -10,6 +10,7 @@ from archspec.importers.core import sizes
 from archspec.importers.core.materialise import (
     Samplewise,
     along,
+    as_map,
     axis_of,
     materialise,
     reshape,
@@ -37,6 +38,7 @@ def over_axis(op: Op, x: View, axis: int) -> View:
 @remembered
 def on_axis(kind: Callable[..., Op], x: View, axis: int, **fields: Any) -> View:
     """A layer with an `axis` field, applied to one of the view's axes."""
+    x = as_map(x)
     atoms = x.axes[axis]
     if any(atom.axis == REPEAT for atom in atoms):
         samplewise = Samplewise(x)
@@ -64,14 +66,15 @@ def cumsum(x: View, axis: int) -> View:
 
 def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1) -> View:
     axis %= x.rank
-    size, atoms = x.shape[axis], x.axes[axis]
+    size = x.shape[axis]
     if step < 0:
         first, last = (None if at is None else -1 - at for at in (start, end))
         return sliced(on_axis(Flip, x, axis) if size > 1 else x, axis, first, last, -step)
     start, end = _plainest(start or 0, size) or 0, _plainest(end, size)
     if sizes.same((start, step), (0, 1)) and end is None:
         return x
-    count = _count(size, start, end, step)
+    count, x = _count(size, start, end, step), as_map(x)
+    atoms = x.axes[axis]
     if count <= 0:
         return Const(torch.empty(sizes.fixed(replaced(x.shape, axis, 0))))  # type: ignore[return-value]
     if atoms and all(atom.axis == REPEAT for atom in atoms):

@@ -6,7 +6,7 @@ from functools import partial
 from math import inf, log
 from typing import Any
 
-from archspec.importers.core.materialise import Samplewise, along, leader, materialise, reshape
+from archspec.importers.core.materialise import Samplewise, along, leader, materialise, materialise_like, reshape
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.sizes import follows
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
@@ -218,7 +218,7 @@ def _laid_out_like(x: Value, lead: View) -> Term | None:
     has_batch = x.term.is_constant and x.shape[0] > 1
     if has_batch or any(atom.axis == REPEAT for atom in x.atoms):
         return None
-    return materialise(x)
+    return materialise_like(x, lead.term)
 
 
 def _commuting(

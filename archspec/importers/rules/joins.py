@@ -9,14 +9,14 @@ from archspec.importers.core import sizes
 from archspec.importers.core.materialise import (
     MIXES_SAMPLES,
     Samplewise,
-    as_tokens,
+    is_sequence, materialise_last, materialise_like,
     axis_of,
     leader,
     materialise,
     reshape,
 )
 from archspec.importers.core.terms import Const, Inexpressible, Term
-from archspec.importers.core.views import BATCH, CHANNELS, REPEAT, Atom, Value, View, plain
+from archspec.importers.core.views import BATCH, CHANNELS, REPEAT, Atom, Value, View, as_stored, plain
 from archspec.importers.rules import constants
 from archspec.importers.rules.axes import over_axis, sliced, unsqueezed
 from archspec.ops.base import acts_as
@@ -49,8 +49,8 @@ def concat(parts: Sequence[Value], axis: int) -> View:
         copies = Atom(CHANNELS, len(parts), lead.term.shape[0])
         joined = Term(Concat(), [constants.lifted(part).term for part in parts])
         return View(joined, replaced(lead.axes, axis, (copies,)))
-    if axis == 1:
-        lead = as_tokens(lead)
+    if axis == 1 and is_sequence(lead):
+        lead = as_stored(materialise_last(lead))
     return _joined(parts, lead, axis)
 
 
@@ -115,7 +115,7 @@ def _part(x: View, neighbour: Term) -> Term:
     """A table is stored as it is needed, so that it takes no layout layers."""
     table = x.term.weights.get("weight") if x.term.is_constant and not x.term.inputs else None
     if table is None or x.term.is_channels_last:
-        return materialise(x)
+        return materialise_like(x, neighbour)
     order = [atom.axis - 1 for atom in x.atoms if atom.axis != REPEAT]
     compact = x.unexpanded()
     if (

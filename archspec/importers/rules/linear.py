@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from archspec.importers.core.materialise import along, as_tokens, channels_first, reshape
+from archspec.importers.core.materialise import along, channels_first, is_sequence, materialise_last, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term
-from archspec.importers.core.views import Value, View, plain
+from archspec.importers.core.views import Value, View, as_stored, plain
 from archspec.importers.rules import elementwise
 from archspec.importers.rules.attention import attended
 from archspec.importers.rules.axes import permuted, reshaped_value, transposed, unsqueezed, without
@@ -17,7 +17,7 @@ from archspec.ops.linear import Linear
 
 
 def linear(x: Value, matrix: Value, bias: Value | None = None) -> View:
-    """Over the last axis; `matrix` is outputs by inputs. On a map it is a 1×1 conv."""
+    """Over the last axis; `matrix` is outputs by inputs. Where the source has a map, it is a 1×1 conv."""
     x = lifted(x)
     if isinstance(matrix, View) or matrix.rank != 2:
         result = matmul(x, transposed(matrix) if matrix.rank > 1 else matrix)
@@ -29,8 +29,12 @@ def linear(x: Value, matrix: Value, bias: Value | None = None) -> View:
     if x.axes[:-1] == (batch,) and not x.repeats and x.term.shape:
         weights = {"weight": _columns_as_stored(matrix, x), "bias": bias}
         return plain(Term(op, [channels_first(x.term)], weights))
-    term, back = along(as_tokens(x), [-1])
-    if term.shape[1:] and not term.is_channels_last:
+    if is_sequence(x) and x.axes[-1] != plain(x.term).axes[1]:
+        x = as_stored(materialise_last(x))
+    term, back = along(x, [-1])
+    if term.is_channels_last or (term.shape[1:] and x.rank == 3 and x.axes[1]):
+        op = op.model_copy(update={"per_position": True})
+    elif term.shape[1:]:
         op = Conv(out=out, kernel=1, bias=bias is not None, round="floor")
         matrix = matrix.holding(matrix.tensor.reshape(op.weight_shape(term.type.shape)))
     return back(Term(op, [term], {"weight": matrix, "bias": bias}))

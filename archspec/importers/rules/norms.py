@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from archspec.importers.core.materialise import along, as_tokens, reshape
+from archspec.importers.core.materialise import along, reshape
 from archspec.importers.core.sizes import follows
 from archspec.importers.core.terms import Const, Term, shortest
 from archspec.importers.core.views import CHANNELS, Atom, Value, View, plain, size_of
@@ -37,13 +37,6 @@ def batch_norm(x: View, weights: Mapping[str, Value | None], eps: float, momentu
 
 def normalised(x: View, axes: Sequence[int], eps: float) -> View:
     """To mean 0 and variance 1 over these axes. Idioms add the learned scale and shift."""
-    x = (
-        as_tokens(x)
-        if [axis % x.rank for axis in axes] == [x.rank - 1]
-        and x.rank > 2
-        and (x.axes[-1] == plain(x.term).axes[CHANNELS])
-        else x
-    )
     chosen = [atom for axis in axes for atom in x.axes[axis]]
     atoms = View(x.term, [[atom for atom in x.stored if atom in chosen]]).axes[0]
     spatial = tuple(atom for atom in plain(x.term).atoms if atom.axis > CHANNELS)
@@ -70,7 +63,7 @@ def group_norm(x: View, groups: int, eps: float) -> View:
 
 def rms_norm(x: View, axes: Sequence[int], scale: Value | None, eps: float) -> View:
     if len(axes) == 1 and not follows(x.shape[axes[0]]):
-        x = over_axis(RmsNorm(eps=_positive(eps), affine=False), as_tokens(x), axes[0])
+        x = over_axis(RmsNorm(eps=_positive(eps), affine=False), x, axes[0])
     else:
         x = _over_root(x, reduce("mean", elementwise.power(x, 2), axes, keep=True), eps)
     return rescaled(x, scale, None, by_channel=False)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.materialise import MIXES_SAMPLES, Samplewise, materialise, reshape
+from archspec.importers.core.materialise import MIXES_SAMPLES, Samplewise, as_map, materialise, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
 from archspec.importers.core.views import BATCH, Value, View, plain
 from archspec.importers.rules import elementwise
@@ -279,6 +279,7 @@ def pad(x: Value, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0)
     if x.batch_axis in padded:
         raise Inexpressible(MIXES_SAMPLES)
     fields = {"pad_mode": mode, "value": max(shortest(fill), LOWEST) if mode == "zeros" else 0}
+    x = as_map(x)
     order = x.permutation()
     if order is None or x.rank - 1 > MAX_AXES or BATCH in (order[axis] for axis in padded):
         return _padded_apart(x, {axis: amounts[axis] for axis in padded}, fields)

@@ -60,8 +60,9 @@ class WholeLayers:
             key = inversion.description(module), *(ref.shape for ref in refs)
             if key not in self._found:
                 self._found[key] = self._layer(module, inputs, is_idle)
-            if not (layer := self._found[key]):
-                return None
+        if not (layer := self._found[key]):
+            return None
+        with recorder.paused():
             return recorder.stand_in(layer._replace(module=module.forward), refs, result)
 
     def _layer(
