@@ -84,6 +84,9 @@ def test_only_related_constants_share_a_parameter(first, second, written):
         ("in_channels", [[64, 96, 128], [80, 112]], "in_channels + 32 * i"),
         ("p", [[0, 0.0125], [0.025, 0.037500000000000006, 0.05]], "(offset + i) / 80"),
         ("eps", [[0.1, 0.2, 0.3]], "(0.1, 0.2, 0.3)[i]"),
+        ("shift", [[0, 3], [0, 3, 0, 3]], "0 if i % 2 == 0 else 3"),
+        ("causal", [[False, True, False]], "i % 2 == 1"),
+        ("width", [[8, 16, 32], [3, 6]], "width * 2 ** i"),
         ("dilation", [[1, 2, 4], [1, 3]], "dilation_list[i]"),
     ],
 )

@@ -5,7 +5,7 @@
     columns         one constant across several blocks that are written as one
     parameters      the constants that differ between them, as formulas over a few parameters
     quantities      which constants are related, so that one parameter may serve for them
-    ramps           values that grow by one step at each repetition
+    ramps           values that follow a rule from one repetition to the next
 
 Nothing here knows a syntax or an operator's class.
 """

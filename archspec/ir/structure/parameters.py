@@ -18,7 +18,7 @@ from typing import Any, ClassVar
 
 from archspec.ir.structure.columns import ABSENT, Column, common, fits, is_constant, known
 from archspec.ir.structure.quantities import RATE, WIDTH, may_follow, may_widen, quantity_of
-from archspec.ir.structure.ramps import ramp_of
+from archspec.ir.structure.ramps import alternates, doubles, ramp_of
 
 _RECENT = 24
 """How many of the latest parameters a constant is tried against, which bounds the work."""
@@ -118,10 +118,17 @@ class Parameters(ABC):
         if not is_schedule and all(is_constant(row[1:]) for row in rows):
             first = argument([row[0] if row else ABSENT for row in rows])
             rest = argument([common(row[1:]) for row in rows], (f"later_{x}" for x in hints))
-            return Formula(self._first_and_rest(first, rest, index))
+            return Formula(self._either(first, rest, f"{index} == 0", f"{index} > 0"))
         if ramp:
             start = argument(ramp.starts, ["offset"] if is_schedule else hints)
             return Formula(ramp.text(start, index))
+        if alternates(rows):
+            even = argument([common(row[0::2]) for row in rows])
+            odd = argument([common(row[1::2]) for row in rows], (f"odd_{x}" for x in hints))
+            return Formula(self._either(even, odd, f"{index} % 2 == 0", f"{index} % 2 == 1"))
+        if doubles(rows):
+            start = argument([row[0] if row else ABSENT for row in rows])
+            return Formula(f"2 ** {index}" if start == "1" else f"{start} * 2 ** {index}")
         filler = known([value for row in rows for value in row])[0]
         lists = [tuple(filler if x is ABSENT else x for x in row) or ABSENT for row in rows]
         return self.item(self.value(lists, [f"{hint}_list" for hint in hints]))
@@ -163,13 +170,14 @@ class Parameters(ABC):
                 return f" * {self._reference(name, True)}"
         return None
 
-    def _first_and_rest(self, first: str, rest: str, index: str) -> str:
+    def _either(self, first: str, second: str, test: str, opposite: str) -> str:
+        """`first` where the test holds, and otherwise `second`."""
         no, yes = self.term(False), self.term(True)
-        if rest == no:
-            return f"{index} == 0" if first == yes else f"{first} and {index} == 0"
+        if second == no:
+            return test if first == yes else f"{first} and {test}"
         if first == no:
-            return f"{index} > 0" if rest == yes else f"{rest} and {index} > 0"
-        return f"{first} if {index} == 0 else {rest}"
+            return opposite if second == yes else f"{second} and {opposite}"
+        return f"{first} if {test} else {second}"
 
 
 def _is_number(value: object) -> bool:

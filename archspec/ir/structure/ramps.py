@@ -1,6 +1,8 @@
-"""Values that grow by one step at each repetition, as a schedule of drop rates does.
+"""Values that follow a rule from one repetition to the next, as a schedule of drop rates does.
 
     [0, 0.0125], [0.025, 0.0375, 0.05]          (start + i) / 80, with starts 0 and 2
+    [32, 64, 128]                               32 * 2 ** i
+    [0, 3, 0, 3]                                0 if i % 2 == 0 else 3
 
 Each row holds the values of one call's repetitions.
 """
@@ -11,7 +13,7 @@ from itertools import pairwise
 from math import isclose, lcm
 from typing import Any, NamedTuple
 
-from archspec.ir.structure.columns import ABSENT, Column, known
+from archspec.ir.structure.columns import ABSENT, Column, is_constant, known
 
 _FINEST = 1000
 
@@ -49,3 +51,15 @@ def ramp_of(rows: Sequence[Column], noise: float = 0) -> Ramp | None:
             return None
     scale = lcm(step.denominator, *(start.denominator for start in known(starts)))
     return Ramp([x if x is ABSENT else int(x * scale) for x in starts], int(step * scale), scale)
+
+
+def alternates(rows: Sequence[Column]) -> bool:
+    return all(is_constant(row[0::2]) and is_constant(row[1::2]) for row in rows)
+
+
+def doubles(rows: Sequence[Column]) -> bool:
+    return all(
+        type(value) in (int, float) and value == row[0] * 2**i
+        for row in rows
+        for i, value in enumerate(row)
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from archspec.backends.pytorch.codegen.arguments import Arguments
 from archspec.backends.pytorch.codegen.constructors import LIST, Chain, Loop, construction, skeleton
-from archspec.backends.pytorch.codegen.forward import Forward, submodule
+from archspec.backends.pytorch.codegen.forward import Forward, numbered_key, submodule
 from archspec.backends.pytorch.codegen.grouping import PlanGroup, plan_groups
 from archspec.backends.pytorch.codegen.helpers import (
     FROZEN,
@@ -29,7 +29,7 @@ from archspec.ops.torch_site import Module
 
 _CLASS_NAMES = {"se": "squeeze_excite"}
 _FEW = 4
-"""So few plain layers read better listed than made in a loop."""
+"""So few plain layers are best just listed."""
 _LOCALS = ("i", "layer", "outputs")
 
 
@@ -67,11 +67,14 @@ class Definitions:
         scope = group.fullest.scope
         wish = _CLASS_NAMES.get(scope.kind, scope.label)
         is_container = scope.kind in ("group", "parallel", "residual")
+        names = [call.name.rstrip("0123456789") or "layer" for call in group.fullest.calls]
         is_named = scope.name[0].isalpha() and scope.name.rstrip("0123456789") != scope.kind
         if scope.kind == "repeat":
             wish = f"repeated_{wish}"
         elif is_container and is_named and {x.scope.name for x in group.plans} == {scope.name}:
             wish = scope.name
+        elif scope.kind == "group" and not group.fullest.children and len(names) <= _FEW:
+            wish = "_".join(names)
         wish = f"make_{wish.lower()}" if group.fullest.is_sequential else camel_case(wish)
         return self._helpers.identifiers.new(wish)
 
@@ -139,7 +142,7 @@ class Definitions:
             statements = []
             for calls in zip(*(each for stretch in stretches for each in stretch), strict=True):
                 suffix = calls[0].suffix
-                key = f'f"{{{number}}}_{suffix}"' if suffix else f"str({number})"
+                key = numbered_key(number, suffix)
                 module = construction([*map(self._constructor, calls)], loop, suffix or "block")
                 statements += lines(Group("self.add_module(", [key, module]), 3)
             body += [f"        {loop.header()}:", *statements]
@@ -157,9 +160,13 @@ class Definitions:
     def _skeleton(self, call: Call) -> object:
         if not isinstance(call.module, Repeat):
             return None if call.module is None else skeleton(self._constructor(call))
-        return call.module.result, *(
-            tuple((each.suffix, skeleton(self._constructor(each))) for each in stretch[0])
-            for stretch in self._stretches(call.module)
+        return (
+            call.module.result,
+            call.module.is_chain,
+            *(
+                tuple((each.suffix, skeleton(self._constructor(each))) for each in stretch[0])
+                for stretch in self._stretches(call.module)
+            ),
         )
 
     def _chain(self, plan: Plan) -> Chain:

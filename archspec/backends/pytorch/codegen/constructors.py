@@ -6,8 +6,8 @@
 A column holds each instance's call, or `ABSENT` where one has no such layer.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from archspec.backends.pytorch.codegen.arguments import Arguments
 from archspec.backends.pytorch.codegen.text import Group, Symbol, Text, flat, prefixed
@@ -51,13 +51,19 @@ class Loop:
         self._uses_index = True
         return "i"
 
+    def varies(self, column: Column) -> bool:
+        return not all(map(is_constant, self._rows(column)))
+
     def fill(self, column: Column, hints: Sequence[str]) -> Text:
-        values = iter(column)
-        rows = [[] if n is ABSENT else [next(values) for _ in range(n)] for n in self._counts]
-        if all(map(is_constant, rows)):
+        rows = self._rows(column)
+        if not self.varies(column):
             return self._arguments.fill([first_known(row) for row in rows], hints)
         self.index()
         return self._arguments.fill_by_index(rows, hints)
+
+    def _rows(self, column: Column) -> list[Column]:
+        values = iter(column)
+        return [[] if n is ABSENT else [next(values) for _ in range(n)] for n in self._counts]
 
 
 def construction(column: Column, source: Arguments | Loop, name: str) -> Text:
@@ -68,25 +74,35 @@ def construction(column: Column, source: Arguments | Loop, name: str) -> Text:
         stretches = [_stretch(column, i, source, name) for i in range(len(first.stretches))]
         return _container(first.callee, stretches)
 
-    def across(read: Callable[[Module], Any]) -> list[Any]:
-        return [ABSENT if call is ABSENT else read(call) for call in column]
+    callees = [call if call is ABSENT else Symbol(call.callee) for call in column]
+    callee = flat(source.fill(callees, [f"{name}_layer"]))
+    columns = _arguments(column)
 
-    def argument(key: str, values: Column) -> Text:
-        if isinstance(first_known(values), Module | Chain):
-            return construction(values, source, name)
-        return source.fill(values, [key, f"{name}_{key}"])
+    def is_derived(key: str) -> tuple[bool, bool]:
+        """These come last, so that they can be written in terms of the others."""
+        return key == "padding", isinstance(source, Loop) and source.varies(columns[key])
 
-    callee = flat(source.fill(across(lambda call: Symbol(str(call.callee))), [f"{name}_layer"]))
-    arguments = [
-        argument(key, across(lambda call, key=key: call.positional[key]))  # type: ignore[misc]
-        for key in first.positional
-    ]
-    for key in first.keywords:
-        values = across(lambda call, key=key: call.keywords[key])  # type: ignore[misc]
-        if not all(isinstance(x, Unless) and x.value == x.default for x in known(values)):
-            values = [x.value if isinstance(x, Unless) else x for x in values]
-            arguments.append(prefixed(f"{key}=", argument(key, values)))
+    texts = {}
+    for key in sorted(columns, key=is_derived):
+        if isinstance(first_known(columns[key]), Module | Chain):
+            texts[key] = construction(columns[key], source, name)
+        else:
+            hints = [key, *["width"] * (key == "in_channels"), f"{name}_{key}"]
+            texts[key] = source.fill(columns[key], hints)
+    arguments = [prefixed(f"{key}=" * (key in first.keywords), texts[key]) for key in columns]
     return Group(f"({callee})(" if " " in callee else f"{callee}(", arguments)
+
+
+def _arguments(calls: Column) -> dict[str, Column]:
+    """Each argument's values, less the keywords that every call could leave out."""
+    given = [call if call is ABSENT else {**call.positional, **call.keywords} for call in calls]
+    columns: dict[str, Column] = {}
+    for key in first_known(given):
+        values = [each if each is ABSENT else each[key] for each in given]
+        is_usual = all(isinstance(x, Unless) and x.value == x.default for x in known(values))
+        if not is_usual or key in first_known(calls).positional:
+            columns[key] = [x.value if isinstance(x, Unless) else x for x in values]
+    return columns
 
 
 def _container(callee: str, items: Sequence[Text]) -> Group:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from archspec.backends.pytorch.codegen.plans import REPEATS, Call, Plan, Ref, Repeat
 from archspec.backends.pytorch.codegen.text import Group, Identifiers, Text, lines, prefixed
-from archspec.backends.pytorch.codegen.variables import name_values
+from archspec.backends.pytorch.codegen.variables import layer_name, name_values
 from archspec.ir.graph import Node
 
 
@@ -15,6 +15,11 @@ def submodule(path: str, plan: Plan) -> str:
         first = f"{first}[{rest.pop(0)}]"
     named = all(part[0].isalpha() for part in (first, *rest))
     return ".".join(["self", first, *rest]) if named else f'self.get_submodule("{path}")'
+
+
+def numbered_key(number: str, suffix: str) -> str:
+    """Source for the name of a repetition, or of its norm or act, from that of its number."""
+    return f'f"{{{number}}}_{suffix}"' if suffix else f"str({number})"
 
 
 class Forward:
@@ -31,7 +36,7 @@ class Forward:
         self.inputs = [self._names.new(wish) for wish in wishes]
         self._modules = [self._names.new(f"shared_{owner.name}") for owner in plan.shared]
         arguments = {Ref("", slot): x for slot, x in enumerate([*self.inputs, *self._modules])}
-        self._variables = name_values(plan, arguments, self._names)
+        self._variables = name_values(plan, arguments, optional, self._names)
         self.results = self._viewed(plan.returns, plan.views)
 
     def signature(self, returns: str) -> list[str]:
@@ -57,9 +62,7 @@ class Forward:
         for call in calls:
             targets = ", ".join(self._value(Ref(call.name, slot)) for slot in range(call.results))
             flag, source = self._optional.get(call.name), self._value(call.args[0])
-            if isinstance(call.module, Repeat):
-                source = ", ".join(self._viewed(call.args, call.views)[: call.results])
-            if (flag or isinstance(call.module, Repeat)) and targets != source:
+            if flag and targets != source:
                 body += lines(f"{targets} = {source}", depth)
                 guard = None
             if isinstance(call.module, Repeat):
@@ -74,8 +77,11 @@ class Forward:
         return body
 
     def _input_name(self, slot: int, node: Node) -> str:
+        """Its port's name, or else that of the layer or the call that the caller has it from."""
         scope = self._plan.scope
-        name = scope.ports.get(node.path, node.name if slot or not scope.parent else "x")
+        around = scope.lineage()
+        made_by = next((x.name for x in node.scope.lineage() if x not in around), node.name)
+        name = scope.ports.get(node.path, layer_name(made_by) if slot or not scope.parent else "x")
         return "x" if name == "input" else name
 
     def _value(self, ref: Ref) -> str:
@@ -89,8 +95,17 @@ class Forward:
         return Group(f"{callee}(", self._viewed(call.args, call.views))
 
     def _loop(self, call: Call, repeat: Repeat, target: str) -> list[str]:
-        arguments = ", ".join([target, *self._viewed(call.args, call.views)[call.results :]])
-        if len(self._plan.calls) > 1:
+        values = self._viewed(call.args, call.views)
+        sources = ", ".join(values[: call.results])
+        arguments = ", ".join([target, *values[call.results :]])
+        start = [f"{target} = {sources}"] if target != sources and repeat.is_chain else []
+        if not repeat.is_chain:
+            keys = [numbered_key("i", each.suffix) for each in repeat.repetitions[0]]
+            loop = [
+                f"for i, {target} in enumerate([{', '.join(values)}]):",
+                *(f"    {target} = getattr(self, {key})({target})" for key in keys),
+            ]
+        elif len(self._plan.calls) > 1:
             loop = [
                 f"for i in range(self.{REPEATS}):",
                 f"    {target} = getattr(self, str(i))({arguments})",
@@ -98,5 +113,5 @@ class Forward:
         else:
             loop = ["for layer in self.children():", f"    {target} = layer({arguments})"]
         if repeat.collected:
-            return ["outputs = []", *loop, f"    outputs.append({target})"]
-        return loop
+            loop = ["outputs = []", *loop, f"    outputs.append({target})"]
+        return [*start, *loop]

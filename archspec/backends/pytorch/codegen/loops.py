@@ -24,9 +24,11 @@ def roll_up(plan: Plan) -> None:
         return
     first, end = places[0], places[-1] + 1
     before, chain, after = plan.calls[:first], plan.calls[first:end], plan.calls[end:]
-    if len(chain) != len(places) or not _is_chain(chain):
+    if len(chain) != len(places) or any(call.module is None for call in chain):
         return
-    if any(call.module is None for call in chain) or any(ref.slot < 0 for ref in chain[0].args):
+    if not _is_chain(chain) or any(ref.slot < 0 for ref in chain[0].args):
+        if not before and not after:
+            _roll_up_branches(plan)
         return
     repetitions, last = _repetitions(chain), chain[-1].name
     numbered = [each for each in repetitions if each is not _GAP]
@@ -39,7 +41,7 @@ def roll_up(plan: Plan) -> None:
     has_gaps, has_extras = len(repetitions) > len(numbered), len(chain[0].args) > 1
     if len(patterns) > 1 or not (is_bare or is_alone) or (has_gaps and (has_extras or not is_bare)):
         return
-    are_plain = not any(plan.views) and chain[0].results == 1
+    are_plain = not any(plan.views) and chain[0].results == 1 and plan.scope.parent
     if collects and not (is_alone and is_bare and not has_gaps and are_plain):
         return
 
@@ -56,11 +58,31 @@ def roll_up(plan: Plan) -> None:
         plan.returns, plan.views = (Ref(REPEATS),), ("",)
 
 
+def _roll_up_branches(plan: Plan) -> None:
+    """One loop for a layer that is applied, with its norm and act, to each of several values."""
+    branches = _repetitions(plan.calls)
+    if _GAP in branches or not plan.scope.parent or any(plan.views):
+        return
+    starts = tuple(branch[0].args[0] for branch in branches)
+    patterns = {tuple(call.suffix for call in branch) for branch in branches}
+    are_apart = all(
+        branch[0].args == (start,) and not start.call and _is_chain(branch)
+        for branch, start in zip(branches, starts, strict=True)
+    )
+    ends = tuple(Ref(branch[-1].name) for branch in branches)
+    if are_apart and len(patterns) == 1 and patterns != {("",)} and plan.returns == ends:
+        repeat = Repeat(branches, tuple(range(len(branches))), is_chain=False)
+        views = tuple(branch[0].views[0] for branch in branches)
+        plan.calls = [Call(REPEATS, repeat, starts, views)]
+        plan.returns, plan.views = (Ref(REPEATS),), ("",)
+
+
 def is_better_listed(plan: Plan) -> bool:
     """Whether it is a series of whole submodules that is no chain, and so no module of its own."""
     is_series = plan.scope.kind == "repeat" and not plan.scope.recompute
     is_bare = all(call.name.isdecimal() for call in plan.calls)
-    return is_series and is_bare and not _is_chain(plan.calls)
+    has_gaps = is_bare and int(plan.calls[-1].name) >= len(plan.calls)
+    return is_series and is_bare and (has_gaps or not _is_chain(plan.calls))
 
 
 def as_list(plan: Plan) -> Plan | None:

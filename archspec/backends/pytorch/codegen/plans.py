@@ -49,6 +49,8 @@ class Repeat(NamedTuple):
 
     repetitions: list[list[Call]]
     collected: tuple[int, ...] = ()
+    is_chain: bool = True
+    """Otherwise each repetition starts from an argument of its own."""
 
     @property
     def result(self) -> str:

@@ -150,7 +150,7 @@ def test_series_that_no_loop_runs_are_lists():
         x = block.p(x)
         y = x - y
     assert_close([model(a, b)], [torch.cat([model.tied[0](x), model.tied[0](y)], 1)])
-    assert "p, q = layer(p, q)" in torch_source(network.graph)
+    assert "for layer in self.children():" in torch_source(network.graph)
 
 
 def test_a_chain_stays_a_module_when_some_of_its_values_are_read():
@@ -160,3 +160,17 @@ def test_a_chain_stays_a_module_when_some_of_its_values_are_read():
     model, (x,) = lively(network), random_inputs(network)
     first, second, third = model.x.children()
     assert_close(model.x(x), [second(first(x)), third(second(first(x)))])
+
+
+def test_a_layer_with_its_norm_loops_over_several_values():
+    network = load_text("""
+        inputs: {a: [4], b: [3]}
+        layers: [linear: {name: fc, each: [b, a, b], out: 2, norm: layernorm, act: tanh}, concat]
+    """)
+    model, (a, b) = lively(network), random_inputs(network)
+    parts = [
+        model.get_submodule(f"fc.{i}_norm")(model.get_submodule(f"fc.{i}")(x)).tanh()
+        for i, x in enumerate([b, a, b])
+    ]
+    assert_close([model(a, b)], [torch.cat(parts, 1)])
+    assert "enumerate(" in torch_source(network.graph)
