@@ -219,7 +219,8 @@ _POSITION = '''
         ) -> None:
             super().__init__()
             self.weight = nn.Parameter(weight)
-            self.size, self.mode, self.antialias, self.prefix = size, mode, antialias, prefix
+            self.size, self.prefix = size, prefix
+            self.mode, self.antialias = mode, antialias
 
         def table(self, size: tuple) -> Tensor:
             if self.mode is None or (isinstance(size, tuple) and size == self.size):

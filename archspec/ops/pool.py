@@ -71,8 +71,8 @@ _WINDOWED_POOL = Helper(
         """A pool that lays each window's values out along a new last axis."""
 
         def windows(self, x: Tensor) -> Tensor:
-            for axis, (span, stride) in enumerate(zip(self.spans, self.stride, strict=True)):
-                x = x.unfold(axis + 2, span, stride)[..., :: self.dilation[axis]]
+            for axis, span in enumerate(self.spans):
+                x = x.unfold(axis + 2, span, self.stride[axis])[..., :: self.dilation[axis]]
             return x.flatten(-len(self.spans))
     ''',
     needs=(_PADDED_POOL,),

@@ -50,7 +50,7 @@ _SPECTRAL_NORM = Helper('''
 ''')
 _WEIGHT_NORM = Helper('''
     class WeightNorm(nn.Module):
-        """Mixed into a layer: `weight` has the direction `weight_v` and the length `weight_g`."""
+        """Mixed into a layer: `weight` points along `weight_v` and is `weight_g` long."""
 
         def reparametrise(self, dim: int) -> None:
             weight, self.dim = self.weight, dim

@@ -31,7 +31,7 @@ stays, and repeats one whose size doubles, whatever the scale."""
 
 _CONTIGUOUS_UPSAMPLE = Helper('''
     class FractionalUpsample(nn.Upsample):
-        """PyTorch's nearest neighbours can depend on the memory format, so this fixes it."""
+        """Fixes the memory format, on which PyTorch's nearest neighbours can depend."""
 
         def forward(self, x: Tensor) -> Tensor:
             return F.interpolate(x.contiguous(), scale_factor=self.scale_factor)

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 import torch.nn.functional as F
 from onnx.reference import ReferenceEvaluator
@@ -140,7 +141,7 @@ def dilated_pool(x, kind, kernel, dilation, padding):
 
 
 def onnx_resize(x, scale=None, size=None, **attributes):
-    """ONNX's own implementation of `Resize`."""
+    """`Resize` in ONNX Runtime, or in ONNX itself for the mode that older runtimes lack."""
     rank, helper = x.ndim - 2, onnx.helper
     target = torch.tensor([1.0, 1, *[scale] * rank] if scale else [*x.shape[:2], *[size] * rank])
     node = helper.make_node("Resize", ["x", *[""] * (2 - bool(scale)), "to"], ["y"], **attributes)
@@ -149,7 +150,11 @@ def onnx_resize(x, scale=None, size=None, **attributes):
         [node], "", *ports, [onnx.numpy_helper.from_array(target.numpy(), "to")]
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
-    return torch.from_numpy(ReferenceEvaluator(model).run(None, {"x": x.numpy()})[0])
+    if "half_pixel_symmetric" in attributes.values():
+        runner = ReferenceEvaluator(model)
+    else:
+        runner = onnxruntime.InferenceSession(model.SerializeToString())
+    return torch.from_numpy(runner.run(None, {"x": x.numpy()})[0])
 
 
 def sinusoids(at, width, order, shift=0):

@@ -22,7 +22,7 @@ _PAD = Helper("""
 """)
 _GROUP_ORDER = Helper('''
     def group_order(rank: int, dilated: bool) -> list[int]:
-        """Once each axis is cut into cells: the batch, which group, where in it, the channels."""
+        """For axes cut into cells: the batch, the group, the place in it, the channels."""
         cells, within = range(1, 2 * rank, 2), range(2, 2 * rank + 1, 2)
         return [0, *((*within, *cells) if dilated else (*cells, *within)), 2 * rank + 1]
 ''')
@@ -75,7 +75,7 @@ _RELATIVE_BIAS = Helper('''
 ''')
 _ROTATED = '''
     def rotated(x: Tensor, sizes: list, pairs: int, base: float) -> Tensor:
-        """Turns `pairs` pairs of channels for each axis, by angles that grow with the position."""
+        """Turns `pairs` pairs of channels for each axis, the more the further along."""
         speeds = base ** (torch.arange(pairs, device=x.device) / -pairs)
         grids = torch.meshgrid([torch.arange(n, device=x.device) for n in sizes], indexing="ij")
         angles = torch.cat([grids[axis].reshape(-1, 1) * speeds for axis in range(len(sizes))], 1)
