@@ -14,23 +14,30 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options, draft_of
 from archspec.importers.formats.source import is_config, read_config
 from archspec.importers.source import Imported, Verified, written
+from archspec.ir.graph import Graph
 from archspec.network import Network, network_of
 from archspec.support.files import claim, refuse_inputs, replacing
 from archspec.weights.hub import HUB
 from archspec.weights.record import Record
 from archspec.weights.saving import save_model
+from archspec.weights.tensors import Tensors
 
 if TYPE_CHECKING:
     from torch import nn
 
 SourceLike: TypeAlias = "nn.Module | str | os.PathLike[str]"
+Annotator: TypeAlias = Callable[[Graph, Tensors, "nn.Module"], str]
+
+
+def _nothing(graph: Graph, tensors: Tensors, module: "nn.Module") -> str:
+    return ""
 
 
 class Request(NamedTuple):
     """What a user asks of an import.
 
     `weights` is a Darknet or Caffe file's. Without `pretrained`, none are fetched or written.
-    `advance` is told of each step as it begins.
+    `advance` is told of each step as it begins. `annotate` gives more text for a module's spec.
     """
 
     input: object = None
@@ -38,6 +45,7 @@ class Request(NamedTuple):
     weights: str | os.PathLike[str] | None = None
     pretrained: bool = True
     advance: Callable[[str], None] = lambda step: None
+    annotate: Annotator = _nothing
 
 
 class Outcome(NamedTuple):
@@ -84,11 +92,12 @@ def import_source(
     input: object = None,
     pretrained: bool = True,
     weights: Path | None = None,
+    annotate: Annotator = _nothing,
 ) -> Verified:
     """An import that writes nothing."""
     is_named = isinstance(source, str | os.PathLike)
     name = default_path(os.fspath(source) if is_named else type(source).__name__).stem  # type: ignore[arg-type]
-    return _verified(source, Request(input, None, weights, pretrained), name)
+    return _verified(source, Request(input, None, weights, pretrained, annotate=annotate), name)
 
 
 def _verified(source: SourceLike, request: Request, name: str) -> Verified:
@@ -113,10 +122,12 @@ def _verified(source: SourceLike, request: Request, name: str) -> Verified:
             return verified(onnx_file, onnx_file.processing, request.advance)
         from archspec.importers.torch.opening import open_source
 
-        module, processing = open_source(
-            source, name, request.input, request.until, request.pretrained
-        )
-        return verified(module, processing, request.advance)
+        found, module = open_source(source, name, request.input, request.until, request.pretrained)
+        result = verified(module, found.processing, request.advance)
+        request.advance("finding the source's keys")
+        spec = result.spec
+        text = spec.text + request.annotate(spec.graph, spec.tensors, found.module)
+        return result._replace(spec=spec._replace(text=text))
 
 
 def _from_config(file: Path, request: Request, name: str) -> Verified:

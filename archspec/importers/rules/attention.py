@@ -226,7 +226,11 @@ def _windows(lead: View, leading: Sequence[Atom]) -> dict[str, Any]:
     within = [*lead.axes[-2]]
     spatial = [atom for atom in lead.stored if atom.axis > CHANNELS]
     groups = [atom for atom in leading if atom.axis > CHANNELS]
-    if not (groups and within) or sorted(groups + within) != sorted(spatial) or len(lead.term.shape) > MAX_AXES:
+    if (
+        not (groups and within)
+        or sorted(groups + within) != sorted(spatial)
+        or len(lead.term.shape) > MAX_AXES
+    ):
         return {}
     if len(lead.term.shape) == 2 and len(spatial) == 4:
         axes = [spatial[:2], spatial[2:]]

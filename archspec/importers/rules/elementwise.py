@@ -6,7 +6,14 @@ from functools import partial
 from math import inf, log
 from typing import Any
 
-from archspec.importers.core.materialise import Samplewise, along, leader, materialise, materialise_like, reshape
+from archspec.importers.core.materialise import (
+    Samplewise,
+    along,
+    leader,
+    materialise,
+    materialise_like,
+    reshape,
+)
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.sizes import follows
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized

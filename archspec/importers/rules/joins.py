@@ -9,14 +9,25 @@ from archspec.importers.core import sizes
 from archspec.importers.core.materialise import (
     MIXES_SAMPLES,
     Samplewise,
-    is_sequence, materialise_last, materialise_like,
     axis_of,
+    is_sequence,
     leader,
     materialise,
+    materialise_last,
+    materialise_like,
     reshape,
 )
 from archspec.importers.core.terms import Const, Inexpressible, Term
-from archspec.importers.core.views import BATCH, CHANNELS, REPEAT, Atom, Value, View, as_stored, plain
+from archspec.importers.core.views import (
+    BATCH,
+    CHANNELS,
+    REPEAT,
+    Atom,
+    Value,
+    View,
+    as_stored,
+    plain,
+)
 from archspec.importers.rules import constants
 from archspec.importers.rules.axes import over_axis, sliced, unsqueezed
 from archspec.ops.base import acts_as

@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from archspec.importers.core.materialise import along, channels_first, is_sequence, materialise_last, reshape
+from archspec.importers.core.materialise import (
+    along,
+    channels_first,
+    is_sequence,
+    materialise_last,
+    reshape,
+)
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import Value, View, as_stored, plain
 from archspec.importers.rules import elementwise

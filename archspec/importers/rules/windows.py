@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.materialise import MIXES_SAMPLES, Samplewise, as_map, materialise, reshape
+from archspec.importers.core.materialise import (
+    MIXES_SAMPLES,
+    Samplewise,
+    as_map,
+    materialise,
+    reshape,
+)
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
 from archspec.importers.core.views import BATCH, Value, View, plain
 from archspec.importers.rules import elementwise

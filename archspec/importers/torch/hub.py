@@ -27,7 +27,7 @@ def transformers_model(
     """The model that a repository's configuration names, and notes on what of it is left out."""
     if "model_type" not in config:
         raise ArchspecError(f"`{path}` has no `config.json` of transformers or timm to import")
-    transformers = require("transformers", "hub")
+    transformers = require("transformers", "zoo")
     if config["model_type"] not in transformers.CONFIG_MAPPING:
         raise ArchspecError(
             f"transformers has no model of type `{config['model_type']}`, and archspec never runs "

@@ -11,26 +11,25 @@ from archspec.importers.source import Types
 from archspec.importers.torch.calling import required_arguments
 from archspec.importers.torch.factories import Opened, opened
 from archspec.importers.torch.source import ModuleFails, TorchSource
-from archspec.ir.preprocess import Processing
 from archspec.ops.types import Type
 
 
 def open_source(
     source: object, name: str, input: object, until: str | None, pretrained: bool
-) -> tuple[TorchSource, Processing]:
+) -> tuple[Opened, TorchSource]:
     """`name` is for the graph. Where a module takes no floats, a bare shape stands for integers."""
     if not isinstance(source, nn.Module | str):
         raise ArchspecError(f"a {type(source).__name__} is no source; give a module or its name")
     found = opened(source, pretrained=pretrained)
     types = _types(found, input)
     try:
-        return TorchSource(found.module, types, name, until, found.notes), found.processing
+        return found, TorchSource(found.module, types, name, until, found.notes)
     except ModuleFails:
         choices = [dict.fromkeys([each, _as_integers(each)]) for each in types.values()]
         for row in [*product(*choices)][1:]:
             with suppress(ModuleFails):
                 other = dict(zip(types, row, strict=True))
-                return TorchSource(found.module, other, name, until, found.notes), found.processing
+                return found, TorchSource(found.module, other, name, until, found.notes)
         raise
 
 
