@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 from huggingface_hub import hf_hub_download
+from plain_networks import PLAIN
 from support import (
     ROOT,
     assert_close,
@@ -50,12 +51,13 @@ def training_settings(model):
     dropouts = [each.p for each in modules if isinstance(each, nn.Dropout) and each.p]
     momenta = [each.momentum for each in modules if isinstance(each, nn.BatchNorm2d)]
     paths = [each.p for each in modules if type(each).__name__ == "DropPath2d"]
+    paths += [each.drop_prob for each in modules if isinstance(each, timm.layers.DropPath)]
     for block in modules:
         # torchvision also keeps one in blocks that make no sum, where it never runs.
         drop = getattr(block, "stochastic_depth", None)
         if isinstance(drop, StochasticDepth) and getattr(block, "use_res_connect", True):
             paths.append(drop.p)
-    return dropouts, momenta, [round(p, 9) for p in paths if p]
+    return dropouts, momenta, [round(p, 6) for p in paths if p]
 
 
 def assert_costs_and_settings_match(network, twin_name, **options):
@@ -154,6 +156,7 @@ def test_resnets_have_their_twins_keys(name):
     assert theirs == [ours, ours]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", bundled_names())
 def test_onnx_equals_pytorch_equals_the_twin(name, tmp_path):
     network = small(name)
@@ -215,6 +218,64 @@ def test_networks_without_norms_start_with_a_live_signal(name):
     network = small(name)
     (output,) = outputs_of(archspec.build(network).eval(), random_inputs(network))
     assert responds(output)
+
+
+def copy_in_order(model, into):
+    """Weights go to their counterparts in turn, whatever the two call them."""
+
+    def tensors(module):
+        items = module.state_dict().items()
+        return [[t for k, t in items if k.endswith("bias") == kind] for kind in (True, False)]
+
+    for ours, theirs in zip(tensors(model), tensors(into), strict=True):
+        for source, target in zip(ours, theirs, strict=True):
+            assert source.shape == target.shape
+            target.copy_(source)
+    return into.eval()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PLAIN)
+def test_specs_equal_plain_pytorch_at_two_sizes(name, tmp_path):
+    network = small(name)
+    model = lively(network)
+    reference = copy_in_order(model, PLAIN[name]())
+    assert network.params == sum(p.numel() for p in reference.parameters())
+    first, *others = random_inputs(network)
+    growth = (16, 24) if name == "vae" else (7, 13)
+    for more in (0, 0), growth:
+        sizes = [size + extra for size, extra in zip(first.shape[2:], more, strict=False)]
+        inputs = [torch.randn(*first.shape[:2], *sizes), *(100 * x.abs() for x in others)]
+        assert_close(outputs_of(model, inputs), outputs_of(reference, inputs))
+        assert_onnx_agrees(network, model, tmp_path / "model.onnx", inputs, dynamic=True)
+    assert training_settings(model) == training_settings(reference)
+    trained = []
+    for each in model, reference:
+        for module in each.train().modules():
+            if isinstance(module, nn.Dropout):  # Its draws follow the memory format.
+                module.eval()
+        torch.manual_seed(0)
+        trained.append(outputs_of(each, inputs))
+    assert_close(*trained)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "size", "options"),
+    [
+        ("vit_tiny", (160, 272), {"dynamic_img_size": True}),
+        ("swin_tiny", (448, 448), {"img_size": 448}),
+        ("mobilevit_xxs", (88, 104), {}),
+        ("convnextv2_atto", (76, 100), {}),
+    ],
+)
+def test_hybrids_equal_their_twins_at_another_size(name, size, options, tmp_path):
+    network, inputs = small(name), [torch.randn(2, 3, *size)]
+    model, twin = lively_pair(network, twin_of(name))
+    resized = twin_of(name, **options).eval()
+    resized.load_state_dict(twin.state_dict())
+    assert_close(outputs_of(model, inputs), outputs_of(resized, inputs))
+    assert_onnx_agrees(network, model, tmp_path / "model.onnx", inputs, dynamic=True)
 
 
 def test_tcn_never_looks_ahead():

@@ -5,6 +5,7 @@ import torchvision
 from support import random_inputs
 from torch import nn
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+from torchvision.models.segmentation import deeplabv3_resnet50
 
 import archspec
 from archspec.verify.compare import make_responsive
@@ -28,13 +29,24 @@ TORCHVISION = [
     "squeezenet1_1",
     "vgg16",
 ]
-TIMM = ["repvgg_a0", "seresnet50"]
-TWINS = [*TORCHVISION, *TIMM, "fpn"]
+TIMM = {
+    **{
+        name: name
+        for name in ("convnextv2_atto", "hrnet_w18", "mobilevit_xxs", "repvgg_a0", "seresnet50")
+    },
+    "swin_tiny": "swin_tiny_patch4_window7_224",
+    "vit_tiny": "vit_tiny_patch16_224",
+}
+TWINS = [*TORCHVISION, *TIMM, "deeplabv3_resnet50", "fpn"]
 # Inputs that are quick to run. Any other network that takes a large image gets 64×64.
 SMALL_INPUTS = {
     "alexnet": [3, 67, 67],
     "c3d": [3, 4, 16, 16],
     "inception_v3": [3, 107, 107],
+    "conformer": {"channels": 80, "length": 40},
+    "crnn": [1, 32, 40],
+    "swin_tiny": [3, 224, 224],  # These two twins take no other size.
+    "vit_tiny": [3, 224, 224],
     "unet": [1, 188, 188],
     "vgg16": [3, 32, 32],
 }
@@ -60,12 +72,25 @@ class Pyramid(nn.Module):
         return tuple(self.inner(x).values())
 
 
+class Segmenter(nn.Module):
+    """torchvision's DeepLabV3, returning a tensor."""
+
+    def __init__(self, **options):
+        super().__init__()
+        self.inner = deeplabv3_resnet50(weights_backbone=None, **options)
+
+    def forward(self, x):
+        return self.inner(x)["out"]
+
+
 def twin_of(name, **options):
     """The untrained reference network, without auxiliary heads unless they are asked for."""
     if name == "fpn":
         return Pyramid()
+    if name == "deeplabv3_resnet50":
+        return Segmenter(**options)
     if name in TIMM:
-        return timm.create_model(name, **options)
+        return timm.create_model(TIMM[name], **options)
     if name in ("googlenet", "inception_v3"):
         options = {"aux_logits": False, "init_weights": False} | options
     return torchvision.models.get_model(name, **options)
