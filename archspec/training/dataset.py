@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from archspec.analysis.memory import _available as available_memory
+from archspec.analysis.memory import available_memory
 from archspec.deploy.ports import ports_of, preprocess_for
 from archspec.deploy.samples import skipped_note
 from archspec.diagnostics.errors import ArchspecError
