@@ -9,7 +9,6 @@ from archspec.analysis.receptive import receptive_fields
 from archspec.diagnostics.errors import SpecError
 from archspec.diagnostics.record import Diagnostic
 from archspec.frontend.draft import Draft
-from archspec.frontend.draft import draft_of as draft_of
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Processing
 from archspec.weights.record import Record

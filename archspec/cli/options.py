@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -22,9 +22,6 @@ from archspec.models.opening import (
 )
 from archspec.network import Network
 from archspec.ops.fields import either
-
-if TYPE_CHECKING:
-    from archspec.weights.tensors import Tensors
 
 DEFAULT_SPEC = "spec.yaml"
 
@@ -140,16 +137,3 @@ def weight_sources(weights: list[str] | None) -> dict[str, str]:
             )
         sources[scope] = source
     return sources
-
-
-def loaded_weights(network: Network, weights: list[str] | None, partial: bool) -> "Tensors":
-    """The tensors that `--weights` gives, after printing what was loaded."""
-    if not weights:
-        if partial:
-            raise typer.BadParameter("it needs --weights", param_hint="--partial")
-        return {}
-    from archspec.matching.load import load_weights
-
-    loaded = load_weights(network, weight_sources(weights), partial=partial)
-    console.say(str(loaded))
-    return loaded.tensors

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -84,11 +85,12 @@ def with_weights(network: Network, weights: Any, partial: bool) -> LoadedModel:
     if weights is None and network.own_weights is None:
         return LoadedModel(network, {}, Loaded())
     loaded = load_weights(network, weights, partial=partial)
-    # What a model's own weights brought gives way to what others bring; what its spec says doesn't.
-    written = network.record.written_processing() if network.record else network.processing
-    processing = written.or_else(loaded.processing)
+    processing = network.processing.or_else(loaded.processing)
     if weights is None:
-        processing = loaded.processing.or_else(written)
+        processing = loaded.processing.or_else(network.processing)
+    elif network.own_weights and network.record:
+        # What its own weights brought gives way to what others bring; what its spec says doesn't.
+        processing = network.record.draft().processing.or_else(loaded.processing)
     network = network.replace(processing=processing, files=[*network.files, *loaded.files])
     return LoadedModel(network, loaded.tensors, loaded)
 
@@ -200,7 +202,7 @@ def _imported(source: Any, options: Options, pretrained: bool, file: Path | None
     if not pretrained:
         weights = partial(_import, source, shapes, True)
     elif checkpoint.tensors:
-        weights = checkpoint.itself
+        weights = partial(copy, checkpoint)
     draft = record.draft(options._replace(input=None))
     return Opened(draft, record.processing, weights, tuple(checkpoint.files))
 

@@ -43,10 +43,6 @@ class Checkpoint:
         holders = dict.fromkeys(tensors, "")
         return Checkpoint(name, dict(tensors), holders, {"": record} if record else {})
 
-    def itself(self) -> "Checkpoint":
-        """For where a function that gives weights is wanted."""
-        return self
-
 
 def read_checkpoint(location: str | os.PathLike[str]) -> Checkpoint:
     """A file, an index of shards, a folder or `hf://...`. `FILE#PART` keeps one part of it."""

@@ -67,10 +67,6 @@ class Record(NamedTuple):
         )
         return draft_of(self.bundle.open(shown), combined)
 
-    def written_processing(self) -> Processing:
-        """What the spec's own text says, without what its weights brought."""
-        return self.draft().processing if self.processing != Processing() else self.processing
-
     def has_same_spec(self, other: "Record") -> bool:
         def spec(record: Record) -> object:
             return record.bundle, record.params, record.variant, record.input

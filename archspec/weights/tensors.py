@@ -3,13 +3,10 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import prod
-from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 from archspec.analysis.memory import require_memory, weight_bytes
 from archspec.ir.graph import Graph
@@ -85,18 +82,3 @@ def _normal(random: np.random.Generator, shape: Shape, deviation: float) -> np.n
         radius, angle = deviation * np.sqrt(-2 * np.log(1 - first)), second * (2 * np.pi)
         first[:], second[:] = radius * np.cos(angle), radius * np.sin(angle)
     return values[:size].reshape(shape)
-
-
-def save(graph: Graph, tensors: Tensors, path: Path) -> None:
-    """A safetensors file that the graph's module loads strictly."""
-    fresh = untrained(graph, 0)
-    arrays = {
-        key: np.asarray(
-            tensors.get(key, fresh[key]).read(), "int64" if w.role == "counter" else "float32", "C"
-        )
-        for key, w in graph.weights.items()
-    }
-    try:
-        save_file(arrays, path)
-    except SafetensorError as error:
-        raise OSError(str(error)) from None
