@@ -1,174 +1,131 @@
 """An ONNX file as something to import and to verify against."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import onnx
-import onnxruntime
-import torch
-from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, inliner, numpy_helper
 from torch import Tensor
 
 from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers import verify
-from archspec.importers.core.assemble import Imported
-from archspec.importers.input_shapes import given_shapes
-from archspec.importers.onnx.op_types import REAL_TYPES
-from archspec.importers.onnx.translate import OnnxReader, array_of, subgraphs
-from archspec.importers.torch.tracing import BATCH, brief
-from archspec.ops.shapes import MAX_AXES, Shape, show
-from archspec.verify.compare import outputs_of, responds
+from archspec.importers.onnx.dequantise import dequantised, is_quantised
+from archspec.importers.onnx.file import read_model
+from archspec.importers.onnx.own_files import from_layer_list
+from archspec.importers.onnx.ports import cut_at, input_types, loosen
+from archspec.importers.onnx.runtime import Runtime
+from archspec.importers.onnx.translate import OnnxTranslator
+from archspec.importers.source import Imported, Types, Written
+from archspec.ir.graph import Node
+from archspec.ir.preprocess import Processing
+from archspec.verify.compare import (
+    ONNX_RUNTIME_SCALE,
+    Agreement,
+    compare,
+    error_of,
+    outputs_of,
+)
+from archspec.verify.inputs import random_inputs
+
+_BATCH = 2
+"""The batch at which a file is read, unless it has its own."""
+_DEQUANTISED = "the file is quantised; the spec has its weights, and doesn't round its values"
 
 
 class OnnxSource:
-    def __init__(self, path: Path, input: object, name: str) -> None:
-        self._path = path
-        self._model = _load(path)
-        stored = {tensor.name for tensor in self._model.graph.initializer}
-        ports = [port for port in self._model.graph.input if port.name not in stored]
-        declared = {port.name: _declared_shape(port) for port in ports}
-        if not declared:
-            raise ArchspecError(f"`{path}` has no inputs")
-        self.shapes: Mapping[str, Shape] = _shapes(declared, input)
-        self._fixed_batch = max(sizes[0] for sizes in declared.values())
-        self._reader = OnnxReader(
-            self._model, path.parent, self.shapes, self._fixed_batch or BATCH, name
-        )
+    """A file, read once. A quantised one stands for its float form throughout."""
 
-    def capture(self) -> Imported:
-        return self._reader.read()
+    least_scale = ONNX_RUNTIME_SCALE
+
+    def __init__(self, path: Path, input: object, name: str, until: str | None = None) -> None:
+        self._path, self._name = path, name
+        original = read_model(path)
+        if until:
+            cut_at(original, until)
+        self.types, self._batch, self._is_free = input_types(original, input)
+        loosen(original, self._is_free)
+        metadata = {entry.key: entry.value for entry in original.metadata_props}
+        self.processing = Processing.from_metadata(metadata)
+        self._model = dequantised(original, path.parent) if is_quantised(original) else original
+        self._runtime, self._quantised = (
+            Runtime(model, path, [*self.types], self._batch) for model in (self._model, original)
+        )
+        self._is_quantised = self._model is not original
+        self._counterparts: Mapping[Node, tuple[str, list[int]]] = {}
+
+    def at(self, types: Types) -> "OnnxSource":
+        other = copy(self)
+        other.types = types
+        return other
+
+    def lively(self) -> "OnnxSource":
+        return self
+
+    def capture(self, *, fixed: bool = False) -> Imported:
+        folder, batch = self._path.parent, self._batch or _BATCH
+        if listed := from_layer_list(self._model, folder, self._name, [*self.types.values()]):
+            return listed
+        translator = OnnxTranslator(
+            self._model, folder, self._name, self.types, batch, free=self._is_free and not fixed
+        )
+        imported = translator.translate()
+        self._counterparts = translator.counterparts()
+        return imported._replace(notes=[*[_DEQUANTISED] * self._is_quantised, *imported.notes])
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return self._values(inputs, [port.name for port in self._model.graph.output])
+        return self._runtime.run(inputs)
 
-    def look_inside(self, imported: Imported, spec: verify.Spec) -> str:
+    def look_inside(self, imported: Imported, spec: Written) -> list[str]:
+        inputs = random_inputs(spec.graph, seed=1)
+        lines = [self._compare_layers(imported, spec, inputs)]
+        if self._is_quantised:
+            lines.append(self._compare_quantised(spec, inputs))
+        if self._runtime.is_fallback:
+            lines.append(f"the source ran in {self._runtime.title}, as ONNX Runtime can't load it")
+        return [line for line in lines if line]
+
+    def _compare_layers(self, imported: Imported, spec: Written, inputs: Sequence[Tensor]) -> str:
         """Scales near zero and fresh statistics hide whole branches, so compare each layer too."""
         lenders = {node.owner for node in imported.graph.layers}
-        names = {
-            spec.keys[next(iter(node.weights))].rpartition(".")[0]: name
-            for node, name in self._reader.landmarks().items()
-            if node.weights and not node.owner and node not in lenders
+        nodes = {key: node for node in spec.graph.layers for key in node.weights}
+        own = {node.path: node for node in imported.graph.layers}
+        pairs = {
+            nodes[spec.keys[next(iter(node.weights))]]: counterpart
+            for found, counterpart in self._counterparts.items()
+            if (node := own.get(found.path))
+            and node.weights
+            and not node.owner
+            and node not in lenders
         }
-        if not names:
+        if not pairs:
             return ""
-        inputs = verify.probes(self.shapes.values(), seed=1)
-        wanted = dict(zip(names, self._values(inputs, [*names.values()]), strict=True))
-        wanted = {path: value for path, value in wanted.items() if value.isfinite().all()}
-        model, errors = build_module(spec.graph, spec.tensors).eval(), [0.0]
+        values = self._runtime.run(inputs, [name for name, _ in pairs.values()])
+        model, agreements = build_module(spec.graph, spec.tensors).eval(), []
 
-        def check(path: str, _module: object, _inputs: object, got: Tensor) -> None:
-            errors.append(verify.compare([f"`{path}`"], [got], [wanted[path]]).error)
+        def check(
+            node: Node, wanted: Tensor, _module: object, _inputs: object, got: Tensor
+        ) -> None:
+            got = got.movedim(-1, 1) if node.call_layout == "channels_last" else got
+            got = got.permute(pairs[node][1])
+            agreements.append(compare([node.path], [got], [wanted], least_scale=self.least_scale))
 
-        for path in wanted:
-            model.get_submodule(path).register_forward_hook(partial(check, path))
+        for node, wanted in zip(pairs, values, strict=True):
+            if wanted.isfinite().all():
+                model.get_submodule(node.path).register_forward_hook(partial(check, node, wanted))
         outputs_of(model, inputs)
-        lively = sum(map(responds, wanted.values()))
+        worst = Agreement(max((each.error for each in agreements), default=0), True)
+        lively = sum(each.responds for each in agreements)
         return (
-            f"and so do the values of {len(wanted):,} layers inside ({lively:,} respond to the "
-            f"input), {verify.Agreement(max(errors), bool(lively))}"
+            f"and so do the values of {len(agreements):,} layers inside ({lively:,} respond to the "
+            f"input), {worst}"
         )
 
-    def _values(self, inputs: Sequence[Tensor], names: Sequence[str]) -> list[Tensor]:
-        """A file with a fixed batch gets the samples in batches of that size."""
-        session = _session(self._model, self._path, names)
-        count = len(inputs[0])
-        size = self._fixed_batch or count
-        batches = torch.arange(-(-count // size) * size).remainder(count).view(-1, size)
-        feeds = [
-            {name: x[batch].float().numpy() for name, x in zip(self.shapes, inputs, strict=True)}
-            for batch in batches
-        ]
+    def _compare_quantised(self, spec: Written, inputs: Sequence[Tensor]) -> str:
+        """On values from 0 to 1, which lie in the calibrated range of most inputs."""
+        inputs = [x.sigmoid() if x.is_floating_point() else x for x in inputs]
+        opening = "the source here is the file without its rounding"
         try:
-            results = [session.run(names, feed) for feed in feeds]
-        except Exception as error:
-            raise ArchspecError(f"ONNX Runtime can't run `{self._path}`: {brief(error)}") from None
-        return [
-            torch.from_numpy(np.concatenate(parts)[:count]) for parts in zip(*results, strict=True)
-        ]
-
-
-def _load(path: Path) -> ModelProto:
-    if not path.is_file():
-        raise ArchspecError(
-            f"there is no file `{path}`; a source is an `.onnx` file, `torchvision:NAME`, "
-            "`timm:NAME` or `package.module:factory`"
-        )
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
-        hint = "it is cut short or damaged"
-        if path.suffix != ".onnx":
-            hint = "for weights in a checkpoint, import the module as `package.module:factory`"
-        raise ArchspecError(f"`{path}` isn't an ONNX model; {hint}") from None
-    if not model.graph.output:
-        raise ArchspecError(f"`{path}` isn't an ONNX model; it holds no graph with outputs")
-    model = inliner.inline_local_functions(model) if model.functions else model
-    _in_float32(model.graph, path.parent)
-    return model
-
-
-def _in_float32(graph: GraphProto, folder: Path) -> None:
-    """Specs compute in float32, so that is how the file is read and run."""
-    others = REAL_TYPES - {TensorProto.FLOAT}
-    attributes = [each for node in graph.node for each in node.attribute]
-    for tensor in *graph.initializer, *(each.t for each in attributes if each.HasField("t")):
-        if tensor.data_type in others:
-            array = array_of(tensor, folder).astype(np.float32)
-            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-    for each in attributes:
-        if each.name == "to" and each.i in others:
-            each.i = TensorProto.FLOAT
-    for port in *graph.input, *graph.output, *graph.value_info:
-        if port.type.tensor_type.elem_type in others:
-            port.type.tensor_type.elem_type = TensorProto.FLOAT
-    for inner in (inner for node in graph.node for inner in subgraphs(node)):
-        _in_float32(inner, folder)
-
-
-def _declared_shape(port: ValueInfoProto) -> Shape:
-    """With the batch. A free axis is 0."""
-    tensor = port.type.tensor_type
-    if tensor.elem_type != TensorProto.FLOAT:
-        raise ArchspecError(f"the input `{port.name}` isn't of a floating-point type")
-    if not 1 <= len(tensor.shape.dim) - 1 <= MAX_AXES:
-        raise ArchspecError(f"the input `{port.name}` must have a batch and 1 to {MAX_AXES} axes")
-    return tuple(max(axis.dim_value, 0) for axis in tensor.shape.dim)
-
-
-def _shapes(declared: Mapping[str, Shape], input: object) -> dict[str, Shape]:
-    if input is None and all(all(sizes[1:]) for sizes in declared.values()):
-        return {name: sizes[1:] for name, sizes in declared.items()}
-    given = [*given_shapes(input, [*declared]).values()]
-    if len(given) != len(declared):
-        raise ArchspecError(f"the file's inputs are {', '.join(f'`{n}`' for n in declared)}")
-    for (name, (_, *own)), shape in zip(declared.items(), given, strict=True):
-        if len(own) != len(shape) or any(a not in (0, b) for a, b in zip(own, shape, strict=True)):
-            raise ArchspecError(
-                f"the file's input `{name}` is {show([size or '?' for size in own])}, not "
-                f"{show(shape)}; import it as it is, then change the spec's `input`"
-            )
-    return dict(zip(declared, given, strict=True))
-
-
-def _session(model: ModelProto, path: Path, names: Sequence[str]) -> onnxruntime.InferenceSession:
-    """One that can give these values too."""
-    settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = 4
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    folder_key = "session.model_external_initializers_file_folder_path"
-    settings.add_session_config_entry(folder_key, str(path.parent.absolute()))
-    outputs = model.graph.output
-    own = {port.name for port in outputs}
-    count = len(outputs)
-    outputs.extend(ValueInfoProto(name=name) for name in names if name not in own)
-    try:
-        serialised = model.SerializeToString()
-        return onnxruntime.InferenceSession(serialised, settings, ["CPUExecutionProvider"])
-    except Exception as error:
-        raise ArchspecError(f"ONNX Runtime can't load `{path}`: {brief(error)}") from None
-    finally:
-        del outputs[count:]
+            error = max(map(error_of, self._runtime.run(inputs), self._quantised.run(inputs)))
+        except ArchspecError as refusal:
+            return f"{opening}; {refusal}"
+        return f"{opening}; with it, the outputs differ by {error:.1%} of their scale on noise"

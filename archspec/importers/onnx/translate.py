@@ -1,153 +1,256 @@
-"""An ONNX model as a graph."""
+"""An ONNX model as a graph, node by node.
 
-import json
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+A node on constants is worked out. Any other gets the first of these that fits: a layer that
+declares it, a rule of `op_types`, and ONNX's own definition of it by other operators.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
-from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-import torch
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
-from onnx.checker import ValidationError
-from onnx.reference import ReferenceEvaluator
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
-from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.core.assemble import Imported, Translation
+from archspec.importers.core import sizes
+from archspec.importers.core.assemble import Translation
 from archspec.importers.core.materialise import materialise, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term
 from archspec.importers.core.views import View, plain
-from archspec.importers.onnx import op_types
-from archspec.importers.onnx.layers import names_parameter
-from archspec.importers.onnx.names import frames_of
-from archspec.importers.torch.tracing import brief
+from archspec.importers.onnx import op_types, schemas
+from archspec.importers.onnx.constants import constant, folded
+from archspec.importers.onnx.names import module_calls
+from archspec.importers.onnx.own_files import noted_layer
+from archspec.importers.onnx.protos import array_of, attributes_of, reads
+from archspec.importers.onnx.shape_arithmetic import Measured, measured, numbers_in
+from archspec.importers.rules import constants, declared
+from archspec.importers.source import Imported, Types
 from archspec.ir.graph import Node
-from archspec.ops.base import Op
-from archspec.ops.registry import operators
-from archspec.ops.shapes import Shape
+from archspec.ops.shapes import Fault
 
-_FEW = 4
-"""So few numbers, as in an image's mean, are constants unless their name says otherwise."""
+Opsets = Mapping[str, int]
+
+_COUNTING_OUTPUTS = ("Attention", "LayerNormalization", "Split")
+"""The operators whose rules are told how many outputs the node has."""
+_SHAPED_BY_INPUTS = ("Expand", "Pad", "Reshape", "Resize", "Slice", "Tile")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 
-class OnnxReader:
-    """`shapes` are by the file's input names, and `folder` holds its external data."""
+class OnnxTranslator:
+    """Walks a model's nodes. `_values` has each value so far: a view, a constant or a list.
+
+    `types` are by the file's input names, and `folder` holds its external data.
+    """
 
     def __init__(
-        self, model: ModelProto, folder: Path, shapes: Mapping[str, Shape], batch: int, name: str
+        self, model: ModelProto, folder: Path, name: str, types: Types, batch: int, *, free: bool
     ) -> None:
         self._model = model
         self._folder = folder
-        self._opsets = {entry.domain: entry.version for entry in model.opset_import}
         self._is_ours = model.producer_name == "archspec"
         self._steps = count()
-        named = shapes if len(shapes) > 1 else {"input": next(iter(shapes.values()))}
-        self._translation = Translation(name, named, batch)
-        self._values: dict[str, Any] = dict(zip(shapes, self._translation.inputs, strict=True))
+        named = types if len(types) > 1 else {"input": next(iter(types.values()))}
+        self._translation = Translation(name, named, batch, free=free)
+        self._values: dict[str, Any] = dict(zip(types, self._translation.inputs, strict=True))
+        self._stored: dict[str, TensorProto] = {}
+        self._makers: dict[str, NodeProto] = {}
 
-    def read(self) -> Imported:
-        results = self._run(self._model.graph)
-        names = [port.name for port in self._model.graph.output] if results[1:] else ["output"]
+    def translate(self) -> Imported:
+        opsets = {entry.domain: entry.version for entry in self._model.opset_import}
+        ports = [port.name for port in self._model.graph.output]
+        self._run(self._model.graph, opsets)
+        results = []
+        for port in ports:
+            with self._translation.operation(
+                Place(next(self._steps), port, (), "among the outputs")
+            ):
+                results.append(self._value(port))
+                if not isinstance(results[-1], View | Const):
+                    raise Inexpressible("it is a list, or the indices of a max pool")
+        names = ports if ports[1:] else ["output"]
         names = [f"{name}_{i}" if name in names[:i] else name for i, name in enumerate(names)]
         return self._translation.finish(dict(zip(names, results, strict=True)), next(self._steps))
 
-    def landmarks(self) -> dict[Node, str]:
-        """After `read`: the layers whose values the file has too, with its names for them."""
-        nodes, own = self._translation.nodes, self._model.graph.node
-        values = {name: self._values.get(name) for node in own for name in node.output}
-        views = {name: x for name, x in values.items() if isinstance(x, View) and x.is_plain}
-        return {nodes[x.term]: name for name, x in views.items() if x.term in nodes}
+    def counterparts(self) -> dict[Node, tuple[str, list[int]]]:
+        """After `translate`: the layers whose values the file has too.
 
-    def _run(self, graph: GraphProto) -> list[Any]:
-        for stored in graph.initializer:
-            self._values[stored.name] = self._constant(stored.name, array_of(stored, self._folder))
-        nodes, keys = _needed(graph), {stored.name for stored in graph.initializer}
-        for node, frames in zip(nodes, frames_of(nodes, keys, self._is_ours), strict=True):
-            where = f"at node `{node.name or node.output[0]}`"
-            place = Place(next(self._steps), node.op_type, frames, where)
+        Each has the file's name for it, and for each of that value's axes the layer's own.
+        """
+        nodes, found = self._translation.nodes, {}
+        for name in (name for node in self._model.graph.node for name in node.output):
+            x = self._values.get(name)
+            if isinstance(x, View) and not x.term.is_constant and x.term in nodes:
+                order = x.permutation()
+                found |= {nodes[x.term]: (name, order)} if order and not order[0] else {}
+        return found
+
+    def _run(self, graph: GraphProto, opsets: Opsets) -> None:
+        self._stored |= {tensor.name: tensor for tensor in graph.initializer}
+        nodes = _needed(graph)
+        for node, calls in zip(
+            nodes, module_calls(nodes, self._stored, self._is_ours), strict=True
+        ):
+            where = f"at node `{node.name or ''.join(node.output[:1])}`"
+            place = Place(next(self._steps), node.op_type, calls, where, self._cut_before(node))
             with self._translation.operation(place) as made:
-                if unknown := [name for name in _inputs(node) if name and name not in self._values]:
-                    raise Inexpressible(f"it reads `{unknown[0]}`, which no layer gives")
-                results = self._call(node, [self._values.get(name) for name in _inputs(node)])
-                results = results if isinstance(results, list | tuple) else [results]
-                self._values |= zip(node.output, results, strict=False)
-                made += [
-                    x for each in results for x in (each if isinstance(each, list) else [each])
-                ]
-        return [self._values.get(port.name) for port in graph.output]
+                for result in self._evaluate(node, opsets):
+                    made += result if isinstance(result, list) else [result]
 
-    def _call(self, node: NodeProto, inputs: list[Any]) -> Any:
-        kind, settings = node.op_type, _settings(node)
-        if card := _card(node):
-            return plain(Term(card[0], [materialise(x) for x in inputs]))
-        if node.domain not in ("", "ai.onnx"):
+    def _cut_before(self, node: NodeProto) -> str:
+        for name in node.input:
+            x = self._values.get(name)
+            if isinstance(x, View) and not (x.term.is_constant or x.term.is_input):
+                return name
+        return ""
+
+    def _value(self, name: str) -> Any:
+        if name and name not in self._values:
+            if maker := self._makers.get(name):
+                raise Inexpressible(f"no layer gives what `{maker.op_type}` gives as `{name}`")
+            if name not in self._stored:
+                raise Inexpressible(f"the file is damaged: nothing in it gives `{name}`")
+            self._values[name] = constant(name, array_of(self._stored[name], self._folder))
+        return self._values.get(name)
+
+    def _evaluate(self, node: NodeProto, opsets: Opsets) -> Sequence[Any]:
+        if noted := noted_layer(node):
+            results: Any = plain(Term(noted[0], [materialise(self._value(x)) for x in noted[1]]))
+        else:
+            results = self._results(node, [*map(self._value, node.input)], opsets)
+        results = results if isinstance(results, list | tuple) else [results]
+        self._values |= {name: x for name, x in zip(node.output, results, strict=False) if name}
+        self._makers |= dict.fromkeys(node.output, node)
+        return results  # type: ignore[no-any-return]
+
+    def _results(self, node: NodeProto, inputs: list[Any], opsets: Opsets) -> Any:
+        kind, settings = node.op_type, attributes_of(node)
+        if node.domain:
             raise Inexpressible(f"it belongs to the domain `{node.domain}`")
         if kind.startswith("Random") or kind in ("Bernoulli", "Multinomial"):
-            raise Inexpressible("it is random in inference too")
+            raise Inexpressible(op_types.RANDOM)
         if kind == "Constant" and "value" in settings:
-            return self._constant(node.output[0], array_of(settings["value"], self._folder))
-        if kind == "Identity" and isinstance(inputs[0], Const):  # Equal weights are stored once.
-            return self._constant(node.output[0], inputs[0].tensor.numpy())
-        if kind == "If" and isinstance(inputs[0], Const):
-            return self._run(settings["then_branch" if inputs[0].tensor.item() else "else_branch"])
+            return constant(node.output[0], array_of(settings["value"], self._folder))
+        if kind == "Identity" and type(inputs[0]) is Const and node.input[0] in self._stored:
+            return self._alias(node.output[0], inputs[0])
+        if kind == "If":
+            return self._branch(inputs[0], settings, opsets)
         if kind in ("Shape", "Size"):
-            sizes = inputs[0].shape[settings.get("start") : settings.get("end")]
-            return Const(torch.tensor(sizes if kind == "Shape" else prod(sizes), dtype=torch.int64))
+            shape = inputs[0].shape[settings.get("start") : settings.get("end")]
+            return measured(shape if kind == "Shape" else sizes.product(shape))
         if kind == "CastLike":
-            inputs[1] = Const(torch.zeros(())) if isinstance(inputs[1], View) else inputs[1]
-            return inputs[0] if isinstance(inputs[0], View) else self._folded(node, inputs)
-        if not any(isinstance(each, View | list) for each in inputs):
-            return self._folded(node, inputs)
-        return self._translated(node, inputs, settings)
+            node = helper.make_node("Cast", node.input[:1], node.output, to=_element(inputs[1]))
+            return self._results(node, inputs[:1], opsets)
+        known = [x and not isinstance(x, list | tuple) and constants.known(x) for x in inputs]
+        if all(x is None or value for x, value in zip(inputs, known, strict=True)):
+            return self._of_constants(node, inputs, folded(node, known, opsets), opsets)
+        return self._of_views(node, inputs, opsets)
 
-    def _translated(self, node: NodeProto, inputs: list[Any], settings: dict[str, Any]) -> Any:
-        kind, opset = node.op_type, self._opsets.get("", 1)
-        rule = op_types.RULES.get("Upsample" if kind == "Resize" and opset < 11 else kind)
-        if rule is None:
-            raise Inexpressible
-        if kind == "Split":
-            settings.setdefault("num_outputs", len(node.output))
-        if kind.endswith("Softmax") and opset < 13:  # Over all axes from `axis` on.
-            return reshape(rule(op_types.flatten(*inputs, **settings)), inputs[0].shape)
-        result = rule(*inputs, **settings)
+    def _alias(self, name: str, value: Const) -> Const:
+        """Exporters store equal weights once, and name each further one by an `Identity`."""
+        own = constant(name, value.tensor.numpy())
+        return replace(own, learned=own.learned or value.learned)
+
+    def _branch(self, condition: Any, settings: dict[str, Any], opsets: Opsets) -> list[Any]:
+        if not (value := constants.known(condition)):
+            raise Inexpressible("its condition depends on the input's values")
+        graph = settings["then_branch" if value.tensor.item() else "else_branch"]
+        self._run(graph, opsets)
+        return [self._value(port.name) for port in graph.output]
+
+    def _of_constants(
+        self, node: NodeProto, inputs: list[Any], values: list[Const], opsets: Opsets
+    ) -> Any:
+        """`values` are its results at this size. Where they follow the size, they become layers."""
+        kind, is_sized = node.op_type, any(isinstance(x, Measured) for x in inputs)
+        if kind == "Range" and is_sized:
+            return constants.counting(*(numbers_in(x)[0] for x in inputs))
+        if kind == "ConstantOfShape" and is_sized and values[0].tensor.numel():
+            return constants.filled(
+                tuple(numbers_in(inputs[0])), values[0].tensor.flatten()[0].item()
+            )
+        if is_sized and not any(isinstance(x, Measured) for x in values):
+            tables = [index for index, x in enumerate(inputs) if type(x) is Const]
+            is_scaled = kind in _ARITHMETIC and values[0].rank > 1
+            if tables and (is_scaled or (kind in _SHAPED_BY_INPUTS and tables[0] == 0)):
+                inputs[tables[0]] = constants.lifted(inputs[tables[0]])
+        if any(isinstance(x, View) for x in inputs):
+            # What no layer can do stays as it is at this size, and the other sizes will show that.
+            with suppress(Inexpressible, Fault):
+                results = self._of_views(node, inputs, opsets)
+                return [
+                    *map(
+                        _knowing,
+                        results if isinstance(results, list | tuple) else [results],
+                        values,
+                    )
+                ]
+        return values
+
+    def _of_views(self, node: NodeProto, inputs: list[Any], opsets: Opsets) -> Any:
+        try:
+            result = self._by_rule(node, inputs, opsets[""])
+        except Inexpressible as refusal:
+            return self._by_definition(node, inputs, opsets, refusal)
         if isinstance(result, View) and not self._is_ours:
             _forget_chance_sharing(result.term)
         return result
 
-    def _folded(self, node: NodeProto, inputs: Sequence[Const | None]) -> list[Const]:
-        given = {name: x for name, x in zip(node.input, inputs, strict=True) if x}
-        ins, outs = ([onnx.ValueInfoProto(name=n) for n in ns if n] for ns in (given, node.output))
+    def _by_rule(self, node: NodeProto, inputs: list[Any], opset: int) -> Any:
+        kind, settings = node.op_type, attributes_of(node)
+        if kind.endswith("Softmax") and opset < 13:  # Over all axes from `axis` on.
+            x, axis = inputs[0], settings.get("axis", 1) % inputs[0].rank
+            flat = reshape(x, (*x.shape[:axis], sizes.product(x.shape[axis:])))
+            return reshape(self._by_rule(helper.make_node(kind, "x", "y"), [flat], 13), x.shape)
+        names, defaults = schemas.arguments_of(node, opset)
+        given = {name: x for name, x in zip(names[1:], inputs[1:], strict=False) if x} | settings
+        if isinstance(x := inputs[0], View) and (
+            layer := declared.translated("onnx", kind, x, given, defaults)
+        ):
+            return layer
+        if kind not in op_types.RULES:
+            raise Inexpressible
+        if kind in _COUNTING_OUTPUTS:
+            settings.setdefault("num_outputs", len([*filter(None, node.output)]))
+        rule = op_types.RULES["Upsample" if kind == "Resize" and opset < 11 else kind]
+        return rule(*inputs, **settings)
+
+    def _by_definition(
+        self, node: NodeProto, inputs: list[Any], opsets: Opsets, refusal: Inexpressible
+    ) -> list[Any]:
+        """If that fails too, the reason to give is the one for the operator itself."""
+        expansion = schemas.expansion_of(node, opsets[""], [*map(_type_proto, inputs)])
+        if expansion is None:
+            raise refusal
         try:
-            evaluator = ReferenceEvaluator(helper.make_graph([node], "", ins, outs), self._opsets)
-            arrays = evaluator.run(None, {name: x.tensor.numpy() for name, x in given.items()})
-            tensors = [torch.from_numpy(np.array(array)) for array in arrays]
-        except Exception as error:
-            raise Inexpressible(
-                f"it can't be worked out on its constants: {brief(error)}"
-            ) from None
-        return [Const.computed(tensor, [*given.values()]) for tensor in tensors]
-
-    def _constant(self, name: str, array: np.ndarray) -> Const:
-        """A file doesn't say what was learned, so go by the name and the values."""
-        name = re.sub(r"/[\dx]+$", "", name)  # Our exporter's mark on a reshaped weight.
-        is_blank = array.squeeze().ndim > 1 and array.size and array.min() == array.max()
-        is_weight = array.size > _FEW and not is_blank and "/constant_" not in name
-        learned = array.dtype.kind == "f" and (is_weight or names_parameter(name))
-        return Const(torch.from_numpy(array), learned, name)
+            for inner in _leading_to(expansion.nodes, node.output):
+                self._evaluate(inner, expansion.opsets)
+        except Inexpressible as inner_refusal:
+            raise (refusal if str(refusal) else inner_refusal) from None
+        return [self._values.get(name) for name in node.output]
 
 
-def array_of(stored: TensorProto, folder: Path) -> np.ndarray:
-    copy = TensorProto()  # Reading external data stores it in the message.
-    copy.CopyFrom(stored)
-    try:
-        return np.array(numpy_helper.to_array(copy, str(folder)))
-    except (OSError, TypeError, ValueError, ValidationError) as error:
-        raise ArchspecError(f"the tensor `{stored.name}` can't be read: {brief(error)}") from None
+def _knowing(result: Any, value: Const) -> Any:
+    """A view of constants with its values, or just those if it doesn't follow the size."""
+    if not isinstance(result, View) or sizes.fixed(result.shape) != value.shape:
+        return value
+    result = View(result.term, result.axes)
+    result.constant = value
+    return constants.lowered(result)
+
+
+def _element(value: Any) -> int:
+    if isinstance(value, Const) or value.constant:
+        array = (constants.known(value) or value).tensor.flatten()[:0].numpy()
+        return int(helper.np_dtype_to_tensor_dtype(np.dtype(array.dtype)))
+    return TensorProto.INT64 if value.term.type.dtype == "int" else TensorProto.FLOAT
+
+
+def _type_proto(value: Any) -> TypeProto:
+    if not isinstance(value, Const | View):
+        return TypeProto()
+    return helper.make_tensor_type_proto(_element(value), sizes.fixed(value.shape))
 
 
 def _forget_chance_sharing(term: Term) -> None:
@@ -156,42 +259,15 @@ def _forget_chance_sharing(term: Term) -> None:
         term.weights = {name: replace(w, origin="") for name, w in term.weights.items()}
 
 
-def _settings(node: NodeProto) -> dict[str, Any]:
-    settings = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-    return {
-        k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in settings.items()
-    }
-
-
-def _card(node: NodeProto) -> tuple[Op, list[str]] | None:
-    """The layer and its inputs, where our exporter says which layer ends with this node."""
-    if node.doc_string.startswith('{"layer"'):
-        with suppress(KeyError, TypeError, ValueError):
-            card = json.loads(node.doc_string)
-            op = operators()[card["layer"]].model_validate_json(json.dumps(card["fields"]))
-            return op, [str(name) for name in card["from"]]
-    return None
-
-
-def _inputs(node: NodeProto) -> Sequence[str]:
-    return card[1] if (card := _card(node)) else node.input
-
-
-def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [each.g for each in node.attribute if each.HasField("g")]
-
-
-def _read_within(graphs: Iterable[GraphProto]) -> Iterator[str]:
-    for graph in graphs:
-        for node in graph.node:
-            yield from (*node.input, *_read_within(subgraphs(node)))
-
-
 def _needed(graph: GraphProto) -> list[NodeProto]:
-    """The nodes whose values bear on the result."""
-    live, needed = {port.name for port in graph.output}, []
-    for node in reversed(graph.node):
-        if live.intersection(node.output):
-            live.update(filter(None, _inputs(node)), _read_within(subgraphs(node)))
+    return _leading_to(graph.node, [port.name for port in graph.output])
+
+
+def _leading_to(nodes: Sequence[NodeProto], results: Iterable[str]) -> list[NodeProto]:
+    """The nodes whose values bear on these results."""
+    live, needed = set(results), []
+    for node in reversed(nodes):
+        if live.intersection(filter(None, node.output)):
+            live.update(noted[1] if (noted := noted_layer(node)) else reads(node))
             needed.append(node)
     return needed[::-1]

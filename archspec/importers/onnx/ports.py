@@ -1,0 +1,132 @@
+"""Where an ONNX model begins and ends: its inputs' types, and cutting it at a value."""
+
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from onnx import ModelProto, TensorProto, ValueInfoProto
+
+from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.input_shapes import given_shapes
+from archspec.importers.onnx.names import module_calls
+from archspec.importers.onnx.protos import reads
+from archspec.importers.source import Types, listing
+from archspec.ops.shapes import MAX_AXES, Shape, show
+from archspec.ops.types import DType, Type
+
+_DTYPES: dict[int, DType] = dict.fromkeys(
+    (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL), "int"
+)
+_DTYPES |= dict.fromkeys((TensorProto.FLOAT, TensorProto.UINT8, TensorProto.INT8), "float")
+"""Bytes are a picture's, and a spec takes the same numbers as floats."""
+
+
+class Inputs(NamedTuple):
+    """`batch` is 0 unless the file fixes it. With `is_free`, it leaves another axis free."""
+
+    types: Types
+    batch: int
+    is_free: bool
+
+
+def input_types(model: ModelProto, given: object) -> Inputs:
+    """`given` is the caller's shapes, which the file needs where its axes are free."""
+    ports = _inputs(model)
+    if not ports:
+        raise ArchspecError("the file has no inputs")
+    dtypes = {port.name: _dtype(port) for port in ports}
+    declared = {port.name: _declared_shape(port) for port in ports}
+    is_free = not all(shape and all(shape[1:]) for shape in declared.values())
+    shapes = [shape[1:] for shape in declared.values()]
+    if is_free or given is not None:
+        shapes = [*_given_shapes(declared, given)]
+    batches = {shape[0] for shape in declared.values() if shape} - {0}
+    if len(batches) > 1:
+        sizes = ", ".join(
+            f"`{name}` has {shape[0] or 'any'}" for name, shape in declared.items() if shape
+        )
+        raise ArchspecError(f"every input needs the batch as its first axis, but {sizes}")
+    types = {name: Type(shape, dtypes[name]) for name, shape in zip(declared, shapes, strict=True)}
+    return Inputs(types, max(batches, default=0), is_free)
+
+
+def loosen(model: ModelProto, is_free: bool) -> None:
+    """Let the model take bytes as floats, and if it `is_free`, any size that its nodes allow."""
+    for port in _inputs(model):
+        if _dtype(port) == "float":
+            port.type.tensor_type.elem_type = TensorProto.FLOAT
+    for port in [*_inputs(model), *model.graph.output] * is_free:
+        for axis in port.type.tensor_type.shape.dim:
+            axis.Clear()
+
+
+def cut_at(model: ModelProto, name: str) -> None:
+    """Make the only output a value, a node's first result or a module's last."""
+    graph = model.graph
+    nodes = [node for node in graph.node if node.output and node.op_type != "Constant"]
+    stored = {tensor.name for tensor in graph.initializer}
+    ends = {}
+    for node, calls in zip(
+        nodes, module_calls(nodes, stored, model.producer_name == "archspec"), strict=True
+    ):
+        names = [call.name for call in calls]
+        ends |= {".".join(names[:depth]): node.output[0] for depth in range(1, len(names) + 1)}
+    ends |= {node.name: node.output[0] for node in nodes if node.name}
+    ends |= {value: value for node in nodes for value in node.output if value}
+    if name not in ends:
+        close = get_close_matches(name, ends, 3)
+        hint = f"; did you mean {listing(close)}?" if close else ""
+        raise ArchspecError(f"the file has no value, node or module `{name}`{hint}")
+    live = {ends[name]}
+    for index in reversed(range(len(graph.node))):
+        if live.intersection(graph.node[index].output):
+            live.update(reads(graph.node[index]))
+        else:
+            del graph.node[index]
+    for port in [port for port in graph.input if port.name not in live]:
+        graph.input.remove(port)
+    graph.ClearField("output")
+    graph.output.add(name=ends[name])
+
+
+def _inputs(model: ModelProto) -> list[ValueInfoProto]:
+    stored = {tensor.name for tensor in model.graph.initializer}
+    return [port for port in model.graph.input if port.name not in stored]
+
+
+def _dtype(port: ValueInfoProto) -> DType:
+    if port.type.tensor_type.elem_type not in _DTYPES:
+        raise ArchspecError(
+            f"the input `{port.name}` isn't a tensor of floats, integers, bytes or booleans"
+        )
+    return _DTYPES[port.type.tensor_type.elem_type]
+
+
+def _declared_shape(port: ValueInfoProto) -> Shape:
+    """With the batch. A free axis is 0, and there are no axes if the file doesn't say."""
+    tensor = port.type.tensor_type
+    if tensor.HasField("shape") and not 1 <= len(tensor.shape.dim) <= MAX_AXES + 1:
+        raise ArchspecError(f"the input `{port.name}` must have a batch and up to {MAX_AXES} axes")
+    return tuple(max(axis.dim_value, 0) for axis in tensor.shape.dim)
+
+
+def _given_shapes(declared: dict[str, Shape], given: object) -> list[Shape]:
+    if given is None:
+        name, shape = next(each for each in declared.items() if not (each[1] and all(each[1][1:])))
+        example = "x".join(str(size or 224) for size in shape[1:] or (3, 0, 0))
+        raise ArchspecError(
+            f"the file leaves the size of `{name}` open; give it, as with `--input "
+            f"{f'{name}=' * (len(declared) > 1)}{example}` (in Python, `input=`)"
+        )
+    shapes = [*given_shapes(given, [*declared]).values()]
+    if len(shapes) != len(declared):
+        raise ArchspecError(f"the file's inputs are {listing([*declared], len(declared))}")
+    for (name, own), shape in zip(declared.items(), shapes, strict=True):
+        fits = len(own[1:]) == len(shape) and all(
+            a in (0, b) for a, b in zip(own[1:], shape, strict=True)
+        )
+        if own and not fits:
+            raise ArchspecError(
+                f"the file's input `{name}` is {show([size or '?' for size in own[1:]])}, not "
+                f"{show(shape)}; import it as it is, then change the spec's `input`"
+            )
+    return shapes
