@@ -185,9 +185,10 @@ def import_model(
     module or a value. Existing files are replaced only with `force`.
     """
     from archspec.importers.run import import_to
+    from archspec.matching.by_source_keys import source_keys_section
 
     request = {"input": input, "until": until, "weights": weights}
-    return import_to(source, Path(path), force=force, **request)
+    return import_to(source, Path(path), force=force, annotate=source_keys_section, **request)
 
 
 def register_module(name: str, module_class: "type[nn.Module]") -> None:

@@ -83,7 +83,7 @@ class Loaded:
 
     def faults(self) -> str:
         """Why the weights don't fit, in indented lines."""
-        first = [f"the network isn't the one that they are from: {c}" for c in self.changes[:1]]
+        first = [f"they are from another network: {c}" for c in self.changes[:1]]
         groups = {"missing": self.missing, "the wrong shape": self.misfits, "extra": self.unused}
         lists = [listed(title, items) for title, items in groups.items() if items]
         return "\n".join(f"  {line}" for line in [*first, *lists, *self.notes])

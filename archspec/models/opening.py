@@ -210,11 +210,14 @@ def _imported(source: Any, options: Options, pretrained: bool, file: Path | None
 def _import(source: Any, input: object, pretrained: bool, file: Path | None = None) -> "Checkpoint":
     """A source's tensors, with the record of the spec that it imports as."""
     from archspec.importers.run import default_path, import_source
+    from archspec.matching.by_source_keys import source_keys_section
     from archspec.weights.checkpoints import Checkpoint
 
     is_named = isinstance(source, str | os.PathLike)
     name = os.fspath(source) if is_named else type(source).__name__
-    verified = import_source(source, input=input, pretrained=pretrained, weights=file)
+    verified = import_source(
+        source, input=input, pretrained=pretrained, weights=file, annotate=source_keys_section
+    )
     record = Record.of_text(default_path(name).name, verified.spec.text, verified.processing)
     checkpoint = Checkpoint.of(name, verified.spec.tensors, record)
     checkpoint.files = [path for path in (Path(name), file) if path and os.path.isfile(path)]  # noqa: PTH113
