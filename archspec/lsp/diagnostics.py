@@ -32,12 +32,28 @@ class Marker:
 
     def quick_fixes(self, uri: str, range: types.Range) -> list[types.CodeAction]:
         """The fixes for what is marked on the lines of `range`."""
+
+        def is_asked(mark: types.Diagnostic) -> bool:
+            return range.start.line <= mark.range.start.line <= range.end.line
+
+        # Editors ask at every move of the cursor, and trying fixes takes a check for each.
+        if not any(map(is_asked, self.marks().get(uri, ()))):
+            return []
         return [
             action
             for marked, diagnostic, mark in self._placed(lambda analysis: analysis.fixable)
-            if marked == uri and range.start.line <= mark.range.start.line <= range.end.line
+            if marked == uri and is_asked(mark)
             for action in self._actions(diagnostic, mark)
         ]
+
+    def fix_all(self, uri: str) -> list[types.CodeAction]:
+        analysis = self._workspace.analysis(uri)
+        if analysis is None or analysis.fixed_text == (source := analysis.draft.source).text:
+            return []
+        whole = self._positions.range(Span(source, 0, len(source.text)))
+        edit = types.WorkspaceEdit({uri: [types.TextEdit(whole, analysis.fixed_text)]})
+        kind = types.CodeActionKind.SourceFixAll
+        return [types.CodeAction("apply all safe fixes", kind, edit=edit)]
 
     def _placed(
         self, diagnostics_of: Callable[[Analysis], list[Diagnostic]]

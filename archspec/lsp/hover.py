@@ -64,9 +64,11 @@ def _facts(draft: Draft, uses: Sequence[LayerRecord]) -> str:
     """The arithmetic and the costs of the first use, and the shapes of the others."""
     first = uses[0]
     nodes, head = first.nodes, first.nodes[0]
+    title = f"**{markdown_text(_path(nodes))}**"
+    if not all(map(draft.is_sure, [*entering(nodes), *nodes])):  # Its costs would be guesses.
+        return f"{title}\n\n{code(result_label(first))}"
     inputs = ", ".join(str(x.type) for x in entering(nodes))
     arithmetic = [f"{inputs} → {result_label(first)}".removeprefix(" → ")]
-    title = f"**{markdown_text(_path(nodes))}**"
     if head.op.keyword == getattr(first.kind, "keyword", None):
         title += f" · {markdown_text(layer_label(head))}"
         arithmetic += head.op.formulas(*head.input_shapes)

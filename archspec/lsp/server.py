@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections import deque
 from functools import cached_property
 from time import perf_counter
 
@@ -17,8 +18,9 @@ from archspec.lsp.positions import Positions
 from archspec.lsp.workspace import Workspace
 from archspec.version import __version__
 
+_QUICK_FIX, _FIX_ALL = types.CodeActionKind.QuickFix, types.CodeActionKind.SourceFixAll
 _PAUSE = 0.2
-"""A check waits for more typing for this share of the time that the last one took."""
+"""A check waits for more typing for this share of the time that checks have lately taken."""
 
 
 class Server(LanguageServer):
@@ -31,7 +33,7 @@ class Server(LanguageServer):
         self._published: dict[str, list[types.Diagnostic]] = {}
         self._changed: set[str] = set()
         self._pending: asyncio.TimerHandle | None = None
-        self._check_seconds = 0.0
+        self._check_seconds = deque([0.0], maxlen=3)
 
     @cached_property
     def positions(self) -> Positions:
@@ -47,7 +49,7 @@ class Server(LanguageServer):
         if self._pending:
             self._pending.cancel()
         self._pending = asyncio.get_running_loop().call_later(
-            _PAUSE * self._check_seconds, self._check
+            _PAUSE * min(self._check_seconds), self._check
         )
 
     def _check(self) -> None:
@@ -67,7 +69,7 @@ class Server(LanguageServer):
                     )
                 )
         self._published = marks
-        self._check_seconds = perf_counter() - start
+        self._check_seconds.append(perf_counter() - start)
         # An editor asks for the hints of the file being edited, but not for those of the others.
         abilities = self.client_capabilities.workspace
         can_refresh = abilities and abilities.inlay_hint and abilities.inlay_hint.refresh_support
@@ -135,10 +137,11 @@ def _hints(params: types.InlayHintParams) -> list[types.InlayHint]:
     return [hint for hint in hints if first <= hint.position.line <= last]
 
 
-@server.feature(
-    types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([types.CodeActionKind.QuickFix])
-)
-def _quick_fixes(params: types.CodeActionParams) -> list[types.CodeAction]:
+@server.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([_QUICK_FIX, _FIX_ALL]))
+def _fixes(params: types.CodeActionParams) -> list[types.CodeAction]:
+    """Fixing all is offered only to an editor that asks for it, as by a command or on saving."""
+    if {"source", _FIX_ALL} & set(params.context.only or ()):
+        return server.marker.fix_all(params.text_document.uri)
     return server.marker.quick_fixes(params.text_document.uri, params.range)
 
 

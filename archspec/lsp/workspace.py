@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from pygls.uris import from_fs_path, to_fs_path
 
 from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.source import Source
+from archspec.frontend.diagnose.autofix import safe_fixes, safely_fixed
 from archspec.frontend.diagnose.fixes import with_fixes
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.parse.document import looks_like_spec
@@ -28,8 +30,22 @@ class Analysis:
 
     @cached_property
     def fixable(self) -> list[Diagnostic]:
-        """The diagnostics with the fixes that were tried and work."""
-        return self.draft.diagnostics if self.draft.graph else with_fixes(self.draft)
+        """The diagnostics with the fixes that work.
+
+        A safe fix that uncovers the next mistake is kept too, since the editor then shows that.
+        """
+        if self.draft.graph:
+            return self.draft.diagnostics
+        safe = {(error.code, error.span): (fix,) for error, fix in safe_fixes(self.draft)}
+        return [
+            replace(each, fixes=each.fixes or safe.get((each.code, each.span), ()))
+            for each in with_fixes(self.draft)
+        ]
+
+    @cached_property
+    def fixed_text(self) -> str:
+        """The spec's own file as `check --fix` would leave it."""
+        return safely_fixed(self.draft)[0].source.text
 
     @cached_property
     def readable(self) -> Draft:

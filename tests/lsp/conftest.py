@@ -118,9 +118,9 @@ class File:
             text = f"{text[:at]} ⟨{hint['label']}⟩{text[at:]}"
         return text.replace("\r", "").split("\n")
 
-    def fixes(self):
+    def fixes(self, **context):
         here = {"start": self.cursor, "end": self.cursor}
-        return self.ask("codeAction", range=here, context={"diagnostics": []})
+        return self.ask("codeAction", range=here, context={"diagnostics": [], **context})
 
     def apply(self, edits):
         text = self.text

@@ -44,6 +44,16 @@ def test_the_quick_fixes_are_checks_and_each_cures_its_error(opened, tmp_path, l
         assert file.diagnostics() == []
 
 
+def test_a_spec_in_keras_words_is_fixed_step_by_step_or_at_once(opened):
+    text = "input: [1, 8, 8]\nlayers:\n  - Con▮v2D: {filters: 4, kernel_size: 3}  # First.\n"
+    file = opened(text)
+    assert file.fixes()[0]["isPreferred"]
+    (action,) = file.fixes(only=["source.fixAll"])
+    file.apply(action["edit"]["changes"][file.uri])
+    assert file.text.endswith("  - conv: {out: 4, kernel: 3}  # First.\n")
+    assert file.fixes(only=["source.fixAll"]) == []
+
+
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_columns_count_utf16_units(opened, newline):
     line = '{description: "😀😀 é", input: [4], layers: [rl▮eu]}'

@@ -72,3 +72,9 @@ def test_hover(pointing, words, wanted):
 def test_definition(pointing, tmp_path, words, file, line):
     found = pointing(words).ask("definition")
     assert (found["uri"], found["range"]["start"]["line"] + 1) == ((tmp_path / file).as_uri(), line)
+
+
+def test_after_a_mistake_no_cost_is_a_guess(opened):
+    file = opened("input: [3, 8, 8]\nlayers: [cnov: 4, lin▮ear: 10]")
+    text = file.ask("hover")["contents"]["value"]
+    assert "**linear1**" in text and "MACs" not in text
