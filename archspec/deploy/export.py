@@ -26,8 +26,8 @@ from archspec.weights.tensors import Tensors, untrained
 if TYPE_CHECKING:
     from logging import Logger
 
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-"""Pictures, arrays, or folders of them."""
+RealInputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | np.ndarray
+"""Pictures, array files, or folders of them; or an array, as such a file would hold it."""
 
 DTYPES = "float32", "float16", "int8"
 _MOST_CALIBRATION_INPUTS = 256
@@ -42,8 +42,8 @@ class ExportOptions(NamedTuple):
     dtype: str = "float32"
     batch: int | None = None
     preprocess: bool = False
-    calibrate: Paths | None = None
-    verify: bool | Paths = False
+    calibrate: RealInputs | None = None
+    verify: bool | RealInputs = False
     seed: int = 0
     force: bool = False
 
@@ -52,13 +52,17 @@ class ExportOptions(NamedTuple):
             raise ArchspecError(
                 f"`dtype` must be 'float32', 'float16' or 'int8', not {self.dtype!r}"
             )
-        if (self.dtype == "int8") != bool(self.calibrate):
+        if (self.dtype == "int8") == (self.calibrate is None):
             raise ArchspecError(
                 "int8 takes its ranges from real inputs, so the two go together: "
                 "--dtype int8 --calibrate FOLDER (`dtype='int8', calibrate=FOLDER`)"
             )
         if self.batch is not None and not (isinstance(self.batch, int) and self.batch > 0):
             raise ArchspecError(f"`batch` must be a whole number above 0, not {self.batch!r}")
+
+    @property
+    def verifies(self) -> bool:
+        return self.verify is not False and self.verify is not None
 
     @property
     def before_quantising(self) -> OnnxOptions:
@@ -141,7 +145,7 @@ class _Export:
         with scratch_folder(path.parent) as folder:
             earlier = folder / "float.onnx" if calibration or options.preprocess else path
             self._write_stage(model, tensors, earlier)
-            if options.verify:
+            if options.verifies:
                 self._verify(earlier, compared)
             if calibration:
                 earlier = self._quantised(earlier, calibration)
@@ -159,13 +163,15 @@ class _Export:
         onnx.helper.set_model_props(model.structure, own | earlier)
         write_model(model, tensors, path)
 
-    def _real_inputs(self, paths: Paths | bool | None, most: int) -> list[np.ndarray]:
-        if isinstance(paths, bool) or not paths:
+    def _real_inputs(self, given: RealInputs | bool | None, most: int) -> list[np.ndarray]:
+        if given is None or isinstance(given, bool):
             return []
-        from archspec.deploy.samples import SampleReader, real_inputs
+        from archspec.deploy.samples import SampleReader, real_inputs, spread
 
         reader = SampleReader(self._inputs, self._preprocess, bool(self._stated.preprocess))
-        listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+        if hasattr(given, "__array__"):
+            return spread(reader.of_arrays("the array", [np.asarray(given)]).inputs, most)
+        listed = [given] if isinstance(given, str | os.PathLike) else given
         inputs, warnings = real_inputs(map(Path, listed), reader, most)
         self.report.warn(*warnings)
         return inputs
@@ -176,7 +182,7 @@ class _Export:
         options = self._options.before_quantising
         lines = verify_export(path, self._graph, self._tensors, options, compared)
         self.report.lines += [
-            "before quantising, " * bool(self._options.calibrate) + x for x in lines
+            "before quantising, " * (self._options.dtype == "int8") + x for x in lines
         ]
 
     def _quantised(self, source: Path, calibration: Sequence[np.ndarray]) -> Path:
@@ -200,7 +206,7 @@ class _Export:
         front = preprocess_model(model.structure, self._inputs[0], self._preprocess)
         prepend(front.graph, model.structure.graph)
         self._write_stage(model, tensors, path)
-        if self._options.verify:
+        if self._options.verifies:
             from archspec.deploy.frames_check import verify_frames
 
             dtype = self._options.before_quantising.dtype

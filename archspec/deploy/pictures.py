@@ -34,7 +34,7 @@ _TURNS = {
 class Unreadable(ArchspecError):
     """One input file can't be used. Others may still be."""
 
-    def __init__(self, path: Path, reason: str) -> None:
+    def __init__(self, path: Path | str, reason: str) -> None:
         super().__init__(f"`{path}` {reason}")
 
 

@@ -46,6 +46,8 @@ def input_files(paths: Iterable[Path]) -> list[Path]:
             files += found
         else:
             raise ArchspecError(f"the folder `{path}` holds no pictures and no .npy arrays")
+    if not files:
+        raise ArchspecError("the list of input files is empty")
     return files
 
 
@@ -70,7 +72,7 @@ class SampleReader(NamedTuple):
     def read(self, path: Path) -> Sample:
         """Raises `Unreadable`."""
         if path.suffix.lower() in _ARRAY_SUFFIXES:
-            return self._of_arrays(path, _arrays_in(path, [port.name for port in self.ports]))
+            return self.of_arrays(path, _arrays_in(path, [port.name for port in self.ports]))
         if not (self.preprocess and len(self.ports) == 1):
             raise Unreadable(path, f"can't be the model's input, which is {self._wanted()}")
         return self.of_picture(load_picture(path, self.ports[0].channels or 0))
@@ -91,7 +93,7 @@ class SampleReader(NamedTuple):
         seen = max(round(bottom - top), 1), max(round(right - left), 1)
         return Sample([np.ascontiguousarray(values[None], port.dtype)], seen=seen)
 
-    def _of_arrays(self, path: Path, arrays: Sequence[np.ndarray]) -> Sample:
+    def of_arrays(self, path: Path | str, arrays: Sequence[np.ndarray]) -> Sample:
         """Arrays go in as they are, but for bytes in a picture's shape, which are a picture."""
         first, port = arrays[0], self.ports[0]
         if first.dtype == np.uint8 and self.preprocess and len(self.ports) == 1:
@@ -137,7 +139,7 @@ def real_inputs(
     """One batch of at most so many samples, spread over the files, and any warnings."""
     files = input_files(paths)
     samples, errors = [], {}
-    for index in _spread(len(files), most):
+    for index in _even_steps(len(files), most):
         try:
             samples.append(reader.read(files[index]).inputs)
         except Unreadable as error:
@@ -147,10 +149,15 @@ def real_inputs(
     batches = [np.concatenate(each) for each in zip(*samples, strict=True)]
     warnings = [skipped_note(list(errors))] if errors else []
     warnings += [NO_PREPROCESS] * reader.assumes(files)
-    return [batch[_spread(len(batch), most)] for batch in batches], warnings
+    return spread(batches, most), warnings
 
 
-def _spread(count: int, most: int) -> list[int]:
+def spread(batches: Sequence[np.ndarray], most: int) -> list[np.ndarray]:
+    """At most so many samples, at even steps."""
+    return [batch[_even_steps(len(batch), most)] for batch in batches]
+
+
+def _even_steps(count: int, most: int) -> list[int]:
     taken = min(count, most)
     return [index * count // taken for index in range(taken)]
 

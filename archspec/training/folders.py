@@ -1,5 +1,6 @@
 """A folder of class folders, as labelled files for training and for holding out."""
 
+import os
 import random
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,15 +30,16 @@ class ClassFolders(NamedTuple):
     strays: list[Path]
 
 
-def read_folders(root: Path) -> ClassFolders:
-    """Classes are numbered in the order of their names, as torchvision numbers them."""
+def read_folders(root: Path, known_labels: Sequence[str] = ()) -> ClassFolders:
+    """Classes are numbered in the order of their names, as torchvision numbers them, unless
+    `known_labels` lists just these names."""
     if not root.is_dir():
         raise ArchspecError(f"`{root}` isn't a folder; --data takes a folder of class folders")
     training_folder = _split_named(root, _TRAINING_NAMES)
     validation_folder = _split_named(root, _VALIDATION_NAMES)
     strays: list[Path] = []
     training = _pictures_by_class(training_folder or root, strays, but=validation_folder)
-    labels = tuple(sorted(training))
+    labels = tuple(known_labels if sorted(known_labels) == sorted(training) else sorted(training))
     if len(labels) < 2:
         found = f"only `{labels[0]}`" if labels else "none"
         raise ArchspecError(
@@ -82,9 +84,11 @@ def _pictures_by_class(
         if not entry.is_dir():
             strays.append(entry)
         elif entry != but:
+            # A name that isn't UTF-8 couldn't be stored as a label.
+            label = os.fsencode(entry.name).decode(errors="backslashreplace")
             for path in files_under(entry):
                 is_picture = path.suffix.lower() in PICTURE_SUFFIXES
-                (classes[entry.name] if is_picture else strays).append(path)
+                (classes[label] if is_picture else strays).append(path)
     return classes
 
 

@@ -40,7 +40,7 @@ class Session:
 
     def __init__(self, request: Request, accelerator: Accelerator, display: Display) -> None:
         self._request, self._accelerator, self._display = request, accelerator, display
-        self._folders = read_folders(request.data)
+        self._folders = read_folders(request.data, request.network.processing.labels)
         self._network = for_classes(request.network, self._folders.labels)
         self._graph = self._network.graph
 

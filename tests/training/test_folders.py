@@ -1,5 +1,6 @@
 """Folders of pictures, as people arrange them."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -54,3 +55,14 @@ def test_a_seeded_fifth_of_each_class_is_held_out():
     assert Counter(example.label for example in held_out) == {0: 10, 1: 1}
     assert sorted(training + held_out) == sorted(examples)
     assert hold_out(examples, 0)[1] == held_out != hold_out(examples, 1)[1]
+
+
+def test_the_specs_own_order_of_the_same_labels_is_kept(tmp_path):
+    arranged(tmp_path, "a/1.jpg b/2.jpg")
+    assert read_folders(tmp_path, ["b", "a"]).training[0] == Example(tmp_path / "b/2.jpg", 0)
+    assert read_folders(tmp_path, ["b", "c"]).labels == ("a", "b")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf_8_becomes_a_label_that_can_be_stored(tmp_path):
+    assert arranged(tmp_path, "a/1.jpg r\udcf6t/2.jpg").labels == ("a", r"r\xf6t")

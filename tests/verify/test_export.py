@@ -37,8 +37,9 @@ def test_real_inputs_catch_what_noise_does_not_reach(verdict, tmp_path, monkeypa
     text = "input: [4]\nlayers: [affine: {add: 20}, relu]"
     np.save(tmp_path / "x.npy", np.full((2, 4), -50.0))
     assert "verified" in verdict(text)
-    with pytest.raises(archspec.ArchspecError, match="on real inputs"):
-        verdict(text, tmp_path / "x.npy")
+    for real in tmp_path / "x.npy", np.load(tmp_path / "x.npy"):
+        with pytest.raises(archspec.ArchspecError, match="on real inputs"):
+            verdict(text, real)
 
 
 @pytest.mark.parametrize(
