@@ -80,7 +80,7 @@ def _in_8_bits(picture: Image.Image, path: Path) -> Image.Image:
     """Pillow itself would clip deep grey pictures to white."""
     if not picture.mode.startswith(("I", "F")):
         return picture
-    values = np.asarray(picture, np.float32)
+    values: np.ndarray = np.asarray(picture, np.float32)
     if picture.mode != "F":
         values = values / _16_TO_8_BITS
     elif values.max() <= 1:

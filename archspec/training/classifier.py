@@ -23,7 +23,8 @@ class Scores(NamedTuple):
 def for_classes(network: Network, labels: Sequence[str]) -> Network:
     """The network with its `classes` param set. Raises if it then isn't a classifier of them."""
     record = network.record
-    if record and "classes" in record.draft().document.params:
+    document = record.draft().document if record else None
+    if record and document and "classes" in document.params:
         sized = network_of(record.draft(Options({"classes": len(labels)})))
         network = sized.replace(
             files=network.files, own_weights=network.own_weights, processing=network.processing

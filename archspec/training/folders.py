@@ -79,7 +79,7 @@ def _has_only_splits_beside(folder: Path) -> bool:
 def _pictures_by_class(
     folder: Path, strays: list[Path], but: Path | None = None
 ) -> dict[str, list[Path]]:
-    classes = defaultdict(list)
+    classes = defaultdict[str, list[Path]](list)
     for entry in visible(folder):
         if not entry.is_dir():
             strays.append(entry)

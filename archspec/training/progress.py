@@ -77,7 +77,7 @@ class Progress:
         with suppress(*_SIGNS_OF_DAMAGE):
             entries = torch.load(path, map_location="cpu", weights_only=True)
             if isinstance(entries, dict) and entries.pop("version") == _FORMAT_VERSION:
-                typed = {
+                typed: dict[str, Any] = {
                     "record": Record.from_json(entries["record"], str(path)),
                     "settings": Settings(*entries["settings"]),
                     "history": [Epoch(*epoch) for epoch in entries["history"]],

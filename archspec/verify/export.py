@@ -109,7 +109,7 @@ class _Comparison:
         return Agreement(max(each.error for each in agreements), agreements[0].responds)
 
     def on_real(self, arrays: Sequence[np.ndarray]) -> float:
-        batches = zip(*(torch.from_numpy(x).split(BATCH) for x in arrays), strict=True)
+        batches = zip(*(torch.split(torch.from_numpy(x), BATCH) for x in arrays), strict=True)
         return max(self._compare(x, self._reference(x), "on real inputs").error for x in batches)
 
     def _rounded(self, inputs: Sequence[Tensor]) -> list[Tensor]:

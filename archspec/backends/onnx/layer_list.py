@@ -72,7 +72,8 @@ def _entry(node: Node, nodes: dict[Node, int], scopes: dict[Scope, int]) -> dict
 
     op, inputs, following = node.op, node.inputs, {}
     if isinstance(op, SizeDependent):
-        op, inputs, following = op.op, inputs[: op.operands], mapped(op.following, as_json)
+        inputs, following = inputs[: op.operands], mapped(op.following, as_json)
+        op = op.op
     fields = op.model_dump(mode="json", by_alias=True, exclude_unset=True) | following
     entry = {"layer": op.keyword, "name": node.name, "scope": scopes[node.scope]}
     entry |= {"from": [nodes[source] for source in inputs], "fields": fields}
@@ -90,7 +91,8 @@ def _graph(listed: Any, name: str, inputs: Sequence[Type]) -> Graph:
             return tuple(map(value_of, written))
         if not isinstance(written, dict):
             return written
-        key, operands = next(iter(written.items()), ("", ()))
+        key = next(iter(written), "")
+        operands: Any = written.get(key)
         if key == "size()":
             return SizeExpr.of(nodes[operands[0]], int(operands[1]))
         if key.endswith("()"):
