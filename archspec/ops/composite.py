@@ -20,7 +20,7 @@ from archspec.ops.fields import (
     Probability,
     field_specs,
 )
-from archspec.ops.initial import Init
+from archspec.ops.initial import BiasInit, Init
 
 OneLayer = Annotated[Any, Holds("layer"), Expects("one layer, or `none`")]
 Layers = Annotated[Any, Holds("layers"), Expects("a list of layers")]
@@ -123,6 +123,7 @@ class Residual(Layer):
         "conv on the shortcut and `if_same` leaves out the sum. `none` never sums.",
     )
     norm: OneLayer = Field(default="batchnorm", description="The projection's norm.")
+    init: Init = Field(default="default", description="How the projection's weight starts.")
     drop_path: Probability = Field(
         default=0, description="The chance of skipping the body, where there is a sum."
     )
@@ -157,6 +158,8 @@ class SqueezeExcite(Layer):
     act: OneLayer = Field(default="relu", description="The activation after `fc1`.")
     gate: OneLayer = Field(default="sigmoid", description="The activation after `fc2`.")
     bias: bool = Field(default=True, description="Give `fc1` and `fc2` biases.")
+    init: Init = "default"
+    bias_init: BiasInit = None
 
 
 class Split(Layer):

@@ -42,6 +42,12 @@ VAST = {
     "nested repeats": lambda: layer("group: {repeat: 999, layers: [relu: {repeat: 999 + $i}]}"),
     "doubling blocks": lambda: chain(40, "[NEXT, NEXT: {if: 1 < 2}]"),
     "doubling by params": lambda: chain(40, "[$t, $t], params: {t: NEXT}"),
+    "doubling by arguments": lambda: chain(
+        40, "[NEXT: {a: 1}, NEXT: {a: 2}], params: {a: 0}"
+    ).replace("[relu]", "[relu], params: {a: 0}"),
+    "two halves": lambda: layer("relu: {repeat: 300000}\n  - tanh: {repeat: 300000}"),
+    "sizes": lambda: layer("affine: {mul: 'sum([$input.width] * 5000)'}"),
+    "parts": lambda: "input: [9000000]\nlayers: [split: 9000000]",
     "operands": lambda: layer("relu: {name: a, repeat: 9999}\n  - add: {from: a.*, repeat: 9999}"),
     "deep blocks": lambda: chain(3000, "[NEXT]"),
     "power": lambda: layer("linear: 9 ** 9 ** 9"),

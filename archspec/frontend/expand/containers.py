@@ -143,9 +143,12 @@ class _Expansion:
         fields = self._fields(SqueezeExcite)
         channels = self.expander.emitter.channels(self.x)
         hidden = fields.hidden or max(1, int(channels // fields.ratio))
+        common: dict[str, Any] = {
+            key: getattr(fields, key) for key in ("bias", "init", "bias_init")
+        }
         x = self._emit(GlobalAvgPool, "pool", [self.x])
         for name, out, after in ("fc1", hidden, act), ("fc2", channels, gate):
-            x = self._emit(Conv, name, [x], out=out, kernel=1, bias=fields.bias)
+            x = self._emit(Conv, name, [x], out=out, kernel=1, **common)
             x = self.primitives.follow(x, name, None, after, self.site)
         return self._emit(Gate, "scale", [self.x, x])
 
@@ -263,12 +266,13 @@ class _Expansion:
             self.expander.emitter.channels(body),
         )
         is_tokens = self.x.type.layout == "channels_last" and set(strides) <= {1}
+        common: dict[str, Any] = {"out": out, "init": self._fields(Residual).init}
         if len(body.shape) == 1 or is_tokens:
-            x = self._emit(Linear, "0", [self.x], site=site, norm=norm, out=out)
+            x = self._emit(Linear, "0", [self.x], site=site, norm=norm, **common)
         else:
             stride = compact(tuple(map(int, strides))) if strides else 1
             x = self._emit(
-                Conv, "0", [self.x], site=site, norm=norm, out=out, kernel=1, stride=stride
+                Conv, "0", [self.x], site=site, norm=norm, kernel=1, stride=stride, **common
             )
         return self.primitives.attach(norm, ["1"], x, site) if norm else x
 

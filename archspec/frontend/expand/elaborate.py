@@ -15,6 +15,7 @@ from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unkn
 from archspec.frontend.expand import calls, changes, containers, repetition, sharing
 from archspec.frontend.expand.context import Operands, Series, Site, Step, label_of
 from archspec.frontend.expand.expander import Expander
+from archspec.frontend.expand.forecast import ahead
 from archspec.frontend.expand.outputs import passing_on
 from archspec.frontend.expand.primitives import Primitives
 from archspec.frontend.expand.references import Named
@@ -35,9 +36,9 @@ class Elaborator(Expander):
     def expand(self, steps: Sequence[Step], site: Site) -> None:
         visible = site.visible
         visible.planned = steps
-        for step, ahead in zip(steps, self.planner.ahead(steps, site), strict=True):
+        for step, work in zip(steps, ahead(steps, self.planner.bindings(site)), strict=True):
             start = len(self.nodes)
-            self.budget.begin(ahead)
+            self.budget.begin(work)
             try:
                 named = self._layer(step, site)
             except Failure as failure:

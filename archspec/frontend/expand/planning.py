@@ -1,6 +1,5 @@
 """The first pass over a scope: each layer's type is found and its name given."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from archspec.diagnostics.source import Span
@@ -22,7 +21,6 @@ from archspec.ops.registry import BUILT_IN, operators
 
 _BUILT_IN: dict[str, type[Layer]] = {**BUILT_IN, **COMPOSITES}
 _RESERVED = {word: _BUILT_IN[word] for word in RESERVED_TYPES}
-_COSTLESS_FIELDS = {"name", "from", "share", "freeze", "repeat", "if"}
 
 
 class Planner:
@@ -35,7 +33,6 @@ class Planner:
         self._failures: dict[Span, Problem] = {}
         self._entries: dict[Syntax, Entry] = {}
         self._settings: dict[tuple[Entry, type[Layer], Document], Settings] = {}
-        self._texts: dict[Entry, tuple[tuple[str, str], ...]] = {}
         self._computed: dict[tuple[object, ...], Syntax] = {}
 
     def plan(
@@ -63,40 +60,6 @@ class Planner:
         bindings = Bindings(self._budget, site.frame.params, site.repetition)
         bindings.no_index = NO_OUTER_INDEX
         return bindings
-
-    def ahead(self, steps: Sequence[Step], site: Site) -> list[limits.Ahead]:
-        """For each step of a list, the work that is known to follow it."""
-        alike: Counter[object] = Counter()
-        total, backwards = 0, []
-        for step in reversed(steps):
-            work, count = self._work(step, site)
-            backwards.append((alike[work] / count, total - alike[work]))
-            alike[work] += count
-            total += count
-        return backwards[::-1]
-
-    def _work(self, step: Step, site: Site) -> tuple[object, int]:
-        """A key that is equal for layers that expand alike, and how often this one is applied."""
-        if step.failure:
-            return step, 1
-        if not (fields := step.entry.fields):
-            return (step.kind, step.entry.lone and step.span.text), 1
-        if step.entry not in self._texts:
-            own = (p for name, p in fields.items() if name not in _COSTLESS_FIELDS)
-            self._texts[step.entry] = tuple((key.text, value.span.text) for key, value in own)
-        count, unsettled = 1, ""
-        if "if" in fields or "repeat" in fields:
-            bindings = self.bindings(site)
-            bindings.index = None  # `if` would see the layer's own.
-            try:
-                if "if" in fields and not bindings.condition(fields["if"].value, "if"):
-                    return step, 1
-                count = bindings.number(fields["repeat"].value) if "repeat" in fields else 1
-            except Failure:
-                unsettled = step.span.text
-        if type(count) is not int or count < 1:
-            return step, 1
-        return (step.kind, self._texts[step.entry], unsettled), count
 
     def step(self, syntax: Syntax, frame: CallFrame, bindings: Bindings) -> Step:
         step = Step(syntax.span)
