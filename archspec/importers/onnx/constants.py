@@ -22,23 +22,27 @@ from archspec.ops.indexing import Compare
 from archspec.ops.merge import Maximum, Mul
 
 _PARAMETER = re.compile(
-    r"(weight|bias|gamma\w*|beta|alpha|scale|gain|tau|kernel|embed\w*|token|table|\.[wb]_\d+"
+    r"(weight|bias|gamma\w*|beta|alpha|scale|gain|tau|kernel|embed\w*|token|table"
     r"|ReadVariableOp\w*(/resource)?)(:0)?$"
 )
 _BUFFER = re.compile(
     r"(grid|anchors?|strides?|mask|mean|std|freqs?|cos|sin|\bpe|/constant)[\W\d_]*$"
 )
+_PADDLE = re.compile(r"\.([wb])_0$")
 _MOST_VALUES = 2**29
 _FEW = 4
 """So few numbers, as in an image's mean, are constants unless their name says otherwise."""
 
 
 def constant(name: str, array: np.ndarray) -> Const:
-    name = weight_key(name)
+    name = _PADDLE.sub(lambda kind: ".weight" if kind[1] == "w" else ".bias", weight_key(name))
     is_learned = array.dtype.kind == "f" and (
         names_parameter(name) or not (_BUFFER.search(name) or _looks_computed(array))
     )
-    return Const(tensor_of(array), is_learned, name)
+    # A lone parameter gives its name to its layer, which an optimiser's counter shouldn't.
+    return Const(
+        tensor_of(array), is_learned, re.sub(r"_+(\d+)$", r":\1", name) if "__" in name else name
+    )
 
 
 def folded(

@@ -12,7 +12,8 @@ from onnx import NodeProto
 from archspec.importers.core.terms import ModuleCall
 
 _PATH = re.compile(r"\w+(\.\w+)*")
-
+_TENSORFLOW = re.compile(r"(batchnorm|moments|Tensordot|convolution|separable_conv2d)(_\d+)?")
+"""Scopes that TensorFlow opens inside one layer."""
 
 Calls = tuple[ModuleCall, ...]
 """The modules that a node lies in, the outermost first."""
@@ -82,7 +83,8 @@ def _own_calls(node: NodeProto, weights: Sequence[str], is_ours: bool) -> Calls 
     if "/" not in node.name:
         return None
     # The TorchScript exporter and TensorFlow give the model, the layers and the operation.
-    return _calls(_full_paths([step for step in node.name.split("/")[1:-1] if step]))
+    steps = [step for step in node.name.split("/")[1:-1] if step]
+    return _calls(_full_paths([*takewhile(lambda step: not _TENSORFLOW.fullmatch(step), steps)]))
 
 
 def _full_paths(steps: Sequence[str]) -> list[str]:

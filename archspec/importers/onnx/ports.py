@@ -1,5 +1,7 @@
 """Where an ONNX model begins and ends: its inputs' types, and cutting it at a value."""
 
+import re
+from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from archspec.importers.onnx.names import module_calls
 from archspec.importers.onnx.protos import reads
 from archspec.importers.source import Types, listing
 from archspec.ops.shapes import MAX_AXES, Shape, show
-from archspec.ops.types import DType, Type
+from archspec.ops.types import DType, Layout, Type
 
 _DTYPES: dict[int, DType] = dict.fromkeys(
     (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL), "int"
@@ -45,7 +47,10 @@ def input_types(model: ModelProto, given: object) -> Inputs:
             f"`{name}` has {shape[0] or 'any'}" for name, shape in declared.items() if shape
         )
         raise ArchspecError(f"every input needs the batch as its first axis, but {sizes}")
-    types = {name: Type(shape, dtypes[name]) for name, shape in zip(declared, shapes, strict=True)}
+    types = {
+        name: Type.of_stored(shape, _layout(model, name, shape), dtypes[name])
+        for name, shape in zip(declared, shapes, strict=True)
+    }
     return Inputs(types, max(batches, default=0), is_free)
 
 
@@ -101,12 +106,35 @@ def _dtype(port: ValueInfoProto) -> DType:
     return _DTYPES[port.type.tensor_type.elem_type]
 
 
+def _layout(model: ModelProto, name: str, shape: Shape) -> Layout:
+    """The channels are last if the first conv after the input takes that many."""
+    reached, stored = {name}, {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type == "Shape" or reached.isdisjoint(node.input):
+            continue
+        if node.op_type == "Conv" and len(dims := stored.get([*node.input, ""][1], ())) > 2:
+            groups = next((each.i for each in node.attribute if each.name == "group"), 1)
+            is_last = shape[-1:] == (dims[1] * groups,) != shape[:1]
+            return "channels_last" if is_last else "channels_first"
+        reached.update(() if node.op_type in ("Gemm", "MatMul", "Gather") else node.output)
+    return "channels_first"
+
+
 def _declared_shape(port: ValueInfoProto) -> Shape:
     """With the batch. A free axis is 0, and there are no axes if the file doesn't say."""
     tensor = port.type.tensor_type
     if tensor.HasField("shape") and not 1 <= len(tensor.shape.dim) <= MAX_AXES + 1:
         raise ArchspecError(f"the input `{port.name}` must have a batch and up to {MAX_AXES} axes")
     return tuple(max(axis.dim_value, 0) for axis in tensor.shape.dim)
+
+
+def _as_stored(given: object) -> object:
+    """Plain sizes are in the file's order, even where a spec's `input` would be doubted for it."""
+    if isinstance(given, str) and re.fullmatch(r"\d+([x×]\d+)+", given):
+        given = [*map(int, re.split("[x×]", given))]
+    if isinstance(given, Mapping) and not {"channels", "length", "shape"} & given.keys():
+        return {name: _as_stored(each) for name, each in given.items()}
+    return {"shape": [*given]} if isinstance(given, list | tuple) else given
 
 
 def _given_shapes(declared: dict[str, Shape], given: object) -> list[Shape]:
@@ -117,7 +145,7 @@ def _given_shapes(declared: dict[str, Shape], given: object) -> list[Shape]:
             f"the file leaves the size of `{name}` open; give it, as with `--input "
             f"{f'{name}=' * (len(declared) > 1)}{example}` (in Python, `input=`)"
         )
-    shapes = [*given_shapes(given, [*declared]).values()]
+    shapes = [*given_shapes(_as_stored(given), [*declared]).values()]
     if len(shapes) != len(declared):
         raise ArchspecError(f"the file's inputs are {listing([*declared], len(declared))}")
     for (name, own), shape in zip(declared.items(), shapes, strict=True):

@@ -23,7 +23,7 @@ from archspec.importers.onnx import op_types, schemas
 from archspec.importers.onnx.constants import constant, folded
 from archspec.importers.onnx.names import module_calls
 from archspec.importers.onnx.own_files import noted_layer
-from archspec.importers.onnx.protos import array_of, attributes_of, reads
+from archspec.importers.onnx.protos import array_of, attributes_of, reads, subgraphs
 from archspec.importers.onnx.shape_arithmetic import Measured, measured, numbers_in
 from archspec.importers.rules import constants, declared
 from archspec.importers.source import Imported, Types
@@ -81,9 +81,13 @@ class OnnxTranslator:
         nodes, found = self._translation.nodes, {}
         for name in (name for node in self._model.graph.node for name in node.output):
             x = self._values.get(name)
-            if isinstance(x, View) and not x.term.is_constant and x.term in nodes:
-                order = x.permutation()
-                found |= {nodes[x.term]: (name, order)} if order and not order[0] else {}
+            if not isinstance(x, View) or x.term.is_constant or not (order := x.permutation()):
+                continue
+            term = x.term
+            while term.successor:
+                term = term.successor
+            if term in nodes and term.type.shape == x.term.type.shape and not order[0]:
+                found[nodes[term]] = name, order
         return found
 
     def _run(self, graph: GraphProto, opsets: Opsets) -> None:
@@ -142,6 +146,8 @@ class OnnxTranslator:
         if kind == "CastLike":
             node = helper.make_node("Cast", node.input[:1], node.output, to=_element(inputs[1]))
             return self._results(node, inputs[:1], opsets)
+        if subgraphs(node):
+            raise Inexpressible("no layer loops; a recurrent layer needs an `LSTM` or a `GRU` node")
         known = [x and not isinstance(x, list | tuple) and constants.known(x) for x in inputs]
         if all(x is None or value for x, value in zip(inputs, known, strict=True)):
             return self._of_constants(node, inputs, folded(node, known, opsets), opsets)
