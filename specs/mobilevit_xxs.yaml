@@ -1,4 +1,4 @@
-description: A mobile hybrid of convs and attention. MobileViT, Mehta and Rastegari, 2021, as in timm.
+description: Convs and attention, for phones. MobileViT, Mehta and Rastegari, 2021, as in timm.
 params: {classes: 1000}
 input: [3, 256, 256]
 defaults:

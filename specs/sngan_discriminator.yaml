@@ -1,4 +1,4 @@
-description: A GAN's critic with spectral norm. SNGAN, Miyato et al., 2018, for CIFAR-10.
+description: A critic with spectral norm. SNGAN, Miyato et al., 2018, for CIFAR-10.
 params: {width: 128}
 input: [3, 32, 32]
 defaults: {conv: {out: $width, kernel: 3, padding: half, reparam: spectral, init: xavier}, avgpool: {kernel: 2, round: floor}}

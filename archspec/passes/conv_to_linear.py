@@ -1,6 +1,8 @@
 """Each conv as the linear layer that does the same: a sparse matrix that repeats its weights.
 
-conv(kernel=[a, b]) on 3 positions    becomes    linear(weight=[[a, b, 0], [0, a, b]]) → reshape
+    conv(kernel=[a, b]) on 3 positions  becomes  linear(weight=[[a, b, 0], [0, a, b]]) → reshape
+
+This form shows what local connections and shared weights save.
 """
 
 from functools import partial

@@ -1,6 +1,8 @@
 """Layers that have no ONNX lowering of their own, as the built-in layers that equal them.
 
-gate    becomes    gate.pool → gate.fc → gate.sigmoid1 → gate.mul1
+    gate    becomes    gate.pool → gate.fc → gate.sigmoid1 → gate.mul1
+
+That is how a registered module reaches ONNX.
 """
 
 from archspec.diagnostics.errors import ArchspecError

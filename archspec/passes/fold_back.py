@@ -1,6 +1,8 @@
 """Folding scalings, such as batch norms, into the conv or linear layer before them.
 
-conv(weight=W, bias=b) → batchnorm(x · s + t)    becomes    conv(weight=W · s, bias=b · s + t)
+    conv(weight=W, bias=b) → batchnorm(x · s + t)    becomes    conv(weight=W · s, bias=b · s + t)
+
+This is exact wherever nothing else reads the value between them.
 """
 
 from collections.abc import Set

@@ -1,6 +1,8 @@
 """The rewrites for inference, which `convert --to fused`, ONNX export and `optimize=True` share.
 
-conv → batchnorm → dropout → relu    becomes    conv → relu
+    conv → batchnorm → dropout → relu    becomes    conv → relu
+
+The passes take turns until none finds more to do.
 """
 
 from collections.abc import Iterator

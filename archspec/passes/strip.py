@@ -1,6 +1,8 @@
 """Removing what does nothing in eval mode.
 
-conv → dropout → linear, and an auxiliary head    becomes    conv → linear
+    conv → dropout → linear, and an auxiliary head    becomes    conv → linear
+
+What is left has the same outputs in both modes.
 """
 
 from archspec.ir.graph import Node

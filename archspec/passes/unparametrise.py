@@ -1,6 +1,8 @@
 """Storing the weights that spectral and weight norm compute at every call.
 
-conv(reparam=spectral, weight_orig=W, …)    becomes    conv(weight=W / ‖W‖₂)
+    conv(reparam=spectral, weight_orig=W, …)    becomes    conv(weight=W / ‖W‖₂)
+
+The other passes, and ONNX, then meet a plain layer.
 """
 
 from collections.abc import Callable, Mapping
