@@ -9,7 +9,7 @@ from archspec.analysis.receptive import receptive_fields
 from archspec.ir.graph import Graph, Node, Output
 from archspec.ops.base import acts_as
 from archspec.ops.shapes import Shape
-from archspec.ops.size_dependent import SizeDependent
+from archspec.ops.size_dependent import SizeDependent, mapped
 
 Changes = dict[str, tuple[object, object]]
 """By field, its value in A and in B."""
@@ -153,11 +153,15 @@ def _field_changes(a: Node, b: Node) -> Changes:
 
 
 def _written(node: Node) -> dict[str, object]:
-    """A layer's fields, with an input's shape as users see it."""
-    if node.is_input:
-        return dict(node.op) | {"shape": node.type.stored}
-    # A field that follows the input's size has no one value, and `meaning` spells it out.
-    return node.op.meaning(node.input_shape) if acts_as(node.op, SizeDependent) else dict(node.op)
+    """A layer's fields, with an input's shape and any size expression as a spec has them."""
+
+    def size(operand: int, axis: int) -> str:
+        measured = node.inputs[operand]
+        return f"{measured.path}.{measured.type.axis_names[axis]}"
+
+    if acts_as(op := node.op, SizeDependent):
+        return dict(op.op) | mapped(op.following, lambda expression: expression.text(size))
+    return dict(op) | ({"shape": node.type.stored} if node.is_input else {})
 
 
 def _weight_shapes(node: Node) -> list[Shape]:

@@ -42,5 +42,9 @@ def result_label(record: LayerRecord) -> str:
 
 
 def _label(draft: Draft, records: Sequence[LayerRecord]) -> str:
-    labels = list(dict.fromkeys(map(result_label, sure_uses(draft, records))))
-    return f"{labels[0]} … {labels[-1]}" if len(labels) > 1 else "".join(labels)
+    """Where uses differ: the first shape and the last, or else only the first list of shapes."""
+    uses = sure_uses(draft, records)
+    labels = list(dict.fromkeys(map(result_label, uses)))
+    if len(labels) < 2:
+        return "".join(labels)
+    return f"{labels[0]} …" + f" {labels[-1]}" * (len(uses[0].values) == 1)

@@ -35,8 +35,10 @@ class Part:
 
     @property
     def label(self) -> str:
-        """Its name, and where that is a bare number, the name of what it repeats in too."""
-        return ".".join(self.path.split(".")[-2:]) if self.name[0].isdigit() else self.name
+        """Its name, or where that is a bare number, its path from the last real name on."""
+        names = self.path.split(".")
+        start = max((n for n, name in enumerate(names) if not name[0].isdigit()), default=0)
+        return ".".join(names[start:]) if self.name[0].isdigit() else self.name
 
     @property
     def is_repeat(self) -> bool:

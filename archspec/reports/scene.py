@@ -120,14 +120,21 @@ class Scene:
         self.arrows += [Arrow(self._ends.get(value, value), head, value) for value in values]
 
     def _forks(self, group: Part, start: int) -> list[Fork]:
-        """Reroute the group's arrows, which are those from `start` on."""
+        """Give a fork to each value that enters the group more than once.
+
+        The group's arrows are those from `start` on. Any from an inner group's fork stay there.
+        """
         arrows = self.arrows[start:]
         del self.arrows[start:]
-        entering = Counter(arrow.value for arrow in arrows if not group.holds(arrow.value))
-        forks = {value: Fork(group, value) for value, count in entering.items() if count > 1}
+        entering = [x for x in arrows if not (group.holds(x.value) or isinstance(x.tail, Fork))]
+        counts = Counter(arrow.value for arrow in entering)
+        forks = {value: Fork(group, value) for value, count in counts.items() if count > 1}
         for value, fork in forks.items():
             self._connect([value], fork)
-        self.arrows += [Arrow(forks.get(value, tail), head, value) for tail, head, value in arrows]
+        self.arrows += [
+            Arrow(tail if isinstance(tail, Fork) else forks.get(value, tail), head, value)
+            for tail, head, value in arrows
+        ]
         return list(forks.values())
 
 

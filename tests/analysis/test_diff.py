@@ -153,6 +153,32 @@ def test_what_loads_is_what_torchvision_state_dicts_have_in_common(names):
     assert report["params"] == {"a": counts[0], "b": counts[1], "change": counts[1] - counts[0]}
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "wanted"),
+    [
+        ("maxpool: 2", "maxpool: {kernel: [2, 2], stride: 2}", {}),
+        ("reshape: [4, -1]", "reshape: [4, 4, -1]", {"shape": {"a": [4, -1], "b": [4, 4, -1]}}),
+        ("upsample: {size: $input.size}", "upsample: {size: $input.size}", {}),
+        (
+            "affine: {mul: $input.width}",
+            "affine: {mul: $input.height}",
+            {"mul": {"a": "input.width", "b": "input.height"}},
+        ),
+    ],
+)
+def test_fields_are_compared_by_what_they_mean(a, b, wanted):
+    report = json.loads(json.dumps(diff_json(compare([a], [b]))))
+    assert [each["fields"] for each in report["changed"]] == [wanted] * bool(wanted)
+
+
+def test_shapes_are_as_stored_and_modes_count():
+    layers = ["tokens", "linear: {name: fc, out: 4}"]
+    eval_only = "outputs: [tokens1, {name: fc, eval_only: true}]"
+    report = diff_json(compare(layers, layers, "outputs: [tokens1, fc]", eval_only))
+    assert report["outputs"] == {"fc": {"a": "fc", "b": "fc (eval)"}}
+    assert diff_json(compare(["relu"], ["relu", "tokens"]))["added"][0]["shape"] == (256, 3)
+
+
 def test_the_command():
     text = cli("diff", "resnet50", "resnet101").stdout
     assert text.startswith("resnet50 → resnet101\n")

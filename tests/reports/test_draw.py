@@ -1,10 +1,12 @@
 import json
 import re
 import sys
+from collections import Counter
 from xml.etree import ElementTree
 
 import pygraphviz
 import pytest
+from operator_cases import CASES, spec_for
 from PIL import Image
 from pypdf import PdfReader
 from support import ROOT, cli, load_text
@@ -13,9 +15,10 @@ import archspec
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.parse.library import bundled_names
+from archspec.reports.page import page
 from archspec.reports.parts import outline
 from archspec.reports.picture import picture
-from archspec.reports.scene import scene_of
+from archspec.reports.scene import Fork, scene_of
 from archspec.reports.subject import Subject, subject_of
 
 FAULTY = """\
@@ -75,19 +78,46 @@ def test_every_bundled_spec_draws(name):
     assert str(graph.outputs[0].node.type) in words
 
 
-@pytest.mark.parametrize("name", ["googlenet", "unet", "yolo", "siamese", "fpn"])
+@pytest.mark.parametrize(
+    "name", ["googlenet", "unet", "yolo", "siamese", "fpn", "vit_tiny", "detector"]
+)
 @pytest.mark.parametrize("depth", [1, 2, 9])
 def test_arrows_are_the_dataflow_between_boxes(name, depth):
     subject = bundled(name)
     scene = scene_of(outline(subject), subject, depth)
     for box in scene.boxes:
         start = box.nodes[0].index
-        read = (node.inputs[: 1 if getattr(node.op, "like", None) else None] for node in box.nodes)
+        read = (node.inputs[: len(node.inputs) - node.op.measured_inputs] for node in box.nodes)
         wanted = {x for inputs in read for x in inputs if x.index < start}
         assert {arrow.value for arrow in scene.arrows if arrow.head is box} == wanted
+    tails = Counter(arrow.tail for arrow in scene.arrows)
+    assert all(tails[head] > 1 for _, head, _ in scene.arrows if isinstance(head, Fork))
     for tail, _, value in scene.arrows:
         if tail in scene.boxes and not tail.holds(value):
             assert any(x.copies and x.holds(value) and x.holds(tail.nodes[0]) for x in scene.frames)
+
+
+@pytest.mark.parametrize("keyword", CASES)
+def test_every_operator_has_a_box_with_its_shape(keyword):
+    case = CASES[keyword][0]
+    subject = Subject(load_text(spec_for(keyword, case, max(case.ranks))).graph)
+    (node,) = [node for node in subject.graph.layers if node.name == "layer"]
+    dot = picture(subject, "dot", 1, is_sideways=True).decode()
+    assert keyword in dot and json.dumps(str(node.type)).encode() in page(subject)
+
+
+def test_values_are_shown_as_they_are_stored_and_outputs_with_their_mode():
+    assert {"197×192", "attention 3 heads"} <= set(drawn(bundled("vit_tiny")))
+    assert {"in training", "in eval"} <= set(drawn(bundled("detector")))
+    assert "scalar" in drawn(bundled("diffusion_unet"))
+
+
+def test_a_learned_tensor_stands_beside_its_reader():
+    layers = "relu, tanh, sigmoid, tanh, parameter: {name: p, shape: [4, 8, 8]}, add: [tanh2, p]"
+    subject = of_layers(layers)
+    scene = scene_of(outline(subject), subject, 1)
+    assert {scene.length(arrow) for arrow in scene.arrows} == {1}
+    assert any(word.startswith("parameter") for word in drawn(subject))
 
 
 def test_depth_opens_blocks():

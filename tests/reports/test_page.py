@@ -25,6 +25,14 @@ OFFLINE_FIREFOX = {
     "toolkit.telemetry.enabled": False,
 }
 WIDTHS = [390, 800, 1024, 1280]
+QUERIES = """\
+input: [3, 8, 8]
+layers:
+  - conv: {out: 8, kernel: 1}
+  - tokens: {name: memory}
+  - group: [parameter: {shape: [5, 8], layout: channels_last}, linear: 8]
+  - attention: {from: [prev, memory], heads: 2}
+"""
 MISTAKES = """\
 params: {spare: 1}
 input: [3, 10, 10]
@@ -180,16 +188,17 @@ def test_the_table_and_the_charts_hold_the_networks_figures(visit):
     assert tab.locator("figure p").first.inner_text() == f"103M {largest}"
 
 
-@pytest.mark.parametrize("name", ["googlenet", "unet", "yolo", "siamese", "mobilenet_v2", "fpn"])
+@pytest.mark.parametrize("name", ["googlenet", "unet", "siamese", "detector", "vae", "queries"])
 def test_with_all_open_every_layer_has_a_box_and_none_overlap(visit, name):
-    tab = visit(name)
+    spec = QUERIES if name == "queries" else name
+    tab = visit(spec)
     for _ in range(6):
         tab.click("#open-level")
     rectangles = "boxes => boxes.map(box => box.getBoundingClientRect().toJSON())"
     for a, b in combinations(tab.locator(".box > rect").evaluate_all(rectangles), 2):
         is_beside = a["right"] <= b["left"] or b["right"] <= a["left"]
         assert is_beside or a["bottom"] <= b["top"] or b["bottom"] <= a["top"]
-    convs = sum(layer.op.startswith("conv") for layer in archspec.load(name).layers)
+    convs = sum(layer.op.startswith("conv") for layer in archspec.load(spec).layers)
     assert tab.locator(".box.conv").count() == convs
 
 
