@@ -98,7 +98,15 @@ class _Rewriter:
             return self._fold(node)
         if x in self.decoded:
             return self._emit(node, "Identity", [x], node.output[0])
-        # These are codes from elsewhere, such as bytes of a picture or rows of a table.
+        if (
+            (lookup := self._makers.get(x))
+            and lookup.op_type == "Gather"
+            and lookup.input[0] in self._stored
+        ):
+            inputs = self._real(lookup.input[0], scale, zero, axis=-1), lookup.input[1]
+            name, settings = lookup.name, attributes_of(lookup)
+            return self._append(helper.make_node("Gather", inputs, node.output, name, **settings))
+        # These are codes from elsewhere, such as the bytes of a picture.
         name, offset = node.output[0], self._array(zero).item() if zero else 0
         self._emit(node, "Cast", [x], f"{name}/codes", to=TensorProto.FLOAT)
         self._emit(node, "Sub", [f"{name}/codes", self._number(offset)], f"{name}/centred")
