@@ -49,9 +49,6 @@ def available_memory() -> int:
     return int(max(min(bounds), 0))
 
 
-_available = available_memory
-
-
 def cgroup_headroom(own: int, root: Path = Path("/")) -> Iterator[int]:
     """What is left under each limit of this process's control group and of those around it.
 

@@ -126,9 +126,10 @@ class Draft:
         document = self.document = self.library.load(self.source)
         given = self._overrides(document)
         for name in params.missing(document, given):
-            message = f"the param `{name}` is required; give it, as with `--set {name}=...`"
-            reporter.add(Problem("missing-field", message, document.params[name].key.span))
-            given[name] = params.unknown_param(document.params[name].key.span)
+            given[name] = params.unknown_param(span := document.params[name].key.span)
+            if not self._is_library(document):
+                message = f"the param `{name}` is required; give it, as with `--set {name}=...`"
+                reporter.add(Problem("missing-field", message, span))
         file = params.open_file(document, given, Bindings(elaborator.budget, {}), reporter)
         self.bindings = Bindings(elaborator.budget, file.params)
         inputs = self._inputs(document)
@@ -145,7 +146,7 @@ class Draft:
                 for name, named, only in results
                 for path, value in named.values(name)
             ]
-            outputs = list({output.name: output for output in outputs}.values())
+            outputs = list({each.name: each for each in outputs}.values())  # `x` and `x.0` overlap.
             graph = builder.finish(document.title, outputs, document.description)
         self._check_uncalled(document, site)
         elaborator.planner.check_default_layers(site)
@@ -154,6 +155,9 @@ class Draft:
             self.graph, self.processing = graph, processing
             lint.unused_params(document, reporter)
             lint.idle_layers(graph, reporter)
+
+    def _is_library(self, document: Document) -> bool:
+        return document.holds_only_blocks and self.options.accept_blocks
 
     def _read(self, value: object, name: str) -> Syntax:
         source = value if isinstance(value, Source) else source_of(value, name)
@@ -180,9 +184,8 @@ class Draft:
     def _inputs(self, document: Document) -> list[Node]:
         sections = {"`input`": document.inputs, "`layers`": document.layers}
         lacking = [key for key, section in sections.items() if not section]
-        is_library = document.holds_only_blocks and self.options.accept_blocks
         fixes = list(_input_from_keras(document)) if lacking == ["`input`"] else []
-        if lacking and (fixes or not (document.broken or is_library)):
+        if lacking and (fixes or not (document.broken or self._is_library(document))):
             message = f"the spec needs {' and '.join(lacking)}"
             self._reporter.add(Problem("missing-field", message, _start(self.source), fixes))
         types: dict[str, Type] = {}

@@ -87,12 +87,8 @@ class Index:
         for visible in reversed(list(self._layers[nearest][0][2].lists())):
             names["prev"] = visible.names["input"].value
             for name, named in visible.names.items():
-                if name and not (
-                    named.span
-                    and named.span.source is source
-                    and named.span.end >= offset
-                    and named.kind
-                ):
+                place = named.span if visible.outer else None  # The outermost are the inputs.
+                if name and not (place and place.source is source and place.end >= offset):
                     names |= {name: named.value, "prev": named.value}
                     names |= {f"{name}.{key}": each.value for key, each in named.members.items()}
         return names

@@ -3,6 +3,7 @@
 None of these reaches the graph: the front end expands them into operators.
 """
 
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 from annotated_types import MinLen
@@ -21,6 +22,8 @@ from archspec.ops.fields import (
     field_specs,
 )
 from archspec.ops.initial import BiasInit, Init
+from archspec.ops.shapes import Fault, require_divisible
+from archspec.ops.symbolic import SizeExpr
 
 OneLayer = Annotated[Any, Holds("layer"), Expects("one layer, or `none`")]
 Layers = Annotated[Any, Holds("layers"), Expects("a list of layers")]
@@ -173,6 +176,30 @@ class Split(Layer):
         Expects("a whole number above 0, or a list of sizes in which one -1 takes the rest"),
     ] = Field(description="The number of equal parts, or the size of each.")
     axis: OneAxis = Field(default="channels", description="The axis to cut along.")
+
+    @property
+    def count(self) -> int:
+        return self.parts if isinstance(self.parts, int) else len(self.parts)
+
+    def cuts(self, size: int | SizeExpr, axis: str) -> list[int | SizeExpr]:
+        """Where the parts meet along an axis of this size. Those after the rest count back."""
+        parts, follows = self.parts, isinstance(size, SizeExpr)
+        what = "channels" if axis == "channels" else f"positions of the {axis}"
+        if isinstance(parts, int):
+            if isinstance(size, int):
+                require_divisible(size, parts, what, f"`parts` of {parts}")
+            return [size * number // parts for number in range(1, parts)]
+        if parts.count(-1) > 1 or (follows and -1 not in parts):
+            why = f", since the {axis} follows the input's size" * follows
+            message = f"just one of `parts` must be -1, to take the rest{why}"
+            raise Fault("bad-value", message, field="parts")
+        given = sum(part for part in parts if part > 0)
+        if isinstance(size, int) and (given >= size if -1 in parts else given != size):
+            message = f"`parts` add up to {given}, but there are {size} {what}"
+            raise Fault("shape-mismatch", message, field="parts", of_channels=True)
+        rest = parts.index(-1) if -1 in parts else len(parts) - 1
+        after = [-total for total in accumulate(reversed(parts[rest + 1 :]))]
+        return [*accumulate(parts[:rest]), *reversed(after)]
 
 
 COMPOSITES: dict[str, type[Layer]] = {

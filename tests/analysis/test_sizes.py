@@ -1,9 +1,12 @@
 import json
 
 import pytest
-from support import cli
+from support import cli, errors_in, load_text
 
 import archspec
+from archspec.analysis.sizes import SEARCH_STEPS, other_size
+from archspec.frontend.diagnose import size_search
+from archspec.frontend.draft import Draft
 
 SPECS = {
     "skips": """
@@ -87,3 +90,54 @@ def test_other_errors_come_first(tmp_path):
     done = cli("sizes", path)
     assert (done.returncode, done.stdout) == (1, "")
     assert "unknown-layer" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "conv: {out: $in, kernel: 1}",
+        "linear: $in // 2, groupnorm: 4099",
+        "groupnorm: {groups: $in + 1}",
+    ],
+)
+def test_a_search_that_cannot_succeed_is_cut_short(tail, monkeypatch):
+    drafts = []
+    monkeypatch.setattr(
+        size_search, "Draft", lambda *given: drafts.append(Draft(*given)) or drafts[-1]
+    )
+    layers = f"[resnet18: {{until: layer4}}, flatten, {tail}]"
+    (error,) = errors_in(f"{{use: resnet18, input: [3, 224, 224], layers: {layers}}}")
+    assert "input that works" not in error.message
+    assert sum(draft.cost for draft in drafts) <= SEARCH_STEPS
+
+
+def test_sizes_says_what_it_had_no_time_for(tmp_path):
+    (path := tmp_path / "spec.yaml").write_text("input: [1, 40]\nlayers: [flatten, linear: $in]")
+    done = cli("sizes", path, "--json")
+    report = json.loads(done.stdout)
+    first, last = report["unsearched"]
+    assert (report["sizes"], last) == (list(range(32, first)), 1024)
+    assert f"--range {first}..1024" in done.stderr
+    rest = json.loads(cli("sizes", path, "--json", "--range", f"{first}..1024").stdout)
+    assert rest["sizes"] == list(range(first, 1025))
+
+
+def test_the_length_of_integers_is_a_size(tmp_path):
+    (path := tmp_path / "spec.yaml").write_text(
+        "input: {length: 7, dtype: int}\nlayers: [embedding: {count: 5, out: 2}, maxpool: 4]"
+    )
+    assert "length: multiples of 4, from 32" in cli("sizes", path).stdout
+    (error,) = errors_in(path.read_text())
+    assert load_text(error.fixes[-1].apply(path.read_text())).inputs == {"input": [8]}
+
+
+@pytest.mark.parametrize(
+    ("layers", "other"),
+    [
+        ("maxpool: 4", ((3, 12, 16),)),
+        ("linear: 2", None),
+        ("maxpool: {kernel: 4, round: floor}, linear: 2", ((3, 9, 10),)),
+    ],
+)
+def test_another_size_keeps_the_weights(layers, other):
+    assert other_size(load_text(f"input: [3, 8, 8]\nlayers: [{layers}]").graph) == other

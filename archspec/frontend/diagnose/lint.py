@@ -45,7 +45,11 @@ def idle_layers(graph: Graph, reporter: Reporter) -> None:
 
 def refuse_flattened_sequence(op: Op, x: Node, settings: Settings) -> None:
     """A `linear` flattens a map, though after attention it is meant to act at each position."""
-    if len(x.shape) < 2 or not (origin := _sequence_behind(x)) or not op.bound([x.type]).flattens:
+    if (
+        prod(x.shape[1:]) == 1
+        or not (origin := _sequence_behind(x))
+        or not op.bound([x.type]).flattens
+    ):
         return
     each, flat = x.shape[0], prod(x.shape)
     message = (

@@ -8,95 +8,11 @@ from os.path import commonprefix
 
 from archspec.diagnostics.record import Basis, Edit, Fix
 from archspec.diagnostics.source import Span
+from archspec.frontend.diagnose.vocabulary import NEAR, TRANSLATIONS
 from archspec.frontend.parse.syntax import resolve
 
 _MOST_COMPARED = 2_000
 
-_TRANSLATIONS = {
-    # Fields
-    "out": "filters out_channels out_features units features num_filters num_output hidden_size "
-    "output_dim embedding_dim",
-    "kernel": "kernel_size ksize pool_size filter_size kernel_shape",
-    "stride": "strides",
-    "dilation": "dilation_rate dilations",
-    "groups": "num_groups",
-    "bias": "use_bias bias_term",
-    "act": "activation nonlinearity act_layer",
-    "norm": "normalization norm_layer",
-    "pad_mode": "padding_mode",
-    "init": "kernel_initializer weight_init",
-    "p": "rate prob probability drop_prob",
-    "eps": "epsilon",
-    "affine": "elementwise_affine",
-    "slope": "negative_slope alpha",
-    "scale": "scale_factor",
-    "factor": "upscale_factor downscale_factor",
-    "size": "output_size local_size",
-    "ratio": "reduction",
-    "mode": "interpolation",
-    "count_pad": "count_include_pad",
-    "heads": "num_heads nhead n_heads",
-    "causal": "is_causal use_causal_mask",
-    "count": "num_embeddings vocab_size",
-    "padding_index": "padding_idx",
-    "repeat": "repeats",
-    "layers": "num_layers model network net architecture",
-    "input": "input_shape input_size",
-    "params": "parameters",
-    # Layer types
-    "conv": "convolution",
-    "conv_transpose": "deconv transposedconv deconvolution",
-    "linear": "fc fullyconnected innerproduct",
-    "avgpool": "meanpool",
-    "global_avgpool": "gap",
-    "batchnorm": "bn",
-    "silu": "swish",
-    "hardswish": "hswish",
-    "concat": "cat",
-    "mul": "multiply",
-    "sub": "subtract",
-    "drop_path": "stochasticdepth",
-    "group": "sequential",
-    "se": "squeezeexcite squeezeexcitation seblock",
-    "attention": "selfattention mha",
-    # Values
-    "replicate": "edge",
-    "kaiming": "henormal kaimingnormal",
-    "xavier": "glorotuniform xavieruniform",
-}
-"""For our words, those that other frameworks have for the same thing."""
-_NEAR = {
-    "out": "channels outputs planes",
-    "kernel": "k size window",
-    "stride": "s",
-    "padding": "pad pads p",
-    "groups": "group",
-    "norm": "bn batchnorm",
-    "pad_mode": "mode",
-    "scale": "factor",
-    "factor": "scale",
-    "size": "n",
-    "ratio": "r",
-    "axis": "dim",
-    "repeat": "times n count",
-    "from": "input inputs",
-    "body": "layers",
-    "layers": "backbone body",
-    "params": "args vars",
-    "use": "import imports include",
-    "linear": "dense",
-    "maxpool": "pool",
-    "add": "sum",
-    "upsample": "interpolate resize",
-    "crop": "cropping centercrop",
-    "split": "chunk",
-    "einsum": "matmul bmm dot",
-    "lstm": "rnn simplernn",
-    "zeros": "constant zero",
-    "kaiming": "he",
-    "xavier": "glorot",
-}
-"""And the words that may mean the same."""
 _SHORTEST_MISSPELLING = 6
 
 
@@ -108,7 +24,7 @@ def plain(word: str) -> str:
 
 def translated(word: str, known: Collection[str]) -> str | None:
     """The known word for which this is another framework's."""
-    return _synonym(word, known, _TRANSLATIONS)
+    return _synonym(word, known, TRANSLATIONS)
 
 
 def _synonym(word: str, known: Collection[str], table: Mapping[str, str]) -> str | None:
@@ -129,7 +45,7 @@ def _best(word: str, known: Collection[str]) -> tuple[str | None, Basis]:
         return (alike[0], "spelling") if len(alike) == 1 else (name, "guess")
     if name := translated(word, known):
         return name, "translation"
-    if name := _synonym(word, known, _NEAR):
+    if name := _synonym(word, known, NEAR):
         return name, "guess"
     if len(mistyped := [name for name in names if _is_slip(word.lower(), name.lower())]) == 1:
         return mistyped[0], "spelling"

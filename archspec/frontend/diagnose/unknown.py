@@ -7,6 +7,7 @@ from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose import dialects
 from archspec.frontend.diagnose.problems import Problem, brief
 from archspec.frontend.diagnose.suggest import add_dollars, plain, respell
+from archspec.frontend.diagnose.vocabulary import ADVICE, INFERRED
 from archspec.frontend.parse.edits import data_of, replace_fields
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Scalar, flow_text
@@ -46,7 +47,7 @@ def unknown_field(
     """A field that a layer, or the block of this name, doesn't have."""
     name = key.text
     if isinstance(layer, str):
-        ours = {} if name in dialects.INFERRED else None
+        ours = {} if name in INFERRED else None
     else:
         ours = dialects.converted(layer, name, dialects.arguments_of(entry)[2])
     if ours is None or entry.is_altered:
@@ -56,7 +57,7 @@ def unknown_field(
     if not ours:
         why = (
             "is inferred from what the layer receives"
-            if name in dialects.INFERRED
+            if name in INFERRED
             else "changes nothing here"
         )
         fix = Fix(f"remove `{name}`", edits, "guess" if isinstance(layer, str) else "translation")
@@ -82,7 +83,7 @@ def unknown_layer(
     is_own = any(plain(block) == plain(word) for block in blocks)
     if not is_own and (fix := dialects.layer_fix(entry, layers)):
         return Problem("unknown-layer", f"{message}; {fix.title}", span, [fix])
-    if advice := dialects.ADVICE.get(plain(word.partition("(")[0])):
+    if advice := ADVICE.get(plain(word.partition("(")[0])):
         return Problem("unknown-layer", f"{message}; {advice}", span)
     ending, fixes = respell(word, known, span)
     if not any(fix.safe for fix in fixes):

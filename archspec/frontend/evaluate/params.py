@@ -11,10 +11,11 @@ from archspec.frontend.evaluate.bindings import Bindings, Param
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Definition, Document, as_mapping
 from archspec.frontend.parse.entries import Entry
+from archspec.frontend.parse.names import built_in
 from archspec.frontend.parse.syntax import Pair, Scalar, Syntax
 from archspec.ir.graph import Scope
 from archspec.ops.composite import COMPOSITES, own_fields
-from archspec.ops.registry import BUILT_IN, operators
+from archspec.ops.registry import operators
 
 _ROUNDINGS = ("auto", "exact", "floor")
 
@@ -102,8 +103,15 @@ def open_file(
             rounding = value.lower()
     for kind, pair in document.defaults.items():
         with reporter.catching():
-            defaults[kind] = _defaults(document, pair, Bindings(outer.budget, params), reporter)
+            defaults[kind] = _defaults(document, pair, settled(document, params, outer), reporter)
     return File(document, params, rounding, defaults)
+
+
+def settled(document: Document, params: Mapping[str, Param], outer: Bindings) -> Bindings:
+    """The file's params that are the same for all its layers, since no block has its own."""
+    hidden = {name for block in document.blocks.values() for name in block.params}
+    same = {k: param for k, param in params.items() if k not in hidden and not param.failure}
+    return Bindings(outer.budget, same)
 
 
 def _defaults(
@@ -115,7 +123,7 @@ def _defaults(
     layer = None
     if word in document.callables:
         known = document.callables[word][0].params
-    elif layer := COMPOSITES.get(word) or BUILT_IN.get(word) or operators().get(word):
+    elif layer := built_in(word) or operators().get(word):
         known = own_fields(layer)
     elif document.lacks_blocks:
         raise Unknown

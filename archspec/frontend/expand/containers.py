@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from archspec.frontend.diagnose.problems import Failure, Problem, Problems, Unknown
@@ -32,7 +32,7 @@ from archspec.ops.layout import Slice
 from archspec.ops.linear import Linear
 from archspec.ops.merge import Add, Concat, Gate, Mul
 from archspec.ops.pool import MaxPool
-from archspec.ops.shapes import Fault, axis_index, axis_names, compact, require_divisible
+from archspec.ops.shapes import Fault, axis_index, axis_names, compact
 from archspec.ops.stochastic import DropPath
 from archspec.ops.symbolic import SizeExpr
 from archspec.ops.types import in_layout
@@ -153,26 +153,19 @@ class _Expansion:
         return self._emit(Gate, "scale", [self.x, x])
 
     def split(self) -> Named:
-        fields, x = self._fields(Split), self.x
+        fields, x, emitter = self._fields(Split), self.x, self.expander.emitter
+        self.expander.budget.expect(fields.count, self.step.span)
         try:
             axis = axis_index(fields.axis, x.shape)
             if isinstance(fields.axis, int):  # Numbers count the axes as they are stored.
                 axis = in_layout(tuple(range(len(x.shape))), x.type.layout)[axis]
-            size = self.expander.emitter.size(x, axis)
-            self.expander.budget.expect(
-                fields.parts if isinstance(fields.parts, int) else 0, self.step.span
-            )
-            cuts = _cuts(fields.parts, size, axis_names(x.shape)[axis])
+            cuts = fields.cuts(emitter.size(x, axis), axis_names(x.shape)[axis])
         except Fault as fault:
-            raise (
-                self.settings.problem(fault)
-                if self.expander.emitter.is_sure(x) or fault.of_channels
-                else Unknown()
-            ) from None
-        bounds = enumerate(pairwise([0, *cuts, None]))
+            stands = emitter.is_sure(x) or fault.of_channels
+            raise self.settings.problem(fault) if stands else Unknown() from None
         parts = [
-            self._slice(str(n), start=start, end=end, axis=fields.axis)
-            for n, (start, end) in bounds
+            self._slice(str(number), start=start, end=end, axis=fields.axis)
+            for number, (start, end) in enumerate(pairwise([0, *cuts, None]))
         ]
         return Named.plural([Named(part) for part in parts])
 
@@ -291,28 +284,6 @@ class _Expansion:
                 "use the residual's own `drop_path` field, which applies only where it sums"
             )
             raise Problem("bad-value", message, culprit.span or self.step.span)
-
-
-def _cuts(parts: int | tuple[int, ...], size: int | SizeExpr, axis: str) -> list[Any]:
-    """Where the parts of a `split` meet, along an axis of `size` positions."""
-    if isinstance(parts, int):
-        if isinstance(size, int):
-            require_divisible(
-                size,
-                parts,
-                "channels" if axis == "channels" else f"positions of the {axis}",
-                f"`parts` of {parts}",
-            )
-        return [size * n // parts for n in range(1, parts)]
-    given = sum(part for part in parts if part > 0)
-    if parts.count(-1) > 1 or (-1 not in parts and isinstance(size, SizeExpr)):
-        why = f", since the {axis} follows the input's size" * isinstance(size, SizeExpr)
-        raise Fault("bad-value", f"one of `parts` must be -1, to take the rest{why}", field="parts")
-    if isinstance(size, int) and (given >= size if -1 in parts else given != size):
-        message = f"`parts` add up to {given}, but the input's {axis} is {size}"
-        raise Fault("shape-mismatch", message, field="parts", of_channels=True)
-    rest = parts.index(-1) if -1 in parts else len(parts) - 1
-    return [*accumulate(parts[:rest]), *(-sum(parts[n:]) for n in range(rest + 1, len(parts)))]
 
 
 def total_strides(x: Node, out: Node) -> list[int | Fraction]:

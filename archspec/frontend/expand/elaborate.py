@@ -11,11 +11,11 @@
 from collections.abc import Sequence
 from typing import cast
 
+from archspec.frontend.diagnose.forecast import ahead
 from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown
 from archspec.frontend.expand import calls, changes, containers, repetition, sharing
 from archspec.frontend.expand.context import Operands, Series, Site, Step, label_of
 from archspec.frontend.expand.expander import Expander
-from archspec.frontend.expand.forecast import ahead
 from archspec.frontend.expand.outputs import passing_on
 from archspec.frontend.expand.primitives import Primitives
 from archspec.frontend.expand.references import Named

@@ -209,8 +209,7 @@ class Emitter:
             )
             message = f"`share` needs the same layers on both sides: this is a `{op.keyword}`, but"
             raise Problem("bad-value", f"{message} {found}", span)
-        if not op.measured_inputs or original.tensors:
-            _require_same_fields(op, original, span)
+        _require_same_fields(op, original, span)
         if not original.tensors:
             return None
         if site.frozen and not original.frozen:

@@ -8,19 +8,17 @@ from archspec.frontend.diagnose.limits import Budget
 from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown, brief
 from archspec.frontend.diagnose.unknown import unknown_layer
 from archspec.frontend.evaluate.bindings import NO_OUTER_INDEX, Bindings, Word, params_read
+from archspec.frontend.evaluate.params import settled
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.expand.context import CallFrame, Kind, Site, Step, label_of
 from archspec.frontend.parse.document import Definition, Document
 from archspec.frontend.parse.entries import Entry, layer_list
 from archspec.frontend.parse.library import Library
-from archspec.frontend.parse.names import RESERVED_TYPES
+from archspec.frontend.parse.names import RESERVED_TYPES, built_in
 from archspec.frontend.parse.syntax import Scalar, Seq, Syntax, is_switched_off, syntax_of
 from archspec.ops.base import Layer
-from archspec.ops.composite import COMPOSITES, Group, Parallel, Residual, own_fields
-from archspec.ops.registry import BUILT_IN, operators
-
-_BUILT_IN: dict[str, type[Layer]] = {**BUILT_IN, **COMPOSITES}
-_RESERVED = {word: _BUILT_IN[word] for word in RESERVED_TYPES}
+from archspec.ops.composite import Group, Parallel, Residual, own_fields
+from archspec.ops.registry import operators
 
 
 class Planner:
@@ -105,12 +103,13 @@ class Planner:
 
     def check_default_layers(self, site: Site) -> None:
         """Report mistakes in each `norm` and `act` under `defaults`, even if it goes unused."""
-        file, bindings = site.frame.file, self.bindings(site)
+        file = site.frame.file
+        bindings = settled(file.document, file.params, self.bindings(site))
         for word, fields in file.defaults.items():
-            layer = None if word in file.document.callables else _BUILT_IN.get(word)
+            layer = None if word in file.document.callables else built_in(word)
             for name, (_, value) in fields.items():
                 holds_layer = layer and own_fields(layer)[name].holds == "layer"
-                if not (holds_layer and params_read(value) <= file.params.keys()):
+                if not (holds_layer and params_read(value) <= bindings.params.keys()):
                     continue
                 with self._reporter.catching():
                     if is_switched_off(self.resolved(value, bindings)):
@@ -175,7 +174,7 @@ class Planner:
 
     def _kind(self, entry: Entry, frame: CallFrame, bindings: Bindings) -> Kind:
         written = entry.type
-        if kind := _RESERVED.get(written.text):
+        if written.text in RESERVED_TYPES and (kind := built_in(written.text)):
             return kind
         word = bindings.expression(written) if written.is_expression else written.value
         span = bindings.origin(written)
@@ -183,7 +182,7 @@ class Planner:
             raise Problem(
                 "unknown-layer", f"{brief(span.text)} isn't the name of a layer type", span
             )
-        if kind := _RESERVED.get(word.lower()):
+        if word.lower() in RESERVED_TYPES and (kind := built_in(word.lower())):
             return kind
         documents = [frame.as_written_in(written.source).file.document]
         if isinstance(word, Word):
@@ -192,12 +191,12 @@ class Planner:
         for document in documents:
             found = document.callables.get(word.lower())
             # Inside a block that hides a built-in layer, the word means that layer.
-            if found and not (found[0] is frame.definition and word.lower() in _BUILT_IN):
+            if found and not (found[0] is frame.definition and built_in(word.lower())):
                 if len(found) > 1:
                     files = " and ".join(each.document.source.name for each in found)
                     raise Problem("bad-name", f"`{word}` is defined in both {files}", span)
                 return found[0]
-        if kind := _BUILT_IN.get(word.lower()) or operators().get(word.lower()):
+        if kind := built_in(word.lower()) or operators().get(word.lower()):
             return kind
         if any(document.lacks_blocks for document in documents):
             raise Unknown

@@ -9,10 +9,15 @@ from archspec.frontend.diagnose.problems import Problem, Reporter, brief
 from archspec.frontend.diagnose.suggest import closest, respell
 from archspec.frontend.diagnose.unknown import training_section, unknown_key
 from archspec.frontend.parse.entries import layer_list
-from archspec.frontend.parse.names import RESERVED_TYPES, check_name, check_spelling, legal_name
+from archspec.frontend.parse.names import (
+    RESERVED_TYPES,
+    built_in,
+    check_name,
+    check_spelling,
+    legal_name,
+)
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, is_none
-from archspec.ops.composite import COMMON_FIELDS, COMPOSITES
-from archspec.ops.registry import BUILT_IN
+from archspec.ops.composite import COMMON_FIELDS
 
 SECTIONS = {
     "name": "The network's name: a plain file stem, by default the file's own.",
@@ -80,7 +85,7 @@ def looks_like_spec(text: str) -> bool:
     if re.search(r"\$schema=\S*archspec", text):
         return True
     words = re.findall(r"(?m)(?:^ *- +|^layers *: *\[ *)(\w+)", text)
-    lists_layers = any(word.lower() in BUILT_IN or word.lower() in COMPOSITES for word in words)
+    lists_layers = any(built_in(word.lower()) for word in words)
     has_shape = re.search(r"(?m)^input *: *(\[ *[\d$]|\d+ *[x×])", text)
     if (has_shape and (lists_layers or len(re.findall(r"(?m)^\w", text)) == 1)) or (
         lists_layers and has("layers")

@@ -6,6 +6,9 @@ import re
 from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose.problems import Problem, brief
+from archspec.ops.base import Layer
+from archspec.ops.composite import COMPOSITES
+from archspec.ops.registry import BUILT_IN
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,199}")
 _NUMBERED_CONV = re.compile(r"conv([0-9]+)")
@@ -85,6 +88,11 @@ _FIRST_TYPES = """
 RESERVED_TYPES = frozenset(_FIRST_TYPES.split())
 """The layer types that no block can be called. The list never grows: a block hides any other type,
 so that a new built-in layer changes no spec's meaning."""
+
+
+def built_in(word: str) -> type[Layer] | None:
+    """The operator or the container that comes with archspec under this keyword."""
+    return COMPOSITES.get(word) or BUILT_IN.get(word)
 
 
 def check_spelling(name: str, span: Span) -> str:
