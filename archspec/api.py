@@ -65,6 +65,7 @@ def build(
     from archspec.matching.built import attach_record
 
     network, tensors, _ = _opened(spec, _options(params, variant, input, strict), weights, partial)
+    module: nn.Module
     if optimize:
         from archspec.backends.pytorch.optimize import build_optimized
 

@@ -68,7 +68,8 @@ def _with_channels(kernel: Tensor, shape: Shape) -> Tensor:
         values = kernel.read()
         if new == 1:
             return np.asarray(values.sum(1, keepdims=True))
-        return np.concatenate([values] * ceil(new / old), 1)[:, :new] * np.float32(old / new)
+        repeated = np.concatenate([values] * ceil(new / old), 1)[:, :new]
+        return np.asarray(repeated * np.float32(old / new))
 
     return Tensor(shape, read)
 
@@ -105,7 +106,7 @@ def _resampled(table: Tensor, old: Shape, new: _Table, shape: Shape) -> Tensor:
             return rows[: shape[0]].numpy()
         is_cubic = len(old) == 2 and new.mode != "linear"
         mode = "bicubic" if is_cubic else ("linear", "bilinear", "trilinear")[len(old) - 1]
-        grid = rows[new.prefix :].T.unflatten(1, old)[None]
+        grid = rows[new.prefix :].T.reshape(1, -1, *old)
         grid = torch.nn.functional.interpolate(grid, new.grid, mode=mode, antialias=new.antialias)
         return torch.cat([rows[: new.prefix], grid[0].flatten(1).T]).numpy()
 

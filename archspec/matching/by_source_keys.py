@@ -11,9 +11,10 @@ from archspec.frontend.draft import Draft
 from archspec.frontend.parse.edits import yaml_text
 from archspec.ir.graph import Graph
 from archspec.matching.target import Target
-from archspec.weights.checkpoints import Checkpoint
-from archspec.weights.source_keys import Term, Terms, prefixes_in, translated, written
-from archspec.weights.tensors import Tensors
+from archspec.weights.checkpoints import Checkpoint, from_mapping
+from archspec.weights.source_keys import Term, Terms, prefixes_in, read
+from archspec.weights.source_keys_writer import written
+from archspec.weights.tensors import Tensor, Tensors
 
 if TYPE_CHECKING:
     from torch import nn
@@ -35,7 +36,7 @@ def source_keys_section(graph: Graph, tensors: Tensors, module: "nn.Module") -> 
         if len(lines[-1]) + len(entry) >= _LINE_LENGTH:
             lines.append(" ")
         lines[-1] += entry if lines[-1].endswith("{") else f" {entry}"
-    return "\n" + "\n".join(lines).removesuffix(",") + "}\n"
+    return "\n".join(lines).removesuffix(",") + "}\n"
 
 
 def source_keys_of(graph: Graph, tensors: Tensors, module: "nn.Module") -> dict[str, str]:
@@ -45,11 +46,13 @@ def source_keys_of(graph: Graph, tensors: Tensors, module: "nn.Module") -> dict[
     """
     from archspec.matching.dataflow.match import Correspondence
 
-    theirs = module.state_dict()
-    shapes = {key: getattr(tensor, "shape", None) for key, tensor in theirs.items()}
-    if not graph.weights or shapes == {key: w.shape for key, w in graph.weights.items()}:
+    if not graph.weights:
         return {}
     try:
+        theirs = from_mapping(module.state_dict(), "the module")
+        is_same = theirs.keys() == graph.weights.keys()
+        if is_same and all(_equal(theirs[key], tensors[key]) for key in tensors):
+            return {}
         found = Correspondence(Target(graph), module)
         values = found.tensors()
     except ArchspecError:
@@ -57,10 +60,13 @@ def source_keys_of(graph: Graph, tensors: Tensors, module: "nn.Module") -> dict[
     origins = {
         key: terms
         for key, pieces in found.pieces.items()
-        if (terms := _terms(pieces))
-        and (key not in tensors or np.array_equal(values[key].read(), tensors[key].read()))
+        if (terms := _terms(pieces)) and (key not in tensors or _equal(values[key], tensors[key]))
     }
-    return written(origins, graph.weights, theirs) if origins else {}
+    return written(origins, graph.weights, theirs)
+
+
+def _equal(ours: Tensor, theirs: Tensor) -> bool:
+    return np.array_equal(ours.read(), theirs.read())
 
 
 def _terms(pieces: "Sequence[Piece]") -> Terms:
@@ -69,7 +75,9 @@ def _terms(pieces: "Sequence[Piece]") -> Terms:
         if step and not step.key:
             return ()
         is_whole = step and stop - start == step.tensor.numel()
-        terms.append(Term(step and step.key, bool(columns), None if is_whole else (start, stop)))
+        terms.append(
+            Term(step.key if step else None, bool(columns), None if is_whole else (start, stop))
+        )
     return tuple(terms)
 
 
@@ -92,8 +100,9 @@ def under_our_keys(target: Target, checkpoint: Checkpoint) -> Checkpoint:
         holder = checkpoint.holders[inside[0]] if prefix and inside else ""
         inside = [name for name in inside if checkpoint.holders[name] == holder]
         given = {name.removeprefix(prefix): checkpoint.tensors[name] for name in inside}
-        renamed = translated(section, given, shapes)
-        if _fit(renamed, shapes) > _fit(given, shapes):
+        reading = read(section, shapes, given)
+        renamed = reading.applied(given, shapes)
+        if reading.is_complete or _fit(renamed, shapes) > _fit(given, shapes):
             gone = set(inside)
             tensors = {name: each for name, each in checkpoint.tensors.items() if name not in gone}
             tensors |= {prefix + key: tensor for key, tensor in renamed.items()}

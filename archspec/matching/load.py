@@ -110,7 +110,12 @@ def _add_constants(network: Network, target: Target, loaded: Loaded) -> None:
         return
     files = (path.with_suffix(".safetensors") for path in network.files[:1])
     kept = network.own_weights() if network.own_weights else next(filter(Path.is_file, files), None)
-    if kept and frozen.issuperset(loaded.missing):
+    if not frozen.issuperset(loaded.missing):
+        loaded.notes.append(
+            "weights that the source computes, or that the spec got after its import, can't come "
+            "from the source's checkpoint; load that into the source, and give the module"
+        )
+    elif kept:
         stored = _match(target, kept, partial=True).tensors
         taken = [key for key in loaded.missing if key in stored]
         loaded.tensors |= {key: stored[key] for key in taken}

@@ -11,6 +11,7 @@ from archspec.ops.shapes import Shape, show
 from archspec.weights.tensors import Tensor
 
 _LISTED = 12
+_Lists = dict[str, Sequence[object]]
 
 
 class Misfit(NamedTuple):
@@ -84,12 +85,16 @@ class Loaded:
     def faults(self) -> str:
         """Why the weights don't fit, in indented lines."""
         first = [f"they are from another network: {c}" for c in self.changes[:1]]
-        groups = {"missing": self.missing, "the wrong shape": self.misfits, "extra": self.unused}
+        groups: _Lists = {
+            "missing": self.missing,
+            "the wrong shape": self.misfits,
+            "extra": self.unused,
+        }
         lists = [listed(title, items) for title, items in groups.items() if items]
         return "\n".join(f"  {line}" for line in [*first, *lists, *self.notes])
 
     def __str__(self) -> str:
-        groups = {"left fresh": [*self.misfits, *self.missing], "unused": self.unused}
+        groups: _Lists = {"left fresh": [*self.misfits, *self.missing], "unused": self.unused}
         lines = [listed(title, items) for title, items in groups.items() if items]
         if self.changes:
             lines.append(listed("changed", self.changes, "\n    "))

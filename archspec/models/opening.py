@@ -74,7 +74,7 @@ def network_for(model: Any, options: Options | None, weights: Any) -> tuple[Netw
     whole = weights.get("") if isinstance(weights, Mapping) and len(weights) == 1 else weights
     is_foreign = isinstance(whole, str | os.PathLike) and str(whole).endswith(_FOREIGN_WEIGHTS)
     if is_foreign and isinstance(model, str | os.PathLike) and _is_import_source(model):
-        return _imported(model, options or Options(), True, Path(whole)).network(), None
+        return _imported(model, options or Options(), True, Path(str(whole))).network(), None
     return open_network(model, options, fetch=weights is None), weights
 
 

@@ -171,9 +171,9 @@ def _add_data(
                     checkpoint.tensors[name], checkpoint.holders[name] = tensor, prefix
                 else:
                     visit(value, f"{name}.", depth + 1)
-        elif type(container) in (list, tuple):
+        elif isinstance(container, list | tuple) and not isinstance(container, Tensor):
             seen.add(id(container))
-            for index, value in enumerate(container):  # type: ignore[var-annotated,arg-type]
+            for index, value in enumerate(container):
                 visit(value, f"{prefix}{index}.", depth + 1)
 
     visit(data, "", 0)

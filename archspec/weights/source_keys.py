@@ -8,13 +8,13 @@
       packed.weight[0:64]: q.weight             # these elements
       aux_head: unused
 
-An entry takes only names that no earlier one took, so exceptions come first.
+An entry takes only names that no earlier one took, so exceptions come first. Keys of which the
+section says nothing are the same on both sides.
 """
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
-from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -24,10 +24,9 @@ from archspec.ops.shapes import Shape
 from archspec.weights.tensors import Tensor, Tensors
 
 UNUSED = "unused"
-_MOST_STARS = 5
 _ZEROS = "zeros"
 _TERM = re.compile(r"(.*?)(\^T)?(?:\[(\d{1,12}):(\d{1,12})\])?")
-_NUMBER = re.compile(r"\d+")
+NUMBER = re.compile(r"\d+")
 
 
 class Term(NamedTuple):
@@ -52,59 +51,54 @@ class Term(NamedTuple):
 
 
 Terms = tuple[Term, ...]
-_Entry = tuple[str, Terms]
+Entry = tuple[str, Terms]
 """A name or a pattern of the spec's, and what it is made of."""
 
 
-def written(
-    origins: Mapping[str, Terms], ours: Collection[str], theirs: Collection[str]
-) -> dict[str, str]:
-    """The section for a spec with the keys `ours`; those in `origins` come from `theirs`."""
-    entries = _by_layer(origins, ours)
-    families, names = _families(entries), (_Names(ours), _Names(theirs))
-    section = {}
-    while entries:
-        our_pattern, patterns = _next_entry(entries, families, *names)
-        section.setdefault(" + ".join(map(str, patterns)), our_pattern)
-        for our_name, _ in _paired(our_pattern, patterns, *names):
-            names[0].take([our_name])
-            names[1].take(term.name for term in entries.pop(our_name) if not term.elements)
-        entries.pop(our_pattern, None)  # Its source is taken, as when two layers have one.
-    used = {term.name for terms in origins.values() for term in terms if term.name}
-    return section | dict.fromkeys(_unused_patterns(theirs, used), UNUSED)
+class Reading(NamedTuple):
+    """What a section says about one set of a source's keys.
 
-
-def translated(section: Mapping[str, str], given: Tensors, shapes: Mapping[str, Shape]) -> Tensors:
-    """A source's tensors under the keys of the spec, whose weights have these `shapes`.
-
-    Those of which the section says nothing keep their names.
+    `origins` are by the spec's key, and `unused` are the source's. If it `is_complete`, the source
+    has everything that the section names.
     """
-    ours, theirs = _Names(shapes), _Names(given)
-    result: dict[str, Tensor] = {}
-    used = set[str]()
+
+    origins: dict[str, Terms]
+    unused: set[str]
+    is_complete: bool
+
+    def applied(self, given: Tensors, shapes: Mapping[str, Shape]) -> Tensors:
+        """The source's tensors under the spec's keys. The others keep their names."""
+        used = self.unused | {term.name for terms in self.origins.values() for term in terms}
+        renamed = {key: _joined(terms, given, shapes[key]) for key, terms in self.origins.items()}
+        return {key: given[key] for key in given if key not in used} | renamed
+
+
+def read(
+    section: Mapping[str, str], our_keys: Iterable[str], their_keys: Collection[str]
+) -> Reading:
+    ours, theirs = Names(our_keys), Names(their_keys)
+    origins, unused, is_complete = {}, set[str](), True
     for source, pattern in section.items():
-        patterns = tuple(map(Term.parse, source.split(" + ")))
         if pattern == UNUSED:
-            used.update(key for name in theirs.matching(source) for key in theirs.keys_of(name))
+            unused.update(key for name in theirs.matching(source) for key in theirs.keys_of(name))
             continue
-        for name, terms in _paired(pattern, patterns, ours, theirs):
-            ours.take([name])
-            theirs.take(term.name for term in terms if not term.elements)
+        pairs = taken_pairs(pattern, tuple(map(Term.parse, source.split(" + "))), ours, theirs)
+        is_complete &= bool(pairs)
+        for name, terms in pairs:
             for key in ours.keys_of(name):
-                own = [term.renamed(f"{term.name}{key[len(name) :]}") for term in terms]
-                if all(term.name in given for term in own if term.name):
-                    result[key] = _joined(own, given, shapes[key])
-                    used.update(term.name for term in own if term.name)
-    return {key: given[key] for key in given if key not in used} | result
+                own = tuple(term.renamed(f"{term.name}{key[len(name) :]}") for term in terms)
+                if all(term.name in their_keys for term in own if term.name):
+                    origins[key] = own
+    return Reading(origins, unused, is_complete)
 
 
-class _Names:
+class Names:
     """Keys, and the paths above them, that haven't been taken yet."""
 
     def __init__(self, keys: Iterable[str]) -> None:
         self._keys: dict[str, list[str]] = {}
         for key in keys:
-            for path in _paths(key):
+            for path in paths_to(key):
                 self._keys.setdefault(path, []).append(key)
         self._taken = set[str | None]()
         self._all_matching = cache(self._search)
@@ -122,7 +116,7 @@ class _Names:
         if "*" not in pattern:
             return [pattern] * (pattern in self._keys)
         found = filter(re.compile(_expression(pattern)).fullmatch, self._keys)
-        return sorted(found, key=lambda name: [*map(int, _NUMBER.findall(name))])
+        return sorted(found, key=lambda name: [*map(int, NUMBER.findall(name))])
 
 
 def prefixes_in(section: Mapping[str, str], keys: Iterable[str]) -> list[str]:
@@ -137,12 +131,12 @@ def _expression(pattern: str) -> str:
     return r"\d++".join(map(re.escape, pattern.split("*")))
 
 
-def _paths(key: str) -> list[str]:
+def paths_to(key: str) -> list[str]:
     """`a.b.c` gives `a`, `a.b` and itself."""
     return [*(key[:end] for end, character in enumerate(key) if character == "."), key]
 
 
-def _paired(pattern: str, patterns: Terms, ours: _Names, theirs: _Names) -> list[tuple[str, Terms]]:
+def paired(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> list[Entry]:
     """The names that an entry stands for; none unless both sides have equally many."""
     names = ours.matching(pattern)
     columns = [theirs.matching(term.name) if term.name else names for term in patterns]
@@ -154,69 +148,13 @@ def _paired(pattern: str, patterns: Terms, ours: _Names, theirs: _Names) -> list
     ]
 
 
-def _by_layer(origins: Mapping[str, Terms], ours: Collection[str]) -> dict[str, Terms]:
-    """One entry for all tensors of a layer, where they keep their own names."""
-
-    def above(key: str) -> Terms | None:
-        ending = "." + key.rpartition(".")[2]
-        terms = origins.get(key, ())
-        if terms and all(t.name and t.name.endswith(ending) and not t.elements for t in terms):
-            return tuple(term.renamed(str(term.name).removesuffix(ending)) for term in terms)
-        return None
-
-    names, entries = _Names(ours), {}
-    for key, terms in origins.items():
-        layer = key.rpartition(".")[0]
-        shared = {above(each) for each in names.keys_of(layer) if each in origins}
-        entries |= {layer: whole} if len(shared) == 1 and (whole := shared.pop()) else {key: terms}
-    return entries
-
-
-def _families(entries: Mapping[str, Terms]) -> dict[_Entry, set[str]]:
-    """For each entry with `*`s that could stand for several of these, which."""
-    families: dict[_Entry, set[str]] = {}
-    for name, terms in entries.items():
-        for ours, theirs in product(range(1, _MOST_STARS + 1), repeat=2):
-            general = tuple(term.renamed(_starred(term.name or "", theirs)) for term in terms)
-            families.setdefault((_starred(name, ours), general), set()).add(name)
-    return {entry: names for entry, names in families.items() if len(names) > 1}
-
-
-def _next_entry(
-    entries: Mapping[str, Terms], families: Mapping[_Entry, set[str]], ours: _Names, theirs: _Names
-) -> _Entry:
-    """The pattern that says the most, or else an exception that stands in its way."""
-    best, merit = next(iter(entries.items())), 0.0
-    by_source = {terms[0].name: name for name, terms in entries.items()}
-    for (pattern, patterns), names in families.items():
-        members = {name: entries[name] for name in names if name in entries}
-        if len(members) <= max(merit, 1):
-            continue
-        matched = [
-            *ours.matching(pattern),
-            *map(by_source.get, theirs.matching(patterns[0].name or "")),
-        ]
-        exceptions = [name for name in dict.fromkeys(matched) if name not in members]
-        share = len(members) / (1 + len(exceptions))
-        if not exceptions and dict(_paired(pattern, patterns, ours, theirs)) == members:
-            best, merit = (pattern, patterns), share
-        elif exceptions and share > merit and all(name in entries for name in exceptions):
-            best, merit = (str(exceptions[0]), entries[str(exceptions[0])]), share
-    return best
-
-
-def _starred(name: str, count: int = 0) -> str:
-    """With `*` for the first `count` numbers, or for all."""
-    return _NUMBER.sub("*", name, count)
-
-
-def _unused_patterns(keys: Collection[str], used: Collection[str]) -> list[str]:
-    """The shortest paths under which nothing is used."""
-    needed = {path for key in used for path in _paths(key)}
-    idle = (key for key in keys if key not in used and not key.endswith("num_batches_tracked"))
-    paths = [next(path for path in _paths(key) if path not in needed) for key in idle]
-    general = {_starred(path) for path in needed}
-    return list(dict.fromkeys(x if _starred(x) in general else _starred(x) for x in paths))
+def taken_pairs(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> list[Entry]:
+    """`paired`, after which no later entry can have those names."""
+    pairs = paired(pattern, patterns, ours, theirs)
+    for name, terms in pairs:
+        ours.take([name])
+        theirs.take(term.name for term in terms if not term.elements)
+    return pairs
 
 
 def _joined(terms: Sequence[Term], given: Tensors, shape: Shape) -> Tensor:

@@ -54,7 +54,7 @@ def _draw(weight: Weight, seed: int, key: str) -> np.ndarray:
         array *= 2 * value
         return array
     if kind == "orthogonal":
-        return value * _orthogonal(random, weight.shape)
+        return np.asarray(value * _orthogonal(random, weight.shape))
     array = _normal(random, weight.shape, value)
     if kind == "unit":
         return np.asarray(array * (value / np.linalg.norm(array)), np.float32)

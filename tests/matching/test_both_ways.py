@@ -1,8 +1,10 @@
 """Weights come from modules that are cut differently, go back into them, and follow their keys."""
 
 import copy
+from collections import OrderedDict
 
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 import torchvision
@@ -141,3 +143,21 @@ def test_source_keys_are_short_and_refuse_another_network():
     archspec.build(text, params={"classes": 3}, weights=dict(model.state_dict()))
     with pytest.raises(archspec.WeightsError):
         archspec.build(text, weights=torchvision.models.efficientnet_b1().state_dict())
+
+
+def test_weights_that_the_source_computes_do_not_load_from_its_checkpoint():
+    source = nn.Sequential(OrderedDict(conv1=Standardised(8, 2, 3)))
+    text, _ = with_source_keys(yaml.safe_dump(CONV), archspec.load(CONV), source)
+    with pytest.raises(archspec.WeightsError, match=r"missing \(1\): conv1.weight"):
+        archspec.build(text, weights=source.state_dict())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnetblur18", "convnext_atto"])
+def test_an_imported_spec_takes_its_sources_later_checkpoint(name, tmp_path):
+    path = tmp_path / "imported.yaml"
+    network = archspec.import_model(timm.create_model(name), path, input=[3, 32, 32])
+    later = make_responsive(timm.create_model(name), random_inputs(network))
+    model = archspec.build(path, weights=later.state_dict())
+    assert_same(model, later, network)
+    assert_same(archspec.copy_weights(model, into=timm.create_model(name)), later, network)

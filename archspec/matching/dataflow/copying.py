@@ -65,7 +65,7 @@ def _scatter(
 ) -> None:
     """Cut one weight into the pieces that make it up, and put each in its place in `new`."""
     sizes = [piece.stop - piece.start for piece in pieces]
-    parts = (torch.tensor(each).flatten().split(sizes) for each in (values, present))
+    parts = (torch.split(torch.tensor(each).flatten(), sizes) for each in (values, present))
     for piece, part, old in zip(pieces, *parts, strict=True):
         name = piece.step.key if piece.step else None
         if name is None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from archspec.backends.pytorch.codegen.source import torch_source
 from archspec.backends.pytorch.live import instantiate
 from archspec.ir.graph import GraphBuilder, Node, Output
+from archspec.ops.types import Type
 
 
 class LayerRunner:
@@ -32,7 +33,9 @@ class LayerRunner:
         if key not in self._modules:
             builder = GraphBuilder()
             # A layer without inputs still needs one from which to take the batch size.
-            inputs = [builder.input(f"x{i}", t) for i, t in enumerate(node.input_types or [(1,)])]
+            inputs = [
+                builder.input(f"x{i}", t) for i, t in enumerate(node.input_types or [Type((1,))])
+            ]
             layer = builder.add(node.op, inputs[: len(node.inputs)], "layer")
             source = torch_source(builder.finish("", [Output("output", layer)]))
             with torch.random.fork_rng(devices=[]):

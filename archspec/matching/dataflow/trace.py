@@ -146,8 +146,8 @@ def _random(key: str, shape: Sequence[int], generator: torch.Generator) -> Tenso
 class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.step_of: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
-        self.unused: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+        self.step_of: Any = WeakTensorKeyDictionary()
+        self.unused: Any = WeakTensorKeyDictionary()
         self._running = [""]
 
     def add(self, tensor: Tensor, value: Tensor | None, **facts: Any) -> Step:
