@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from torch import nn
 
-    from archspec.deploy.export import Paths
+    from archspec.deploy.export import RealInputs
 
 AnyModel: TypeAlias = "Spec | Network | nn.Module"
 """A spec (a path, a bundled name, YAML text or a dict), a saved model, `hf://owner/repo`, a module,
@@ -147,8 +147,8 @@ def export_onnx(
     batch: int | None = None,
     preprocess: bool = False,
     dtype: Literal["float32", "float16", "int8"] = "float32",
-    calibrate: "Paths | None" = None,
-    verify: "bool | Paths" = False,
+    calibrate: "RealInputs | None" = None,
+    verify: "bool | RealInputs" = False,
     seed: int = 0,
     force: bool = False,
 ) -> Path:

@@ -84,11 +84,14 @@ class Changes:
         if _meaning(old) != _meaning(new):
             before, after = _field_changes(old, new)
             return f"`{new.path}` had {before}, and now has {after}"
-        sources = [self._pairs.get(x) for x in map(_source, new.inputs)]
-        is_rewired = None not in sources and sources != [_source(x) for x in old.inputs]
-        kept = all(_source(x) in self._pairs.values() for x in old.inputs)
+        sources = [self._pairs.get(x) for x in map(unchanged_source, new.inputs)]
+        is_rewired = None not in sources and sources != [unchanged_source(x) for x in old.inputs]
+        kept = all(unchanged_source(x) in self._pairs.values() for x in old.inputs)
         if is_rewired and (kept or is_first):
-            read = (", ".join(f"`{_source(x).path}`" for x in each.inputs) for each in (old, new))
+            read = (
+                ", ".join(f"`{unchanged_source(x).path}`" for x in each.inputs)
+                for each in (old, new)
+            )
             return "`{}` read {}, and now reads {}".format(new.path, *read)
         if new.owner and self._pairs.get(new.owner) is not old.owner:
             return f"`{new.path}` now shares the weights of `{new.owner.path}`"
@@ -104,7 +107,8 @@ def _passes_on(node: Node) -> bool:
     return node.op.training_only or node.op.is_identity or acts_as(node.op, RequireSize)
 
 
-def _source(node: Node) -> Node:
+def unchanged_source(node: Node) -> Node:
+    """The earliest node that has this one's value in eval mode."""
     while _passes_on(node):
         node = node.inputs[0]
     return node
@@ -112,7 +116,7 @@ def _source(node: Node) -> Node:
 
 def _operand(reader: Node, value: Node) -> Node:
     """A layer that flattens what it receives doesn't care whether that is flat already."""
-    value = _source(value)
+    value = unchanged_source(value)
     is_needless = reader.op.flattens and value.op.only_reshapes and len(value.shape) == 1
     return (
         value.inputs[0]

@@ -11,6 +11,7 @@ from archspec.ir.preprocess import Processing
 from archspec.matching.adapt import adapt
 from archspec.matching.by_name import match_by_name
 from archspec.matching.by_source_keys import imported_spec
+from archspec.matching.changes import unchanged_source
 from archspec.matching.report import Loaded, listed
 from archspec.matching.target import Target, scopes_of
 from archspec.network import Network
@@ -126,7 +127,7 @@ def _add_constants(network: Network, target: Target, loaded: Loaded) -> None:
 def _still_true(loaded: Loaded, target: Target, replaced: tuple[str, ...]) -> Processing:
     """What the source says about inputs and outputs, as far as it holds for this network."""
     graph, (preprocess, labels) = target.graph, loaded.processing
-    if graph.inputs[0] not in target.entering:
+    if graph.inputs[0] not in map(unchanged_source, target.entering):
         preprocess = None
     elif preprocess and not (loaded.is_compared and not loaded.changes) and _normalises(graph):
         preprocess = preprocess.model_copy(update={"mean": 0.0, "std": 1.0})

@@ -100,7 +100,7 @@ class Names:
         for key in keys:
             for path in paths_to(key):
                 self._keys.setdefault(path, []).append(key)
-        self._taken = set[str | None]()
+        self._taken = set[str]()
         self._all_matching = cache(self._search)
 
     def matching(self, pattern: str) -> list[str]:
@@ -109,7 +109,7 @@ class Names:
     def keys_of(self, name: str) -> list[str]:
         return self._keys[name]
 
-    def take(self, names: Iterable[str | None]) -> None:
+    def take(self, names: Iterable[str]) -> None:
         self._taken.update(names)
 
     def _search(self, pattern: str) -> list[str]:
@@ -149,11 +149,11 @@ def paired(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> list[En
 
 
 def taken_pairs(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> list[Entry]:
-    """`paired`, after which no later entry can have those names."""
+    """`paired`. No later entry can have its names, even if they didn't pair."""
     pairs = paired(pattern, patterns, ours, theirs)
-    for name, terms in pairs:
-        ours.take([name])
-        theirs.take(term.name for term in terms if not term.elements)
+    ours.take(ours.matching(pattern))
+    for term in patterns:
+        theirs.take(theirs.matching(term.name) if term.name and not term.elements else ())
     return pairs
 
 
