@@ -23,7 +23,6 @@ def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
     recorded = compare_with_record(target, part)
     names: dict[str, str | None] = {key: key.removeprefix(target.prefix) for key in target.weights}
     loaded = Loaded(notes=part.notes, processing=checkpoint.processing, files=checkpoint.files)
-    loaded.is_untrained = checkpoint.is_untrained
     if part.record and recorded:
         names |= recorded.names
         loaded.changes, loaded.processing = recorded.changes, part.record.processing

@@ -36,8 +36,7 @@ class Loaded:
 
     `missing` and `misfits` are the network's keys, and `unused` the source's. `changes` are how the
     network differs from the source's own, if the two were compared (`is_compared`). `notes` say
-    anything else that the user should know. `processing` came with the weights, from `files`,
-    which may say that they are random (`is_untrained`).
+    anything else that the user should know. `processing` came with the weights, from `files`.
     """
 
     tensors: dict[str, Tensor] = field(default_factory=dict, repr=False)
@@ -49,7 +48,6 @@ class Loaded:
     notes: list[str] = field(default_factory=list)
     processing: Processing = field(default_factory=Processing)
     files: list[Path] = field(default_factory=list)
-    is_untrained: bool = False
 
     @property
     def fresh(self) -> list[str]:
@@ -69,7 +67,6 @@ class Loaded:
         self.notes += other.notes
         self.processing = self.processing.or_else(other.processing)
         self.files += other.files
-        self.is_untrained = other.is_untrained and self.tensors.keys() <= other.tensors.keys()
 
     def leave_out(self, prefixes: tuple[str, ...]) -> None:
         """Say nothing of the scopes that another source fills."""

@@ -54,16 +54,11 @@ class Opened(NamedTuple):
 
 
 class LoadedModel(NamedTuple):
-    """A network with its weights. `report` tells what loaded; a spec alone has no `tensors`."""
+    """A network with its weights. Without `tensors` it is untrained; `report` tells what loaded."""
 
     network: Network
     tensors: "Tensors"
     report: "Loaded"
-
-    @property
-    def is_trained(self) -> bool:
-        """Whether it has weights that aren't known to be random."""
-        return bool(self.tensors) and not self.report.is_untrained
 
 
 def open_model(
@@ -226,10 +221,6 @@ def _import(source: Any, input: object, pretrained: bool, file: Path | None = No
     record = Record.of_text(default_path(name).name, verified.spec.text, verified.processing)
     checkpoint = Checkpoint.of(name, verified.spec.tensors, record)
     checkpoint.files = [path for path in (Path(name), file) if path and os.path.isfile(path)]  # noqa: PTH113
-    if name.lower().endswith(".onnx"):
-        from archspec.backends.onnx.export import is_untrained_export
-
-        checkpoint.is_untrained = is_untrained_export(Path(name))
     return checkpoint
 
 

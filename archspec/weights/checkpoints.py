@@ -28,7 +28,7 @@ class Checkpoint:
 
     `{"model": {"fc.bias": t}}` has one tensor, `model.fc.bias`, whose `holder` is `model.`: the
     prefix of the mapping that it stood in. `records` say which network the tensors under a prefix
-    belong to. `name` is how messages call the checkpoint. It `is_untrained` if it says so.
+    belong to. `name` is how messages call the checkpoint.
     """
 
     name: str
@@ -37,7 +37,6 @@ class Checkpoint:
     records: dict[str, Record] = field(default_factory=dict)
     processing: Processing = field(default_factory=Processing)
     files: list[Path] = field(default_factory=list)
-    is_untrained: bool = False
 
     @staticmethod
     def of(name: str, tensors: Tensors, record: Record | None = None) -> "Checkpoint":

@@ -23,7 +23,6 @@ def test_an_onnx_file_with_its_weights(tmp_path):
     for weights in None, lively(network):
         path = archspec.export_onnx(network, tmp_path / "model.onnx", weights=weights)
         assert_close(outputs_of(archspec.build(path).eval(), inputs), run_onnx(path, inputs))
-        assert open_model(path).is_trained == (weights is not None)
 
 
 def test_a_module_with_its_weights():
