@@ -9,7 +9,8 @@ from torch import Tensor
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.runtime import onnxruntime
 from archspec.backends.pytorch.build import build_module
-from archspec.backends.pytorch.inference.sessions import open_weighted, settings_for, with_weights
+from archspec.backends.pytorch.inference.sessions import open_weighted, settings_for
+from archspec.backends.pytorch.inference.writer import with_weights
 from archspec.backends.pytorch.optimize import build_optimized
 from archspec.ir.graph import Graph
 from archspec.verify.compare import make_responsive

@@ -20,15 +20,11 @@ import numpy as np
 import onnx
 
 from archspec.analysis.sizes import fitting, resized
-from archspec.backends.onnx.model import OnnxModel, OnnxOptions, onnx_model
-from archspec.backends.pytorch.inference.sessions import (
-    Feed,
-    Session,
-    WeightedModel,
-    fastest,
-    with_weights,
-)
+from archspec.backends.onnx.model import OnnxModel, OnnxOptions, onnx_model, with_inner_shapes
+from archspec.backends.pytorch.inference.lrn import lrn_as_convs
+from archspec.backends.pytorch.inference.sessions import Feed, Session, fastest
 from archspec.backends.pytorch.inference.tiled import tile_convs
+from archspec.backends.pytorch.inference.writer import dims_of, with_weights
 from archspec.diagnostics.errors import SpecError
 from archspec.ir.graph import Graph
 from archspec.ops.shapes import Shape
@@ -95,7 +91,7 @@ class Engine:
         self._program, self.tensors = program, tensors
         ports = program.fixed.structure.graph.input
         self._names = [port.name for port in ports]
-        self._own_sizes = tuple(tuple(d.dim_value for d in _dims(port)[1:]) for port in ports)
+        self._own_sizes = tuple(tuple(d.dim_value for d in dims_of(port)[1:]) for port in ports)
         self._plain: dict[bool, Session] = {}
         self._tuned: dict[Job, Session] = {}
         self._settled: tuple[list[Shape], Session] | None = None
@@ -138,7 +134,9 @@ class Engine:
     def _plain_session(self, sizes: Sizes) -> Session:
         if (is_own := sizes == self._own_sizes) not in self._plain:
             start = perf_counter()
-            self._plain[is_own] = Session(self._model(sizes), self.threads)
+            self._plain[is_own] = Session(
+                with_weights(self._model(sizes), self.tensors), self.threads
+            )
             self._opening_seconds = perf_counter() - start
         return self._plain[is_own]
 
@@ -149,20 +147,22 @@ class Engine:
             return
         if not is_own:  # One other size at a time, so that memory stays bounded.
             self._tuned = {j: s for j, s in self._tuned.items() if j.sizes == self._own_sizes}
-        model = self._model(job.sizes)
-        if tiled := tile_convs(model if is_own else _at_sizes(model, job.sizes), job.batch):
-            candidates.append(Session(tiled, self.threads))
+        model = with_weights(self._model(job.sizes, held=True), self.tensors)
+        without_lrn = lrn_as_convs(model)
+        if rewritten := tile_convs(without_lrn or model, job.batch) or without_lrn:
+            candidates.append(Session(rewritten, self.threads))
         if self.threads > 1 and job.batch == 1 and self._program.macs < _FEW_MACS:
             candidates.append(Session(model, 1))
         self._tuned[job] = fastest(candidates, feed) if len(candidates) > 1 else candidates[0]
         if is_own and self._plain[True] not in self._tuned.values():
             del self._plain[True]
 
-    def _model(self, sizes: Sizes) -> WeightedModel:
+    def _model(self, sizes: Sizes, held: bool = False) -> OnnxModel:
+        """One that takes these sizes. If it is `held` to them, its values' sizes are known."""
         fixed, dynamic, *_ = self._program
-        return with_weights(
-            dynamic if dynamic and sizes != self._own_sizes else fixed, self.tensors
-        )
+        if sizes == self._own_sizes or not dynamic:
+            return fixed
+        return _held_to(dynamic, sizes) if held else dynamic
 
 
 def _outputs(session: Session, feed: Feed) -> list[np.ndarray] | None:
@@ -172,27 +172,14 @@ def _outputs(session: Session, feed: Feed) -> list[np.ndarray] | None:
         return None
 
 
-def _at_sizes(model: WeightedModel, sizes: Sizes) -> WeightedModel:
-    """A model with free sizes, held to these, with the shapes that ONNX can work out from them."""
+def _held_to(model: OnnxModel, sizes: Sizes) -> OnnxModel:
     structure = onnx.ModelProto()
     structure.CopyFrom(model.structure)
     graph = structure.graph
     for port, shape in zip(graph.input, sizes, strict=True):
-        for dim, size in zip(_dims(port)[1:], shape, strict=True):
+        for dim, size in zip(dims_of(port)[1:], shape, strict=True):
             dim.dim_value = size
     del graph.value_info[:]
     for output in graph.output:
         output.type.tensor_type.ClearField("shape")
-    graph.input.extend(
-        onnx.helper.make_tensor_value_info(
-            name, onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
-        )
-        for name, x in model.weights.items()
-    )
-    inferred = onnx.shape_inference.infer_shapes(structure, data_prop=True)
-    del inferred.graph.input[len(sizes) :]
-    return model._replace(structure=inferred)
-
-
-def _dims(value: onnx.ValueInfoProto) -> Sequence[onnx.TensorShapeProto.Dimension]:
-    return value.type.tensor_type.shape.dim
+    return model._replace(structure=with_inner_shapes(structure, model.initializers))

@@ -18,8 +18,8 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+
+from archspec.backends.pytorch.inference.writer import ModelWriter, WeightedModel
 
 PADDING = -1
 """As a row number: the row of zeros after the last."""
@@ -46,42 +46,16 @@ class Rows(NamedTuple):
         return self.lengths == other.lengths and np.array_equal(self.where, other.where)
 
 
-class RowWriter:
-    """Collects the nodes of a graph, some of whose values are `Rows`."""
+class RowWriter(ModelWriter):
+    """Writes a model in which some values are `Rows`."""
 
-    def __init__(self, batched_value: str) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-        self.weights: dict[str, np.ndarray] = {}
+    def __init__(self, model: WeightedModel) -> None:
+        super().__init__(model, "rows")
         self._tables: dict[tuple[tuple[str, ...], bool], str] = {}
-        self._batch = self.op("Shape", batched_value, end=1)
+        self._batch = self.op("Shape", model.structure.graph.input[0].name, end=1)
 
-    def op(self, kind: str, *inputs: str, **attributes: object) -> str:
-        return self.like(helper.make_node(kind, [], [], **attributes), *inputs)  # type: ignore[arg-type]
-
-    def like(self, node: onnx.NodeProto, *inputs: str) -> str:
-        """The same operation as `node`, on other inputs."""
-        name = f"#{len(self.nodes)}"
-        self.nodes.append(helper.make_node(node.op_type, inputs, [name], name))
-        self.nodes[-1].attribute.extend(node.attribute)
-        return name
-
-    def weight(self, values: np.ndarray) -> str:
-        name = f"#weight{len(self.weights)}"
-        self.weights[name] = np.ascontiguousarray(values, np.float32)
-        return name
-
-    def ints(self, values: Sequence[int] | np.ndarray) -> str:
-        name = f"#constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(values, np.int64), name))
-        return name
-
-    def reshape(self, x: str, *shape: int) -> str:
-        return self.op("Reshape", x, self.ints(shape))
-
-    def to_rows(self, x: str, shape: Sequence[int]) -> Rows:
-        """From an ordinary value, whose `shape` is given without the batch."""
-        channels, *size = shape
+    def to_rows(self, x: str) -> Rows:
+        channels, *size = self.shapes[x]
         table = self.op("Transpose", self.reshape(x, -1, prod(size)), perm=[1, 0])
         return in_order(self.reshape(table, -1, channels), channels, size)
 
@@ -89,7 +63,7 @@ class RowWriter:
         """Give the ordinary value `name`."""
         table = self.reshape(self.compacted(x).bands[0], x.where.size, -1)
         self.reshape(self.op("Transpose", table, perm=[1, 0]), -1, x.channels, *x.where.shape)
-        self.nodes[-1].output[0] = name
+        self.give(name)
 
     def compacted(self, x: Rows) -> Rows:
         """One band, in the order of the positions and without spare rows."""

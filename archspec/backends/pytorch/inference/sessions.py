@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping, Sequence
 from math import inf
 from time import perf_counter
-from typing import NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 import onnx
 
-from archspec.backends.onnx.model import OnnxModel, tensor_header
+from archspec.backends.onnx.model import tensor_header
 from archspec.backends.onnx.runtime import onnxruntime, open_session
-from archspec.weights.tensors import Tensors
+from archspec.backends.pytorch.inference.writer import WeightedModel
 
 Feed = Mapping[str, np.ndarray]
 
@@ -19,35 +19,25 @@ _TOLERANCE = 5e-5
 """Of an output's scale: half of what the docs promise."""
 _RACE_SECONDS = 0.5
 _MOST_ROUNDS = 20
-_inherited: list[object] = []
-
-
-class WeightedModel(NamedTuple):
-    """An ONNX model, and by name the initializers that it doesn't hold itself."""
-
-    structure: onnx.ModelProto
-    weights: Mapping[str, np.ndarray]
-
-
-def with_weights(model: OnnxModel, tensors: Tensors) -> WeightedModel:
-    weights = {name: each.read(tensors) for name, each in model.initializers.items()}
-    return WeightedModel(model.structure, weights)
 
 
 class Session:
     """It reads its inputs where they lie, and its outputs are ONNX Runtime's own memory."""
 
     def __init__(self, model: WeightedModel, threads: int) -> None:
-        self._process = os.getpid()
         self.outputs = [output.name for output in model.structure.graph.output]
         self.runtime = open_weighted(model, settings_for(threads))
+        _open.add(self)
 
     def run(self, feed: Feed) -> list[np.ndarray]:
         return self.runtime.run(self.outputs, feed)  # type: ignore[no-any-return]
 
-    def __del__(self, process: object = os.getpid, inherited: list[object] = _inherited) -> None:
-        if callable(process) and process() != self._process:
-            inherited.append(vars(self))  # Closing it would wait for threads that a fork lacks.
+
+_open: WeakSet[Session] = WeakSet()
+_inherited: list[Session] = []
+if hasattr(os, "register_at_fork"):
+    # A forked process never closes its parent's sessions: it would wait for threads that it lacks.
+    os.register_at_fork(after_in_child=lambda: _inherited.extend(_open))
 
 
 def settings_for(threads: int) -> onnxruntime.SessionOptions:

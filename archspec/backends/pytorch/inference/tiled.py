@@ -14,19 +14,12 @@ from collections.abc import Callable, Mapping
 from math import ceil, prod
 
 import numpy as np
-import onnx
 from onnx import NodeProto, numpy_helper
 
 from archspec.backends.pytorch.inference.rows import PADDING, Rows, RowWriter, in_order, windows
-from archspec.backends.pytorch.inference.sessions import WeightedModel
-from archspec.backends.pytorch.inference.tiling import (
-    LAYOUT_CHANGE,
-    Axis,
-    ConvShape,
-    attributes_of,
-    axes_of,
-)
+from archspec.backends.pytorch.inference.tiling import LAYOUT_CHANGE, Axis, ConvShape, axes_of
 from archspec.backends.pytorch.inference.winograd import transforms
+from archspec.backends.pytorch.inference.writer import WeightedModel, attributes_of
 
 _ELEMENTWISE = (
     *("Add", "Sub", "Mul", "Div", "Clip", "Relu", "LeakyRelu", "Elu", "Erf", "Gelu", "Mish"),
@@ -55,9 +48,9 @@ class _Tiler:
     def __init__(self, model: WeightedModel, batch: int) -> None:
         graph = model.structure.graph
         self._model, self._batch = model, batch
-        self._writer = RowWriter(graph.input[0].name)
+        self._writer = RowWriter(model)
         self._constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
-        self._shapes = _fixed_shapes(graph)
+        self._shapes = self._writer.shapes
         self._rows: dict[str, Rows] = {}
         self._only_in_rows: set[str] = set()
         self._rules: dict[str, Callable[[NodeProto], Rows | None]] = {
@@ -82,14 +75,7 @@ class _Tiler:
         if not self._rows:
             return None
         self._restore(*(output.name for output in old.graph.output))
-        new = onnx.ModelProto()
-        new.CopyFrom(old)
-        del new.graph.node[:]
-        new.graph.node.extend(writer.nodes)
-        new.graph.initializer.extend(writer.constants)
-        read = {name for node in writer.nodes for name in node.input}
-        kept = {name: values for name, values in self._model.weights.items() if name in read}
-        return WeightedModel(new, kept | writer.weights)
+        return writer.finish()
 
     def _restore(self, *values: str) -> None:
         for value in values:
@@ -99,17 +85,11 @@ class _Tiler:
 
     def _as_rows(self, value: str) -> Rows:
         if value not in self._rows:
-            self._rows[value] = self._writer.to_rows(value, self._shapes[value])
+            self._rows[value] = self._writer.to_rows(value)
         return self._rows[value]
 
-    def _is_dense(self, conv: NodeProto) -> bool:
-        given, (x, *weights) = attributes_of(conv), conv.input
-        is_plain = given.get("group", 1) == 1 and "kernel_shape" in given
-        is_stored = all(name in self._model.weights for name in weights)
-        return is_plain and is_stored and x in self._shapes and "auto_pad" not in given
-
     def _conv(self, node: NodeProto) -> Rows | None:
-        if not self._is_dense(node):
+        if not self._writer.is_dense_conv(node):
             return None
         x, kernel = node.input[0], self._model.weights[node.input[1]]
         axes = axes_of(node, self._shapes[node.output[0]][1:])
@@ -170,7 +150,7 @@ class _Tiler:
 
     def _conv_transpose(self, node: NodeProto) -> Rows | None:
         """Where windows neither overlap nor leave gaps, each tap is one matrix product."""
-        if node.input[0] not in self._only_in_rows or not self._is_dense(node):
+        if node.input[0] not in self._only_in_rows or not self._writer.is_dense_conv(node):
             return None
         writer, (channels, *size) = self._writer, self._shapes[node.output[0]]
         axes = axes_of(node, self._shapes[node.input[0]][1:])
@@ -245,14 +225,3 @@ def _rows_of(positions: np.ndarray, size: list[int]) -> np.ndarray:
     where = np.empty(prod(size) + 1, np.int64)
     where[positions] = np.arange(len(positions))
     return where[:-1].reshape(size)
-
-
-def _fixed_shapes(graph: onnx.GraphProto) -> dict[str, tuple[int, ...]]:
-    """Without the batch, for the values that have a batch and whose other sizes are known."""
-    batch = graph.input[0].type.tensor_type.shape.dim[0]
-    shapes = {}
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        dims = value.type.tensor_type.shape.dim
-        if dims and dims[0] == batch and all(dim.dim_value for dim in dims[1:]):
-            shapes[value.name] = tuple(dim.dim_value for dim in dims[1:])
-    return shapes

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from archspec.backends.pytorch.inference.winograd import MOST_PRODUCTS, products
+from archspec.backends.pytorch.inference.writer import attributes_of
 
 _PRODUCT = 1.12
 """A multiply-add between channels."""
@@ -64,10 +64,6 @@ def axes_of(node: onnx.NodeProto, out_size: Sequence[int]) -> list[Axis]:
     given, rank = attributes_of(node), len(out_size)
     steps = (given.get(name, [1] * rank) for name in ("strides", "dilations"))
     return list(map(Axis, out_size, given["kernel_shape"], *steps, given.get("pads", [0] * rank)))
-
-
-def attributes_of(node: onnx.NodeProto) -> dict[str, list[int]]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
 class ConvShape(NamedTuple):

@@ -12,9 +12,11 @@ from support import assert_close, lively, load_text, random_inputs
 import archspec
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.pytorch.inference import tiled
-from archspec.backends.pytorch.inference.sessions import Session, with_weights
+from archspec.backends.pytorch.inference.lrn import lrn_as_convs
+from archspec.backends.pytorch.inference.sessions import Session
 from archspec.backends.pytorch.inference.tiling import ConvShape
 from archspec.backends.pytorch.inference.winograd import MOST_PRODUCTS, transforms
+from archspec.backends.pytorch.inference.writer import with_weights
 from archspec.verify.compare import outputs_of
 from archspec.weights.tensors import Tensor
 
@@ -28,11 +30,13 @@ def always(monkeypatch):
     monkeypatch.setattr(tiled, "_BAND_TILES", 8)
 
 
-def tiled_model(network, model, batch=2):
+def exported(network, model):
     tensors = {key: Tensor.of(x.numpy()) for key, x in model.state_dict().items()}
-    return tiled.tile_convs(
-        with_weights(*for_inference(network.graph, tensors, OnnxOptions())), batch
-    )
+    return with_weights(*for_inference(network.graph, tensors, OnnxOptions()))
+
+
+def tiled_model(network, model, batch=2):
+    return tiled.tile_convs(exported(network, model), batch)
 
 
 def assert_tiled_agrees(network, model, rewritten, must_respond=True):
@@ -107,6 +111,20 @@ def test_layers_between_convs_stay_in_rows(always, layers):
     """)
     rewritten = tiled_model(network, model := lively(network))
     assert kinds(rewritten).count("Transpose") == 2
+    assert_tiled_agrees(network, model, rewritten)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "lrn: {alpha: 0.3}",
+        "lrn: {size: 3, alpha: 0.3, beta: 1.5, k: 1}",
+    ],
+)
+def test_a_local_response_norm_becomes_a_conv(layer):
+    network = load_text(f"input: [6, 5, 7]\nlayers: [{layer}]")
+    rewritten = lrn_as_convs(exported(network, model := lively(network)))
+    assert "LRN" not in kinds(rewritten)
     assert_tiled_agrees(network, model, rewritten)
 
 
