@@ -160,7 +160,7 @@ def _written(node: Node) -> dict[str, object]:
         return f"{measured.path}.{measured.type.axis_names[axis]}"
 
     if acts_as(op := node.op, SizeDependent):
-        return dict(op.op) | mapped(op.following, lambda expression: expression.text(size))
+        return {**dict(op.op), **mapped(op.following, lambda expression: expression.text(size))}
     return dict(op) | ({"shape": node.type.stored} if node.is_input else {})
 
 

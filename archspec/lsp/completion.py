@@ -13,7 +13,7 @@ from archspec.frontend.parse.library import bundled_names
 from archspec.lsp.cursor import MARKER, Cursor, cursor_at
 from archspec.lsp.docs import field_docs, kind_docs, param_docs
 from archspec.lsp.positions import line_around
-from archspec.lsp.slots import Kind, Slot, fields_of, layer_types, slot_at
+from archspec.lsp.slots import Kind, Slot, blocks_in, fields_of, layer_types, slot_at
 from archspec.lsp.workspace import redrafted
 from archspec.ops.composite import SHORTCUTS, own_fields
 
@@ -41,7 +41,7 @@ def completions(draft: Draft, offset: int) -> tuple[Span, list[Choice]]:
     word, mended = cursor.word, _mended(draft, cursor)
     if draft.source.text[: word.start].endswith("$"):
         return word, list(_variables(mended, word.start))
-    slot = slot_at(cursor, mended.index.blocks(mended.source))
+    slot = slot_at(cursor, blocks_in(mended, mended.source))
     choices = _keys(mended, slot) if cursor.is_key else _values(mended, slot, word.start)
     given = cursor.siblings if cursor.is_key else ()
     return word, [

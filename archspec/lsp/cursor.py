@@ -85,9 +85,7 @@ def _read(text: str, word: Span, ending: str) -> Cursor | None:
     for event in yaml.parse(text, yaml.CBaseLoader):
         top = stack[-1]
         if isinstance(event, yaml.CollectionStartEvent):
-            is_mapping = isinstance(event, yaml.MappingStartEvent)
-            bracket = text[event.start_mark.index : event.end_mark.index][-1:]
-            stack.append(_Open(is_mapping, {"{": "}", "[": "]"}.get(bracket, "")))
+            stack.append(_Open(isinstance(event, yaml.MappingStartEvent), _closer(event, text)))
         elif isinstance(event, yaml.CollectionEndEvent):
             stack.pop()
             stack[-1].key = None
@@ -103,3 +101,9 @@ def _read(text: str, word: Span, ending: str) -> Cursor | None:
             top.key = value if is_key else None
             top.keys += [value] * is_key
     return None
+
+
+def _closer(start: Any, text: str) -> str:
+    """The bracket that ends a collection. The mapping in `[conv: 8]` has none of its own."""
+    opener = text[start.start_mark.index : start.end_mark.index][-1:]
+    return {"{": "}", "[": "]"}.get(opener, "")

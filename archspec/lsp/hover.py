@@ -11,7 +11,7 @@ from archspec.ir.structure.likeness import entering
 from archspec.lsp.cursor import Cursor, cursor_at
 from archspec.lsp.docs import code, excerpt, field_docs, kind_docs, param_docs
 from archspec.lsp.hints import result_label, sure_uses
-from archspec.lsp.slots import Slot, fields_of, kind_named, slot_at
+from archspec.lsp.slots import Slot, blocks_in, fields_of, kind_named, slot_at
 from archspec.lsp.workspace import View
 from archspec.ops.shapes import show
 from archspec.reports.labels import layer_label
@@ -23,7 +23,7 @@ _MOST_USES = 8
 def hover_at(view: View, offset: int) -> str:
     """The docs of a key, or what a name stands for, or else the facts of the layer there."""
     draft, source = view
-    blocks, docs = draft.index.blocks(source), ""
+    blocks, docs = blocks_in(draft, source), ""
     if (cursor := cursor_at(source, offset)) and cursor.word.text:
         slot = slot_at(cursor, blocks)
         if slot.takes_layer_type and (kind := kind_named(cursor.word.text, blocks)):

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from archspec.diagnostics.source import Source
+from archspec.frontend.draft import Draft
 from archspec.frontend.evaluate.inputs import INPUT_FIELDS
 from archspec.frontend.evaluate.processing import PreprocessSection
 from archspec.frontend.expand.calls import BACKBONE_FIELDS
@@ -15,21 +17,10 @@ from archspec.ops.fields import FieldSpec, field_specs
 from archspec.ops.registry import operators
 
 Kind = type[Layer] | Definition
-Role = Literal[
-    *("spec", "blocks", "block", "defaults", "variants", "overrides", "use", "outputs", "output"),
-    *(
-        "inputs",
-        "input",
-        "branches",
-        "layers",
-        "swap",
-        "layer",
-        "fields",
-        "name",
-        "value",
-        "nothing",
-    ),
-]
+_Section = Literal["spec", "use", "inputs", "input", "outputs", "output", "defaults"]
+_Definition = Literal["blocks", "block", "variants", "overrides"]
+_InLayer = Literal["branches", "layers", "layer", "fields", "swap", "name", "value"]
+Role = _Section | _Definition | _InLayer | Literal["nothing"]
 
 _KEYS: dict[Role, Mapping[str, str]] = {
     "spec": SECTIONS,
@@ -91,6 +82,16 @@ class Slot(NamedTuple):
 
 def layer_types() -> dict[str, type[Layer]]:
     return {**operators(), **COMPOSITES}
+
+
+def blocks_in(draft: Draft, source: Source) -> dict[str, Definition]:
+    """What a file's layers can call: its blocks by name, and under `$block` what that came to."""
+    computed = {
+        span.text.partition(":")[0]: record.kind
+        for span, (record, *_) in draft.index.layers.items()
+        if span.source is source and span.text[:1] == "$" and isinstance(record.kind, Definition)
+    }
+    return draft.index.blocks(source) | computed
 
 
 def kind_named(word: str, blocks: Mapping[str, Definition]) -> Kind | None:

@@ -34,7 +34,7 @@ class _Describer:
             Graph("", [node for node in graph.nodes if node is not subject.faulty], [])
         )
         self._evaluated = set(graph.eval_nodes)
-        self._attachments = attachments_of(subject.index) if subject.index else {}
+        self._attachments = attachments_of(subject.written) if subject.written else {}
         uses = uses_of(graph, self._attachments)
         self._uses = {span: each for span, each in uses.items() if span.source in self._files}
 

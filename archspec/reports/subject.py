@@ -26,13 +26,14 @@ class Subject(NamedTuple):
     """A graph, with what a reader should know of the spec that it came from.
 
     `settings` says what was changed about the spec, as in `variant b4, classes=10`.
+    `written` tells what became of each written layer.
     """
 
     graph: Graph
     sources: Sequence[Source] = ()
     settings: str = ""
     diagnostics: Sequence[Diagnostic] = ()
-    index: Index | None = None
+    written: Index | None = None
     culprit: Culprit | None = None
 
     @property

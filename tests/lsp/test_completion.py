@@ -61,6 +61,7 @@ def test_in_a_half_typed_layer(opened, typed, wanted, unwanted, later):
         (HEAD + "outputs: [▮", "enc.skip"),
         (HEAD + "defaults: {conv: {▮", "padding"),
         (HEAD + "variants: {wide: {▮", "width"),
+        (HEAD.replace("8}", "8, kind: down}") + "  - $kind: {▮", "depth"),
         (HEAD + "preprocess: {▮", "mean"),
         ("use: [resnet18]\n" + HEAD + "  - resnet18: {▮", "until"),
         ("use: [▮]\n" + HEAD, "resnet50"),
