@@ -51,7 +51,8 @@ class Instance:
     members: dict[str, Node] = field(default_factory=dict)
     """What `name.member` reads."""
     roles: tuple[str, ...] = ()
-    """For each of its last inputs, the field that names it, or nothing where a formula does."""
+    """For each of its last inputs, the field that names it, or nothing if only a formula, or
+    a layer inside, does."""
     formulas: str = ""
     """Its fields that follow the input's size, in a form that can be compared."""
     operands: tuple[int, ...] = ()

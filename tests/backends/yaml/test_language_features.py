@@ -7,7 +7,12 @@ from support import load_text
 
 from archspec.backends.yaml import writer
 from archspec.backends.yaml.writer import write_spec
+from archspec.ir.graph import GraphBuilder, Output
 from archspec.ir.preprocess import Preprocess, Processing
+from archspec.ops.adaptive import AdaptiveAvgPool
+from archspec.ops.arithmetic import Affine
+from archspec.ops.size_dependent import size_dependent
+from archspec.ops.symbolic import SizeExpr
 
 
 @pytest.fixture(autouse=True)
@@ -187,3 +192,41 @@ def test_notes_preparation_and_labels_stay_text():
     text = write_spec(graph, processing, ["lost:\nlayers: []\u2028x", "long " * 40]).text
     assert text.startswith("# lost: layers: [] x\n# long")
     assert load_text(text).processing == processing
+
+
+def test_a_residual_may_read_a_context_on_the_side():
+    lines = written_lines(
+        """
+        inputs: {x: [8, 6], text: [8, 3]}
+        blocks:
+          unit:
+            inputs: [x, text]
+            layers:
+              - residual: [layernorm, attention: {heads: 2}]
+              - residual: [layernorm, attention: {from: [prev, text], heads: 2}]
+        layers: [unit: {from: [x, text], repeat: 4}]
+        """,
+        imported=True,
+    )
+    assert lines.count("- residual:") == 2
+    assert "- attention: {from: [prev, context], heads: 2}" in lines
+    assert lines[-1] == "- transformer_block: {from: [prev, text], repeat: 4}"
+
+
+def test_how_weights_start_costs_no_container():
+    layers = [
+        "se: {ratio: 2, bias_init: 0, init: kaiming_out}",
+        "residual: {body: [conv: {out: 8, kernel: 1}], shortcut: project, init: xavier}",
+    ]
+    lines = written_lines(f"input: [4, 8, 8]\nlayers: [{', '.join(layers)}]")
+    assert {f"- {layers[0]}", "shortcut: project", "init: xavier"} <= set(lines)
+
+
+def test_a_size_that_cannot_change_is_a_number():
+    builder = GraphBuilder()
+    x = builder.input("input", (3, 8, 8))
+    pooled = builder.add(AdaptiveAvgPool(size=4), [x], "pool")
+    share = SizeExpr.of(pooled, 1) * SizeExpr.of(x, 0) / SizeExpr.of(x, 2)
+    op, inputs = size_dependent(Affine, {"mul": share}, [pooled], lambda node: node.type)
+    graph = builder.finish("sized", [Output("output", builder.add(op, inputs, "affine"))])
+    assert write_spec(graph).text.endswith("- affine: {mul: 12 / $input.width}\n")

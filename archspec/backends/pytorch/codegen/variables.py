@@ -63,7 +63,9 @@ def _reusable(call: Call, optional: Container[str]) -> list[Ref]:
 
     A loop or an optional layer sets its result before it reads its further arguments.
     """
-    is_loop = isinstance(call.module, Repeat) and call.module.is_chain
+    is_loop = isinstance(call.module, Repeat)
+    if isinstance(call.module, Repeat) and not call.module.is_chain:
+        return []
     candidates = call.args[: call.results] if is_loop or call.name in optional else call.args
     return [x for x in candidates if x.slot >= 0 and not (is_loop and call.args.count(x) > 1)]
 

@@ -11,7 +11,6 @@ from archspec.backends.yaml.fold.slots import Slot, slots_of
 from archspec.backends.yaml.instances import CALL, Instance, Naming, identity, nodes_of, usable_name
 from archspec.backends.yaml.recover.blocks import complete_residuals, outlined
 from archspec.backends.yaml.recover.class_count import CLASSES, final_layers
-from archspec.backends.yaml.recover.containers import opened
 from archspec.backends.yaml.recover.lists import ListBuilder
 from archspec.ir.graph import Graph, Node, Output
 
@@ -32,8 +31,6 @@ def contents_of(graph: Graph, naming: Naming) -> Contents:
     instances = ListBuilder(graph, naming, finals).instances()
     complete_residuals(instances, naming)
     if naming is Naming.FREE:
-        while len(instances) == 1 and (inner := opened(instances)) is not instances:
-            instances = inner  # A wrapper around the whole network says nothing.
         instances = outlined(instances, results)
     folder = BlockFolder(naming)
     instances, outputs = _with_outputs(folder.fold(instances, results), graph, naming)

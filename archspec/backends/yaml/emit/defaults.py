@@ -10,9 +10,10 @@ from archspec.backends.yaml.instances import SWITCHES
 from archspec.backends.yaml.values import Attached, Measured, specs_of
 from archspec.ir.structure.columns import ABSENT, options_of
 from archspec.ir.structure.parameters import Formula
-from archspec.ops.registry import BUILT_IN
+from archspec.ops.composite import COMPOSITES
+from archspec.ops.registry import BUILT_IN, operators
 
-_FAMILIES = ("conv", "linear", "pool", "norm")
+_FAMILIES = ("conv", "linear", "pool", "norm", "attention")
 _TELLING = ("stride", "dilation", "groups", "output_padding")
 """Fields that a reader expects to see on the layer itself."""
 _LEAST_SAVING = 3
@@ -30,6 +31,10 @@ class Defaults:
         for kind, fields in _layers(contents):
             if kind in BUILT_IN and BUILT_IN[kind].family in _FAMILIES:
                 by_kind[kind].append(fields)
+        roundings = [options_of(x["round"]) for _, x in _layers(contents) if "round" in x]
+        is_floored = ("floor",) in roundings and ("auto",) not in roundings
+        self.round = "floor" if is_floored else None
+        """The file's `round`: frameworks drop the edge in every window, so imports say it once."""
         found = {kind: _habits(kind, layers) for kind, layers in by_kind.items()}
         self.chosen = {kind: habits for kind, habits in found.items() if habits}
         self._all: dict[str, dict[str, Any]] = {}
@@ -50,6 +55,8 @@ class Defaults:
     def _defaults(self, kind: str) -> dict[str, Any]:
         if kind not in self._all:
             own = self._blocks[kind] if kind in self._blocks else _built_in(kind)
+            if self.round and own.get("round") == "auto" and kind not in self._blocks:
+                own = own | {"round": self.round}
             self._all[kind] = _COMMON_DEFAULTS | own | self.chosen.get(kind, {})
         return self._all[kind]
 
@@ -57,7 +64,10 @@ class Defaults:
 def _built_in(kind: str) -> dict[str, Any]:
     specs = specs_of(kind)
     defaults = {name: spec.default for name, spec in specs.items() if not spec.required}
-    if "out" in specs and "bias" in specs:  # The bias follows the norm unless it is written.
+    layer = None if kind in COMPOSITES else BUILT_IN.get(kind) or operators()[kind]
+    if (
+        layer and layer.takes_norm_and_act and "bias" in specs
+    ):  # It follows the norm if not written.
         return defaults | {"norm": None, "act": None, "bias": None}
     return {"norm": None, "act": None} | defaults
 

@@ -23,6 +23,7 @@ from archspec.ops.shapes import MAX_AXES
 from archspec.ops.types import Type
 
 WIDTH = 110
+_LONG = 60
 _FIRST = (
     "name",
     "each",
@@ -101,6 +102,7 @@ class _Printer:
         if processing.preprocess:
             yield from _wrapped("", f"preprocess: {self._flow(processing.preprocess.to_fields())}")
         yield from self._section("labels", [*map(_Text, processing.labels)])
+        yield from self._section("round", self._defaults.round)
         if self._defaults.chosen:
             yield "defaults:"
             for kind, fields in self._defaults.chosen.items():
@@ -174,7 +176,7 @@ class _Printer:
             case Formula(text):
                 if not _NEEDS_QUOTES.search(text):
                     return text
-                return '"' + (text.replace(", ", f",{_BREAK}") if len(text) > 60 else text) + '"'
+                return '"' + (text.replace(", ", f",{_BREAK}") if len(text) > _LONG else text) + '"'
             case Attached(kind, fields):
                 text = self._layer(kind, self._defaults.needed(kind, fields))
                 return text if text == kind else f"{{{text}}}".replace(_BREAK, " ")
@@ -182,8 +184,9 @@ class _Printer:
                 pairs = [f"{self._flow(key)}: {self._flow(item)}" for key, item in value.items()]
                 return f"{{{f',{_BREAK}'.join(pairs)}}}"
             case list() | tuple():
-                joint = f",{_BREAK}" if len(value) > 4 else ", "
-                return f"[{joint.join(map(self._flow, value))}]"
+                items = [self._flow(item) for item in value]
+                is_long = len(items) > 4 or sum(map(len, items)) > _LONG
+                return f"[{(',' + (_BREAK if is_long else ' ')).join(items)}]"
             case str() if not _PLAIN.fullmatch(value) or _could_be_misread(value):
                 dumped = yaml.safe_dump(str(value), default_style='"', **_ONE_LINE)
                 return str(dumped.rstrip())

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from archspec.backends.yaml.fold.naming import give_names
 from archspec.backends.yaml.fold.params import params_of
-from archspec.backends.yaml.fold.references import PREV, Unwirable, wire
+from archspec.backends.yaml.fold.ports import wire_block, with_plain_outputs
+from archspec.backends.yaml.fold.references import PREV, Unwirable
 from archspec.backends.yaml.fold.repeats import with_repeats
 from archspec.backends.yaml.fold.slots import (
     Overlay,
@@ -25,7 +26,14 @@ from archspec.backends.yaml.fold.slots import (
     slots_of,
     spread,
 )
-from archspec.backends.yaml.instances import Instance, Naming, identity, stem_of, usable_name, walk
+from archspec.backends.yaml.instances import (
+    Instance,
+    Naming,
+    nodes_of,
+    stem_of,
+    usable_name,
+    walk,
+)
 from archspec.backends.yaml.recover.blocks import calls_in
 from archspec.backends.yaml.recover.lists import can_be_written_out, in_place_of, written_out
 from archspec.backends.yaml.recover.scopes import GENERIC_LABELS
@@ -35,10 +43,11 @@ from archspec.ops.composite import COMPOSITES
 from archspec.ops.registry import operators
 
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
-_ONE_WORD = re.compile(r"(?<=[a-z])(NeXt|Net|Lab|LU)")
-"""The ends of words such as ConvNeXt, ResNet and ReLU."""
-_FEW = 3
+_ONE_WORD = re.compile(r"(?<=[a-z])(NeXt|Net|Lab|LU)|(?<=U)Net|(?<=Vi)T")
+"""The ends of words such as ConvNeXt, ResNet, ReLU, UNet and ViT."""
+_FEW = 4
 """So few layers, used once, read better without a frame around them."""
+_NEARLY_ALL = 0.9
 _ROUNDS = 4
 _MOST_OPTIONAL = 5
 _LARGE = 10
@@ -74,10 +83,12 @@ class BlockFolder:
         self._replaced: dict[Instance, list[Instance]] = {}
         self._names = Namespace()
         self._labels: Counter[str] = Counter()
+        self._layers = 0
         self._built_in = {*operators(), *COMPOSITES}
 
     def fold(self, instances: list[Instance], exported: Sequence[Node]) -> list[Instance]:
         """Make the blocks that the list needs, and give the list as it is then written."""
+        self._layers = len(nodes_of(instances))
         self._labels.update(call.label for call in calls_in(instances))
         for calls in _levels(instances):
             remaining = [call for call in calls if not self._gives_way(call)]
@@ -113,7 +124,7 @@ class BlockFolder:
                 self._replaced[call] = [in_place_of(call, only)]
                 return True
         if len(call.outputs) > 1:
-            call.lists[0] = _with_plain_outputs(body, call.outputs)
+            call.lists[0] = with_plain_outputs(body, call.outputs)
         return False
 
     def _families(self, calls: Sequence[Instance]) -> list[_Family]:
@@ -143,7 +154,7 @@ class BlockFolder:
         if not overlay.is_possible or not (is_close or must_join):
             return False
         try:
-            wire(slots, [*(each[0] for each in family.groups), call], _port_names(call, []))
+            wire_block(slots, [*(each[0] for each in family.groups), call])
         except Unwirable:
             return False
         family.groups.append(group)
@@ -157,8 +168,7 @@ class BlockFolder:
             self._replaced[first] = replacement
             return
         spread(slots, family.groups)
-        ports = _port_names(first, calls)
-        references = wire(slots, calls, ports)
+        ports, references = wire_block(slots, calls)
         params = params_of(slots, calls)
         give_names(slots, ports, references, is_block=True)
         outputs = [] if references == [PREV] else [str(each) for each in references]
@@ -176,10 +186,12 @@ class BlockFolder:
             weighted = [instance for instance in body if instance.has_weights]
             if call.name and len(weighted) == 1 and len(body) <= _FEW and not weighted[0].lists:
                 weighted[0].name = call.name
-                return body
-            is_telling = not _is_guess(call) and self._labels[call.label] == 1
-            if not call.name and (not is_telling or len(body) <= _FEW or not call.is_plain):
-                return body
+            elif len(body) <= _FEW and not body[-1].lists:
+                body[-1].name = body[-1].name or call.name
+            is_part = len(body) > _FEW and len(call.nodes) < _NEARLY_ALL * self._layers
+            is_known = call.name or (self._labels[call.label] == 1 and call.is_plain)
+            if _is_guess(call) or not is_known or (call.is_plain and not is_part):
+                return [instance for instance in body if instance.nodes]  # No ports any more.
             call.name = call.name or _snake_case(call.label)
         return [written_out(call)] if can_be_written_out(call, self._naming) else []
 
@@ -226,38 +238,3 @@ def _outermost(slots: Sequence[Slot]) -> list[Slot]:
     """The slots, without those inside one that is itself optional."""
     inner = [each for slot in slots if None not in slot.instances for each in slot.lists]
     return [*slots, *(slot for each in inner for slot in _outermost(each))]
-
-
-def _port_names(call: Instance, calls: Sequence[Instance]) -> list[str]:
-    if len(call.inputs) <= 1:
-        return []
-    taken = Namespace()
-    for name in {
-        instance.name for each in calls for instance in walk(each.lists[0]) if instance.name
-    }:
-        taken.derive(name)
-    usual = ["x", *(_role_of(value, call) for value in call.inputs[1:])]
-    if len(set(usual)) < len(usual):
-        usual = [f"x{number}" for number in range(1, len(usual) + 1)]
-    own = call.ports or [""] * len(usual)
-    return [taken.derive(*filter(None, pair)) for pair in zip(own, usual, strict=True)]
-
-
-def _role_of(value: Node, call: Instance) -> str:
-    """A name for a block's further input, after the use that the block makes of it."""
-    readers = [x for x in call.nodes if value in x.inputs[: len(x.inputs) - x.op.measured_inputs]]
-    if not readers:
-        return "like"
-    if any(reader.op.mixes_tokens for reader in readers):
-        return "context"
-    return "embedding" if len(value.shape) <= 1 < len(call.inputs[0].shape) else "skip"
-
-
-def _with_plain_outputs(body: list[Instance], outputs: Sequence[Node]) -> list[Instance]:
-    """A block's output must be a layer of its own, not a member of one."""
-    wanted, result = set(outputs), []
-    for instance in body:
-        plain = None if instance.is_plural else instance.value
-        held = dict.fromkeys(value for value in instance.members.values() if value is not plain)
-        result += [instance, *(identity(value) for value in held if value in wanted)]
-    return result

@@ -9,6 +9,7 @@ This decides which neighbours belong together; `series` makes one instance of th
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from archspec.backends.yaml.fold.series import as_each, as_repeat, as_split, carried
 from archspec.backends.yaml.instances import Instance, Naming, stem_of
@@ -25,6 +26,7 @@ def with_repeats(
     instances: list[Instance], exported: Sequence[Node], naming: Naming
 ) -> list[Instance]:
     reads = Counter([*exported, *(x for instance in instances for x in instance.inputs)])
+    sizes = Counter(x.name for x in instances if x.index is not None and x.name)
     result: list[Instance] = []
     owners: set[tuple[Node, ...]] = {()}
 
@@ -38,12 +40,20 @@ def with_repeats(
 
     for alike in _split_where(instances, lambda a, b: not _are_alike(a, b, naming)):
         chains = _split_where(alike, lambda a, b: not _continues(a, b))
-        if len(chains) > 1 and is_taken(_branching(alike, naming), alike):
+        if len(chains) > 1 and is_taken(_branching(alike, naming, exported), alike):
             continue
         for chain in chains:
-            if not is_taken(_numbered(chain, naming, len(chain) == len(instances)), chain):
+            if naming is Naming.EXACT and sizes[chain[0].name] > len(chain):
+                result += map(_unnumbered, chain)  # No one layer gives the whole series.
+            elif not is_taken(_numbered(chain, naming, len(chain) == len(instances)), chain):
                 result += _stretches(chain, reads) if naming is Naming.FREE else chain
     return result
+
+
+def _unnumbered(instance: Instance) -> Instance:
+    if instance.index is None:
+        return instance
+    return replace(instance, name=f"{instance.name}_{instance.index}", index=None)
 
 
 def _split_where(
@@ -81,7 +91,7 @@ def _can_repeat(instance: Instance) -> bool:
     return is_single and bool(instance.inputs) and not instance.formulas
 
 
-def _branching(alike: list[Instance], naming: Naming) -> Instance | None:
+def _branching(alike: list[Instance], naming: Naming, exported: Sequence[Node]) -> Instance | None:
     """Neighbours that are no plain chain as one series, where that keeps names or saves lines."""
     first = alike[0]
     if naming is Naming.EXACT:
@@ -90,9 +100,10 @@ def _branching(alike: list[Instance], naming: Naming) -> Instance | None:
         name = first.name
         return as_split(alike, name) or as_repeat(alike, name) or as_each(alike, name)
     is_short = len(alike) < _FEWEST_NAMED or any(_differences(first, x) > 1 for x in alike)
-    if naming is Naming.FREE and first.has_weights and not is_short:
-        return as_each(alike, stem_of(first.name or "") or None)
-    return as_split(alike, None)
+    is_exported = any(instance.value in exported for instance in alike)  # It would need a name.
+    if (split := as_split(alike, None)) or is_short or is_exported or naming is not Naming.FREE:
+        return split
+    return as_each(alike, _common_name(alike))
 
 
 def _numbered(chain: list[Instance], naming: Naming, is_alone: bool) -> Instance | None:
@@ -109,7 +120,8 @@ def _numbered(chain: list[Instance], naming: Naming, is_alone: bool) -> Instance
         return None
     if not is_alone or numbers != list(range(len(chain))) or not chain[0].label:
         return None
-    is_regular = all(_agree(chain[1], instance) for instance in chain[2:])
+    is_regular = all(_agree(a, b) for a, b in zip(chain[1:], chain[3:], strict=False))
+    is_regular &= len(chain) != 3 or _agree(chain[1], chain[2])
     is_one_stage = all(instance.value.shape == chain[0].value.shape for instance in chain)
     return as_repeat(chain, None) if is_regular and (is_one_stage or len(chain) > 2) else None
 
@@ -126,15 +138,21 @@ def _stretches(chain: list[Instance], reads: Counter[Node]) -> Iterator[Instance
         if end - start > 1 and not _leads(chain[start], chain[start + 1], end - start):
             end = start + 1
         stretch = chain[start:end]
-        is_named = stretch[0].name is not None
-        name = stem_of(stretch[0].name or "") if len(stretch) == len(chain) else ""
+        is_named = len({instance.name for instance in stretch}) > 1
+        name = _common_name(stretch) if len(stretch) == len(chain) else None
         is_stages = is_named and len({instance.value.shape[1:] for instance in stretch}) > 1
         is_long = len(stretch) >= (_FEWEST_NAMED if is_named else 2)
         is_worth_it = is_long and stretch[0].has_weights and not is_stages
         is_private = not any(instance.is_shared or instance.share for instance in stretch)
-        run = as_repeat(stretch, name or None) if is_worth_it and is_private else None
+        run = as_repeat(stretch, name) if is_worth_it and is_private else None
         yield from [run] if run else stretch
         start = end
+
+
+def _common_name(alike: Sequence[Instance]) -> str | None:
+    """`conv` for `conv1` and `conv2`."""
+    first, *others = {instance.name for instance in alike}
+    return stem_of(first or "") or None if others else first
 
 
 def _differences(a: Instance, b: Instance) -> int:

@@ -124,7 +124,7 @@ class Overlay:
     def __init__(self, width: int, naming: Naming) -> None:
         self.shared = 0
         self.is_either_or = False
-        """At some place each side has weights of its own, as two designs would."""
+        """At some place each side has weights or a merge of its own, as two designs would."""
         self.is_possible = True
         self._width = width
         self._naming = naming
@@ -139,7 +139,9 @@ class Overlay:
             if our and their:
                 self.shared += 1
                 gap.clear()
-            elif (single := our or their) and single.sample.has_weights:
+            elif (single := our or their) and (
+                single.sample.has_weights or single.sample.inputs[1:]
+            ):
                 gap.add(single is our)
                 self.is_either_or |= len(gap) == 2
             merged.append(self._both(our, their) if our and their else self._one(our, their))

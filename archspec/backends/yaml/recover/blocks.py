@@ -103,7 +103,7 @@ def _list_projections(residuals: Sequence[Instance]) -> None:
     for instance in residuals:
         if instance.projection:
             instance.lists[1] = instance.projection
-            instance.fields |= {"shortcut": ABSENT, "norm": ABSENT}
+            instance.fields |= dict.fromkeys(("shortcut", "norm", "init"), ABSENT)
 
 
 def _could_be_body(instances: Sequence[Instance]) -> bool:

@@ -17,9 +17,15 @@ def final_layers(graph: Graph) -> list[Node]:
     outputs = sorted(graph.outputs, key=lambda output: output.train_only)
     finals = [_final_layer(output.node, graph, sharing) for output in outputs]
     first = finals[0]
+    if first and outputs[0].node.shape == graph.inputs[0].shape and _is_picture(first):
+        return []  # It gives a picture like the one that it takes.
     if len(graph.eval_outputs) > 1 and first and finals[1] and finals[1].shape[0] == first.shape[0]:
         return []  # Heads on a pyramid predict more than a score for each class.
     return [node for node in finals if first and node and node.shape[0] == first.shape[0]]
+
+
+def _is_picture(node: Node) -> bool:
+    return len(node.shape) > 1 and node.shape[0] > 1
 
 
 def _final_layer(node: Node, graph: Graph, sharing: set[Node]) -> Node | None:

@@ -2,6 +2,7 @@
 
 from archspec.backends.yaml.instances import Instance, involves_sharing, nodes_of
 from archspec.backends.yaml.recover.fields import whole_if_exact
+from archspec.backends.yaml.values import portable
 from archspec.ir.graph import Node
 from archspec.ir.structure.columns import is_constant
 from archspec.ops.adaptive import GlobalAvgPool
@@ -11,6 +12,7 @@ from archspec.ops.norm import BatchNorm
 from archspec.ops.pool import MaxPool
 
 Branch = list[Instance]
+_SE_FIELDS = ("bias", "init", "bias_init")
 _INCEPTION = [["conv"], ["conv", "conv"], ["conv", "conv"], ["maxpool", "conv"]]
 _INCEPTION_KERNELS = (1, 1, 3, 1, 5, 1)
 
@@ -31,10 +33,11 @@ def squeeze_excite(merge: Instance, branches: list[Branch], x: Node) -> Instance
     ):
         return None
     _, first, second = gate
-    hidden, bias = first.value.shape[0], len(first.nodes[0].tensors) > 1
+    hidden = first.value.shape[0]
+    common = {name: vars(first.nodes[0].op)[name] for name in _SE_FIELDS}
     for instance, out in (first, hidden), (second, x.shape[0]):
         is_bare = instance.fields["norm"] is None and not any(n.tensors for n in instance.nodes[1:])
-        if not (is_bare and computes(instance.nodes[0], Conv(out=out, kernel=1, bias=bias))):
+        if not (is_bare and computes(instance.nodes[0], Conv(out=out, kernel=1, **common))):
             return None
     if first.fields["freeze"] != second.fields["freeze"]:
         return None
@@ -43,7 +46,7 @@ def squeeze_excite(merge: Instance, branches: list[Branch], x: Node) -> Instance
         "hidden": hidden,
         "act": first.fields["act"],
         "gate": second.fields["act"],
-        "bias": bias,
+        **{name: portable(first.fields[name]) for name in _SE_FIELDS},
         "freeze": first.fields["freeze"],
         "recompute": False,
     }

@@ -3,7 +3,8 @@
     a = conv(x); b = conv(a); c = add(b, x); relu(c)     residual: {body: [conv, conv], act: relu}
 
 At each merge, an operand's branch is whatever serves that operand alone. If all the branches
-start from one value, they and the merge become a container.
+start from one value, they and the merge become a container. A residual may also read others on
+the side, as cross-attention does.
 """
 
 from collections import Counter
@@ -57,7 +58,14 @@ def changes_shape(x: Node, out: Node) -> bool:
 
 def residual(body: Branch, x: Node, **fields: Any) -> Instance:
     """A residual that so far holds only its body."""
-    blank = {"shortcut": ABSENT, "norm": ABSENT, "drop_path": ABSENT, "act": None, **SWITCHES}
+    blank = {
+        "shortcut": ABSENT,
+        "norm": ABSENT,
+        "init": ABSENT,
+        "drop_path": ABSENT,
+        "act": None,
+        **SWITCHES,
+    }
     return Instance("residual", (x,), (body[-1].value,), nodes_of(body), blank | fields, [body, []])
 
 
@@ -96,22 +104,31 @@ class _Recovery:
 
     def _try(self, merge: Instance) -> bool:
         cones = [self._cone(operand) for operand in merge.inputs]
-        forks = set().union(*(sources for _, sources in cones))
         branches = [branch for branch, _ in cones]
         absorbed = [instance for branch in branches for instance in branch]
-        if len(forks) != 1 or not absorbed or not all(sources for _, sources in cones):
+        if not absorbed or not all(sources for _, sources in cones):
             return False
-        (x,) = forks
+        forks = set().union(*(sources for _, sources in cones))
+        starts: set[Node | None] = (
+            {*forks} if len(forks) == 1 else set(map(_start, branches, merge.inputs))
+        )
+        x = starts.pop() if len(starts) == 1 else None
+        if x is None or any(side.is_input and side.name == "input" for side in forks - {x}):
+            return False  # Inside the container, `input` would mean its own.
         ends = [branch[-1].value if branch else x for branch in branches]
         depth = 1 + max(self._depths[instance] for instance in absorbed)
         if tuple(ends) != merge.inputs or depth > _DEEPEST:
             return False
         container = self._container(merge, branches, x)
-        if container is None:
+        reads = (value for instance in absorbed for value in instance.inputs)
+        sides = tuple(dict.fromkeys(value for value in reads if value in forks and value is not x))
+        if container is None or (sides and container.kind != "residual"):
             return False
+        container.inputs, container.roles = (x, *sides), ("",) * len(sides)
         last = self._readers[merge.value] if container.value is not merge.value else merge
         gone = list(dict.fromkeys([*absorbed, merge, last]))
-        self._uses[self._makers.get(x)] -= sum(instance.inputs.count(x) for instance in gone) - 1
+        for value in container.inputs:
+            self._uses[self._makers.get(value)] -= sum(x.inputs.count(value) for x in gone) - 1
         self._uses[container], self._depths[container] = self._uses[last], depth
         self._places[container] = self._places[merge]
         for instance in gone:
@@ -175,7 +192,9 @@ class _Recovery:
         if self._around.naming is Naming.FREE:
             instance.lists[0] = opened(instance.lists[0])
         if projects:
-            instance.fields |= {"shortcut": "project", "norm": skip[0].fields["norm"]}
+            instance.fields |= {"shortcut": "project"} | {
+                key: skip[0].fields[key] for key in ("norm", "init")
+            }
             instance.projection = skip
         elif skip:
             instance.lists[1] = skip
@@ -211,10 +230,18 @@ class _Recovery:
         if not changes_shape(x, out) or any(stride != int(stride) for stride in strides):
             return False
         bias = not acts_as(instance.nodes[-1].op, BatchNorm)
-        if len(out.shape) == 1:
-            return computes(first, Linear(out=out.shape[0], bias=bias))
-        stride = tuple(map(int, strides))
-        return computes(first, Conv(out=out.shape[0], kernel=1, stride=stride, bias=bias))
+        fields = {"out": out.shape[0], "bias": bias, "init": vars(first.op)["init"]}
+        if len(out.shape) == 1 or (x.type.layout == "channels_last" and set(strides) <= {1}):
+            return computes(first, Linear(**fields))
+        return computes(first, Conv(**fields, kernel=1, stride=tuple(map(int, strides))))
+
+
+def _start(branch: Branch, end: Node) -> Node | None:
+    """Where a branch's main path, which follows each layer's first input, comes from."""
+    value: Node | None = end
+    for instance in reversed(branch):
+        value = instance.first_input if value in instance.outputs else value
+    return value
 
 
 def _owners(instance: Instance) -> list[Node]:

@@ -9,14 +9,15 @@ from archspec.ir.structure.columns import choice, options_of
 from archspec.ir.structure.parameters import Formula
 from archspec.ops.base import Op, acts_as
 from archspec.ops.fields import field_specs
-from archspec.ops.shapes import Fault
+from archspec.ops.shapes import Fault, Shape
 from archspec.ops.size_dependent import SizeDependent, mapped
 from archspec.ops.types import Type
 
 _DIGITS = 12
+_LONGEST_STRIDE = 8
 
 
-def fields_of(node: Node, *, before_batchnorm: bool = False) -> dict[str, Any]:
+def fields_of(node: Node, *, before_batchnorm: bool, follows_size: bool) -> dict[str, Any]:
     """The fields by their written names. Those that name a value are left to the wiring."""
     op, x = node.op, node.input_shape
     if acts_as(op, SizeDependent):
@@ -33,8 +34,7 @@ def fields_of(node: Node, *, before_batchnorm: bool = False) -> dict[str, Any]:
         fields["out"] = choice([CHANNELS, x[0]])
     if op.takes_norm_and_act and fields.get("bias") is (not before_batchnorm):
         fields["bias"] = choice([None, fields["bias"]])
-    # A spec's author may have chosen `floor` for other sizes; an importer says it of every window.
-    if node.span and vars(op).get("round") == "floor":
+    if vars(op).get("round") == "floor" and follows_size and not _fits_every_size(op, x):
         fields["round"] = "floor"
     if op.main_field and _needs_a_default_written(op):
         fields[op.main_field] = Formula(str(term(fields[op.main_field])))
@@ -52,6 +52,15 @@ def _following_size(op: SizeDependent, node: Node) -> dict[str, Any]:
         name: mapped(value, lambda expression: Measured(expression.text(size)))
         for name, value in op.following.items()
     }
+
+
+def _fits_every_size(op: Op, x: Shape) -> bool:
+    """Whether its window leaves no edge over at any size, so that `auto` does what `floor` does."""
+    stride = min(int(max(op.strides(len(x) - 1))), _LONGEST_STRIDE)
+    larger = ((x[0], *(size + more for size in x[1:])) for more in range(stride))
+    return stride < _LONGEST_STRIDE and all(
+        op.means_the_same(each, round="auto") for each in larger
+    )
 
 
 def _is_implied(node: Node, field: str) -> bool:

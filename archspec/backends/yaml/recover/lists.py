@@ -107,9 +107,12 @@ class ListBuilder:
     def _own_fields(
         self, node: Node, frozen: bool, before_batchnorm: bool = False
     ) -> dict[str, Any]:
-        key = type(node.op), repr(vars(node.op)), node.input_types, before_batchnorm, not node.span
+        is_free = any(any(self._graph.free_axes[x]) for x in node.inputs)
+        key = type(node.op), repr(vars(node.op)), node.input_types, before_batchnorm, is_free
         if key not in self._fields:
-            self._fields[key] = fields_of(node, before_batchnorm=before_batchnorm)
+            self._fields[key] = fields_of(
+                node, before_batchnorm=before_batchnorm, follows_size=is_free
+            )
         return self._fields[key] | {"freeze": _is_frozen(node) and not (frozen or node.owner)}
 
     def _is_telling(self, node: Node, name: str | None) -> bool:

@@ -1,6 +1,7 @@
 """Which of a graph's scopes the spec keeps, and what the things in each are called."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from archspec.ir.structure.likeness import entering
 
 GENERIC_LABELS = ("block", "Sequential", "ModuleList", "ModuleDict", "Module")
 _MOST_PORTS = 4
+_SHORT_CHAIN = 6
 _FOLLOWERS = ("norm", "activation", "random")
 
 
@@ -47,6 +49,7 @@ class KeptScopes:
         self._trees: dict[Scope, Tree] = {}
         self._dissolved: set[Scope] = set()
         self._wrappers: set[Scope] = set()
+        self._places: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self._measure(self.tree)
         self._choose(self.tree, 0)
         if any(node.owner for node in graph.layers):
@@ -63,7 +66,7 @@ class KeptScopes:
                 nodes = self.extents[child.scope].nodes
                 main = next((node for node in nodes if node.tensors), nodes[-1])
                 yield from (Child(node, own.name if node is main else None) for node in nodes)
-            elif child.scope.kind == "repeat":
+            elif child.scope.kind == "repeat" or self._is_series(child):
                 yield from (
                     each if each.number is None else each._replace(name=own.name)
                     for each in self.children(child)
@@ -93,6 +96,7 @@ class KeptScopes:
                 outputs = [node for node in nodes if self._graph.last_reads[node] > last]
                 self.extents[child.scope] = Extent(nodes, tuple(ordered), tuple(outputs))
                 self._trees[child.scope] = child
+                self._places[child.scope.label][tree.scope.label, child.scope.name] += 1
 
     def _choose(self, tree: Tree, depth: int) -> None:
         for child in tree.children:
@@ -113,7 +117,7 @@ class KeptScopes:
             return tree.scope.kind == "sequence"
         nodes, inputs, outputs = self.extents[tree.scope]
         weighted = [node for node in nodes if node.tensors]
-        is_chain = all(after.inputs == (before,) for before, after in pairwise(nodes))
+        is_chain = _is_chain(nodes)
         if not (is_chain and len(inputs) == len(outputs) == 1) or not weighted:
             return len(nodes) == 1 or (is_chain and not weighted)
         main = nodes.index(weighted[0])
@@ -130,21 +134,31 @@ class KeptScopes:
             return scope.kind == "repeat"
         _, inputs, outputs = self.extents[scope]
         ports, is_generic = max(len(inputs), len(outputs)), scope.label in GENERIC_LABELS
-        if ports > _MOST_PORTS:
+        if ports > _MOST_PORTS or (self._naming is Naming.FREE and self._is_small_part(tree)):
             return True
         if not _is_numbered(tree):
-            return False
+            return is_generic and not any(node.tensors for node in self.extents[scope].nodes)
         if ports > 1:
             is_backbone = depth == 0 and len(inputs) == 1 and not is_generic
             return not is_backbone
         if not is_generic:
             return False
+        return scope.name.isdecimal() or (depth > 0 and not self._is_series(tree))
+
+    def _is_series(self, tree: Tree) -> bool:
+        """Whether it holds only numbered calls of one block."""
         labels = {
             child.scope.label if isinstance(child, Tree) and not self._is_wrapper(child) else None
             for child in tree.children
         }
-        is_series = len(labels) == 1 and None not in labels
-        return scope.name.isdecimal() or (depth > 0 and not is_series)
+        return len(labels) == 1 and None not in labels and _is_numbered(tree)
+
+    def _is_small_part(self, tree: Tree) -> bool:
+        """Whether it is a short chain that one other block holds, as a transformer's MLP is."""
+        scope, nodes = tree.scope, self.extents[tree.scope].nodes
+        is_short = len(nodes) <= _SHORT_CHAIN and _is_chain(nodes)
+        places = self._places[scope.label]
+        return is_short and len(places) == 1 < places.total() and not scope.name.isdecimal()
 
     def _expose_owners(self) -> bool:
         """Find the twins, and dissolve what hides an owner. Says whether that changed anything."""
@@ -181,6 +195,10 @@ class KeptScopes:
             return None
         offered = [twin.values[node] for node in self.extents[twin.tree.scope].outputs]
         return twin if set(self.extents[tree.scope].outputs) <= set(offered) else None
+
+
+def _is_chain(nodes: Sequence[Node]) -> bool:
+    return all(after.inputs == (before,) for before, after in pairwise(nodes))
 
 
 def _wish(name: str) -> str | None:

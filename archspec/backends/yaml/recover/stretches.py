@@ -48,7 +48,8 @@ def look(instance: Instance) -> tuple[object, ...]:
     """What a reader sees of a layer at a glance."""
     has_act = not instance.lists and instance.fields.get("act") is not None
     is_pointwise = instance.fields.get("kernel") == 1
-    return instance.kind, instance.label, instance.is_depthwise, is_pointwise, has_act
+    operands = 0 if instance.lists else len(instance.inputs)
+    return instance.kind, instance.label, instance.is_depthwise, is_pointwise, has_act, operands
 
 
 def deep_look(instance: Instance) -> Hashable:
@@ -84,7 +85,9 @@ def runs_of(instances: Sequence[Instance], reads: Counter[Node]) -> list[Run]:
     runs: list[Run] = []
     for instance in instances:
         last = runs[-1][-1] if runs and instance.lists else None
-        is_next = last and instance.inputs == last.outputs and reads[last.value] == 1
+        is_next = (
+            last and instance.inputs == (last.value, *last.inputs[1:]) and reads[last.value] == 1
+        )
         if last and is_next and deep_look(last) == deep_look(instance):
             runs[-1].append(instance)
         else:
@@ -196,11 +199,11 @@ def _label(body: Sequence[Instance], inputs: Sequence[Node]) -> str:
     """What people would call such a block."""
     containers = [instance.kind for instance in body if instance.lists]
     nodes = nodes_of(body)
-    if any(node.op.keyword == "attention" for node in nodes):
+    if CALL not in containers and any(node.op.keyword == "attention" for node in nodes):
         return "<transformer_block>" if len(containers) > 1 else "<attention_block>"
     if not any(node.tensors for node in nodes):
         return "<transform>"
-    if len(inputs) > 1:
+    if len(inputs) > 1 and not containers:
         return "<fuse>"
     if (
         len(containers) == 1

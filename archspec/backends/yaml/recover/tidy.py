@@ -5,17 +5,21 @@
     norm(block(x)), ending in a conv        block(x), with the norm inside
     add(add(f(x), g(x)), h(x))              add(f(x), g(x), h(x))
 
-All but the first are for imported graphs only.
+Sizes that can't change become numbers, too. The last three are for imported graphs only.
 """
+
+from collections.abc import Sequence
 
 from archspec.backends.yaml.instances import Naming, is_identity_layer, usable_name
 from archspec.frontend.parse.names import Namespace
 from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
 from archspec.ir.structure.groups import followers
-from archspec.ops.base import acts_as
+from archspec.ops.base import Op, acts_as
 from archspec.ops.layout import Flatten
 from archspec.ops.merge import Concat
+from archspec.ops.size_dependent import SizeDependent, mapped, size_dependent
 from archspec.ops.stochastic import Dropout
+from archspec.ops.symbolic import Operand, SizeExpr
 
 
 def tidied(graph: Graph, naming: Naming) -> tuple[Graph, dict[str, str]]:
@@ -41,10 +45,11 @@ def tidied(graph: Graph, naming: Naming) -> tuple[Graph, dict[str, str]]:
         copies[node] = builder.input(name, node.type, node.span)
 
     def copy(node: Node, scope: Scope, name: str) -> None:
-        inputs = [copies[source] for source in operands.get(node, node.inputs)]
+        op, sources = _with_fixed_sizes(node, graph)
+        inputs = [copies[source] for source in operands.get(node, sources)]
         owner = node.owner and copies[node.owner]
         copies[node] = builder.add(
-            node.op, inputs, name, scope, span=node.span, owner=owner, frozen=node.frozen
+            op, inputs, name, scope, span=node.span, owner=owner, frozen=node.frozen
         )
 
     for node in graph.layers:
@@ -61,6 +66,25 @@ def tidied(graph: Graph, naming: Naming) -> tuple[Graph, dict[str, str]]:
     pairs = (zip(x.weights, copies[x].weights, strict=True) for x in graph.layers if x.tensors)
     keys = {old: new for each in pairs for old, new in each}
     return builder.finish(graph.name, outputs, graph.description), keys
+
+
+def _with_fixed_sizes(node: Node, graph: Graph) -> tuple[Op, Sequence[Node]]:
+    """Its operator and inputs, with numbers for the sizes that can't change, as a spec has them."""
+    op = node.op
+    if not acts_as(op, SizeDependent):
+        return op, node.inputs
+
+    def size(operand: int, axis: int) -> Operand:
+        value = node.inputs[operand]
+        return SizeExpr.of(value, axis) if graph.free_axes[value][axis] else value.shape[axis]
+
+    def applied(operation: str, *operands: Operand) -> Operand:
+        result = SizeExpr(operation, operands)
+        return result if any(result.leaves()) else result.evaluate(lambda *_: 0)
+
+    fields = {name: getattr(op.op, name) for name in op.op.model_fields_set}
+    fields |= mapped(op.following, lambda expression: expression.fold(size, applied))
+    return size_dependent(type(op.op), fields, node.inputs[: op.operands], lambda x: x.type)
 
 
 def _with_their_layers(graph: Graph) -> dict[Node, tuple[Scope, str]]:
