@@ -39,9 +39,7 @@ def train(
     ] = None,
     rate: Annotated[
         float | None,
-        options.number(
-            1e-12, 1e38, "The peak learning rate: 0.002, or 0.0002 to fine-tune.", float
-        ),
+        options.number(1e-12, 1e38, "The peak learning rate; by default up to 0.002.", float),
     ] = None,
     seed: Annotated[int | None, options.number(0, 2**32 - 1, "Seeds every random choice.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,

@@ -41,7 +41,8 @@ class Fidelity(NamedTuple):
 
     def __str__(self) -> str:
         inputs = f"{self.samples} calibration input{'s' * (self.samples > 1)}"
-        error = f"the error is {self.error:.1%} of how the outputs vary"
+        size = f"{self.error:.1%} of" if self.error < 1 else "more than"
+        error = f"the error is {size} how much the outputs vary"
         if self.same_class is None:
             return f"on {inputs}, {error}"
         share = self.same_class / self.samples

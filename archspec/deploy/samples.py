@@ -64,16 +64,20 @@ class SampleReader(NamedTuple):
     preprocess: Preprocess | None
     is_stated: bool = True
 
+    @property
+    def _takes_pictures(self) -> bool:
+        return self.preprocess is not None and len(self.ports) == 1
+
     def assumes(self, files: Iterable[Path]) -> bool:
         """Whether some of these files are pictures, for which it has to assume a preparation."""
         has_pictures = any(path.suffix.lower() not in _ARRAY_SUFFIXES for path in files)
-        return bool(has_pictures and self.preprocess and not self.is_stated)
+        return bool(has_pictures and self._takes_pictures and not self.is_stated)
 
     def read(self, path: Path) -> Sample:
         """Raises `Unreadable`."""
         if path.suffix.lower() in _ARRAY_SUFFIXES:
             return self.of_arrays(path, _arrays_in(path, [port.name for port in self.ports]))
-        if not (self.preprocess and len(self.ports) == 1):
+        if not self._takes_pictures:
             raise Unreadable(path, f"can't be the model's input, which is {self._wanted()}")
         return self.of_picture(load_picture(path, self.ports[0].channels or 0))
 
@@ -96,7 +100,7 @@ class SampleReader(NamedTuple):
     def of_arrays(self, path: Path | str, arrays: Sequence[np.ndarray]) -> Sample:
         """Arrays go in as they are, but for bytes in a picture's shape, which are a picture."""
         first, port = arrays[0], self.ports[0]
-        if first.dtype == np.uint8 and self.preprocess and len(self.ports) == 1:
+        if first.dtype == np.uint8 and self._takes_pictures:
             frames = first if first.ndim == 4 else np.atleast_3d(first)[None]
             if first.size and frames.shape[3:] == (port.channels,):
                 return self.of_frames(frames)._replace(is_batch=first.ndim == 4)

@@ -20,7 +20,8 @@ from archspec.ops.capabilities import Distribution
 from archspec.training.classifier import distribution_of, scores_of
 from archspec.training.folders import Example
 from archspec.training.pictures import Batch, Pictures
-from archspec.training.progress import Progress, Settings
+from archspec.training.progress import Progress
+from archspec.training.settings import Settings
 
 AUXILIARY_WEIGHT = 0.3
 """The share with which further class scores add to the loss, as in GoogLeNet."""

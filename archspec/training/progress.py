@@ -11,19 +11,11 @@ import torch
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.support.files import replacing
+from archspec.training.settings import Settings
 from archspec.weights.record import Record
 
 _FORMAT_VERSION = 1
 _SIGNS_OF_DAMAGE = pickle.PickleError, RuntimeError, EOFError, OSError, LookupError, TypeError
-
-
-class Settings(NamedTuple):
-    """`batch` is counted over all processes, and `rate` is the learning rate at its peak."""
-
-    epochs: int
-    batch: int
-    rate: float
-    seed: int
 
 
 class Epoch(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from archspec.network import Network
-from archspec.training.progress import Settings
+from archspec.training.settings import Settings
 
 
 class Request(NamedTuple):

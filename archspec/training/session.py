@@ -18,19 +18,14 @@ from archspec.training.classifier import for_classes, with_fresh_head
 from archspec.training.dataset import Dataset, read_dataset
 from archspec.training.folders import read_folders
 from archspec.training.loop import Diverged, Trainer, steps_an_epoch
-from archspec.training.progress import Epoch, Progress, Settings
+from archspec.training.progress import Epoch, Progress
 from archspec.training.request import Display, Request
+from archspec.training.settings import RATE, default_settings
 from archspec.training.summary import closing_lines, draw_curves, epoch_line
 from archspec.weights.tensors import Tensors
 
 T = TypeVar("T")
 
-EPOCHS = 15
-BATCH = 32
-RATE, FINE_TUNING_RATE = 2e-3, 2e-4
-_LEAST_STEPS_AN_EPOCH = 8
-"""A small data set gets a smaller batch, but no process fewer pictures than `_SMALLEST_SHARE`."""
-_SMALLEST_SHARE = 4
 _COPIES_OF_THE_WEIGHTS = 4
 """Themselves, their gradients, and AdamW's two averages."""
 
@@ -57,9 +52,15 @@ class Session:
             while len(progress.history) < progress.settings.epochs:
                 self._epoch(trainer, progress, dataset)
         except Diverged as divergence:
-            raise ArchspecError(self._advice(divergence, progress)) from None
+            kept = f" `{request.output}` keeps epoch {progress.best}." if progress.history else ""
+            raise ArchspecError(
+                f"{divergence} in epoch {len(progress.history) + 1}.{kept}\n{_remedies(progress)} "
+                "A `log`, a `sqrt` or a division may also have met a value that it can't take."
+            ) from None
         for line in closing_lines(progress):
             self._display.say(line)
+        if len({predicted for _, predicted in progress.confusion}) == 1:
+            self._display.warn(f"it takes every picture for one class. {_remedies(progress)}")
         self._on_first(draw_curves, progress.history, progress.best, request.curves)
 
     def _begin(self) -> tuple[Progress, Dataset, Tensors]:
@@ -74,9 +75,8 @@ class Session:
         if tensors and not stated:
             self._display.warn(NO_PREPROCESS)
         dataset = read_dataset(self._folders, self._graph, stated, request.seed or 0, self._display)
-        least = _SMALLEST_SHARE * self._accelerator.num_processes
-        batch = max(min(BATCH, len(dataset.training) // _LEAST_STEPS_AN_EPOCH), least)
-        defaults = Settings(EPOCHS, batch, FINE_TUNING_RATE if tensors else RATE, seed=0)
+        processes = self._accelerator.num_processes
+        defaults = default_settings(self._graph, len(dataset.training), processes, bool(tensors))
         assert network.record
         processing = Processing(stated or Preprocess(), self._folders.labels)
         record = network.record._replace(processing=processing)
@@ -136,16 +136,6 @@ class Session:
         elif done:
             self._display.say(f"going on after epoch {done}")
 
-    def _advice(self, divergence: Diverged, progress: Progress) -> str:
-        lower = min(progress.settings.rate / 10, RATE)
-        kept = f" `{self._request.output}` keeps epoch {progress.best}." if progress.history else ""
-        return (
-            f"{divergence} in epoch {len(progress.history) + 1}.{kept}\n"
-            f"Try a lower learning rate, such as --rate {lower:g}, "
-            "or add `norm: batchnorm` to the convs. A `log`, a `sqrt` or a division may also have "
-            "met a value that it can't take."
-        )
-
     def _on_first(self, job: Callable[..., T], *arguments: Any) -> T:
         """Run a job in the first process, and give its result or its error to all."""
         outcome: object = None
@@ -158,3 +148,11 @@ class Session:
         if isinstance(outcome, ArchspecError):
             raise outcome
         return cast(T, outcome)
+
+
+def _remedies(progress: Progress) -> str:
+    lower = min(progress.settings.rate / 10, RATE)
+    return (
+        f"Try a lower learning rate, such as --rate {lower:g}, or add `norm: batchnorm` to the "
+        "convs."
+    )

@@ -73,9 +73,10 @@ def error_of(got: Tensor, wanted: Tensor, least_scale: float = 1e-30) -> float:
     return float(difference / wanted.nan_to_num(0, 0, 0).abs().max().clamp_min(least_scale))
 
 
-def responds(output: Tensor, least_scale: float = 1e-30) -> bool:
+def responds(output: Tensor, least_scale: float = 1e-30, tolerance: float = TOLERANCE) -> bool:
     """Whether the samples of a batch got outputs that differ by more than a tolerance hides."""
-    return any(error_of(output[0], other, least_scale) > _LEAST_RESPONSE for other in output[1:])
+    least = max(_LEAST_RESPONSE, 2 * tolerance)
+    return any(error_of(output[0], other, least_scale) > least for other in output[1:])
 
 
 def compare(
@@ -95,7 +96,7 @@ def compare(
         if error > tolerance:
             raise Mismatch(name, error, _how(ours, theirs, error))
         worst = max(worst, error)
-    return Agreement(worst, all(responds(each, least_scale) for each in wanted))
+    return Agreement(worst, all(responds(each, least_scale, tolerance) for each in wanted))
 
 
 def _how(got: Tensor, wanted: Tensor, error: float) -> str:

@@ -121,7 +121,7 @@ def test_auxiliary_outputs_learn_too():
 def test_fine_tuning_keeps_the_body_and_the_preparation_and_renews_the_head(classes, source):
     old = lively(load_text(SPEC, params={"classes": classes}))
     archspec.save(old, "old.safetensors", preprocess={"mean": 0.25}, labels="abcdefg"[:classes])
-    assert not train(f"{source} --epochs 1 --rate 1e-9").stderr
+    assert "preprocess" not in train(f"{source} --epochs 1 --rate 1e-9").stderr
     new = archspec.build("best.safetensors")
     torch.testing.assert_close(new.conv1.weight, old.conv1.weight)
     assert not torch.allclose(new.fc.weight, old.fc.weight[:3], atol=0.01)
@@ -221,3 +221,9 @@ def test_two_processes_learn_what_one_does_on_the_joined_batch(two_processes):
         r"loss [\d.]+|\d+ of \d+", alone
     )
     torch.testing.assert_close(last_weights(), last_weights("alone"), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_network_that_learned_nothing_is_called_so():
+    Path("spec.yaml").write_text("input: [3, 8, 8]\nlayers: [affine: {mul: 0}, linear: 3]")
+    assert "every picture for one class" in train("--epochs 1").stderr

@@ -80,3 +80,9 @@ def test_inputs_have_their_stored_shapes_and_integers_fit_their_table():
     words, frame, time = random_inputs(network.graph)
     assert (words.shape, frame.shape, time.shape) == ((3, 50), (3, 4, 5, 3), (3,))
     assert words.unique().tolist() == list(range(7))
+
+
+def test_a_response_that_the_tolerance_would_hide_does_not_count():
+    values = [torch.tensor([1.0, 1.01])]
+    assert compare(["y"], values, values).responds
+    assert not compare(["y"], values, values, tolerance=2e-2).responds
