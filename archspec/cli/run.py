@@ -64,7 +64,7 @@ def run(
     from archspec.deploy.samples import input_files
 
     silence_pillow()
-    files = list(dict.fromkeys(input_files(paths)))
+    files = input_files(paths)
     spec_options = options.spec_options(set_, variant, input, strict)
     predictor, sources = _predictor(model, spec_options, weights, partial, untrained)
     writer = None
@@ -77,13 +77,10 @@ def run(
     if predictor.reader.assumes(files):
         console.complain(NO_PREPROCESS, "warning")
     succeeded = [_run_file(predictor, file, writer, top, json_) for file in files]
-    if writer:
-        writer.finish()
-        if writer.written and not json_:
-            count = len(writer.written)
-            console.say(
-                f"wrote {writer.written[0] if count == 1 else f'{count} files to {output}'}"
-            )
+    written = writer.finish() if writer else []
+    if written and not json_:
+        what = written[0] if len(written) == 1 else f"{len(written):,} files to {output}"
+        console.say(f"wrote {what}")
     if not all(succeeded):
         raise typer.Exit(1)
 
@@ -110,7 +107,7 @@ def _predictor(
         return predictor, [path]
     with redirect_stdout(sys.stderr):  # Standard output holds only results.
         loaded = options.opened(model, spec_options, weights, partial)
-    refuse_random(training_of(loaded.network.graph, loaded.tensors))
+    refuse_random(training_of(loaded))
     return Predictor.of_model(loaded), loaded.network.files
 
 

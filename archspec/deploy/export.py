@@ -127,7 +127,7 @@ class _Export:
         self._inputs, self._outputs = ports_of(self._graph)
         self._stated = model.network.processing
         self._preprocess = preprocess_for(self._stated.preprocess, self._inputs, self._outputs)
-        self.report = ExportReport(training_of(self._graph, model.tensors))
+        self.report = ExportReport(training_of(model))
         if options.preprocess and not (self._preprocess and len(self._inputs) == 1):
             raise ArchspecError(
                 "--preprocess is for a network with one input, a picture of 1 to 4 channels, "
@@ -158,9 +158,9 @@ class _Export:
     def _write_stage(self, model: OnnxModel, tensors: Tensors, path: Path) -> None:
         is_known = self._stated.preprocess or self._options.preprocess
         processing = self._stated._replace(preprocess=self._preprocess if is_known else None)
-        earlier = {entry.key: entry.value for entry in model.structure.metadata_props}
+        others = {entry.key: entry.value for entry in model.structure.metadata_props}
         own = metadata_of(self.report.training, processing)  # These must come first.
-        onnx.helper.set_model_props(model.structure, own | earlier)
+        onnx.helper.set_model_props(model.structure, own | others)
         write_model(model, tensors, path)
 
     def _real_inputs(self, given: RealInputs | bool | None, most: int) -> list[np.ndarray]:

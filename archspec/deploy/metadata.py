@@ -5,9 +5,8 @@ from typing import Literal, get_args
 
 import onnx
 
-from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Processing
-from archspec.weights.tensors import Tensors
+from archspec.models.opening import LoadedModel
 
 Training = Literal["untrained", "partly trained", "trained"]
 """Whether none, some or all of the weights were given. The others are drawn at random."""
@@ -17,12 +16,15 @@ _TRAININGS: tuple[Training, ...] = get_args(Training)
 _OPENING_BYTES = 256
 
 
-def training_of(graph: Graph, given: Tensors) -> Training:
+def training_of(model: LoadedModel) -> Training:
     """Only what eval mode needs counts, so a network without weights is trained."""
+    graph, given = model.network.graph, model.tensors
     weights = (pair for node in graph.eval_nodes for pair in node.weights.items())
     needed = {key for key, weight in weights if weight.role != "counter"}
     if needed <= given.keys():
-        return "trained"
+        # Random weights stay random by passing through an export.
+        exports = (path for path in model.report.files if path.suffix.lower() == ".onnx")
+        return next(filter(None, map(training_of_export, exports)), "trained")
     return "untrained" if needed.isdisjoint(given) else "partly trained"
 
 

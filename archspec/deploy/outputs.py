@@ -38,7 +38,7 @@ class OutputWriter:
         protected: Sequence[Path],
         force: bool,
     ) -> None:
-        self._predictor, self.written = predictor, list[Path]()
+        self._predictor, self._written = predictor, list[Path]()
         self._joined: Path | None = None
         self._rows: list[Sequence[np.ndarray]] = []
         self._paths: dict[Path, list[Path]] = {}
@@ -83,15 +83,19 @@ class OutputWriter:
             elif len(self._paths[file]) == 1:
                 raise ArchspecError(f"`{file}` holds a batch, and one picture only one class map")
 
-    def finish(self) -> None:
-        if not self._joined:
-            return
+    def finish(self) -> list[Path]:
+        """The files that were written."""
+        if self._joined:
+            self._write_rows(self._joined)
+        return self._written
+
+    def _write_rows(self, path: Path) -> None:
         if len(self._rows) < self._count:
-            raise ArchspecError(f"`{self._joined}` wasn't written, as some rows would be missing")
+            raise ArchspecError(f"`{path}` wasn't written, as some rows would be missing")
         if len({tuple(y.shape[1:] for y in row) for row in self._rows}) > 1:
             raise ArchspecError("the outputs differ in size from file to file; name a folder")
         columns = zip(*self._rows, strict=True)
-        self._write_arrays(self._joined, [np.concatenate(each) for each in columns])
+        self._write_arrays(path, [np.concatenate(each) for each in columns])
 
     def _write_arrays(self, path: Path, arrays: Sequence[np.ndarray]) -> None:
         with replacing(path) as (draft,), draft.open("wb") as file:
@@ -102,7 +106,7 @@ class OutputWriter:
                     for port, array in zip(self._predictor.outputs, arrays, strict=True):
                         with archive.open(f"{port.name}.npy", "w", force_zip64=True) as member:
                             np.save(member, array)
-        self.written.append(path)
+        self._written.append(path)
 
     def _write_class_map(self, path: Path, scores: np.ndarray, size: Size | None) -> None:
         scores = np.moveaxis(scores, -1, 0) if self._predictor.outputs[0].channels_last else scores
@@ -117,7 +121,7 @@ class OutputWriter:
             picture = picture.resize(size[::-1], Image.Resampling.NEAREST)
         with replacing(path) as (draft,):
             picture.save(draft, "PNG")
-        self.written.append(path)
+        self._written.append(path)
 
 
 def _palette() -> list[int]:

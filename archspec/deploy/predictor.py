@@ -87,7 +87,7 @@ class Predictor:
         graph, processing = model.network.graph, model.network.processing
         tensors = untrained(graph, 0) | dict(model.tensors)
         exported, fused = for_inference(graph, tensors, OnnxOptions())
-        training = training_of(graph, model.tensors)
+        training = training_of(model)
         with scratch_folder() as folder:
             write_model(exported, fused, path := folder / "model.onnx")
             return Predictor(path, exported.structure, ports_of(graph), processing, training)

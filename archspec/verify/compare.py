@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import torch
@@ -17,6 +16,8 @@ ONNX_RUNTIME_SCALE = 3e-3
 
 _LEAST_RESPONSE = 1e-3
 _NEAR_MISS = 1e-2
+_ROUNDING_SPREAD = 4
+"""By how much the rounding errors of two runtimes may differ on one network."""
 
 Runner = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 """A network in any runtime, as a function from its inputs to its outputs."""
@@ -115,21 +116,26 @@ def compare_module(
 ) -> Agreement:
     """Run a module and its reference, and `compare` them. The module may be left in float64.
 
-    A reference that can't run in float64 says so by raising `ArchspecError`.
+    A reference that can't run in float64 says so by raising `ArchspecError`. It is then allowed
+    a few times the rounding that the module is measured to have.
     """
     inputs, wanted = within_domain(reference, inputs)
     got = outputs_of(model, [x.clone() for x in inputs])
     try:
         return compare(names, got, wanted, least_scale=least_scale)
     except Mismatch as mismatch:
-        if mismatch.error < _NEAR_MISS:
-            # Deep random networks magnify rounding. That shrinks in float64, and a fault doesn't.
-            inputs = on_floats(Tensor.double, inputs)
-            with suppress(ArchspecError):
-                precise = reference(inputs)
-                agreement = compare(names, outputs_of(model.double(), inputs), precise)
-                return agreement._replace(in_float64=True)
-        raise
+        if mismatch.error >= _NEAR_MISS:
+            raise
+    # Deep networks can magnify rounding. That shrinks in float64, and a fault doesn't.
+    inputs = on_floats(Tensor.double, inputs)
+    precise = outputs_of(model.double(), [x.clone() for x in inputs])
+    try:
+        wanted = reference(inputs)
+    except ArchspecError:  # Its float32 may then be as far off as the module's own is seen to be.
+        rounding = max(error_of(*pair, least_scale) for pair in zip(got, precise, strict=True))
+        tolerance = min(max(TOLERANCE, _ROUNDING_SPREAD * rounding), _NEAR_MISS)
+        return compare(names, precise, wanted, tolerance=tolerance, least_scale=least_scale)
+    return compare(names, precise, wanted)._replace(in_float64=True)
 
 
 def within_domain(

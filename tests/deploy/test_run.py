@@ -99,7 +99,12 @@ def test_another_exporters_channels_last_file_runs_with_a_warning(photos, comman
 def test_untrained_weights_are_refused_unless_asked_for(saved, photos, command):
     saved()
     command("build lenet5 --export onnx")
-    for model in "lenet5", "lenet5.onnx", "m.safetensors --set n=4 --partial":
+    for model in (
+        "lenet5",
+        "lenet5.onnx",
+        "lenet5.onnx --input 1x32x32",
+        "m.safetensors --set n=4 --partial",
+    ):
         with pytest.raises(archspec.ArchspecError, match="--untrained"):
             command(f"run {model} photos")
         assert len(records(command(f"run {model} photos --untrained --json"))) == 2

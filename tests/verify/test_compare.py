@@ -7,6 +7,7 @@ import torch
 from support import load_text
 from torch import nn
 
+import archspec
 from archspec.verify.compare import (
     ONNX_RUNTIME_SCALE,
     Mismatch,
@@ -86,3 +87,18 @@ def test_a_response_that_the_tolerance_would_hide_does_not_count():
     values = [torch.tensor([1.0, 1.01])]
     assert compare(["y"], values, values).responds
     assert not compare(["y"], values, values, tolerance=2e-2).responds
+
+
+def test_a_float32_reference_is_allowed_only_the_rounding_that_was_measured():
+    def coarse(x):
+        return (x + 2e4) - 2e4
+
+    def reference(inputs):
+        if inputs[0].dtype != torch.float32:
+            raise archspec.ArchspecError("float32 only")
+        return [(inputs[0] + 4e4) - 4e4]
+
+    inputs = [torch.linspace(0, 1, 7)]
+    assert 1e-4 < compare_module(["y"], Function(coarse), reference, inputs).error < 3e-3
+    with pytest.raises(Mismatch):
+        compare_module(["y"], Function(lambda x: x), reference, inputs)
