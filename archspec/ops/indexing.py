@@ -1,19 +1,19 @@
-"""Layers that pick values: by their position along an axis, or by a mask."""
+"""Layers that pick values, by their position along an axis or by a mask, and one that fills."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, ClassVar, Literal
 
-from annotated_types import MinLen
+from annotated_types import Len, MinLen
 from pydantic import Field
 
 from archspec.ops.axes import AlongAxes, OneAxis
-from archspec.ops.base import POINTWISE, Reach
-from archspec.ops.fields import Expects, Natural
+from archspec.ops.base import POINTWISE, Op, Reach
+from archspec.ops.fields import Count, Expects, Natural
 from archspec.ops.imports import Aten
 from archspec.ops.merge import Merge
 from archspec.ops.onnx_site import END, OnnxSite
-from archspec.ops.shapes import Fault, Free, Shape, axis_names, replaced
-from archspec.ops.torch_site import Module, TorchSite, function_module
+from archspec.ops.shapes import MAX_NUMBERED_AXES, Fault, Free, Shape, axis_names, replaced
+from archspec.ops.torch_site import Formula, Module, TorchSite, function_module
 
 
 class AlongOneAxis(AlongAxes):
@@ -99,6 +99,11 @@ class Gather(AlongOneAxis):
 
     def to_onnx(self, site: OnnxSite) -> str:
         dim = site.dim(self.index(site.shape))
+        if dim == 1 and len(self.indices) > 2 and sorted(self.indices) == [*range(site.shape[0])]:
+            # OpenVINO folds a whole permutation into the next conv's weights, but backward.
+            halves = self.indices[:1], self.indices[1:]
+            parts = (site.op("Gather", site.x, site.ints(each), axis=1) for each in halves)
+            return site.op("Concat", *parts, axis=1)
         return site.op("Gather", site.x, site.ints(self.indices), axis=dim)
 
 
@@ -205,3 +210,38 @@ class Where(Masking):
     def to_onnx(self, site: OnnxSite) -> str:
         then, otherwise = self._onnx_operands(site)
         return site.op("Where", site.op("Equal", site.x, site.number(0)), otherwise, then)
+
+
+class Fill(Op):
+    """One number throughout a shape, which may follow the input's size. It reads no values."""
+
+    keyword = "fill"
+    main_field = "value"
+    storage = "raw"
+    takes_scalars = True
+    size_fields = ("shape",)
+
+    value: float = Field(default=0, description="The number.")
+    shape: Annotated[
+        tuple[Count, ...], Len(1, MAX_NUMBERED_AXES), Expects("a list of sizes, without the batch")
+    ] = Field(description="Its shape, with the channels first.")
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self.shape
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> None:
+        return None
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return (False,) * len(self.shape)
+
+    def to_torch(self, site: TorchSite) -> Module:
+        body = "return x.new_full((x.shape[0], *self.shape), self.value)"
+        helper = function_module("Fill", body, "value: float", "shape: tuple")
+        return Module(helper, {"value": float(self.value), "shape": self.shape})
+
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+        return Formula(f"return x.new_full((x.shape[0], *{fields['shape']}), {self.value!r})")
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        return site.op("Expand", site.number(self.value), site.ints([site.batch(), *self.shape]))

@@ -1,6 +1,6 @@
 """Comparing with the source at other input sizes, and holding the spec to one where they differ."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
@@ -26,7 +26,6 @@ Change = Callable[[int, int], int]
 _BATCH = 2
 _LARGE = 96
 """From this size on, smaller inputs are tried first, as they are quicker."""
-_MOST_REREADINGS = 2
 
 _KINDS: tuple[tuple[Change, ...], ...] = (
     # Odd
@@ -43,6 +42,17 @@ _KINDS: tuple[tuple[Change, ...], ...] = (
     ),
 )
 """Of each kind, the first size at which the source runs is compared."""
+_AWKWARD: tuple[Change, ...] = (
+    # Odd after every halving, whether that rounds down or up
+    lambda n, i: _round_above(n, i) - 1,
+    lambda n, i: _round_above(max(n, 256 * (n >= 32)), i) + 1,
+    lambda n, i: n * 2,
+)
+"""Sizes at which a source is likely to take every step that it has."""
+
+
+def _round_above(size: int, place: int) -> int:
+    return (2 + place % 2) << (size - 1).bit_length() >> 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +64,7 @@ class Trial:
     outputs: Sequence[Tensor]
 
     def __str__(self) -> str:
-        return " and ".join(map(str, self.types.values()))
+        return _shown(self.types)
 
 
 class Sized(NamedTuple):
@@ -71,17 +81,15 @@ def settled(source: Source, imported: Imported, advance: Callable[[str], None]) 
     witness = source.lively()
     trials = [*_trials(witness, imported, advance)]
     if not trials:
-        if not _may_hold_sizes(imported.graph) or other_size(imported.graph) is None:
+        if (
+            not any(map(_may_hold_a_size, imported.graph.layers))
+            or other_size(imported.graph) is None
+        ):
             return Sized(imported, "the source runs at no other size that was tried")
         return _held(source, imported, "the source takes no other size")
     failures = _failures(witness, witness.capture() if witness is not source else imported, trials)
-    for trial in sorted(failures, key=lambda each: -_area(each.types))[:_MOST_REREADINGS]:
-        advance(f"reading it again at {trial}")
-        if better := _reread(
-            source, witness, trial, [*trials, _trial(witness, imported.graph, source.types)]
-        ):
-            imported, failures = better, {}
-            break
+    if failures and (better := _reread(source, witness, imported.graph, trials, failures, advance)):
+        imported, failures = better, {}
     wrong = [trial for trial, is_wrong in failures.items() if is_wrong]
     if wrong or len(failures) == len(trials):
         first = (wrong or [*failures])[0]
@@ -103,7 +111,7 @@ def _trials(source: Source, imported: Imported, advance: Callable[[str], None]) 
         for types in candidates:
             if types not in tried and min(_free_sizes(types)) > 0:
                 tried.append(types)
-                advance(f"comparing at {' and '.join(map(str, types.values()))}")
+                advance(f"comparing at {_shown(types)}")
                 if trial := _trial(source, imported.graph, types):
                     yield trial
                     break
@@ -144,14 +152,24 @@ def _failures(
 
 
 def _reread(
-    source: Source, witness: Source, trial: Trial, trials: Sequence[Trial | None]
+    source: Source,
+    witness: Source,
+    graph: Graph,
+    trials: Sequence[Trial],
+    failures: Iterable[Trial],
+    advance: Callable[[str], None],
 ) -> Imported | None:
-    """A source may skip a step, such as padding, at a size that needs none. Read at a size that
-    does need it, it may be right at all of them."""
-    with suppress(ArchspecError):
-        general = at_size(witness.at(trial.types).capture(), source.types)
-        if general and not _failures(witness, general, trials):
-            return at_size(source.at(trial.types).capture(), source.types)
+    """A source may skip a step at a size that needs none, such as padding, or windows on a small
+    map. Read at a size that does need it, it may be right at all of them."""
+    failed = sorted((trial.types for trial in failures), key=_area, reverse=True)
+    awkward = [_changed(source.types, change) for change in _AWKWARD]
+    everywhere = [*trials, _trial(witness, graph, source.types)]
+    for types in failed[0], *awkward:
+        advance(f"reading it again at {_shown(types)}")
+        with suppress(ArchspecError):
+            general = at_size(witness.at(types).capture(), source.types)
+            if general and not _failures(witness, general, everywhere):
+                return at_size(source.at(types).capture(), source.types)
     return None
 
 
@@ -162,29 +180,24 @@ def _held(source: Source, imported: Imported, reason: str) -> Sized:
     return Sized(held, f"the spec is held to this input size, since {reason}")
 
 
-def _may_hold_sizes(graph: Graph) -> bool:
-    """Whether any of its numbers may have been worked out from the input's size."""
+def _may_hold_a_size(node: Node) -> bool:
+    """Whether any of a layer's numbers may have been worked out from the input's size."""
+    op, fields = node.op, dict(node.op)
+    if op.family in ("conv", "pool"):
+        padding = fields.get("padding")
+        is_uneven = isinstance(padding, tuple) and any(isinstance(each, tuple) for each in padding)
+        return is_uneven or "size" in fields
+    if op.family == "embedding":
+        return not op.index_count
+    if fields.get("axis") == "channels":
+        return False
+    if op.family == "layout":
+        return any(fields.get(name) for name in op.size_fields)
+    return fields.get("op") in ("sum", "norm")
 
-    def may(node: Node) -> bool:
-        op, fields = node.op, vars(node.op)
-        if op.family in ("conv", "pool"):
-            windows = getattr(op, "geometry", None) and op.geometry.windows(node.input_shape)  # type: ignore[attr-defined]
-            return (
-                any(w.before != w.after and fields["padding"] != "same" for w in windows or ())
-                or "size" in fields
-            )
-        if op.family == "layout":
-            return (
-                any(fields[name] for name in op.size_fields if name in fields)
-                and fields.get("axis") != "channels"
-            )
-        return (op.family == "embedding" and not op.index_count) or (
-            fields.get("op") in ("sum", "norm")
-            and fields["axis"] != "channels"
-            and op.family == "math"
-        )
 
-    return any(map(may, graph.layers))
+def _shown(types: Types) -> str:
+    return " and ".join(map(str, types.values()))
 
 
 def _free(types: Types) -> list[Sequence[bool]]:

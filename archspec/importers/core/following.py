@@ -50,15 +50,24 @@ class Measurable:
 
         A field that the language can't let follow keeps its value at the imported size.
         """
-        op = term.op
+        op, inputs = term.op, term.inputs
+        if len(inputs) < op.arity[0]:
+            inputs = (self._batch_for(term),)
         if not term.following:
-            return op, term.inputs
+            return op, inputs
         if (size := term.following.get("size")) and (plain := self._resized(term, size)):
             return plain
         fields = {name: getattr(op, name) for name in op.model_fields_set}
         for name in term.following.keys() & op.size_fields:
             fields[name] = sizes.mapped(lambda n: self._expression(n, term), term.following[name])
-        return size_dependent(type(op), fields, term.inputs, lambda each: each.type)
+        return size_dependent(type(op), fields, inputs, lambda each: each.type)
+
+    def _batch_for(self, term: Term) -> Term:
+        """A value from which a `fill` takes its batch: one that it measures, or the latest."""
+        free = filter(sizes.follows, sizes.numbers_in([*term.following.values()]))
+        measured = [each.term for size in free for each in self._candidates(size)]
+        known = (*measured, *reversed(self._terms))
+        return next(x for x in known if x.type.dtype == "float" and not x.is_constant)
 
     def _resized(self, term: Term, size: Sequence[int]) -> tuple[Op, Sequence[Term]] | None:
         op, has = term.op, type(term.op).model_fields

@@ -11,12 +11,13 @@ from math import prod
 
 from archspec.importers.core import recognition, sizes, transformers
 from archspec.importers.core.rewriting import Idiom, Readers, changed, rewritten, sole
-from archspec.importers.core.terms import Term, sized
+from archspec.importers.core.terms import Term, in_order, sized
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale, Normalize
 from archspec.ops.base import acts_as
 from archspec.ops.conv import Conv
 from archspec.ops.layout import Flatten, Reshape, Slice
 from archspec.ops.linear import Linear
+from archspec.ops.padding import Pad
 from archspec.ops.resize import Crop
 from archspec.ops.shapes import MAX_AXES, axis_index
 
@@ -27,11 +28,32 @@ def simplified(results: Sequence[Term]) -> list[Term]:
         lambda term, _: recognition.recognised(term),
         *(_bias, _affine_norm, _constants, _gate_as_convs),
         *transformers.IDIOMS,
-        _crop,
+        *(_crop, _padded_to_meet),
     )
     for idiom in idioms:
         results = rewritten(results, idiom)
+    _keep_moves_local(results)
     return list(results)
+
+
+def _keep_moves_local(results: Sequence[Term]) -> None:
+    """A value is rearranged where it is first needed so. Any other block that needs the same gets
+    its own layer for that, so that blocks stay alike."""
+    copies: dict[object, Term] = {}
+
+    def local(move: Term, reader: Term) -> Term:
+        block = move.at.frames[:-1]
+        theirs = reader.at.frames[: len(block)]
+        is_move = move.op.family == "layout" and move.op.storage == "raw"
+        if not is_move or theirs == block or len(theirs) < len(block):
+            return move
+        if (move, theirs) not in copies:
+            source = local(move.inputs[0], reader)
+            copies[move, theirs] = Term(move.op, [source], {}, reader.at, move.following)
+        return copies[move, theirs]
+
+    for term in in_order(results):
+        term.inputs = tuple(local(source, term) for source in term.inputs)
 
 
 def _bias(term: Term, readers: Readers) -> Term | None:
@@ -110,3 +132,21 @@ def _crop(term: Term, readers: Readers) -> Term | None:
     if not axes or len(axes) != len(term.shape) - 1 or len(term.shape) > MAX_AXES:
         return None
     return sized(Crop, [source], term.place, size=term.shape[1:])
+
+
+def _padded_to_meet(term: Term, readers: Readers) -> Term | None:
+    """A U-Net may pad by one only `if` a map was odd. That is padding to the size of its skip."""
+    if term.op.family != "merge" or len(term.inputs) != 2:
+        return None
+    for padded, skip in term.inputs, term.inputs[::-1]:
+        if not acts_as(op := padded.op, Pad) or padded.following or readers[padded] > 1:
+            continue
+        x, given = padded.inputs[0], op.amounts(padded.type.shape)
+        lacks = [whole - part for whole, part in zip(skip.shape[1:], x.shape[1:], strict=True)]
+        amounts = tuple((0, lack) for lack in lacks)
+        is_small = sizes.at_every_size(lambda each: {*each} <= {0, 1}, lacks)
+        if sizes.follows(lacks) and amounts == given and is_small:
+            fields = {name: getattr(op, name) for name in op.model_fields_set}
+            fitted = sized(Pad, [x], padded.place, **fields | {"padding": amounts})
+            return term.on(*(fitted if each is padded else each for each in term.inputs))
+    return None

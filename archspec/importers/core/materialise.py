@@ -12,6 +12,7 @@ from itertools import groupby
 from string import ascii_lowercase
 
 from archspec.importers.core.sizes import follows, product, same
+from archspec.importers.core.tables import filling, is_table, rearranged_table
 from archspec.importers.core.terms import Inexpressible, Term, sized
 from archspec.importers.core.views import (
     BATCH,
@@ -32,7 +33,7 @@ from archspec.ops.layout import (
     PixelUnshuffle,
     Reshape,
 )
-from archspec.ops.merge import Concat
+from archspec.ops.merge import Add, Concat
 from archspec.ops.patterns import Rearrange
 from archspec.ops.sequence import ChannelsFirst, ChannelsLast, Tokens, ToMap
 from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Axis, Shape, axis_names, replaced
@@ -40,21 +41,28 @@ from archspec.ops.types import Layout
 from archspec.ops.upsample import Upsample
 
 MIXES_SAMPLES = "it works across the batch, and a spec treats each sample alone"
+_FOLDED_BATCH = "the batch is no longer the first axis, alone"
 _MOST_COPIES = 8
 
 
 def materialise(x: View) -> Term:
     """A term whose shape, counted with the channels first, and whose values are the view's."""
-    if x.term.is_constant and x.rank and all(atom.axis == REPEAT for atom in x.axes[0]):
-        x = View(x.term, [(), *x.axes[1:]])
+    x = _without_batch(x)
     if x.axes[:1] != plain(x.term).axes[:1]:
-        raise Inexpressible("the batch is no longer the first axis, alone")
+        raise Inexpressible(MIXES_SAMPLES if x.term.is_constant else _FOLDED_BATCH)
     if x.rank - 1 > MAX_NUMBERED_AXES:
         raise Inexpressible(f"a value has at most {MAX_NUMBERED_AXES} axes after the batch")
     if x.is_plain:
         return x.term
     if x.axes not in x.term.materialised:
-        steps = _repeated, _pixel_shuffled, _pixel_unshuffled, _channels_shuffled, _mapped
+        steps = (
+            _as_table,
+            _repeated,
+            _pixel_shuffled,
+            _pixel_unshuffled,
+            _channels_shuffled,
+            _mapped,
+        )
         x.term.materialised[x.axes] = next(filter(None, (step(x) for step in steps)), None) or (
             _reordered(x)
         )
@@ -63,6 +71,7 @@ def materialise(x: View) -> Term:
 
 def materialise_last(x: View) -> Term:
     """A term that stores the view as it is, with its last axis as the channels."""
+    x = _without_batch(x)
     if x.is_as_stored and x.term.is_channels_last:
         return x.term
     key = "last", x.axes
@@ -70,7 +79,9 @@ def materialise_last(x: View) -> Term:
         first = x.moved([-1], [1])
         positions = [atom for atom in plain(x.term).atoms if atom.axis > CHANNELS]
         is_tokens = x.rank == 3 and positions[1:] and [*x.axes[1]] == positions
-        if is_tokens and len(x.term.shape) <= MAX_AXES:
+        if table := rearranged_table(first, "channels_last"):
+            made = table
+        elif is_tokens and len(x.term.shape) <= MAX_AXES:
             whole = View(x.term, [*first.axes[:2], *plain(x.term).axes[2:]])
             made = Term(Tokens(), [materialise(whole)])
         else:
@@ -126,7 +137,14 @@ def as_map(x: View) -> View:
 def materialise_like(x: View, neighbour: Term) -> Term:
     """As `materialise`, in the layout of the term that it is to meet, where there is a choice."""
     is_tokens = neighbour.is_channels_last and x.rank == 3 and len(x.term.shape) > 2
-    return materialise_last(x.swapped(1, 2)) if is_tokens and not x.repeats else materialise(x)
+    is_last = is_tokens or (
+        neighbour.is_channels_last and x.rank > 2 and x.term.weights and is_table(x.term)
+    )
+    return (
+        materialise_last(x.moved([1], [-1]))
+        if is_last and not _without_batch(x).repeats
+        else materialise(x)
+    )
 
 
 def axis_of(term: Term, index: int) -> Axis:
@@ -202,10 +220,11 @@ class Samplewise:
     """Puts the batch first and alone in views that are arranged like `lead`, and back again.
 
     Sources fold windows or heads into the batch, or put the sequence before it. What shared an
-    axis with the batch stays in that axis's place. A view without a batch gets one.
+    axis with the batch stays in that axis's place. A view without a batch gets one;
+    a first axis of size 1 serves, unless it is among the `kept`.
     """
 
-    def __init__(self, lead: View) -> None:
+    def __init__(self, lead: View, kept: Sequence[int] = ()) -> None:
         self._at = lead.batch_axis
         self._split: Shape = ()
         if self._at is not None:
@@ -213,7 +232,7 @@ class Samplewise:
             index = [atom.axis for atom in atoms].index(BATCH)
             if atoms[1:]:
                 self._split = size_of(atoms[:index]), lead.term.batch, size_of(atoms[index + 1 :])
-        elif lead.shape[:1] == (1,) and not lead.term.is_constant:
+        elif lead.shape[:1] == (1,) and 0 not in kept:
             self._at = 0
 
     def axis(self, axis: int) -> int:
@@ -260,6 +279,16 @@ def leader(views: Sequence[View]) -> View:
     return max(views, key=merit)
 
 
+def _without_batch(x: View) -> View:
+    """A constant is the same for every sample anyway."""
+    is_repeated = x.term.is_constant and x.rank and all(a.axis == REPEAT for a in x.axes[0])
+    return View(x.term, [(), *x.axes[1:]]) if is_repeated else x
+
+
+def _as_table(x: View) -> Term | None:
+    return rearranged_table(x, "channels_first")
+
+
 def _repeated(x: View) -> Term | None:
     if not x.repeats:
         return None
@@ -271,8 +300,13 @@ def _repeated(x: View) -> Term | None:
     index = [atom.axis for atom in atoms].index(REPEAT)
     once = materialise(View(x.term, replaced(x.axes, axis, atoms[:index] + atoms[index + 1 :])))
     copies = atoms[index].size
-    if index == 0 and copies <= _MOST_COPIES and not follows(copies):
-        return Term(Concat(axis=axis_of(once, axis - 1)), [once] * copies)
+    if copies <= _MOST_COPIES and not follows(copies):
+        joined = plain(Term(Concat(axis=axis_of(once, axis - 1)), [once] * copies))
+        parts = copies, size_of(atoms[:index]), size_of(atoms[index + 1 :])
+        split = reshape(joined, (*x.shape[:axis], *parts, *x.shape[axis + 1 :]))
+        return materialise(reshape(split.swapped(axis, axis + 1), x.shape))
+    if not (single := x.unexpanded()).repeats:
+        return Term(Add(broadcast=True), [filling(x.shape[1:], 0), materialise(single)])
     outer = size_of(atoms[:index]) * product(x.shape[1:axis])
     inner = size_of(atoms[index + 1 :]) * product(x.shape[axis + 1 :])
     column = reshaped(once, (1, outer, 1, inner))
@@ -296,7 +330,7 @@ def _pixel_unshuffled(x: View) -> Term | None:
     sizes = x.term.type.shape[1:]
     if not 0 < len(sizes) == x.rank - 2 < MAX_AXES or follows(x.shape[1]):
         return None
-    if (factor := sizes[0] // int(x.shape[2])) < 2:
+    if (factor := sizes[0] // int(x.shape[2])) < 2 or x.shape[2:] == (1,):
         return None
     coarse = [[Atom(axis, size // factor, factor)] for axis, size in enumerate(sizes, 2)]
     if any(size % factor for size in sizes) or x.axes[2:] != View(x.term, coarse).axes:

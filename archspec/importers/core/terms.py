@@ -88,13 +88,14 @@ class Term:
     `op` has its fields as they are at the imported size, and `following` those of them that change
     with it. `shape` holds a `Size` for each axis that does, and `samples` the types that those
     stand for. A term that `is_constant` doesn't depend on the input's values, and has a `batch` of
-    1. `materialised` caches its rearrangements, `made_by` is the rule that made it, and
+    1; it may still be one that `follows_size`.
+    `materialised` caches its rearrangements, `made_by` is the rule that made it, and
     `successor` the term that an idiom put in its place.
     """
 
     __slots__ = (
         *("batch", "following", "inputs", "is_constant", "made_by", "materialised", "op", "place"),
-        *("samples", "shape", "successor", "type", "weights"),
+        *("follows_size", "samples", "shape", "successor", "type", "weights"),
     )
 
     def __init__(
@@ -120,6 +121,7 @@ class Term:
         self.materialised: dict[object, Term] = {}
         self.made_by: Any = None
         self.successor: Term | None = None
+        self.follows_size: bool = bool(following) or any(x.follows_size for x in inputs)
         is_free = following or any(source.samples for source in inputs)
         self._set_samples([*map(self._type_at, range(sizes.SAMPLES))] if is_free else [])
 
@@ -127,7 +129,7 @@ class Term:
     def entering(type: Type, batch: int, free: bool) -> "Term":
         """An input, whose size may be `free`."""
         term = Term(Input.model_construct(**type._asdict()), (), place=Place(-1))
-        term.batch = batch
+        term.batch, term.follows_size = batch, free
         if free and type.shape:
             axes = zip(type.shape, term.op.free_axes((), ()), strict=True)
             columns = [

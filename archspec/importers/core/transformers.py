@@ -9,7 +9,6 @@ lstm, dropout, lstm                                          lstm: {layers: 2}
 
 from collections import Counter
 from collections.abc import Sequence
-from math import isclose
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +16,7 @@ import torch
 from archspec.importers.core import sizes
 from archspec.importers.core.materialise import channels_first
 from archspec.importers.core.rewriting import Idiom, Readers, around, sole
+from archspec.importers.core.tables import values_of
 from archspec.importers.core.terms import Const, Term
 from archspec.ops.attention.layer import Attention
 from archspec.ops.base import acts_as
@@ -33,12 +33,11 @@ from archspec.ops.upsample import Upsample
 
 
 class _Projected(NamedTuple):
-    """An operand of attention: these `rows` of a linear layer's result, times `factor`, after
+    """An operand of attention: these `rows` of a linear layer's result, after
     `moves` of its positions. `steps` are all the terms from the layer on."""
 
     layer: Term
     rows: torch.Tensor
-    factor: float
     moves: Sequence[Term]
     steps: Sequence[Term]
 
@@ -80,20 +79,15 @@ def _projected(operand: Term) -> _Projected | None:
         if steps[0].weights or len(steps[0].inputs) != 1:
             return None
         steps.insert(0, steps[0].inputs[0])
-    rows, factor = torch.arange(steps[0].shape[0]), 1.0
+    rows = torch.arange(steps[0].shape[0])
     for step in steps[1:]:
         if acts_as(op := step.op, Slice) and op.axis == "channels" and not step.following:
             rows = rows[op.start : op.end : op.step]
         elif acts_as(op, ChannelShuffle):
             rows = rows.view(op.groups, -1).T.flatten()
-        elif op.elementwise and (scaling := op.scale_and_shift({})) and not step.following:
-            scale, shift = (torch.tensor(each).item() for each in scaling)
-            if shift or scale <= 0:
-                return None
-            factor *= scale
         elif not _moves_positions(step):
             return None
-    return _Projected(steps[0], rows, factor, [*filter(_moves_positions, steps)], steps)
+    return _Projected(steps[0], rows, [*filter(_moves_positions, steps)], steps)
 
 
 def _with_projections(last: Term, readers: Readers) -> Term | None:
@@ -107,7 +101,7 @@ def _with_projections(last: Term, readers: Readers) -> Term | None:
     if not (acts_as(op := core.op, Attention) and readers[core] == 1) or op.project:
         return None
     parts: Any = [*map(_projected, core.inputs[:3])]
-    if not all(parts) or parts[2].factor != 1 or not _are_private(parts, core, readers):
+    if not all(parts) or not _are_private(parts, core, readers):
         return None
     q, k, v = parts
     roles = {"q": [q], "k": [k], "v": [v]}
@@ -123,7 +117,6 @@ def _with_projections(last: Term, readers: Readers) -> Term | None:
         weights |= {f"proj.{name}": last.weights[name]} if name in last.weights else {}
     inputs = [_replayed(own[0].moves, own[0].layer.inputs[0]) for own in roles.values()]
     key_dim, value_dim = (len(part.rows) // op.heads for part in (q, v))
-    scale = (op.scale or key_dim**-0.5) * q.factor * k.factor
     fields = {
         "project": True,
         "bias": "bias" in q.layer.weights,
@@ -131,7 +124,6 @@ def _with_projections(last: Term, readers: Readers) -> Term | None:
         "key_dim": None if key_dim * op.heads == inputs[0].shape[0] else key_dim,
         "value_dim": None if value_dim == key_dim else value_dim,
         "out": None if last.shape[0] == inputs[0].shape[0] else last.shape[0],
-        "scale": None if isclose(scale, key_dim**-0.5, rel_tol=1e-6) else float(f"{scale:.8g}"),
     }
     fused = Term(op.model_copy(update=fields), [*inputs, *core.inputs[3:]], weights)
     result = _typed_like(_replayed(after[:-1], fused), last)
@@ -200,9 +192,8 @@ def _table(term: Term) -> Const | None:
         term = term.inputs[0]
     if not acts_as(term.op, Parameter) or len(term.shape) < 2:
         return None
-    values = term.weights["weight"]
-    tensor = values.tensor if term.is_channels_last else values.tensor.movedim(0, -1)
-    return values.holding(tensor.reshape(-1, term.shape[0]))
+    values = values_of(term)
+    return values.holding(values.tensor.flatten(1).T)
 
 
 def _class_token(term: Term, readers: Readers) -> Term | None:

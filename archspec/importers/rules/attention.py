@@ -12,10 +12,13 @@ from collections.abc import Callable, Sequence
 from math import isclose
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from archspec.importers.core import sizes
 from archspec.importers.core.materialise import leader, materialise, materialise_last, reshape
 from archspec.importers.core.provenance import step_of
-from archspec.importers.core.terms import Const, Term
+from archspec.importers.core.tables import LOWEST
+from archspec.importers.core.terms import Const, Term, shortest
 from archspec.importers.core.views import BATCH, CHANNELS, Atom, Value, View, plain
 from archspec.importers.rules import attention_masks, elementwise
 from archspec.importers.rules.axes import (
@@ -25,7 +28,7 @@ from archspec.importers.rules.axes import (
     rolled,
     softmax,
 )
-from archspec.importers.rules.constants import LOWEST, known, lifted, scalar
+from archspec.importers.rules.constants import known, lifted, scalar
 from archspec.importers.rules.products import product
 from archspec.ops.attention.layer import Attention
 from archspec.ops.reduction import Softmax
@@ -256,9 +259,15 @@ def _own_size(x: View) -> Shape:
 
 
 def _layer(scores: Scores, v: View) -> View | None:
-    q, k, scale = scores[:3]
+    (q, first), (k, second) = _unscaled(scores.q), _unscaled(scores.k)
+    scores = scores._replace(scale=(scale := scores.scale * first * second))
     leading = elementwise.broadcast([View(x.term, x.axes[:-2]) for x in (q, k, v)])
     q, k, v = (x.expanded((*leading, *x.shape[-2:])) for x in (q, k, v))
+    if all(x.term.is_constant for x in (q, k, v)):  # Learned queries, among themselves.
+        q, k, v = (
+            View(x.term, [*View(x.term, x.axes[:-2]).unexpanded().axes, *x.axes[-2:]])
+            for x in (q, k, v)
+        )
     lead = q if not q.term.is_constant else leader([k, v])
     is_batched = lead.term.batch == 1 or lead.batch_axis in range(len(leading))
     if not is_batched or sizes.follows((scale, q.shape[-1], v.shape[-1])) or scale <= 0:
@@ -266,9 +275,20 @@ def _layer(scores: Scores, v: View) -> View | None:
     if any(x.batch_axis not in (None, *range(len(leading))) for x in (q, k, v)):
         return None
     may_group = sizes.same(q.shape[-2], k.shape[-2])
-    return _arranged(q, k, v, scores, _Arrangement(lead, may_group)) or (
-        _arranged(q, k, v, scores, _Arrangement(lead, False))
-    )
+    for way in _Arrangement(lead, may_group), _Arrangement(lead, False):
+        if result := _arranged(q, k, v, scores, way):
+            return result.expanded((*leading, *result.shape[-2:]))
+    return None
+
+
+def _unscaled(x: View) -> tuple[View, float]:
+    """Before it was multiplied by a number, and that number."""
+    op, inputs = x.term.op, x.term.inputs
+    if op.elementwise and not x.term.following and (scaling := op.scale_and_shift({})):
+        factor, shift = (float(np.squeeze(each)) for each in scaling)
+        if factor > 0 and not shift:
+            return x.carried(inputs[0]), factor
+    return x, 1.0
 
 
 def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> View | None:
@@ -291,14 +311,14 @@ def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> V
     shift = [*enumerate(masking.shift, 2)]
     terms = []
     for x in operands:
-        is_flattened = x.rank == 3 and len(x.term.shape) != 2
+        is_flattened = x.rank == 3 and (len(x.term.shape) != 2 or x.term.is_constant)
         x = plain(materialise_last(x.swapped(1, 2)) if is_flattened else materialise(x))
         for axis, amount in shift:  # The source has rolled them, and the layer will again.
             x = rolled(x, axis, amount)
         terms.append(x.term)
     fields = {name: compact(cell) for name, cell in way.fields.items()} | masking.fields
     is_usual = isclose(scores.scale, q.shape[-1] ** -0.5, rel_tol=1e-6)
-    scale = None if is_usual else scores.scale
+    scale = None if is_usual else shortest(scores.scale)
     op = Attention(heads=heads, project=False, scale=scale, dropout=scores.dropout, **fields)
     result = plain(Term(op, [*terms, *masking.inputs], masking.weights))
     for axis, amount in shift:

@@ -19,9 +19,12 @@ from torch import Tensor
 
 from archspec.importers.core import sizes
 from archspec.importers.core.materialise import materialise_stored
+from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Const, Term
 from archspec.importers.core.views import Value, View
 from archspec.importers.rules import constants, elementwise
+from archspec.ops.base import acts_as
+from archspec.ops.indexing import Compare, Where
 from archspec.ops.shapes import Shape, compact
 
 _BLOCKING = -50
@@ -38,7 +41,12 @@ class Masking(NamedTuple):
 
 
 def causal(queries: int, keys: int) -> Const:
-    return Const(torch.full((int(queries), int(keys)), constants.LOWEST).triu(1))
+    return Const(torch.full((int(queries), int(keys)), LOWEST).triu(1))
+
+
+def is_mask(bias: Const) -> bool:
+    """Whether it only blocks positions."""
+    return not bias.learned and bool(((bias.tensor == 0) | (bias.tensor < _BLOCKING)).all())
 
 
 def is_blocking(fill: Value | float) -> bool:
@@ -66,11 +74,23 @@ def explained(
     mask = reduce(elementwise.add, views).unexpanded()
     if mask.shape[1] > 1:
         return None
+    op = mask.term.op
+    keeps = acts_as(op, Where) and (op.then, op.otherwise) == (0, LOWEST)
+    while keeps and _says_the_same(mask.term):
+        mask = mask.carried(mask.term.inputs[0])
     axes = [*mask.axes[2:]]
     while len(axes) > 1 and not axes[0]:
         del axes[0]
     term = materialise_stored(View(mask.term, [mask.axes[0], *axes]))
-    return Masking({"mask": "mask"}, inputs=[term])
+    return Masking({"mask": "mask", "mask_keeps": keeps or None}, inputs=[term])
+
+
+def _says_the_same(term: Term) -> bool:
+    """Whether the zeros of its input tell where not to attend."""
+    op = term.op
+    if acts_as(op, Where):
+        return (op.then, op.otherwise) == (0, LOWEST)
+    return acts_as(op, Compare) and (op.op, op.value) == ("ne", 0)
 
 
 def _recognised(bias: Const, size: Shape, window: Shape | None) -> Masking | None:

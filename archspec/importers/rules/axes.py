@@ -70,7 +70,8 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
     if step < 0:
         first, last = (None if at is None else -1 - at for at in (start, end))
         return sliced(on_axis(Flip, x, axis) if size > 1 else x, axis, first, last, -step)
-    start, end = _plainest(start or 0, size) or 0, _plainest(end, size)
+    start, end = _plainest(start or 0, size), _plainest(end, size)
+    start = size if start is None else start
     if sizes.same((start, step), (0, 1)) and end is None:
         return x
     count, x = _count(size, start, end, step), as_map(x)

@@ -6,17 +6,15 @@ from math import ceil
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.materialise import materialise, reshape
+from archspec.importers.core.lowering import module_of
+from archspec.importers.core.materialise import reshape
+from archspec.importers.core.tables import filling, is_table, table
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
-from archspec.importers.core.views import BATCH, REPEAT, Value, View, plain
+from archspec.importers.core.views import BATCH, REPEAT, Value, View, as_stored, plain
 from archspec.ops.arithmetic import Affine
 from archspec.ops.coordinates import Grid
-from archspec.ops.learned import Parameter
 from archspec.ops.shapes import Shape
-from archspec.ops.types import Layout, in_layout
-
-LOWEST = -1e30
-"""At or below this, a number stands for −∞, which neither a spec nor its weights can hold."""
+from archspec.ops.types import Type
 
 
 def as_constant(value: Const | float) -> Const:
@@ -39,30 +37,49 @@ def known(value: Value) -> Const | None:
 
 
 def lifted(value: Value) -> View:
-    """A constant as a `parameter`, which holds only what doesn't repeat."""
+    """A constant as a term, which holds only what doesn't repeat. A matrix is a sequence."""
     if isinstance(value, View):
         return value
     values = unrepeated(value)
-    shape = tuple(size for size in values.shape if size > 1) or (1,)
-    term = parameter(values.holding(values.tensor.reshape(shape)))
-    view = reshape(plain(term), values.shape).expanded(value.shape)
+    compact = values.tensor.reshape([size for size in values.shape if size > 1] or [1])
+    is_matrix = compact.ndim == 2
+    term = table(
+        values.holding(compact.T if is_matrix else compact),
+        "channels_last" if is_matrix else "channels_first",
+    )
+    view = reshape(as_stored(term), values.shape).expanded(value.shape)
     view.constant = value
     return view
 
 
 def lowered(value: View) -> Value:
-    """The constant itself, where a view only arranges one."""
-    is_table = value.term.is_constant and not value.term.inputs and value.term.weights
-    repeats = [atom.size for atom in value.atoms if atom.axis != REPEAT]
-    return value.constant if is_table and value.constant and not sizes.follows(repeats) else value
+    """The constant itself, unless its layers learn or follow the input's size."""
+    if not value.constant:
+        return value
+    is_needed = value.constant.learned or value.term.follows_size
+    return value if is_needed and not is_table(value.term) else value.constant
 
 
-def parameter(values: Const, layout: Layout = "channels_first") -> Term:
-    """`values` have the channels first."""
-    order = in_layout(tuple(range(values.rank)), layout)
-    stored = values.tensor.permute(order).float().clamp(LOWEST, -LOWEST)
-    op = Parameter(shape=tuple(stored.shape), layout=layout)
-    return Term(op, [], {"weight": values.holding(stored)})
+def simplest(x: View, constant: Const) -> View:
+    """A constant that follows the input's size, as a `grid` if it holds coordinates."""
+    shape = [size for size in x.shape if size > 1]
+    is_last = shape[-1:] == [2] and not sizes.follows(shape[-1])
+    size = shape[:-1] if is_last else shape[1:]
+    if len(shape) == 3 and sizes.follows(size) and not constant.learned and x.term.inputs:
+        values = constant.tensor.reshape(sizes.fixed(shape)).movedim(-1 if is_last else 0, 0)
+        op = Grid(offset=shortest(float(values.flatten()[0])))
+        term = Term(op, [filling((1, *size), 0)])
+        if term.shape == values.shape and torch.equal(_coordinates(op, size), values.float()):
+            grid = plain(term).moved([1], [-1]) if is_last else plain(term)
+            x = reshape(grid, x.shape)
+    view = View(x.term, x.axes)
+    view.constant = constant
+    return view
+
+
+def _coordinates(op: Grid, size: Sequence[int]) -> torch.Tensor:
+    shape = (1, *sizes.fixed(size))
+    return module_of(op, [Type(shape)])(torch.zeros(1, *shape))[0]  # type: ignore[no-any-return]
 
 
 def unrepeated(constant: Const, also: Sequence[int] = ()) -> Const:
@@ -125,7 +142,7 @@ def evenly_spaced(start: float, step: float, count: int) -> Value:
     constant = Const(torch.arange(length) * spacing + first)
     if not sizes.follows((start, step, count)):
         return constant
-    term = Term(Grid(), [materialise(lifted(as_constant(0)).expanded((1, 1, count)))])
+    term = Term(Grid(), [filling((1, count), 0)])
     if not sizes.same((start, step), (0, 1)):
         term = sized(Affine, [term], mul=step, add=start)
     view = reshape(plain(term), (count,))

@@ -16,22 +16,21 @@ from archspec.importers.core.materialise import (
 )
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.sizes import follows
+from archspec.importers.core.tables import LOWEST, table
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
 from archspec.importers.core.views import REPEAT, Value, View, plain
 from archspec.importers.rules.constants import (
-    LOWEST,
     as_constant,
     in_layout_of,
     lifted,
-    parameter,
     scalar,
     unrepeated,
 )
 from archspec.ops.activation import Elu, Gelu, Prelu
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale, Normalize
-from archspec.ops.base import Op
+from archspec.ops.base import Op, acts_as
 from archspec.ops.functions import Clamp, Exp, Log, Pow, Sqrt
-from archspec.ops.indexing import Compare, Relation, Where
+from archspec.ops.indexing import Compare, Fill, Relation, Where
 from archspec.ops.merge import Add, Div, Maximum, Minimum, Mul, Sub
 from archspec.ops.shapes import Shape, compact
 from archspec.ops.stochastic import Dropout
@@ -93,6 +92,8 @@ def negate(x: Operand) -> Operand:
 
 def power(x: Operand, exponent: Operand) -> View:
     if isinstance(exponent, View) or not as_constant(exponent).is_uniform:
+        if isinstance(exponent, Const) and (exponent.tensor == exponent.tensor.round()).any():
+            raise Inexpressible("its exponents differ, and its base may be negative")
         base = apply(Log(), x) if isinstance(x, View) else log(scalar(x))
         return apply(Exp(), multiply(base, exponent))
     assert isinstance(x, View)
@@ -168,6 +169,11 @@ def merged(operands: Sequence[Operand], joiner: Joiner) -> View:
     shape = broadcast(values)
     values = [x.expanded(shape) if isinstance(x, View) else x for x in values]
     views = [x for x in values if isinstance(x, View)]
+    if all(x.term.is_constant for x in views):
+        values = [lifted(x).expanded(shape).unexpanded() for x in values]
+        if (least := broadcast(values)) != shape:
+            return merged([x.expanded(least) for x in values], joiner).expanded(shape)
+        values = views = [x.expanded(shape) for x in values]
     lead = leader([x for x in views if not x.repeats] or views)
     if not lead.repeats and all(terms := [_laid_out_like(x, lead) for x in values]):
         return lead.carried(Term(joiner(terms), terms))  # type: ignore[arg-type]
@@ -217,7 +223,7 @@ def _laid_out_like(x: Value, lead: View) -> Term | None:
     """Undo on `x` what made `lead` out of its term, unless that would take copies of `x`."""
     if isinstance(x, Const):
         values = in_layout_of(lead, x)
-        return values and parameter(values, lead.term.type.layout)
+        return values and table(values, lead.term.type.layout)
     if not lead.is_plain:
         x = reshape(x, [atom.size for atom in lead.atoms])
         x = reshape(x.permuted(map(lead.atoms.index, lead.stored)), plain(lead.term).shape)
@@ -233,6 +239,10 @@ def _commuting(
 ) -> View:
     x, other = _view_first(a, b)
     if isinstance(other, View):
+        for live, blank in (x, other), (other, x):
+            if acts_as(blank.term.op, Fill):
+                result = _with_constant(kind, live, as_constant(blank.term.op.value), layer)
+                return result.expanded(broadcast([x, other]))
         return merge(kind, [x, other] if x is a else [other, x])
     if follows(other):
         return x.carried(sized(Affine, [x.term], **{field: other}))
@@ -263,7 +273,7 @@ def _with_constant(
 def _written(constant: Const) -> Any:
     if constant.learned or constant.shape[0] > _MOST_WRITTEN:
         return None
-    return compact(tuple(map(shortest, constant.tensor.tolist())))
+    return compact(tuple(map(shortest, constant.tensor.clamp(LOWEST, -LOWEST).tolist())))
 
 
 def _scaled(x: Term, factor: Const) -> Term:

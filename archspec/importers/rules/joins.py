@@ -12,7 +12,6 @@ from archspec.importers.core.materialise import (
     axis_of,
     is_sequence,
     leader,
-    materialise,
     materialise_last,
     materialise_like,
     reshape,
@@ -101,18 +100,16 @@ def _joined(parts: Sequence[Value], lead: View, axis: int) -> View:
         views = [
             View(v.term, [() if a in repeats else v.axes[a] for a in range(v.rank)]) for v in views
         ]
-        lead = views[0]
+        lead = View(lead.term, [() if a in repeats else lead.axes[a] for a in range(lead.rank)])
     order = lead.permutation()
     if order is None or order[axis] == BATCH:
-        samplewise = Samplewise(lead)
-        if lead.batch_axis is None and axis == 0:
-            samplewise = Samplewise(constants.lifted(Const(torch.zeros(2))))
+        samplewise = Samplewise(lead, [axis])
         arranged, index = [*map(samplewise, views)], samplewise.axis(axis)
         order, undone = [*range(arranged[0].rank)], samplewise.undone
     else:
         arranged = [view.permuted(map(order.index, range(view.rank))) for view in views]
         index, undone = order[axis], partial(View.permuted, order=order)
-    terms = [_part(view, lead.term) for view in arranged]
+    terms = [materialise_like(view, lead.term) for view in arranged]
     name = axis_of(terms[0], index - 1)
     result = undone(plain(_wrapped(terms, name) or Term(Concat(axis=name), terms)))
     return result.expanded(replaced(shapes[0], axis, result.shape[axis]))
@@ -120,24 +117,6 @@ def _joined(parts: Sequence[Value], lead: View, axis: int) -> View:
 
 def _repeats(x: View, axis: int) -> bool:
     return all(atom.axis == REPEAT for atom in x.axes[axis])
-
-
-def _part(x: View, neighbour: Term) -> Term:
-    """A table is stored as it is needed, so that it takes no layout layers."""
-    table = x.term.weights.get("weight") if x.term.is_constant and not x.term.inputs else None
-    if table is None or x.term.is_channels_last:
-        return materialise_like(x, neighbour)
-    order = [atom.axis - 1 for atom in x.atoms if atom.axis != REPEAT]
-    compact = x.unexpanded()
-    if (
-        compact.repeats
-        or sorted(order) != [*range(table.rank)][: len(order)]
-        or compact.shape[0] > 1
-    ):
-        return materialise(x)
-    values = table.tensor.permute(order or [0]).reshape(sizes.fixed(compact.shape[1:]))
-    layout = neighbour.type.layout if values.ndim == len(neighbour.shape) else "channels_first"
-    return materialise(plain(constants.parameter(table.holding(values), layout)).expanded(x.shape))
 
 
 def _wrapped(parts: Sequence[Term], axis: Axis) -> Term | None:

@@ -5,13 +5,12 @@ from string import ascii_uppercase
 
 from archspec.importers.core.materialise import (
     along,
-    channels_first,
     is_sequence,
     materialise_last,
     reshape,
 )
 from archspec.importers.core.terms import Const, Inexpressible, Term
-from archspec.importers.core.views import Value, View, as_stored, plain
+from archspec.importers.core.views import CHANNELS, Value, View, as_stored, plain
 from archspec.importers.rules import elementwise
 from archspec.importers.rules.attention import attended
 from archspec.importers.rules.axes import permuted, reshaped_value, transposed, unsqueezed, without
@@ -19,11 +18,12 @@ from archspec.importers.rules.constants import lifted
 from archspec.importers.rules.products import product
 from archspec.importers.rules.reductions import reduce
 from archspec.ops.conv import Conv
+from archspec.ops.layout import Flatten
 from archspec.ops.linear import Linear
 
 
 def linear(x: Value, matrix: Value, bias: Value | None = None) -> View:
-    """Over the last axis; `matrix` is outputs by inputs. Where the source has a map, it is a 1×1 conv."""
+    """Over the last axis; `matrix` is outputs by inputs. On a map it is a 1×1 conv."""
     x = lifted(x)
     if isinstance(matrix, View) or matrix.rank != 2:
         result = matmul(x, transposed(matrix) if matrix.rank > 1 else matrix)
@@ -34,7 +34,8 @@ def linear(x: Value, matrix: Value, bias: Value | None = None) -> View:
     op: Conv | Linear = Linear(out=out, bias=bias is not None)
     if x.axes[:-1] == (batch,) and not x.repeats and x.term.shape:
         weights = {"weight": _columns_as_stored(matrix, x), "bias": bias}
-        return plain(Term(op, [channels_first(x.term)], weights))
+        flat = Term(Flatten(), [x.term]) if x.term.is_channels_last else x.term
+        return plain(Term(op, [flat], weights))
     if is_sequence(x) and x.axes[-1] != plain(x.term).axes[1]:
         x = as_stored(materialise_last(x))
     term, back = along(x, [-1])
@@ -120,7 +121,8 @@ def _as_matrices(x: Value, lead: int, split: int) -> Value:
 def _columns_as_stored(matrix: Const, x: View) -> Const:
     """Features that were flattened in another order need no layer: the columns move instead."""
     features = x.axes[-1]
-    order = [1 + features.index(atom) for atom in x.stored if atom in features]
+    held = sorted(x.stored, key=lambda a: x.term.is_channels_last and a.axis == CHANNELS)
+    order = [1 + features.index(atom) for atom in held if atom in features]
     if order == sorted(order):
         return matrix
     columns = matrix.tensor.reshape(-1, *(int(atom.size) for atom in features))

@@ -2,6 +2,7 @@
 
 import torch
 
+from archspec.importers.core import sizes
 from archspec.importers.core.materialise import Samplewise, materialise_stored, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import Value, View, as_stored
@@ -28,8 +29,11 @@ def _rows(table: Const, indices: View, values: torch.Tensor) -> View:
     """Indices that follow the input's size but not its values: one row, or a run of them."""
     first, count = int(values.flatten()[0]), indices.shape[-1]
     if (values == first).all() and indices.repeats:
-        rows = sliced(lifted(table), 0, first, first + 1)
-    elif (values == torch.arange(int(count)) + first).all():
+        row = Const.computed(table.tensor[first], [table])
+        view = lifted(row).expanded((*indices.shape, *row.shape))
+        view.constant = row.holding(row.tensor.expand(sizes.fixed(view.shape)))
+        return view
+    if (values == torch.arange(int(count)) + first).all():
         rows = sliced(lifted(table), 0, first, count + first)
     else:
         raise Inexpressible("its indices follow the input's size")

@@ -24,7 +24,7 @@ def product(a: View, b: View) -> View:
     lead = leader([a, b])
     if lead.batch_axis is not None and lead.batch_axis >= len(leading):
         return _with_table(a, b)
-    samplewise = Samplewise(lead if leading else View(lead.term, [(), *lead.axes]).moved([0], [2]))
+    samplewise = Samplewise(lead, range(len(leading), lead.rank))
     a, b = samplewise(a), samplewise(b)
     shared = ascii_lowercase[: a.rank - 3]
     result = _contracted([a, b], [shared + "ij", shared + "jk"], shared + "ik")

@@ -14,11 +14,12 @@ from archspec.importers.core.materialise import (
     materialise,
     reshape,
 )
+from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
 from archspec.importers.core.views import BATCH, Value, View, plain
 from archspec.importers.rules import elementwise
 from archspec.importers.rules.axes import over_axis, sliced, split
-from archspec.importers.rules.constants import LOWEST, lifted
+from archspec.importers.rules.constants import lifted
 from archspec.importers.rules.reductions import reduce
 from archspec.ops.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAvgPool, GlobalMaxPool
 from archspec.ops.base import Op, acts_as
@@ -300,7 +301,7 @@ def pad(x: Value, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0)
 
 def _padded_apart(x: View, amounts: dict[int, Pair], fields: dict[str, Any]) -> View:
     """With all the axes that aren't padded as the channels."""
-    samplewise = Samplewise(x)
+    samplewise = Samplewise(x, [*amounts])
     padded = [samplewise.axis(axis) for axis in amounts]
     x = samplewise(x)
     order = [axis for axis in range(x.rank) if axis not in padded] + padded
@@ -325,7 +326,7 @@ def _on_each_channel(make: Callable[[Term], Term], x: View, rank: int) -> View:
     """A layer that works on the last axes, and treats those before them alike."""
     if x.rank == rank + 2 and not _has_folded_batch(x):
         return plain(make(materialise(x)))
-    samplewise = Samplewise(x)
+    samplewise = Samplewise(x, range(x.rank - rank, x.rank))
     if x.batch_axis is not None and x.batch_axis >= x.rank - rank:
         raise Inexpressible(MIXES_SAMPLES)
     x = samplewise(x)

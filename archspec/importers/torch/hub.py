@@ -73,14 +73,14 @@ def transformers_inputs(module: nn.Module, processing: Processing) -> dict[str, 
     """The usual main input of one of the library's models; none for any other module."""
     config, name = getattr(module, "config", None), getattr(module, "main_input_name", None)
     if hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
-        return {"input_features": Type((config.num_mel_bins, 2 * config.max_source_positions))}  # type: ignore[union-attr]
+        return {"input": Type((config.num_mel_bins, 2 * config.max_source_positions))}  # type: ignore[union-attr]
     if name == "pixel_values":
         crop = processing.preprocess and processing.preprocess.crop
         size = crop or getattr(config, "image_size", None) or _USUAL_SIDE
         sides = (size, size) if isinstance(size, int) else tuple(size)
-        return {name: Type((getattr(config, "num_channels", 3), *sides))}
+        return {"input": Type((getattr(config, "num_channels", 3), *sides))}
     usual = {"input_ids": Type((_USUAL_TOKENS,), "int"), "input_values": Type((_USUAL_SAMPLES,))}
-    return {name: usual[name]} if name in usual else {}
+    return {"input": usual[name]} if name in usual else {}
 
 
 def not_fetched(source: str, error: Exception) -> ArchspecError:

@@ -23,6 +23,7 @@ from archspec.ops.fields import field_specs
 from archspec.ops.registry import BUILT_IN, operators
 from archspec.ops.shapes import compact
 from archspec.ops.types import Layout, Type
+from archspec.ops.wrapped import Wrapped
 
 Facts = frozenset[tuple[str, Any]]
 
@@ -76,6 +77,7 @@ def candidates(
     """
     known = operators()
     kinds = [kind for keyword, kind in known.items() if keyword not in BUILT_IN]
+    kinds = [kind for kind in kinds if not issubclass(kind, Wrapped)]
     if is_ours and is_generated(module):
         kinds += sorted(BUILT_IN.values(), key=lambda kind: -_likeness(kind, module))[:_LIKELIEST]
     wanted = description(module) if kinds else frozenset()
@@ -98,6 +100,7 @@ class _Search:
 
     def __init__(self, kind: type[Op], types: Sequence[Type], wanted: Facts) -> None:
         self._kind, self._types, self._wanted = kind, types, wanted
+        self._naming = [each.name for each in field_specs(kind).values() if each.holds == "name"]
         held = [value for _, value in sorted(wanted, key=repr) if value is not None]
         items = [item for value in held if isinstance(value, tuple) for item in value]
         short = [compact(value) for value in held if isinstance(value, tuple) and value]
@@ -128,7 +131,7 @@ class _Search:
         return self._kind(**fields) if starts else None
 
     def _choices(self, name: str) -> list[Any]:
-        if field_specs(self._kind)[name].holds == "name":
+        if name in self._naming:
             return [name]
         words = [*_literals(self._kind.model_fields[name].annotation)]
         return [*words, *self._pool]

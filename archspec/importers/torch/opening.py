@@ -26,7 +26,7 @@ def open_source(
         return found, TorchSource(found.module, types, name, until, found.notes)
     except ModuleFails:
         choices = [dict.fromkeys([each, _as_integers(each)]) for each in types.values()]
-        for row in [*product(*choices)][1:]:
+        for row in [*product(*choices)][:0:-1]:
             with suppress(ModuleFails):
                 other = dict(zip(types, row, strict=True))
                 return found, TorchSource(found.module, other, name, until, found.notes)
@@ -36,9 +36,7 @@ def open_source(
 def _types(found: Opened, input: object) -> Types:
     if input is None and found.inputs:
         return found.inputs
-    types = given_types(input, required_arguments(found.module) or [*found.inputs])
-    is_unnamed = [*types] == ["input"] and len(found.inputs) == 1
-    return dict(zip(found.inputs, types.values(), strict=True)) if is_unnamed else types
+    return given_types(input, required_arguments(found.module))
 
 
 def _as_integers(each: Type) -> Type:

@@ -123,7 +123,10 @@ class TorchSource:
 
     def _outputs(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         is_precise = any(x.dtype == torch.float64 for x in inputs)
-        module = working_copy(self._module).double() if is_precise else self._module
+        is_usual = [x.shape[1:] for x in inputs] == [each.stored for each in self.types.values()]
+        # A module may adapt itself to a size for good.
+        module = self._module if is_usual and not is_precise else working_copy(self._module)
+        module = module.double() if is_precise else module
         try:
             return [*self._caller(module, [x.clone() for x in inputs]).values()]
         except Exception as error:

@@ -80,12 +80,14 @@ class WholeLayer(NamedTuple):
 
 @dataclass
 class Trace:
-    """`decisions` are the comparisons of sizes on which the run's course may have depended."""
+    """`decisions` are the comparisons of sizes on which the run's course may have depended.
+    In one that `is_export`, the module was told that it was being exported."""
 
     inputs: list[Ref] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     outputs: dict[str, Ref] = field(default_factory=dict)
     decisions: Sequence[tuple[Callable[..., bool], Any, Any]] = ()
+    is_export: bool = False
 
     def needed(self) -> list[Call]:
         """The calls that bear on the outputs, and those whose values left PyTorch."""

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from itertools import count
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -26,30 +27,47 @@ _MOST_RUNS = 4
 def trace(module: nn.Module, caller: Caller, inputs: Sequence[Tensor]) -> Trace:
     """What a module does in eval mode. Its own errors pass through.
 
-    A run shows in which files sizes lose their formulas, and whether TorchScript hides some
-    steps. The next one mends that. Code that can't work on traced sizes gets plain ones.
+    A run shows in which files sizes lose their formulas, whether TorchScript hides some steps,
+    and whether the module looks at values. The next one mends that.
+    Code that can't work on traced sizes gets plain ones.
     """
     layers, files = WholeLayers(), dict[int, Namespace]()
-    recorder, sees_scripts = None, False
+    recorder, sees_scripts, is_export = None, False, False
     with suppress(Exception):
         for _ in range(_MOST_RUNS):
-            with shadowed(files.values()):
+            with shadowed(files.values()), _announced(is_export):
                 recorder = _recorded(working_copy(module), caller, inputs, layers, sees_scripts)
+            recorder.trace.is_export = is_export
             is_blind = bool(recorder.strangers) and not sees_scripts
-            if not is_blind and files.keys() >= recorder.ledger.lossy.keys():
+            peeks = not is_export and any(call.results is None for call in recorder.trace.calls)
+            if not (is_blind or peeks) and files.keys() >= recorder.ledger.lossy.keys():
                 break
             files |= recorder.ledger.lossy
             sees_scripts |= is_blind
+            is_export |= peeks
     if recorder is None:
         recorder = _recorded(working_copy(module), caller, inputs, layers, True, sizes=False)
     return recorder.trace
 
 
-def training_trace(module: nn.Module, caller: Caller, inputs: Sequence[Tensor]) -> Trace:
+def _announced(is_export: bool) -> AbstractContextManager[object]:
+    """Libraries leave out their short cuts for special values when they are told of an export."""
+    says = [name for name in ("is_compiling", "is_exporting") if hasattr(torch.compiler, name)]
+    return (
+        patch.multiple(torch.compiler, **dict.fromkeys(says, lambda: True))
+        if is_export
+        else nullcontext()
+    )
+
+
+def training_trace(
+    module: nn.Module, caller: Caller, inputs: Sequence[Tensor], like: Trace
+) -> Trace:
     """What a module does in training mode, with plain sizes."""
     copy = working_copy(module)
     copy.train()
-    return _recorded(copy, caller, inputs, None, False, sizes=False).trace
+    with _announced(like.is_export):
+        return _recorded(copy, caller, inputs, None, False, sizes=False).trace
 
 
 def _recorded(

@@ -8,7 +8,7 @@ from functools import cached_property
 from torch import Tensor, nn
 
 from archspec.importers.source import listing
-from archspec.importers.torch.aten.dispatch import draws
+from archspec.importers.torch.aten.dispatch import draws, only_moves
 from archspec.importers.torch.calling import Caller
 from archspec.importers.torch.numbers import value_of
 from archspec.importers.torch.trace import Call, Trace, WholeLayer, refs_in
@@ -42,7 +42,7 @@ class TrainingMode:
         self._in_eval = in_eval
         self._in_training: Trace | None = None
         with suppress(Exception):
-            self._in_training = training_trace(module, caller, inputs)
+            self._in_training = training_trace(module, caller, inputs, in_eval)
 
     def learns(self, key: str) -> bool:
         return key in self._learned
@@ -79,7 +79,10 @@ class TrainingMode:
             for ref in refs_in((call.args, call.kwargs))
             if self.learns(ref.key) and ref.key not in used
         ]
-        surplus = Counter(_signature(call) for call in theirs if call.is_live) - usual
+        surplus = (
+            Counter(_signature(call) for call in theirs if call.is_live and not only_moves(call))
+            - usual
+        )
         del surplus["", ""]
         random += [path for path, name in surplus if "dropout" in name]
         extra, random = _outermost(extra, [call.path for call in ours]), [*dict.fromkeys(random)]

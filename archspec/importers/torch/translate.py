@@ -14,6 +14,7 @@ from archspec.importers.core.assemble import Translation
 from archspec.importers.core.terms import Const, Inexpressible, Place
 from archspec.importers.core.views import Value, View
 from archspec.importers.rules import constants, elementwise
+from archspec.importers.rules.attention_masks import is_mask
 from archspec.importers.source import Imported
 from archspec.importers.torch.aten import dispatch
 from archspec.importers.torch.aten.table import Site
@@ -25,6 +26,7 @@ from archspec.importers.torch.training import TrainingMode
 from archspec.ops.functions import Detach
 from archspec.ops.shapes import show
 
+_COUNTING = "sum", "cumsum", "pad", "setitem", "tril", "triu"
 _REPEATS = "expand", "repeat", "tile", "broadcast_to", "repeat_interleave"
 _THRESHOLDS = operator.lt, operator.le, operator.gt, operator.ge
 """Other tests of a size, such as whether it is even, fail at the sizes that are tried anyway."""
@@ -131,45 +133,43 @@ class _Reader:
             operands = [replace(each, learned=False) for each in operands]
         elif call.name in TAKES_SHAPE_OF:
             operands = operands[:1]
-        derived = not dispatch.only_moves(call)
+        is_masking = call.name == "add" and all(x.learned or is_mask(x) for x in operands)
+        derived = not dispatch.only_moves(call) and not (is_masking and any(map(is_mask, operands)))
         tensors = [each for each in leaves(result) if isinstance(each, Tensor)]
         return [Const.computed(each, operands, derived=derived) for each in tensors]
 
     def _is_lifted(self, call: Call) -> bool:
-        """Whether a call on constants follows the input's size, or gives learned tokens a batch."""
+        """Whether a call on constants follows the input's size, or may give tokens a batch."""
         operands = [*leaves((call.args, call.kwargs))]
         if any(ref in self._views for ref in refs_in(operands)):
             return True
         numbers = [*map(self.number, filter(is_traced, operands))]
         is_token = numbers and call.name in _REPEATS and self._constant(call.args[0]).learned
-        return bool(is_token) or sizes.follows(numbers)
+        is_blank = numbers and call.name.removeprefix("new_") in ("zeros", "ones", "full")
+        return bool(is_token or is_blank) or sizes.follows(numbers)
 
     def _lifted(self, call: Call, refs: Sequence[Ref]) -> dict[Ref, View]:
         views = {}
         for ref, made in zip(refs, self._translated(call, refs), strict=False):
+            if isinstance(made, Const) and made.is_uniform:
+                made = constants.lifted(made)
             if isinstance(made, View) and made.term.is_constant:
                 constant = self._constants[ref]
-                if self._is_uniform(call) and constant.is_uniform and not constant.learned:
+                if self._keeps_uniform(call) and constant.is_uniform and not constant.learned:
                     made = constants.lifted(
                         constants.filled(made.shape, constants.scalar(constant))
                     )
-                views[ref] = View(made.term, made.axes)
-                views[ref].constant = constant
+                views[ref] = constants.simplest(made, constant)
         return views
 
-    def _is_uniform(self, call: Call) -> bool:
-        """Whether each operand is one number throughout, at any size."""
+    def _keeps_uniform(self, call: Call) -> bool:
+        """Whether its result is one and the same number throughout, at every size."""
         operands = [self.value(ref) for ref in refs_in((call.args, call.kwargs)) if not ref.is_live]
         tables = [constants.lowered(x) if isinstance(x, View) else x for x in operands]
-        is_filled = bool(tables) and all(isinstance(x, Const) and x.is_uniform for x in tables)
-        return is_filled and (
-            call.name.startswith("upsample")
-            or (dispatch.only_moves(call) and call.name not in ("pad", "setitem"))
-            or not (
-                call.name in ("sum", "cumsum", "pad", "setitem")
-                or sizes.follows([*map(self.number, leaves(call.args))])
-            )
-        )
+        if not tables or not all(isinstance(x, Const) and x.is_uniform for x in tables):
+            return False
+        has_sizes = sizes.follows([*map(self.number, leaves((call.args, call.kwargs)))])
+        return call.name.startswith("upsample") or not (has_sizes or call.name in _COUNTING)
 
     def _translated(self, call: Call, refs: Sequence[Ref]) -> list[Any]:
         is_live = any(ref.is_live for ref in refs)

@@ -19,6 +19,7 @@ from archspec.importers.torch.trace import Call, WholeLayer, WriteBack, leaves, 
 FAMILIES = arithmetic, factories, indexing, layers, layout, windows
 """Each fills the table when it is imported."""
 
+_ALSO_MOVE = "getitem", "setitem", "index_select", "gather", "embedding", "pad", "copy"
 _DRAWS = re.compile("rand|normal$|uniform|bernoulli|multinomial|poisson|exponential")
 
 
@@ -29,7 +30,7 @@ def draws(call: Call) -> bool:
 def only_moves(call: Call) -> bool:
     """Whether its result holds its operands' own numbers."""
     found = PYTHON_RULES.get(call.name) or RULES.get(call.name)
-    return found in layout.MOVES or call.name in ("getitem", "setitem", "index_select", "pad")
+    return found in layout.MOVES or call.name in _ALSO_MOVE
 
 
 def run(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

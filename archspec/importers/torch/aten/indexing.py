@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
+from archspec.importers.core import sizes
 from archspec.importers.core.materialise import reshape
 from archspec.importers.core.terms import Const, Inexpressible
 from archspec.importers.core.views import Value, View
 from archspec.importers.rules import axes, elementwise, joins, lookup
-from archspec.importers.rules.constants import as_constant, known, lifted
+from archspec.importers.rules.constants import as_constant, filled, known, lifted, scalar
 from archspec.importers.torch.aten.table import rule, rules
 from archspec.importers.torch.numbers import value_of
 from archspec.importers.torch.schemas import bound
@@ -51,7 +52,7 @@ def _getitem(x: Value, index: Any) -> View:
         elif isinstance(item, slice):
             x = axes.sliced(x, axis, item.start, item.stop, item.step or 1)
         else:
-            picks[axis] = _indices(item)
+            picks[axis] = item
         axis += 1
     return _picked(x, picks) if picks else x
 
@@ -62,18 +63,45 @@ def _indices(index: Value) -> torch.Tensor:
     return table.tensor
 
 
-def _picked(x: View, picks: dict[int, torch.Tensor]) -> View:
+def _run(index: Value) -> tuple[int, int] | None:
+    """The start and the end of indices that count up, along one of their axes."""
+    indices = _indices(index)
+    if indices.dtype == torch.bool or indices.numel() != max(indices.shape, default=0):
+        return None
+    first, count = int(indices.flatten()[0]), sizes.product(index.shape)
+    is_run = first >= 0 and torch.equal(indices.flatten().long(), torch.arange(int(count)) + first)
+    return (first, count + first) if is_run else None
+
+
+def _picked(x: View, given: dict[int, Value]) -> View:
     """Indices into neighbouring axes are indices into those axes joined."""
-    first, *others = picks
-    if others != [*range(first + 1, first + len(picks))]:
+    first, *others = given
+    if others != [*range(first + 1, first + len(given))]:
         raise Inexpressible("it indexes axes that aren't neighbours at once")
+    end, shape = first + len(given), elementwise.broadcast([*given.values()])
+    runs = [*map(_run, given.values())]
+    if all(runs) and _are_in_order(given, shape):
+        for axis, run in zip(given, runs, strict=True):
+            x = axes.sliced(x, axis, *run)  # type: ignore[misc]
+        return reshape(x, (*x.shape[:first], *shape, *x.shape[end:]))
+    picks = {axis: _indices(index) for axis, index in given.items()}
     indices = picks[first]
     for axis in others:
         indices = indices % int(x.shape[axis - 1]) if axis == first + 1 else indices
         indices = indices * int(x.shape[axis]) + picks[axis] % int(x.shape[axis])
-    end = first + len(picks)
     joined = View(x.term, [*x.axes[:first], sum(x.axes[first:end], ()), *x.axes[end:]])
     return axes.taken(joined, first, indices)
+
+
+def _are_in_order(given: dict[int, Value], shape: Sequence[int]) -> bool:
+    """Whether each index runs along a later axis of the result than the one before."""
+    places = [
+        axis
+        for index in given.values()
+        for axis, size in enumerate(index.shape, len(shape) - index.rank)
+        if size > 1
+    ]
+    return places == sorted({*places})
 
 
 @rule("setitem", python=True)
@@ -86,6 +114,8 @@ def _setitem(x: Value, index: Any, value: Any) -> Value:
         box[axis].stop - box[axis].start if axis in box else size
         for axis, size in enumerate(x.shape)
     ]
+    if 0 in shape:
+        return x
     kept = [size for size, item in zip(shape, items, strict=True) if isinstance(item, slice)]
     part = value if isinstance(value, View | Const) else as_constant(value)
     part = axes.reshaped_value(part, part.shape[max(part.rank - len(kept), 0) :])
@@ -101,7 +131,8 @@ def _box(items: Sequence[Any], shape: Sequence[int]) -> Iterator[tuple[int, slic
             raise Inexpressible("it writes to scattered positions")
         if item != slice(None):
             bounds = item.start or 0, size if item.stop is None or item.stop > size else item.stop
-            yield axis, slice(*(size + at if at < 0 else at for at in bounds))
+            start, end = (sizes.maximum(size + at, 0) if at < 0 else at for at in bounds)
+            yield axis, slice(start, max(start, end))
 
 
 def written_back(base: Value, values: Value, view: Call, index: int) -> Value:
@@ -130,12 +161,14 @@ def written_back(base: Value, values: Value, view: Call, index: int) -> Value:
 
 
 @rule("gather")
-def _gather(x: View, axis: int, index: Value, *_: Any) -> View:
+def _gather(x: Value, axis: int, index: Value, *_: Any) -> Value:
+    if isinstance(x, Const) and x.is_uniform and not x.learned:
+        return filled(index.shape, scalar(x))
     indices = _indices(index).movedim(axis, -1)
     line = indices.reshape(-1, indices.shape[-1])[0]
     if (indices != line).any():
         raise Inexpressible("it takes other positions in each row")
-    return axes.taken(x, axis, line)
+    return axes.taken(lifted(x), axis, line)
 
 
 rules(

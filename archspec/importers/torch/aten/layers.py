@@ -17,7 +17,7 @@ from archspec.importers.torch.aten.table import Ints, Site, listed, rule, rules
 from archspec.ops.activation import Sigmoid, Tanh
 from archspec.ops.arithmetic import L2Norm
 from archspec.ops.norm import LocalResponseNorm
-from archspec.ops.stochastic import ChannelDropout
+from archspec.ops.stochastic import ChannelDropout, DropPath
 
 _FLOAT32_EPS = 2**-23
 
@@ -77,6 +77,8 @@ def _dropout(of_channels: bool | None, x: View, p: float, is_active: bool | None
         raise Inexpressible("it is random in eval mode too")
     if of_channels is None or not p:
         return x
+    if of_channels and x.batch_axis == 1:  # PyTorch took the input for a single sample.
+        return apply(DropPath(p=p), x)
     return axes.over_axis(ChannelDropout(p=p), x, 1) if of_channels else elementwise.dropout(x, p)
 
 
