@@ -18,6 +18,7 @@ from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.render import printable
 from archspec.diagnostics.source import Span
+from archspec.frontend.diagnose.problems import brief
 from archspec.frontend.draft import Draft, Options
 from archspec.ir.graph import Graph
 from archspec.network import Network, network_of
@@ -114,10 +115,9 @@ class Checker(NamedTuple):
         if self.format == "json":
             console.say(json.dumps(self._as_json(outcome)))
             return not errors
-        for diagnostic, fix in outcome.fixed:
-            console.complain(
-                printable(f"{diagnostic.file}:{diagnostic.line}: {fix.title}"), "fixed"
-            )
+        for error, fix in outcome.fixed:
+            at = f" at {brief(error.span.text)}," if error.span.text.strip() else ""
+            console.complain(printable(f"{error.file}:{error.line}:{at} {fix.title}"), "fixed")
         if not self.quiet and outcome.network:
             console.say(self._table(outcome.network.graph))
         elif not (self.quiet or errors):
@@ -138,9 +138,14 @@ class Checker(NamedTuple):
         return table(graph, self.depth, paint, width)
 
     def _as_json(self, outcome: Outcome) -> dict[str, object]:
-        unknown = {"params": None, "macs": None, "inputs": {}, "outputs": {}, "layers": []}
-        facts = {"ok": False, "name": outcome.name, **unknown}
-        report = outcome.network.to_json() if outcome.network else dict[str, object](facts)
+        report: dict[str, object] = {
+            "ok": False,
+            "name": outcome.name,
+            "params": None,
+            "macs": None,
+        }
+        report |= {"inputs": {}, "outputs": {}, "layers": []}
+        report |= outcome.network.to_json() if outcome.network else {}
         report["ok"] = not errors_of(outcome.diagnostics)
         report["diagnostics"] = [each.to_json() for each in outcome.diagnostics]
         if self.fix:
@@ -193,7 +198,7 @@ def _is_fixable(draft: Draft) -> bool:
 
 def check(
     specs: Annotated[
-        list[str] | None, typer.Argument(metavar="SPEC...", help="Files or bundled names.")
+        list[str] | None, typer.Argument(metavar="SPEC", help="Files, bundled names or models.")
     ] = None,
     set_: options.Set = None,
     variant: options.Variant = None,

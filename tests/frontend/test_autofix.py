@@ -163,6 +163,20 @@ def test_a_guess_is_not_made(layer):
     assert not any(fix.safe for error in errors_in(text) for fix in error.fixes)
 
 
+@pytest.mark.parametrize(
+    ("written", "layer", "right"),
+    [
+        ("[None, $n, $n, 3]", "relu", "[3, $n, $n]"),
+        ("[$n, $n, 1]", "relu", "[1, $n, $n]"),
+        ("[100]", "Embedding: {input_dim: 9, output_dim: 2}", "{length: 100, dtype: int}"),
+    ],
+)
+def test_inputs_are_fixed_as_they_are_written(written, layer, right):
+    text = fixed(f"params: {{n: 8}}\ninput: {written}\nlayers: [{layer}]")
+    assert f"input: {right}\n" in text
+    assert load_text(text).layers
+
+
 def test_a_misfit_leads_with_what_pytorch_and_keras_do():
     (error,) = errors_in(MNIST)
     network = load_text(error.fixes[0].apply(MNIST))

@@ -12,6 +12,7 @@ import pytest
 import archspec
 from archspec.diagnostics.render import render
 from archspec.diagnostics.source import Source
+from archspec.frontend.diagnose.autofix import safely_fixed
 from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.parse.library import BUNDLED, bundled_names
@@ -70,6 +71,8 @@ OPERANDS = [
     "$xs",
     "$word",
     "$in",
+    "$prev.width",
+    "$input.size",
     "$no",
     "0",
     "-3",
@@ -101,6 +104,8 @@ FORMS = [
             "sum",
             "divisible",
             "range",
+            "sqrt",
+            "log",
         ]
     ),
     *[
@@ -113,8 +118,69 @@ FORMS = [
         "(%)",
         "[%, %]",
     ],
-    *["%[%]", "%[%:%:%]", "% if % else %", "[% for x in % if %]", "%.real", "%(%)", "% %"],
+    *[
+        "%[%]",
+        "%[%:%:%]",
+        "% if % else %",
+        "[% for x in % if %]",
+        "%.real",
+        "%.height",
+        "log(%, %)",
+        "%(%)",
+        "% %",
+    ],
 ]
+
+
+WIRED = """\
+params: {cfg: {out: 4}, n: 2}
+inputs: {x: [4, 8, 8], ids: {length: 5, dtype: int}, t: []}
+outputs: [heads, {name: s.ya, eval_only: true}]
+labels: [a, b]
+preprocess: {resize: 8, mean: [0, 0, 0, 0]}
+defaults: {conv: {kernel: 1, act: {elu: 1}}}
+blocks:
+  pair:
+    inputs: [a, b]
+    params: {w: $a.width}
+    outputs: [ya, yb]
+    layers: [add: {name: ya, from: [a, b]}, upsample: {name: yb, size: $w}]
+layers:
+  - embedding: {name: e, from: ids, count: 9, out: 4}
+  - sinusoidal: {name: time, from: t, out: 4}
+  - parameter: {name: p, shape: [4, 1, 1]}
+  - attention: {from: [x, e], heads: 2}
+  - conv: {name: enc, out: $cfg.out, repeat: $n, share: true}
+  - split: {parts: [1, -1], axis: width}
+  - concat: {axis: width}
+  - mul: {from: [prev, "enc[1 - $i]", p], repeat: 2}
+  - pair: {name: s, from: [prev, x], repeat: 2, carry: [ya, yb], recompute: true}
+  - residual:
+      name: heads
+      each: [s.yb, "enc[:1]"]
+      body: [conv: 6, affine: {mul: 1 / sqrt($prev.height)}]
+      shortcut: project
+      swap: {batchnorm: {groupnorm: 2}}
+      set: {"**.0": {bias: true}, conv1: {out: $in * 2}}
+  - relu: {from: time, if: false}
+"""
+FOREIGN = """\
+model:
+  - Input(shape=(28, 28, 1))
+  - Conv2D: {filters: 32, kernel_size: (3, 3), activation: relu, data_format: last}
+  - type: BatchNormalization
+    momentum: 0.9
+    axis: -1
+  - nn.ZeroPad2d((1, 2, 3, 4))
+  - DepthwiseConv2D:
+      kernel_size: 3  # wide
+      depth_multiplier: 2
+  - MaxPooling2D
+  - Activation: relu
+  - nn.Linear: [1, 10]
+  - nn.Softmax: {dim: 1}
+loss: mse
+"""
 
 
 def mutated(text, random):
@@ -150,7 +216,21 @@ def assert_network_or_diagnostics(source):
             assert each.column >= 1
             assert not re.search("pydantic|Input should|while parsing|while scanning", render(each))
     else:
-        assert all(min(row.shape) > 0 for row in network.layers)
+        assert all(min(row.shape, default=1) > 0 for row in network.layers)
+
+
+@pytest.mark.parametrize("text", [WIRED, FOREIGN], ids=["wired", "foreign"])
+@pytest.mark.parametrize("batch", BATCHES[::4])
+def test_mutated_wiring_and_foreign_words(batch, text):
+    assert safely_fixed(Draft(Source("whole", text), Options()))[0].graph
+    for seed in range(batch * BATCH, (batch + 1) * BATCH):
+        random = Random(seed)
+        source = Source(f"seed {seed}", mutated(text, random))
+        assert_network_or_diagnostics(source)
+        draft, offset = Draft(source, Options()), random.randrange(len(source.text))
+        draft.index.definition(source, offset)
+        draft.index.names_at(source, offset)
+        assert_network_or_diagnostics(safely_fixed(draft)[0].source)
 
 
 @pytest.mark.parametrize("batch", BATCHES)

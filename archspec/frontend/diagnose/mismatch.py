@@ -1,5 +1,6 @@
 """Explaining operands that don't match: what each is, and where their sizes parted."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 
@@ -9,9 +10,11 @@ from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Document
 from archspec.frontend.parse.edits import set_fields, set_section
+from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Node
 from archspec.ops.fields import either
 from archspec.ops.shapes import axis_names
+from archspec.ops.types import Type
 
 _SHOWN_OPERANDS = 6
 _SHOWN_CHANGES = 4
@@ -120,6 +123,16 @@ def _match_sizes(
                 else:
                     edits = set_fields(entry, "like", {"like": like})
                 yield Fix(f"write `{settings.layer.keyword}: {{like: {like}}}`", tuple(edits))
+
+
+def integer_input(node: Node, at: Span) -> tuple[Fix, ...]:
+    """Make the network's input integers, for a layer that reads it and takes nothing else."""
+    x = node.inputs[0] if node.inputs else node
+    is_listed = x.span and x.span.source is at.source and re.fullmatch(r"\[[0-9, ]*\]", x.span.text)
+    if not (x.span and is_listed and x.is_input and "float" not in node.op.dtypes):
+        return ()
+    text = flow_text(Type(x.shape, "int").named_sizes() | {"dtype": "int"})
+    return (Fix(f"make the input `{text}`", (Edit(x.span.start, x.span.end, text),), "spelling"),)
 
 
 def rounding_first(problem: Problem, document: Document, basis: Basis) -> tuple[Fix, ...]:

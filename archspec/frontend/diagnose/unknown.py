@@ -6,8 +6,8 @@ from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose import dialects
 from archspec.frontend.diagnose.problems import Problem, brief
-from archspec.frontend.diagnose.suggest import add_dollars, plain, respell
-from archspec.frontend.diagnose.vocabulary import ADVICE, INFERRED
+from archspec.frontend.diagnose.suggest import add_dollars, closest, plain, respell
+from archspec.frontend.diagnose.vocabulary import ADVICE, INFERRED, Fields
 from archspec.frontend.parse.edits import data_of, replace_fields
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Scalar, flow_text
@@ -46,13 +46,21 @@ def unknown_field(
 ) -> Problem:
     """A field that a layer, or the block of this name, doesn't have."""
     name = key.text
+    if name.endswith("_regularizer") and not entry.is_altered:
+        message = f"{brief(name)} is about training; there, set the optimiser's weight decay"
+        fix = Fix(f"remove {brief(name)}", tuple(replace_fields(entry, {name: {}})), "convention")
+        return Problem("unknown-field", message, key.span, [fix])
+    ours: Fields | None
     if isinstance(layer, str):
         ours = {} if name in INFERRED else None
     else:
         ours = dialects.converted(layer, name, dialects.arguments_of(entry)[2])
     if ours is None or entry.is_altered:
         owner = f"`{layer if isinstance(layer, str) else layer.keyword}`"
-        return unknown_key(key, owner, [*known, *sorted(SHARED_FIELDS)], entry.fields)
+        is_shared = closest(name, [*known, *sorted(SHARED_FIELDS)]) in SHARED_FIELDS
+        return unknown_key(
+            key, owner, [*known, *(sorted(SHARED_FIELDS) if is_shared else ())], entry.fields
+        )
     edits = tuple(replace_fields(entry, {name: ours}))
     if not ours:
         why = (

@@ -38,9 +38,16 @@ def input_type(
         dtype = _choice(syntax, "dtype", get_args(DType), bindings) or dtype
         layout = _choice(syntax, "layout", get_args(Layout), bindings) or layout
     items = _sizes(syntax, bindings, dtype, layout)
+    # A fix keeps the sizes as they are written, which may be expressions.
+    texts = [
+        item.span.text if item.span != written.span else flow_text(bindings.value(item))
+        for item in items
+    ]
     if len(items) > 1 and getattr(items[0], "value", 0) in (None, -1):
-        meant = [tuple(map(bindings.value, items[1:]))]
-        raise _ambiguous("starts with the batch", meant, written, "translation")
+        rest = texts[1:]
+        if _ends_in_channels(tuple(_size(item, bindings, written) for item in items[1:])):
+            rest = [rest[-1], *rest[:-1]]
+        raise _ambiguous("starts with the batch", [rest], written, "translation")
     stored = tuple(_size(item, bindings, written) for item in items)
     if replaces and len(stored) != len(replaces.shape):
         message = f"the input must keep its {len(replaces.shape)} axes, as in {replaces}"
@@ -58,9 +65,12 @@ def input_type(
                 "channels-last", f"{message}, but {show(stored)} has them first", written.span
             )
         return type, None
-    _refuse_doubtful(stored, isinstance(syntax, Scalar), replaces, written)
+    if _ends_in_channels(stored):
+        raise _channels_last(stored, texts, written)
+    if not replaces:  # An override has the right number of axes.
+        _refuse_missing_or_extra_axis(stored, texts, isinstance(syntax, Scalar), written)
     is_short = len(stored) == 2 and stored[0] > 8 and stored[0] >= 3 * stored[1]
-    return type, _channels_last(stored, written) if is_short else None
+    return type, _channels_last(stored, texts, written) if is_short else None
 
 
 def _choice(mapping: Map, field: str, words: Sequence[str], bindings: Bindings) -> Any:
@@ -115,31 +125,34 @@ def _size(item: Syntax, bindings: Bindings, written: Syntax) -> int:
     return value
 
 
-def _refuse_doubtful(shape: Shape, is_text: bool, replaces: Type | None, written: Syntax) -> None:
+def _ends_in_channels(shape: Shape) -> bool:
+    """Whether it looks like a picture or a clip with its colours last."""
     smallest = {3: 5, 4: 16}.get(len(shape))
-    if smallest and shape[-1] in (1, 3, 4) and min(shape[:-1]) >= smallest:
-        raise _channels_last(shape, written)
-    if replaces:  # It has the right number of axes, so neither a batch nor too few.
-        return
+    return bool(smallest and shape[-1] in (1, 3, 4) and min(shape[:-1]) >= smallest)
+
+
+def _refuse_missing_or_extra_axis(
+    shape: Shape, texts: list[str], is_text: bool, written: Syntax
+) -> None:
     if len(shape) == 2 and (is_text or shape[0] == shape[1]):
-        meant = [(1, *shape), (3, *shape)]
+        meant = [["1", *texts], ["3", *texts]]
         raise _ambiguous("seems to lack the channels", meant, written, "convention", shape)
     if len(shape) == 4 and shape[:2] in ((1, 1), (1, 3)):
-        raise _ambiguous("seems to start with the batch", [shape[1:]], written, "convention", shape)
+        raise _ambiguous("seems to start with the batch", [texts[1:]], written, "convention", shape)
 
 
-def _channels_last(shape: Shape, written: Syntax) -> Problem:
-    reordered = (shape[-1], *shape[:-1])
+def _channels_last(shape: Shape, texts: list[str], written: Syntax) -> Problem:
+    reordered, logical = [texts[-1], *texts[:-1]], (shape[-1], *shape[:-1])
     message = (
         f"{show(shape)} looks channels-last, but shapes put the channels first: write "
         f"`{flow_text(reordered)}`, or `{_named(shape)}` if it is meant as it stands"
     )
-    fixes = _rewrites([flow_text(reordered), _named(reordered)], written, "translation")
+    fixes = _rewrites([flow_text(reordered), _named(logical)], written, "translation")
     return Problem("channels-last", message, written.span, fixes)
 
 
 def _ambiguous(
-    why: str, meant: list[Shape], written: Syntax, basis: Basis, shape: Shape | None = None
+    why: str, meant: list[list[str]], written: Syntax, basis: Basis, shape: Shape | None = None
 ) -> Problem:
     choices = [flow_text(each) for each in meant]
     message = f"the input {why}; a shape has the channels first and no batch: write `{choices[0]}`"
@@ -155,6 +168,8 @@ def _named(shape: Shape) -> str:
 
 def _rewrites(choices: list[str], written: Syntax, basis: Basis) -> Iterator[Fix]:
     """A fix for each choice, of which only the first has the `basis`."""
+    if isinstance(written, Scalar) and written.is_expression:
+        basis = "guess"  # It would put numbers in the place of params.
     for number, choice in enumerate(choices):
         yield Fix(f"write `{choice}`", (_replace(written, choice),), "guess" if number else basis)
 

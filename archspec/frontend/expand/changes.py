@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from archspec.frontend.diagnose.problems import Problem, brief
 from archspec.frontend.diagnose.suggest import respell
@@ -46,9 +47,9 @@ def applying(expander: Expander, step: Step, site: Site, inner: Site) -> Iterato
     ]
     yield inner._replace(changes=(swap, *assignments, *inner.changes))
     if not expander.emitter.placeholders:  # A mistake may hide the layers that are meant.
-        for change in swap, *assignments:
-            for problem in change.unused(label_of(step.kind)):
-                expander.reporter.add(problem, inner.scope)
+        owner = label_of(step.kind)
+        for problem in chain(swap.unused(owner), *(each.unused(owner) for each in assignments)):
+            expander.reporter.add(problem, inner.scope)
 
 
 class _Swap:

@@ -46,6 +46,7 @@ class Emitter:
         self.first_guess: Node | None = None
         self.placeholders = 0
         self.measurements = 0
+        """How often a size was read. A call that reads one can't be copied to other values."""
         self._reporter = reporter
         self._doubts: dict[Node, Free] = {}
         self._resizers: dict[Node, Settings] = {}
@@ -61,8 +62,6 @@ class Emitter:
         """One axis of a value: a number, unless it follows the size of the network's input."""
         if node in self.unknowns or any(self._doubts.get(node, ())[:1]):
             raise Unknown
-        if not axis and node.type.dtype == "float":
-            return self.channels(node)
         self.measurements += 1
         return SizeExpr.of(node, axis) if self.free_axes(node)[axis] else node.shape[axis]
 
@@ -186,6 +185,7 @@ class Emitter:
             problem = mismatch.explain(problem, node, operands, self._resizers)
         if fault.remedies and node.op.keyword != settings.layer.keyword:
             problem.message += f". Try `{flow_text(dict(fault.remedies[0]))[1:-1]}`"
+        problem.fixes += mismatch.integer_input(node, problem.span)
         if fault.code == "window-misfit":
             is_chosen = getattr(node.op, "round", None) == "exact"
             basis: Basis = "guess" if is_chosen else "convention"

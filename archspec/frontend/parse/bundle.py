@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.record import Edit, Fix
@@ -48,7 +48,7 @@ class Bundle(NamedTuple):
         raise ArchspecError("the stored spec isn't a set of texts under plain file names")
 
 
-def _are_texts(texts: Any) -> bool:
+def _are_texts(texts: Any) -> TypeGuard[dict[str, str]]:
     return isinstance(texts, dict) and all(
         0 < len(name) <= _LONGEST_NAME
         and not _UNPORTABLE.search(name)

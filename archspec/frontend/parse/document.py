@@ -123,7 +123,10 @@ class Definition:
                 reporter.add(problem)
             elif key.text not in self.sections and not _holds_anchors(key):
                 owner = "a spec" if self is document else "a block"
-                reporter.add(unknown_key(key, owner, self.sections, body.pairs))
+                problem = unknown_key(key, owner, self.sections, body.pairs)
+                if closest(key.text, self.sections) == "layers" and not isinstance(value, Seq):
+                    problem.fixes = tuple(fix.as_guess() for fix in problem.fixes)
+                reporter.add(problem)
                 # Going on as if it were spelt right spares reports of everything that it holds.
                 if meant := closest(key.text, [k for k in self.sections if k not in body.pairs]):
                     body.pairs[meant] = Pair(key, value)
