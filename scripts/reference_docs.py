@@ -1,4 +1,4 @@
-"""Write docs/layers.md and docs/errors.md. A test fails when they are stale.
+"""Write the generated pages and the index of keywords. A test fails when they are stale.
 
 python scripts/reference_docs.py
 """
@@ -18,7 +18,7 @@ from archspec.frontend.parse.syntax import flow_text
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, Common, Wiring, own_fields
 from archspec.ops.fields import FieldSpec, field_specs
-from archspec.ops.registry import BUILT_IN
+from archspec.ops.registry import BUILT_IN, OPERATOR_FILES, operators_in
 
 ROOT = Path(__file__).parent.parent
 GENERATED = "<!-- Written by scripts/reference_docs.py; run `make docs`. -->"
@@ -110,8 +110,21 @@ def errors_page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def keyword_index() -> str:
+    lines = [
+        '"""Which file defines each built-in keyword. Run `make docs` to write this anew."""',
+        "",
+        "KEYWORDS = {",
+    ]
+    for file in OPERATOR_FILES:
+        rows = textwrap.wrap(" ".join(operators_in(file)), 70, drop_whitespace=False)
+        lines.append(f'    "{file}": ' + "\n    ".join(f'"{row}"' for row in rows) + ",")
+    return "\n".join([*lines, "}", ""])
+
+
 PAGES = {"layers.md": layers_page, "errors.md": errors_page}
+FILES = {"archspec/ops/keywords.py": keyword_index} | {f"docs/{n}": p for n, p in PAGES.items()}
 
 if __name__ == "__main__":
-    for file, page in PAGES.items():
-        (ROOT / "docs" / file).write_text(page(), "utf-8")
+    for file, text in FILES.items():
+        (ROOT / file).write_text(text(), "utf-8")

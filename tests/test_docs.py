@@ -98,11 +98,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("name", reference_docs.PAGES)
-def test_generated_pages_are_current(name):
-    assert (ROOT / "docs" / name).read_text("utf-8") == reference_docs.PAGES[name](), (
-        "run `make docs`"
-    )
+@pytest.mark.parametrize("name", reference_docs.FILES)
+def test_generated_files_are_current(name):
+    assert (ROOT / name).read_text("utf-8") == reference_docs.FILES[name](), "run `make docs`"
 
 
 @pytest.mark.parametrize("code", get_args(Code))

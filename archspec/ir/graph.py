@@ -118,10 +118,6 @@ class Node:
         self.frozen = frozen
 
     @property
-    def typing(self) -> Inference:
-        return self.inference
-
-    @property
     def is_input(self) -> bool:
         """Whether it is one of the network's inputs."""
         return self.op.family == "input"

@@ -9,8 +9,6 @@ from archspec.ops.axes import AlongAxes, OneAxis
 from archspec.ops.base import Draw, Family, Op, Storage, Weight
 from archspec.ops.imports import Aten, Onnx
 from archspec.ops.onnx_site import END, FLOAT32, OnnxSite
-from archspec.ops.reduction import LogSoftmax as LogSoftmax  # MOVED
-from archspec.ops.reduction import Softmax as Softmax  # MOVED
 from archspec.ops.shapes import Fault, Shape, axis_names, replaced
 from archspec.ops.torch_site import Module, TorchSite, Unless, function_module
 

@@ -10,7 +10,6 @@ from archspec.ops.base import Draw, Op, Weight
 from archspec.ops.fields import Expects, Positive
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import OnnxSite, Size
-from archspec.ops.reduction import Reduce as Reduce  # MOVED
 from archspec.ops.shapes import Fault, Shape
 from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, function_module
 

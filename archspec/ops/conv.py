@@ -10,7 +10,6 @@ from pydantic import Field
 from archspec.ops.base import Reach
 from archspec.ops.capabilities import LinearMap
 from archspec.ops.fields import Count, Expects, Natural, PerAxis
-from archspec.ops.linear import Linear as Linear
 from archspec.ops.linear import Projection
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.padding import (

@@ -55,6 +55,9 @@ class Elementwise(Merge):
     takes_scalars = True
     sign: ClassVar[str]
 
+    def output_shape(self, *inputs: Shape) -> Shape:
+        return self._agree(inputs, stretch=True)
+
     def to_torch(self, site: TorchSite) -> Module:
         name = self.keyword.title()
         if len(site.inputs) == 2:
@@ -68,12 +71,8 @@ class Elementwise(Merge):
         return site.fold(self.keyword.title(), site.inputs)
 
 
-class Add(Elementwise):
-    """The sum of two or more values of the same shape."""
-
-    keyword = "add"
-    commutes = True
-    sign = "+"
+class Additive(Elementwise):
+    """A sum or a difference, in which sizes stretch only if that is asked for."""
 
     broadcast: bool = Field(default=False, description="Let an axis of size 1 stretch.")
 
@@ -83,16 +82,23 @@ class Add(Elementwise):
     def _remedies(self, sizes: Sequence[int]) -> list[dict[str, object]]:
         return [{"broadcast": True}] if 1 in sizes else []
 
+
+class Add(Additive):
+    """The sum of two or more values of the same shape."""
+
+    keyword = "add"
+    commutes = True
+    sign = "+"
+
     @property
     def is_sum(self) -> bool:
-        return self.sign == "+" and not self.broadcast
+        return not self.broadcast
 
 
-class Sub(Add):
+class Sub(Additive):
     """The first value minus the second."""
 
     keyword = "sub"
-    commutes = False
     sign = "-"
     arity = (2, 2)
 
@@ -104,15 +110,11 @@ class Mul(Elementwise):
     commutes = True
     sign = "*"
 
-    def output_shape(self, *inputs: Shape) -> Shape:
-        return self._agree(inputs, stretch=True)
 
-
-class Div(Mul):
+class Div(Elementwise):
     """The first value over the second. An axis of size 1 stretches."""
 
     keyword = "div"
-    commutes = False
     sign = "/"
     arity = (2, 2)
 

@@ -1,53 +1,56 @@
 """Every operator by its keyword: the built-in ones, a program's own, and installed packages'."""
 
 import re
+from collections.abc import Iterator, Mapping
 from functools import cache
+from importlib import import_module
 from typing import TypeVar
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.ops import (
-    activation,
-    adaptive,
-    arithmetic,
-    conv,
-    coordinates,
-    functions,
-    indexing,
-    layout,
-    learned,
-    linear,
-    merge,
-    norm,
-    padding,
-    patterns,
-    pool,
-    recurrent,
-    reduction,
-    resize,
-    sequence,
-    stochastic,
-    unpool,
-    upsample,
-)
-from archspec.ops.attention import layer as attention
 from archspec.ops.base import Op
 from archspec.ops.composite import COMMON_FIELDS, COMPOSITES
 from archspec.ops.fields import field_specs
 from archspec.ops.imports import Framework, ImportRule
+from archspec.ops.keywords import KEYWORDS
 
 ENTRY_POINT_GROUP = "archspec.operators"
 
-_FAMILIES = (
-    *(conv, linear, pool, unpool, adaptive, norm, activation, stochastic),
-    *(attention, recurrent, learned, coordinates, patterns, indexing),
-    *(merge, arithmetic, functions, layout, padding, reduction, resize, sequence, upsample),
+OPERATOR_FILES = (
+    *("conv", "linear", "attention.layer", "recurrent", "learned", "coordinates", "pool"),
+    *("unpool", "adaptive", "norm", "activation", "stochastic", "merge", "arithmetic"),
+    *("functions", "reduction", "patterns", "layout", "sequence", "indexing", "padding"),
+    *("resize", "upsample"),
 )
-BUILT_IN: dict[str, type[Op]] = {
-    member.keyword: member
-    for family in _FAMILIES
-    for member in vars(family).values()
-    if isinstance(member, type) and issubclass(member, Op) and "keyword" in vars(member)
-}
+"""In the order of the layer reference."""
+
+
+@cache
+def operators_in(file: str) -> dict[str, type[Op]]:
+    module = import_module(f"archspec.ops.{file}")
+    classes = (each for each in vars(module).values() if isinstance(each, type))
+    own = (each for each in classes if each.__module__ == module.__name__)
+    return {op.keyword: op for op in own if issubclass(op, Op) and "keyword" in vars(op)}
+
+
+class _BuiltIn(Mapping[str, type[Op]]):
+    """Defining every class would take a sixth of `check`'s time, so a file is imported only when
+    one of its keywords is asked for. Going through all of them doesn't rely on that index."""
+
+    def __init__(self) -> None:
+        self._files = {word: file for file, words in KEYWORDS.items() for word in words.split()}
+
+    def __getitem__(self, keyword: str) -> type[Op]:
+        return operators_in(self._files[keyword])[keyword]
+
+    def __iter__(self) -> Iterator[str]:
+        self._files = {word: file for file in OPERATOR_FILES for word in operators_in(file)}
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+BUILT_IN = _BuiltIn()
 _registered: dict[str, type[Op]] = {}
 
 OpClass = TypeVar("OpClass", bound=type[Op])
@@ -71,7 +74,7 @@ def register(op: OpClass) -> OpClass:
 def operators() -> dict[str, type[Op]]:
     """All operators. This imports the packages that provide some."""
     _load_plugins()
-    return BUILT_IN | _registered
+    return {**BUILT_IN, **_registered}
 
 
 def import_rules(framework: Framework) -> dict[str, list[tuple[type[Op], ImportRule]]]:

@@ -131,6 +131,9 @@ class RequireSize(Op):
             raise Fault("shape-mismatch", f"{self._refusal(x)}, not {show(given)}", nearest=nearest)
         return x
 
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return (False,) * len(inputs[0])
+
     def meaning(self, x: Shape) -> dict[str, Any]:
         return {"type": self.keyword, "size": self._sizes(x)}
 
@@ -149,11 +152,3 @@ class RequireSize(Op):
         if any(site.free[0]):
             raise site.unsupported(self._refusal(site.shape))
         return site.x
-
-
-def __getattr__(name: str) -> Any:  # MOVED
-    if name != "Upsample":
-        raise AttributeError(name)
-    from archspec.ops.upsample import Upsample
-
-    return Upsample
