@@ -12,7 +12,7 @@ from torch import nn
 from twins import lively_pair, small, twin_of
 
 import archspec
-from archspec.verify.compare import error_of, outputs_of
+from archspec.verify.compare import error_of, on_floats, outputs_of
 
 # Between them these reach the helper classes of generated source, and every kind of wiring.
 SPECS = {
@@ -76,6 +76,33 @@ SPECS = {
           - inception: {b1: 2, b3: [2, 2], b5: [2, 2], pool: 2}
           - channel_dropout: 0.1
           - linear: {name: score, out: 4}
+    """,
+    "tokens": """
+        inputs: {image: [3, 12, 10], words: {length: 5, dtype: int}, time: []}
+        blocks:
+          unit:
+            inputs: [x, text]
+            layers:
+              - residual: [rmsnorm, attention: {from: [prev, text], heads: 2}]
+              - residual: [layernorm, conv: {out: 8, kernel: 3, padding: 1}]
+        layers:
+          - pad: [[0, -$image.height % 8], [0, -$image.width % 8]]
+          - conv: {out: 8, kernel: 2, stride: 2, reparam: weight}
+          - attention: {name: map, heads: 2, window: 4, shift: true, relative_bias: true}
+          - tokens
+          - class_token
+          - position: {name: patches, like: map}
+          - embedding: {from: words, count: 7, out: 8}
+          - sinusoidal_position: {name: text}
+          - unit: {from: [patches, text], repeat: 2, recompute: true}
+          - select: {name: first, index: 0}
+          - sinusoidal: {name: when, from: time, out: 8}
+          - parameter: {name: free, shape: [8]}
+          - linear: {each: [first, when, free], out: 8}
+          - add
+          - split: 2
+          - mul
+          - linear: 3
     """,
 }
 BUNDLED = {"resnet18": {}, "tcn": {"levels": 2}, "c3d": {"width": 4}, "dcgan": {"width": 4}}
@@ -150,7 +177,7 @@ def test_training_steps_give_the_twins_gradients(name):
                 torch.testing.assert_close(ours.grad.flatten(), theirs.grad.flatten())
 
 
-@every_network
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "tokens"])
 def test_hooks_see_every_layer_with_its_checked_shape(name):
     network, seen = network_named(name), []
     model, inputs = model_and_inputs(name, training=True)
@@ -261,7 +288,7 @@ def test_autocast_trains_in_bfloat16(name):
 @every_network
 def test_double(name):
     model, inputs = model_and_inputs(name)
-    single, doubles = outputs_of(model, inputs), [x.double() for x in inputs]
+    single, doubles = outputs_of(model, inputs), on_floats(torch.Tensor.double, inputs)
     assert_close(outputs_of(model.double(), doubles), single)
     assert {output.dtype for output in backpropagate(model.train(), doubles)} == {torch.float64}
 

@@ -92,7 +92,7 @@ class _Printer:
                 dumped = yaml.safe_dump(text, default_style=style, **_ONE_LINE)
                 yield f"{key}: {dumped.splitlines()[0] if style is None else dumped.rstrip()}"
         yield from self._section("params", contents.params)
-        shapes = {node.name: _input(node.type) for node in graph.inputs}
+        shapes = {node.name: written_input(node.type) for node in graph.inputs}
         if list(shapes) == ["input"]:
             yield f"input: {self._flow(shapes['input'])}".replace(_BREAK, " ")
         else:
@@ -217,7 +217,7 @@ def _wrapped(margin: str, text: str) -> list[str]:
     return lines
 
 
-def _input(type: Type) -> Any:
+def written_input(type: Type) -> Any:
     """The axes are named where a list could be mistaken for another layout."""
     shape = type.shape
     is_clear = len(shape) < 2 or (len(shape) == 3 and (shape[2] > 4 or shape[1] <= 4))
