@@ -23,14 +23,26 @@ def learned(value: Any) -> Any:
 
 
 def add_or_bias(a: Any, b: Any) -> View:
-    """One number for each channel, added to a conv or a linear layer that has no bias, is one."""
+    """A number for each channel is a bias, after a layer that has a weight and lacks one."""
     x, other = (a, b) if isinstance(a, View) else (b, a)
-    if not (isinstance(x, View) and isinstance(other, Const) and x.term.op.takes_norm_and_act):
-        return add(a, b)
-    varying = [x.axes[axis] for axis in range(-min(other.rank, x.rank), 0) if other.shape[axis] > 1]
-    is_per_channel = all(atom.axis == CHANNELS for atoms in varying for atom in atoms)
-    is_bias = is_per_channel and other.tensor.numel() == x.term.shape[0]
-    return add(x, learned(other) if is_bias and "bias" not in x.term.weights else other)
+    weights = x.term.weights if isinstance(x, View) else {}
+    lacks_bias = weights.keys() == {"weight"} and weights["weight"].learned and x.term.inputs
+    return add(x, learned(other)) if lacks_bias and _is_per_channel(other, x) else add(a, b)
+
+
+def multiply_or_scale(a: Any, b: Any) -> View:
+    """A number for each channel is a weight, after a norm that lacks one."""
+    x, other = (a, b) if isinstance(a, View) else (b, a)
+    is_bare_norm = isinstance(x, View) and x.term.op.family == "norm" and not x.term.weights
+    is_weight = is_bare_norm and _is_per_channel(other, x)
+    return multiply(x, learned(other)) if is_weight else multiply(a, b)
+
+
+def _is_per_channel(value: object, x: View) -> bool:
+    if not isinstance(value, Const) or (value.tensor.numel(),) != x.term.shape[:1]:
+        return False
+    varying = [x.axes[axis] for axis in range(-min(value.rank, x.rank), 0) if value.shape[axis] > 1]
+    return all(atom.axis == CHANNELS for atoms in varying for atom in atoms)
 
 
 def _unless_all(number: float, value: Value | None) -> Value | None:

@@ -15,10 +15,12 @@ from archspec.importers.onnx.shape_arithmetic import numbers_in
 from archspec.importers.rules import axes as ax
 from archspec.importers.rules import joins, lookup, windows
 from archspec.importers.rules.constants import scalar
+from archspec.ops.base import acts_as
+from archspec.ops.layout import Slice
+from archspec.ops.merge import Concat
 from archspec.ops.shapes import replaced
 
 _ROUNDINGS = {"round_prefer_floor": "half_down", "round_prefer_ceil": "half_up"}
-_PLAIN_RESIZE = {"cubic_coeff_a": -0.75, "exclude_outside": 0}
 
 
 def _reshape(x: View, shape: Any, *, allowzero: int = 0) -> View:
@@ -47,6 +49,21 @@ def _slice(x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
             end = 0 if start >= x.shape[axis] and step > 0 else end
             x = ax.sliced(x, axis, start, end, step)
     return x
+
+
+def _concat(*parts: Value, axis: int) -> View:
+    """A value's end before its start is how exporters write a roll."""
+    x = joins.concat(parts, axis)
+    cuts = x.term.inputs if acts_as(x.term.op, Concat) else ()
+    if len(cuts) != 2 or cuts[0].inputs != cuts[1].inputs or any(cut.following for cut in cuts):
+        return x
+    end, start = (cut.op for cut in cuts)
+    if not (acts_as(end, Slice) and acts_as(start, Slice) and end.start):
+        return x
+    is_roll = (end.end, end.step, start.start, start.end, start.step) == (None, 1, 0, end.start, 1)
+    if not (is_roll and end.axis == start.axis == x.term.field("axis")):
+        return x
+    return ax.rolled(View(cuts[0].inputs[0], x.axes), axis, -end.start)
 
 
 def _split(x: View, split: Any = None, *, axis: int = 0, num_outputs: int) -> list[View]:
@@ -168,16 +185,19 @@ def _resampled(x: View, size: Any, scale: Any, how: dict[str, Any]) -> View:
     mode = {"cubic": "bicubic"}.get(how.get("mode", ""), how.get("mode", "nearest"))
     coordinates = how.get("coordinate_transformation_mode", "half_pixel")
     rounding = how.get("nearest_mode", "round_prefer_floor")
-    for name, usual in _PLAIN_RESIZE.items() if mode == "bicubic" else ():
-        if how.get(name, usual) != usual:
-            raise Inexpressible(f"its `{name}` is {how[name]}")
     factors = scale or [new / old for new, old in zip(size, x.shape[2:], strict=True)]
     is_whole = sizes.at_every_size(lambda each: all(n % 1 == 0 for n in each), factors)
     is_centred = coordinates in ("half_pixel", "pytorch_half_pixel")
-    if mode != "nearest" and how.get("antialias") and min(factors) < 1:
-        if not (is_centred and mode == "linear" and how.get("exclude_outside")):
-            raise Inexpressible("it smooths in another way than PyTorch and Pillow do")
+    sharpness = how.get("cubic_coeff_a", -0.75) if mode == "bicubic" else None
+    smooths, stays_inside = mode != "nearest" and how.get("antialias"), how.get("exclude_outside")
+    if smooths and is_centred and stays_inside and sharpness in (None, -0.5):
         return windows.resize(x, size, scale, mode, False, antialias=True)
+    if (
+        (smooths and min(factors) < 1)
+        or sharpness not in (None, -0.75)
+        or (sharpness and stays_inside)
+    ):
+        raise Inexpressible("its filter is neither PyTorch's nor Pillow's")
     if mode == "nearest":
         # Enlarging by a whole factor repeats each value under most rules.
         is_floored = rounding == "floor" and coordinates in ("asymmetric", "tf_half_pixel_for_nn")
@@ -217,7 +237,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "Transpose": lambda x, perm=(): x.permuted(perm or range(x.rank)[::-1]),
     "Unsqueeze": lambda x, axes: ax.with_axes(x, numbers_in(axes)),
     # Parts
-    "Concat": lambda *parts, axis: joins.concat(parts, axis),
+    "Concat": _concat,
     "CumSum": _cumsum,
     "Gather": _gather,
     "GatherND": _gather_nd,

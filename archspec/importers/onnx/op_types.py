@@ -101,7 +101,7 @@ RULES: dict[str, Rule] = {
     "Max": _folding(elementwise.maximum),
     "Mean": lambda *operands: divide(reduce(add, operands), len(operands)),
     "Min": _folding(elementwise.minimum),
-    "Mul": _of_each(multiply),
+    "Mul": _of_each(layers.multiply_or_scale),
     "Pow": power,
     "Reciprocal": lambda x: power(x, -1),
     "Sub": _of_each(elementwise.subtract),

@@ -1,5 +1,6 @@
 """Running an ONNX model, as the reference that its spec is compared with."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -102,4 +103,5 @@ def _reference(model: ModelProto, folder: Path) -> ReferenceEvaluator:
 def _reason(error: Exception) -> str:
     """Without ONNX Runtime's codes and the place in its own source."""
     text = str(error).rpartition("Status Message: ")[2]
-    return brief(Exception(text.split(" : ", 3)[-1]))
+    text = re.sub(r"\S+\.(cc|h):\d+ .*?(was false\.|\)) +(?=[A-Z])", "", text.split(" : ", 3)[-1])
+    return brief(Exception(text))

@@ -80,6 +80,7 @@ _OF_EACH: dict[str, Callable[..., Any]] = {
     "Neg": operator.neg,
     "Pow": operator.pow,
     "Reciprocal": lambda number: 1 / number,
+    "Relu": lambda number: sizes.maximum(number, 0),
     "Round": round,
     "Sqrt": sizes.sqrt,
     "Sub": operator.sub,
@@ -110,6 +111,11 @@ def with_formulas(
         arrays = _moved(node, inputs, opsets)
     elif node.op_type in _OF_EACH:
         arrays = [_each(_OF_EACH[node.op_type], *map(_objects, given))]
+    elif node.op_type == "Clip":
+        limits = [*inputs[1:], None, None][:2]
+        arrays = [_objects(given[0])]
+        for function, limit in zip((sizes.maximum, sizes.minimum), limits, strict=True):
+            arrays = [_each(function, arrays[0], _objects(limit))] if limit else arrays
     elif node.op_type in _OF_ALL and results[0].tensor.numel() == 1:
         total = _OF_ALL[node.op_type](numbers_in(given[0]))
         arrays = [np.full(results[0].shape, np.array(total, object))]

@@ -5,7 +5,7 @@ from copy import copy
 from functools import partial
 from pathlib import Path
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError
@@ -20,10 +20,9 @@ from archspec.ir.graph import Node
 from archspec.ir.preprocess import Processing
 from archspec.verify.compare import (
     ONNX_RUNTIME_SCALE,
-    Agreement,
-    compare,
+    compare_module,
     error_of,
-    outputs_of,
+    responds,
 )
 from archspec.verify.inputs import random_inputs
 
@@ -100,25 +99,17 @@ class OnnxSource:
         if not pairs:
             return ""
         values = self._runtime.run(inputs, [name for name, _ in pairs.values()])
-        model, agreements = build_module(spec.graph, spec.tensors).eval(), []
+        finite = {node: x for node, x in zip(pairs, values, strict=True) if x.isfinite().all()}
+        model = _Inside(build_module(spec.graph, spec.tensors), {x: pairs[x][1] for x in finite})
 
-        def check(
-            node: Node, wanted: Tensor, _module: object, _inputs: object, got: Tensor
-        ) -> None:
-            got = got.movedim(-1, 1) if node.call_layout == "channels_last" else got
-            got = got.permute(pairs[node][1])
-            agreements.append(compare([node.path], [got], [wanted], least_scale=self.least_scale))
+        def reference(given: Sequence[Tensor]) -> list[Tensor]:
+            return [*finite.values()] if given is inputs else self._runtime.run(given)
 
-        for node, wanted in zip(pairs, values, strict=True):
-            if wanted.isfinite().all():
-                model.get_submodule(node.path).register_forward_hook(partial(check, node, wanted))
-        outputs_of(model, inputs)
-        worst = Agreement(max((each.error for each in agreements), default=0), True)
-        lively = sum(each.responds for each in agreements)
-        return (
-            f"and so do the values of {len(agreements):,} layers inside ({lively:,} respond to the "
-            f"input), {worst}"
-        )
+        paths = [node.path for node in finite]
+        equal = compare_module(paths, model.eval(), reference, inputs, least_scale=self.least_scale)
+        lively = sum(responds(x, self.least_scale) for x in finite.values())
+        counts = f"{len(paths):,} compared, {lively:,} responding to the input"
+        return f"and so do the values of layers inside ({counts}), {equal}"
 
     def _compare_quantised(self, spec: Written, inputs: Sequence[Tensor]) -> str:
         """On values from 0 to 1, which lie in the calibrated range of most inputs."""
@@ -129,3 +120,23 @@ class OnnxSource:
         except ArchspecError as refusal:
             return f"{opening}; {refusal}"
         return f"{opening}; with it, the outputs differ by {error:.1%} of their scale on noise"
+
+
+class _Inside(nn.Module):
+    """A network that gives the values of these layers, each with its axes in this order."""
+
+    def __init__(self, network: nn.Module, orders: Mapping[Node, Sequence[int]]) -> None:
+        super().__init__()
+        self.network = network
+        self._orders = orders
+        self._values: dict[Node, Tensor] = {}
+        for node in orders:
+            network.get_submodule(node.path).register_forward_hook(partial(self._keep, node))
+
+    def _keep(self, node: Node, _module: nn.Module, _inputs: object, value: Tensor) -> None:
+        value = value.movedim(-1, 1) if node.call_layout == "channels_last" else value
+        self._values[node] = value.permute(*self._orders[node]).clone()
+
+    def forward(self, *inputs: Tensor) -> list[Tensor]:
+        self.network(*inputs)
+        return [self._values.pop(node) for node in self._orders]
