@@ -28,7 +28,9 @@ class Usage(NamedTuple):
 def measure(arguments: Sequence[str], folder: str) -> Usage:
     start = perf_counter()
     command = [sys.executable, *arguments]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, encoding="utf-8") as child:
+    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    options = {"cwd": folder, "env": os.environ | {"PYTHONDONTWRITEBYTECODE": ""}}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8", **options) as child:
         lines = [(perf_counter() - start, line) for line in child.stdout or ()]
         _, status, usage = os.wait4(child.pid, 0)
     if status:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from archspec.backends.onnx.model import finite
 from archspec.backends.pytorch.build import build_module
 from archspec.backends.pytorch.inference.accelerator import Accelerator
-from archspec.backends.pytorch.inference.engine import Program
+from archspec.backends.pytorch.inference.program import Program
 from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
 from archspec.ir.graph import Graph
 from archspec.passes.fuse import fuse

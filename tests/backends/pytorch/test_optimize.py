@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import twins
 from random_networks import well_conditioned
 from random_specs import RandomSpec
 from support import assert_close, lively, load_text, random_inputs
@@ -41,7 +42,8 @@ def runs(monkeypatch):
     outputs, run = [], Session.run
 
     def recorded(session, feed):
-        outputs.append((feed, results := run(session, feed)))
+        if results := run(session, feed):
+            outputs.append((feed, results))
         return results
 
     monkeypatch.setattr(Session, "run", recorded)
@@ -56,7 +58,7 @@ def pair(network):
 def assert_agree(plain, fast, inputs, *, must_respond=True):
     """In either layout, with the inputs left as they were and the outputs laid out as usual."""
     wanted = outputs_of(plain, inputs)
-    for given in inputs, [x.movedim(1, -1).contiguous().movedim(-1, 1) for x in inputs]:
+    for given in inputs, [x.transpose(0, -1).contiguous().transpose(0, -1) for x in inputs]:
         before = [x.clone() for x in given]
         got = outputs_of(fast, given)
         assert_close(got, wanted, must_respond=must_respond)
@@ -80,10 +82,31 @@ def test_the_zoo_agrees_at_two_sizes(name, runs):
     assert {x.shape[2:] for feed, _ in runs for x in feed.values()} == {(64, 64), (96, 64)}
 
 
-@pytest.mark.parametrize("name", ["siamese", "tcn", "dcgan", "lenet5"])
-def test_other_kinds_of_network_agree(name):
-    network = archspec.load(name)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("siamese", "tcn", "dcgan", "lenet5", "alexnet", "vit_tiny", "mobilevit_xxs", "detector"),
+        *("crnn", "diffusion_unet", "vae", "sngan_discriminator", "conformer"),
+    ],
+)
+def test_other_kinds_of_network_agree(name, runs):
+    network = twins.small(name)
     assert_agree(*pair(network), random_inputs(network))
+    assert len(runs) >= 2
+
+
+def test_integer_inputs_of_any_length(runs):
+    network = load_text(
+        "input: {length: 9, dtype: int}\nlayers: [embedding: {count: 5, out: 4}, attention: 2]"
+    )
+    plain, fast = pair(network)
+    for length in 9, 4, 20:
+        assert_agree(plain, fast, [torch.randint(5, (2, length))])
+    assert len(runs) == 6
+    for index in -1, 5:
+        with pytest.raises(IndexError):
+            fast(torch.full((2, 9), index))
 
 
 @pytest.mark.slow

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.jit import is_tracing  # type: ignore[attr-defined]
 from torch.overrides import has_torch_function
 
-from archspec.backends.pytorch.inference.engine import Engine, Program
+from archspec.backends.pytorch.inference.engine import Engine
+from archspec.backends.pytorch.inference.program import Program
 from archspec.backends.pytorch.inference.snapshot import (
     Snapshot,
     forward_hooks,
@@ -106,4 +107,6 @@ def _arrays(inputs: Sequence[Tensor]) -> list[np.ndarray] | None:
 
 def _is_ordinary(x: np.ndarray) -> bool:
     """ONNX Runtime's pools hide NaN, and its look-ups count a negative index from the end."""
-    return bool((x >= 0 if x.dtype.kind == "i" else np.isfinite(x)).all())
+    if x.dtype == np.float32:
+        return bool(np.isfinite(x).all())
+    return x.dtype == np.int64 and bool((x >= 0).all())

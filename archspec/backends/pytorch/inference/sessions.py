@@ -1,5 +1,6 @@
 """ONNX Runtime sessions for models in memory, and the choice of the fastest among them."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from math import inf
@@ -12,6 +13,7 @@ import onnx
 from archspec.backends.onnx.model import tensor_header
 from archspec.backends.onnx.runtime import onnxruntime, open_session
 from archspec.backends.pytorch.inference.writer import WeightedModel
+from archspec.diagnostics.errors import ArchspecError
 
 Feed = Mapping[str, np.ndarray]
 
@@ -25,12 +27,16 @@ class Session:
     """It reads its inputs where they lie, and its outputs are ONNX Runtime's own memory."""
 
     def __init__(self, model: WeightedModel, threads: int) -> None:
-        self.outputs = [output.name for output in model.structure.graph.output]
-        self.runtime = open_weighted(model, settings_for(threads))
+        self._outputs = [output.name for output in model.structure.graph.output]
+        self._runtime = open_weighted(model, settings_for(threads))
         _open.add(self)
 
-    def run(self, feed: Feed) -> list[np.ndarray]:
-        return self.runtime.run(self.outputs, feed)  # type: ignore[no-any-return]
+    def run(self, feed: Feed) -> list[np.ndarray] | None:
+        """None for inputs that it refuses."""
+        try:
+            return self._runtime.run(self._outputs, feed)  # type: ignore[no-any-return]
+        except Exception:  # Its errors have no common base.
+            return None
 
 
 _open: WeakSet[Session] = WeakSet()
@@ -38,6 +44,15 @@ _inherited: list[Session] = []
 if hasattr(os, "register_at_fork"):
     # A forked process never closes its parent's sessions: it would wait for threads that it lacks.
     os.register_at_fork(after_in_child=lambda: _inherited.extend(_open))
+
+
+def opened(model: WeightedModel, threads: int) -> Session | None:
+    """None, after a warning, where this release of ONNX Runtime can't run the model."""
+    try:
+        return Session(model, threads)
+    except ArchspecError as refusal:
+        logging.getLogger("archspec").warning("`optimize=True` goes a slower way: %s", refusal)
+        return None
 
 
 def settings_for(threads: int) -> onnxruntime.SessionOptions:
@@ -65,21 +80,25 @@ def open_weighted(
     return open_session(structure.SerializeToString(), settings)
 
 
-def fastest(sessions: Sequence[Session], feed: Feed) -> Session:
-    """Of the sessions that agree with the first on this input, the one with the best time."""
-    best, results = dict.fromkeys(sessions, inf), {}
+def fastest(reference: Session, rivals: Sequence[Session], feed: Feed) -> Session:
+    """The session with the best time on this input, of those that agree with the reference."""
+    if not rivals:
+        return reference
+    best, results = dict.fromkeys([reference, *rivals], inf), {}
     deadline = perf_counter() + _RACE_SECONDS
     for _ in range(_MOST_ROUNDS):
-        for session in sessions:
+        for session in best:
             start = perf_counter()
             results[session] = session.run(feed)
             best[session] = min(best[session], perf_counter() - start)
         if perf_counter() > deadline:
             break
-    first, *others = sessions
-    right = [other for other in others if all(map(_agree, results[other], results[first]))]
-    return min([first, *right], key=best.__getitem__)
+    right = [rival for rival in rivals if _agree(results[rival], results[reference])]
+    return min([reference, *right], key=best.__getitem__)
 
 
-def _agree(got: np.ndarray, wanted: np.ndarray) -> bool:
-    return bool(np.abs(got - wanted).max() <= _TOLERANCE * np.abs(wanted).max())
+def _agree(got: list[np.ndarray] | None, wanted: list[np.ndarray] | None) -> bool:
+    if got is None or wanted is None:
+        return False
+    pairs = zip(got, wanted, strict=True)
+    return all(np.abs(x - y).max() <= _TOLERANCE * np.abs(y).max() for x, y in pairs)

@@ -21,8 +21,8 @@ def prepared(monkeypatch):
         made.append(all(node.op_type != "Conv" for node in model.structure.graph.node))
         return sessions.Session(model, threads)
 
-    monkeypatch.setattr(engine, "Session", session)
-    monkeypatch.setattr(engine, "fastest", lambda candidates, feed: candidates[-1])
+    monkeypatch.setattr(engine, "opened", session)
+    monkeypatch.setattr(engine, "fastest", lambda plain, rivals, feed: [plain, *rivals][-1])
     return made
 
 
@@ -68,6 +68,22 @@ def test_another_size_is_tuned_once_it_has_earned_that(prepared, call, monkeypat
     assert len(call.module._accelerator._engine._tuned) == 1
 
 
+def test_nothing_is_tiled_without_the_memory_for_it(prepared, call, monkeypatch):
+    monkeypatch.setattr(engine, "available_memory", lambda: 10**6)
+    call(4, 24, 24)
+    assert prepared == [False]
+
+
+def test_a_model_that_onnx_runtime_refuses_runs_in_pytorch(call, monkeypatch, caplog):
+    def refuse(model, settings):
+        raise archspec.ArchspecError("it is too old")
+
+    monkeypatch.setattr(sessions, "open_session", refuse)
+    call(2, 24, 24)
+    call(2, 24, 24)
+    assert caplog.text.count("it is too old") == 1
+
+
 class Stub:
     def __init__(self, clock, seconds, value):
         self.clock, self.seconds, self.value = clock, seconds, value
@@ -85,4 +101,4 @@ def test_a_rival_must_be_both_faster_and_right(monkeypatch, seconds, value, wins
     clock = [0]
     monkeypatch.setattr(sessions, "perf_counter", lambda: clock[0])
     plain, rival = Stub(clock, 2, 1), Stub(clock, seconds, value)
-    assert sessions.fastest([plain, rival], {}) is (rival if wins else plain)
+    assert sessions.fastest(plain, [rival], {}) is (rival if wins else plain)
