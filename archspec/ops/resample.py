@@ -20,9 +20,9 @@ Filter = Literal["nearest", "linear", "cubic"]
 _TORCH_POSITIONS: dict[Coordinates, str] = {
     "asymmetric": "at / scale",
     "half_pixel": "(at + 0.5) / scale - 0.5",
-    "pytorch_half_pixel": "((at + 0.5) / scale - 0.5) * (target > 1)",
+    "pytorch_half_pixel": "((at + 0.5) / scale - 0.5) * at[-1].sign()",
     "half_pixel_symmetric": "(at + 0.5 - target / 2) / scale + (size - 1) / 2",
-    "align_corners": "at * (size - 1) / (target - 1 + (target == 1))",
+    "align_corners": "at * (size - 1) / at[-1].clamp_min(1)",
 }
 _ROUNDINGS: dict[NearestRounding, tuple[float, str]] = {
     "floor": (0, "Floor"),

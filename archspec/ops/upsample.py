@@ -192,6 +192,11 @@ class Upsample(Resizing):
             options = [f"size={size}" if size else f"scale_factor={scale}"]
             options += [f'mode="{self._torch_mode(site.rank)}"'] * (self.mode != "nearest")
             options += [f"{flag}=True" for flag in _FLAGS if getattr(self, flag)]
+            if self.antialias:  # PyTorch's kernel for the CPU needs float32 at least.
+                wide = "wide = x.to(torch.promote_types(x.dtype, torch.float32))"
+                return Formula(
+                    f"{wide}\nreturn F.interpolate(wide, {', '.join(options)}).to(x.dtype)"
+                )
             return Formula(f"return F.interpolate(x, {', '.join(options)})")
         resample = torch_resampler(self._filter, self.coordinates, self.rounding)
         lines = [f"sizes = {size}" if size else f"scales = {scale}"]

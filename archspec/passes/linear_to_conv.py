@@ -33,7 +33,7 @@ def to_fully_conv(model: Model) -> Model:
 def larger_run(graph: Graph) -> tuple[Shapes, Shapes] | None:
     """Larger inputs for which an output grows, and the outputs' shapes then."""
     own = tuple(node.shape for node in graph.inputs)
-    for growth in _GROWTHS:
+    for growth in _GROWTHS if len(own[0]) > 1 else ():
         larger = resized(own, tuple(size + growth for size in own[0][1:]))
         resizes = zip(graph.inputs, larger, strict=True)
         types = {node: node.type._replace(shape=shape) for node, shape in resizes}
