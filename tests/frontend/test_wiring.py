@@ -128,6 +128,8 @@ layers:
     [
         ("split: 2, relu", "apply it to `each`"),
         ("residual: [split: 2]", "ends in 2 values"),
+        ("conv: {out: 4, kernel: 1, act: {split: 2}}", "gives 2 values"),
+        ("upsample: {size: $prev.hieght}", "`.height`"),
         ("split: 3", "doesn't divide"),
         ("split: [1, 2]", "add up to 3"),
         ("split: {parts: [4, 4], axis: width}", "must be -1"),
@@ -394,6 +396,19 @@ blocks: {two: {outputs: [s.0, s.1], layers: [concat: [input, input], split: {nam
 layers: [two: {name: t, repeat: 2}, sub: [t.s.1, "t[0].s[0]"]]
 """
     assert wires(text)["sub1"] == ["t.1.s.1", "t.0.s.0"]
+
+
+def test_a_repeated_call_that_ends_in_parts_stands_for_all_of_them():
+    block = "blocks: {b: {inputs: [x, y], layers: [concat: [y, x], split: {name: s, parts: 2}]}}"
+    text = f"{block}\nlayers: [split: 2, b: {{name: b, repeat: 2}}, sub]"
+    assert wires(text)["sub1"] == ["b.1.s.0", "b.1.s.1"]
+
+
+def test_a_mistake_in_a_swap_is_reported_once_where_it_is_written():
+    (error,) = errors_in(
+        f"use: resnet18\n{IMAGE}layers: [resnet18: {{swap: {{batchnorm: groupnorm}}}}]"
+    )
+    assert (error.file, error.span.text) == ("spec.yaml", "groupnorm")
 
 
 def test_text_that_is_no_expression_stays_text():

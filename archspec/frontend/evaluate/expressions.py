@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.problems import brief
+from archspec.frontend.diagnose.suggest import closest
 from archspec.frontend.evaluate import functions
 from archspec.frontend.evaluate.functions import (
     ExpressionError,
@@ -238,11 +239,14 @@ def _attribute(node: ast.Attribute, sub: Callable[[ast.expr], Closure]) -> Closu
     start = sub(root)
     is_named = isinstance(root, ast.Name) and root.id.startswith(_PARSED_MARK)
     name = root.id[1:] if is_named and isinstance(root, ast.Name) else None
-    may_measure = node.attr.removeprefix(_PARSED_MARK) in _QUANTITIES
+    last = node.attr.removeprefix(_PARSED_MARK)
+    quantity = last if last in _QUANTITIES else closest(last, _QUANTITIES)
 
     def run(env: Environment, local: Locals) -> Any:
         keys = [step(env, local) for step in steps]
-        if name and may_measure and name not in local and not env.holds_records(name):
+        if name and quantity and name not in local and not env.holds_records(name):
+            if quantity != last:
+                raise ExpressionError(f"a value has no `.{last}`; did you mean `.{quantity}`?")
             path = [key if isinstance(key, str) else as_integer(key) for key in keys[:-1]]
             return env.measure((name, *path), keys[-1])
         return reduce(functions.item, keys, start(env, local))

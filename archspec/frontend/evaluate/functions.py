@@ -35,7 +35,10 @@ def as_term(value: Any) -> Any:
 
 def _known(value: Any) -> Any:
     if isinstance(value, SizeExpr):
-        raise ExpressionError(f"{FOLLOWS_SIZE}, so it can't be compared or counted with")
+        raise ExpressionError(
+            f"{FOLLOWS_SIZE}, so it takes only arithmetic, `min`, `max`, `abs`, `floor`, `ceil`, "
+            "`sqrt` and `log`"
+        )
     return value
 
 

@@ -71,7 +71,7 @@ def call(
     start, spent, measured = len(expander.nodes), budget.layers, emitter.measurements
     named = expand()
     reads_sizes = emitter.measurements > 0 and (measured < emitter.measurements or arguments)
-    if not (named.members or named.is_plural or reads_sizes):
+    if not (named.members or named.parts or reads_sizes):
         made = expander.nodes[start:], named.value, budget.layers - spent
         expander.latest_calls[site.depth] = Expansion(same_call, inner.scope, inputs, *made)
     return named
@@ -93,8 +93,8 @@ def expand_call(
     last = results[-1].named
     named = Named(last.value, failed=definition.broken or last.failed)
     named.members = with_groups(members)
-    if last.is_plural:
-        named.items, named.is_plural = last.items, True
+    if last.parts:
+        named.items, named.parts = last.items, last.parts
     elif members and not isinstance(definition, Document):
         named.items = list(members.values())
     ports = zip(definition.inputs or ["x"], inputs, strict=False)

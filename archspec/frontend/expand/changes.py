@@ -59,7 +59,7 @@ class _Swap:
         self, expander: Expander, pairs: Collection[Pair], site: Site, bindings: Bindings
     ) -> None:
         self._keys = {_word(expander, key, bindings).lower(): key for key, _ in pairs}
-        self._new: dict[str, tuple[Kind, dict[str, Pair], dict[str, Pair]] | None] = {}
+        self._new: dict[str, tuple[Step, dict[str, Pair], dict[str, Pair]] | None] = {}
         """By old type: the new one, with the caller's defaults for it and its written fields."""
         self._seen: dict[str, None] = {}
         for old, (_, value) in zip(self._keys, pairs, strict=False):
@@ -71,7 +71,7 @@ class _Swap:
                 raise new.failure
             defaults = site.frame.file.defaults.get(label_of(new.kind).lower(), {})
             self._new[old] = (
-                new.kind,
+                new,
                 bindings.enclosed(defaults),
                 bindings.enclosed(_named_fields(new)),
             )
@@ -87,7 +87,8 @@ class _Swap:
             return _altered(
                 step, fields | {"if": Pair(self._keys[old], syntax_of(False, step.span))}
             ), site
-        kind, defaults, given = new
+        replacement, defaults, given = new
+        kind = replacement.kind
         if step.entry.takes_defaults:
             fields = {
                 **site.frame.as_written_in(step.span.source).file.defaults.get(old, {}),
@@ -99,6 +100,7 @@ class _Swap:
         kept = {key: pair for key, pair in fields.items() if key in takes or key in wiring}
         swapped = _altered(step, _merged(kind, _merged(kind, defaults, kept), given))
         swapped.kind, swapped.entry.takes_defaults, swapped.lists = kind, False, None
+        swapped.entry.type = replacement.entry.type
         swapped.inline = step.inline and "repeat" in kept and isinstance(kind, Definition)
         # The new layer may hold one of the old type, as when a block wraps a conv.
         return swapped, site._replace(changes=self._without(old, site))
@@ -137,7 +139,8 @@ class _Assignment:
             raise Problem("bad-value", message, pair.key.span)
         self._skipped = len(scope) + 1 if scope else 0
         fields = expander.planner.resolved(pair.value, bindings)
-        self._fields = bindings.enclosed(as_mapping(fields, "an item of `set`", "{stride: 1}"))
+        example = "layer1.0.conv2: {stride: 1}"
+        self._fields = bindings.enclosed(as_mapping(fields, "a path's fields", example))
         self._paths: list[str] = []
         self._offered: dict[str, None] | None = None
         """The fields of all the layers that the path has matched."""

@@ -166,6 +166,9 @@ class Primitives:
         start = len(expander.nodes)
         changed, site = expander.changed(step, name, site)
         named = expander.once(changed, name, [("prev", x)], site)
+        if len(values := named.values(name)) > 1:
+            message = f"it gives {len(values)} values; write it as a layer of its own"
+            raise Problem("bad-value", message, step.entry.span)
         named.nodes = range(start, len(expander.nodes))
         expander.index.add_layer(step, named, site.visible)
         return named.value

@@ -19,17 +19,17 @@ class Named:
     """What a layer's name stands for. Nothing more is said about one that has `failed`.
 
     `members` are read by name: a call's outputs. `items` are read by number: repetitions, parts, or
-    a block's outputs again. One that `is_plural`, a `split` or an `each`, stands for all its items.
+    a block's outputs again. The name of a `split` or an `each` stands for all its `parts`.
     `nodes` are the indices of all that it made, and `span` is where it is written.
     """
 
     __slots__ = (
         "failed",
-        "is_plural",
         "items",
         "kind",
         "members",
         "nodes",
+        "parts",
         "read",
         "span",
         "value",
@@ -42,21 +42,21 @@ class Named:
         self.kind: object = None
         self.members: Mapping[str, Named] = {}
         self.items: Sequence[Named] | None = None
-        self.is_plural = False
+        self.parts: Mapping[str, Named] = {}
         self.nodes = range(0)
         self.span: Span | None = None
 
     @staticmethod
     def plural(items: Sequence["Named"]) -> "Named":
         named = Named(items[-1].value, failed=any(item.failed for item in items))
-        named.items, named.is_plural = items, True
+        named.items, named.parts = items, {str(n): item for n, item in enumerate(items)}
         return named
 
     def values(self, name: str) -> list[tuple[str, Node]]:
         """The values that it stands for under `name`, each with its full name."""
-        if not (self.is_plural and self.items):
+        if not self.parts:
             return [(name, self.value)]
-        return [pair for n, item in enumerate(self.items) for pair in item.values(f"{name}.{n}")]
+        return [pair for key, part in self.parts.items() for pair in part.values(f"{name}.{key}")]
 
 
 def with_groups(outputs: Mapping[str, Named]) -> dict[str, Named]:
@@ -69,7 +69,7 @@ def with_groups(outputs: Mapping[str, Named]) -> dict[str, Named]:
     members = dict(outputs)
     for head, parts in groups.items():
         members[head] = Named.plural(list(parts.values()))
-        members[head].members = with_groups(parts)
+        members[head].parts, members[head].members = parts, with_groups(parts)
     return members
 
 

@@ -105,6 +105,7 @@ def _chain(
     last = repetitions[-1] if count else passing_on(expander, step, first, site)
     named = Named(last.value, read=all(each.read for each in repetitions), failed=last.failed)
     named.members, named.items = last.members, repetitions
+    named.parts = {str(count - 1): last} if last.parts else {}
     return named
 
 
