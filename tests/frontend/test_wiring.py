@@ -295,6 +295,12 @@ def test_recompute_marks_calls_and_keeps_the_gradients():
     torch.testing.assert_close(recomputed, plain)
 
 
+def test_every_repetition_recomputes_a_container_that_has_no_scope():
+    block = "blocks: {b: {layers: [residual: {body: [tanh], recompute: true}]}}"
+    layers = network(f"{block}\nlayers: [b: {{repeat: 3}}]").graph.layers
+    assert [node.scope.recompute for node in layers] == [True] * 6
+
+
 def test_eval_only_outputs():
     net = network(
         "outputs: [raw, {name: p, eval_only: true}]\nlayers: [relu: {name: raw}, tanh: {name: p}]"

@@ -58,20 +58,21 @@ def call(
     given |= dict.fromkeys(lacking, params.unknown_param(step.span))
     expand = partial(expand_call, expander, definition, given, inputs, inner, until)
     emitter, budget = expander.emitter, expander.budget
-    if inner.originals or inner.changes or emitter.first_guess or expander.reporter.error_count:
+    is_plain = not (inner.originals or inner.changes or emitter.reads_sizes)
+    if not is_plain or emitter.first_guess or expander.reporter.error_count:
         return expand()
     # Within one scope, the layer's text, its arguments and its inputs decide all that it makes.
-    arguments = [repr(each.value) for each in given.values() if isinstance(each, Param)]
+    arguments = [repr(x.value) if isinstance(x, Param) else x for x in given.values()]
     types = [(x.type, inputs.index(x)) for x in inputs]
-    same_call = step, site.scope, site.frozen, until and until.text, arguments, types
+    flags = site.frozen, inner.scope.recompute, until and until.text
+    same_call = step, site.scope, flags, arguments, types
     earlier = expander.latest_calls.get(site.depth)
     if earlier and earlier.call == same_call:
         budget.spend_layers(earlier.cost, step.span)
         return Named(replay(earlier, inner.scope, inputs, emitter))
-    start, spent, measured = len(expander.nodes), budget.layers, emitter.measurements
+    start, spent = len(expander.nodes), budget.layers
     named = expand()
-    reads_sizes = emitter.measurements > 0 and (measured < emitter.measurements or arguments)
-    if not (named.members or named.parts or reads_sizes):
+    if not (named.members or named.parts):
         made = expander.nodes[start:], named.value, budget.layers - spent
         expander.latest_calls[site.depth] = Expansion(same_call, inner.scope, inputs, *made)
     return named

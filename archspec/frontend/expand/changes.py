@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from copy import copy
 from fnmatch import fnmatchcase
 from itertools import chain
+from typing import NamedTuple
 
 from archspec.frontend.diagnose.problems import Problem, brief
 from archspec.frontend.diagnose.suggest import respell
@@ -21,7 +22,7 @@ from archspec.frontend.evaluate.paths import Path, Selector, path_of
 from archspec.frontend.expand.context import Change, Kind, Site, Step, fields_of, label_of
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.parse.document import Definition, as_mapping
-from archspec.frontend.parse.syntax import Pair, Scalar, is_none, syntax_of
+from archspec.frontend.parse.syntax import Pair, Scalar, is_none, is_switched_off, syntax_of
 from archspec.ops.base import Op
 from archspec.ops.composite import SHARED_FIELDS, NormAndAct, own_fields
 from archspec.ops.fields import field_specs
@@ -52,70 +53,56 @@ def applying(expander: Expander, step: Step, site: Site, inner: Site) -> Iterato
             expander.reporter.add(problem, inner.scope)
 
 
+class _Replacement(NamedTuple):
+    """The new layer of a `swap`, with its written fields and the caller's defaults for it."""
+
+    step: Step
+    fields: Mapping[str, Pair]
+    defaults: Mapping[str, Pair]
+
+
 class _Swap:
     """A `swap`. A layer keeps its name, its wiring, and the fields that the new type has too."""
 
     def __init__(
         self, expander: Expander, pairs: Collection[Pair], site: Site, bindings: Bindings
     ) -> None:
-        self._keys = {_word(expander, key, bindings).lower(): key for key, _ in pairs}
-        self._new: dict[str, tuple[Step, dict[str, Pair], dict[str, Pair]] | None] = {}
-        """By old type: the new one, with the caller's defaults for it and its written fields."""
+        self._keys: dict[str, Scalar] = {}
+        self._replacements: dict[str, _Replacement | None] = {}
         self._seen: dict[str, None] = {}
-        for old, (_, value) in zip(self._keys, pairs, strict=False):
-            if is_none(expander.planner.resolved(value, bindings)):
-                self._new[old] = None
+        for key, value in pairs:
+            self._keys[old := _word(key, bindings).lower()] = key
+            if is_switched_off(expander.planner.resolved(value, bindings)):
+                self._replacements[old] = None
                 continue
             new = expander.planner.step(value, site.frame, bindings)
             if new.failure:
                 raise new.failure
-            defaults = site.frame.file.defaults.get(label_of(new.kind).lower(), {})
-            self._new[old] = (
-                new,
-                bindings.enclosed(defaults),
-                bindings.enclosed(_named_fields(new)),
-            )
+            fields, defaults = _named_fields(new), _defaults(new, site)
+            self._replacements[old] = _Replacement(new, *map(bindings.enclosed, (fields, defaults)))
 
     def applied(self, step: Step, name: str, site: Site) -> tuple[Step, Site]:
         old = label_of(step.kind).lower()
         self._seen[old] = None
         is_repetition = name.isdecimal() and site.scope.kind != "sequence"  # Swapped as a whole.
-        if old not in self._new or is_repetition:
+        if old not in self._replacements or is_repetition:
             return step, site
-        fields = _named_fields(step)
-        if (new := self._new[old]) is None:
-            return _altered(
-                step, fields | {"if": Pair(self._keys[old], syntax_of(False, step.span))}
-            ), site
-        replacement, defaults, given = new
-        kind = replacement.kind
-        if step.entry.takes_defaults:
-            fields = {
-                **site.frame.as_written_in(step.span.source).file.defaults.get(old, {}),
-                **fields,
-            }
-        takes = fields_of(kind)
-        self._refuse_losses(old, kind, fields.keys() - {*takes}, step, fields)
-        wiring = SHARED_FIELDS - {*fields_of(step.kind)}
-        kept = {key: pair for key, pair in fields.items() if key in takes or key in wiring}
-        swapped = _altered(step, _merged(kind, _merged(kind, defaults, kept), given))
-        swapped.kind, swapped.entry.takes_defaults, swapped.lists = kind, False, None
-        swapped.entry.type = replacement.entry.type
+        key, new = self._keys[old], self._replacements[old]
+        if new is None:
+            switched_off = {"if": Pair(key, syntax_of(False, step.span))}
+            return _altered(step, _named_fields(step) | switched_off), site
+        kind = new.step.kind
+        kept = _kept(step, {**_defaults(step, site), **_named_fields(step)}, kind, key)
+        swapped = _altered(step, _merged(kind, _merged(kind, new.defaults, kept), new.fields))
+        swapped.kind, swapped.lists = kind, None
+        swapped.entry.type, swapped.entry.takes_defaults = new.step.entry.type, False
         swapped.inline = step.inline and "repeat" in kept and isinstance(kind, Definition)
         # The new layer may hold one of the old type, as when a block wraps a conv.
         return swapped, site._replace(changes=self._without(old, site))
 
-    def _refuse_losses(
-        self, old: str, kind: Kind, lost: set[str], step: Step, fields: Mapping[str, Pair]
-    ) -> None:
-        for field in sorted(lost & field_specs(NormAndAct).keys()):
-            if getattr(step.kind, "takes_norm_and_act", False) and not is_none(fields[field].value):
-                message = f"`{label_of(kind)}` has no `{field}`, so the `{old}` would lose its own"
-                raise Problem("bad-value", message, self._keys[old].span)
-
     def _without(self, old: str, site: Site) -> tuple[Change, ...]:
         others = copy(self)
-        others._new = {key: new for key, new in self._new.items() if key != old}
+        others._replacements = {k: new for k, new in self._replacements.items() if k != old}
         return tuple(others if change is self else change for change in site.changes)
 
     def unused(self, owner: str) -> Iterator[Problem]:
@@ -132,7 +119,7 @@ class _Assignment:
     def __init__(self, expander: Expander, pair: Pair, scope: str, bindings: Bindings) -> None:
         self._key = pair.key
         is_formula = pair.key.text.startswith("$")
-        path = pair.key.part(_word(expander, pair.key, bindings)) if is_formula else pair.key
+        path = pair.key.part(_word(pair.key, bindings)) if is_formula else pair.key
         self._pattern = path_of(path, bindings)
         if any(map(_counts_from_the_end, self._pattern)):
             message = "the indices in a path of `set` count up from 0"
@@ -173,7 +160,7 @@ class _Assignment:
                 yield Problem("unknown-field", message, field.span, fixes)
 
 
-def _word(expander: Expander, key: Scalar, bindings: Bindings) -> str:
+def _word(key: Scalar, bindings: Bindings) -> str:
     return str(bindings.expression(key)) if key.is_expression else key.text
 
 
@@ -185,6 +172,23 @@ def _named_fields(step: Step) -> dict[str, Pair]:
     if not (main := getattr(step.kind, "main_field", None)):
         raise Problem("bad-value", f"`{label_of(step.kind)}` takes no lone value", entry.lone.span)
     return {main: Pair(entry.type, entry.lone)}
+
+
+def _defaults(step: Step, site: Site) -> Mapping[str, Pair]:
+    """What the file in which a layer is written has under `defaults` for it."""
+    file = site.frame.as_written_in(step.entry.span.source).file
+    return file.defaults.get(label_of(step.kind).lower(), {}) if step.entry.takes_defaults else {}
+
+
+def _kept(old: Step, fields: Mapping[str, Pair], new: Kind, key: Scalar) -> dict[str, Pair]:
+    """Those of a layer's fields that outlast its swap. A `norm` or an `act` must."""
+    keeps = {*fields_of(new), *(SHARED_FIELDS - {*fields_of(old.kind)})}
+    attached = field_specs(NormAndAct) if getattr(old.kind, "takes_norm_and_act", False) else ()
+    for field in attached:
+        if field in fields and field not in keeps and not is_none(fields[field].value):
+            message = f"`{label_of(new)}` has no `{field}`, so the `{key.text}` would lose its own"
+            raise Problem("bad-value", message, key.span)
+    return {field: pair for field, pair in fields.items() if field in keeps}
 
 
 def _merged(kind: Kind, fields: Mapping[str, Pair], given: Mapping[str, Pair]) -> dict[str, Pair]:

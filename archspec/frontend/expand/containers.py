@@ -291,7 +291,7 @@ def total_strides(x: Node, out: Node) -> list[int | Fraction]:
     rank = max(len(x.shape) - 1, 0)
     strides: list[int | Fraction] = [1] * rank
     while out.index > x.index and out.inputs:
-        if len(out.shape) == rank + 1 and type(out.op).strides is not Op.strides:
+        if len(out.shape) == rank + 1:
             strides = [a * b for a, b in zip(strides, out.op.strides(rank), strict=True)]
         out = out.inputs[out.op.sized_by(out.input_shapes) if len(out.inputs) > 1 else 0]
     return strides

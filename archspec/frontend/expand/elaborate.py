@@ -14,7 +14,7 @@ from typing import cast
 from archspec.frontend.diagnose.forecast import ahead
 from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown
 from archspec.frontend.expand import calls, changes, containers, repetition, sharing
-from archspec.frontend.expand.context import Operands, Series, Site, Step, label_of
+from archspec.frontend.expand.context import Kind, Operands, Series, Site, Step, label_of
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.expand.outputs import passing_on
 from archspec.frontend.expand.primitives import Primitives
@@ -81,8 +81,7 @@ class Elaborator(Expander):
             return self._apply(step, name, operands, site)
         except Failure as failure:
             site.visible.mention(step.entry.syntax)
-            keeps_shape = getattr(step.kind, "output_shape", None) is Op.output_shape
-            return self.failed(failure, step, name, [x], site, keeps_shape)
+            return self.failed(failure, step, name, [x], site, _keeps_type(step.kind))
 
     def _flag(self, step: Step, field: str, x: Node, site: Site) -> bool:
         return self.bindings(site, x).condition(step.entry.fields[field].value, field)
@@ -118,6 +117,12 @@ class Elaborator(Expander):
             return site
         kind = "repeat" if step.kind is Split else cast(ScopeKind, step.kind.keyword)
         return self.enter(site, step, name, kind)
+
+
+def _keeps_type(kind: Kind) -> bool:
+    """Whether a layer gives what it takes whatever its fields, having no rule of its own."""
+    rules = "output_shape", "output_type", "output_layout"
+    return all(getattr(kind, rule, None) is getattr(Op, rule) for rule in rules)
 
 
 def _refuse_scope_fields(step: Step) -> None:

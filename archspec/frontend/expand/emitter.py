@@ -45,8 +45,8 @@ class Emitter:
         """Inputs that may have their channels last, each with the report to make if they do."""
         self.first_guess: Node | None = None
         self.placeholders = 0
-        self.measurements = 0
-        """How often a size was read. A call that reads one can't be copied to other values."""
+        self.reads_sizes = False
+        """Whether any size was read. From then on, a call may depend on more than its inputs."""
         self._reporter = reporter
         self._doubts: dict[Node, Free] = {}
         self._resizers: dict[Node, Settings] = {}
@@ -62,7 +62,7 @@ class Emitter:
         """One axis of a value: a number, unless it follows the size of the network's input."""
         if node in self.unknowns or any(self._doubts.get(node, ())[:1]):
             raise Unknown
-        self.measurements += 1
+        self.reads_sizes = True
         return SizeExpr.of(node, axis) if self.free_axes(node)[axis] else node.shape[axis]
 
     def measure(self, node: Node, quantity: str, span: Span) -> object:

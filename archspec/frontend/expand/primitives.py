@@ -58,7 +58,7 @@ class Primitives:
                 operands = [*operands, *self._named_inputs(settings, values, bindings, site)]
             names, inputs = [name for name, _ in operands], [node for _, node in operands]
             key = self._key(kind, values, norm, site)
-            if expander.emitter.measurements and any(expressions_in(values)):
+            if expander.emitter.reads_sizes and any(expressions_in(values)):
                 op, inputs = following_size(kind, values, inputs, settings, bindings)
             elif key in self._operators:
                 op = self._operators[key]

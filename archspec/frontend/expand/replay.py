@@ -45,6 +45,6 @@ def replay(earlier: Expansion, scope: Scope, inputs: Sequence[Node], emitter: Em
     paths = {old.path: new.path for old, new in copies.items()}
     for old, new in scopes.items():
         new.arguments, new.is_partial = old.arguments, old.is_partial
-        new.recompute = new.recompute if new is scope else old.recompute
+        new.recompute = old.recompute
         new.ports = {paths[path]: port for path, port in old.ports.items()}
     return copies[earlier.value]
