@@ -16,7 +16,7 @@ def spec_of(layers):
 
 
 # The layers, the one error's code, what it underlines, and words of its message.
-SLIPS = [
+TYPOS = [
     ("- conv:\n  out: 8\n  kernel: 3", "yaml-syntax", "out", "indent"),
     ("- relu\ntanh", "yaml-syntax", "tanh", "dash"),
     ("- relu\n  tanh", "yaml-syntax", "tanh", "dash"),
@@ -113,8 +113,8 @@ SLIPS = [
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize(("layers", "code", "marked", "words"), SLIPS)
-def test_slips(layers, code, marked, words, newline):
+@pytest.mark.parametrize(("layers", "code", "marked", "words"), TYPOS)
+def test_typos(layers, code, marked, words, newline):
     text = spec_of(layers).replace("\n", newline)
     (error,) = errors_in(text)
     assert (error.code, error.span.text) == (code, marked.replace("\n", newline))

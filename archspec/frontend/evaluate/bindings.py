@@ -274,6 +274,8 @@ class Bindings:
 
 
 class _Unbound(Exception):
+    """A `$name` that has no value here, with the `reason` unless it is just an unknown param."""
+
     def __init__(self, name: str, reason: str | None = None) -> None:
         self.name = name
         self.reason = reason

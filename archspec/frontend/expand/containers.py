@@ -15,7 +15,6 @@ from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Scalar, syntax_of
 from archspec.ir.graph import Node, Scope
-from archspec.ops.adaptive import GlobalAvgPool
 from archspec.ops.base import Layer, Op
 from archspec.ops.composite import (
     SHORTCUTS,
@@ -26,19 +25,14 @@ from archspec.ops.composite import (
     Split,
     SqueezeExcite,
 )
-from archspec.ops.conv import Conv
 from archspec.ops.fields import field_specs
-from archspec.ops.layout import Slice
-from archspec.ops.linear import Linear
-from archspec.ops.merge import Add, Concat, Gate, Mul
-from archspec.ops.pool import MaxPool
+from archspec.ops.merge import Gate
+from archspec.ops.registry import BUILT_IN
 from archspec.ops.shapes import Fault, axis_index, axis_names, compact
-from archspec.ops.stochastic import DropPath
 from archspec.ops.symbolic import SizeExpr
 from archspec.ops.types import in_layout
 
 L = TypeVar("L", bound=Layer)
-_MERGES: dict[str, type[Op]] = {"concat": Concat, "add": Add, "mul": Mul}
 
 
 def expand(
@@ -92,7 +86,7 @@ class _Expansion:
         merge = self._fields(Parallel).merge
         if len(results) < 2:
             return next(iter(results.values()), self.x)
-        return self._emit(_MERGES[merge], merge, [*results.values()], operands=[*results])
+        return self._emit(merge, merge, [*results.values()], operands=[*results])
 
     def residual(self) -> Node:
         body, *listed = self._lists()
@@ -114,13 +108,13 @@ class _Expansion:
             self._refuse_drop_path(in_body, out)
         else:
             if fields.drop_path:
-                out = self._emit(DropPath, "drop_path", [out], p=fields.drop_path)
+                out = self._emit("drop_path", "drop_path", [out], p=fields.drop_path)
             skip = self.expander.run(listed[0], self.x, self.site) if listed else self.x
             if changes and strides is not None:
                 skip = self._project(out, strides, norm)
             remedies = [{"shortcut": "project"}] if shortcut == "identity" else []
             operands = ["the body", "the shortcut"]
-            out = self._emit(Add, "add", [out, skip], operands=operands, remedies=remedies)
+            out = self._emit("add", "add", [out, skip], operands=operands, remedies=remedies)
         return self.primitives.attach(act, ["act"], out, self.site) if act else out
 
     def inception(self) -> Node:
@@ -129,14 +123,16 @@ class _Expansion:
 
         def conv(name: str, x: Node, out: int, kernel: int) -> Node:
             values: dict[str, Any] = {"out": out, "kernel": kernel, "padding": kernel // 2}
-            x = self._emit(Conv, name, [x], norm=norm, init=fields.init, **values)
+            x = self._emit("conv", name, [x], norm=norm, init=fields.init, **values)
             return self.primitives.follow(x, name, norm, act, self.site)
 
         b1 = conv("b1", self.x, fields.b1, 1)
         b3 = conv("b3", conv("b3_reduce", self.x, fields.b3[0], 1), fields.b3[1], 3)
         b5 = conv("b5", conv("b5_reduce", self.x, fields.b5[0], 1), fields.b5[1], 5)
-        pooled = self._emit(MaxPool, "pool", [self.x], kernel=3, stride=1, padding=1)
-        return self._emit(Concat, "concat", [b1, b3, b5, conv("pool_proj", pooled, fields.pool, 1)])
+        pooled = self._emit("maxpool", "pool", [self.x], kernel=3, stride=1, padding=1)
+        return self._emit(
+            "concat", "concat", [b1, b3, b5, conv("pool_proj", pooled, fields.pool, 1)]
+        )
 
     def squeeze_excite(self) -> Node:
         act, gate = self._attachment("act"), self._attachment("gate")
@@ -146,9 +142,9 @@ class _Expansion:
         common: dict[str, Any] = {
             key: getattr(fields, key) for key in ("bias", "init", "bias_init")
         }
-        x = self._emit(GlobalAvgPool, "pool", [self.x])
+        x = self._emit("global_avgpool", "pool", [self.x])
         for name, out, after in ("fc1", hidden, act), ("fc2", channels, gate):
-            x = self._emit(Conv, name, [x], out=out, kernel=1, **common)
+            x = self._emit("conv", name, [x], out=out, kernel=1, **common)
             x = self.primitives.follow(x, name, None, after, self.site)
         return self._emit(Gate, "scale", [self.x, x])
 
@@ -171,9 +167,11 @@ class _Expansion:
 
     def _slice(self, name: str, **values: Any) -> Node:
         if not any(isinstance(value, SizeExpr) for value in values.values()):
-            return self._emit(Slice, name, [self.x], **values)
+            return self._emit("slice", name, [self.x], **values)
         self.expander.budget.spend_layers(1, self.step.span)
-        op, inputs = following_size(Slice, values, [self.x], self.settings, self.bindings)
+        op, inputs = following_size(
+            BUILT_IN["slice"], values, [self.x], self.settings, self.bindings
+        )
         return self.expander.emitter.emit(
             op, inputs, name, self.site, self.step.span, self.settings
         )
@@ -199,7 +197,7 @@ class _Expansion:
 
     def _emit(
         self,
-        kind: type[Op],
+        operator: str | type[Op],
         name: str,
         inputs: Sequence[Node],
         *,
@@ -209,6 +207,8 @@ class _Expansion:
         remedies: Sequence[Any] = (),
         **values: object,
     ) -> Node:
+        """Add a generated layer. Operators go by keyword, so only those in use get imported."""
+        kind = BUILT_IN[operator] if isinstance(operator, str) else operator
         site, expander = site or self.site, self.expander
         expander.budget.spend_layers(1, self.step.span)
         op = self.primitives.generated(kind, values, norm, site)
@@ -261,11 +261,11 @@ class _Expansion:
         is_tokens = self.x.type.layout == "channels_last" and set(strides) <= {1}
         common: dict[str, Any] = {"out": out, "init": self._fields(Residual).init}
         if len(body.shape) == 1 or is_tokens:
-            x = self._emit(Linear, "0", [self.x], site=site, norm=norm, **common)
+            x = self._emit("linear", "0", [self.x], site=site, norm=norm, **common)
         else:
             stride = compact(tuple(map(int, strides))) if strides else 1
             x = self._emit(
-                Conv, "0", [self.x], site=site, norm=norm, kernel=1, stride=stride, **common
+                "conv", "0", [self.x], site=site, norm=norm, kernel=1, stride=stride, **common
             )
         return self.primitives.attach(norm, ["1"], x, site) if norm else x
 

@@ -74,6 +74,8 @@ def with_groups(outputs: Mapping[str, Named]) -> dict[str, Named]:
 
 
 class _HasName(Protocol):
+    """A planned layer, of which only the name matters here."""
+
     name: str
 
 

@@ -64,6 +64,8 @@ def source_of(data: object, name: str) -> Source:
 
 
 class _Dumper(yaml.CSafeDumper):
+    """Writes plain data, and whatever behaves like it."""
+
     def represent_other(self, data: Any) -> yaml.Node:
         """Data by what it can do, which takes in NumPy's numbers and Hydra's configs."""
         kinds: Any = (str, str), (Integral, int), (Real, float), (Mapping, dict), (Sequence, list)

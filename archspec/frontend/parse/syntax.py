@@ -72,6 +72,8 @@ class Scalar(Syntax):
 
 
 class Seq(Syntax):
+    """A list. One in `flow` style is written in brackets."""
+
     __slots__ = ("flow", "items")
 
     def __init__(self, source: Source, start: int, end: int, flow: bool = True) -> None:
@@ -81,11 +83,15 @@ class Seq(Syntax):
 
 
 class Pair(NamedTuple):
+    """One item of a mapping."""
+
     key: Scalar
     value: Syntax
 
 
 class Map(Syntax):
+    """A mapping, by the text of its keys. One in `flow` style is written in braces."""
+
     __slots__ = ("flow", "pairs")
 
     def __init__(self, source: Source, start: int, end: int, flow: bool = True) -> None:
