@@ -15,8 +15,6 @@ from archspec.cli import console, options
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.diagnose.suggest import closest
 from archspec.frontend.parse.library import BUNDLED, bundled_names
-from archspec.models.unpacking import standalone_text
-from archspec.ops.shapes import show
 from archspec.support.files import claim, replacing
 from archspec.support.quantities import short
 
@@ -52,7 +50,7 @@ def list_specs() -> None:
         graph = load(name).graph
         about = graph.description.partition(". ")[0].removesuffix(".")
         rows.append(
-            (name, show(graph.inputs[0].shape), short(graph.params), short(graph.macs), about)
+            (name, str(graph.inputs[0].type), short(graph.params), short(graph.macs), about)
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for index, (name, shape, params, macs, about) in enumerate(rows):
@@ -123,6 +121,8 @@ def _copied(origin: str) -> tuple[str, dict[str, str], list[Path]]:
     """A model's spec, the other files that it uses, and the files from which they were read."""
     if origin in bundled_names():
         return (BUNDLED / f"{origin}.yaml").read_text("utf-8"), {}, []
+    from archspec.models.unpacking import standalone_text
+
     network = load(origin)
     assert network.record is not None
     bundle = network.record.bundle

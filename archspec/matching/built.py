@@ -13,12 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.matching.by_record import layers_under
+from archspec.matching.by_record import layers_under, pairs_by_path
 from archspec.matching.changes import Changes
 from archspec.weights.record import MODULE_ATTRIBUTE, RECORD_KEY, Record, stored_record
 
 _AS_BUILT = "_archspec_as_built"
-_WITHOUT_BEARING = {"training", "inplace", "momentum"}
+_WITHOUT_BEARING = {"training", "momentum"}
 """Attributes that change nothing in eval mode."""
 _DROPOUTS = nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d
 _WRAPPERS = {
@@ -96,8 +96,7 @@ def _first_change(theirs: Record, ours: Record, edited: list[str]) -> str | None
     old, new = theirs.draft().graph, ours.draft().graph
     if not (old and new):
         return None
-    by_path = {node.path: node for node in old.nodes}  # That is how torch will load them.
-    pairs = {node: by_path[node.path] for node in new.nodes if node.path in by_path}
+    pairs = pairs_by_path(old, new)  # That is how torch will load them.
     unknown = layers_under(old, edited) | layers_under(new, edited)
     return next(iter(Changes(old, new, pairs, unknown).listed()), None)
 
@@ -132,9 +131,11 @@ def _settings(part: nn.Module) -> dict[str, Any]:
 
 
 def _constants(part: nn.Module) -> dict[str, Tensor]:
-    """The buffers that the `state_dict` leaves out."""
-    buffers = ((name, part._buffers.get(name)) for name in part._non_persistent_buffers_set)
-    return {name: buffer.clone() for name, buffer in buffers if buffer is not None}
+    """The tensors that the `state_dict` leaves out. A hook may set its own at every call."""
+    held = {name: part._buffers.get(name) for name in part._non_persistent_buffers_set}
+    if not _hooks(part):
+        held |= {name: value for name, value in vars(part).items() if name[0] != "_"}
+    return {name: each.detach().clone() for name, each in held.items() if isinstance(each, Tensor)}
 
 
 def _edited(module: nn.Module) -> Iterator[str]:
@@ -149,7 +150,7 @@ def _has(attributes: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
     """An attribute that was added doesn't count: no layer reads it."""
     for name, value in settings.items():
         now = attributes.get(name, ...)
-        if now is not value and (isinstance(now, Tensor) or now != value):
+        if now is not value and (now != value) is not False:
             return False
     return True
 

@@ -1,6 +1,6 @@
 """Pairing a network's layers with those of the network that some weights record."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from archspec.analysis.pairing import pair_layers
@@ -46,7 +46,6 @@ def compare_with_record(target: Target, part: Part) -> Recorded | None:
         return None
     theirs = Target(draft.graph, part.scope)
     old, new = theirs.alone, target.alone
-    pairs = {ours: other for other, ours in pair_layers(old, new).items()}
     stored = {key.removeprefix(theirs.prefix): weight for key, weight in old.weights.items()}
     # Tensors that were cut to another shape by hand no longer are what the record describes.
     recut = [k for k, t in part.tensors.items() if k in stored and stored[k].shape != t.shape]
@@ -55,6 +54,13 @@ def compare_with_record(target: Target, part: Part) -> Recorded | None:
     edited = list(dict.fromkeys([*edited, *(key.rpartition(".")[0] for key in recut)]))
     unknown = layers_under(old, edited, theirs.prefix) | layers_under(new, edited, target.prefix)
 
+    def changes_with(pairs: Mapping[Node, Node]) -> list[str]:
+        return Changes(old, new, pairs, unknown).listed(may_end_early=target.is_backbone)
+
+    pairs = pairs_by_path(old, new, theirs.prefix, target.prefix)
+    if changes := changes_with(pairs):
+        pairs = {ours: other for other, ours in pair_layers(old, new).items()}
+        changes = changes_with(pairs)
     names: dict[str, str | None] = {}
     for node in new.layers:
         if node.owner or node in unknown:
@@ -66,9 +72,17 @@ def compare_with_record(target: Target, part: Part) -> Recorded | None:
                 names[key] = given[weight.name]
             elif own in stored:  # That tensor is another layer's.
                 names[key] = None
-    changes = Changes(old, new, pairs, unknown).listed(may_end_early=target.is_backbone)
     layers = {key: pairs[node] for node in pairs if node not in unknown for key in node.weights}
     return Recorded(names, layers, changes, _unchecked(edited))
+
+
+def pairs_by_path(
+    old: Graph, new: Graph, old_prefix: str = "", prefix: str = ""
+) -> dict[Node, Node]:
+    """For each node of `new`, the one of `old` that has the same path."""
+    by_path = {node.path.removeprefix(old_prefix): node for node in old.nodes}
+    paths = ((node, node.path.removeprefix(prefix)) for node in new.nodes)
+    return {node: by_path[path] for node, path in paths if path in by_path}
 
 
 def layers_under(graph: Graph, paths: Iterable[str], prefix: str = "") -> dict[Node, str]:

@@ -5,6 +5,7 @@ text:    params: {classes: 2}
          labels: [cat, dog]
 """
 
+from archspec.backends.yaml.emit.printing import written_input
 from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Source
 from archspec.frontend.diagnose import limits
@@ -41,10 +42,11 @@ def _param_edits(record: Record, document: Document) -> list[Edit]:
 def _sections(network: Network, record: Record, draft: Draft) -> dict[str, object]:
     sections: dict[str, object] = {}
     if record.input is not None and draft.document:
+        written = {node.name: written_input(node.type) for node in network.graph.inputs}
         if "inputs" in draft.document.body.pairs:
-            sections["inputs"] = network.inputs
+            sections["inputs"] = written
         else:
-            (sections["input"],) = network.inputs.values()
+            (sections["input"],) = written.values()
     preprocess, labels = network.processing
     if preprocess and preprocess != draft.processing.preprocess:
         sections["preprocess"] = preprocess.to_fields()

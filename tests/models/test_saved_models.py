@@ -1,8 +1,6 @@
 """A model is one file, and can stand wherever a spec does."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -147,10 +145,12 @@ def test_new_gives_the_spec_back_as_it_was_loaded(model):
 
 
 @pytest.mark.slow
-def test_opening_it_imports_neither_torch_nor_numpy(model):
-    code = "import archspec, sys; archspec.load('run.safetensors'); print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert not {"torch", "numpy", "onnx"} & set(done.stdout.split())
+@pytest.mark.parametrize("command", ["check", "sizes", "diff lenet5"])
+def test_light_commands_import_neither_torch_nor_numpy(command, model):
+    done = cli(*command.split(), "run.safetensors", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert "yaml" in imported and not {"torch", "numpy", "onnx"} & imported
 
 
 def test_convert_keeps_weights_and_labels(model):
