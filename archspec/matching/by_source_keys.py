@@ -44,7 +44,7 @@ def source_keys_of(graph: Graph, tensors: Tensors, module: "nn.Module") -> dict[
 
     There are none where the keys are the same. Weights that the module computes are left out.
     """
-    from archspec.matching.dataflow.match import Correspondence
+    from archspec.matching.dataflow.correspondence import Correspondence
 
     if not graph.weights:
         return {}

@@ -14,6 +14,9 @@ from archspec.network import Network, network_of
 from archspec.support.files import replacing
 from archspec.weights import formats
 from archspec.weights.saving import save_model
+from archspec.weights.tensors import Tensors
+
+_ADVICE = "Give the spec that it equals as `spec=`, or write one with `archspec.import_model`."
 
 
 def save_module(
@@ -27,28 +30,30 @@ def save_module(
     if not isinstance(module, nn.Module):
         raise TypeError(f"`save` takes a module, and then a path; not a {type(module).__name__}")
     _refuse_other_kinds(path)
-    record = record_of(unwrapped(module))
-    if network is None and record is None:
-        raise ArchspecError(
-            "this module doesn't know its spec; give the one that it equals as `spec=`, or write "
-            "one with `archspec.import_model`"
-        )
-    own = record if network is None else None
-    try:
-        network, tensors, _ = with_weights(network or network_of(own.draft()), module, False)  # type: ignore[union-attr]
-    except WeightsError as error:
-        if not (own and own.edited):
-            raise
-        raise WeightsError(
-            f"the module was changed at `{own.edited[0] or 'forward'}` after it was built, and "
-            f"{str(error).splitlines()[0]}\nGive the spec that it now equals as `spec=`, or write "
-            "one with `archspec.import_model`."
-        ) from None
-    known = own.processing if own else network.processing
-    processing = _given(network, labels, preprocess).or_else(known)
+    if network is None:
+        network, tensors = _as_its_own_spec(module)
+    else:
+        network, tensors, _ = with_weights(network, module, partial=False)
+    processing = _given(network, labels, preprocess).or_else(network.processing)
     with replacing(path) as (draft,):
         record = network.record and network.record._replace(processing=processing)
         save_model(draft, record, network.graph, tensors)
+
+
+def _as_its_own_spec(module: nn.Module) -> tuple[Network, Tensors]:
+    record = record_of(unwrapped(module))
+    if record is None:
+        raise ArchspecError(f"this module doesn't know its spec. {_ADVICE}")
+    try:
+        network, tensors, _ = with_weights(network_of(record.draft()), module, partial=False)
+    except WeightsError as error:
+        if not record.edited:
+            raise
+        where, difference = record.edited[0] or "forward", str(error).splitlines()[0]
+        raise WeightsError(
+            f"the module was changed at `{where}` after it was built, and {difference}\n{_ADVICE}"
+        ) from None
+    return network.replace(processing=record.processing, files=()), tensors
 
 
 def _refuse_other_kinds(path: Path) -> None:

@@ -72,6 +72,7 @@ def checkpoint_of(data: object, name: str) -> Checkpoint:
 
 
 def from_mapping(data: object, name: str) -> dict[str, Tensor]:
+    """The tensors of a `state_dict`."""
     return checkpoint_of(data, name).tensors
 
 

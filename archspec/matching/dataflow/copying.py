@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from archspec.diagnostics.errors import WeightsError
 from archspec.ir.graph import Graph
-from archspec.matching.dataflow.match import Correspondence
+from archspec.matching.dataflow.correspondence import Correspondence
 from archspec.matching.dataflow.pieces import Piece
 from archspec.matching.target import Target
 from archspec.verify.compare import Mismatch
