@@ -46,7 +46,7 @@ def training_step(model: nn.Module, inputs: Sequence[Tensor]) -> TrainingStep | 
 def peak_rise(work: Callable[[], object]) -> int:
     """The most that PyTorch's allocator holds during `work`, beyond what it held before."""
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler is talkative.
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:  # type: ignore[no-untyped-call]
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())

@@ -79,7 +79,7 @@ class Optimized(nn.Module):
             if named:
                 inputs, named = signature(network.forward).bind(*inputs, **named).args, {}
             if outputs := accelerator.run(self, inputs):
-                return _result_type(type(network))(*outputs) if outputs[1:] else outputs[0]
+                return _result_type(type(network).forward)(*outputs) if outputs[1:] else outputs[0]
         return _in_pytorch(network, inputs, named)
 
     def _apply(self, *arguments: Any, **keywords: Any) -> Any:
@@ -95,12 +95,12 @@ class Optimized(nn.Module):
                 "these weights aren't an optimised module's, whose norms are folded in; give them "
                 "to `archspec.build(..., weights=..., optimize=True)`"
             )
-        super()._load_from_state_dict(state, prefix, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 @cache
-def _result_type(network: type[nn.Module]) -> Any:
-    return get_type_hints(network.forward)["return"]
+def _result_type(forward: Callable[..., Any]) -> Any:
+    return get_type_hints(forward)["return"]
 
 
 def _in_pytorch(

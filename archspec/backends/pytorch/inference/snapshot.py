@@ -68,7 +68,7 @@ def watchable(tensor: Tensor) -> bool:
     PyTorch marks memory that it has ever lent or borrowed as not resizable. If nothing else holds
     such memory any longer, the tensor moves to memory of its own.
     """
-    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_shared():
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_shared():  # type: ignore[no-untyped-call]
         return False
     if tensor.untyped_storage().resizable():
         return True

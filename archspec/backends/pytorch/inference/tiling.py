@@ -53,7 +53,7 @@ class Axis(NamedTuple):
     def reads(self, tile: int) -> np.ndarray:
         """The input positions, as span × tiles."""
         firsts = np.array(self.starts(tile)) * self.stride - self.padding
-        return np.add.outer(np.arange(self.span(tile)) * self.dilation, firsts)
+        return np.asarray(np.add.outer(np.arange(self.span(tile)) * self.dilation, firsts))
 
     def writes(self, tile: int) -> np.ndarray:
         """The output positions, as tile × tiles. The last tiles may overhang."""
