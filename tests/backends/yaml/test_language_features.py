@@ -154,7 +154,7 @@ def test_flat_stages_of_different_depths_are_one_block():
         imported=True,
     )
     assert lines[-4:-1] == [f"- stage: {{depth: {depth}}}" for depth in (1, 2, 4)]
-    assert "conv: {padding: half, norm: batchnorm, act: mish}" in lines
+    assert "defaults: {conv: {padding: half, norm: batchnorm, act: mish}}" in lines
 
 
 def test_a_sequence_is_flattened_only_where_that_is_written():

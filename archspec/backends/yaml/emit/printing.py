@@ -103,7 +103,9 @@ class _Printer:
             yield from _wrapped("", f"preprocess: {self._flow(processing.preprocess.to_fields())}")
         yield from self._section("labels", [*map(_Text, processing.labels)])
         yield from self._section("round", self._defaults.round)
-        if self._defaults.chosen:
+        if len(defaults := self._section("defaults", self._defaults.chosen)) < 2:
+            yield from defaults
+        else:
             yield "defaults:"
             for kind, fields in self._defaults.chosen.items():
                 yield from self._section(kind, fields, "  ")

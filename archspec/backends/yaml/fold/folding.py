@@ -9,7 +9,7 @@ Calls of one signature form a group, and groups that differ in a few layers a fa
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -91,7 +91,10 @@ class BlockFolder:
         self._layers = len(nodes_of(instances))
         self._labels.update(call.label for call in calls_in(instances))
         for calls in _levels(instances):
-            remaining = [call for call in calls if not self._gives_way(call)]
+            for call in calls:
+                call.lists[0] = self._folded(call.lists[0], call.outputs)
+            longer = {call.label for call in calls if call.lists[0][1:] and not _is_guess(call)}
+            remaining = [call for call in calls if not self._gives_way(call, longer)]
             for family in self._families(remaining):
                 self._define(family)
         return self._folded(instances, exported)
@@ -113,12 +116,13 @@ class BlockFolder:
             folded += self._replaced.get(instance, [instance])
         return with_repeats(folded, exported, self._naming)
 
-    def _gives_way(self, call: Instance) -> bool:
-        """Fold a call's body. If that leaves one line, it may stand in the call's place."""
-        body = call.lists[0] = self._folded(call.lists[0], call.outputs)
+    def _gives_way(self, call: Instance, longer: Container[str]) -> bool:
+        """Whether a call's one line can stand in its place. A stage stays with its `longer` kin."""
+        (body,) = call.lists
         only = body[0]
+        is_stage = call.label in longer and call.index is not None and "repeat" in only.fields
         is_line = len(body) == 1 and not (only.lists or only.is_plural or call.fields["recompute"])
-        if is_line and can_be_written_out(call, self._naming):
+        if is_line and not is_stage and can_be_written_out(call, self._naming):
             is_series = only.would_unnest and (self._naming is not Naming.EXACT)
             if is_series or (self._naming is Naming.FREE and not only.is_shared):
                 self._replaced[call] = [in_place_of(call, only)]
@@ -150,7 +154,9 @@ class BlockFolder:
         is_close = optional <= min(_MOST_OPTIONAL, overlay.shared // (2 if _is_guess(call) else 1))
         is_close &= overlay.shared >= _LARGE or not overlay.is_either_or
         # Repetitions keep their numbers only if they are calls of one block.
-        must_join = self._naming is Naming.EXACT and any(each.index is not None for each in group)
+        is_one_design = not (_is_guess(call) or overlay.is_either_or) and optional <= _MOST_OPTIONAL
+        is_numbered = any(each.index is not None for each in group)
+        must_join = is_numbered and (self._naming is Naming.EXACT or is_one_design)
         if not overlay.is_possible or not (is_close or must_join):
             return False
         try:
@@ -183,15 +189,10 @@ class BlockFolder:
         """What stands for the only call of its kind, if that needs no block."""
         (body,) = call.lists
         if self._naming is Naming.FREE and not (call.switches or call.is_shared):
-            weighted = [instance for instance in body if instance.has_weights]
-            if call.name and len(weighted) == 1 and len(body) <= _FEW and not weighted[0].lists:
-                weighted[0].name = call.name
-            elif len(body) <= _FEW and not body[-1].lists:
-                body[-1].name = body[-1].name or call.name
             is_part = len(body) > _FEW and len(call.nodes) < _NEARLY_ALL * self._layers
             is_known = call.name or (self._labels[call.label] == 1 and call.is_plain)
             if _is_guess(call) or not is_known or (call.is_plain and not is_part):
-                return [instance for instance in body if instance.nodes]  # No ports any more.
+                return _inlined(call)
             call.name = call.name or _snake_case(call.label)
         return [written_out(call)] if can_be_written_out(call, self._naming) else []
 
@@ -222,6 +223,22 @@ def _levels(instances: Sequence[Instance]) -> list[list[Instance]]:
         highest = {call.label: heights[call] for call in sorted(calls, key=heights.__getitem__)}
     ordered = sorted(calls, key=heights.__getitem__)
     return [list(level) for _, level in groupby(ordered, heights.__getitem__)]
+
+
+def _inlined(call: Instance) -> list[Instance]:
+    """A call's layers, which take over its name where that tells something."""
+    body = [instance for instance in call.lists[0] if instance.nodes]  # Its ports aren't needed.
+    weighted = [instance for instance in body if instance.has_weights]
+    if not call.name or any(instance.lists for instance in body):
+        return body
+    if len(weighted) == 1 and len(body) <= _FEW:
+        weighted[0].name = call.name
+    elif all(instance.index is not None and instance.label for instance in body):
+        for instance in body:
+            instance.name, instance.index = f"{call.name}_{instance.index}", None
+    elif len(body) <= _FEW and not _is_guess(call):
+        body[-1].name = body[-1].name or call.name
+    return body
 
 
 def _is_guess(call: Instance) -> bool:

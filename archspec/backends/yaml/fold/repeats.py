@@ -43,9 +43,10 @@ def with_repeats(
         if len(chains) > 1 and is_taken(_branching(alike, naming, exported), alike):
             continue
         for chain in chains:
+            is_whole = len(chain) == (sizes[chain[0].name] or len(instances))
             if naming is Naming.EXACT and sizes[chain[0].name] > len(chain):
                 result += map(_unnumbered, chain)  # No one layer gives the whole series.
-            elif not is_taken(_numbered(chain, naming, len(chain) == len(instances)), chain):
+            elif not is_taken(_numbered(chain, naming, is_whole), chain):
                 result += _stretches(chain, reads) if naming is Naming.FREE else chain
     return result
 
@@ -73,7 +74,7 @@ def _are_alike(before: Instance, after: Instance, naming: Naming) -> bool:
         return False
     if len({(each.kind, each.roles, len(each.inputs)) for each in (before, after)}) > 1:
         return False
-    if naming is Naming.FREE:
+    if naming is Naming.FREE and not (before.name and before.index is not None):
         return stem_of(after.name or "") == stem_of(before.name or "")
     is_next = before.index is not None and after.index is not None and after.index > before.index
     return is_next and after.name == before.name
@@ -106,7 +107,7 @@ def _branching(alike: list[Instance], naming: Naming, exported: Sequence[Node]) 
     return as_each(alike, _common_name(alike))
 
 
-def _numbered(chain: list[Instance], naming: Naming, is_alone: bool) -> Instance | None:
+def _numbered(chain: list[Instance], naming: Naming, is_whole: bool) -> Instance | None:
     """The chain as one `repeat` whose repetitions keep their numbers."""
     numbers = [instance.index for instance in chain if instance.index is not None]
     if len(numbers) < len(chain) or not _can_repeat(chain[0]):
@@ -116,14 +117,15 @@ def _numbered(chain: list[Instance], naming: Naming, is_alone: bool) -> Instance
         return as_repeat(
             [by_number.get(number) for number in range(numbers[-1] + 1)], chain[0].name
         )
-    if naming is Naming.FREE and len(chain) == 1:
+    if naming is Naming.FREE and len(chain) == 1 and not chain[0].name:
         return None
-    if not is_alone or numbers != list(range(len(chain))) or not chain[0].label:
+    if not is_whole or numbers != list(range(len(chain))) or not chain[0].label:
         return None
     is_regular = all(_agree(a, b) for a, b in zip(chain[1:], chain[3:], strict=False))
     is_regular &= len(chain) != 3 or _agree(chain[1], chain[2])
     is_one_stage = all(instance.value.shape == chain[0].value.shape for instance in chain)
-    return as_repeat(chain, None) if is_regular and (is_one_stage or len(chain) > 2) else None
+    is_worth_it = is_regular and (is_one_stage or len(chain) > 2)
+    return as_repeat(chain, chain[0].name) if is_worth_it else None
 
 
 def _stretches(chain: list[Instance], reads: Counter[Node]) -> Iterator[Instance]:

@@ -67,8 +67,10 @@ class KeptScopes:
                 main = next((node for node in nodes if node.tensors), nodes[-1])
                 yield from (Child(node, own.name if node is main else None) for node in nodes)
             elif child.scope.kind == "repeat" or self._is_series(child):
+                is_stage = self._naming is Naming.FREE and tree.scope.name[:1].isalpha()
+                wish = own.name or (_wish(f"{tree.scope.name}_{name}") if is_stage else None)
                 yield from (
-                    each if each.number is None else each._replace(name=own.name)
+                    each if each.number is None else each._replace(name=wish)
                     for each in self.children(child)
                 )
             else:
