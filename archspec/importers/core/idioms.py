@@ -144,7 +144,7 @@ def _padded_to_meet(term: Term, readers: Readers) -> Term | None:
         x, given = padded.inputs[0], op.amounts(padded.type.shape)
         lacks = [whole - part for whole, part in zip(skip.shape[1:], x.shape[1:], strict=True)]
         amounts = tuple((0, lack) for lack in lacks)
-        is_small = sizes.at_every_size(lambda each: {*each} <= {0, 1}, lacks)
+        is_small = sizes.at_every_size(lambda each: max(each, default=0) <= 1, lacks)
         if sizes.follows(lacks) and amounts == given and is_small:
             fields = {name: getattr(op, name) for name in op.model_fields_set}
             fitted = sized(Pad, [x], padded.place, **fields | {"padding": amounts})

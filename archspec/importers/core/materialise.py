@@ -22,6 +22,7 @@ from archspec.importers.core.views import (
     View,
     as_stored,
     filled_in,
+    only_repeats,
     plain,
     size_of,
 )
@@ -281,7 +282,7 @@ def leader(views: Sequence[View]) -> View:
 
 def _without_batch(x: View) -> View:
     """A constant is the same for every sample anyway."""
-    is_repeated = x.term.is_constant and x.rank and all(a.axis == REPEAT for a in x.axes[0])
+    is_repeated = x.term.is_constant and x.rank and only_repeats(x.axes[0])
     return View(x.term, [(), *x.axes[1:]]) if is_repeated else x
 
 

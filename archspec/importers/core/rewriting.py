@@ -17,7 +17,7 @@ def rewritten(results: Sequence[Term], idiom: Idiom) -> list[Term]:
     readers = Counter([*results, *(source for term in terms for source in term.inputs)])
     better: dict[Term, Term] = {}
     for term in terms:
-        term.inputs = tuple(better.get(source, source) for source in term.inputs)
+        term.read([better.get(source, source) for source in term.inputs])
         if term.inputs and (new := idiom(term, readers)):
             new.stamp(term.at)
             better[term] = term.successor = new

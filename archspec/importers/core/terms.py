@@ -93,11 +93,6 @@ class Term:
     `successor` the term that an idiom put in its place.
     """
 
-    __slots__ = (
-        *("batch", "following", "inputs", "is_constant", "made_by", "materialised", "op", "place"),
-        *("follows_size", "samples", "shape", "successor", "type", "weights"),
-    )
-
     def __init__(
         self,
         op: Op,
@@ -122,8 +117,7 @@ class Term:
         self.made_by: Any = None
         self.successor: Term | None = None
         self.follows_size: bool = bool(following) or any(x.follows_size for x in inputs)
-        is_free = following or any(source.samples for source in inputs)
-        self._set_samples([*map(self._type_at, range(sizes.SAMPLES))] if is_free else [])
+        self._sample()
 
     @staticmethod
     def entering(type: Type, batch: int, free: bool) -> "Term":
@@ -160,6 +154,14 @@ class Term:
         """The same layer on other values."""
         return Term(self.op, inputs, self.weights, self.place, self.following)
 
+    def read(self, inputs: Sequence["Term"]) -> None:
+        """Take other values of the same types, which may follow the size differently."""
+        self.inputs = tuple(inputs)
+        if self.samples and any(
+            x.samples != old for x, old in zip(inputs, self._read, strict=True)
+        ):
+            self._sample()
+
     def as_float(self, place: Place | None = None) -> "Term":
         if "float" not in self.materialised:
             self.materialised["float"] = Term(ToFloat(), [self], place=place)
@@ -172,6 +174,11 @@ class Term:
             if (term := pending.pop()).place is None:
                 term.place = place
                 pending += term.inputs
+
+    def _sample(self) -> None:
+        self._read = [source.samples for source in self.inputs]
+        is_free = self.following or any(self._read)
+        self._set_samples([*map(self._type_at, range(sizes.SAMPLES))] if is_free else [])
 
     def _type_at(self, sample: int) -> Type:
         fields = {name: sizes.sampled(value, sample) for name, value in self.following.items()}

@@ -15,7 +15,7 @@ only an arrangement that lasts becomes layers (see `materialise`).
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from archspec.importers.core.sizes import product
+from archspec.importers.core.sizes import follows, product
 from archspec.importers.core.terms import Const, Term
 from archspec.ops.shapes import Shape
 from archspec.ops.types import in_layout
@@ -98,12 +98,17 @@ class View:
 
     def expanded(self, shape: Sequence[int]) -> "View":
         axes = [()] * (len(shape) - self.rank) + list(self.axes)
-        pairs = zip(axes, shape, strict=True)
-        return View(self.term, [atoms or [Atom(REPEAT, size, 0)] for atoms, size in pairs])
+        stretched = [
+            [Atom(REPEAT, size, 0)]
+            if not atoms or (follows(size) and only_repeats(atoms))
+            else atoms
+            for atoms, size in zip(axes, shape, strict=True)
+        ]
+        return View(self.term, stretched)
 
     def unexpanded(self) -> "View":
         """With size 1 for the axes that only repeat."""
-        kept = [() if all(a.axis == REPEAT for a in atoms) else atoms for atoms in self.axes]
+        kept = [() if only_repeats(atoms) else atoms for atoms in self.axes]
         return View(self.term, kept)
 
     def regrouped(self, shape: Sequence[int]) -> "View | None":
@@ -142,6 +147,10 @@ def as_stored(term: Term) -> View:
     """With the axes in the order of the term's own tensor."""
     batch, *axes = plain(term).axes
     return View(term, [batch, *in_layout(tuple(axes), term.type.layout)])
+
+
+def only_repeats(atoms: Iterable[Atom]) -> bool:
+    return all(atom.axis == REPEAT for atom in atoms)
 
 
 def size_of(atoms: Iterable[Atom]) -> int:

@@ -17,7 +17,16 @@ from archspec.importers.core.materialise import (
 )
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.terms import Const, Inexpressible, Term, sized
-from archspec.importers.core.views import BATCH, CHANNELS, REPEAT, Atom, Value, View, plain
+from archspec.importers.core.views import (
+    BATCH,
+    CHANNELS,
+    REPEAT,
+    Atom,
+    Value,
+    View,
+    only_repeats,
+    plain,
+)
 from archspec.importers.rules import constants, elementwise
 from archspec.ops.base import Op, acts_as
 from archspec.ops.indexing import Cumsum, Flip, Gather, Roll
@@ -57,7 +66,7 @@ def softmax(x: View, axis: int) -> View:
 
 
 def cumsum(x: View, axis: int) -> View:
-    if x.axes[axis] and all(atom.axis == REPEAT for atom in x.axes[axis]):
+    if x.axes[axis] and only_repeats(x.axes[axis]):
         counts = constants.lifted(constants.counting(1, x.shape[axis] + 1))
         counts = with_axes(counts, range(1, x.rank - axis % x.rank))
         return elementwise.multiply(constants.lowered(x), counts).expanded(x.shape)
@@ -78,7 +87,7 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
     atoms = x.axes[axis]
     if count <= 0:
         return Const(torch.empty(sizes.fixed(replaced(x.shape, axis, 0))))  # type: ignore[return-value]
-    if atoms and all(atom.axis == REPEAT for atom in atoms):
+    if atoms and only_repeats(atoms):
         return View(x.term, replaced(x.axes, axis, (Atom(REPEAT, count, 0),)))
     if len(atoms) == 1 and (atom := atoms[0]).axis > BATCH:
         whole, cut = x.term.shape[atom.axis - 1], partial(_slice_of, axis=atom.axis - 1)

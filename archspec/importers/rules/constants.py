@@ -10,7 +10,7 @@ from archspec.importers.core.lowering import module_of
 from archspec.importers.core.materialise import reshape
 from archspec.importers.core.tables import filling, is_table, table
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
-from archspec.importers.core.views import BATCH, REPEAT, Value, View, as_stored, plain
+from archspec.importers.core.views import BATCH, REPEAT, Value, View, as_stored, only_repeats, plain
 from archspec.ops.arithmetic import Affine
 from archspec.ops.coordinates import Grid
 from archspec.ops.shapes import Shape
@@ -72,8 +72,9 @@ def simplest(x: View, constant: Const) -> View:
         if term.shape == values.shape and torch.equal(_coordinates(op, size), values.float()):
             grid = plain(term).moved([1], [-1]) if is_last else plain(term)
             x = reshape(grid, x.shape)
+    once = constant.tensor[tuple(slice(1 if only_repeats(atoms) else None) for atoms in x.axes)]
     view = View(x.term, x.axes)
-    view.constant = constant
+    view.constant = constant.holding(once.expand(constant.shape))
     return view
 
 

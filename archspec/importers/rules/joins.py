@@ -20,11 +20,11 @@ from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import (
     BATCH,
     CHANNELS,
-    REPEAT,
     Atom,
     Value,
     View,
     as_stored,
+    only_repeats,
     plain,
 )
 from archspec.importers.rules import constants
@@ -96,7 +96,9 @@ def _joined(parts: Sequence[Value], lead: View, axis: int) -> View:
     shapes = [replaced(lead.shape, axis, part.shape[axis]) for part in parts]
     views = [view.expanded(shape) for view, shape in zip(views, shapes, strict=True)]
     if all(view.term.is_constant for view in views):
-        repeats = [a for a in range(lead.rank) if a != axis and all(_repeats(v, a) for v in views)]
+        repeats = [
+            a for a in range(lead.rank) if a != axis and all(only_repeats(v.axes[a]) for v in views)
+        ]
         views = [
             View(v.term, [() if a in repeats else v.axes[a] for a in range(v.rank)]) for v in views
         ]
@@ -113,10 +115,6 @@ def _joined(parts: Sequence[Value], lead: View, axis: int) -> View:
     name = axis_of(terms[0], index - 1)
     result = undone(plain(_wrapped(terms, name) or Term(Concat(axis=name), terms)))
     return result.expanded(replaced(shapes[0], axis, result.shape[axis]))
-
-
-def _repeats(x: View, axis: int) -> bool:
-    return all(atom.axis == REPEAT for atom in x.axes[axis])
 
 
 def _wrapped(parts: Sequence[Term], axis: Axis) -> Term | None:
