@@ -8,12 +8,13 @@ from lsprotocol.types import CompletionItemKind as Icon
 
 from archspec.diagnostics.source import Span
 from archspec.frontend.draft import Draft
+from archspec.frontend.expand.context import Kind
 from archspec.frontend.parse.document import Definition
 from archspec.frontend.parse.library import bundled_names
 from archspec.lsp.cursor import MARKER, Cursor, cursor_at
 from archspec.lsp.docs import field_docs, kind_docs, param_docs
+from archspec.lsp.grammar import Place, blocks_in, fields_of, layer_types, place_at
 from archspec.lsp.positions import line_around
-from archspec.lsp.slots import Kind, Slot, blocks_in, fields_of, layer_types, slot_at
 from archspec.lsp.workspace import redrafted
 from archspec.ops.composite import SHORTCUTS, own_fields
 
@@ -23,7 +24,7 @@ _BUILT_IN_VARIABLES = {
 }
 
 
-class Choice(NamedTuple):
+class Completion(NamedTuple):
     """One word to offer. A colon follows one that `is_key`."""
 
     word: str
@@ -33,7 +34,7 @@ class Choice(NamedTuple):
     is_key: bool = False
 
 
-def completions(draft: Draft, offset: int) -> tuple[Span, list[Choice]]:
+def completions(draft: Draft, offset: int) -> tuple[Span, list[Completion]]:
     """The word at the cursor, and what could replace it, the most useful first."""
     cursor = cursor_at(draft.source, offset)
     if cursor is None:
@@ -41,12 +42,12 @@ def completions(draft: Draft, offset: int) -> tuple[Span, list[Choice]]:
     word, mended = cursor.word, _mended(draft, cursor)
     if draft.source.text[: word.start].endswith("$"):
         return word, list(_variables(mended, word.start))
-    slot = slot_at(cursor, blocks_in(mended, mended.source))
-    choices = _keys(mended, slot) if cursor.is_key else _values(mended, slot, word.start)
+    place = place_at(cursor, blocks_in(mended, mended.source))
+    offered = _keys(mended, place) if cursor.is_key else _values(mended, place, word.start)
     given = cursor.siblings if cursor.is_key else ()
     return word, [
         each._replace(is_key=(cursor.is_key or each.is_key) and not cursor.has_colon)
-        for each in choices
+        for each in offered
         if each.word not in given
     ]
 
@@ -64,46 +65,46 @@ def _mended(draft: Draft, cursor: Cursor) -> Draft:
     return mended
 
 
-def _keys(draft: Draft, slot: Slot) -> Iterator[Choice]:
-    yield from (Choice(key, Icon.Property, docs) for key, docs in slot.fixed_keys.items())
-    if slot.takes_layer_type:
-        yield from _layers(draft, slot)
-    elif slot.role == "overrides" and draft.document:
+def _keys(draft: Draft, place: Place) -> Iterator[Completion]:
+    yield from (Completion(key, Icon.Property, docs) for key, docs in place.fixed_keys.items())
+    if place.takes_layer_type:
+        yield from _layers(draft, place)
+    elif place.role == "overrides" and draft.document:
         yield from _params(draft.document)
-    elif slot.role == "fields":
-        if isinstance(slot.kind, Definition):
-            yield from _params(slot.kind)
-        for name, field in fields_of(slot.kind).items():
-            yield Choice(name, Icon.Field, field_docs(field), "required" * field.required)
+    elif place.role == "fields":
+        if isinstance(place.kind, Definition):
+            yield from _params(place.kind)
+        for name, field in fields_of(place.kind).items():
+            yield Completion(name, Icon.Field, field_docs(field), "required" * field.required)
 
 
-def _values(draft: Draft, slot: Slot, offset: int) -> Iterator[Choice]:
-    field = slot.field
-    if slot.role == "layer":
-        yield from _layers(draft, slot)
-    elif slot.role in ("name", "outputs", "output"):
+def _values(draft: Draft, place: Place, offset: int) -> Iterator[Completion]:
+    field = place.field
+    if place.role == "layer":
+        yield from _layers(draft, place)
+    elif place.role in ("name", "outputs", "output"):
         for name, node in reversed(draft.index.names_at(draft.source, offset).items()):
-            yield Choice(name, Icon.Reference, detail=str(node.type) * draft.is_sure(node))
-    elif slot.role == "use":
-        yield from (Choice(name, Icon.File) for name in _files_beside(draft.source.path))
-        yield from (Choice(name, Icon.Module, detail="bundled") for name in bundled_names())
+            yield Completion(name, Icon.Reference, detail=str(node.type) * draft.is_sure(node))
+    elif place.role == "use":
+        yield from (Completion(name, Icon.File) for name in _files_beside(draft.source.path))
+        yield from (Completion(name, Icon.Module, detail="bundled") for name in bundled_names())
     elif field:
         words = SHORTCUTS if field.holds == "shortcut" else sorted(field.keywords)
         for word in [*words, *["true", "false"] * field.boolean]:
-            yield Choice(word, Icon.EnumMember)
+            yield Completion(word, Icon.EnumMember)
 
 
-def _layers(draft: Draft, slot: Slot) -> Iterator[Choice]:
+def _layers(draft: Draft, place: Place) -> Iterator[Completion]:
     """Under `act` the activations come first, and under `norm` the norms."""
     kinds: dict[str, Kind] = {x.name: x for x in draft.index.blocks(draft.source).values()}
     kinds |= {word: kind for word, kind in layer_types().items() if word not in kinds}
-    field = slot.field.name if slot.field else None
+    field = place.field.name if place.field else None
     wanted = {"act": "activation", "gate": "activation", "norm": "norm"}.get(field or "", "block")
     for word, kind in sorted(kinds.items(), key=lambda each: _family(each[1]) != wanted):
         icon = Icon.Module if isinstance(kind, Definition) else Icon.Class
-        yield Choice(word, icon, kind_docs(kind), _family(kind), _needs_fields(kind))
-    if slot.field and slot.field.holds == "layer":
-        yield Choice("none", Icon.EnumMember)
+        yield Completion(word, icon, kind_docs(kind), _family(kind), _needs_fields(kind))
+    if place.field and place.field.holds == "layer":
+        yield Completion("none", Icon.EnumMember)
 
 
 def _family(kind: Kind) -> str:
@@ -116,20 +117,20 @@ def _needs_fields(kind: Kind) -> bool:
     return kind.main_field == "from" or any(x.required for x in own_fields(kind).values())
 
 
-def _params(definition: Definition) -> Iterator[Choice]:
+def _params(definition: Definition) -> Iterator[Completion]:
     for name, pair in definition.params.items():
-        yield Choice(name, Icon.Variable, param_docs(pair), f"param of {definition.name}")
+        yield Completion(name, Icon.Variable, param_docs(pair), f"param of {definition.name}")
 
 
-def _variables(draft: Draft, offset: int) -> Iterator[Choice]:
+def _variables(draft: Draft, offset: int) -> Iterator[Completion]:
     """The params, and the sizes of the values that can be named."""
     params = draft.index.params_at(draft.source, offset)
-    yield from (Choice(name, Icon.Variable, detail="param") for name in reversed(list(params)))
-    yield from (Choice(name, Icon.Constant, docs) for name, docs in _BUILT_IN_VARIABLES.items())
+    yield from (Completion(name, Icon.Variable, detail="param") for name in reversed(list(params)))
+    yield from (Completion(name, Icon.Constant, docs) for name, docs in _BUILT_IN_VARIABLES.items())
     for name, node in reversed(draft.index.names_at(draft.source, offset).items()):
         for axis, size in node.type.named_sizes().items() if draft.is_sure(node) else ():
             if axis.isalpha():  # Past four axes, they have only numbers.
-                yield Choice(f"{name}.{axis}", Icon.Value, detail=str(size))
+                yield Completion(f"{name}.{axis}", Icon.Value, detail=str(size))
 
 
 def _files_beside(path: Path | None) -> list[str]:

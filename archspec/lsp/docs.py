@@ -3,9 +3,9 @@
 import inspect
 
 from archspec.diagnostics.source import Span
+from archspec.frontend.expand.context import Kind
 from archspec.frontend.parse.document import Definition
 from archspec.frontend.parse.syntax import Pair, flow_text
-from archspec.lsp.slots import Kind
 from archspec.ops.composite import own_fields
 from archspec.ops.fields import FieldSpec
 from archspec.reports.table import markdown_text

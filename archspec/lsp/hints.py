@@ -7,16 +7,16 @@ from archspec.diagnostics.source import Span
 from archspec.frontend.draft import Draft
 from archspec.frontend.index import LayerRecord
 from archspec.lsp.positions import line_around
-from archspec.lsp.workspace import View
+from archspec.lsp.workspace import DraftedFile
 from archspec.reports.uses import is_attachment
 
 _MOST_LISTED = 3
 
 
-def shape_hints(view: View) -> Iterator[tuple[int, str]]:
+def shape_hints(file: DraftedFile) -> Iterator[tuple[int, str]]:
     """Offsets and labels. Of several layers in a line, each but the last has its hint after it."""
-    records = view.draft.index.layers
-    own = (span for span in records if span.source is view.source)
+    records = file.draft.index.layers
+    own = (span for span in records if span.source is file.source)
     spans = [span for span in own if not any(is_attachment(span, x) for x in records[span])]
     spans.sort(key=lambda span: (span.start, -span.end))
     for _, on_line in groupby(spans, lambda span: span.line):
@@ -25,9 +25,9 @@ def shape_hints(view: View) -> Iterator[tuple[int, str]]:
             if not outermost or span.start >= outermost[-1].end:
                 outermost.append(span)
         for span in outermost:
-            if label := _label(view.draft, records[span]):
+            if label := _label(file.draft, records[span]):
                 is_last = span is outermost[-1]
-                yield line_around(view.source, span.start).end if is_last else span.end, label
+                yield line_around(file.source, span.start).end if is_last else span.end, label
 
 
 def sure_uses(draft: Draft, records: Sequence[LayerRecord]) -> list[LayerRecord]:

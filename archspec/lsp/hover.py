@@ -10,9 +10,9 @@ from archspec.ir.graph import Graph, Node
 from archspec.ir.structure.likeness import entering
 from archspec.lsp.cursor import Cursor, cursor_at
 from archspec.lsp.docs import code, excerpt, field_docs, kind_docs, param_docs
+from archspec.lsp.grammar import Place, blocks_in, fields_of, kind_named, place_at
 from archspec.lsp.hints import result_label, sure_uses
-from archspec.lsp.slots import Slot, blocks_in, fields_of, kind_named, slot_at
-from archspec.lsp.workspace import View
+from archspec.lsp.workspace import DraftedFile
 from archspec.ops.shapes import show
 from archspec.reports.labels import layer_label
 from archspec.reports.table import markdown_text
@@ -20,15 +20,15 @@ from archspec.reports.table import markdown_text
 _MOST_USES = 8
 
 
-def hover_at(view: View, offset: int) -> str:
+def hover_at(file: DraftedFile, offset: int) -> str:
     """The docs of a key, or what a name stands for, or else the facts of the layer there."""
-    draft, source = view
+    draft, source = file
     blocks, docs = blocks_in(draft, source), ""
     if (cursor := cursor_at(source, offset)) and cursor.word.text:
-        slot = slot_at(cursor, blocks)
-        if slot.takes_layer_type and (kind := kind_named(cursor.word.text, blocks)):
+        place = place_at(cursor, blocks)
+        if place.takes_layer_type and (kind := kind_named(cursor.word.text, blocks)):
             docs = kind_docs(kind)
-        elif meaning := _key_docs(cursor, slot) or _referent(view, offset):
+        elif meaning := _key_docs(cursor, place) or _referent(file, offset):
             return meaning
     records = draft.index.layers
     around = [at for at in records if at.source is source and at.start <= offset < at.end]
@@ -37,21 +37,21 @@ def hover_at(view: View, offset: int) -> str:
     return "\n\n---\n\n".join(filter(None, [_facts(draft, uses) if uses else "", docs]))
 
 
-def _key_docs(cursor: Cursor, slot: Slot) -> str:
+def _key_docs(cursor: Cursor, place: Place) -> str:
     key = cursor.word.text
     if not cursor.is_key:
         return ""
-    if isinstance(slot.kind, Definition) and key in slot.kind.params:
-        return f"A param of `{slot.kind.name}`.\n\n{param_docs(slot.kind.params[key])}"
-    if slot.role == "fields" and (field := fields_of(slot.kind).get(key)):
+    if isinstance(place.kind, Definition) and key in place.kind.params:
+        return f"A param of `{place.kind.name}`.\n\n{param_docs(place.kind.params[key])}"
+    if place.role == "fields" and (field := fields_of(place.kind).get(key)):
         return f"**{key}**: {field_docs(field)}"
-    docs = slot.fixed_keys.get(key)
+    docs = place.fixed_keys.get(key)
     return f"**{key}**: {docs}" if docs else ""
 
 
-def _referent(view: View, offset: int) -> str:
+def _referent(file: DraftedFile, offset: int) -> str:
     """Where the name under the pointer is defined, and for a layer's name, its shape."""
-    draft, source = view
+    draft, source = file
     if not (link := draft.index.definition(source, offset)):
         return ""
     value = draft.index.names_at(source, offset).get(link.use.text.strip("\"'"))

@@ -122,16 +122,16 @@ def _disk_changed(
 
 @server.feature(types.TEXT_DOCUMENT_INLAY_HINT)
 def _hints(params: types.InlayHintParams) -> list[types.InlayHint]:
-    if not (view := server.files.view(params.text_document.uri)):
+    if not (file := server.files.drafted(params.text_document.uri)):
         return []
     hints = [
         types.InlayHint(
-            server.positions.position(view.source, offset),
+            server.positions.position(file.source, offset),
             label,
             types.InlayHintKind.Type,
             padding_left=True,
         )
-        for offset, label in shape_hints(view)
+        for offset, label in shape_hints(file)
     ]
     first, last = params.range.start.line, params.range.end.line
     return [hint for hint in hints if first <= hint.position.line <= last]
@@ -147,17 +147,17 @@ def _fixes(params: types.CodeActionParams) -> list[types.CodeAction]:
 
 @server.feature(types.TEXT_DOCUMENT_HOVER)
 def _hover(params: types.HoverParams) -> types.Hover | None:
-    view = server.files.view(params.text_document.uri)
-    text = view and hover_at(view, server.positions.offset(view.source, params.position))
+    file = server.files.drafted(params.text_document.uri)
+    text = file and hover_at(file, server.positions.offset(file.source, params.position))
     return types.Hover(_markdown(text)) if text else None
 
 
 @server.feature(types.TEXT_DOCUMENT_DEFINITION)
 def _definition(params: types.DefinitionParams) -> types.Location | None:
-    if not (view := server.files.view(params.text_document.uri)):
+    if not (file := server.files.drafted(params.text_document.uri)):
         return None
-    offset = server.positions.offset(view.source, params.position)
-    if not (link := view.draft.index.definition(view.source, offset)):
+    offset = server.positions.offset(file.source, params.position)
+    if not (link := file.draft.index.definition(file.source, offset)):
         return None
     return types.Location(
         server.files.uri_of(link.target.source), server.positions.range(link.target)
@@ -169,18 +169,18 @@ def _complete(params: types.CompletionParams) -> list[types.CompletionItem]:
     if not (analysis := server.files.analysis(params.text_document.uri)):
         return []
     draft = analysis.draft
-    word, choices = completions(draft, server.positions.offset(draft.source, params.position))
+    word, offered = completions(draft, server.positions.offset(draft.source, params.position))
     replaced = server.positions.range(word)
     return [
         types.CompletionItem(
-            choice.word,
-            kind=choice.icon,
-            detail=choice.detail or None,
-            documentation=_markdown(choice.docs) if choice.docs else None,
+            each.word,
+            kind=each.icon,
+            detail=each.detail or None,
+            documentation=_markdown(each.docs) if each.docs else None,
             sort_text=f"{rank:05}",
-            text_edit=types.TextEdit(replaced, choice.word + ": " * choice.is_key),
+            text_edit=types.TextEdit(replaced, each.word + ": " * each.is_key),
         )
-        for rank, choice in enumerate(choices)
+        for rank, each in enumerate(offered)
     ]
 
 

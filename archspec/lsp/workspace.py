@@ -59,8 +59,8 @@ class Analysis:
         return draft
 
 
-class View(NamedTuple):
-    """A draft, and the open file as that draft read it."""
+class DraftedFile(NamedTuple):
+    """An open file as some draft read it: its own, or that of a spec that uses it."""
 
     draft: Draft
     source: Source
@@ -103,15 +103,15 @@ class Workspace:
     def analyses(self) -> Iterator[tuple[str, Analysis]]:
         return ((uri, found) for uri in self.sources if (found := self.analysis(uri)))
 
-    def view(self, uri: str) -> View | None:
+    def drafted(self, uri: str) -> DraftedFile | None:
         """A file of blocks alone has no shapes, so it is seen through an open spec that uses it."""
         own = self.analysis(uri)
-        view = View(own.readable, own.readable.source) if own else None
-        if view and view.draft.document and view.draft.document.layers:
-            return view
+        file = DraftedFile(own.readable, own.readable.source) if own else None
+        if file and file.draft.document and file.draft.document.layers:
+            return file
         users = (each.draft for user, each in self.analyses() if user != uri)
-        views = (View(draft, source) for draft in users for source in draft.sources)
-        return next((each for each in views if self.uri_of(each.source) == uri), view)
+        readings = (DraftedFile(draft, source) for draft in users for source in draft.sources)
+        return next((each for each in readings if self.uri_of(each.source) == uri), file)
 
     def uri_of(self, source: Source) -> str:
         """For an open file, the URI by which the editor knows it."""

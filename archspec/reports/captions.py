@@ -38,20 +38,26 @@ class Caption(NamedTuple):
 
 def caption(part: Part, subject: Subject) -> Caption:
     """The part's caption as one box. A fold's count goes beside the title, not in it."""
-    model = part.model
-    if (culprit := subject.culprit) and not model.parts and model.holds(culprit.node):
+    prototype = part.prototype
+    if (culprit := subject.culprit) and not prototype.parts and prototype.holds(culprit.node):
         return Caption(culprit.title, [culprit.diagnostic.code], "fault")
-    if not model.parts:
-        title, family, followers = _layer(model)
+    if not prototype.parts:
+        title, family, followers = _layer(prototype)
         facts = [part.label, *followers] if part.label != title else list(followers)
-    elif layer := _repeated_layer(model):
-        title, family = layer[0] + model.kind.removeprefix(model.parts[0].kind), layer[1]
+    elif layer := _repeated_layer(prototype):
+        title, family = layer[0] + prototype.kind.removeprefix(prototype.parts[0].kind), layer[1]
         facts = [part.label, *layer[2]]
     else:
         params = sum(node.params for node in part.nodes)
-        facts = [part.label, *_features(model), *([f"{short(params)} params"] if params else [])]
+        facts = [
+            part.label,
+            *_features(prototype),
+            *([f"{short(params)} params"] if params else []),
+        ]
         title, family = part.kind, "block"
-    return Caption(title, facts + _traits(model), "fault" if part.holds(subject.faulty) else family)
+    return Caption(
+        title, facts + _traits(prototype), "fault" if part.holds(subject.faulty) else family
+    )
 
 
 def _layer(box: Part) -> tuple[str, str, tuple[str, ...]]:
@@ -63,7 +69,7 @@ def _layer(box: Part) -> tuple[str, str, tuple[str, ...]]:
 
 def _repeated_layer(group: Part) -> tuple[str, str, tuple[str, ...]] | None:
     """The layer that a group repeats, if all repetitions would have one caption."""
-    boxes = [part.model for part in group.parts]
+    boxes = [part.prototype for part in group.parts]
     if any(box.parts for box in boxes) or not group.kind.startswith(f"{boxes[0].kind} ×"):
         return None
     layers = set(map(_layer, boxes))

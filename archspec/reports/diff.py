@@ -76,7 +76,7 @@ def diff_text(difference: Difference, paint: Paint = plain, width: int = 80) -> 
         lines.append(paint(sign, _ROLES[sign]) + line[1:])
     if difference.is_empty:
         lines.append("the layers are the same")
-    lines += [paint(_wrapped(note, width, 2), "faint") for note in _knock_ons(difference)]
+    lines += [paint(_wrapped(note, width, 2), "faint") for note in _side_effects(difference)]
     lines += ["", *_totals(a, b)]
     if a.weights or b.weights:
         lines += ["", *(_wrapped(line, width, 4) for line in _weights(difference))]
@@ -155,7 +155,7 @@ def _change(pair: LayerPair) -> str:
     return ", ".join(facts) + f" (was {a.path})" * (a.path != b.path)
 
 
-def _knock_ons(difference: Difference) -> Iterator[str]:
+def _side_effects(difference: Difference) -> Iterator[str]:
     if renamed := [pair for pair in difference.renamed if not pair.is_changed]:
         renamed.sort(key=lambda pair: not pair.b.tensors)
         yield "renamed: " + _some([f"{pair.a.path} → {pair.b.path}" for pair in renamed])

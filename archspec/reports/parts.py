@@ -1,4 +1,9 @@
-"""A network as nested parts: boxes, groups of them, and folds of parts that are alike."""
+"""A network as nested parts: boxes, groups of them, and folds of parts that are alike.
+
+    conv bn relu  unit unit unit  pool        [conv bn relu]  [unit ×3]  [pool]
+
+A fold takes only a chain: each copy reads the one before it, and nothing else does.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,9 +34,9 @@ class Part:
     copies: Sequence["Part"] = ()
 
     @property
-    def model(self) -> "Part":
+    def prototype(self) -> "Part":
         """The part itself, or the first copy in a fold."""
-        return self.copies[0].model if self.copies else self
+        return self.copies[0].prototype if self.copies else self
 
     @property
     def label(self) -> str:

@@ -37,7 +37,7 @@ def picture(
     if format == "png":
         graph.graph_attr.update(dpi=_DPI, size=_LONGEST_SIDE / _DPI)
     try:
-        with _hushed():
+        with _without_stderr():
             drawn: bytes = graph.draw(format=format, prog="dot")
     except ValueError as error:
         raise ArchspecError(f"{error} Try another --depth, or an .html file.") from None
@@ -45,8 +45,8 @@ def picture(
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
-    """Graphviz's bundled Fontconfig complains of the system's newer settings, from C."""
+def _without_stderr() -> Iterator[None]:
+    """Mutes C libraries: Graphviz's bundled Fontconfig complains of newer system settings."""
     stderr = os.dup(2)
     try:
         with Path(os.devnull).open("wb") as nowhere:

@@ -22,7 +22,7 @@ class Figures(NamedTuple):
     memory: int
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     """An input, a layer or a closed scope; or without `figures`, the heading of an open scope."""
 
     level: int
@@ -32,11 +32,11 @@ class Row(NamedTuple):
     figures: Figures | None
 
 
-def rows_of(graph: Graph, depth: int) -> list[Row]:
+def rows_of(graph: Graph, depth: int) -> list[TableRow]:
     """The inputs and then the layers. Each scope deeper than `depth` is one row."""
     fields, evaluated = receptive_fields(graph), set(graph.eval_nodes)
 
-    def row(level: int, name: str, path: str, kind: str, nodes: list[Node]) -> Row:
+    def row(level: int, name: str, path: str, kind: str, nodes: list[Node]) -> TableRow:
         counted = [node for node in nodes if node in evaluated]
         figures = Figures(
             str(nodes[-1].type),
@@ -45,9 +45,9 @@ def rows_of(graph: Graph, depth: int) -> list[Row]:
             (fields[nodes[-1]] or ()) if kind else (),
             activation_bytes(counted),
         )
-        return Row(level, name, path, kind + " (training)" * (not counted), figures)
+        return TableRow(level, name, path, kind + " (training)" * (not counted), figures)
 
-    def walk(tree: Tree, level: int) -> Iterator[Row]:
+    def walk(tree: Tree, level: int) -> Iterator[TableRow]:
         for child in tree.children:
             if isinstance(child, Node):
                 kind = layer_label(child) + " (shared)" * bool(child.owner)
@@ -55,7 +55,7 @@ def rows_of(graph: Graph, depth: int) -> list[Row]:
                 continue
             heading = level, child.scope.name, child.scope.path, scope_label(child)
             if level + 1 < depth:
-                yield Row(*heading, None)
+                yield TableRow(*heading, None)
                 yield from walk(child, level + 1)
             else:
                 yield row(*heading, list(child.nodes()))

@@ -1,4 +1,10 @@
-"""Choosing which groups a still picture opens, and the boxes and arrows that follow from that."""
+"""Choosing which groups a still picture opens, and the boxes and arrows that follow from that.
+
+    depth 1:  input → [residual] → output
+    depth 2:  input → ( fork → [conv] → [add], fork → [add] ) → output
+
+An open group is a frame, and a value that enters it twice does so once, at a fork.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -102,17 +108,17 @@ class Scene:
         return self.rows[arrow.head] - self.rows[arrow.tail]
 
     def _place(self, part: Part, depth: int) -> Frame | Part:
-        model = part.model
-        if not model.parts or (depth <= 1 and not part.holds(self._faulty)):
+        prototype = part.prototype
+        if not prototype.parts or (depth <= 1 and not part.holds(self._faulty)):
             self.boxes.append(part)
             self._connect(part.reads(), part)
             self._ends |= dict.fromkeys(part.nodes, part)
             return part
         self.frames.append(part)
         start = len(self.arrows)
-        inside = [self._place(inner, depth - 1) for inner in model.parts]
+        inside = [self._place(inner, depth - 1) for inner in prototype.parts]
         # What leaves a fold comes from its last copy, for which the first stands.
-        twins = zip(part.nodes[-len(model.nodes) :], model.nodes, strict=True)
+        twins = zip(part.nodes[-len(prototype.nodes) :], prototype.nodes, strict=True)
         self._ends |= {node: self._ends[twin] for node, twin in twins if twin in self._ends}
         return Frame(part, [*self._forks(part, start), *inside])
 
@@ -144,7 +150,7 @@ def scene_of(
     """The scene of a network. Without `depth`, as many levels show as fit a page, or else one."""
     outputs = subject.graph.outputs
     scene = Scene(parts, depth or 1, outputs, subject.faulty, is_sideways)
-    while depth is None and any(box.model.parts for box in scene.boxes):
+    while depth is None and any(box.prototype.parts for box in scene.boxes):
         deeper = Scene(parts, scene.depth + 1, outputs, subject.faulty, is_sideways)
         if not deeper.fits_page:
             break
@@ -172,8 +178,8 @@ def insets_of(scene: Scene) -> dict[Part, Scene]:
 
 def _blocks(parts: Sequence[Part]) -> Iterator[Part]:
     """The written groups that have layers of their own, rather than just other groups."""
-    for group in (part.model for part in parts):
+    for group in (part.prototype for part in parts):
         is_block = bool(group.spans) and not group.is_repeat
-        if is_block and any(not inner.model.parts for inner in group.parts):
+        if is_block and any(not inner.prototype.parts for inner in group.parts):
             yield group
         yield from _blocks(group.parts)

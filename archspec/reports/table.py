@@ -10,7 +10,7 @@ from typing import NamedTuple
 from archspec.diagnostics.render import Paint, plain, printable
 from archspec.ir.graph import Graph
 from archspec.reports.labels import field_label, with_mode
-from archspec.reports.rows import Row, activation_bytes, rows_of, training_macs
+from archspec.reports.rows import TableRow, activation_bytes, rows_of, training_macs
 from archspec.support.quantities import short, size_in_bytes
 
 # An underscore between letters or digits has no meaning in Markdown.
@@ -90,7 +90,7 @@ def _outputs(graph: Graph) -> str:
     return f"outputs: {', '.join(outputs)}" if len(outputs) > 1 else ""
 
 
-def _cells(name: str, row: Row) -> _Cells:
+def _cells(name: str, row: TableRow) -> _Cells:
     if row.figures is None:
         return _Cells(name, row.kind, "", "", "", "", "")
     output, params, macs, field, memory = row.figures

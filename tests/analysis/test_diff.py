@@ -129,6 +129,7 @@ def test_a_layer_between_a_conv_and_its_activation():
     assert (paths(difference.added), difference.removed) == (["dropout1"], [])
 
 
+@pytest.mark.slow
 def test_a_long_list_with_an_insertion_at_its_start():
     layers = [f"conv: {{out: 4, kernel: {1 + 2 * (i % 2)}, padding: same}}" for i in range(1500)]
     difference = compare(["conv: 4", *layers], ["conv: 4", DILATED.replace("32", "4"), *layers])
@@ -136,6 +137,7 @@ def test_a_long_list_with_an_insertion_at_its_start():
     assert len(diff_text(difference).splitlines()) < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("resnet18", "resnet34"), ("resnet50", "resnet18")])
 def test_what_loads_is_what_torchvision_state_dicts_have_in_common(names):
     with torch.device("meta"):
@@ -179,6 +181,7 @@ def test_shapes_are_as_stored_and_modes_count():
     assert diff_json(compare(["relu"], ["relu", "tokens"]))["added"][0]["shape"] == (256, 3)
 
 
+@pytest.mark.slow
 def test_the_command():
     text = cli("diff", "resnet50", "resnet101").stdout
     assert text.startswith("resnet50 → resnet101\n")
@@ -192,6 +195,7 @@ def test_the_command():
     assert report["receptive_field"] == {"a": [435, 435], "b": [435, 435]}
 
 
+@pytest.mark.slow
 def test_wrong_calls_and_faulty_specs(tmp_path):
     assert cli("diff", "resnet18").returncode == 2
     (tmp_path / "bad.yaml").write_text("input: [3, 8, 8]\nlayers: [rleu]\n")
@@ -199,6 +203,7 @@ def test_wrong_calls_and_faulty_specs(tmp_path):
     assert done.returncode == 1 and "unknown-layer" in done.stderr and not done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "codes"),
     [
@@ -231,6 +236,7 @@ def test_it_takes_saved_models_and_onnx_files(tmp_path):
     assert not report["ok"] and report["diagnostics"][0]["file"] == "broken.onnx"
 
 
+@pytest.mark.slow
 def test_it_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "archspec", "diff", "resnet18", "resnet34"]
     log = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stderr

@@ -69,6 +69,7 @@ def test_resnet50_fits_a_page_with_its_repeats_folded():
     assert 9 * 842 / height > 6, "the smallest type is under 6 points on A4"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", bundled_names())
 def test_every_bundled_spec_draws(name):
     subject = bundled(name)
@@ -161,6 +162,7 @@ def test_a_skip_starts_inside_the_block_that_repeats():
     assert sum(head in block and tail not in block for tail, head in graph.edges()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layers",
     [
@@ -175,6 +177,7 @@ def test_a_vast_network_gets_a_small_picture(layers):
     assert len(drawn(of_layers(layers))) < 200
 
 
+@pytest.mark.slow
 def test_a_picture_too_large_to_lay_out_is_refused():
     subject = of_layers("unit: {repeat: 5000, dilation: $i % 2 + 1}")
     with pytest.raises(archspec.ArchspecError, match="a smaller --depth"):
@@ -189,6 +192,7 @@ def test_free_text_stays_text():
     assert "<img" not in network._repr_html_() and "<b>&" not in network._repr_html_()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["svg", "png", "dot"])
 def test_a_shape_error_still_draws_and_fails(tmp_path, suffix):
     (tmp_path / "spec.yaml").write_text(FAULTY)
@@ -227,6 +231,7 @@ def test_any_faulty_layer_draws(layers):
     assert re.findall(r"\w+", draft.diagnostics[0].message)[-1] in words and "`" not in words
 
 
+@pytest.mark.slow
 def test_a_mistake_of_no_layer_gets_a_page_but_no_picture(tmp_path):
     (tmp_path / "spec.yaml").write_text("input: [4]\nlayers: [relu, tanh: {from: input}]\n")
     for name in "out.svg", "out.html":
@@ -235,6 +240,7 @@ def test_a_mistake_of_no_layer_gets_a_page_but_no_picture(tmp_path):
     assert [path.name for path in tmp_path.glob("out.*")] == ["out.html"]
 
 
+@pytest.mark.slow
 def test_a_picture_says_what_was_changed(tmp_path):
     changes = "--variant", "b4", "--set", "classes=10", "--input", "3x64x64"
     cli("draw", "efficientnet_b0", *changes, "-o", "out.svg", cwd=tmp_path)
@@ -259,6 +265,7 @@ def test_left_to_right():
     assert list(xs) == sorted(set(xs)) and max(ys) - min(ys) < 40
 
 
+@pytest.mark.slow
 def test_a_pdf_is_one_page_of_text_and_curves(tmp_path):
     assert cli("draw", "lenet5", "--left-to-right", "-o", "out.pdf", cwd=tmp_path).returncode == 0
     (sheet,) = PdfReader(tmp_path / "out.pdf").pages
@@ -266,6 +273,7 @@ def test_a_pdf_is_one_page_of_text_and_curves(tmp_path):
     assert sheet.mediabox.width > 2 * sheet.mediabox.height
 
 
+@pytest.mark.slow
 def test_nothing_is_replaced_without_force(tmp_path):
     path = tmp_path / "lenet5.html"
     path.write_text("mine")
@@ -278,6 +286,7 @@ def test_nothing_is_replaced_without_force(tmp_path):
     assert done.returncode == 1 and "one of the inputs" in done.stderr
 
 
+@pytest.mark.slow
 def test_wrong_calls_write_nothing(tmp_path):
     assert cli("draw", "lenet5", "-o", "x.jpg", cwd=tmp_path).returncode == 2
     assert cli("draw", "lenet5", "--left-to-right", cwd=tmp_path).returncode == 2

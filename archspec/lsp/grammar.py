@@ -8,6 +8,7 @@ from archspec.frontend.draft import Draft
 from archspec.frontend.evaluate.inputs import INPUT_FIELDS
 from archspec.frontend.evaluate.processing import PreprocessSection
 from archspec.frontend.expand.calls import BACKBONE_FIELDS
+from archspec.frontend.expand.context import Kind
 from archspec.frontend.expand.outputs import OUTPUT_FIELDS
 from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS, Definition, Document
 from archspec.lsp.cursor import Cursor
@@ -16,7 +17,6 @@ from archspec.ops.composite import COMPOSITES, Common, Wiring, own_fields
 from archspec.ops.fields import FieldSpec, field_specs
 from archspec.ops.registry import operators
 
-Kind = type[Layer] | Definition
 _Section = Literal["spec", "use", "inputs", "input", "outputs", "output", "defaults"]
 _Definition = Literal["blocks", "block", "variants", "overrides"]
 _InLayer = Literal["branches", "layers", "layer", "fields", "swap", "name", "value"]
@@ -62,7 +62,7 @@ _HELD: dict[str | None, Role] = {
 }
 
 
-class Slot(NamedTuple):
+class Place(NamedTuple):
     """A place in the language. `kind` and `field` are the layer type and the field around it."""
 
     role: Role
@@ -108,36 +108,36 @@ def fields_of(kind: Kind | None) -> dict[str, FieldSpec]:
     return own | {name: spec for name, spec in shared.items() if name not in own}
 
 
-def slot_at(cursor: Cursor, blocks: Mapping[str, Definition]) -> Slot:
-    slot = Slot("spec")
+def place_at(cursor: Cursor, blocks: Mapping[str, Definition]) -> Place:
+    place = Place("spec")
     for key in cursor.path:
-        slot = _under(slot, key, blocks)
-    return slot if cursor.is_key else _as_value(slot)
+        place = _under(place, key, blocks)
+    return place if cursor.is_key else _as_value(place)
 
 
-def _under(slot: Slot, key: str | None, blocks: Mapping[str, Definition]) -> Slot:
+def _under(place: Place, key: str | None, blocks: Mapping[str, Definition]) -> Place:
     if key is None:
-        slot = _as_value(slot)
-        return slot._replace(role=_UNDER_KEY.get((slot.role, None), "nothing"))
-    if slot.role in ("layer", "defaults"):
-        return Slot("fields", kind_named(key, blocks))
-    if (slot.role, key) == ("spec", "preprocess"):
-        return Slot("fields", PreprocessSection)
-    if slot.role == "fields":
-        return _field(slot.kind, key)
-    return Slot(_UNDER_KEY.get((slot.role, key)) or _UNDER_ANY_KEY.get(slot.role, "nothing"))
+        place = _as_value(place)
+        return place._replace(role=_UNDER_KEY.get((place.role, None), "nothing"))
+    if place.role in ("layer", "defaults"):
+        return Place("fields", kind_named(key, blocks))
+    if (place.role, key) == ("spec", "preprocess"):
+        return Place("fields", PreprocessSection)
+    if place.role == "fields":
+        return _field(place.kind, key)
+    return Place(_UNDER_KEY.get((place.role, key)) or _UNDER_ANY_KEY.get(place.role, "nothing"))
 
 
-def _as_value(slot: Slot) -> Slot:
+def _as_value(place: Place) -> Place:
     """Anything but a mapping after a layer's type is the value of its main field."""
-    if slot.role != "fields":
-        return slot
-    return _field(slot.kind, slot.kind.main_field if isinstance(slot.kind, type) else None)
+    if place.role != "fields":
+        return place
+    return _field(place.kind, place.kind.main_field if isinstance(place.kind, type) else None)
 
 
-def _field(kind: Kind | None, name: str | None) -> Slot:
+def _field(kind: Kind | None, name: str | None) -> Place:
     field = fields_of(kind).get(name or "")
     is_param = isinstance(kind, Definition) and name in kind.params
     if field is None or name == "name" or is_param:
-        return Slot("nothing")
-    return Slot("swap" if name == "swap" else _HELD.get(field.holds, "value"), kind, field)
+        return Place("nothing")
+    return Place("swap" if name == "swap" else _HELD.get(field.holds, "value"), kind, field)
