@@ -6,7 +6,6 @@ That is in float32, with its nodes in order, its functions inlined, and the defa
 import heapq
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +18,12 @@ from onnx import (
     TensorProto,
     inliner,
     numpy_helper,
-    version_converter,
 )
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.onnx.protos import REAL_TYPES, array_of, graphs_in, reads
 from archspec.importers.source import brief
 
-_OLDEST_OPSET = 7
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "softmax_precision")
 
 
@@ -45,7 +42,6 @@ def read_model(path: Path) -> ModelProto:
         model = inliner.inline_local_functions(model) if model.functions else model
     except Exception as error:
         raise ArchspecError(f"the functions of `{path}` can't be read: {brief(error)}") from None
-    model = _upgraded(model)
     for graph in graphs_in(model.graph):
         graph.initializer.extend(_dense(each, path.parent) for each in graph.sparse_initializer)
         graph.ClearField("sparse_initializer")
@@ -72,14 +68,6 @@ def _parsed(path: Path) -> ModelProto:
         raise ArchspecError(f"`{path}` isn't an ONNX model; {hint}") from None
     if not model.graph.output:
         raise ArchspecError(f"`{path}` isn't an ONNX model; it holds no graph with outputs")
-    return model
-
-
-def _upgraded(model: ModelProto) -> ModelProto:
-    """The first opsets broadcast by rules of their own, and ONNX Runtime doesn't run them."""
-    if next(entry.version for entry in model.opset_import if not entry.domain) < _OLDEST_OPSET:
-        with suppress(Exception):  # The operators that it can't convert may not have changed.
-            return version_converter.convert_version(model, _OLDEST_OPSET)
     return model
 
 
@@ -142,7 +130,9 @@ def _to_float32(graph: GraphProto, folder: Path) -> None:
     for tensor in *graph.initializer, *(each.t for each in attributes if each.HasField("t")):
         if tensor.data_type in others:
             with np.errstate(over="ignore"):
-                array = array_of(tensor, folder).astype(np.float32)
+                array = (given := array_of(tensor, folder)).astype(np.float32)
+            if np.isinf(array).sum() > np.isinf(given).sum():
+                raise ArchspecError(f"`{tensor.name}` is beyond float32, in which a spec computes")
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
     for each in attributes:
         if each.name in _TYPE_ATTRIBUTES and each.i in others:

@@ -10,14 +10,14 @@ from typing import Any
 
 from onnx import TensorProto
 
-from archspec.importers.core.terms import Inexpressible
+from archspec.importers.core.terms import Const, Inexpressible
 from archspec.importers.core.views import View
 from archspec.importers.onnx import layers, layout, sequences
 from archspec.importers.onnx.constants import is_mask
 from archspec.importers.onnx.protos import REAL_TYPES
 from archspec.importers.onnx.shape_arithmetic import Measured, numbers_in
 from archspec.importers.rules import axes as ax
-from archspec.importers.rules import elementwise, reductions
+from archspec.importers.rules import elementwise, norms, reductions
 from archspec.importers.rules.constants import scalar
 from archspec.importers.rules.elementwise import add, apply, compare, divide, multiply, power
 from archspec.ops.functions import Exp, Log
@@ -62,6 +62,13 @@ def _hard_sigmoid(x: View, *, alpha: float = 0.2, beta: float = 0.5) -> View:
     return elementwise.clamp(add(multiply(x, alpha), beta), 0, 1)
 
 
+def _prelu(x: View, slopes: Const) -> View:
+    """Before opset 7, a list of slopes ran along the channels."""
+    pairs = zip(slopes.shape[::-1], x.shape[::-1], strict=False)
+    broadcasts = all(own in (1, size) for own, size in pairs)
+    return elementwise.prelu(x, slopes if broadcasts else norms.per_channel(slopes, x))
+
+
 def _dropout(x: View, ratio: Any = 0, training_mode: Any = None, **_: Any) -> View:
     if any(numbers_in(training_mode)):
         raise Inexpressible(f"{RANDOM}; export the model in eval mode")
@@ -93,7 +100,7 @@ RULES: dict[str, Rule] = {
     "Clip": lambda x, min=None, max=None: elementwise.clamp(x, min, max),
     "Dropout": _dropout,
     "HardSigmoid": _hard_sigmoid,
-    "PRelu": elementwise.prelu,
+    "PRelu": _prelu,
     # Arithmetic
     "Add": _of_each(layers.add_or_bias),
     "Cast": cast,

@@ -20,6 +20,7 @@ _DTYPES: dict[int, DType] = dict.fromkeys(
 )
 _DTYPES |= dict.fromkeys((TensorProto.FLOAT, TensorProto.UINT8, TensorProto.INT8), "float")
 """Bytes are a picture's, and a spec takes the same numbers as floats."""
+_LARGEST_BATCH = 2**16
 
 
 class Inputs(NamedTuple):
@@ -47,6 +48,8 @@ def input_types(model: ModelProto, given: object) -> Inputs:
             f"`{name}` has {shape[0] or 'any'}" for name, shape in declared.items() if shape
         )
         raise ArchspecError(f"every input needs the batch as its first axis, but {sizes}")
+    if max(batches, default=0) > _LARGEST_BATCH:
+        raise ArchspecError(f"the file's batch is fixed at over {_LARGEST_BATCH:,}; export it anew")
     types = {
         name: Type.of_stored(shape, _layout(model, name, shape), dtypes[name])
         for name, shape in zip(declared, shapes, strict=True)

@@ -36,6 +36,7 @@ def statically(form, codes, **options):
         Calibration(),
         quantization.QuantFormat[form],
         activation_type=quantization.QuantType[codes],
+        weight_type=quantization.QuantType[codes],  # Mixed signs overflow on some processors.
         **options,
     )
 
@@ -59,7 +60,8 @@ def test_it_comes_back_as_the_float_network(name, onnx_file, imported, assert_eq
     layers, model = imported(original).layers, imported(path)
     assert model.layers == layers
     assert all(each.requires_grad for each in model.parameters())
-    assert_equals_file(model, path, X, tolerance=0.03)  # Each of its layers rounds to eight bits.
+    for reference in original, path:  # Each layer of the second rounds to eight bits.
+        assert_equals_file(model, reference, X, tolerance=0.03)
     assert "the file without its rounding" in caplog.text
 
 
