@@ -117,6 +117,29 @@ class RandomSpec:
         return kind, {}
 
 
+class RandomSeries(RandomSpec):
+    """With series, learned tensors and recomputation too."""
+
+    def layer(self, depth):
+        if not self.chance(0.4):
+            kind, fields = super().layer(depth)
+            is_scope = kind in ("group", "residual", *self.blocks)
+            return kind, fields | ({"recompute": True} if is_scope and self.chance(0.2) else {})
+        sources = [self.pick("prev", "input") for _ in range(self.random.randint(2, 3))]
+        kind = self.pick("conv", "tanh", *self.blocks)
+        applied = {kind: (self.conv(4) if kind == "conv" else {}) | {"each": sources}}
+        applied[kind] |= {"share": True} if kind != "tanh" and self.chance(0.3) else {}
+        layers = self.pick(
+            ["sigmoid", applied, "add", {"add": ["prev", "sigmoid1"]}],
+            [{"split": 2}, {"conv": self.conv(2) | {"each": "prev"}}, "concat"],
+            [{"split": {"parts": [1, 3]}}, {"concat": ["split1.1", "split1.0"]}],
+            [{"parameter": [4, 1, 1]}, {"add": {"from": ["input", "prev"], "broadcast": True}}],
+            [{"conv": self.conv(4) | {"repeat": 3}}, {"add": ["conv1.2", "conv1.0"]}],
+            [{"affine": {"mul": "8 / $input.width"}}],
+        )
+        return "group", {"layers": layers}
+
+
 def as_imported(graph, *, scopes, seed=None):
     """The graph as an importer would give it. With a seed, the names are awkward ones."""
     chance = random.Random(seed)

@@ -2,9 +2,10 @@
 
 import pytest
 from operator_cases import ROWS, spec_for
-from random_graphs import as_imported
+from random_graphs import RandomSeries, as_imported
 from support import load_text
 
+import archspec
 from archspec.backends.yaml import writer
 from archspec.backends.yaml.writer import write_spec
 from archspec.ir.graph import GraphBuilder, Output
@@ -33,6 +34,15 @@ def test_every_operator(keyword, case, rank):
     written = write_spec(graph).graph
     assert written.weights == graph.weights
     assert [node.type for node in written.nodes] == [node.type for node in graph.nodes]
+
+
+@pytest.mark.parametrize("seed", range(165, 185))
+def test_random_series(seed):
+    graph = archspec.load(RandomSeries(seed).data).graph
+    assert list(write_spec(graph).keys.values()) == list(graph.weights)
+    for scopes in True, False:
+        written = write_spec(as_imported(graph, scopes=scopes, seed=seed)).graph
+        assert (written.params, written.macs) == (graph.params, graph.macs)
 
 
 @pytest.mark.parametrize(

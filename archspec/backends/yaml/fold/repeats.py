@@ -26,7 +26,7 @@ def with_repeats(
     instances: list[Instance], exported: Sequence[Node], naming: Naming
 ) -> list[Instance]:
     reads = Counter([*exported, *(x for instance in instances for x in instance.inputs)])
-    sizes = Counter(x.name for x in instances if x.index is not None and x.name)
+    sizes = Counter[str | None](x.name for x in instances if x.index is not None and x.name)
     result: list[Instance] = []
     owners: set[tuple[Node, ...]] = {()}
 

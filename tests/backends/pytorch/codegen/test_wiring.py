@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from random_graphs import RandomSpec
+from random_graphs import RandomSeries
 from support import assert_close, lively, load_text, random_inputs
 
 import archspec
@@ -15,10 +15,10 @@ from archspec.ops.torch_site import Helper, Module
 from archspec.verify.compare import outputs_of
 
 
-@pytest.mark.parametrize("seed", range(140, 180))
+@pytest.mark.parametrize("seed", range(160, 195))
 def test_shared_classes_build_what_each_layer_would_alone(seed):
     """A flat graph has no classes, arguments or loops, so nothing in it is inferred."""
-    network = archspec.load(RandomSpec(seed).data)
+    network = archspec.load(RandomSeries(seed).data)
     flat, _ = flattened(network.graph, lambda node: f"layer_{node.index}")
     model, alone = archspec.build(network), archspec.build(Network(flat))
     for node in network.graph.layers:
@@ -34,6 +34,20 @@ def test_shared_classes_build_what_each_layer_would_alone(seed):
         torch.manual_seed(0)
         results.append(outputs_of(each, random_inputs(network, batch=4)))
     assert_close(*results)
+
+
+@pytest.mark.parametrize("seed", range(160, 175))
+def test_the_layout_changes_no_value(seed):
+    data = RandomSeries(seed).data
+    first = archspec.load(data)
+    sizes = {"height": 8, "width": 8, "channels": 4, "layout": "channels_last"}
+    model, (x,) = lively(first), random_inputs(first)
+    last = archspec.build({**data, "input": sizes}).eval()
+    weights = zip(last.state_dict().values(), model.state_dict().values(), strict=True)
+    for ours, theirs in weights:  # On tokens, a projection is a linear layer.
+        ours.copy_(theirs.view_as(ours))
+    got = [each.movedim(-1, 1) for each in outputs_of(last, [x.movedim(1, -1)])]
+    assert_close(got, outputs_of(model, [x]))
 
 
 def test_axes_move_only_where_a_module_needs_it():
