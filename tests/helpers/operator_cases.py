@@ -26,6 +26,7 @@ from references import (
     pool,
     position_table,
     recurrent,
+    resize_symmetrically,
     sinusoids,
     smaller,
     tokens,
@@ -57,7 +58,10 @@ def spec_for(keyword, case, rank, channels_last=False):
         layers.append("maxpool: {name: small, kernel: 4, stride: 1, from: input}")
         fields += "" if "from" in case.fields else ", from: input"
     layers.append(f"{keyword}: {{{fields}}}")
-    if keyword == "parameter":  # These two ignore the input's values, which would prove nothing.
+    if keyword in (
+        "parameter",
+        "fill",
+    ):  # These ignore the input's values, which would prove nothing.
         layers.append("mul: [prev, input]")
     if keyword == "compare":  # A mask alone has no gradient.
         layers.append("mul: [prev, input]")
@@ -341,6 +345,9 @@ CASES = {
         ),
     ],
     "parameter": [Case("shape: [8]", (0,), lambda x, m: x * m.weight)],
+    "fill": [
+        Case(f"value: 2, shape: {[8, *[1] * rank]}", (rank,), lambda x, m: 2 * x) for rank in ALL
+    ],
     "embedding": [
         Case(fields, (0,), lambda x, m: m.weight[x], input=IDS)
         for fields in (
@@ -671,7 +678,6 @@ CASES = {
             )
             for rule, scale in (
                 ("asymmetric", 2),
-                ("half_pixel_symmetric", 0.75),
                 ("pytorch_half_pixel", 1.5),
             )
         ),
@@ -692,6 +698,11 @@ CASES = {
             lambda x, m: onnx_resize(
                 x, size=7, mode="cubic", coordinate_transformation_mode="asymmetric"
             ),
+        ),
+        Case(
+            "scale: 0.75, mode: linear, coordinates: half_pixel_symmetric",
+            (1, 2),
+            lambda x, m: resize_symmetrically(x, 0.75),
         ),
         Case("size: 23", SPATIAL, resized("nearest", size=23)),
         Case("size: 1, mode: linear", SPATIAL, resized("linear", size=1)),

@@ -8,7 +8,6 @@ import onnx
 import onnxruntime
 import torch
 import torch.nn.functional as F
-from onnx.reference import ReferenceEvaluator
 
 
 def per_channel(values, x):
@@ -141,7 +140,7 @@ def dilated_pool(x, kind, kernel, dilation, padding):
 
 
 def onnx_resize(x, scale=None, size=None, **attributes):
-    """`Resize` in ONNX Runtime, or in ONNX itself for the mode that older runtimes lack."""
+    """ONNX Runtime's `Resize`, in a file that archspec had no part in."""
     rank, helper = x.ndim - 2, onnx.helper
     target = torch.tensor([1.0, 1, *[scale] * rank] if scale else [*x.shape[:2], *[size] * rank])
     node = helper.make_node("Resize", ["x", *[""] * (2 - bool(scale)), "to"], ["y"], **attributes)
@@ -150,11 +149,17 @@ def onnx_resize(x, scale=None, size=None, **attributes):
         [node], "", *ports, [onnx.numpy_helper.from_array(target.numpy(), "to")]
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
-    if "half_pixel_symmetric" in attributes.values():
-        runner = ReferenceEvaluator(model)
-    else:
-        runner = onnxruntime.InferenceSession(model.SerializeToString())
-    return torch.from_numpy(runner.run(None, {"x": x.numpy()})[0])
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return torch.from_numpy(session.run(None, {"x": x.numpy()})[0])
+
+
+def resize_symmetrically(x, scale):
+    """ONNX's `half_pixel_symmetric`, which older runtimes lack, by its formula."""
+    for dim, size in enumerate(x.shape[2:], 2):
+        out = math.floor(size * scale)
+        at = size / 2 * (1 - out / (size * scale)) + (np.arange(out) + 0.5) / scale - 0.5
+        x = np.apply_along_axis(lambda row, at=at: np.interp(at, range(len(row)), row), dim, x)
+    return torch.from_numpy(x).float()
 
 
 def sinusoids(at, width, order, shift=0):
