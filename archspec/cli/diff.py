@@ -65,7 +65,9 @@ def diff(
         console.report(diagnostics)
         if difference:
             paint, width = console.painter(sys.stdout), console.width(sys.stdout) or 80
-            console.say(printable(" → ".join(x.title for x in subjects)), "strong")
+            titles = [x.title for x in subjects]
+            names = [a, b] if b and titles[0] == titles[1] else titles
+            console.say(printable(" → ".join(names)), "strong")
             console.say(diff_text(difference, paint, width))
     if not difference:
         raise typer.Exit(1)

@@ -1,6 +1,6 @@
 """The report that `diff` prints, as text and as JSON."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from textwrap import fill
 
@@ -101,12 +101,22 @@ def _rows(difference: Difference) -> Iterator[_Row]:
         yield places[first], "-", name, text
     for first, name, text in _stretches(difference.b, set(difference.added)):
         yield first.index, "+", name, text
-    for pair in difference.changed:
-        yield pair.b.index, "~", pair.b.path, _change(pair)
+    for first, *others in _alike_changes(difference.changed):
+        more = f", and so in {len(others):,} more" * bool(others)
+        yield first.b.index, "~", first.b.path, _change(first) + more
     for name, (old, new) in difference.outputs.items():
         sign = "~" if old and new else "-" if old else "+"
         text = " → ".join(filter(None, map(_returned, (old, new))))
         yield len(difference.b.nodes), sign, f"output {name}", text
+
+
+def _alike_changes(pairs: Sequence[LayerPair]) -> Iterable[list[LayerPair]]:
+    """Each pair alone, but together those with one change that matters only to training."""
+    groups: dict[object, list[LayerPair]] = {}
+    for pair in pairs:
+        is_minor = pair.changes and pair.changes.keys() <= set(pair.b.op.training_fields)
+        groups.setdefault(repr(pair.changes) if is_minor else pair.b, []).append(pair)
+    return groups.values()
 
 
 def _stretches(graph: Graph, nodes: Collection[Node]) -> Iterator[tuple[Node, str, str]]:

@@ -173,6 +173,14 @@ def test_fields_are_compared_by_what_they_mean(a, b, wanted):
     assert [each["fields"] for each in report["changed"]] == [wanted] * bool(wanted)
 
 
+def test_one_change_of_init_throughout_is_one_row():
+    layers = ["conv: {out: 4, init: kaiming}"] * 3
+    difference = compare(layers, ["conv: 4"] * 3)
+    rows = [line for line in diff_text(difference).splitlines() if line.startswith("~")]
+    assert rows == ["~ conv1  init kaiming → default, and so in 2 more"]
+    assert len(diff_json(difference)["changed"]) == 3
+
+
 def test_shapes_are_as_stored_and_modes_count():
     layers = ["tokens", "linear: {name: fc, out: 4}"]
     eval_only = "outputs: [tokens1, {name: fc, eval_only: true}]"
