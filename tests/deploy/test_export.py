@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -209,3 +210,16 @@ def test_exported_source_comes_with_a_saved_model(saved, command):
         archspec.build("shipped.safetensors").state_dict(), model.state_dict()
     )
     assert archspec.load("shipped.safetensors").processing.labels[0] == "cat"
+
+
+@pytest.mark.slow
+def test_openvino_prepares_frames_alike(saved, photos, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # It would report the import.
+    import openvino
+
+    path = archspec.export_onnx(saved(), "m.onnx", preprocess=True)
+    with Image.open(photos[0]) as first, Image.open(photos[1]) as second:
+        x = np.stack([first, second])
+    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    got = torch.from_numpy(compiled(x)[0])
+    assert_close([got], run_onnx(path, [torch.from_numpy(x)]), 1e-3)
