@@ -159,7 +159,7 @@ def resize_symmetrically(x, scale):
         out = math.floor(size * scale)
         at = size / 2 * (1 - out / (size * scale)) + (np.arange(out) + 0.5) / scale - 0.5
         x = np.apply_along_axis(lambda row, at=at: np.interp(at, range(len(row)), row), dim, x)
-    return torch.from_numpy(x).float()
+    return torch.as_tensor(x).float()
 
 
 def sinusoids(at, width, order, shift=0):
