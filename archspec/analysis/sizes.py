@@ -18,13 +18,16 @@ Sizer = Callable[[Sequence[Shapes]], list[bool]]
 """Says of each candidate whether it works. It may raise `Exhausted`."""
 Column = tuple[Type | None, ...]
 """One value's type for each candidate, or None where a rule failed on the way to it."""
+Refit = Callable[[int], Op | None]
+"""For a layer whose fields depend on its input's channels, its operator at another count."""
 
-SEARCH_STEPS = 15_000
+SEARCH_STEPS = 12_000
 """The work that one search may take, which is less than it takes to start Python."""
 _WAYS = -1, 1
 _DISTANCES = (0, 8, 40, *range(140, 4200, 200))
-_BATCH = 64
+_BATCH = 32
 _ROWS_A_STEP = 20
+_STEPS_A_REFIT = 5
 
 
 class Exhausted(Exception):
@@ -51,7 +54,10 @@ def fitting(
 
 
 def types_at(
-    nodes: Sequence[Node], candidates: Sequence[Shapes], effort: Effort | None = None
+    nodes: Sequence[Node],
+    candidates: Sequence[Shapes],
+    effort: Effort | None = None,
+    refits: Mapping[Node, Refit] = {},
 ) -> tuple[list[bool], Mapping[Node, Column]]:
     """Run the type rules on all candidates at once. Gives the verdicts, and each node's column.
 
@@ -69,11 +75,14 @@ def types_at(
             columns[node] = tuple([node.type._replace(shape=shape) for shape in shapes])
             continue
         operands = [columns[source] for source in node.inputs]
-        key = id(node.op), *map(id, operands)
+        refit = refits.get(node)
+        if refit and all(not x or x.shape[:1] == node.inputs[0].shape[:1] for x in operands[0]):
+            refit = None
+        key = id(refit or node.op), *map(id, operands)
         if key not in results:
             rows = list(zip(*operands, strict=True))
-            types = {row: _output_type(node.op, row) for row in set(rows)}
-            effort.spend(len(types) + len(rows) / _ROWS_A_STEP)
+            types = {row: _output_type(node.op, refit, row) for row in set(rows)}
+            effort.spend(len(types) * (_STEPS_A_REFIT if refit else 1) + len(rows) / _ROWS_A_STEP)
             column = tuple([types[row] for row in rows])
             results[key] = interned.setdefault(column, column)
             works = [ok and type is not None for ok, type in zip(works, column, strict=True)]
@@ -85,10 +94,12 @@ def types_at(
     return works, columns
 
 
-def _output_type(op: Op, inputs: Sequence[Type | None]) -> Type | None:
+def _output_type(op: Op, refit: Refit | None, inputs: Sequence[Type | None]) -> Type | None:
     known = [type for type in inputs if type]
+    if len(known) < len(inputs) or not (fitted := refit(known[0].shape[0]) if refit else op):
+        return None
     try:
-        return op.output_type(*known) if len(known) == len(inputs) else None
+        return fitted.output_type(*known)
     except Fault:
         return None
 
@@ -209,19 +220,27 @@ class Sizes(NamedTuple):
 
 
 def working_sizes(sizer: Sizer, current: Shapes, span: range) -> Sizes:
-    base = leading(current)[1:]
-    rank = len(base)
-    lines: list[Callable[[int], Shape]] = [lambda size: (size,) * rank]
-    found: list[list[int]] = [[] for _ in range(rank + 1)]
-    done = 0
+    """Each axis is tried with the others held at sizes that work, as far as there are any."""
+    own = leading(current)[1:]
+    rank = len(own)
+    equal: list[int] = []
+    by_axis: list[list[int]] = [[] for _ in own]
+
+    def among(make: Callable[[int], Shape], sizes: range) -> list[int]:
+        return list(compress(sizes, sizer([resized(current, make(size)) for size in sizes])))
+
+    done = tried = 0
     with suppress(Exhausted):
-        if rank > 1:
-            if not sizer([current])[0]:
-                base = next((leading(shapes)[1:] for shapes in nearest(sizer, current)), base)
-            lines += [partial(replaced, base, axis) for axis in range(rank)]
-        while batch := span[done : done + _BATCH]:
-            verdicts = [sizer([resized(current, make(size)) for size in batch]) for make in lines]
-            for sizes, works in zip(found, verdicts, strict=False):
-                sizes += compress(batch, works)
-            done += len(batch)
-    return Sizes(found[0], found[1:] if rank > 1 else found[:1], span[:done])
+        base = own if sizer([current])[0] else None
+        while batch := span[tried : tried + _BATCH]:
+            equal += among(lambda size: (size,) * rank, batch)
+            tried += len(batch)
+            base = base or ((equal[0],) * rank if equal else None)
+            if base or tried == len(span):
+                lines = [partial(replaced, base or own, axis) for axis in range(rank) if rank > 1]
+                found = [among(line, span[done:tried]) for line in lines]
+                for sizes, more in zip(by_axis, found, strict=False):
+                    sizes += more
+                done = tried
+    equal = [size for size in equal if size in span[:done]]
+    return Sizes(equal, by_axis if rank > 1 else [equal], span[:done])

@@ -31,7 +31,7 @@ from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ir.preprocess import Processing
 from archspec.ops.types import Type
 
-_LEAST_COST = 40
+_LEAST_COST = 60
 _CHARACTERS_A_STEP = 20
 
 

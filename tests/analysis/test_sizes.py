@@ -27,6 +27,15 @@ layers: [conv: {out: 2, kernel: 11, stride: 4}, maxpool: 2]
 input: [1, 12, 12]
 layers: [maxpool: 2, flatten, residual: [linear: $in], linear: $in // 50 + 1]
 """,
+    "fields read the size": """
+input: [1, 12, 12]
+layers: [maxpool: 2, flatten, linear: $in // 9, tanh, linear: $in - 2, tanh, groupnorm: 2]
+""",
+    "a call reads the size": """
+input: [1, 12, 12]
+blocks: {b: {params: {n: $in // 3}, layers: [linear: $n, groupnorm: 2]}}
+layers: [maxpool: 2, flatten, linear: $in // 2, tanh, b]
+""",
     "shared linear": """
 inputs: {a: [1, 12, 12], b: [1, 24, 24]}
 layers:
@@ -112,7 +121,9 @@ def test_a_search_that_cannot_succeed_is_cut_short(tail, monkeypatch):
 
 
 def test_sizes_says_what_it_had_no_time_for(tmp_path):
-    (path := tmp_path / "spec.yaml").write_text("input: [1, 40]\nlayers: [flatten, linear: $in]")
+    (path := tmp_path / "spec.yaml").write_text(
+        "input: [1, 40]\nlayers: [flatten, relu: {if: $in > 0}]"
+    )
     done = cli("sizes", path, "--json")
     report = json.loads(done.stdout)
     first, last = report["unsearched"]

@@ -3,12 +3,14 @@
 As a rule only the type rules run again. But a spec's structure can read the size:
 
     - flatten
-    - linear: $in // 2
+    - linear: $in // 2           # Only this layer's own field reads it, so only that is made again.
+    - head: {width: $in // 2}    # A call may do anything with it.
 
-There the candidates are grouped by the count that is read, and the spec is expanded once a group.
+For the latter, candidates are grouped by the count that is read, and the spec is expanded once for
+each group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from archspec.analysis.sizes import Effort, Shapes, types_at, with_channels, without_channels
 from archspec.diagnostics.record import errors_of
@@ -31,6 +33,7 @@ class SizeSearch:
         self._draft = draft
         self._expanding, self._running = expanding, running
         self.current = with_channels(draft.inputs)
+        self._varying = set(_varying(draft))
         known: dict[Node, None] = {}
         for node in draft.nodes:
             if all(x in known for x in node.inputs) and self._may_work(node):
@@ -40,8 +43,8 @@ class SizeSearch:
         self.others = [e for e in errors_of(draft.diagnostics) if e not in self.faults]
         if not all(node in known for node in draft.inputs):
             self.faults = []
-        read = (x for x in known if x.index >= settled and x in emitter.channels_read)
-        self._read = next((x for x in read if any(emitter.free_axes(x)[:1])), None)
+        read = (x for x in known if x in self._varying and x in emitter.channels_read)
+        self._read = next((x for x in read if x.index >= settled), None)
         self._nodes = [x for x in known if not self._read or x.index <= self._read.index]
         self._groups: dict[int, SizeSearch | None] = {}
 
@@ -53,14 +56,12 @@ class SizeSearch:
         ranks = {len(x.shape) for x in node.inputs}
         if (ranks == {1} and node.op.family in ("conv", "pool")) or len(ranks) > 1:
             return False  # No size gives a value other axes.
-        return bool(node.op.measured_inputs) or any(
-            any(emitter.free_axes(x)[:1]) for x in node.inputs
-        )
+        return bool(node.op.measured_inputs or self._varying.intersection(node.inputs))
 
     def works(self, candidates: Sequence[Shapes]) -> list[bool]:
         """At which of these input shapes there is no fault of size."""
         real = [without_channels(self._draft.inputs, shapes) for shapes in candidates]
-        works, columns = types_at(self._nodes, real, self._running)
+        works, columns = types_at(self._nodes, real, self._running, self._draft.emitter.refits)
         if self._read is None or not candidates:
             return works
         groups: dict[int, list[int]] = {}
@@ -86,3 +87,15 @@ class SizeSearch:
         search = SizeSearch(again, self._expanding, self._running, read.index + 1)
         known = {(error.code, error.line) for error in self.others}
         return search if all((e.code, e.line) in known for e in search.others) else None
+
+
+def _varying(draft: Draft) -> Iterator[Node]:
+    """The nodes whose channel count may change with the size."""
+    emitter = draft.emitter
+    refitted: set[Node] = set()
+    for node in draft.nodes:
+        is_refitted = node in emitter.refits and any(emitter.free_axes(node.inputs[0])[:1])
+        if is_refitted or refitted.intersection(node.inputs):
+            refitted.add(node)
+        if node in refitted or any(emitter.free_axes(node)[:1]):
+            yield node

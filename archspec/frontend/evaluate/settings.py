@@ -35,7 +35,17 @@ class Settings:
     params; the layer has no reliable settings then.
     """
 
-    __slots__ = ("_constant", "_specs", "_varying", "entry", "held", "layer", "unknown", "written")
+    __slots__ = (
+        "_constant",
+        "_specs",
+        "_varying",
+        "entry",
+        "held",
+        "layer",
+        "reads_channels",
+        "unknown",
+        "written",
+    )
 
     def __init__(self, entry: Entry, layer: type[Layer], defaults: Mapping[str, Pair]) -> None:
         self.entry = entry
@@ -71,6 +81,7 @@ class Settings:
                     self._constant[name] = value.value
             else:
                 self._varying[name] = value
+        self.reads_channels = any("in" in params_read(value) for value in self._varying.values())
 
     def default(self, field: str) -> object:
         return self._specs[field].default

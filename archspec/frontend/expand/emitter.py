@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from archspec.analysis.sizes import Refit
 from archspec.diagnostics.record import Basis, Diagnostic
 from archspec.diagnostics.source import Span
 from archspec.frontend.diagnose import lint, mismatch
@@ -39,6 +40,8 @@ class Emitter:
         """Those of them whose fault is one of spatial size alone."""
         self.channels_read: set[Node] = set()
         """The nodes whose channel count shaped the structure."""
+        self.refits: dict[Node, Refit] = {}
+        """The nodes whose own fields read `$in`."""
         self.unknowns: set[Node] = set()
         """The stand-ins of whose shape nothing is known."""
         self.suspects: dict[Shape, Problem] = {}
@@ -52,9 +55,12 @@ class Emitter:
         self._resizers: dict[Node, Settings] = {}
         self._free: list[Free] = []
 
-    def channels(self, node: Node) -> int:
-        self.channels_read.add(node)
-        if any(self._doubts.get(node, ())[:1]):
+    def channels(self, node: Node, *, shapes_structure: bool = True) -> int:
+        """A value's channel count. A reader that has a `Refit` doesn't shape the structure."""
+        is_doubted = any(self._doubts.get(node, ())[:1])
+        if shapes_structure or is_doubted:
+            self.channels_read.add(node)
+        if is_doubted:
             raise Unknown
         return node.shape[0] if node.shape else 1
 

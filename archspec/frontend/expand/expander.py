@@ -5,7 +5,8 @@ this class, and reach each other through its two abstract methods, which `Elabor
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from archspec.frontend.diagnose import limits
 from archspec.frontend.diagnose.problems import Failure, Problem, Reporter
@@ -97,9 +98,10 @@ class Expander(ABC):
             step, site = change.applied(step, name, site)
         return step, site
 
-    def bindings(self, site: Site, x: Node) -> Bindings:
-        """What the fields of a layer see, whose first input is `x`."""
-        return Bindings(self.budget, site.frame.params, site.repetition, _Values(self, site, x))
+    def bindings(self, site: Site, x: Node, channels: Callable[[], int] | None = None) -> Bindings:
+        """What the fields of a layer see, whose first input is `x`. `channels` gives its `$in`."""
+        values = _Values(self.emitter, site.visible, channels or partial(self.emitter.channels, x))
+        return Bindings(self.budget, site.frame.params, site.repetition, values)
 
     def lookup(
         self,
@@ -157,20 +159,18 @@ class Expander(ABC):
 class _Values:
     """The values of the network, as the expressions of one layer can measure them."""
 
-    __slots__ = ("_expander", "_site", "_x")
-
-    def __init__(self, expander: Expander, site: Site, x: Node) -> None:
-        self._expander = expander
-        self._site = site
-        self._x = x
+    def __init__(self, emitter: Emitter, visible: Visible, channels: Callable[[], int]) -> None:
+        self._emitter = emitter
+        self._visible = visible
+        self._channels = channels
 
     def channels(self) -> int:
-        return self._expander.emitter.channels(self._x)
+        return self._channels()
 
     def measure(self, path: Path, quantity: str, at: Scalar) -> object:
-        found = self._site.visible.resolve(path, at.span)
+        found = self._visible.resolve(path, at.span)
         values = [node for name, named in found.items() for _, node in named.values(name)]
         if len(values) != 1:
             message = f"`.{quantity}` measures one value, not {len(values)}"
             raise Problem("bad-expression", message, at.span)
-        return self._expander.emitter.measure(values[0], quantity, at.span)
+        return self._emitter.measure(values[0], quantity, at.span)

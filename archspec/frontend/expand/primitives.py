@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
+
+from pydantic import ValidationError
 
 from archspec.frontend.diagnose import lint
 from archspec.frontend.diagnose.problems import Failure, Problem
@@ -16,6 +19,7 @@ from archspec.frontend.parse.syntax import Scalar, Syntax, is_none, is_switched_
 from archspec.ir.graph import Node
 from archspec.ops.base import Op
 from archspec.ops.fields import field_specs
+from archspec.ops.shapes import Fault
 from archspec.ops.size_dependent import expressions_in, mapped, size_dependent
 from archspec.ops.symbolic import SizeExpr
 
@@ -42,33 +46,13 @@ class Primitives:
         settings = self._planner.settings(step.entry, kind, site.frame)
         if len(operands) == 1 and (op := self._bare.get(settings)):
             return expander.emitter.emit(op, (x,), name, site, step.span, settings)
-        bindings = expander.bindings(site, x)
         norm = act = None
         if settings.held and kind.takes_norm_and_act:
+            bindings = expander.bindings(site, x)
             norm = self.attachment(settings, "norm", bindings, site)
             act = self.attachment(settings, "act", bindings, site)
         try:
-            values = settings.values(bindings)
-            if kind.arity[1] is None and len(operands) == 1 and _may_be_several(step, operands):
-                return x
-            if kind.arity == (0, 0) and "from" not in step.entry.fields:
-                operands = []
-            step.check_arity(operands, *kind.arity)
-            if settings.held:
-                operands = [*operands, *self._named_inputs(settings, values, bindings, site)]
-            names, inputs = [name for name, _ in operands], [node for _, node in operands]
-            key = self._key(kind, values, norm, site)
-            if expander.emitter.reads_sizes and any(expressions_in(values)):
-                op, inputs = following_size(kind, values, inputs, settings, bindings)
-            elif key in self._operators:
-                op = self._operators[key]
-            else:
-                op = self._operators[key] = settings.validate(kind, values, bindings)
-            if kind.family == "linear" and "per_position" not in values:
-                lint.refuse_flattened_sequence(op, x, settings)
-            elif not values and not settings.written and kind.arity == (1, 1):
-                self._bare[settings] = op
-            x = expander.emitter.emit(op, inputs, name, site, step.span, settings, names)
+            x = self._operator(step, kind, settings, name, operands, norm, site)
         except Failure as failure:
             if norm is None and act is None:
                 raise
@@ -76,10 +60,62 @@ class Primitives:
             x = expander.failed(failure, step, name, [x], site).value
         return self.follow(x, name, norm, act, site)
 
+    def _operator(
+        self,
+        step: Step,
+        kind: type[Op],
+        settings: Settings,
+        name: str,
+        operands: Operands,
+        norm: Step | None,
+        site: Site,
+    ) -> Node:
+        """Add the operator itself."""
+        emitter, x = self._expander.emitter, operands[0][1]
+        channels = partial(emitter.channels, x, shapes_structure=False)
+        bindings = self._expander.bindings(site, x, channels)
+        values = settings.values(bindings)
+        if kind.arity[1] is None and len(operands) == 1 and _may_be_several(step, operands):
+            return x
+        if kind.arity == (0, 0) and "from" not in step.entry.fields:
+            operands = []
+        step.check_arity(operands, *kind.arity)
+        if settings.held:
+            operands = [*operands, *self._named_inputs(settings, values, x, site)]
+        names, inputs = [name for name, _ in operands], [node for _, node in operands]
+        key = self._key(kind, values, norm, site)
+        if emitter.reads_sizes and any(expressions_in(values)):
+            op, inputs = following_size(kind, values, inputs, settings, bindings)
+        elif key in self._operators:
+            op = self._operators[key]
+        else:
+            op = self._operators[key] = settings.validate(kind, values, bindings)
+        if kind.family == "linear" and "per_position" not in values:
+            lint.refuse_flattened_sequence(op, x, settings)
+        elif not values and not settings.written and kind.arity == (1, 1):
+            self._bare[settings] = op
+        node = emitter.emit(op, inputs, name, site, step.span, settings, names)
+        if settings.reads_channels and inputs == [x] and key in self._operators:
+            emitter.refits[node] = partial(self._refitted, kind, settings, x, norm, site)
+        elif settings.reads_channels:
+            emitter.channels_read.add(x)
+        return node
+
+    def _refitted(
+        self, kind: type[Op], settings: Settings, x: Node, norm: Step | None, site: Site, count: int
+    ) -> Op | None:
+        """The operator that a layer would be if `$in` were `count`, unless its fields are wrong."""
+        try:
+            values = settings.values(self._expander.bindings(site, x, lambda: count))
+            return self.generated(kind, values, norm, site)
+        except (Failure, Fault, ValidationError):
+            return None
+
     def _named_inputs(
-        self, settings: Settings, values: dict[str, Any], bindings: Bindings, site: Site
+        self, settings: Settings, values: dict[str, Any], x: Node, site: Site
     ) -> Iterator[tuple[str, Node]]:
         """The values that fields such as `like` name. Each such field is set in `values`."""
+        bindings = self._expander.bindings(site, x)
         for field, spec in field_specs(settings.layer).items():
             written = settings.held.get(field) if spec.holds == "name" else None
             if written and (
@@ -95,7 +131,7 @@ class Primitives:
     def generated(
         self, kind: type[Op], values: dict[str, Any], norm: Step | None, site: Site
     ) -> Op:
-        """An operator that a container makes."""
+        """The operator with these field values, which are taken to be valid."""
         key = self._key(kind, values, norm, site)
         if key not in self._operators:
             self._operators[key] = kind.model_validate(values)

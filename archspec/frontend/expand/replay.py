@@ -42,6 +42,7 @@ def replay(earlier: Expansion, scope: Scope, inputs: Sequence[Node], emitter: Em
             frozen=node.frozen,
         )
     emitter.channels_read.update([copies[node] for node in copies if node in emitter.channels_read])
+    emitter.refits |= {copies[x]: emitter.refits[x] for x in earlier.nodes if x in emitter.refits}
     paths = {old.path: new.path for old, new in copies.items()}
     for old, new in scopes.items():
         new.arguments, new.is_partial = old.arguments, old.is_partial
