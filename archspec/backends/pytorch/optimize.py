@@ -21,20 +21,30 @@ from archspec.weights.tensors import Tensor as LazyTensor
 from archspec.weights.tensors import Tensors, untrained
 
 _FUSED_MARK = "_fused"
-"""A key that only a fused `state_dict` has: a fold can change values and leave all keys alike."""
+"""One more key for a fused `state_dict`, where a fold changed values and left all keys alike."""
 _CONTENTS = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
 
 
 def build_optimized(graph: Graph, tensors: Tensors) -> "Optimized":
     """Weights that `tensors` lacks are drawn as a plain build draws them."""
-    if any(key not in tensors and w.role != "counter" for key, w in graph.weights.items()):
+    keys = {key for key, weight in graph.weights.items() if weight.role != "counter"}
+    if not keys <= tensors.keys():
         with torch.device("cpu"):
             state = build_module(graph, tensors).state_dict()
         tensors = {key: LazyTensor.of(x.numpy()) for key, x in state.items()}
-    graph, tensors, _ = fuse(Model(graph, untrained(graph, 0) | dict(finite(tensors))))
+    plain = Model(graph, untrained(graph, 0) | dict(finite(tensors)))
+    fused = fuse(plain)
     with torch.inference_mode(False):
-        network = build_module(graph, finite(tensors)).eval().requires_grad_(False)
-        return Optimized(network, _program(graph))
+        network = build_module(fused.graph, finite(fused.tensors)).eval().requires_grad_(False)
+        if _looks_plain(fused, plain):
+            network.register_buffer(_FUSED_MARK, torch.tensor(True))
+        return Optimized(network, _program(fused.graph), plain_keys=keys)
+
+
+def _looks_plain(fused: Model, plain: Model) -> bool:
+    """Whether the fused weights are other ones under the same keys."""
+    has_same_keys = fused.tensors.keys() == plain.tensors.keys()
+    return has_same_keys and any(x is not plain.tensors[key] for key, x in fused.tensors.items())
 
 
 def _program(graph: Graph) -> Program | None:
@@ -50,16 +60,20 @@ class Optimized(nn.Module):
     """A generated network's submodules, under another `forward`. Saved pickles name this class."""
 
     _network: nn.Module
+    # The defaults serve 0.1.0's pickles.
     _accelerator: Accelerator | None = None
+    _plain_keys: frozenset[str] = frozenset()
 
-    def __init__(self, network: nn.Module, program: Program | None) -> None:
+    def __init__(
+        self, network: nn.Module, program: Program | None, plain_keys: Iterable[str]
+    ) -> None:
         super().__init__()
         self.training = False
         for name, value in vars(network).items():
             if name in _CONTENTS or name not in vars(self):
                 vars(self)[name] = value
         vars(self)["_network"] = network  # As no submodule, so that keys and paths are its own.
-        self.register_buffer(_FUSED_MARK, torch.tensor(True))
+        self._plain_keys = frozenset(plain_keys)
         self._accelerator = Accelerator(program, self) if program else None
 
     def train(self, mode: bool = True) -> Self:
@@ -89,8 +103,11 @@ class Optimized(nn.Module):
         return self
 
     def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *rest: Any) -> None:
-        is_addressed = any(key.startswith(prefix) for key in state)
-        if is_addressed and _FUSED_MARK in self._buffers and prefix + _FUSED_MARK not in state:
+        """Refuses the plain module's weights before any is copied, even without `strict`."""
+        given = {key.removeprefix(prefix) for key in state if key.startswith(prefix)}
+        own, plain = self.state_dict().keys(), self._plain_keys
+        has_folded_keys = not given.isdisjoint(plain - own)
+        if has_folded_keys or (plain and plain <= given and not own <= given):
             raise WeightsError(
                 "these weights aren't an optimised module's, whose norms are folded in; give them "
                 "to `archspec.build(..., weights=..., optimize=True)`"

@@ -12,7 +12,7 @@ import torch
 import twins
 from random_networks import well_conditioned
 from random_specs import RandomSpec
-from support import assert_close, lively, load_text, random_inputs
+from support import ROOT, assert_close, lively, load_text, random_inputs
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 
@@ -303,8 +303,17 @@ def test_reading_the_weights_keeps_the_session(small, runs, tmp_path):
 
 
 @pytest.mark.parametrize("strip", [lambda state: state, dict], ids=["metadata", "bare"])
-def test_plain_and_fused_weights_do_not_pass_for_each_other(strip):
-    network = load_text("input: [1, 4, 4]\nlayers: [affine: {mul: 3}, conv: {out: 2, kernel: 3}]")
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "affine: {mul: 3}, conv: {out: 2, kernel: 3}",
+        "affine: {mul: 3, add: 1}, conv: {out: 2, kernel: 3, bias: false}",
+        "conv: {out: 2, kernel: 3}, batchnorm",
+    ],
+    ids=["same keys", "more keys", "fewer keys"],
+)
+def test_plain_and_fused_weights_do_not_pass_for_each_other(strip, layers):
+    network = load_text(f"input: [1, 4, 4]\nlayers: [{layers}]")
     (plain, fast), inputs = pair(network), random_inputs(network)
     for strict in True, False:
         with pytest.raises(archspec.WeightsError, match=r"optimi[sz]e"):
@@ -314,6 +323,17 @@ def test_plain_and_fused_weights_do_not_pass_for_each_other(strip):
         archspec.build(network, weights=strip(fast.state_dict()))
     with pytest.raises((archspec.WeightsError, RuntimeError)):
         plain.load_state_dict(strip(fast.state_dict()))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("tests/released/*/*.optimized.pt")), ids=lambda path: path.name
+)
+def test_a_released_optimised_state_dict_loads(path):
+    old = torch.load(path, weights_only=False)
+    network = archspec.load(path.with_name(path.name.replace("optimized.pt", "yaml")))
+    fast, inputs = archspec.build(network, optimize=True), random_inputs(network)
+    fast.load_state_dict(old.state_dict())
+    assert_agree(old, fast, inputs)
 
 
 def test_a_data_parallel_replica_runs_its_own_weights(small):
