@@ -27,28 +27,36 @@ class Net(nn.Module):
 
 
 class Case(NamedTuple):
-    """`layers` is None where any exact spec will do."""
+    """Where it isn't `portable`, ONNX's exporters spell it with other steps than these `layers`."""
 
     module: nn.Module
-    layers: str | None
+    layers: str
     shape: tuple
+    portable: bool
 
 
-def case(function, layers=None, shape=(8, 6, 10), **parts):
+def case(function, layers, shape=(8, 6, 10), portable=True, **parts):
     if isinstance(function, nn.Module):
-        return Case(function, layers, shape)
+        return Case(function, layers, shape, portable)
     module = Net(function, **parts) if parts else Net(lambda _, x: function(x))
-    return Case(module, layers, shape)
+    return Case(module, layers, shape, portable)
 
 
 def keywords(network):
-    return " ".join(layer.op for layer in network.layers)
+    """Without the layer that holds a spec to one size."""
+    return " ".join(layer.op for layer in network.layers if layer.op != "require_size")
+
+
+def built_from(path, shape=None):
+    """The module of an import's files. With a `shape`, `check` must take that input too."""
+    weights = path.with_suffix(".safetensors")
+    weights = weights if weights.exists() else None
+    return archspec.build(path, weights=weights, input=shape and list(shape)).eval()
 
 
 def assert_equals_module(path, module, *shapes):
     """Judged from the files alone, at a batch size that the importer never uses."""
-    weights = path.with_suffix(".safetensors")
-    built = archspec.build(path, weights=weights if weights.exists() else None).eval()
+    built = built_from(path, shapes[0] if len(shapes) == 1 else None)
     generator = torch.Generator().manual_seed(7)
     inputs = [3 * torch.randn(5, *shape, generator=generator) for shape in shapes]
     wanted = outputs_of(module.eval(), [x.clone() for x in inputs])
@@ -128,9 +136,11 @@ def cases():
         "a far bound is no relu": case(lambda x: x.clamp(0, 50_000), "clamp"),
         "relu6": case(nn.ReLU6(), "relu6"),
         "prelu": case(nn.PReLU(8), "prelu"),
-        "selu and celu": case(lambda x: F.celu(F.selu(x), 0.5)),
+        "selu and celu": case(
+            lambda x: F.celu(F.selu(x), 0.5), "selu normalize elu affine", portable=False
+        ),
         "log of softmax": case(lambda x: x.softmax(1).log(), "log_softmax"),
-        "glu": case(lambda x: F.glu(x, 1), "glu"),
+        "glu": case(lambda x: F.glu(x, 1), "glu", portable=False),
         # Constants and learned numbers
         "mean and std": case(lambda x: (x - mean) / std, "normalize", (3, 8, 8)),
         "layer scale": case(lambda m, x: x + m.g.view(-1, 1, 1) * x, "layer_scale add", g=randn(8)),
@@ -140,17 +150,21 @@ def cases():
             scale=randn(()),
             bias=randn(1),
         ),
-        "a weight for each position": case(lambda m, x: x + m.p, p=randn(1, 8, 6, 10)),
+        "a weight for each position": case(lambda m, x: x + m.p, "position", p=randn(1, 8, 6, 10)),
         "standardised weights": case(standardised, "conv", weight=randn(4, 8, 3, 3)),
         # Norms
         "layer norm by hand": case(layer_norm_by_hand, "layernorm", weight=randn(8), bias=randn(8)),
-        "layer norm of all": case(nn.LayerNorm((8, 6, 10))),
+        "layer norm of all": case(nn.LayerNorm((8, 6, 10)), "groupnorm parameter mul position"),
         "group norm": case(nn.GroupNorm(2, 8), "groupnorm"),
         "instance norm": case(nn.InstanceNorm2d(8, affine=True), "instancenorm"),
         "l2": case(F.normalize, "l2norm"),
-        "lrn": case(nn.LocalResponseNorm(3, alpha=0.5)),
-        "response norm": case(response_norm, gamma=randn(1, 1, 1, 8), beta=randn(1, 1, 1, 8)),
-        "unbiased deviation": case(lambda x: x / x.std((2, 3), keepdim=True)),
+        "lrn": case(nn.LocalResponseNorm(3, alpha=0.5), "lrn", portable=False),
+        "response norm": case(
+            response_norm, "grn", portable=False, gamma=randn(1, 1, 1, 8), beta=randn(1, 1, 1, 8)
+        ),
+        "unbiased deviation": case(
+            lambda x: x / x.std((2, 3), keepdim=True), "reduce div", portable=False
+        ),
         # Windows
         "tensorflow padding": case(
             nn.Sequential(nn.ZeroPad2d((0, 1, 0, 1)), conv(8, 4, 3, 2)), "conv"
@@ -174,7 +188,9 @@ def cases():
             nn.Sequential(nn.MaxPool2d(3, 2, ceil_mode=True), nn.AvgPool2d(2, 2, 1, True, False)),
             "maxpool avgpool",
         ),
-        "cutting and filling": case(lambda x: F.pad(x, (-1, 2, 1, -2), value=0.5)),
+        "cutting and filling": case(
+            lambda x: F.pad(x, (-1, 2, 1, -2), value=0.5), "slice slice pad"
+        ),
         "channel padding": case(
             lambda x: F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 2, 2)), "slice slice pad"
         ),
@@ -211,15 +227,20 @@ def cases():
         ),
         "chunks": case(lambda x: torch.cat(x.chunk(3, 1)[::-1], 1), "slice slice slice concat"),
         "uneven parts": case(lambda x: x.tensor_split(3, 1)[1], "slice"),
-        "roll and flip": case(lambda x: x.roll(2, 3).flip(2)),
-        "colour order": case(lambda x: x[:, [2, 1, 0]], shape=(3, 8, 8)),
+        "roll and flip": case(lambda x: x.roll(2, 3).flip(2), "roll flip", portable=False),
+        "colour order": case(lambda x: x[:, [2, 1, 0]], "gather", shape=(3, 8, 8)),
         "grey to colour": case(lambda x: x.repeat(1, 3, 1, 1), "concat", (1, 8, 8)),
         "zero channels": case(lambda x: torch.cat([x, torch.zeros_like(x)], 1), "pad"),
         "channels last": case(lambda x: x.permute(0, 2, 3, 1), "channels_last"),
         "anchors": case(
-            lambda x: x.view(-1, 2, 4, 6, 10).permute(0, 3, 4, 1, 2).reshape(-1, 120, 4)
+            lambda x: x.view(-1, 2, 4, 6, 10).permute(0, 3, 4, 1, 2).reshape(-1, 120, 4),
+            "rearrange",
         ),
-        "written in place": case(written_in_place),
+        "written in place": case(
+            written_in_place,
+            "affine slice affine slice concat slice slice relu slice concat",
+            portable=False,
+        ),
         # Linear layers and gates
         "linear at each position": case(
             lambda m, x: m.fc(m.norm(x.permute(0, 2, 3, 1))).permute(0, 3, 1, 2),
@@ -229,11 +250,11 @@ def cases():
         ),
         "linear on tokens": case(
             lambda m, x: m.fc(x.flatten(2).transpose(1, 2)).mean(1),
-            "tokens linear reduce",
+            "linear global_avgpool flatten",
             fc=nn.Linear(8, 5),
         ),
         "einsum": case(lambda m, x: torch.einsum("oc,bchw->bohw", m.w, x), "conv", w=randn(3, 8)),
-        "linear along the width": case(nn.Linear(10, 3)),
+        "linear along the width": case(nn.Linear(10, 3), "linear"),
         "flattened channels last": case(
             lambda m, x: m.fc(x.permute(0, 2, 3, 1).flatten(1)), "linear", fc=nn.Linear(480, 5)
         ),
@@ -252,12 +273,21 @@ def cases():
         ),
         "attention pooling": case(
             lambda m, x: x.flatten(2) @ m.conv(x).flatten(2).softmax(2).transpose(1, 2),
+            "conv flatten softmax reshape einsum reshape",
             conv=conv(8, 1, 1),
         ),
         "a pool of everything": case(lambda x: F.avg_pool2d(x, x.shape[2:]), "global_avgpool"),
-        "coordinate gates": case(coordinate_gates, conv=conv(8, 8, 1)),
+        "coordinate gates": case(
+            coordinate_gates,
+            "reduce reduce reshape concat conv slice slice sigmoid sigmoid reshape mul mul",
+            conv=conv(8, 8, 1),
+        ),
         "selective kernel": case(
-            selective_kernel, a=conv(8, 8, 1), b=conv(8, 8, 1), fc=nn.Linear(8, 16)
+            selective_kernel,
+            "conv conv concat add global_avgpool linear reshape softmax reshape mul slice slice add",
+            a=conv(8, 8, 1),
+            b=conv(8, 8, 1),
+            fc=nn.Linear(8, 16),
         ),
     }
 

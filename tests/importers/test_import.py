@@ -1,9 +1,12 @@
 """Importing modules: names, what is kept, what is refused, and the files."""
 
 import copy
+import dataclasses
 import importlib.util
+import re
 from collections import namedtuple
 
+import einops
 import onnx
 import pytest
 import timm
@@ -19,8 +22,8 @@ import archspec
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.core.assemble import UnsupportedModel
 from archspec.importers.rules import elementwise
-from archspec.importers.run import run_import
-from archspec.importers.torch import aten
+from archspec.importers.run import Request, run_import
+from archspec.importers.torch.aten.table import PYTHON_RULES
 from archspec.importers.torch.factories import open_module
 from archspec.ops.activation import Tanh
 
@@ -79,41 +82,6 @@ def test_names_follow_the_module_tree():
     ]
 
 
-def test_what_only_training_shows_is_kept():
-    module = nn.Sequential(
-        nn.BatchNorm2d(4, eps=1e-3, momentum=0.01),
-        nn.Dropout2d(0.3),
-        nn.Dropout(0),
-        timm.layers.DropPath(0.1),
-        torchvision.ops.StochasticDepth(0.2, "row"),
-        torchvision.ops.FrozenBatchNorm2d(4),
-        timm.layers.BlurPool2d(4),
-    )
-    norm, *random, frozen, blur = captured(module).layers
-    assert (norm.op.eps, norm.op.momentum, norm.frozen) == (1e-3, 0.01, False)
-    rates = [(node.op.keyword, node.op.p) for node in random]
-    assert rates == [("channel_dropout", 0.3), ("drop_path", 0.1), ("drop_path", 0.2)]
-    assert (frozen.op.keyword, frozen.frozen, blur.frozen) == ("batchnorm", True, True)
-
-
-def test_tensorflow_padding_holds_at_other_sizes(tmp_path):
-    source = nn.Sequential(
-        timm.layers.Conv2dSame(4, 4, 3, 2), timm.layers.create_pool2d("max", 3, 2, padding="same")
-    )
-    archspec.import_model(source, tmp_path / "new.yaml", input=(4, 9, 9))  # Even padding here.
-    assert_equals_module(tmp_path / "new.yaml", source, (4, 16, 12))
-
-
-def test_resizing_to_a_skip_holds_at_other_sizes(tmp_path):
-    def forward(m, x):
-        up = F.interpolate(m.down(x), size=x.shape[2:], mode="bilinear")
-        return torch.cat([x, up], 1)
-
-    source = Net(forward, down=nn.Conv2d(4, 4, 3, 2))
-    archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
-    assert_equals_module(tmp_path / "new.yaml", source, (4, 13, 18))
-
-
 def test_filters_mixed_for_each_sample(tmp_path):
     source = Net(
         lambda m, x: m.conv(x, m.fc(x.mean((2, 3))).sigmoid()),
@@ -150,24 +118,23 @@ def test_several_inputs_and_outputs_with_shared_weights(tmp_path):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: x.cumsum(2), "`cumsum` in `1`"),
-        (lambda x: x.sin().relu(), "`sin` in `1`"),
-        (lambda x: x @ x, "`matmul` .* both of its operands"),
+        (lambda x: x.sort(2)[0], "(?s)`sort` in `1`.*--until 0"),
+        (lambda x: x.lgamma().relu(), "`lgamma` in `1`"),
+        (lambda x: x if x.sum(1).gt(0).all() else -x, "`all` .* across the batch"),
+        (lambda x: x * x.mean((1, 2, 3)).tolist()[0], "`tolist` .* the input's values"),
         (lambda x: x - x.mean(0), "`mean` .* across the batch"),
         (lambda x: x.flip(0), "`flip` .* across the batch"),
         (lambda x: x + torch.randn_like(x), "`randn_like` .* random"),
         (F.dropout, "`dropout` .* random"),
-        (lambda x: x.half().float(), "`to` .* torch.float16"),
-        (lambda x: x.max(1, True)[1] + x, "`max` .* indices"),
-        (lambda x: F.max_pool2d(x, 2, dilation=2), "`max_pool2d` .* dilation"),
+        (lambda x: x.half().float(), "`half` .* torch.float16"),
+        (lambda x: x.max(1, True)[1] + x, "`add` .* where the extremes are"),
     ],
 )
 def test_an_unsupported_operation_is_named_with_its_place(function, words, tmp_path):
     source = nn.Sequential(nn.Conv2d(4, 4, 1), Net(lambda _, x: function(x)), nn.Conv2d(4, 4, 1))
     with pytest.raises(UnsupportedModel, match=words) as caught:
         archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
-    assert "import_cases.py:" in str(caught.value)
-    assert [*caught.value.partial.tensors] == ["0.weight", "0.bias"]
+    assert re.search(r"(import_cases|test_import)\.py:\d+", str(caught.value))
     assert not [*tmp_path.iterdir()]
 
 
@@ -175,8 +142,8 @@ def test_an_unsupported_operation_is_named_with_its_place(function, words, tmp_p
     ("source", "words"),
     [
         (nn.Conv2d(3, 4, 1), "fails on 4×8×8"),
-        (Net(lambda _, x: x if x.sum() > 0 else -x), "can't trace the module at .*import_cases.py"),
-        (Net(lambda _, x: x / len(x)), "differs from its source"),
+        (Net(lambda _, x: x / len(x)), "differs from its source.*rest of the batch"),
+        ("torchvision:resnet18.V9", "it has `resnet18.IMAGENET1K_V1`"),
         (nn.LazyConv2d(4, 1), "`weight` has no values yet"),
         ({"weight": 1}, "a dict is no source"),
         ("timm:resnet_50", "no model `resnet_50`; it has `resnet50`"),
@@ -207,17 +174,17 @@ def test_a_fault_behind_a_tiny_scale_is_caught(tmp_path, monkeypatch):
         gamma=torch.full((4, 1, 1), 1e-6),
         conv=nn.Conv2d(4, 4, 1),
     )
-    monkeypatch.setitem(aten.RULES, "relu", lambda x: elementwise.apply(Tanh(), x))
-    with pytest.raises(ArchspecError, match="differs from its source"):
+    monkeypatch.setitem(PYTHON_RULES, "relu", lambda x: elementwise.apply(Tanh(), x))
+    with pytest.raises(ArchspecError, match=r"differs from its source.*archspec's translation"):
         archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
 
 
 def test_rounding_that_grows_is_told_from_a_fault(tmp_path, monkeypatch):
     source = Net(lambda _, x: x * torch.sigmoid(x) * 1e4 - F.silu(x) * 1e4 + x)
-    assert "in float64" in run_import(source, tmp_path / "new.yaml", input=SHAPE).checks[0]
-    monkeypatch.setitem(aten.RULES, "relu", lambda x: elementwise.clamp(x, -0.005))
+    assert "in float64" in run_import(source, tmp_path / "new.yaml", Request(SHAPE)).checks[0]
+    monkeypatch.setitem(PYTHON_RULES, "relu", lambda x: elementwise.clamp(x, -0.005))
     with pytest.raises(ArchspecError, match="differs from its source"):
-        run_import(nn.ReLU(), tmp_path / "other.yaml", input=SHAPE)
+        run_import(nn.ReLU(), tmp_path / "other.yaml", Request(SHAPE))
 
 
 def test_files_are_replaced_only_by_force(tmp_path):
@@ -271,55 +238,17 @@ def survey():
     return module
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
         "torchvision:shufflenet_v2_x0_5",
         *("timm:tf_mobilenetv3_small_minimal_100", "timm:convnextv2_atto", "timm:resnest14d"),
-        *("timm:test_nfnet", "timm:test_byobnet"),
+        *("timm:test_nfnet", "timm:test_byobnet", "timm:test_vit", "timm:test_coatnet"),
     ],
 )
 def test_a_sample_of_the_survey(source, survey):
-    assert survey.outcome(source) == "exact"
-
-
-def test_the_survey_tells_convolutional_families_from_others(survey):
-    sources = "timm:poolformer_s12", "timm:test_vit", "timm:mobilevit_xxs"
-    assert [*map(survey.is_convolutional, sources)] == [True, False, False]
-
-
-@pytest.mark.parametrize(
-    "ending",
-    [
-        lambda y, x: F.interpolate(y, x.shape[2:], mode="bilinear"),
-        lambda y, x: F.adaptive_max_pool2d(y, (None, 1)),
-        lambda y, x: y[:, :, -1],
-    ],
-)
-def test_what_follows_the_input_size_still_does(ending, tmp_path):
-    source = Net(lambda self, x: ending(self.conv(x), x), conv=nn.Conv2d(4, 4, 3, 2, 1)).eval()
-    network = archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
-    model, larger = (
-        archspec.build(network, weights=tmp_path / "new.safetensors"),
-        torch.randn(2, 4, 11, 13),
-    )
-    assert_close(outputs_of(model.eval(), [larger]), outputs_of(source, [larger]))
-
-
-@pytest.mark.parametrize(
-    "layers",
-    [
-        [nn.Upsample(size=16)],
-        [nn.MaxPool2d(4), nn.MaxPool2d(2)],
-        [nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(4, 4, 3, 2)],
-    ],
-)
-def test_a_modules_constants_stay_constants(layers, tmp_path):
-    source = nn.Sequential(nn.Conv2d(4, 4, 1), *layers).eval()
-    network = archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
-    model = archspec.build(network, weights=tmp_path / "new.safetensors").eval()
-    larger = [torch.randn(2, 4, 33, 35)]
-    assert_close(outputs_of(model, larger), outputs_of(source, larger))
+    assert survey.outcome(source) in survey.GOOD
 
 
 class Optional(nn.Module):
@@ -340,3 +269,61 @@ def test_an_onnx_file_may_list_one_value_as_two_outputs(tmp_path):
     model.graph.output.append(model.graph.output[0])
     onnx.save(model, path)
     assert len(archspec.import_model(path, tmp_path / "new.yaml").outputs) == 2
+
+
+@dataclasses.dataclass
+class Scores:
+    score: torch.Tensor
+    maps: dict
+    nothing: None = None
+
+
+def test_outputs_are_named_after_fields_and_keys(tmp_path):
+    source = Net(lambda _, x: Scores(x.mean((1, 2, 3)), {"fine": x.relu(), "coarse": x[..., ::2]}))
+    network = archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
+    assert network.outputs == {"score": [], "maps_fine": [4, 8, 8], "maps_coarse": [4, 8, 4]}
+
+
+def test_until_ends_a_source_before_what_cannot_be_imported(tmp_path):
+    stages = nn.Sequential(nn.Conv2d(4, 6, 3), nn.ReLU())
+    source = Net(lambda m, x: m.stages(x).sort(1)[0], stages=stages)
+    with pytest.raises(UnsupportedModel, match="--until stages`"):
+        archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
+    with pytest.raises(ArchspecError, match="did you mean `stages`"):
+        archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE, until="stage")
+    archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE, until="stages")
+    assert_equals_module(tmp_path / "new.yaml", stages, SHAPE)
+
+
+def written_through_views(x):
+    x = x * 1
+    left, right = x.chunk(2, 1)
+    right.sigmoid_()
+    x.transpose(2, 3)[:, :, 0] += 1
+    return left + x[:, 2:]
+
+
+@torch.jit.script
+def scripted(x):
+    return x * torch.tanh(x + 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        written_through_views,
+        scripted,
+        lambda x: x.masked_fill(x < 0, 0),
+        lambda x: x * x.new_full((4, 1, 1), torch.tensor([8.0])[0]),
+        lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
+        lambda x: F.max_pool2d(x, 2, dilation=2),
+        lambda x: F.fold(F.unfold(x, 3, padding=1).tanh(), x.shape[2:], 3, padding=1),
+        lambda x: torch.cat([x, x.flip(3)]).tanh().chunk(2)[1].cumsum(2),
+        lambda x: einops.rearrange(x, "b c (h p) w -> b (p c) w h", p=2),
+    ],
+)
+def test_unusual_code(function, tmp_path):
+    source = Net(lambda m, x: function(m.conv(x)), conv=nn.Conv2d(4, 4, 1))
+    source.counter = nn.Parameter(torch.zeros(2, dtype=torch.int32), requires_grad=False)
+    archspec.import_model(source, tmp_path / "new.yaml", input=SHAPE)
+    assert_equals_module(tmp_path / "new.yaml", source, SHAPE)

@@ -9,7 +9,8 @@ from import_cases import Net, capture
 from support import assert_close, outputs_of
 
 from archspec.backends.pytorch.build import build_module
-from archspec.importers import verify
+from archspec.importers.source import written
+from archspec.verify.compare import responds
 
 
 def factors(count, rank, draw):
@@ -54,11 +55,11 @@ def test_a_random_chain(seed):
     shape = tuple(draw.choice([1, 2, 4, 6, 9]) for _ in range(draw.randint(1, 4)))
     x = wanted = torch.randn(3, *shape)
     source = torch.nn.Sequential()
-    for _ in range(7):
+    while len(source) < 7:
         step = random_step(wanted, draw)
+        if not responds(step(wanted)):
+            continue
         source.append(Net(lambda _, x, step=step: step(x)))
         wanted = step(wanted)
-    spec = verify.spec_of(capture(source, {"input": shape}))
-    assert_close(
-        outputs_of(build_module(spec.graph, spec.tensors), [x]), [wanted], must_respond=False
-    )
+    spec = written(capture(source, {"input": shape}))
+    assert_close(outputs_of(build_module(spec.graph, spec.tensors), [x]), [wanted])

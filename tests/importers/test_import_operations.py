@@ -12,7 +12,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def check(source, case, folder):
     network = archspec.import_model(source, folder / "new.yaml", input=case.shape)
     assert_equals_module(folder / "new.yaml", case.module, case.shape)
-    assert keywords(network) == (case.layers or keywords(network))
+    if case.portable or source is case.module:
+        assert keywords(network) == case.layers
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -36,6 +37,7 @@ def test_from_the_torchscript_exporter(name, opset, free_batch, tmp_path):
     check(path, case, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_from_the_dynamo_exporter(name, tmp_path):
     case, path = CASES[name], tmp_path / "model.onnx"

@@ -164,7 +164,7 @@ def _reread(
     failed = sorted((trial.types for trial in failures), key=_area, reverse=True)
     awkward = [_changed(source.types, change) for change in _AWKWARD]
     everywhere = [*trials, _trial(witness, graph, source.types)]
-    for types in failed[0], *awkward:
+    for types in awkward[0], failed[0], *awkward[1:]:
         advance(f"reading it again at {_shown(types)}")
         with suppress(ArchspecError):
             general = at_size(witness.at(types).capture(), source.types)

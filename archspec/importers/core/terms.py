@@ -177,6 +177,10 @@ class Term:
 
     def _sample(self) -> None:
         self._read = [source.samples for source in self.inputs]
+        keeps_shape = self.op.elementwise or self.op.family == "norm"
+        if keeps_shape and not self.following and self.type == self.inputs[0].type:
+            self._set_samples(self.inputs[0].samples)
+            return
         is_free = self.following or any(self._read)
         self._set_samples([*map(self._type_at, range(sizes.SAMPLES))] if is_free else [])
 

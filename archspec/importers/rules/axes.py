@@ -136,13 +136,14 @@ def _outermost(x: View, atom: Atom) -> View:
 def _slice_of(term: Term, start: int, end: int | None, step: int = 1, *, axis: int) -> Term:
     """A slice that undoes a concat is the part itself."""
     name = axis_of(term, axis)
+    fields: dict[str, Any] = {"start": start, "end": end, "step": step, "axis": name}
     if acts_as(term.op, Concat) and term.op.axis == name and step == 1:
         offset, size = 0, term.shape[axis]
         bounds = start if start >= 0 else size + start, size if end is None else end % size
         for part in term.inputs:
             if sizes.same(bounds, (offset, offset := part.shape[axis] + offset)):
-                return part
-    return sized(Slice, [term], start=start, end=end, step=step, axis=name)
+                return part if part.batch == term.batch else sized(Slice, [term], **fields)
+    return sized(Slice, [term], **fields)
 
 
 def selected(x: View, axis: int, index: int) -> View:

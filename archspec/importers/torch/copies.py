@@ -1,5 +1,6 @@
 """Working copies, so that importing a module leaves it as it was."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
@@ -11,8 +12,8 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.source import brief
 
 
-def working_copy(module: nn.Module) -> nn.Module:
-    """A copy in eval mode, in float32 on the CPU. Its parameters may be the module's own memory."""
+def working_copy(module: nn.Module, *, shared: bool = True) -> nn.Module:
+    """A copy in eval mode, in float32 on the CPU. If `shared`, parameters aren't copied."""
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
     module = getattr(module, "_orig_mod", module)
@@ -22,7 +23,10 @@ def working_copy(module: nn.Module) -> nn.Module:
     for name, tensor in own_tensors(module):
         if nn.parameter.is_lazy(tensor) or tensor.is_meta:
             raise ArchspecError(f"the module's `{name}` has no values yet; run or load it first")
-        copies[id(tensor)] = _plain(tensor)
+        copies[id(tensor)] = _plain(tensor, shared)
+    for part in module.modules():  # A dozen empty tables of hooks each, which are slow to copy.
+        tables = (each for each in vars(part).values() if type(each) in (OrderedDict, dict, set))
+        copies.update({id(each): type(each)() for each in tables if not each})
     try:
         copy = deepcopy(module, copies)
         copy.eval()  # Not every override of `train` returns the module.
@@ -43,8 +47,8 @@ def own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
         yield from ((prefix + name, each) for name, each in held if isinstance(each, Tensor))
 
 
-def _plain(tensor: Tensor) -> Tensor:
+def _plain(tensor: Tensor, shared: bool) -> Tensor:
     dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
     if isinstance(tensor, nn.Parameter):
-        return nn.Parameter(tensor.detach().to("cpu", dtype), requires_grad=False)
+        return nn.Parameter(tensor.detach().to("cpu", dtype, copy=not shared), requires_grad=False)
     return tensor.detach().to("cpu", dtype, copy=True)

@@ -11,6 +11,7 @@ The result is a suggestion, which `whole_layers` then tries out.
 import sys
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import cache
 from itertools import islice, product
 from typing import Any, Literal, get_args, get_origin
 
@@ -68,18 +69,21 @@ def _hashable(value: Any) -> Any:
     return tuple(map(_hashable, value)) if isinstance(value, tuple | list) else value
 
 
-def candidates(
-    module: nn.Module, inputs: Sequence[Tensor], is_ours: bool
-) -> Iterator[tuple[Op, Sequence[Type]]]:
-    """Layers that would be constructed just as this module was, with their inputs' types.
+def plug_ins() -> list[type[Op]]:
+    """Without the layers that are registered modules, each of which would be found as itself."""
+    added = (kind for keyword, kind in operators().items() if keyword not in BUILT_IN)
+    return [kind for kind in added if not issubclass(kind, Wrapped)]
 
-    In source that `is_ours`, PyTorch's own modules are left to the rules.
-    """
-    known = operators()
-    kinds = [kind for keyword, kind in known.items() if keyword not in BUILT_IN]
-    kinds = [kind for kind in kinds if not issubclass(kind, Wrapped)]
-    if is_ours and is_generated(module):
-        kinds += sorted(BUILT_IN.values(), key=lambda kind: -_likeness(kind, module))[:_LIKELIEST]
+
+def kinds_for(module: nn.Module, added: Sequence[type[Op]]) -> list[type[Op]]:
+    """The operators that are worth trying. PyTorch's own modules are left to the rules."""
+    return [*added, *(_likeliest(type(module).__name__) if is_generated(module) else ())]
+
+
+def candidates(
+    module: nn.Module, inputs: Sequence[Tensor], kinds: Sequence[type[Op]]
+) -> Iterator[tuple[Op, Sequence[Type]]]:
+    """Layers that would be constructed just as this module was, with their inputs' types."""
     wanted = description(module) if kinds else frozenset()
     for kind, layout in product(kinds, _LAYOUTS[: 1 + (inputs[0].ndim > 2)]):
         types = [
@@ -90,9 +94,13 @@ def candidates(
             yield op, types
 
 
-def _likeness(kind: type[Op], module: nn.Module) -> float:
-    name, own = kind.__name__.lower(), type(module).__name__.lower()
-    return SequenceMatcher(None, name, own).ratio() + (name in own)
+@cache
+def _likeliest(class_name: str) -> list[type[Op]]:
+    def likeness(kind: type[Op]) -> float:
+        name, own = kind.__name__.lower(), class_name.lower()
+        return SequenceMatcher(None, name, own).ratio() + (name in own)
+
+    return sorted(BUILT_IN.values(), key=likeness, reverse=True)[:_LIKELIEST]
 
 
 class _Search:

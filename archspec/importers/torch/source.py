@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import copy, deepcopy
+from copy import copy
 from functools import partial
 
 import torch
@@ -63,7 +63,7 @@ class TorchSource:
             self._twin = self
             if any(True for _ in self._module.parameters()):
                 twin = copy(self)
-                twin._module, twin._captures = deepcopy(self._module), {}
+                twin._module, twin._captures = working_copy(self._module, shared=False), {}
                 with suppress(ArchspecError):
                     twin._make_responsive(noise(self.types.values(), BATCH, seed=1))
                     self._twin = twin._twin = twin

@@ -35,10 +35,10 @@ class WholeLayers:
 
     def __init__(self) -> None:
         self._found: dict[object, WholeLayer | None] = {}
+        self._plug_ins = inversion.plug_ins()
         self._entered: list[tuple[int, list[Ref]]] = []
 
     def watch(self, root: nn.Module, recorder: Recorder) -> None:
-        self._is_ours = any(map(inversion.is_generated, root.modules()))
         for module in root.modules():
             if next(module.children(), None) is None or inversion.is_generated(module):
                 module.register_forward_pre_hook(partial(self._enter, recorder))
@@ -55,20 +55,23 @@ class WholeLayers:
         start, refs = self._entered.pop()
         if not isinstance(result, Tensor) or not refs or len(refs) != len(inputs):
             return None
+        is_idle = result is inputs[0] and len(recorder.trace.calls) == start
+        kinds = inversion.kinds_for(module, self._plug_ins)
+        if not (is_idle or kinds or _has_statistics(module)):
+            return None
         with recorder.paused(), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            is_idle = result is inputs[0] and len(recorder.trace.calls) == start
             key = inversion.description(module), *(ref.shape for ref in refs)
             if key not in self._found:
-                self._found[key] = self._layer(module, inputs, is_idle)
+                self._found[key] = self._layer(module, inputs, is_idle, kinds)
         if not (layer := self._found[key]):
             return None
         with recorder.paused():
             return recorder.stand_in(layer._replace(module=module.forward), refs, result)
 
     def _layer(
-        self, module: nn.Module, inputs: Sequence[Tensor], is_idle: bool
+        self, module: nn.Module, inputs: Sequence[Tensor], is_idle: bool, kinds: Sequence[type[Op]]
     ) -> WholeLayer | None:
-        for op, types in _suggested(module, inputs, is_idle, self._is_ours):
+        for op, types in _suggested(module, inputs, is_idle, kinds):
             with suppress(Exception):
                 if _agree(module, op, types, inputs):
                     out = infer(op, types).type
@@ -80,14 +83,19 @@ class WholeLayers:
 
 
 def _suggested(
-    module: nn.Module, inputs: Sequence[Tensor], is_idle: bool, is_ours: bool
+    module: nn.Module, inputs: Sequence[Tensor], is_idle: bool, kinds: Sequence[type[Op]]
 ) -> Iterator[tuple[Op, Sequence[Type]]]:
     types = [Type(tuple(x.shape[1:])) for x in inputs]
-    yield from inversion.candidates(module, inputs, is_ours)
+    yield from inversion.candidates(module, inputs, kinds)
     if is_idle and (rate := _sample_dropout(module, inputs[0].ndim)):
         yield DropPath(p=rate), types
-    if {*dict(module.named_buffers())} >= _STATISTICS:
+    if _has_statistics(module):
         yield BatchNorm(eps=getattr(module, "eps", 1e-5)), types
+
+
+def _has_statistics(module: nn.Module) -> bool:
+    """Whether it holds all of a batch norm's tensors, and learns none of them."""
+    return {name for name, _ in module.named_buffers(recurse=False)} >= _STATISTICS
 
 
 def _sample_dropout(module: nn.Module, rank: int) -> float | None:
