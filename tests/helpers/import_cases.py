@@ -42,9 +42,12 @@ def case(function, layers, shape=(8, 6, 10), portable=True, **parts):
     return Case(module, layers, shape, portable)
 
 
+_PASSING = "require_size", "identity"
+
+
 def keywords(network):
-    """Without the layer that holds a spec to one size."""
-    return " ".join(layer.op for layer in network.layers if layer.op != "require_size")
+    """Without the layers that only pass their input on."""
+    return " ".join(layer.op for layer in network.layers if layer.op not in _PASSING)
 
 
 def built_from(path, shape=None):
@@ -284,7 +287,8 @@ def cases():
         ),
         "selective kernel": case(
             selective_kernel,
-            "conv conv concat add global_avgpool linear reshape softmax reshape mul slice slice add",
+            "conv conv concat add global_avgpool linear reshape softmax reshape mul "
+            "slice slice add",
             a=conv(8, 8, 1),
             b=conv(8, 8, 1),
             fc=nn.Linear(8, 16),

@@ -1,4 +1,4 @@
-"""The last part of the operator contract: what archspec writes, it reads back as the same layers."""
+"""Part of the operator contract: what archspec writes, it reads back as the same layers."""
 
 import pytest
 from operator_cases import ROWS, spec_for

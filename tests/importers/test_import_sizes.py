@@ -70,7 +70,7 @@ FOLLOWING = {
     "a pad of one": (padded_if_odd, "conv maxpool upsample pad concat"),
     "a centre": (cropped_skip, "conv conv crop add"),
     "coordinates": (with_coordinates, "conv slice fill grid mul"),
-    "a line": (lambda m, x: x * torch.linspace(-1, 1, x.shape[3]), "fill grid affine reshape mul"),
+    "a line": (lambda m, x: x * torch.linspace(-1, 1, x.shape[3]), "fill grid affine to_map mul"),
     "one axis": (lambda m, x: F.adaptive_max_pool2d(m.keep(x), (None, 1)), "conv reduce"),
     "a fixed window": (
         lambda m, x: F.avg_pool2d(m.keep(x)[..., :26, :26], 26),

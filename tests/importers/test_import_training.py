@@ -96,7 +96,10 @@ class Reversal(torch.autograd.Function):
     ("function", "words"),
     [
         (lambda m, x: x + torch.randn_like(x) if m.training else x, "at random in training"),
-        (lambda m, x: (x, m.aux(x)) if m.training else x, "`1.aux` runs only in training"),
+        (
+            lambda m, x: (x.relu(), m.aux(x)) if m.training else x.relu(),
+            "`1.aux` runs only in training",
+        ),
         (lambda m, x: x if m.training else x.sigmoid() * 2, "something else in training"),
         (lambda m, x: m.normed(x), "as weight norm does"),
         (lambda m, x: Reversal.apply(x), "gradients differ"),

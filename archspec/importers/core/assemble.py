@@ -21,7 +21,7 @@ from archspec.importers.core.views import View, as_stored, plain
 from archspec.importers.source import Imported, Types, brief, listing
 from archspec.ir.graph import GraphBuilder, Node, Output
 from archspec.ops.activation import Identity
-from archspec.ops.shapes import Fault, Shape
+from archspec.ops.shapes import Fault, Shape, show
 from archspec.ops.types import Type
 from archspec.weights.tensors import Tensor
 
@@ -142,6 +142,9 @@ class Translation:
             measurable.add(term)
             for key, weight in node.weights.items():
                 if (given := term.weights.get(weight.name)) and not owner:
+                    if given.tensor.numel() != prod(weight.shape):
+                        needs = f"its layer needs {show(weight.shape)}"
+                        raise Inexpressible(f"`{key}` is {show(given.shape)}, but {needs}")
                     tensors[key] = Tensor(weight.shape, partial(_array, given, weight.shape))
         graph = builder.finish(self.name, [Output(name, nodes[t]) for name, t in results.items()])
         notes = [*self._notes, *_weight_notes({t: nodes[t] for t in terms if not nodes[t].owner})]

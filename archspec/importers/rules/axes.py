@@ -26,6 +26,7 @@ from archspec.importers.core.views import (
     View,
     only_repeats,
     plain,
+    size_of,
 )
 from archspec.importers.rules import constants, elementwise
 from archspec.ops.base import Op, acts_as
@@ -89,6 +90,11 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
         return Const(torch.empty(sizes.fixed(replaced(x.shape, axis, 0))))  # type: ignore[return-value]
     if atoms and only_repeats(atoms):
         return View(x.term, replaced(x.axes, axis, (Atom(REPEAT, count, 0),)))
+    inner = size_of(atoms[1:])
+    if atoms[1:] and step == 1 and sizes.same((start % inner, count % inner), (0, 0)):
+        split = View(x.term, [*x.axes[:axis], atoms[:1], atoms[1:], *x.axes[axis + 1 :]])
+        part = sliced(split, axis, start // inner, end and end // inner)
+        return reshape(part, replaced(x.shape, axis, count))
     if len(atoms) == 1 and (atom := atoms[0]).axis > BATCH:
         whole, cut = x.term.shape[atom.axis - 1], partial(_slice_of, axis=atom.axis - 1)
         if atom.size * atom.step == whole and 1 in (step, atom.step):

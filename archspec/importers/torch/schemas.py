@@ -12,6 +12,7 @@ import torch
 
 from archspec.importers.core.terms import Const
 from archspec.importers.core.views import View
+from archspec.importers.rules.windows import Maxima
 
 _SYNONYMS = {
     "input": "self",
@@ -24,7 +25,7 @@ _SYNONYMS = {
 }
 _TENSOR, _NUMBER = (View, Const), (int, float)
 _CLASSES: dict[str, tuple[type, ...]] = {
-    "Tensor": (*_TENSOR, *_NUMBER),
+    "Tensor": (*_TENSOR, *_NUMBER, Maxima),
     "bool": (int,),
     "float": (*_NUMBER, Const),
     "int": (int, Const, torch.dtype, torch.layout, torch.memory_format),

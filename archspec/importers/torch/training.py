@@ -1,7 +1,7 @@
 """What a module does in training that its trace in eval mode doesn't show."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from archspec.importers.source import listing
 from archspec.importers.torch.aten.dispatch import draws, only_moves
 from archspec.importers.torch.calling import Caller
-from archspec.importers.torch.numbers import value_of
-from archspec.importers.torch.trace import Call, Trace, WholeLayer, refs_in
+from archspec.importers.torch.trace import Call, Ref, Trace, WholeLayer, refs_in
 from archspec.importers.torch.tracing import training_trace
 
 _UNEXAMINED = (
@@ -70,44 +69,47 @@ class TrainingMode:
         ours = self._in_eval.needed()
         kept = [call.path for call in ours if isinstance(call.function, WholeLayer)]
         theirs = [call for call in training.needed() if not _is_within(call.path, kept)]
-        usual = Counter(map(_signature, self._in_eval.calls))
+        added = _steps(theirs) - _steps(self._in_eval.calls)
+        dropped = _steps(c for c in ours if c.path not in kept) - _steps(training.calls)
         random = [c.path for c in theirs if draws(c) or c.name in _RANDOM_WITHOUT_LAYER]
-        used = {ref.key for call in ours for ref in refs_in((call.args, call.kwargs))}
-        extra = [
-            ref.key.rpartition(".")[0]
-            for call in theirs
-            for ref in refs_in((call.args, call.kwargs))
-            if self.learns(ref.key) and ref.key not in used
+        random += [path for path, name in added if "dropout" in name]
+        unused = self._learners(theirs) - self._learners(ours)
+        extra = _outermost(sorted(unused), [call.path for call in ours])
+        told = [*extra, *random, *(each.rpartition(".")[0] for each in extra)]
+        others = [p for p, _ in added + dropped if p not in told and not _is_within(p, extra)]
+        norms = [call for call in theirs if call.name == "batch_norm"]
+        still = [call.path for call in norms if not call.args[5] and self._learners([call])]
+        moving = [
+            call.path
+            for call in norms
+            if call.args[5] and isinstance(call.args[1], Ref) and not self._learners([call])
         ]
-        surplus = (
-            Counter(_signature(call) for call in theirs if call.is_live and not only_moves(call))
-            - usual
-        )
-        del surplus["", ""]
-        random += [path for path, name in surplus if "dropout" in name]
-        extra, random = _outermost(extra, [call.path for call in ours]), [*dict.fromkeys(random)]
-        others = [path for path, _ in surplus if not _is_within(path, extra + random)]
-        others = [path for path in dict.fromkeys(others) if not (extra and path == "")]
-        frozen = [
-            c.path
-            for c in theirs
-            if c.name == "batch_norm"
-            and not c.args[5]
-            and any(self.learns(r.key) for r in refs_in(c.args))
-        ]
-        if random:
-            yield f"what {_shown(random)} does at random in training is left out"
-        if extra:
-            yield f"{_shown(extra)} runs only in training, as auxiliary heads do, and is left out"
-        if others:
-            yield f"{_shown(others)} computes something else in training; the spec doesn't"
-        if frozen:
-            yield f"{_shown(frozen)} keeps its statistics in training; here they are updated"
+        for paths, difference in (
+            (random, "what {} does at random in training is left out"),
+            (extra, "{} runs only in training, as auxiliary heads do, and is left out"),
+            (others, "{} computes something else in training; the spec doesn't"),
+            (still, "{} keeps its statistics in training; here they are updated"),
+            (moving, "{} updates its statistics in training; here it is frozen as a whole"),
+        ):
+            if paths:
+                yield difference.format(
+                    listing([path or "forward" for path in dict.fromkeys(paths)])
+                )
+
+    def _learners(self, calls: Sequence[Call]) -> set[str]:
+        """The modules whose learned tensors these calls read."""
+        keys = (ref.key for call in calls for ref in refs_in((call.args, call.kwargs)))
+        return {key.rpartition(".")[0] for key in keys if self.learns(key)}
 
 
-def _signature(call: Call) -> tuple[str, str]:
-    is_idle = "dropout" in call.name and not value_of(call.args[1])
-    return ("", "") if is_idle else (call.path, call.name)
+def _steps(calls: Iterable[Call]) -> Counter[tuple[str, str]]:
+    """How often each module does each thing to the input's values."""
+    return Counter(
+        (call.path, call.name)
+        for call in calls
+        if call.is_live and not only_moves(call)
+        if "dropout" not in call.name or call.args[1]
+    )
 
 
 def _is_within(path: str, modules: Sequence[str]) -> bool:
@@ -124,7 +126,3 @@ def _outermost(paths: Sequence[str], running: Sequence[str]) -> list[str]:
         parents = (".".join(path.split(".")[:end]) for end in range(1, path.count(".") + 2))
         found.append(next((each for each in parents if each not in busy), path))
     return [*dict.fromkeys(found)]
-
-
-def _shown(paths: Sequence[str]) -> str:
-    return listing([path or "forward" for path in paths])
