@@ -12,6 +12,7 @@ from archspec.importers.formats.caffe_layers import RULES, CaffeLayer, Stored, k
 from archspec.importers.formats.caffemodel import read_caffemodel
 from archspec.importers.formats.records import FormatError, Record, read_prototxt
 from archspec.importers.input_shapes import given_shapes
+from archspec.importers.source import listing
 from archspec.ir.graph import Node, Output
 from archspec.ops.shapes import MAX_AXES, Shape
 
@@ -37,10 +38,11 @@ class CaffeReader:
         if not self._layers:
             raise FormatError("it has no `layer { ... }` that reads a `bottom`", 1)
         shapes = _input_shapes(net, [x for x in layers if not x.texts("bottom")], input)
-        self._blobs = {
-            blob: self.assembly.input(blob if len(shapes) > 1 else "input", shape)
-            for blob, shape in shapes.items()
-        }
+        with self.assembly.layer("the input", net.line):
+            self._blobs = {
+                blob: self.assembly.input(blob if len(shapes) > 1 else "input", shape)
+                for blob, shape in shapes.items()
+            }
         self._ends: list[str] = []
         self._owners: dict[str, Node] = {}
 
@@ -62,7 +64,7 @@ class CaffeReader:
             return self._outputs(self._ends), ""
         used = {layer.text("name") for layer in self._layers}
         if unused := [name for name in stored if name not in used]:
-            self.assembly.note(f"the weights of {_some(unused)} belong to no layer here")
+            self.assembly.note(f"the weights of {listing(unused)} belong to no layer here")
         count = sum(array.size for name in used for array in stored.get(name, ()))
         return self._outputs(self._ends), f"{count:,} numbers"
 
@@ -150,10 +152,5 @@ def _input_shapes(net: Record, sources: Sequence[Record], given: object) -> Mapp
         return {name: tuple(shape[1:]) for name, shape in declared.items()}
     chosen = given_shapes(given, [*declared])
     if len(chosen) != len(declared):
-        raise ArchspecError(f"the net's inputs are {_some([*declared])}")
+        raise ArchspecError(f"the net's inputs are {listing([*declared])}")
     return dict(zip(declared, chosen.values(), strict=True))
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return ", ".join(f"`{name}`" for name in names[:3]) + more
