@@ -110,7 +110,7 @@ class Pairing:
         given = [self.outcomes[x] for x in node.inputs]
         inputs = [each.value for each in given if each.value is not None]
         is_lost, found = any(each.is_lost for each in given), False
-        if len(inputs) == len(given) and node not in self._inserted:
+        if len(inputs) == len(given):
             if node.tensors:
                 for outcome in self._fits(node, inputs):
                     found = True
@@ -134,6 +134,9 @@ class Pairing:
         weights = [weight for weight in node.tensors if weight.role != "counter"]
 
         def tried(proposal: Proposal) -> Outcome | None:
+            steps = (piece.step for pieces in proposal.values() for piece in pieces)
+            if node in self._inserted and any(step and step.is_learned for step in steps):
+                return None
             values = {w.name: assembled(proposal[w.name], w.shape) for w in weights}
             outcome = self._looked_up(node, self._runner.run(node, inputs, values))
             fits = outcome.holders and self._has_same_eps(node, outcome)
@@ -210,7 +213,7 @@ class Pairing:
 
     def _inserted_layers(self) -> set[Node]:
         """Values can't tell a new layer from its like neighbour, but where all the source's keys
-        are among ours, the other layers are new."""
+        are among ours, the other layers are new, or hold its constants."""
         used = {x.key: x.tensor.shape for x in self.trace.steps if x.is_learned and x.readers}
         keys = {x: [k.removeprefix(self._prefix) for k in x.weights] for x in self._nodes}
         ours = {k: w.shape for x in self._nodes for k, w in zip(keys[x], x.tensors, strict=True)}
