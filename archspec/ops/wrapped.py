@@ -10,6 +10,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, Union, get_args, get_origin
@@ -284,7 +285,8 @@ def _weights(op: Wrapped, module: Any) -> Iterator[Weight]:
         yield Weight(name, tuple(tensor.shape), Draw("own", 0, _Initial(op, name)), role)
 
 
-class _Initial(NamedTuple):
+@dataclass(frozen=True)
+class _Initial:
     """One tensor of a module, as the module itself starts it from a seed."""
 
     op: Wrapped

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.formats.assembly import Assembly, identifier
-from archspec.importers.formats.caffe_layers import RULES, CaffeLayer, Stored, kind_of
+from archspec.importers.formats.caffe_layer import CaffeLayer, Stored, kind_of
+from archspec.importers.formats.caffe_types import RULES
 from archspec.importers.formats.caffemodel import read_caffemodel
 from archspec.importers.formats.records import FormatError, Record, read_prototxt
 from archspec.importers.input_shapes import given_shapes

@@ -164,7 +164,7 @@ class DarknetReader:
         """`padding` is that of both ends together, and never counts."""
         size = section.count("size", section.count("stride", 1))
         padding = split(section.integer("padding", size - 1))
-        window = {"kernel": size, "stride": _stride(section), "round": "floor"}
+        window: dict[str, object] = {"kernel": size, "stride": _stride(section), "round": "floor"}
         is_same = padding == split(size - 1) and (size <= 2 or window["stride"] == 1)
         window["padding"] = "same" if is_same else as_written([padding] * 2)
         if section.kind.startswith("max"):

@@ -16,6 +16,7 @@ from archspec.importers.core.views import Value, View
 from archspec.importers.onnx.own_files import weight_key
 from archspec.importers.onnx.protos import evaluated
 from archspec.importers.onnx.shape_arithmetic import with_formulas
+from archspec.importers.rules.constants import known
 from archspec.importers.source import brief
 from archspec.ops.base import acts_as
 from archspec.ops.indexing import Compare
@@ -74,9 +75,9 @@ def _result_size(kind: str, inputs: Sequence[Const]) -> float:
 
 def is_mask(x: Value) -> bool:
     """Whether it is of ONNX's boolean type. Layers hold such a value as ones and zeros."""
-    if isinstance(x, View) and not x.constant:
-        return _compares(x.term)
-    return (x if isinstance(x, Const) else x.constant).tensor.dtype == torch.bool
+    if values := known(x):
+        return values.tensor.dtype == torch.bool
+    return isinstance(x, View) and _compares(x.term)
 
 
 def _compares(term: Term) -> bool:

@@ -164,7 +164,7 @@ class _Rewriter:
 
     def _limit(self, node: NodeProto, x: str, scale: str, zero: str = "") -> None:
         """Give the node's result: `x`, through the activation that its range stands for."""
-        zeros = self._array(zero) if zero else np.uint8([0])
+        zeros = self._array(zero) if zero else np.zeros(1, np.uint8)
         result, self_limiting = node.output[0], zeros.dtype.kind in "iu" and x not in self._unsigned
         self.decoded.add(result)
         if not (self_limiting and (zeros == (codes := np.iinfo(zeros.dtype)).min).all()):

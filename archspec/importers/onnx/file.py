@@ -7,6 +7,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -32,8 +33,8 @@ def read_model(path: Path) -> ModelProto:
     model = _parsed(path)
     if not all(isinstance(text, str) for text in _texts(model)):
         raise ArchspecError(f"`{path}` is damaged: one of its names isn't text")
-    nodes = [node for graph in graphs_in(model.graph) for node in graph.node]
-    for holder in *model.opset_import, *nodes:
+    holders: list[Any] = [node for graph in graphs_in(model.graph) for node in graph.node]
+    for holder in *model.opset_import, *holders:
         holder.domain = "" if holder.domain == "ai.onnx" else holder.domain
     if all(entry.domain for entry in model.opset_import):
         model.opset_import.add(version=1)
@@ -76,7 +77,8 @@ def _texts(model: ModelProto) -> Iterator[object]:
     yield from (entry.domain for entry in model.opset_import)
     yield from (text for entry in model.metadata_props for text in (entry.key, entry.value))
     for graph in graphs_in(model.graph):
-        yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+        yield from (port.name for port in (*graph.input, *graph.output))
+        yield from (tensor.name for tensor in graph.initializer)
         for node in graph.node:
             yield from (node.name, node.op_type, node.domain, node.doc_string)
             yield from (*node.input, *node.output, *(each.name for each in node.attribute))

@@ -72,7 +72,7 @@ def cut_at(model: ModelProto, name: str) -> None:
     graph = model.graph
     nodes = [node for node in graph.node if node.output and node.op_type != "Constant"]
     stored = {tensor.name for tensor in graph.initializer}
-    ends = {}
+    ends: dict[str, str] = {}
     for node, calls in zip(
         nodes, module_calls(nodes, stored, model.producer_name == "archspec"), strict=True
     ):
@@ -115,7 +115,7 @@ def _layout(model: ModelProto, name: str, shape: Shape) -> Layout:
     for node in model.graph.node:
         if node.op_type == "Shape" or reached.isdisjoint(node.input):
             continue
-        if node.op_type == "Conv" and len(dims := stored.get([*node.input, ""][1], ())) > 2:
+        if node.op_type == "Conv" and len(dims := [*stored.get([*node.input, ""][1], [])]) > 2:
             groups = next((each.i for each in node.attribute if each.name == "group"), 1)
             is_last = shape[-1:] == (dims[1] * groups,) != shape[:1]
             return "channels_last" if is_last else "channels_first"

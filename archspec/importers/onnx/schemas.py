@@ -53,13 +53,11 @@ def expansion_of(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> Exp
     return Expansion([*body.node], opsets) if body.node else None
 
 
-def _definition(
-    schema: onnx.defs.OpSchema, node: NodeProto, opset: int, types: Sequence[TypeProto]
-) -> bytes:
+def _definition(schema: Any, node: NodeProto, opset: int, types: Sequence[TypeProto]) -> Any:
+    """Serialised. One that was written for a later opset than the operator's serves as well."""
     if not schema.has_context_dependent_function:
-        return schema.get_function_with_opset_version(
-            max(opset, *schema.function_opset_versions[:1], 0)
-        )
+        version = max(opset, min(schema.function_opset_versions))
+        return schema.get_function_with_opset_version(version)
     version = max(opset, min(schema.context_dependent_function_opset_versions))
     serialised = node.SerializeToString(), [each.SerializeToString() for each in types]
     return schema.get_context_dependent_function_with_opset_version(version, *serialised)

@@ -1,7 +1,7 @@
 """An ONNX model as a graph, node by node.
 
 A node on constants is worked out. Any other gets the first of these that fits: a layer that
-declares it, a rule of `op_types`, and ONNX's own definition of it by other operators.
+declares it, a rule of `operators.table`, and ONNX's own definition of it by other operators.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,9 +19,10 @@ from archspec.importers.core.assemble import Translation
 from archspec.importers.core.materialise import materialise, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term
 from archspec.importers.core.views import View, plain
-from archspec.importers.onnx import op_types, schemas
+from archspec.importers.onnx import schemas
 from archspec.importers.onnx.constants import constant, folded
 from archspec.importers.onnx.names import module_calls
+from archspec.importers.onnx.operators import table
 from archspec.importers.onnx.own_files import noted_layer
 from archspec.importers.onnx.protos import array_of, attributes_of, reads, subgraphs
 from archspec.importers.onnx.shape_arithmetic import Measured, measured, numbers_in
@@ -134,7 +135,7 @@ class OnnxTranslator:
         if node.domain:
             raise Inexpressible(f"it belongs to the domain `{node.domain}`")
         if kind.startswith("Random") or kind in ("Bernoulli", "Multinomial"):
-            raise Inexpressible(op_types.RANDOM)
+            raise Inexpressible(table.RANDOM)
         if kind == "Constant" and "value" in settings:
             return constant(node.output[0], array_of(settings["value"], self._folder))
         if kind == "Identity" and type(inputs[0]) is Const and node.input[0] in self._stored:
@@ -151,7 +152,7 @@ class OnnxTranslator:
             return self._results(node, inputs[:1], opsets)
         if subgraphs(node):
             raise Inexpressible("no layer loops; a recurrent layer needs an `LSTM` or a `GRU` node")
-        known = [x and not isinstance(x, list | tuple) and constants.known(x) for x in inputs]
+        known = [constants.known(x) if isinstance(x, Const | View) else None for x in inputs]
         if all(x is None or value for x, value in zip(inputs, known, strict=True)):
             return self._of_constants(node, inputs, folded(node, known, opsets), opsets)
         return self._of_views(node, inputs, opsets)
@@ -218,11 +219,11 @@ class OnnxTranslator:
             layer := declared.translated("onnx", kind, x, given, defaults)
         ):
             return layer
-        if kind not in op_types.RULES:
+        if kind not in table.RULES:
             raise Inexpressible
         if kind in _COUNTING_OUTPUTS:
             settings.setdefault("num_outputs", len([*filter(None, node.output)]))
-        rule = op_types.RULES["Upsample" if kind == "Resize" and opset < 11 else kind]
+        rule = table.RULES["Upsample" if kind == "Resize" and opset < 11 else kind]
         return rule(*inputs, **settings)
 
     def _by_definition(

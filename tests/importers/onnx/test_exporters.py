@@ -9,7 +9,7 @@ from torch import nn
 
 import archspec
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.onnx import op_types
+from archspec.importers.onnx.operators import table
 from archspec.importers.onnx.source import OnnxSource
 from archspec.importers.rules import elementwise
 
@@ -69,6 +69,6 @@ def test_a_fault_behind_a_tiny_scale_is_caught(tmp_path, monkeypatch):
         gamma=torch.full((4, 1, 1), 1e-6),
         conv=nn.Conv2d(4, 4, 1),
     )
-    monkeypatch.setitem(op_types.RULES, "HardSigmoid", lambda x, **_: elementwise.clamp(x, 0, 1))
+    monkeypatch.setitem(table.RULES, "HardSigmoid", lambda x, **_: elementwise.clamp(x, 0, 1))
     with pytest.raises(ArchspecError, match=r"differs from its source at `.*conv`"):
         archspec.import_model(exported(source, tmp_path), tmp_path / "new.yaml")

@@ -82,15 +82,17 @@ def test_a_form_equals_onnx_runtime(nodes, opset, onnx_file, imported, assert_eq
 @pytest.mark.parametrize(
     "ending", ["Transpose <perm = [2, 0, 1, 3]> (every)", "Transpose <perm = [1, 0, 2]> (last)"]
 )
-@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
-def test_a_recurrent_operator(kind, gates, ending, onnx_file, imported, assert_equals_file):
+@pytest.mark.parametrize("direction", ["bidirectional", "reverse"])
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_a_recurrent_operator(kind, direction, ending, onnx_file, imported, assert_equals_file):
     reset = ", linear_before_reset = 1" * (kind == "GRU")
     nodes = f"""
         s = Transpose <perm = [1, 0, 2]> (x)
-        every, last = {kind} <hidden_size = 3, direction = "bidirectional"{reset}> (s, w, r, b)
+        every, last = {kind} <hidden_size = 3, direction = "{direction}"{reset}> (s, w, r, b)
         y = {ending}
     """
-    shapes = {"w": (2, gates * 3, 5), "r": (2, gates * 3, 3), "b": (2, gates * 6)}
+    count, rows = 1 + (direction == "bidirectional"), 12 if kind == "LSTM" else 9
+    shapes = {"w": (count, rows, 5), "r": (count, rows, 3), "b": (count, 2 * rows)}
     weights = {name: RANDOM.normal(size=shape) for name, shape in shapes.items()}
     path = onnx_file(nodes, "float[n,steps,5] x", **weights)
     model = imported(path, input=[6, 5])

@@ -1,8 +1,8 @@
-"""ONNX's attention and recurrent operators, in the manner of `op_types`."""
+"""ONNX's attention and recurrent operators, in the manner of `table`."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -23,7 +23,8 @@ def _attention(
     *operands: Any, q_num_heads: int = 0, kv_num_heads: int = 0, num_outputs: int, **settings: Any
 ) -> View:
     """The usual form. ONNX's own definition of the operator serves for the others."""
-    q, k, v, mask, *cache = *map(lifted, operands[:3]), *operands[3:], None
+    q, k, v = map(lifted, operands[:3])
+    mask, *cache = *operands[3:], None
     scale, causal = settings.pop("scale", None), bool(settings.pop("is_causal", 0))
     if any(cache) or num_outputs > 1 or any(settings.values()):
         raise Inexpressible("it has a cache, further outputs or a cap on its logits")
@@ -39,7 +40,7 @@ def _attention(
 
 
 def _recurrent(
-    kind: str,
+    kind: Literal["lstm", "gru"],
     x: View,
     w: Value,
     r: Value,
@@ -57,8 +58,10 @@ def _recurrent(
     if any(state and not ((given := known(state)) and not given.tensor.any()) for state in states):
         raise Inexpressible("it doesn't start from zeros, or has peepholes")
     weights = _torch_weights(kind, w, r, b)
+    step = -1 if how.get("direction") == "reverse" else 1
+    x = ax.sliced(x, 1, None, None, step)
     y, last = recurrence.recurrent(kind, x, weights, r.shape[2], 1, directions == 2)
-    y = reshape(y, (*y.shape[:2], directions, -1))
+    y = reshape(ax.sliced(y, 1, None, None, step), (*y.shape[:2], directions, -1))
     return [y, last.swapped(0, 1)] if is_batch_first else [y.permuted((1, 2, 0, 3)), last]
 
 
@@ -68,8 +71,6 @@ def _require_plain(kind: str, how: dict[str, Any], directions: int) -> None:
         raise Inexpressible("its gates aren't the usual ones")
     if kind == "gru" and not how.get("linear_before_reset"):
         raise Inexpressible("it resets before its product, and PyTorch's GRU resets after")
-    if how.get("direction") == "reverse":
-        raise Inexpressible("it runs only backwards")
 
 
 def _torch_weights(kind: str, w: Value, r: Value, b: Value | None) -> dict[str, Const]:

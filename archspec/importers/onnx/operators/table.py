@@ -12,8 +12,8 @@ from onnx import TensorProto
 
 from archspec.importers.core.terms import Const, Inexpressible
 from archspec.importers.core.views import View
-from archspec.importers.onnx import layers, layout, sequences
 from archspec.importers.onnx.constants import is_mask
+from archspec.importers.onnx.operators import layers, layout, sequences
 from archspec.importers.onnx.protos import REAL_TYPES
 from archspec.importers.onnx.shape_arithmetic import Measured, numbers_in
 from archspec.importers.rules import axes as ax

@@ -1,13 +1,11 @@
 """One small function for each type of Caffe layer, with the defaults of `caffe.proto`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from math import log, prod
 from typing import Any
 
-import numpy as np
-
-from archspec.importers.formats.assembly import Assembly, shape_of
-from archspec.importers.formats.records import FormatError, Record
+from archspec.importers.formats.caffe_layer import MIXES_SAMPLES, CaffeLayer, Rule, kind_of
+from archspec.importers.formats.records import FormatError
 from archspec.ir.graph import Node
 from archspec.ops import activation as act
 from archspec.ops.adaptive import GlobalAvgPool, GlobalMaxPool
@@ -21,121 +19,8 @@ from archspec.ops.merge import Add, Concat, Maximum, Mul
 from archspec.ops.norm import BatchNorm, LocalResponseNorm
 from archspec.ops.pool import AvgPool, MaxPool
 from archspec.ops.reduction import Softmax
-from archspec.ops.shapes import Shape, axis_names, compact, show
+from archspec.ops.shapes import axis_index
 from archspec.ops.stochastic import Dropout
-
-Stored = Mapping[str, Sequence[np.ndarray]]
-"""A `.caffemodel`'s arrays, by layer."""
-Rule = Callable[["CaffeLayer"], Node | Sequence[Node]]
-
-_MIXES_SAMPLES = "it works across the batch, and a spec treats each sample alone"
-_NO_EFFECT = ("engine", "force_nd_im2col", "use_global_stats", "stable_prod_grad")
-
-
-def kind_of(record: Record) -> str:
-    """One word for a type and for its old spelling, as with `InnerProduct` and `INNER_PRODUCT`."""
-    return record.text("type").replace("_", "").lower()
-
-
-class CaffeLayer:
-    """A layer of the file with its inputs. `scale` is the `Scale` merged into a `BatchNorm`.
-
-    `owners` has the nodes whose weights are named, since layers that give one name share them.
-    """
-
-    def __init__(
-        self,
-        assembly: Assembly,
-        record: Record,
-        scale: Record | None,
-        inputs: Sequence[Node],
-        stored: Stored | None,
-        owners: dict[str, Node],
-    ) -> None:
-        self.assembly = assembly
-        self.add = assembly.add
-        self.record = record
-        self.scale = scale
-        self.inputs = inputs
-        self.x = inputs[0]
-        self.tops = (scale or record).texts("top")
-        groups = [name for name in record.values if name.endswith("_param")]
-        self.settings = record.record(next((name for name in groups if name != "loss_param"), ""))
-        self._stored = stored
-        self._owners = owners
-
-    def results(self, rule: Rule) -> dict[str, Node]:
-        made = rule(self)
-        made = [made] if isinstance(made, Node) else made
-        for name in self.settings.unread():
-            if name not in _NO_EFFECT and not name.endswith("filler"):
-                raise FormatError(f"its setting `{name}` isn't known")
-        if len(made) != len(self.tops):
-            raise FormatError(f"it has {len(self.tops)} tops, and gives {len(made)}")
-        return dict(zip(self.tops, made, strict=True))
-
-    def chain(self, *ops: Op) -> Node:
-        return self.assembly.chain(self.x, *ops)
-
-    def weighted(self, op: Op, x: Node) -> Node:
-        """A node that is frozen where every learning rate is 0, and shared where it is named."""
-        specs = [each for each in self.record.values.get("param", ()) if isinstance(each, Record)]
-        rates = [spec.number("lr_mult", 1) for spec in specs] or self.record.numbers("blobs_lr")
-        name = specs[0].text("name") if specs else self.record.text("param")
-        owner, frozen = self._owners.get(name), bool(rates) and not any(rates)
-        node = self.add(op, x, owner=owner, frozen=frozen)
-        if name:
-            self._owners.setdefault(name, node)
-        return node
-
-    def arrays(self, shapes: Sequence[Shape], record: Record | None = None) -> Sequence[np.ndarray]:
-        """What the weights file holds for the layer; nothing if there is no such file."""
-        if self._stored is None:
-            return ()
-        name = (record or self.record).text("name")
-        if name not in self._stored:
-            raise FormatError(f"the weights file has nothing for `{name}`; is it another net's?")
-        arrays = self._stored[name]
-        if [_squeezed(array.shape) for array in arrays] != [*map(_squeezed, shapes)]:
-            given, needed = (
-                ", ".join(map(show, each)) for each in ([a.shape for a in arrays], shapes)
-            )
-            raise FormatError(f"the weights file has {given} for `{name}`, which needs {needed}")
-        return arrays
-
-    def filled(self, node: Node, *names: str, record: Record | None = None) -> Node:
-        arrays = self.arrays([shape_of(node, name) for name in names], record)
-        for name, array in zip(names, () if node.owner else arrays, strict=False):
-            self.assembly.fill(node, name, array)
-        return node
-
-    def axis(self, name: str = "axis", default: int = 1) -> int:
-        """A setting that names an axis, counted without the batch."""
-        axis, rank = self.settings.integer(name, default), len(self.x.shape) + 1
-        if not -rank <= axis < rank:
-            raise FormatError(f"its input has no axis {axis}")
-        if axis % rank == 0:
-            raise FormatError(_MIXES_SAMPLES)
-        return axis % rank - 1
-
-    def require_channels(self) -> None:
-        if self.axis():
-            raise FormatError("its `axis` must be 1, the channels")
-
-    def sizes(self, name: str, default: int) -> Any:
-        """A window's setting: one number, one for each axis, or `_h` and `_w`."""
-        stem = name.removesuffix("_size")
-        if f"{stem}_h" in self.settings or f"{stem}_w" in self.settings:
-            return compact(tuple(self.settings.integer(f"{stem}_{a}", default) for a in "hw"))
-        return compact(tuple(self.settings.integers(name)) or (default,))
-
-    def window(self) -> dict[str, Any]:
-        sizes = self.sizes("kernel_size", 0), self.sizes("stride", 1), self.sizes("pad", 0)
-        return dict(zip(("kernel", "stride", "padding"), sizes, strict=True))
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
 
 
 def _convolution(layer: CaffeLayer) -> Node:
@@ -143,7 +28,10 @@ def _convolution(layer: CaffeLayer) -> Node:
     settings, kind = layer.settings, kind_of(layer.record)
     bias = settings.flag("bias_term", True)
     groups = settings.count("group", layer.x.shape[0] if "depthwise" in kind else 1)
-    fields = layer.window() | {"dilation": layer.sizes("dilation", 1), "groups": groups}
+    fields: dict[str, Any] = layer.window() | {
+        "dilation": layer.sizes("dilation", 1),
+        "groups": groups,
+    }
     fields |= {"out": settings.count("num_output", 0), "bias": bias}
     op = ConvTranspose(**fields) if kind == "deconvolution" else Conv(**fields, round="floor")
     return layer.filled(layer.weighted(op, layer.x), "weight", *["bias"] * bias)
@@ -183,7 +71,9 @@ def _batch_norm(layer: CaffeLayer) -> Node:
     settings, channels = layer.settings, layer.x.shape[:1]
     kept = settings.number("moving_average_fraction", 0.999)
     # A deployed net rarely says how it was trained, and Caffe's default would suit no fine-tuning.
-    momentum = {"momentum": round(1 - kept, 7)} if "moving_average_fraction" in settings else {}
+    momentum: dict[str, Any] = (
+        {"momentum": round(1 - kept, 7)} if "moving_average_fraction" in settings else {}
+    )
     op = BatchNorm(eps=settings.number("eps", 1e-5), affine=bool(layer.scale), **momentum)
     node = layer.add(op, layer.x)
     if arrays := layer.arrays([channels, channels, (1,)]):
@@ -242,19 +132,17 @@ def _eltwise(layer: CaffeLayer) -> Node:
 
 
 def _concat(layer: CaffeLayer) -> Node:
-    axis = layer.axis("axis", layer.settings.integer("concat_dim", 1))
-    op = Concat(axis=axis_names(layer.x.shape)[axis])
+    op = Concat(axis=layer.axis_name("concat_dim"))
     return layer.add(op, *layer.inputs) if layer.inputs[1:] else layer.x
 
 
 def _slice(layer: CaffeLayer) -> list[Node]:
-    axis = layer.axis("axis", layer.settings.integer("slice_dim", 1))
-    size, count = layer.x.shape[axis], max(len(layer.tops), 1)
+    name = layer.axis_name("slice_dim")
+    size, count = layer.x.shape[axis_index(name, layer.x.shape)], max(len(layer.tops), 1)
     if not (points := layer.settings.integers("slice_point")):
         if size % count:
             raise FormatError(f"{size} positions can't be cut into {count} equal parts")
         points = list(range(size // count, size, size // count))
-    name = axis_names(layer.x.shape)[axis]
     cuts = zip([0, *points], [*points, None], strict=True)
     return [layer.chain(Slice(start=start, end=end, axis=name)) for start, end in cuts]
 
@@ -277,7 +165,7 @@ def _reshape(layer: CaffeLayer) -> Node:
     new = [size or kept for size, kept in zip(sizes, old[first:] + [0] * len(sizes), strict=False)]
     batch, *shape = [*old[:first], *new, *(old[first + count :] if count >= 0 else ())] or [0]
     if batch > 1 or (batch and prod(shape) not in (-abs(prod(shape)), prod(old[1:]))):
-        raise FormatError(_MIXES_SAMPLES)
+        raise FormatError(MIXES_SAMPLES)
     return _reshaped(layer, shape)
 
 
@@ -285,7 +173,7 @@ def _permute(layer: CaffeLayer) -> Node:
     order = layer.settings.integers("order")
     order += [axis for axis in range(len(layer.x.shape) + 1) if axis not in order]
     if order[0]:
-        raise FormatError(_MIXES_SAMPLES)
+        raise FormatError(MIXES_SAMPLES)
     return layer.chain(Permute(order=tuple(axis - 1 for axis in order[1:])))
 
 
@@ -329,10 +217,6 @@ def _exp(layer: CaffeLayer) -> Node:
     return layer.chain(*_affine(number("scale", 1) * factor, number("shift", 0) * factor), Exp())
 
 
-def _softmax(layer: CaffeLayer) -> Node:
-    return layer.chain(Softmax(axis=axis_names(layer.x.shape)[layer.axis()]))
-
-
 RULES: dict[str, Rule] = {
     "absval": lambda layer: layer.chain(act.Abs()),
     "axpy": _axpy,
@@ -368,7 +252,7 @@ RULES: dict[str, Rule] = {
     "sigmoid": lambda layer: layer.chain(act.Sigmoid()),
     "silence": lambda layer: [],
     "slice": _slice,
-    "softmax": _softmax,
+    "softmax": lambda layer: layer.chain(Softmax(axis=layer.axis_name())),
     "split": lambda layer: [layer.x] * len(layer.tops),
     "tanh": lambda layer: layer.chain(act.Tanh()),
 }

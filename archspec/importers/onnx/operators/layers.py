@@ -1,5 +1,6 @@
-"""The ONNX operators that have windows or weights, in the manner of `op_types`."""
+"""The ONNX operators that have windows or weights, in the manner of `table`."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -73,7 +74,8 @@ def _slide(
 
 
 def _conv(x: Value, w: Value, b: Any = None, *, group: int = 1, **window: Any) -> View:
-    slide = _slide(x, **window | {"kernel_shape": w.shape[2:]})
+    window["kernel_shape"] = w.shape[2:]
+    slide = _slide(x, **window)
     if window.get("auto_pad") == "SAME_LOWER" and max(slide.stride) > 1:
         axes = zip(x.shape[2:], slide.kernel, slide.dilation, slide.stride, strict=True)
         totals = [sizes.maximum(span_of(k, d) - 1 - (size - 1) % s, 0) for size, k, d, s in axes]
@@ -91,15 +93,16 @@ def _conv_transpose(
     output_shape: Sequence[int] = (),
     **window: Any,
 ) -> View:
-    slide = _slide(x, **window | {"kernel_shape": w.shape[2:]})
+    window["kernel_shape"] = w.shape[2:]
+    slide = _slide(x, **window)
     extra, mode = output_padding or [0] * len(slide.kernel), window.get("auto_pad", "")
     if output_shape or mode == "SAME_LOWER" or (mode == "SAME_UPPER" and any(extra)):
         old = sizes.fixed(x.shape[2:])
-        new = output_shape[-len(old) :] or [*map(int.__mul__, old, slide.stride)]
+        new = output_shape[-len(old) :] or [*map(operator.mul, old, slide.stride)]
         axes = zip(old, new, extra, slide.kernel, slide.dilation, slide.stride, strict=True)
         excess = [(size - 1) * s + e + span_of(k, d) - out for size, out, e, k, d, s in axes]
-        order = 1 if mode == "SAME_UPPER" else -1
-        slide = slide._replace(padding=[split(max(total, 0))[::order] for total in excess])
+        pairs = [split(max(total, 0)) for total in excess]
+        slide = slide._replace(padding=pairs if mode == "SAME_UPPER" else [x[::-1] for x in pairs])
         extra = [more - min(total, 0) for more, total in zip(extra, excess, strict=True)]
     return windows.conv_transpose(x, learned(w), learned(b), slide, group, extra)
 

@@ -1,4 +1,4 @@
-"""The ONNX operators that move, pad and resample values, in the manner of `op_types`."""
+"""The ONNX operators that move, pad and resample values, in the manner of `table`."""
 
 from collections.abc import Callable, Sequence
 from math import floor
@@ -10,7 +10,7 @@ from archspec.importers.core import sizes
 from archspec.importers.core.materialise import reshape
 from archspec.importers.core.terms import Inexpressible
 from archspec.importers.core.views import Value, View
-from archspec.importers.onnx.layers import learned
+from archspec.importers.onnx.operators.layers import learned
 from archspec.importers.onnx.shape_arithmetic import numbers_in
 from archspec.importers.rules import axes as ax
 from archspec.importers.rules import joins, lookup, windows
