@@ -164,6 +164,8 @@ def make_responsive(model: nn.Module, inputs: Sequence[Tensor]) -> nn.Module:
     norms = [module for module in model.eval().modules() if hasattr(module, "running_var")]
     with torch.no_grad():
         for name, tensor in model.named_parameters():
+            if not tensor.is_floating_point():
+                continue
             per_channel = tensor.ndim <= 1 or "scale" in name or "gamma" in name
             if name.endswith("bias"):
                 tensor.uniform_(-0.2, 0.2, generator=generator)

@@ -1,6 +1,5 @@
 """A graph's eval-mode nodes as ONNX records, with readable names."""
 
-import json
 from typing import NamedTuple
 
 from archspec.diagnostics.errors import SpecError
@@ -93,8 +92,6 @@ class _Lowering:
             if each is site.nodes[-1] and name == result:
                 each = each._replace(outputs=(value, *each.outputs[1:]))
                 name, result = node.path, value
-                if len(site.nodes) > 1 and not node.tensors:
-                    each.attributes["doc_string"] = _layer_record(node, site)
             elif each.shape:
                 lowered.shapes[name] = ("batch", *each.shape)
             lowered.nodes[name] = each
@@ -146,9 +143,3 @@ def _nodes_of(node: Node, site: OnnxSite) -> str:
         message = f"{node.path}: it can't be exported {mode}: {refusal}"
         span = node.span or Span(Source(node.path, ""), 0, 0)
         raise SpecError([Diagnostic("unsupported", message, span, node.path)]) from None
-
-
-def _layer_record(node: Node, site: OnnxSite) -> str:
-    """What a layer of several nodes is, for people who view the file and for the importer."""
-    fields = node.op.model_dump(mode="json", exclude_unset=True)
-    return json.dumps({"layer": node.op.keyword, "fields": fields, "from": list(site.inputs)})
