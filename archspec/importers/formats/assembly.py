@@ -56,19 +56,17 @@ class Assembly:
     def input(self, name: str, shape: Shape) -> Node:
         return self._builder.input(self._free(name), shape)
 
-    def add(
-        self, op: Op, *inputs: Node, name: str = "", owner: Node | None = None, frozen: bool = False
-    ) -> Node:
-        name = name or f"{op.keyword}_{len(self._taken)}"  # The writer takes this for no name.
+    def add(self, op: Op, *inputs: Node, owner: Node | None = None, frozen: bool = False) -> Node:
+        name = f"{op.keyword}_{len(self._taken)}"  # The writer takes this for no name.
         if self._name and op.takes_norm_and_act:
             name, self._name = identifier(self._name, op.keyword), ""
         name = self._free(name)
         return self._builder.add(op, inputs, name, self._scope, owner=owner, frozen=frozen)
 
-    def add_sized(self, kind: type[Op], x: Node, name: str = "", **fields: object) -> Node:
+    def add_sized(self, kind: type[Op], x: Node, **fields: object) -> Node:
         """A layer whose fields hold size expressions."""
         op, inputs = size_dependent(kind, fields, [x], lambda node: node.type)
-        return self.add(op, *inputs, name=name)
+        return self.add(op, *inputs)
 
     def chain(self, x: Node, *ops: Op) -> Node:
         for op in ops:

@@ -63,7 +63,7 @@ def _decoded(assembly: Assembly, head: Head, picture: Node) -> Node:
     add, chain, section = assembly.add, assembly.chain, head.section
     is_region, count = section.kind == "region", len(head.anchors) // 2
     by_field = Rearrange(pattern="(a f) h w -> f h w a", sizes={"a": count})
-    fields = add(by_field, head.raw, name="fields")
+    fields = add(by_field, head.raw)
     # With `new_coords`, the conv before has already applied the sigmoid.
     is_squashed = section.flag("new_coords")
     sigmoid = [] if is_squashed else [Sigmoid()]
@@ -72,25 +72,24 @@ def _decoded(assembly: Assembly, head: Head, picture: Node) -> Node:
     stretch = [Affine(mul=scale, add=round((1 - scale) / 2, 9))] * (scale != 1)
     offsets = chain(fields, Slice(end=2), *sigmoid, *stretch)
     cells = chain(fields, Grid(), Slice(start=1))  # Its first channel counts the anchors.
-    centres = _as_shares(assembly, "centres", add(Add(), offsets, cells), head.raw)
+    centres = _as_shares(assembly, add(Add(), offsets, cells), head.raw)
 
     growth = [Affine(mul=2), Pow(exponent=2)] if is_squashed else [Exp()]
     by_anchor = Rearrange(pattern="f h w a -> (a f) h w")
     sizes = chain(fields, Slice(start=2, end=4), *growth, by_anchor, Affine(mul=head.anchors))
-    sizes = _as_shares(assembly, "sizes", add(by_field, sizes), head.raw if is_region else picture)
+    sizes = _as_shares(assembly, add(by_field, sizes), head.raw if is_region else picture)
 
-    objectness = add(Slice(start=4, end=_BOX), fields)
-    objectness = objectness if is_squashed else add(Sigmoid(), objectness, name="objectness")
+    objectness = chain(fields, Slice(start=4, end=_BOX), *sigmoid)
     squash = [Softmax()] * section.flag("softmax") if is_region else sigmoid
     scores = add(Mul(), chain(fields, Slice(start=_BOX), *squash), objectness)
     boxes = add(Concat(), centres, sizes, objectness, scores)
     return add(Rearrange(pattern="f h w a -> (h w a) f"), boxes)
 
 
-def _as_shares(assembly: Assembly, name: str, pair: Node, whole: Node) -> Node:
+def _as_shares(assembly: Assembly, pair: Node, whole: Node) -> Node:
     """An x and a y, as shares of another value's width and height."""
     factors = 1 / SizeExpr.of(whole, 2), 1 / SizeExpr.of(whole, 1)
-    return assembly.add_sized(Affine, pair, name, mul=factors)
+    return assembly.add_sized(Affine, pair, mul=factors)
 
 
 def reorg(assembly: Assembly, x: Node, stride: int) -> Node:
