@@ -240,3 +240,16 @@ def test_a_size_that_cannot_change_is_a_number():
     op, inputs = size_dependent(Affine, {"mul": share}, [pooled], lambda node: node.type)
     graph = builder.finish("sized", [Output("output", builder.add(op, inputs, "affine"))])
     assert write_spec(graph).text.endswith("- affine: {mul: 12 / $input.width}\n")
+
+
+def test_the_stream_is_a_blocks_first_input_whichever_it_reads_first():
+    graph = load_text("""
+        inputs: {x: [8], hint: [8]}
+        blocks:
+          unit:
+            inputs: [x, hint]
+            layers: [linear: {from: hint, out: 8}, mul: [x, prev], linear: 8]
+        layers: [tanh, unit: {name: units, from: [prev, hint], repeat: 4}, linear: 2]
+    """).graph
+    text = write_spec(as_imported(graph, scopes=True)).text
+    assert "from: [prev, hint], repeat: 4}" in text

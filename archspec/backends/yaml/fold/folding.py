@@ -189,11 +189,13 @@ class BlockFolder:
         """What stands for the only call of its kind, if that needs no block."""
         (body,) = call.lists
         if self._naming is Naming.FREE and not (call.switches or call.is_shared):
-            is_part = len(body) > _FEW and len(call.nodes) < _NEARLY_ALL * self._layers
+            is_whole = len(call.nodes) >= _NEARLY_ALL * self._layers
             is_known = call.name or (self._labels[call.label] == 1 and call.is_plain)
-            if _is_guess(call) or not is_known or (call.is_plain and not is_part):
+            if _is_guess(call) or not is_known or is_whole or (call.is_plain and len(body) <= _FEW):
                 return _inlined(call)
             call.name = call.name or _snake_case(call.label)
+        if self._naming is Naming.FREE and [each.kind for each in body] == ["group"]:
+            body[0].name = None  # One frame is enough.
         return [written_out(call)] if can_be_written_out(call, self._naming) else []
 
     def _name_for(self, call: Instance) -> str:

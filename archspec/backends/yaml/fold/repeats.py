@@ -52,7 +52,7 @@ def with_repeats(
 
 
 def _unnumbered(instance: Instance) -> Instance:
-    if instance.index is None:
+    if instance.index is None or not instance.name:
         return instance
     return replace(instance, name=f"{instance.name}_{instance.index}", index=None)
 
@@ -147,7 +147,7 @@ def _stretches(chain: list[Instance], reads: Counter[Node]) -> Iterator[Instance
         is_worth_it = is_long and stretch[0].has_weights and not is_stages
         is_private = not any(instance.is_shared or instance.share for instance in stretch)
         run = as_repeat(stretch, name) if is_worth_it and is_private else None
-        yield from [run] if run else stretch
+        yield from [run] if run else map(_unnumbered, stretch)
         start = end
 
 

@@ -12,7 +12,7 @@ from archspec.ir.structure.likeness import entering
 
 GENERIC_LABELS = ("block", "Sequential", "ModuleList", "ModuleDict", "Module")
 _MOST_PORTS = 4
-_SHORT_CHAIN = 6
+_FEW_LAYERS = 6
 _FOLLOWERS = ("norm", "activation", "random")
 
 
@@ -51,6 +51,7 @@ class KeptScopes:
         self._wrappers: set[Scope] = set()
         self._places: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self._measure(self.tree)
+        self._put_main_inputs_first()
         self._choose(self.tree, 0)
         if any(node.owner for node in graph.layers):
             while self._expose_owners():
@@ -74,8 +75,11 @@ class KeptScopes:
                     for each in self.children(child)
                 )
             else:
+                weighted = [node for node in self.extents[child.scope].nodes if node.tensors]
                 for item, inner, _ in self.children(child):
-                    yield Child(item, inner and _wish("_".join(filter(None, [own.name, inner]))))
+                    is_all = self._naming is Naming.FREE and own.name and weighted == [item]
+                    parts = [own.name] if is_all else [own.name, inner]
+                    yield Child(item, inner and _wish("_".join(filter(None, parts))))
 
     def home(self, scope: Scope) -> Scope:
         """The nearest scope that is kept."""
@@ -99,6 +103,19 @@ class KeptScopes:
                 self.extents[child.scope] = Extent(nodes, tuple(ordered), tuple(outputs))
                 self._trees[child.scope] = child
                 self._places[child.scope.label][tree.scope.label, child.scope.name] += 1
+
+    def _put_main_inputs_first(self) -> None:
+        """Of a block's inputs, the one that most calls take from just before them goes first."""
+        votes: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)
+        undeclared = {x: e for x, e in self.extents.items() if e.inputs[1:] and not x.ports}
+        for scope, (_, inputs, _) in undeclared.items():
+            latest = max(inputs, key=lambda node: node.index)
+            votes[scope.label, len(inputs)][inputs.index(latest)] += 1
+        for scope, extent in undeclared.items():
+            ((place, count),) = votes[scope.label, len(extent.inputs)].most_common(1)
+            if count > 1:
+                inputs = extent.inputs[place], *extent.inputs[:place], *extent.inputs[place + 1 :]
+                self.extents[scope] = extent._replace(inputs=inputs)
 
     def _choose(self, tree: Tree, depth: int) -> None:
         for child in tree.children:
@@ -156,11 +173,12 @@ class KeptScopes:
         return len(labels) == 1 and None not in labels and _is_numbered(tree)
 
     def _is_small_part(self, tree: Tree) -> bool:
-        """Whether it is a short chain that one other block holds, as a transformer's MLP is."""
-        scope, nodes = tree.scope, self.extents[tree.scope].nodes
-        is_short = len(nodes) <= _SHORT_CHAIN and _is_chain(nodes)
-        places = self._places[scope.label]
-        return is_short and len(places) == 1 < places.total() and not scope.name.isdecimal()
+        """Whether it is a few layers that only a block or two hold, as a transformer's MLP is."""
+        nodes, inputs, _ = self.extents[tree.scope]
+        places = self._places[tree.scope.label]
+        if len(nodes) > _FEW_LAYERS or min(places.values()) == 1 or tree.scope.name.isdecimal():
+            return False
+        return len(places) <= 2 if inputs[1:] else len(places) == 1 and _is_chain(nodes)
 
     def _expose_owners(self) -> bool:
         """Find the twins, and dissolve what hides an owner. Says whether that changed anything."""
