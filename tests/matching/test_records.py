@@ -233,3 +233,12 @@ def test_a_position_table_is_resampled_as_timm_resamples_it(size, has_record, ca
     wanted = timm.layers.resample_abs_pos_embed(state["position1.weight"][None], [7, 5], old)
     torch.testing.assert_close(built.position1.weight, wanted[0])
     assert f"resampled `position1.weight` from 4×{old[1]} positions to 7×5" in caplog.text
+
+
+def test_relative_biases_are_resampled_for_another_window():
+    spec = "{input: [4, 12, 12], layers: [attention: {heads: 2, window: %d, relative_bias: true}]}"
+    old = archspec.build(spec % 3)
+    built = archspec.build(spec % 4, weights=old, partial=True)
+    table = old.attention1.relative_position_bias_table.detach()
+    wanted = timm.layers.resize_rel_pos_bias_table_simple(table, (4, 4), (49, 2))
+    torch.testing.assert_close(built.attention1.relative_position_bias_table, wanted)
