@@ -24,7 +24,7 @@ from archspec.importers.core.assemble import UnsupportedModel
 from archspec.importers.rules import elementwise
 from archspec.importers.run import Request, run_import
 from archspec.importers.torch.aten.table import PYTHON_RULES
-from archspec.importers.torch.factories import open_module
+from archspec.importers.torch.factories import opened
 from archspec.ops.activation import Tanh
 
 SHAPE = (4, 8, 8)
@@ -204,7 +204,7 @@ def test_a_failed_download_names_the_way_round(monkeypatch):
 
     monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", unreachable)
     with pytest.raises(ArchspecError, match=r"(?s)no route.*--no-pretrained"):
-        open_module("torchvision:squeezenet1_1")
+        opened("torchvision:squeezenet1_1")
 
 
 def test_the_command_imports_a_factory_from_the_current_folder(tmp_path):

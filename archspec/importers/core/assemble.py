@@ -1,6 +1,6 @@
 """From the terms that a front end has made to a graph and its weights."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from math import prod
@@ -13,11 +13,11 @@ from pydantic import ValidationError
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.core import sizes
 from archspec.importers.core.following import Measurable
-from archspec.importers.core.idioms import simplified
 from archspec.importers.core.materialise import materialise_stored
 from archspec.importers.core.naming import named
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term, in_order
 from archspec.importers.core.views import View, as_stored, plain
+from archspec.importers.idioms.simplify import simplified
 from archspec.importers.source import Imported, Types, brief, listing
 from archspec.ir.graph import GraphBuilder, Node, Output
 from archspec.ops.activation import Identity
@@ -29,20 +29,12 @@ _MOST_FORKS = 2
 
 
 class UnsupportedModel(ArchspecError):
-    """A source has an operation that the language can't say.
+    """A source has an operation that the language can't say."""
 
-    `partial` is what comes before it, with each loose end as an output.
-    """
-
-    def __init__(self, place: Place, reason: str, partial: Callable[[], Imported]) -> None:
+    def __init__(self, place: Place, reason: str) -> None:
         reason = reason or "no layer does what it does"
         advice = f"\nTo import what comes before it, add `--until {place.cut}`." * bool(place.cut)
         super().__init__(f"`{place.operation}` {place.where} can't be imported: {reason}{advice}")
-        self._partial = partial
-
-    @property
-    def partial(self) -> Imported:
-        return self._partial()
 
 
 class Translation:
@@ -61,7 +53,6 @@ class Translation:
             name: Term.entering(each if isinstance(each, Type) else Type(each), batch, free)
             for name, each in types.items()
         }
-        self._made: list[Term] = []
         self._notes: dict[str, None] = {}
         self._forks: dict[int, None] = {}
 
@@ -92,12 +83,10 @@ class Translation:
         except ArchspecError:
             raise
         except Exception as error:
-            before = partial(self._partial, self._made[:])
-            raise UnsupportedModel(place, _reason(error), before) from error
+            raise UnsupportedModel(place, _reason(error)) from error
         for result in results:
             if isinstance(result, View):
                 result.term.stamp(place)
-                self._made.append(result.term)
 
     def finish(self, outputs: Mapping[str, object], step: int) -> Imported:
         """`step` is after that of every operation."""
@@ -118,10 +107,6 @@ class Translation:
 
     def _types(self, sample: int) -> Types:
         return {n: x.samples[sample] if x.samples else x.type for n, x in self._inputs.items()}
-
-    def _partial(self, made: Sequence[Term]) -> Imported:
-        ends = _loose_ends(in_order(simplified(_loose_ends(in_order(made)))))
-        return self._assembled({f"end{i}": end for i, end in enumerate(ends, 1)})
 
     def _assembled(self, results: Mapping[str, Term]) -> Imported:
         terms = [term for term in in_order(results.values()) if not term.is_input]
@@ -159,12 +144,6 @@ def _reason(error: Exception) -> str:
         return f"a layer's `{fault['loc'][0]}` can't be {fault['input']}"
     # The rules are written for the usual operands and settings, and a source may hold any.
     return f"archspec has no rule for this form of it ({type(error).__name__}: {brief(error)})"
-
-
-def _loose_ends(terms: Iterable[Term]) -> list[Term]:
-    layers = [term for term in terms if not (term.is_input or term.is_constant)]
-    read = {source for term in layers for source in term.inputs}
-    return [term for term in layers if term not in read]
 
 
 def _same_weights(lender: Term, term: Term) -> bool:

@@ -7,14 +7,8 @@ from typing import Any
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.materialise import (
-    Samplewise,
-    along,
-    as_map,
-    axis_of,
-    materialise,
-    reshape,
-)
+from archspec.importers.core.arranging import Samplewise, along, as_map
+from archspec.importers.core.materialise import axis_of, materialise, reshape
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.terms import Const, Inexpressible, Term, sized
 from archspec.importers.core.views import (

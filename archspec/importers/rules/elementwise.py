@@ -6,14 +6,8 @@ from functools import partial
 from math import inf, log
 from typing import Any
 
-from archspec.importers.core.materialise import (
-    Samplewise,
-    along,
-    leader,
-    materialise,
-    materialise_like,
-    reshape,
-)
+from archspec.importers.core.arranging import Samplewise, along, leader
+from archspec.importers.core.materialise import materialise, materialise_like, reshape
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.sizes import follows
 from archspec.importers.core.tables import LOWEST, table
@@ -26,7 +20,7 @@ from archspec.importers.rules.constants import (
     scalar,
     unrepeated,
 )
-from archspec.ops.activation import Elu, Gelu, Prelu
+from archspec.ops.activation import Prelu
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale, Normalize
 from archspec.ops.base import Op, acts_as
 from archspec.ops.functions import Clamp, Exp, Log, Pow, Sqrt
@@ -118,14 +112,6 @@ def clamp(x: View, low: Operand | None = None, high: Operand | None = None) -> V
         return minimum(clamp(x, low), high)
     least, most = (None if b is None or abs(scalar(b)) == inf else scalar(b) for b in (low, high))
     return x if least is most is None else apply(Clamp(min=least, max=most), x)
-
-
-def gelu(x: View, approximate: str) -> View:
-    return apply(Gelu(approximate="tanh" if approximate == "tanh" else None), x)
-
-
-def selu(x: View, alpha: float = 1.6732632, gamma: float = 1.050701) -> View:
-    return multiply(apply(Elu(alpha=shortest(alpha)), x), gamma)
 
 
 @remembered

@@ -6,12 +6,10 @@ from functools import partial
 import torch
 
 from archspec.importers.core import sizes
+from archspec.importers.core.arranging import Samplewise, is_sequence, leader
 from archspec.importers.core.materialise import (
     MIXES_SAMPLES,
-    Samplewise,
     axis_of,
-    is_sequence,
-    leader,
     materialise_last,
     materialise_like,
     reshape,

@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from archspec.importers.core.materialise import (
-    along,
-    is_sequence,
-    materialise_last,
-    reshape,
-)
+from archspec.importers.core.arranging import along, is_sequence
+from archspec.importers.core.materialise import materialise_last, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import CHANNELS, Value, View, as_stored, plain
 from archspec.importers.rules import elementwise

@@ -3,7 +3,8 @@
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.materialise import Samplewise, materialise_stored, reshape
+from archspec.importers.core.arranging import Samplewise
+from archspec.importers.core.materialise import materialise_stored, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import Value, View, as_stored
 from archspec.importers.rules.axes import sliced

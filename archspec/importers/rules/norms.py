@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from archspec.importers.core.materialise import along, reshape
+from archspec.importers.core.arranging import along
+from archspec.importers.core.materialise import reshape
 from archspec.importers.core.sizes import follows
 from archspec.importers.core.terms import Const, Term, shortest
 from archspec.importers.core.views import CHANNELS, Atom, Value, View, plain, size_of

@@ -3,12 +3,8 @@
 from collections.abc import Sequence
 from string import ascii_lowercase
 
-from archspec.importers.core.materialise import (
-    MIXES_SAMPLES,
-    Samplewise,
-    leader,
-    materialise_stored,
-)
+from archspec.importers.core.arranging import Samplewise, leader
+from archspec.importers.core.materialise import MIXES_SAMPLES, materialise_stored
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.terms import Inexpressible, Term
 from archspec.importers.core.views import REPEAT, View, as_stored

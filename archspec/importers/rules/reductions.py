@@ -5,7 +5,8 @@ from itertools import groupby
 from math import inf
 from typing import Any, Literal
 
-from archspec.importers.core.materialise import MIXES_SAMPLES, Samplewise, axis_of, materialise
+from archspec.importers.core.arranging import Samplewise
+from archspec.importers.core.materialise import MIXES_SAMPLES, axis_of, materialise
 from archspec.importers.core.sizes import follows, product
 from archspec.importers.core.terms import Inexpressible, Term
 from archspec.importers.core.views import BATCH, CHANNELS, REPEAT, Atom, View, plain
@@ -88,10 +89,6 @@ def _reduced(
     axis = names[0] if len(axes) == 1 else "positions" if is_global else names
     keep = keep or not (is_global or len(axes) == len(x.shape))
     return Term(Reduce(op=statistic, axis=axis, keep=keep, unbiased=unbiased), [x])
-
-
-def least(x: View, axes: Sequence[int] | None, keep: bool) -> View:
-    return reduce("min", x, axes, keep)
 
 
 def variance(

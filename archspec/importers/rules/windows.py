@@ -7,13 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.materialise import (
-    MIXES_SAMPLES,
-    Samplewise,
-    as_map,
-    materialise,
-    reshape,
-)
+from archspec.importers.core.arranging import Samplewise, as_map
+from archspec.importers.core.materialise import MIXES_SAMPLES, materialise, reshape
 from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
 from archspec.importers.core.views import BATCH, Value, View, plain

@@ -33,10 +33,6 @@ class Opened(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def open_module(name: str, *, pretrained: bool = True) -> nn.Module:
-    return opened(name, pretrained=pretrained).module
-
-
 def opened(source: str | nn.Module, *, pretrained: bool = True) -> Opened:
     """A module, `torchvision:NAME`, `timm:NAME`, `hf://owner/repo` or `package.module:factory`."""
     if isinstance(source, nn.Module):

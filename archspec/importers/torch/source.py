@@ -16,8 +16,8 @@ from archspec.importers.graphs import runnable
 from archspec.importers.source import Imported, Shortfall, Types, Written, brief
 from archspec.importers.torch.calling import Caller, UnknownCut, named_outputs
 from archspec.importers.torch.copies import working_copy
-from archspec.importers.torch.trace import Trace
-from archspec.importers.torch.tracing import BATCH, trace
+from archspec.importers.torch.recording.trace import Trace
+from archspec.importers.torch.recording.tracing import BATCH, trace
 from archspec.importers.torch.training import TrainingMode
 from archspec.importers.torch.translate import translate
 from archspec.verify.compare import Mismatch, compare, make_responsive, within_domain

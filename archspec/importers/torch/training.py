@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from archspec.importers.source import listing
 from archspec.importers.torch.aten.dispatch import draws, only_moves
 from archspec.importers.torch.calling import Caller
-from archspec.importers.torch.trace import Call, Ref, Trace, WholeLayer, refs_in
-from archspec.importers.torch.tracing import training_trace
+from archspec.importers.torch.recording.trace import Call, Ref, Trace, WholeLayer, refs_in
+from archspec.importers.torch.recording.tracing import training_trace
 
 _UNEXAMINED = (
     "the source doesn't run in training mode on an input alone, so the spec has only what it does "

@@ -19,9 +19,16 @@ from archspec.importers.source import Imported
 from archspec.importers.torch.aten import dispatch
 from archspec.importers.torch.aten.table import Site
 from archspec.importers.torch.copies import own_tensors
-from archspec.importers.torch.numbers import is_traced
-from archspec.importers.torch.recorder import READS_ONLY_SHAPE, TAKES_SHAPE_OF
-from archspec.importers.torch.trace import Call, Ref, Trace, leaves, refs_in, replaced_leaves
+from archspec.importers.torch.recording.numbers import is_traced
+from archspec.importers.torch.recording.recorder import READS_ONLY_SHAPE, TAKES_SHAPE_OF
+from archspec.importers.torch.recording.trace import (
+    Call,
+    Ref,
+    Trace,
+    leaves,
+    refs_in,
+    replaced_leaves,
+)
 from archspec.importers.torch.training import TrainingMode
 from archspec.ops.functions import Detach
 from archspec.ops.shapes import show

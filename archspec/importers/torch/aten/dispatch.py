@@ -12,9 +12,15 @@ from archspec.importers.rules.constants import lifted
 from archspec.importers.rules.windows import Maxima
 from archspec.importers.torch.aten import arithmetic, factories, indexing, layers, layout, windows
 from archspec.importers.torch.aten.table import NEEDS_SITE, PYTHON_RULES, RULES, Site
-from archspec.importers.torch.numbers import value_of
+from archspec.importers.torch.recording.numbers import value_of
+from archspec.importers.torch.recording.trace import (
+    Call,
+    WholeLayer,
+    WriteBack,
+    leaves,
+    replaced_leaves,
+)
 from archspec.importers.torch.schemas import bound
-from archspec.importers.torch.trace import Call, WholeLayer, WriteBack, leaves, replaced_leaves
 
 FAMILIES = arithmetic, factories, indexing, layers, layout, windows
 """Each fills the table when it is imported."""

@@ -12,9 +12,9 @@ from archspec.importers.core.views import Value, View
 from archspec.importers.rules import axes, elementwise, joins, lookup
 from archspec.importers.rules.constants import as_constant, filled, known, lifted, scalar
 from archspec.importers.torch.aten.table import rule, rules
-from archspec.importers.torch.numbers import value_of
+from archspec.importers.torch.recording.numbers import value_of
+from archspec.importers.torch.recording.trace import Call, Ref, refs_in, replaced_leaves
 from archspec.importers.torch.schemas import bound
-from archspec.importers.torch.trace import Call, Ref, refs_in, replaced_leaves
 
 
 def _items(index: Any, rank: int) -> list[Any]:

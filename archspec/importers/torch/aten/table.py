@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from torch import nn
 
 from archspec.importers.core.terms import Const
-from archspec.importers.torch.trace import Call
+from archspec.importers.torch.recording.trace import Call
 
 Rule = Callable[..., Any]
 Ints = Sequence[int]

@@ -1,4 +1,4 @@
-"""Rewrites that turn the steps of a source into the layers that its author had in mind.
+"""The idioms in their order, and those of convolutional networks.
 
 conv: {bias: false}, layer_bias                      conv
 layernorm: {affine: false}, layer_scale, layer_bias  layernorm
@@ -9,9 +9,10 @@ flatten, linear, relu, linear, reshape: [8, 1, 1]    conv, relu, conv
 from collections.abc import Sequence
 from math import prod
 
-from archspec.importers.core import recognition, sizes, transformers
-from archspec.importers.core.rewriting import Idiom, Readers, changed, rewritten, sole
+from archspec.importers.core import sizes
 from archspec.importers.core.terms import Term, in_order, sized
+from archspec.importers.idioms import recognition, sequences
+from archspec.importers.idioms.rewriting import Idiom, Readers, changed, rewritten, sole
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale, Normalize
 from archspec.ops.base import acts_as
 from archspec.ops.conv import Conv
@@ -27,7 +28,7 @@ def simplified(results: Sequence[Term]) -> list[Term]:
     idioms: tuple[Idiom, ...] = (
         lambda term, _: recognition.recognised(term),
         *(_bias, _affine_norm, _constants, _gate_as_convs),
-        *transformers.IDIOMS,
+        *sequences.IDIOMS,
         *(_crop, _padded_to_meet),
     )
     for idiom in idioms:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from operator import mul
+from pathlib import Path
 from types import CellType, FrameType, FunctionType
 from typing import Any
 
@@ -14,8 +15,14 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from archspec.importers.torch.numbers import STAND_INS, Ledger, TracedInt, is_traced, value_of
-from archspec.importers.torch.trace import (
+from archspec.importers.torch.recording.numbers import (
+    STAND_INS,
+    Ledger,
+    TracedInt,
+    is_traced,
+    value_of,
+)
+from archspec.importers.torch.recording.trace import (
     Call,
     Ref,
     Trace,
@@ -42,7 +49,7 @@ _WHOLE = {"local_response_norm", "normalize"}
 _CHECKS = "has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"
 _IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ipow", "iand", "ior"}
 _TORCH = torch.__path__[0]
-_OURS = __file__.rpartition("torch")[0]
+_OURS = str(Path(__file__).parents[2])
 
 
 @dataclass(eq=False, slots=True)

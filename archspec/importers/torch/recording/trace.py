@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from archspec.importers.core.terms import ModuleCall
-from archspec.importers.torch.numbers import is_traced
+from archspec.importers.torch.recording.numbers import is_traced
 from archspec.ops.base import Op
 from archspec.ops.types import Layout
 

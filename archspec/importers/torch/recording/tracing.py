@@ -14,10 +14,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from archspec.importers.core.terms import ModuleCall
 from archspec.importers.torch.calling import Caller
 from archspec.importers.torch.copies import own_tensors, working_copy
-from archspec.importers.torch.numbers import Namespace, shadowed
-from archspec.importers.torch.recorder import Recorder
-from archspec.importers.torch.trace import Trace, leaves
-from archspec.importers.torch.whole_layers import WholeLayers
+from archspec.importers.torch.recording.numbers import Namespace, shadowed
+from archspec.importers.torch.recording.recorder import Recorder
+from archspec.importers.torch.recording.trace import Trace, leaves
+from archspec.importers.torch.recording.whole_layers import WholeLayers
 
 BATCH = 2
 """The traced batch size. At 1 the batch couldn't be told from any other axis of size 1."""

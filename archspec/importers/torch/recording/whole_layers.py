@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from archspec.importers.core.lowering import module_of
-from archspec.importers.torch import inversion
-from archspec.importers.torch.recorder import Recorder
-from archspec.importers.torch.trace import Ref, WholeLayer
+from archspec.importers.torch.recording import inversion
+from archspec.importers.torch.recording.recorder import Recorder
+from archspec.importers.torch.recording.trace import Ref, WholeLayer
 from archspec.ir.graph import infer
 from archspec.ops.base import Op
 from archspec.ops.norm import BatchNorm

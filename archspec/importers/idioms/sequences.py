@@ -15,9 +15,9 @@ import torch
 
 from archspec.importers.core import sizes
 from archspec.importers.core.materialise import channels_first
-from archspec.importers.core.rewriting import Idiom, Readers, around, sole
 from archspec.importers.core.tables import values_of
 from archspec.importers.core.terms import Const, Term
+from archspec.importers.idioms.rewriting import Idiom, Readers, around, sole
 from archspec.ops.attention.layer import Attention
 from archspec.ops.base import acts_as
 from archspec.ops.indexing import Roll

@@ -1,0 +1,1 @@
+"""Running a module, and writing down the PyTorch functions that it calls."""
