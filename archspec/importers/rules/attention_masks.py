@@ -64,8 +64,8 @@ def explained(
         total = Const.computed(sum(t.tensor[:1].float() for t in tables), tables)  # type: ignore[arg-type, union-attr]
         whole = total.tensor[0].expand(-1, -1, int(queries), int(keys))
         is_whole = any(t.learned and t.origin for t in tables)  # type: ignore[union-attr]
-        found = _recognised(total.holding(whole), sizes.fixed(size), grouping.get("window"))
-        if found and not (found.weights and (is_whole or "dilation" in grouping)):
+        found = _recognised(total.holding(whole), sizes.fixed(size), grouping)
+        if found and not (found.weights and is_whole):
             return found
     views = [
         constants.lifted(constants.unrepeated(x, [0, 1]) if isinstance(x, Const) else x)
@@ -93,10 +93,10 @@ def _says_the_same(term: Term) -> bool:
     return acts_as(op, Compare) and (op.op, op.value) == ("ne", 0)
 
 
-def _recognised(bias: Const, size: Shape, window: Shape | None) -> Masking | None:
+def _recognised(bias: Const, size: Shape, grouping: Mapping[str, Shape]) -> Masking | None:
     """`bias` is groups × heads × queries × keys."""
     blocked, count = bias.tensor < _BLOCKING, bias.shape[-1]
-    masking = Masking({})
+    masking, window = Masking({}), grouping.get("window")
     if blocked.any():
         shifts = product(*((0, each // 2) for each in window)) if window else ()
         shift = next((s for s in shifts if (blocked == _shift_mask(size, window, s)).all()), None)
@@ -109,7 +109,8 @@ def _recognised(bias: Const, size: Shape, window: Shape | None) -> Masking | Non
     rest = bias.tensor.masked_fill(blocked, 0)
     if not bias.learned:
         return None if rest.any() else masking
-    reach = window or size
+    steps = grouping.get("dilation", [1] * len(size))
+    reach = window or tuple(whole // step for whole, step in zip(size, steps, strict=True))
     if bias.shape[-2:] != (prod(reach),) * 2 or blocked[0].any():
         return None
     offsets = _offsets(reach)
@@ -119,7 +120,7 @@ def _recognised(bias: Const, size: Shape, window: Shape | None) -> Masking | Non
         table[offsets].permute(2, 0, 1).expand_as(rest).masked_fill(blocked, 0), rest
     ):
         return None
-    fields = masking.fields | {"relative_bias": True if window else compact(size)}
+    fields = masking.fields | {"relative_bias": True if window else compact(reach)}
     weights = {"relative_position_bias_table": replace(bias, tensor=table, origin="")}
     return masking._replace(fields=fields, weights=weights)
 

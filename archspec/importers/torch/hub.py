@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.source import brief
+from archspec.importers.source import brief, listing
 from archspec.ir.preprocess import Processing
 from archspec.ops.types import Type
 from archspec.support.extras import require
@@ -34,36 +34,47 @@ def transformers_model(
             "a repository's own code. If you trust it, load the model in Python and give it to "
             "`archspec.import_model`"
         )
-    named = (getattr(transformers, str(name), None) for name in config.get("architectures") or ())
-    kinds = [
-        each
-        for each in named
-        if inspect.isclass(each) and issubclass(each, transformers.PreTrainedModel)
-    ]
-    options = {"revision": path.revision or "main", "trust_remote_code": False}
+    if config.get("quantization_config"):
+        raise ArchspecError(f"`{path}` is quantised; import the model that it was made from")
     try:
         with _quiet(transformers):
-            settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(_inert(config))
-            kind = kinds[0] if kinds else transformers.MODEL_MAPPING[type(settings)]
-            model = (
-                kind.from_pretrained(path.repository, config=settings, **options)
-                if pretrained
-                else kind(settings)
-            )
+            model, fresh = _made(transformers, path, config, pretrained)
     except Exception as error:
         if pretrained:
             raise not_fetched(str(path), error) from None
         raise ArchspecError(f"`{path}` can't be made: {brief(error)}") from None
+    notes = [f"the repository has no {listing(fresh)}; those weights are untrained"] * bool(fresh)
     if "decoder_input_ids" in inspect.signature(model.forward).parameters:
-        return model.get_encoder(), [_ENCODER_ONLY]
-    return model, []
+        return model.get_encoder(), [*notes, _ENCODER_ONLY]
+    return model, notes
+
+
+def _made(
+    transformers: Any, path: HubPath, config: Mapping[str, Any], pretrained: bool
+) -> tuple[Any, list[str]]:
+    """The model, and the keys of the weights that the repository lacks."""
+    settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(_inert(config))
+    named = (getattr(transformers, str(name), None) for name in config.get("architectures") or ())
+    classes = (each for each in named if inspect.isclass(each))
+    kind = next((each for each in classes if issubclass(each, transformers.PreTrainedModel)), None)
+    kind = kind or transformers.MODEL_MAPPING[type(settings)]
+    if not pretrained:
+        return kind(settings), []
+    model, report = kind.from_pretrained(
+        path.repository,
+        config=settings,
+        revision=path.revision or "main",
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    return model, sorted(report["missing_keys"])
 
 
 def _inert(config: Any) -> Any:
     """Without the entries by which a configuration names code to fetch."""
     if not isinstance(config, Mapping):
         return config
-    is_code = ("auto_map", "custom_pipelines", "quantization_config")
+    is_code = ("auto_map", "custom_pipelines")
     return {
         k: _inert(v) for k, v in config.items() if k not in is_code and "_implementation" not in k
     }
