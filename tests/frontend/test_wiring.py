@@ -4,10 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
+import yaml
 from support import assert_close, errors_in, lively, load_text, random_inputs
 from torch import nn
 
 import archspec
+from archspec.frontend.draft import Options, draft_of
+from archspec.frontend.parse.library import BUNDLED, bundled_names
 
 IMAGE = "input: [4, 8, 8]\n"
 PAIR = """
@@ -415,6 +418,32 @@ def test_a_mistake_in_a_swap_is_reported_once_where_it_is_written():
         f"use: resnet18\n{IMAGE}layers: [resnet18: {{swap: {{batchnorm: groupnorm}}}}]"
     )
     assert (error.file, error.span.text) == ("spec.yaml", "groupnorm")
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "split: 2, conv: {out: 2, kernel: 1, each: prev}, concat, split: [1, 3], concat",
+        "split: {name: s, parts: 2}, relu: {name: r, each: s}, sub: [r.0, r.1]",
+        "group: {name: a, layers: &a [affine: {mul: 8 / $input.width}]}, "
+        "group: {share: a, layers: *a}",
+        "split: 2, concat, attention: 2, linear: {out: 4, per_position: true}",
+        "tokens, linear: 4, attention: 2",
+        "maxpool: 2, conv: {out: $in // 2, kernel: 1}",
+        "flatten, linear: 4, tanh, linear: 2",
+        "conv: {out: 4, kernel: 1}, linear: 2",
+    ],
+)
+@pytest.mark.parametrize("main", ["u", "relu"])
+def test_a_block_that_nothing_calls_gets_no_false_error(layers, main):
+    assert network(f"blocks: {{u: {{layers: [{layers}]}}}}\nlayers: [{main}]").layers
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_the_bundled_blocks_are_right_by_themselves(name):
+    spec = yaml.safe_load((BUNDLED / f"{name}.yaml").read_text("utf-8"))
+    library = {key: spec.get(key) for key in ("use", "params", "defaults", "blocks")}
+    assert not draft_of(library, Options(accept_blocks=True)).diagnostics
 
 
 def test_text_that_is_no_expression_stays_text():

@@ -117,7 +117,7 @@ class Step:
         count = len(operands)
         if least <= count and (most is None or count <= most):
             return
-        if any(not name for name, _ in operands):  # A wrong name might have stood for any number.
+        if any(not name for name, _ in operands):  # A stand-in may stand for any number.
             raise Unknown
         wanted = {None: f"{least} or more", least: str(least)}.get(most, f"{least} to {most}")
         message = f"`{label_of(self.kind)}` reads {wanted} value{'' if wanted == '1' else 's'}"

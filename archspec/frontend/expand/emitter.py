@@ -151,7 +151,8 @@ class Emitter:
             guess = (first if remedies else fault.nearest or first) or (1,)
             node = self._assume(op, inputs, name, site.scope, span, guess)
             if not remedies:  # Those mend the other operands to fit the first.
-                self._doubts[node] = (fault.nearest is None, *(True for _ in guess[1:]))
+                knows_channels = fault.nearest and not self._inherited_doubts(node)[0]
+                self._doubts[node] = (not knows_channels, *(True for _ in guess[1:]))
             if remedies is not None:
                 fault.remedies, fault.field = remedies, None
             if self._stands(fault, inputs):
@@ -159,14 +160,18 @@ class Emitter:
             return node
         if "like" in op.exclusive and not op.named_inputs:
             self._resizers[node] = settings
-        if self._doubts and any(source in self._doubts for source in inputs):
-            self._pass_doubts_on(node)
+        if self._doubts and any(doubts := self._inherited_doubts(node)):
+            self._doubts[node] = doubts
         return node
 
-    def _pass_doubts_on(self, node: Node) -> None:
-        doubts = [self._doubts.get(x, (False,) * len(x.shape)) for x in node.inputs]
-        if any(doubt := _following(node, doubts)):
-            self._doubts[node] = doubt
+    def _inherited_doubts(self, node: Node) -> Free:
+        """The axes of a node that follow from guesses."""
+        if not any(source in self._doubts for source in node.inputs):
+            return (False,) * len(node.shape)
+        # A stand-in's layout is a guess too, so a layer that goes by stored axes may give anything.
+        if self.unknowns and node.op.storage == "raw":
+            return (True,) * len(node.shape)
+        return _following(node, [self._doubts.get(x, (False,) * len(x.shape)) for x in node.inputs])
 
     def _settle_suspicion(self, op: Op, x: Node) -> None:
         """The first window on a suspect input tells whether its channels came last."""

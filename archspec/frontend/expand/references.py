@@ -53,9 +53,9 @@ class Named:
         return named
 
     def values(self, name: str) -> list[tuple[str, Node]]:
-        """The values that it stands for under `name`, each with its full name."""
+        """The values that it stands for, with their full names under `name`, unless it failed."""
         if not self.parts:
-            return [(name, self.value)]
+            return [("" if self.failed else name, self.value)]
         return [pair for key, part in self.parts.items() for pair in part.values(f"{name}.{key}")]
 
 

@@ -78,7 +78,10 @@ def _each(
     def operands(made: Sequence[Named]) -> Operands:
         return [*groups[len(made)], *expander.values(sources, "from", step, site, len(made))]
 
-    return Named.plural(_series(expander, step, len(groups), operands, site))
+    results = _series(expander, step, len(groups), operands, site)
+    if any(group[0][1] in expander.emitter.unknowns for group in groups):
+        raise Unknown  # A stand-in may stand for any number of values.
+    return Named.plural(results)
 
 
 def _chain(

@@ -27,7 +27,8 @@ def shared(
         return
     originals = (expander.nodes[index] for index in original.nodes)
     yield site._replace(originals=originals)
-    if (extra := next(originals, None)) and not expander.reporter.error_count:
+    is_sure = not (expander.reporter.error_count or expander.emitter.first_guess)
+    if is_sure and (extra := next(originals, None)):
         message = f"`share` needs the same layers on both sides, but only one has `{extra.path}`"
         raise Problem("bad-value", message, step.entry.fields["share"].value.span)
 
