@@ -2,9 +2,10 @@
 
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from archspec.cli import console
 from archspec.diagnostics.errors import ArchspecError, SpecError
@@ -28,6 +29,24 @@ COMMANDS = {
 }
 
 
+def _without_flag_types(params: list[Any]) -> list[Any]:
+    """Typer would show `<bool>` after each flag, as if it took a value."""
+    for param in params:
+        if getattr(param, "is_flag", False):
+            param.metavar = ""
+    return params
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         console.say(f"archspec {__version__}")
@@ -40,7 +59,7 @@ def _archspec(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Compile convolutional networks from YAML to checked shapes, PyTorch and ONNX.
+    """Compile convolutional networks and their hybrids from YAML to checked shapes, PyTorch and ONNX.
 
     Example: archspec new && archspec check && archspec build --export onnx
     """
@@ -49,6 +68,7 @@ def _archspec(
 def make_app(only: str | None = None) -> typer.Typer:
     """With `only`, the other commands aren't even imported."""
     app = typer.Typer(
+        cls=_Group,
         add_completion=False,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -57,7 +77,7 @@ def make_app(only: str | None = None) -> typer.Typer:
     app.callback()(_archspec)
     for name in [only] if only in COMMANDS else COMMANDS:
         module, _, function = COMMANDS[name].partition(".")
-        app.command(name)(getattr(import_module(f"archspec.cli.{module}"), function))
+        app.command(name, cls=_Command)(getattr(import_module(f"archspec.cli.{module}"), function))
     return app
 
 
