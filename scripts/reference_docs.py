@@ -100,8 +100,9 @@ def errors_page() -> str:
         GENERATED,
         "# Errors and warnings",
         "One run reports every independent mistake, once each. A fix is offered only if the spec, "
-        "checked again with it, has lost that error and gained none. Only where that would take too "
-        "long, in a very large spec or with dozens of errors, are the safe fixes offered unchecked. "
+        "checked again with it, has lost that error and gained none. Only where that would take "
+        "too long, in a very large spec or with dozens of errors, are the safe fixes offered "
+        "unchecked. "
         "[`check --json`](commands.md#json) gives each fix as edits.",
     ]
     for code, example in error_examples().items():

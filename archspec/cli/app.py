@@ -59,7 +59,7 @@ def _archspec(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Compile convolutional networks and their hybrids from YAML to checked shapes, PyTorch and ONNX.
+    """Compile convolutional networks from YAML to checked shapes, PyTorch and ONNX.
 
     Example: archspec new && archspec check && archspec build --export onnx
     """
