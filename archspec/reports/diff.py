@@ -101,9 +101,9 @@ def _rows(difference: Difference) -> Iterator[_Row]:
         yield places[first], "-", name, text
     for first, name, text in _stretches(difference.b, set(difference.added)):
         yield first.index, "+", name, text
-    for first, *others in _alike_changes(difference.changed):
+    for pair, *others in _alike_changes(difference.changed):
         more = f", and so in {len(others):,} more" * bool(others)
-        yield first.b.index, "~", first.b.path, _change(first) + more
+        yield pair.b.index, "~", pair.b.path, _change(pair) + more
     for name, (old, new) in difference.outputs.items():
         sign = "~" if old and new else "-" if old else "+"
         text = " → ".join(filter(None, map(_returned, (old, new))))

@@ -75,6 +75,6 @@ def test_definition(pointing, tmp_path, words, file, line):
 
 
 def test_after_a_mistake_no_cost_is_a_guess(opened):
-    file = opened("input: [3, 8, 8]\nlayers: [cnov: 4, lin▮ear: 10]")
+    file = opened("input: [3, 8, 8]\nlayers: [maxpool: 3, flatten, lin▮ear: 10]")
     text = file.ask("hover")["contents"]["value"]
     assert "**linear1**" in text and "MACs" not in text
