@@ -62,10 +62,13 @@ def _refusal(node: NodeProto, reason: str) -> ArchspecError:
 
 
 class _Rewriter:
-    """Appends the float nodes to a model. `decoded` are the values that used to be codes."""
+    """Appends the float nodes to a model.
+
+    `decoded` has the values that used to be codes, each with the names of its scale and its zero.
+    """
 
     def __init__(self, model: ModelProto, folder: Path) -> None:
-        self.decoded: set[str] = set()
+        self.decoded: dict[str, tuple[str, str]] = {}
         self._graph = model.graph
         self._folder = folder
         self._opset = next(entry.version for entry in model.opset_import if not entry.domain)
@@ -75,16 +78,30 @@ class _Rewriter:
         self._makers = {name: node for node in nodes for name in node.output}
         self._readers = {name: node for node in nodes for name in node.input}
         self._unsigned = {port.name for port in self._graph.input}  # No activation made these.
+        self._sizes: set[str] = set()  # Quantisers take in arithmetic on shapes too.
         self._scaled: set[str] = set()
 
     def keep(self, node: NodeProto) -> None:
         if node.op_type == "Identity" and node.input[0] in self._stored:
             self._stored[node.output[0]] = self._stored[node.input[0]]
-        if node.op_type in _MOVING and node.input[0] in self.decoded:
-            self.decoded.update(node.output)
+        if any(name in self.decoded and name not in self._stored for name in node.input):
+            node = self._on_real_values(node)
         if node.op_type == "Mul" and (scaled := self._scaled.intersection(node.input)):
             node = helper.make_node("Identity", [*scaled], node.output, node.name)
         self._append(node)
+
+    def _on_real_values(self, node: NodeProto) -> NodeProto:
+        """A node that worked on codes. Any codes that it pads or joins with become real too."""
+        if node.op_type in ("Shape", "Size"):
+            return node
+        if node.op_type not in _MOVING or node.input[0] not in self.decoded:
+            raise _refusal(node, "it computes with integer codes")
+        encoding, inputs = self.decoded[node.input[0]], [*node.input]
+        self.decoded |= dict.fromkeys(node.output, encoding)
+        for index, name in enumerate(inputs):
+            if name and (node.op_type == "Concat" or (node.op_type, index) == ("Pad", 2)):
+                inputs[index] = self._real(name, *encoding, axis=0)
+        return helper.make_node(node.op_type, inputs, node.output, node.name, **attributes_of(node))
 
     def quantise(self, node: NodeProto) -> None:
         if node.input[0] in self._stored:
@@ -98,13 +115,10 @@ class _Rewriter:
             return self._fold(node)
         if x in self.decoded:
             return self._emit(node, "Identity", [x], node.output[0])
-        if (
-            (lookup := self._makers.get(x))
-            and lookup.op_type == "Gather"
-            and lookup.input[0] in self._stored
-        ):
+        lookup = self._makers.get(x, node)
+        if lookup.op_type == "Gather" and lookup.input[0] in self._stored:  # An embedding.
             inputs = self._real(lookup.input[0], scale, zero, axis=-1), lookup.input[1]
-            name, settings = lookup.name, attributes_of(lookup)
+            name, settings = lookup.name and f"{lookup.name}_real", attributes_of(lookup)
             return self._append(helper.make_node("Gather", inputs, node.output, name, **settings))
         # These are codes from elsewhere, such as the bytes of a picture.
         name, offset = node.output[0], self._array(zero).item() if zero else 0
@@ -117,7 +131,7 @@ class _Rewriter:
         self._emit(node, "Identity", node.input, node.output[0])
         self._store(np.float32(1), node.output[1])
         self._store(np.uint8(0), node.output[2])
-        self.decoded.update(node.output)
+        self.decoded |= dict.fromkeys(node.output, (node.output[1], node.output[2]))
 
     def integer_product(self, node: NodeProto) -> None:
         """`MatMulInteger` and `ConvInteger`, with the `Cast` and the `Mul` by scales after them."""
@@ -126,7 +140,7 @@ class _Rewriter:
             raise _refusal(node, "its input doesn't come from a `DynamicQuantizeLinear`")
         cast = self._readers[node.output[0]].output[0]
         (scales,) = set(self._readers[cast].input) - {cast}
-        (scale,) = set(self._makers[scales].input) - self.decoded
+        (scale,) = set(self._makers[scales].input) - self.decoded.keys()
         kind = node.op_type.removesuffix("Integer")
         weight = self._real(codes, scale, zero, axis=0 if kind == "Conv" else -1)
         self._emit(node, kind, [x, weight], node.output[0], **attributes_of(node))
@@ -166,7 +180,7 @@ class _Rewriter:
         """Give the node's result: `x`, through the activation that its range stands for."""
         zeros = self._array(zero) if zero else np.zeros(1, np.uint8)
         result, self_limiting = node.output[0], zeros.dtype.kind in "iu" and x not in self._unsigned
-        self.decoded.add(result)
+        self.decoded[result] = scale, zero
         if not (self_limiting and (zeros == (codes := np.iinfo(zeros.dtype)).min).all()):
             return self._emit(node, "Identity", [x], result)
         if not isclose(self._array(scale).max() * (codes.max - codes.min), 6, rel_tol=1e-4):
@@ -208,6 +222,11 @@ class _Rewriter:
         operands = node.input if node.op_type in ("Add", "Mul", "Concat") else node.input[:1]
         keeps_signs = node.op_type in _KEEPING_SIGNS and self._unsigned.issuperset(operands)
         if keeps_signs or node.op_type in (*_NEVER_NEGATIVE, "Clip"):
+            self._unsigned.update(node.output)
+        if node.op_type == "Shape" or all(
+            x in self._sizes or x in self._stored for x in filter(None, node.input)
+        ):
+            self._sizes.update(node.output)
             self._unsigned.update(node.output)
         self._graph.node.append(node)
 

@@ -11,13 +11,13 @@ pytestmark = pytest.mark.slow
 
 RANDOM = np.random.default_rng(0)
 NODES = """
-    a = Conv <pads = [1, 1, 1, 1]> (x, w, b) r = Relu (a) c = Conv (r, v) d = Clip (c, low, high)
+    p = Pad (x, pads) a = Conv (p, w, b) r = Relu (a) c = Conv (r, v) d = Clip (c, low, high)
     e = Add (d, r) m = MaxPool <kernel_shape = [2, 2]> (e) j = Concat <axis = 1> (m, m)
     g = GlobalAveragePool (j) f = Flatten (g) h = Gemm <transB = 1> (f, u, k) y = MatMul (h, z)
 """
 SHAPES = {"w": (4, 8, 3, 3), "b": (4,), "v": (4, 4, 1, 1), "u": (5, 8), "k": (5,), "z": (5, 3)}
 TENSORS = {name: RANDOM.normal(size=shape) for name, shape in SHAPES.items()}
-TENSORS |= {"w": TENSORS["w"] / 3, "low": 0.0, "high": 6.0}
+TENSORS |= {"w": TENSORS["w"] / 3, "pads": [0, 0, 1, 1] * 2, "low": 0.0, "high": 6.0}
 X = torch.randn(16, 8, 6, 5, generator=torch.Generator().manual_seed(0))
 
 
@@ -69,6 +69,23 @@ def test_weights_alone_are_exact(onnx_file, imported, assert_equals_file):
     codes, scales = RANDOM.integers(-99, 99, (4, 8, 1, 1), np.int8), RANDOM.random(4)
     path = onnx_file("w = DequantizeLinear <axis = 0> (q, s) y = Conv (x, w)", q=codes, s=scales)
     assert_equals_file(imported(path), path)
+
+
+def test_a_table_of_codes_is_one_embedding(onnx_file, imported, assert_equals_file, caplog):
+    caplog.set_level("INFO", "archspec")
+    nodes, codes = "[rows] q = Gather (t, x) y = DequantizeLinear (q, s, z)", np.uint8
+    table = RANDOM.integers(255, size=(9, 4), dtype=codes)
+    model = imported(path := onnx_file(nodes, "int64[n,5] x", t=table, s=0.1, z=codes(99)))
+    assert model.layers == "embedding"
+    assert "reference implementation" not in caplog.text
+    assert_equals_file(model, path, torch.arange(10).view(2, 5) % 9)
+
+
+def test_padding_of_codes_is_with_their_real_value(onnx_file, imported):
+    nodes = "q = QuantizeLinear (x, s, z) p = Pad (q, pads, v) y = DequantizeLinear (p, s, z)"
+    codes = {"z": np.uint8(100), "v": np.uint8(104), "s": 0.5}
+    model = imported(onnx_file(nodes, pads=[0, 0, 1, 1] * 2, **codes))
+    assert torch.equal(model(X), torch.nn.functional.pad(X, [1] * 4, value=2))
 
 
 def test_an_output_of_codes_is_refused(onnx_file, imported):
