@@ -17,6 +17,7 @@ def opencv():
 
     def run(path, feed, outputs):
         network = cv2.dnn.readNetFromONNX(path)
+        network.enableWinograd(False)  # Its 6×6 tiles round by 2e-4 in a deep random network.
         for name, x in feed.items():
             # Otherwise the last of three axes may be taken for an image's channels.
             network.setInput(cv2.Mat(x, wrap_channels=False), name)
