@@ -1,7 +1,7 @@
 """Layers that pick values, by their position along an axis or by a mask, and one that fills."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Len, MinLen
 from pydantic import Field
@@ -61,7 +61,7 @@ class Roll(AlongOneAxis):
 
     def to_onnx(self, site: OnnxSite) -> str:
         axis = self.index(site.shape)
-        size = site.extent(axis)
+        size: Any = site.extent(axis)
         cut = (size * abs(self.shift) - self.shift) % size
         parts = site.slice(site.x, axis, cut, END), site.slice(site.x, axis, 0, cut)
         return site.x if cut == 0 else site.op("Concat", *parts, axis=site.dim(axis))

@@ -109,7 +109,7 @@ def _trials(source: Source, imported: Imported, advance: Callable[[str], None]) 
     tried = [source.types]
     for candidates in (*choices, *([fork] for fork in imported.forks)):
         for types in candidates:
-            if types not in tried and min(_free_sizes(types)) > 0:
+            if types not in tried and all(n > 0 for each in types.values() for n in each.shape):
                 tried.append(types)
                 advance(f"comparing at {_shown(types)}")
                 if trial := _trial(source, imported.graph, types):

@@ -16,7 +16,12 @@ from archspec.importers.initial_values import with_inits
 from archspec.importers.source import Imported, Shortfall, Verified, listing, written
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Processing
+from archspec.ops.base import acts_as
+from archspec.ops.indexing import Fill
+from archspec.ops.layout import Permute
+from archspec.ops.patterns import Rearrange
 from archspec.ops.shapes import MAX_AXES
+from archspec.ops.size_dependent import SizeDependent
 from archspec.ops.types import Type
 from archspec.verify.compare import Mismatch, NotFinite
 from archspec.verify.inputs import BATCH, random_inputs
@@ -70,36 +75,35 @@ def captured(source: Source) -> tuple[Source, Imported]:
         with suppress(UnsupportedModel):
             return source, source.capture(fixed=True)
         raise
-    types = {
-        name: Type.of_stored(node.shape, "channels_last")
-        if _is_turned(imported.graph, node.name)
-        else node.type
-        for name, node in zip(source.types, imported.graph.inputs, strict=True)
-    }
-    if types != source.types and not imported.is_declared:
+    moved = _moved_inputs(imported.graph)
+    if moved and not imported.is_declared:
+        types = {
+            name: Type.of_stored(each.stored, "channels_last") if index in moved else each
+            for index, (name, each) in enumerate(source.types.items())
+        }
         with suppress(ArchspecError):
             turned = source.at(types)
-            if _moves((other := turned.capture()).graph) < _moves(imported.graph):
+            if not moved & _moved_inputs((other := turned.capture()).graph):
                 return turned, other
     return source, imported
 
 
-def _is_turned(graph: Graph, name: str) -> bool:
-    """Whether an input's axes are moved before a layer with weights reads it."""
-    reached = {next(node for node in graph.inputs if node.name == name)}
-    (entering,) = reached
-    if entering.type != Type(entering.shape) or not 1 < len(entering.shape) <= MAX_AXES:
-        return False
+def _moved_inputs(graph: Graph) -> set[int]:
+    """The places of the inputs whose axes are reordered before a layer with weights reads them."""
+    origins = {
+        x: {x.index}
+        for x in graph.inputs
+        if x.type.dtype == "float" and 1 < len(x.shape) <= MAX_AXES
+    }
+    moved = set[int]()
     for node in graph.layers:
-        if not reached.isdisjoint(node.inputs):
-            if node.op.family == "layout" and node.op.storage == "raw":
-                return len(node.shape) > 1
-            reached |= set() if node.tensors else {node}
-    return False
-
-
-def _moves(graph: Graph) -> int:
-    return sum(node.op.family == "layout" or not node.inputs for node in graph.layers)
+        reached = set[int]().union(*(origins.get(x, ()) for x in node.inputs))
+        op = node.op.op if isinstance(node.op, SizeDependent) else node.op
+        if acts_as(op, Permute) or acts_as(op, Rearrange):
+            moved |= reached
+        elif not node.tensors and not acts_as(op, Fill):
+            origins[node] = reached
+    return moved
 
 
 def _fitted(processing: Processing, graph: Graph) -> Processing:

@@ -209,7 +209,7 @@ def sized(
     """A weightless layer whose fields may follow the input's size."""
     following = {name: value for name, value in fields.items() if sizes.follows(value)}
     plain = {name: sizes.fixed(value) for name, value in fields.items()}
-    if isinstance(plain.get("size"), tuple) and "size" not in following:
+    if len(plain.get("size") or ()) == 2 and "size" not in following:
         plain["size"] = compact(plain["size"])
     return Term(kind(**plain), inputs, place=place, following=following)
 

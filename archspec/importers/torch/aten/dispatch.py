@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from archspec.importers.core.materialise import materialise, materialise_last
+from archspec.importers.core.materialise import materialise, materialise_last, materialise_stored
 from archspec.importers.core.terms import Const, Inexpressible, Term
-from archspec.importers.core.views import View, as_stored
+from archspec.importers.core.views import View, plain
 from archspec.importers.rules import declared, elementwise
 from archspec.importers.rules.constants import lifted
 from archspec.importers.rules.windows import Maxima
@@ -21,6 +21,8 @@ from archspec.importers.torch.recording.trace import (
     replaced_leaves,
 )
 from archspec.importers.torch.schemas import bound
+from archspec.ops.base import Op
+from archspec.ops.types import Layout
 
 FAMILIES = arithmetic, factories, indexing, layers, layout, windows
 """Each fills the table when it is imported."""
@@ -89,12 +91,14 @@ def _whole_layer(layer: WholeLayer, operands: Sequence[Any], site: Site) -> View
         return elementwise.apply(layer.op, views[0])
     prefix = f"{site.call.path}." if site.call.path else ""
     weights = {name: site.stored(prefix + name) for name in layer.weights}
-    terms = [
-        materialise_last(x) if each == "channels_last" and x.rank > 2 else materialise(x)
-        for x, each in zip(views, layer.layouts, strict=True)
-    ]
-    result = as_stored(Term(layer.op, terms, weights))
-    is_moved = result.term.is_channels_last != (layer.result_layout == "channels_last")
-    if not is_moved or result.rank < 3:
-        return result
-    return result.moved([-1], [1]) if result.term.is_channels_last else result.moved([1], [-1])
+    terms = [_operand(x, each, layer.op) for x, each in zip(views, layer.layouts, strict=True)]
+    result = plain(Term(layer.op, terms, weights))
+    return result.moved([1], [-1]) if layer.result_layout == "channels_last" else result
+
+
+def _operand(x: View, layout: Layout, op: Op) -> Term:
+    """Back ends move the axes for a layer, unless it takes its inputs as they are stored."""
+    is_last = layout == "channels_last" and x.rank > 2
+    if op.storage == "raw":
+        return materialise_last(x) if is_last else materialise_stored(x)
+    return materialise(x.moved([-1], [1]) if is_last else x)

@@ -9,16 +9,17 @@ The result is a suggestion, which `whole_layers` then tries out.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache
 from itertools import islice, product
+from math import inf
 from typing import Any, Literal, get_args, get_origin
 
-import torch
 from torch import Tensor, nn
 
 from archspec.importers.core.lowering import module_of
+from archspec.ir.graph import infer
 from archspec.ops.base import Op
 from archspec.ops.fields import field_specs
 from archspec.ops.registry import BUILT_IN, operators
@@ -30,6 +31,8 @@ Facts = frozenset[tuple[str, Any]]
 
 _LIKELIEST = 4
 _MOST_STARTS = 200
+_MOST_PARTS = 4
+_FAR = 1000
 _LAYOUTS: tuple[Layout, ...] = "channels_first", "channels_last"
 
 
@@ -75,9 +78,17 @@ def plug_ins() -> list[type[Op]]:
     return [kind for kind in added if not issubclass(kind, Wrapped)]
 
 
-def kinds_for(module: nn.Module, added: Sequence[type[Op]]) -> list[type[Op]]:
-    """The operators that are worth trying. PyTorch's own modules are left to the rules."""
-    return [*added, *(_likeliest(type(module).__name__) if is_generated(module) else ())]
+def built_ins_for(module: nn.Module, is_ours: bool) -> list[type[Op]]:
+    """The operators that are worth trying on a module, in a network that `is_ours` or not.
+
+    PyTorch's own modules are left to the rules, but those make a conv of a linear layer on a map.
+    """
+    is_helper = is_generated(module) and len([*module.children()]) <= _MOST_PARTS
+    return (
+        _likeliest(type(module).__name__)
+        if is_helper or (is_ours and type(module) is nn.Linear)
+        else []
+    )
 
 
 def candidates(
@@ -108,6 +119,7 @@ class _Search:
 
     def __init__(self, kind: type[Op], types: Sequence[Type], wanted: Facts) -> None:
         self._kind, self._types, self._wanted = kind, types, wanted
+        self._sizes = _sizes(wanted)
         self._naming = [each.name for each in field_specs(kind).values() if each.holds == "name"]
         held = [value for _, value in sorted(wanted, key=repr) if value is not None]
         items = [item for value in held if isinstance(value, tuple) for item in value]
@@ -116,47 +128,51 @@ class _Search:
 
     def result(self) -> Op | None:
         required = [name for name, each in self._kind.model_fields.items() if each.is_required()]
-        starts = [
-            dict(zip(required, row, strict=True))
-            for row in islice(product(*map(self._choices, required)), _MOST_STARTS)
-        ]
-        fields, best = min(
-            ((each, self._distance(each)) for each in starts),
-            key=lambda pair: pair[1],
-            default=({}, 0.0),
-        )
-        while best:
+        rows = islice(product(*map(self._choices, required)), _MOST_STARTS)
+        trials = [dict(zip(required, row, strict=True)) for row in rows]
+        fields, best = dict[str, Any](), None
+        while trials and best != 0:
+            distances = [*map(self._distance, trials)]
+            if best is not None and min(distances) >= best:
+                return None
+            best = min(distances)
+            fields = trials[distances.index(best)]
             trials = [
                 fields | {name: value}
                 for name in self._kind.model_fields
                 for value in self._choices(name)
             ]
-            distances = [*map(self._distance, trials)]
-            if not trials or min(distances) >= best:
-                return None
-            best = min(distances)
-            fields = trials[distances.index(best)]
-        return self._kind(**fields) if starts else None
+        return self._kind(**fields) if best == 0 else None
 
     def _choices(self, name: str) -> list[Any]:
         if name in self._naming:
             return [name]
-        words = [*_literals(self._kind.model_fields[name].annotation)]
-        return [*words, *self._pool]
+        return [*_literals(self._kind.model_fields[name].annotation), *self._pool]
 
     def _distance(self, fields: dict[str, Any]) -> float:
+        """How many facts differ. It is only constructed once its weights have the right shapes."""
         try:
-            op = self._kind(**fields).bound(self._types)
+            op, _, weights, *_ = infer(self._kind(**fields), self._types)
             low, high = op.arity
-            if not low <= len(self._types) - len(op.named_inputs) <= (high or len(self._types)):
-                return float("inf")
-            op.output_type(*self._types)
-            if [*op.operand_layouts(self._types)] != [each.layout for each in self._types]:
-                return float("inf")
-            with torch.device("meta"):
-                return len(description(module_of(op, self._types)) ^ self._wanted)
+            operands = len(self._types) - len(op.named_inputs)
+            layouts = tuple(each.layout for each in self._types)
+            if (
+                not low <= operands <= (high or operands)
+                or op.operand_layouts(self._types) != layouts
+            ):
+                return inf
+            sizes = _sizes((f"{each.name}:shape", each.shape) for each in weights)
+            if misfits := len(sizes ^ self._sizes):
+                return _FAR + misfits
+            return len(description(module_of(op, self._types)) ^ self._wanted)
         except Exception:
-            return float("inf")
+            return inf
+
+
+def _sizes(facts: Iterable[tuple[str, Any]]) -> set[tuple[str, int, int]]:
+    """The size of each axis of each weight."""
+    shapes = [(name, shape) for name, shape in facts if name.endswith(":shape")]
+    return {(name, axis, size) for name, shape in shapes for axis, size in enumerate(shape)}
 
 
 def _literals(annotation: Any) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from archspec.importers.core.lowering import module_of
 from archspec.importers.torch.recording import inversion
 from archspec.importers.torch.recording.recorder import Recorder
 from archspec.importers.torch.recording.trace import Ref, WholeLayer
-from archspec.ir.graph import infer
+from archspec.ir.graph import GraphBuilder
 from archspec.ops.base import Op
 from archspec.ops.norm import BatchNorm
 from archspec.ops.stochastic import DropPath
@@ -36,9 +36,11 @@ class WholeLayers:
     def __init__(self) -> None:
         self._found: dict[object, WholeLayer | None] = {}
         self._plug_ins = inversion.plug_ins()
+        self._is_ours = False
         self._entered: list[tuple[int, list[Ref]]] = []
 
     def watch(self, root: nn.Module, recorder: Recorder) -> None:
+        self._is_ours = any(map(inversion.is_generated, root.modules()))
         for module in root.modules():
             if next(module.children(), None) is None or inversion.is_generated(module):
                 module.register_forward_pre_hook(partial(self._enter, recorder))
@@ -56,7 +58,7 @@ class WholeLayers:
         if not isinstance(result, Tensor) or not refs or len(refs) != len(inputs):
             return None
         is_idle = result is inputs[0] and len(recorder.trace.calls) == start
-        kinds = inversion.kinds_for(module, self._plug_ins)
+        kinds = [*self._plug_ins, *inversion.built_ins_for(module, self._is_ours)]
         if not (is_idle or kinds or _has_statistics(module)):
             return None
         with recorder.paused(), torch.no_grad(), torch.random.fork_rng(devices=[]):
@@ -74,9 +76,9 @@ class WholeLayers:
         for op, types in _suggested(module, inputs, is_idle, kinds):
             with suppress(Exception):
                 if _agree(module, op, types, inputs):
-                    out = infer(op, types).type
-                    is_raw = op.storage == "raw" or len(out.shape) < 2
-                    layout = out.layout if is_raw else op.call_layout(types)
+                    builder = GraphBuilder()
+                    sources = [builder.input(f"x{i}", each) for i, each in enumerate(types)]
+                    layout = builder.add(op, sources, "layer").call_layout
                     layouts = [each.layout for each in types]
                     return WholeLayer(op, module, [*module.state_dict()], layouts, layout)
         return None
