@@ -118,9 +118,9 @@ def _trials(source: Source, imported: Imported, advance: Callable[[str], None]) 
 
 
 def _trial(source: Source, graph: Graph, types: Types) -> Trial | None:
-    inputs = random_inputs(graph, _BATCH, shapes=[each.shape for each in types.values()])
+    noise = random_inputs(graph, _BATCH, shapes=[each.shape for each in types.values()])
     with suppress(ArchspecError):
-        inputs, outputs = within_domain(source.run, inputs)
+        inputs, outputs = within_domain(source.run, noise)
         if all(each.numel() and not each.isnan().any() for each in outputs):
             return Trial(types, inputs, outputs)
     return None

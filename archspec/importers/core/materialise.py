@@ -269,7 +269,7 @@ def _rearranged(x: View, layout: Layout) -> Term:
     held = [atom for atom in x.stored if atom.axis != BATCH]
     names = dict(zip(held, ascii_lowercase, strict=False))
     split = [[atom for atom in held if atoms and atom.axis == atoms[0].axis] for atoms in stored]
-    sizes = {}
+    sizes: dict[str, int] = {}
     for atoms in split:
         unsaid = max(atoms, key=lambda atom: follows(atom.size), default=None)
         sizes |= {names[atom]: atom.size for atom in atoms if atom is not unsaid}
@@ -281,4 +281,4 @@ def _rearranged(x: View, layout: Layout) -> Term:
     pattern = f"{side(split)} -> {side(x.axes[1:])}"
     is_implied = layout == "channels_first" and not term.is_channels_last
     fields = {"sizes": sizes or None, "layout": None if is_implied else layout}
-    return sized(Rearrange, [term], pattern=pattern, **fields)
+    return sized(Rearrange, [term], None, pattern=pattern, **fields)

@@ -93,6 +93,9 @@ class Term:
     `successor` the term that an idiom put in its place.
     """
 
+    type: Type
+    samples: Sequence[Type]
+
     def __init__(
         self,
         op: Op,

@@ -50,7 +50,7 @@ def _moves_positions(term: Term) -> bool:
     """Whether it leaves the channels alone, so that a linear layer may as well come after it."""
     if acts_as(term.op, Roll):
         return term.op.axis != "channels"
-    return any(acts_as(term.op, kind) for kind in (Tokens, ToMap, Relayout))  # type: ignore[arg-type]
+    return any(acts_as(term.op, kind) for kind in (Tokens, ToMap, Relayout))
 
 
 def _is_per_position(term: Term) -> bool:
@@ -218,10 +218,9 @@ def _position(term: Term, readers: Readers) -> Term | None:
     while acts_as(added.op, Relayout):
         added = added.inputs[0]
     if acts_as(cut := added.op, Slice) and (cut.axis, cut.start, cut.step) == ("length", 0, 1):
-        table = _table(added.inputs[0])
-        return table and Term(
-            Position(size=table.shape[0], mode="truncate"), [x], {"weight": table}
-        )
+        if not (table := _table(added.inputs[0])):
+            return None
+        return Term(Position(size=table.shape[0], mode="truncate"), [x], {"weight": table})
     return _resampled(x, added)
 
 

@@ -151,7 +151,7 @@ def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> V
         for axis, amount in shift:  # The source has rolled them, and the layer will again.
             x = rolled(x, axis, amount)
         terms.append(x.term)
-    fields = {name: compact(cell) for name, cell in way.fields.items()} | masking.fields
+    fields: Any = {name: compact(cell) for name, cell in way.fields.items()} | masking.fields
     is_usual = isclose(scores.scale, q.shape[-1] ** -0.5, rel_tol=1e-6)
     scale = None if is_usual else shortest(scores.scale)
     op = Attention(heads=heads, project=False, scale=scale, dropout=scores.dropout, **fields)

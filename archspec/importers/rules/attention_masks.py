@@ -60,10 +60,11 @@ def explained(
     `grouping` has its `window` or its `dilation`, if any."""
     if not biases:
         return Masking({})
-    if all(tables := [constants.known(bias) for bias in biases]):
-        total = Const.computed(sum(t.tensor[:1].float() for t in tables), tables)  # type: ignore[arg-type, union-attr]
+    tables = [table for bias in biases if (table := constants.known(bias))]
+    if len(tables) == len(biases):
+        total = Const.computed(reduce(torch.add, [t.tensor[:1].float() for t in tables]), tables)
         whole = total.tensor[0].expand(-1, -1, int(queries), int(keys))
-        is_whole = any(t.learned and t.origin for t in tables)  # type: ignore[union-attr]
+        is_whole = any(t.learned and t.origin for t in tables)
         found = _recognised(total.holding(whole), sizes.fixed(size), grouping)
         if found and not (found.weights and is_whole):
             return found

@@ -9,7 +9,7 @@ from typing import Any
 from archspec.importers.core.arranging import Samplewise, along, leader
 from archspec.importers.core.materialise import materialise, materialise_like, reshape
 from archspec.importers.core.provenance import remembered
-from archspec.importers.core.sizes import follows
+from archspec.importers.core.sizes import follows, same
 from archspec.importers.core.tables import LOWEST, table
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
 from archspec.importers.core.views import REPEAT, Value, View, plain
@@ -73,10 +73,12 @@ def divide(a: Operand, b: Operand) -> View:
 
 
 def times(x: Operand, factor: float) -> Operand:
+    if same(factor, 1):
+        return x
     if isinstance(x, View):
         return multiply(x, factor)
     if isinstance(x, Const):
-        return x if factor == 1 else Const.computed(x.tensor * factor, [x], derived=True)
+        return Const.computed(x.tensor * factor, [x], derived=True)
     return x * factor
 
 
@@ -156,10 +158,11 @@ def merged(operands: Sequence[Operand], joiner: Joiner) -> View:
     values = [x.expanded(shape) if isinstance(x, View) else x for x in values]
     views = [x for x in values if isinstance(x, View)]
     if all(x.term.is_constant for x in views):
-        values = [lifted(x).expanded(shape).unexpanded() for x in values]
-        if (least := broadcast(values)) != shape:
-            return merged([x.expanded(least) for x in values], joiner).expanded(shape)
-        values = views = [x.expanded(shape) for x in values]
+        views = [lifted(x).expanded(shape).unexpanded() for x in values]
+        if (least := broadcast(views)) != shape:
+            return merged([x.expanded(least) for x in views], joiner).expanded(shape)
+        views = [x.expanded(shape) for x in views]
+        values = [*views]
     lead = leader([x for x in views if not x.repeats] or views)
     if not lead.repeats and all(terms := [_laid_out_like(x, lead) for x in values]):
         return lead.carried(Term(joiner(terms), terms))  # type: ignore[arg-type]
@@ -179,7 +182,7 @@ def broadcast(values: Sequence[Value]) -> Shape:
 
 def _joiner(kind: type[Op], terms: Sequence[Term]) -> Op:
     stretches = len({term.type.shape for term in terms}) > 1 and "broadcast" in kind.model_fields
-    return kind(broadcast=True) if stretches else kind()
+    return kind.model_validate({"broadcast": True} if stretches else {})
 
 
 def is_number(value: Operand) -> bool:
@@ -209,7 +212,7 @@ def _laid_out_like(x: Value, lead: View) -> Term | None:
     """Undo on `x` what made `lead` out of its term, unless that would take copies of `x`."""
     if isinstance(x, Const):
         values = in_layout_of(lead, x)
-        return values and table(values, lead.term.type.layout)
+        return table(values, lead.term.type.layout) if values else None
     if not lead.is_plain:
         x = reshape(x, [atom.size for atom in lead.atoms])
         x = reshape(x.permuted(map(lead.atoms.index, lead.stored)), plain(lead.term).shape)
@@ -231,7 +234,7 @@ def _commuting(
                 return result.expanded(broadcast([x, other]))
         return merge(kind, [x, other] if x is a else [other, x])
     if follows(other):
-        return x.carried(sized(Affine, [x.term], **{field: other}))
+        return x.carried(sized(Affine, [x.term], None, **{field: other}))
     return _with_constant(kind, x, as_constant(other), layer)
 
 

@@ -28,7 +28,7 @@ def batch_norm(x: View, weights: Mapping[str, Value | None], eps: float, momentu
         given.setdefault("weight", Const(torch.ones(x.shape[1])))
     op = BatchNorm(
         eps=_positive(eps),
-        momentum=momentum if isinstance(momentum, str) else round(momentum, 7),
+        momentum="cumulative" if momentum == "cumulative" else round(momentum, 7),
         affine="weight" in given,
         bias="bias" in given or "weight" not in given,
     )

@@ -86,7 +86,7 @@ def _reduced(
     if is_global and statistic in _POOLS and not x.is_channels_last:
         return Term(_POOLS[statistic], [x])
     names: Any = tuple(axis_of(x, axis) for axis in axes)
-    axis = names[0] if len(axes) == 1 else "positions" if is_global else names
+    axis: Any = names[0] if len(axes) == 1 else "positions" if is_global else names
     keep = keep or not (is_global or len(axes) == len(x.shape))
     return Term(Reduce(op=statistic, axis=axis, keep=keep, unbiased=unbiased), [x])
 

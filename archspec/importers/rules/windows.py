@@ -115,7 +115,7 @@ def conv(x: Value, filters: Value, bias: Value | None, slide: Slide, groups: int
     mode: PadMode = "zeros"
     if acts_as(term.op, Pad) and not term.op.value and (padded := slide.absorbing(term)):
         slide, mode, term = padded, term.op.pad_mode, term.inputs[0]
-    fields = sizes.fixed(slide.fields() | {"groups": groups})
+    fields: Any = sizes.fixed(slide.fields() | {"groups": groups})
     op = Conv(out=filters.shape[0], bias=bias is not None, pad_mode=mode, **fields)
     return plain(Term(op, [term], weights))
 

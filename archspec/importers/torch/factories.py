@@ -59,7 +59,8 @@ def opened(source: str | nn.Module, *, pretrained: bool = True) -> Opened:
 def _described(module: nn.Module) -> Opened:
     """timm's and transformers' models carry their configurations."""
     config = getattr(module, "pretrained_cfg", None)
-    if not isinstance(config, dict) or len(size := config.get("input_size") or ()) != 3:
+    size: Any = config.get("input_size") if isinstance(config, dict) else None
+    if not (config and size) or len(size) != 3:
         return Opened(module, transformers_inputs(module, Processing()))
     shape = (getattr(module, "in_chans", size[0]), *size[1:])
     return Opened(module, {"input": Type(shape)}, of_timm(config))

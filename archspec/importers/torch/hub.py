@@ -55,7 +55,7 @@ def _made(
     """The model, and the keys of the weights that the repository lacks."""
     settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(_inert(config))
     named = (getattr(transformers, str(name), None) for name in config.get("architectures") or ())
-    classes = (each for each in named if inspect.isclass(each))
+    classes: Any = (each for each in named if inspect.isclass(each))
     kind = next((each for each in classes if issubclass(each, transformers.PreTrainedModel)), None)
     kind = kind or transformers.MODEL_MAPPING[type(settings)]
     if not pretrained:

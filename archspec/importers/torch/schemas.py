@@ -67,7 +67,7 @@ def bound(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bound | 
 @cache
 def _overloads(name: str) -> list[list[Any]]:
     """The parameters of each form that takes tensors and returns new ones."""
-    packet = getattr(torch.ops.aten, name, None)
+    packet: Any = getattr(torch.ops.aten, name, None)
     names = packet.overloads() if hasattr(packet, "overloads") else ()
     schemas = [getattr(packet, overload)._schema for overload in names]
     return [

@@ -91,7 +91,8 @@ class TorchSource:
             own = twin.capture()
         except ArchspecError:
             own = twin.capture(fixed=True)
-        model, inputs = runnable(own), random_inputs(own.graph, BATCH, seed=2)
+        model = runnable(own)
+        inputs: Sequence[Tensor] = random_inputs(own.graph, BATCH, seed=2)
         wanted, theirs = twin._with_gradient(inputs)
         if any(each.isnan().any() for each in wanted):
             inputs, _ = within_domain(twin.run, inputs)

@@ -32,7 +32,7 @@ _DRAWS = re.compile("rand|normal$|uniform|bernoulli|multinomial|poisson|exponent
 
 
 def draws(call: Call) -> bool:
-    return bool(_DRAWS.match(call.name))
+    return bool(_DRAWS.match(call.name)) and not isinstance(call.function, WholeLayer)
 
 
 def only_moves(call: Call) -> bool:
@@ -58,7 +58,7 @@ def run(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def translated(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     call, name = site.call, site.call.name
     if isinstance(call.function, WriteBack):
-        return indexing.written_back(*args, *call.function)
+        return indexing.written_back(args[0], args[1], *call.function)
     if isinstance(call.function, WholeLayer):
         return _whole_layer(call.function, args, site)
     if any(isinstance(each, Maxima) for each in args) and "unpool" not in name:

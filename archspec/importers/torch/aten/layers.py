@@ -87,7 +87,7 @@ def _attention(site: Site, q: Value, k: Value, v: Value, mask: Any, *settings: A
     rate, causal, scale, groups_heads = settings
     if rate:
         raise Inexpressible("it is random in eval mode too")
-    given = site.call.kwargs.get("attn_mask", [*site.call.args, None][3])
+    given: Any = site.call.kwargs.get("attn_mask", [*site.call.args, None][3])
     if mask is not None and given.dtype == torch.bool:
         mask = attention.blocking(mask, keeps=True)
     if groups_heads:

@@ -85,7 +85,8 @@ def _adaptive(rank: int, largest: bool, x: View, size: Ints) -> tuple[View, Inex
 
 def _resize(fields: dict[str, Any], x: View, size: Any, *settings: Any) -> View:
     """Only modes that interpolate have `align_corners`."""
-    corners, scale, *_ = (False, *settings) if fields["mode"] == "nearest" else settings
+    given: Any = (False, *settings) if fields["mode"] == "nearest" else settings
+    corners, scale = given[:2]
     others = {name: value for name, value in fields.items() if name != "mode"}
     resized = windows.resize(x, size, scale, fields["mode"], corners, **others)
     if "rounding" in fields and scale and all(float(each).is_integer() for each in scale):

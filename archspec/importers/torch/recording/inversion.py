@@ -8,10 +8,13 @@ so it serves every operator in source that archspec wrote, and the operators of 
 The result is a suggestion, which `whole_layers` then tries out.
 """
 
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cache
+from heapq import heappop, heappush
+from inspect import getsource
 from itertools import islice, product
 from math import inf
 from typing import Any, Literal, get_args, get_origin
@@ -29,9 +32,11 @@ from archspec.ops.wrapped import Wrapped
 
 Facts = frozenset[tuple[str, Any]]
 
-_LIKELIEST = 4
+_LIKELIEST = 3
+_LEAST_LIKENESS = 0.65
 _MOST_STARTS = 200
 _MOST_PARTS = 4
+_PATIENCE = 6
 _FAR = 1000
 _LAYOUTS: tuple[Layout, ...] = "channels_first", "channels_last"
 
@@ -47,6 +52,10 @@ def description(module: nn.Module) -> Facts:
     facts = set[tuple[str, Any]]()
     for path, part in module.named_modules():
         facts.add((f"{path}:class", type(part).__name__.rstrip("0123456789_")))
+        code = getattr(type(part).forward, "__code__", None)
+        facts.add((f"{path}:code", code and (code.co_code, len(code.co_consts))))
+        for constant in code.co_consts if code else ():
+            facts.update(_facts(f"{path}:constant", constant))
         for name, value in vars(part).items():
             if not name.startswith("_") and name not in ("training", "inplace"):
                 facts.update(_facts(f"{path}.{name}", value))
@@ -58,7 +67,7 @@ def _facts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _facts(f"{name}.{key}", item)
-    elif _is_plain(value):
+    elif _is_plain(value) and not (isinstance(value, str) and " " in value and "->" not in value):
         yield name, _hashable(value)
 
 
@@ -109,40 +118,63 @@ def candidates(
 def _likeliest(class_name: str) -> list[type[Op]]:
     def likeness(kind: type[Op]) -> float:
         name, own = kind.__name__.lower(), class_name.lower()
-        return SequenceMatcher(None, name, own).ratio() + (name in own)
+        is_mentioned = re.search(f'(class |"){stem}', _source_of(kind.__module__)) is not None
+        return SequenceMatcher(None, name, own).ratio() + (name in own) + is_mentioned / 2
 
-    return sorted(BUILT_IN.values(), key=likeness, reverse=True)[:_LIKELIEST]
+    stem = re.escape(re.sub(r"(\dd)?\d*$", "", class_name))
+    likely = [kind for kind in BUILT_IN.values() if likeness(kind) > _LEAST_LIKENESS]
+    return sorted(likely, key=likeness, reverse=True)[: 1 if class_name == "Linear" else _LIKELIEST]
+
+
+@cache
+def _source_of(module: str) -> str:
+    return getsource(sys.modules[module])
 
 
 class _Search:
-    """Changes one field at a time, for as long as that brings the construction nearer."""
+    """Best first: it changes one field of the nearest construction so far, until it stalls."""
 
     def __init__(self, kind: type[Op], types: Sequence[Type], wanted: Facts) -> None:
         self._kind, self._types, self._wanted = kind, types, wanted
         self._sizes = _sizes(wanted)
         self._naming = [each.name for each in field_specs(kind).values() if each.holds == "name"]
-        held = [value for _, value in sorted(wanted, key=repr) if value is not None]
+        held = [
+            value for _, value in sorted(wanted, key=repr) if _is_plain(value) and value is not None
+        ]
         items = [item for value in held if isinstance(value, tuple) for item in value]
         short = [compact(value) for value in held if isinstance(value, tuple) and value]
-        self._pool = [*dict.fromkeys([*short, *held, *items])]
+        numbers = [
+            each for each in held if isinstance(each, tuple) and all(type(n) is int for n in each)
+        ]
+        # PyTorch counts axes from the batch, and lists padding from the last axis.
+        axes = [tuple(n - 1 for n in each) for each in numbers]
+        pairs = [tuple(zip(each[::2], each[1::2], strict=False))[::-1] for each in numbers]
+        self._pool = [*dict.fromkeys([*short, *held, *items, *axes, *pairs, 1])]
 
     def result(self) -> Op | None:
         required = [name for name, each in self._kind.model_fields.items() if each.is_required()]
         rows = islice(product(*map(self._choices, required)), _MOST_STARTS)
         trials = [dict(zip(required, row, strict=True)) for row in rows]
-        fields, best = dict[str, Any](), None
-        while trials and best != 0:
-            distances = [*map(self._distance, trials)]
-            if best is not None and min(distances) >= best:
+        seen, waiting = set[str](), list[tuple[float, int, int, dict[str, Any]]]()
+        best, patience = inf, _PATIENCE
+        while patience:
+            for fields in trials:
+                if (key := repr(sorted(fields.items()))) not in seen:
+                    seen.add(key)
+                    heappush(waiting, (self._distance(fields), len(fields), len(seen), fields))
+            if not waiting:
                 return None
-            best = min(distances)
-            fields = trials[distances.index(best)]
+            distance, *_, fields = heappop(waiting)
+            if not distance:
+                return self._kind(**fields).bound(self._types)
+            best, patience = min(best, distance), _PATIENCE if distance < best else patience - 1
             trials = [
                 fields | {name: value}
                 for name in self._kind.model_fields
                 for value in self._choices(name)
+                if name not in fields or fields[name] != value
             ]
-        return self._kind(**fields) if best == 0 else None
+        return None
 
     def _choices(self, name: str) -> list[Any]:
         if name in self._naming:

@@ -102,7 +102,7 @@ class TracedInt(Traced, torch.SymInt):  # type: ignore[misc]
     pass
 
 
-class TracedFloat(Traced, torch.SymFloat):  # type: ignore[misc]
+class TracedFloat(Traced, torch.SymFloat):
     pass
 
 
@@ -147,7 +147,7 @@ for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift",
     setattr(Traced, f"__r{_name}__", _arithmetic(getattr(operator, _name), reflected=True))
 for _name in "eq", "ne", "lt", "le", "gt", "ge":
     setattr(Traced, f"__{_name}__", _comparison(getattr(operator, _name)))
-for _name, _function in {
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "neg": operator.neg,
     "abs": abs,
     "floor": math.floor,
@@ -157,7 +157,8 @@ for _name, _function in {
     "sym_sqrt": sizes.sqrt,
     "sym_max": sizes.maximum,
     "sym_min": sizes.minimum,
-}.items():
+}
+for _name, _function in _FUNCTIONS.items():
     setattr(Traced, f"__{_name}__", _arithmetic(_function))
 
 

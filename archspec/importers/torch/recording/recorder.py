@@ -162,7 +162,7 @@ class Recorder(TorchFunctionMode):
             **self._place(),
         )
 
-    def _bind(self, call: Call, first: object, result: Any) -> Any:
+    def _bind(self, call: Call, first: Any, result: Any) -> Any:
         """Record a call that made new tensors, or views of its first argument."""
         if result is first:
             if "dropout" not in call.name:

@@ -52,12 +52,9 @@ def trace(module: nn.Module, caller: Caller, inputs: Sequence[Tensor]) -> Trace:
 
 def _announced(is_export: bool) -> AbstractContextManager[object]:
     """Libraries leave out their short cuts for special values when they are told of an export."""
-    says = [name for name in ("is_compiling", "is_exporting") if hasattr(torch.compiler, name)]
-    return (
-        patch.multiple(torch.compiler, **dict.fromkeys(says, lambda: True))
-        if is_export
-        else nullcontext()
-    )
+    flags = [name for name in ("is_compiling", "is_exporting") if hasattr(torch.compiler, name)]
+    raised: Any = dict.fromkeys(flags, lambda: True)
+    return patch.multiple(torch.compiler, **raised) if is_export else nullcontext()
 
 
 def training_trace(
@@ -97,7 +94,7 @@ def _recorded(
             _ScriptRecorder(recorder) if sees_scripts else nullcontext(),
             recorder,
         ):
-            contexts.enter_context(context)  # type: ignore[arg-type]
+            contexts.enter_context(context)
         outputs = caller(module, inputs)
     recorder.trace.outputs = {name: recorder.ref_of(x) for name, x in outputs.items()}
     recorder.trace.decisions = recorder.ledger.decisions
