@@ -279,6 +279,4 @@ def _rearranged(x: View, layout: Layout) -> Term:
         return " ".join(f"({group})" if " " in group else group for group in groups)
 
     pattern = f"{side(split)} -> {side(x.axes[1:])}"
-    is_implied = layout == "channels_first" and not term.is_channels_last
-    fields = {"sizes": sizes or None, "layout": None if is_implied else layout}
-    return sized(Rearrange, [term], None, pattern=pattern, **fields)
+    return sized(Rearrange, [term], pattern=pattern, sizes=sizes or None, layout=layout)

@@ -4,8 +4,9 @@ joins them again."""
 from collections.abc import Mapping
 from typing import Literal
 
+from archspec.importers.core.arranging import Samplewise
 from archspec.importers.core.materialise import materialise_last
-from archspec.importers.core.terms import Const, Term
+from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import View, as_stored
 from archspec.importers.rules.axes import selected, sliced
 from archspec.importers.rules.joins import stack
@@ -26,7 +27,10 @@ def recurrent(
 
     `weights` are by their names in a `state_dict`.
     """
-    term, states = materialise_last(x), []
+    samplewise = Samplewise(x, [1, 2])
+    if (rows := samplewise(x)).rank > 3:
+        raise Inexpressible("it runs along several rows of each sample, and `lstm` along one")
+    term, states = materialise_last(rows), []
     op = (Lstm if kind == "lstm" else Gru)(
         out=hidden, bidirectional=bidirectional, bias="bias_ih_l0" in weights
     )

@@ -87,17 +87,10 @@ def plug_ins() -> list[type[Op]]:
     return [kind for kind in added if not issubclass(kind, Wrapped)]
 
 
-def built_ins_for(module: nn.Module, is_ours: bool) -> list[type[Op]]:
-    """The operators that are worth trying on a module, in a network that `is_ours` or not.
-
-    PyTorch's own modules are left to the rules, but those make a conv of a linear layer on a map.
-    """
+def built_ins_for(module: nn.Module) -> list[type[Op]]:
+    """The operators that are worth trying on a module. PyTorch's own are left to the rules."""
     is_helper = is_generated(module) and len([*module.children()]) <= _MOST_PARTS
-    return (
-        _likeliest(type(module).__name__)
-        if is_helper or (is_ours and type(module) is nn.Linear)
-        else []
-    )
+    return _likeliest(type(module).__name__) if is_helper else []
 
 
 def candidates(
@@ -123,7 +116,7 @@ def _likeliest(class_name: str) -> list[type[Op]]:
 
     stem = re.escape(re.sub(r"(\dd)?\d*$", "", class_name))
     likely = [kind for kind in BUILT_IN.values() if likeness(kind) > _LEAST_LIKENESS]
-    return sorted(likely, key=likeness, reverse=True)[: 1 if class_name == "Linear" else _LIKELIEST]
+    return sorted(likely, key=likeness, reverse=True)[:_LIKELIEST]
 
 
 @cache

@@ -36,11 +36,9 @@ class WholeLayers:
     def __init__(self) -> None:
         self._found: dict[object, WholeLayer | None] = {}
         self._plug_ins = inversion.plug_ins()
-        self._is_ours = False
         self._entered: list[tuple[int, list[Ref]]] = []
 
     def watch(self, root: nn.Module, recorder: Recorder) -> None:
-        self._is_ours = any(map(inversion.is_generated, root.modules()))
         for module in root.modules():
             if next(module.children(), None) is None or inversion.is_generated(module):
                 module.register_forward_pre_hook(partial(self._enter, recorder))
@@ -58,7 +56,7 @@ class WholeLayers:
         if not isinstance(result, Tensor) or not refs or len(refs) != len(inputs):
             return None
         is_idle = result is inputs[0] and len(recorder.trace.calls) == start
-        kinds = [*self._plug_ins, *inversion.built_ins_for(module, self._is_ours)]
+        kinds = [*self._plug_ins, *inversion.built_ins_for(module)]
         if not (is_idle or kinds or _has_statistics(module)):
             return None
         with recorder.paused(), torch.no_grad(), torch.random.fork_rng(devices=[]):
