@@ -83,7 +83,7 @@ def _decoded(assembly: Assembly, head: Head, picture: Node) -> Node:
     squash = [Softmax()] * section.flag("softmax") if is_region else sigmoid
     scores = add(Mul(), chain(fields, Slice(start=_BOX), *squash), objectness)
     boxes = add(Concat(), centres, sizes, objectness, scores)
-    return add(Rearrange(pattern="f h w a -> (h w a) f"), boxes)
+    return add(Rearrange(pattern="f h w a -> (h w a) f", layout="channels_first"), boxes)
 
 
 def _as_shares(assembly: Assembly, pair: Node, whole: Node) -> Node:
