@@ -149,8 +149,8 @@ def _export_torch(model: LoadedModel, path: Path, seed: int, force: bool, is_sav
     """`is_saved` tells that the model is one file's, with nothing changed."""
     from archspec.backends.pytorch.codegen.source import is_unedited, torch_source
 
-    if path.suffix == ".safetensors":
-        raise typer.BadParameter("it names the Python file, not the weights", param_hint="-o")
+    if path.suffix.lower() in (".safetensors", ".onnx", ".pt", ".pth"):
+        raise typer.BadParameter("--export torch writes Python; name a .py file", param_hint="-o")
     network, given, _ = model
     source, weights = torch_source(network.graph), path.with_suffix(".safetensors")
     claim(path, network.files, force, lambda old: is_unedited(old.read_text("utf-8", "replace")))
@@ -166,7 +166,7 @@ def _export_torch(model: LoadedModel, path: Path, seed: int, force: bool, is_sav
             from archspec.weights.tensors import untrained
 
             tensors = untrained(network.graph, seed) | dict(given)
-            save_model(drafts[0], network.record, network.graph, tensors)
+            save_model(drafts[0], network.record, network.graph, tensors, model.training)
     beside = f" {'for' if is_beside else 'and'} {weights}" if given else ""
     console.say(
         f"wrote {path} ({source.count(chr(10))} lines){beside}; `Model()` builds the network"

@@ -89,7 +89,6 @@ def _predictor(
     model: str, spec_options: Options, weights: list[str] | None, partial: bool, untrained: bool
 ) -> tuple["Predictor", Sequence[Path]]:
     """The model ready to run, and the files that it came from."""
-    from archspec.deploy.metadata import training_of
     from archspec.deploy.predictor import Predictor
 
     def refuse_random(training: str) -> None:
@@ -107,7 +106,7 @@ def _predictor(
         return predictor, [path]
     with redirect_stdout(sys.stderr):  # Standard output holds only results.
         loaded = options.opened(model, spec_options, weights, partial)
-    refuse_random(training_of(loaded))
+    refuse_random(loaded.training)
     return Predictor.of_model(loaded), loaded.network.files
 
 

@@ -79,9 +79,9 @@ def train(
         display.warn(f"stopped{kept}")
         raise typer.Exit(_INTERRUPTED) from None
     except ArchspecError:
-        if accelerator.is_main_process:
+        if accelerator.is_local_main_process:
             raise
-        raise typer.Exit(1) from None  # The first process tells why.
+        raise typer.Exit(1) from None  # Each machine's first process tells why.
     accelerator.end_training()
     display.say(f"wrote {output} and {request.curves}")
     display.say(f"next, run: archspec run {shlex.quote(str(output))} PICTURE")

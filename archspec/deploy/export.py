@@ -15,12 +15,13 @@ import numpy as np
 import onnx
 
 from archspec.backends.onnx.export import data_file, fits_one_file, write_model
+from archspec.backends.onnx.front import add_front
 from archspec.backends.onnx.model import OnnxModel, OnnxOptions, for_inference
-from archspec.deploy.metadata import Training, metadata_of, training_of, training_of_export
 from archspec.deploy.ports import NO_PREPROCESS, mark_channels, ports_of, preprocess_for
 from archspec.diagnostics.errors import ArchspecError
 from archspec.models.opening import LoadedModel
 from archspec.support.files import claim, refuse_inputs, replacing, scratch_folder
+from archspec.weights.origin import TRAINING_KEY, Training, training_of_export
 from archspec.weights.tensors import Tensors, untrained
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ class _Export:
         self._inputs, self._outputs = ports_of(self._graph)
         self._stated = model.network.processing
         self._preprocess = preprocess_for(self._stated.preprocess, self._inputs, self._outputs)
-        self.report = ExportReport(training_of(model))
+        self.report = ExportReport(model.training)
         if options.preprocess and not (self._preprocess and len(self._inputs) == 1):
             raise ArchspecError(
                 "--preprocess is for a network with one input, a picture of 1 to 4 channels, "
@@ -159,8 +160,8 @@ class _Export:
         is_known = self._stated.preprocess or self._options.preprocess
         processing = self._stated._replace(preprocess=self._preprocess if is_known else None)
         others = {entry.key: entry.value for entry in model.structure.metadata_props}
-        own = metadata_of(self.report.training, processing)  # These must come first.
-        onnx.helper.set_model_props(model.structure, own | others)
+        own = {TRAINING_KEY: self.report.training, **processing.to_metadata()}
+        onnx.helper.set_model_props(model.structure, own | others)  # The mark must come first.
         write_model(model, tensors, path)
 
     def _real_inputs(self, given: RealInputs | bool | None, most: int) -> list[np.ndarray]:
@@ -181,9 +182,8 @@ class _Export:
 
         options = self._options.before_quantising
         lines = verify_export(path, self._graph, self._tensors, options, compared)
-        self.report.lines += [
-            "before quantising, " * (self._options.dtype == "int8") + x for x in lines
-        ]
+        opening = "before quantising, " if self._options.dtype == "int8" else ""
+        self.report.lines += [opening + line for line in lines]
 
     def _quantised(self, source: Path, calibration: Sequence[np.ndarray]) -> Path:
         from archspec.deploy.quantise import quantise
@@ -198,13 +198,13 @@ class _Export:
     def _write_with_frames(
         self, model: OnnxModel, tensors: Tensors, path: Path, earlier: Path
     ) -> None:
-        from archspec.deploy.frames import prepend, preprocess_model
+        from archspec.deploy.frames import preprocess_model
 
         assert self._preprocess
         if not self._stated.preprocess:
             self.report.warn(NO_PREPROCESS)
         front = preprocess_model(model.structure, self._inputs[0], self._preprocess)
-        prepend(front.graph, model.structure.graph)
+        add_front(model.structure.graph, front.graph)
         self._write_stage(model, tensors, path)
         if self._options.verifies:
             from archspec.deploy.frames_check import verify_frames

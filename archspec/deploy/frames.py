@@ -13,51 +13,39 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from archspec.backends.onnx.front import FRONT_OUTPUT, FRONT_SCOPE
 from archspec.backends.onnx.model import constant_proto, node_proto
 from archspec.deploy.pictures import scale_and_shift
 from archspec.deploy.ports import CHANNEL_AXIS, Port
 from archspec.ir.preprocess import Cut, Interpolation, Preprocess
 from archspec.ops.onnx_site import FLOAT32, Extent, OnnxSite
 
-_SCOPE = "/preprocess"
-"""No layer's path starts with a slash."""
-_PREPARED = f"{_SCOPE}/output"
 _LANCZOS_LOBES = 3
-
-
-def prepend(front: onnx.GraphProto, graph: onnx.GraphProto) -> None:
-    """Change a graph so that it starts with that of its `preprocess_model`."""
-    for node in graph.node:
-        node.input[:] = [_PREPARED if name == graph.input[0].name else name for name in node.input]
-    nodes = [*front.node, *graph.node]
-    del graph.node[:]
-    graph.node.extend(nodes)
-    graph.input[0].CopyFrom(front.input[0])
-    graph.initializer.extend(front.initializer)
-    graph.value_info.extend(front.output)
 
 
 def preprocess_model(model: onnx.ModelProto, port: Port, preprocess: Preprocess) -> onnx.ModelProto:
     """The preprocessing alone, from frames to the model's first input."""
     prepared = onnx.ValueInfoProto()
     prepared.CopyFrom(model.graph.input[0])
-    prepared.name = _PREPARED
+    prepared.name = FRONT_OUTPUT
     tensor, channels = prepared.type.tensor_type, port.channels or 0
     batch = tensor.shape.dim[0].dim_value or tensor.shape.dim[0].dim_param
     frames = helper.make_tensor_value_info(
         port.name, TensorProto.UINT8, [batch, "frame_height", "frame_width", channels]
     )
     frames.type.tensor_type.shape.dim[-1].denotation = CHANNEL_AXIS
-    shape, free = (channels, 0, 0), (False, True, True)
+    scope, shape, free = FRONT_SCOPE, (channels, 0, 0), (False, True, True)
     opset = model.opset_import[0].version
     site = OnnxSite(
-        _SCOPE, _SCOPE, [port.name], [shape], [free], shape, opset, FLOAT32, ["channels_last"]
+        scope, scope, [port.name], [shape], [free], shape, opset, FLOAT32, ["channels_last"]
     )
     values = _prepared(site, preprocess)
     if port.channels_last:
         values = site.op("Transpose", values, perm=[0, 2, 3, 1])
     nodes = [node_proto(node.outputs[0], node) for node in site.nodes]
-    nodes.append(helper.make_node("Cast", [values], [_PREPARED], _PREPARED, to=tensor.elem_type))
+    nodes.append(
+        helper.make_node("Cast", [values], [FRONT_OUTPUT], FRONT_OUTPUT, to=tensor.elem_type)
+    )
     constants = [constant_proto(each, np.dtype(np.float32)) for each in site.constants]
     graph = helper.make_graph(nodes, "preprocess", [frames], [prepared], constants)
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)

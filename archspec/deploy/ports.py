@@ -20,12 +20,16 @@ NO_PREPROCESS = (
 
 
 class Port(NamedTuple):
-    """An input or an output. `shape` is the tensor's after the batch, with None for a free axis."""
+    """An input or an output. `shape` is the tensor's after the batch, with None for a free axis.
+
+    An input that is looked up in a table has that table's `index_count`.
+    """
 
     name: str
     shape: tuple[int | None, ...]
     dtype: np.dtype
     channels_last: bool = False
+    index_count: int | None = None
 
     @property
     def channels(self) -> int | None:
@@ -68,7 +72,9 @@ def ports_of(graph: Graph) -> tuple[list[Port], list[Port]]:
 
     def port(name: str, node: Node) -> Port:
         dtype = np.dtype(np.int64 if node.type.dtype == "int" else np.float32)
-        return Port(name, node.type.stored, dtype, node.type.layout == "channels_last")
+        counts = (layer.op.index_count for layer in graph.layers if node in layer.inputs)
+        index_count = min(filter(None, counts), default=None)
+        return Port(name, node.type.stored, dtype, node.type.layout == "channels_last", index_count)
 
     inputs = [port(node.name, node) for node in graph.inputs]
     return inputs, [port(output.name, output.node) for output in graph.eval_outputs]

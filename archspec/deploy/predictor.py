@@ -11,7 +11,6 @@ from google.protobuf.message import DecodeError
 from archspec.backends.onnx.export import write_model
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.runtime import open_session, run_session
-from archspec.deploy.metadata import WEIGHTS_KEY, training_of
 from archspec.deploy.ports import Port, is_scores, ports_of, ports_of_onnx, preprocess_for
 from archspec.deploy.samples import Sample, SampleReader
 from archspec.diagnostics.errors import ArchspecError
@@ -19,12 +18,14 @@ from archspec.ir.preprocess import Processing
 from archspec.models.opening import LoadedModel
 from archspec.ops.shapes import Shape
 from archspec.support.files import scratch_folder
+from archspec.weights.origin import TRAINING_KEY
 from archspec.weights.tensors import untrained
 
 _GIVE_PROBABILITIES = {"Softmax", "Sigmoid"}
-_KEEP_VALUES = {
+_KEEP_PROBABILITIES = {
     *("Identity", "Cast", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
     *("QuantizeLinear", "DequantizeLinear"),
+    *("GlobalAveragePool", "AveragePool"),
 }
 
 
@@ -78,7 +79,7 @@ class Predictor:
         if not (inputs and outputs):
             raise ArchspecError(f"`{path}` holds no network with an input and an output")
         metadata = {entry.key: entry.value for entry in model.metadata_props}
-        processing, training = Processing.from_metadata(metadata), metadata.get(WEIGHTS_KEY)
+        processing, training = Processing.from_metadata(metadata), metadata.get(TRAINING_KEY)
         return Predictor(path, model, (inputs, outputs), processing, training or "trained")
 
     @staticmethod
@@ -87,15 +88,17 @@ class Predictor:
         graph, processing = model.network.graph, model.network.processing
         tensors = untrained(graph, 0) | dict(model.tensors)
         exported, fused = for_inference(graph, tensors, OnnxOptions())
-        training = training_of(model)
         with scratch_folder() as folder:
             write_model(exported, fused, path := folder / "model.onnx")
-            return Predictor(path, exported.structure, ports_of(graph), processing, training)
+            return Predictor(path, exported.structure, ports_of(graph), processing, model.training)
 
     def run_file(self, path: Path) -> tuple[Sample, list[np.ndarray]]:
         """What a file holds, and the outputs for it."""
         sample = self.reader.read(path)
-        outputs = run_session(self._session, sample.inputs)
+        try:
+            outputs = run_session(self._session, sample.inputs)
+        except ArchspecError as error:
+            raise ArchspecError(f"`{path}`: {error}") from None
         if any(y.dtype.kind == "f" and (np.isnan(y) | np.isposinf(y)).any() for y in outputs):
             raise ArchspecError(f"the model gives NaN or infinity for `{path}`")
         return sample, outputs
@@ -123,9 +126,9 @@ class Predictor:
 
 
 def _last_operation(graph: onnx.GraphProto) -> str | None:
-    """The type of the last node that changes the first output's values."""
+    """The type of the first output's last node that does more than move or average values."""
     makers = {value: node for node in graph.node for value in node.output}
     node = makers.pop(graph.output[0].name, None)
-    while node and node.op_type in _KEEP_VALUES:
+    while node and node.op_type in _KEEP_PROBABILITIES:
         node = makers.pop(node.input[0], None)
     return node.op_type if node else None

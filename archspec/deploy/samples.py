@@ -120,10 +120,8 @@ class SampleReader(NamedTuple):
                 )
             if len(batch) != len(batches[0]):
                 raise Unreadable(path, "holds batches of different sizes")
-            if not np.can_cast(array.dtype, port.dtype, "same_kind"):
-                raise Unreadable(path, f"holds {array.dtype}, but `{port.name}` takes {port.dtype}")
         pairs = zip(batches, self.ports, strict=True)
-        return Sample([np.ascontiguousarray(x, port.dtype) for x, port in pairs], is_batch)
+        return Sample([_values_for(port, batch, path) for batch, port in pairs], is_batch)
 
     def of_frames(self, frames: np.ndarray) -> Sample:
         """For a batch of pictures as height × width × channels bytes."""
@@ -135,6 +133,25 @@ class SampleReader(NamedTuple):
         if len(self.ports) == 1:
             return f"{self.ports[0]}; give it as an .npy array"
         return ", ".join(f"`{p.name}` ({p})" for p in self.ports) + "; give them in an .npz file"
+
+
+def _values_for(port: Port, batch: np.ndarray, path: Path | str) -> np.ndarray:
+    if not np.can_cast(batch.dtype, port.dtype, "same_kind"):
+        raise Unreadable(path, f"holds {batch.dtype}, but `{port.name}` takes {port.dtype}")
+    if np.isnan(batch).any():
+        raise Unreadable(path, "holds NaN")
+    # ONNX would count a negative index from the table's end, where PyTorch refuses it.
+    if port.index_count and not 0 <= batch.min() <= batch.max() < port.index_count:
+        raise Unreadable(
+            path,
+            f"holds indices from {batch.min()} to {batch.max()}, "
+            f"but `{port.name}` takes 0 to {port.index_count - 1}",
+        )
+    try:
+        with np.errstate(over="raise"):
+            return np.ascontiguousarray(batch, port.dtype)
+    except FloatingPointError:
+        raise Unreadable(path, f"holds numbers too large for {port.dtype}") from None
 
 
 def real_inputs(

@@ -1,5 +1,6 @@
 """Pairing a network's layers with those of the network that some weights record."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from archspec.ir.graph import Graph, Node
 from archspec.matching.changes import Changes
 from archspec.matching.parts import Part
 from archspec.matching.target import Target, scopes_of
+from archspec.weights.record import Record
 
 
 class Recorded(NamedTuple):
@@ -73,7 +75,8 @@ def compare_with_record(target: Target, part: Part) -> Recorded | None:
             elif own in stored:  # That tensor is another layer's.
                 names[key] = None
     layers = {key: pairs[node] for node in pairs if node not in unknown for key in node.weights}
-    return Recorded(names, layers, changes, _unchecked(edited))
+    hints = _other_options(record, target.record) if changes and not target.scope else []
+    return Recorded(names, layers, changes, [*_unchecked(edited), *hints])
 
 
 def pairs_by_path(
@@ -97,6 +100,17 @@ def layers_under(graph: Graph, paths: Iterable[str], prefix: str = "") -> dict[N
 
 def _keys_by_name(node: Node | None, prefix: str) -> dict[str, str]:
     return {w.name: key.removeprefix(prefix) for key, w in node.weights.items()} if node else {}
+
+
+def _other_options(theirs: Record, ours: Record | None) -> list[str]:
+    """Where only the options differ, those of the weights are the likely fix."""
+    if not ours or ours.bundle != theirs.bundle:
+        return []
+    if (ours.params, ours.variant) == (theirs.params, theirs.variant):
+        return []
+    options = [f"--variant {theirs.variant}"] if theirs.variant else []
+    options += [f"--set {shlex.quote(f'{name}={text}')}" for name, text in theirs.params.items()]
+    return [f"they are this spec's, with {' '.join(options) or 'its default params'}"]
 
 
 def _unchecked(edited: Iterable[str]) -> list[str]:

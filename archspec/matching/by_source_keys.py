@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from archspec.matching.dataflow.pieces import Piece
 
 _MOST_PREFIXES = 32
-_LINE_LENGTH = 100
+_LINE_LENGTH = 120
 
 
 def source_keys_section(graph: Graph, tensors: Tensors, module: "nn.Module") -> str:

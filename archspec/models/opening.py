@@ -19,6 +19,7 @@ from archspec.frontend.draft import Draft, Options, draft_of
 from archspec.frontend.parse.library import bundled_names, is_yaml_text
 from archspec.ir.preprocess import Processing
 from archspec.network import Network, network_of
+from archspec.weights.origin import Training, combined, training_of_file
 from archspec.weights.record import Record, plain_data, read_record
 
 if TYPE_CHECKING:
@@ -54,11 +55,21 @@ class Opened(NamedTuple):
 
 
 class LoadedModel(NamedTuple):
-    """A network with its weights. Without `tensors` it is untrained; `report` tells what loaded."""
+    """A network with its weights. `report` tells what loaded, and from which files."""
 
     network: Network
     tensors: "Tensors"
     report: "Loaded"
+
+    @property
+    def training(self) -> Training:
+        """Only what eval mode needs counts, so a network without weights is trained."""
+        weights = (pair for node in self.network.graph.eval_nodes for pair in node.weights.items())
+        needed = {key for key, weight in weights if weight.role != "counter"}
+        parts: list[Training] = [] if needed <= self.tensors.keys() else ["untrained"]
+        if not needed.isdisjoint(self.tensors):
+            parts.append(combined(map(training_of_file, self.report.files)))
+        return combined(parts)
 
 
 def open_model(

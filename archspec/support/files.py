@@ -21,23 +21,35 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
     """Gives a draft path for each, in a hidden folder beside it and under the same name.
 
     When the block ends well, the drafts that were written take their places, with the rights of
-    the files that they replace or else those of any new file. Errors never name a draft.
+    the files that they replace or else those of any new file. Errors never name a draft,
+    and of the files in one folder they name the last.
     """
     with ExitStack() as stack:
         folders: dict[Path, Path] = {}
-        drafts: dict[Path, Path] = {}
-        for path in paths:
-            parent = _target(path).parent
-            if parent not in folders:
-                with _naming({parent: path}):
-                    parent.mkdir(parents=True, exist_ok=True)
-                    folders[parent] = stack.enter_context(scratch_folder(parent))
-            drafts[folders[parent] / path.name] = path
+        parents = {path: _target(path).parent for path in paths}
+        for parent, last in {parent: path for path, parent in parents.items()}.items():
+            with _naming({parent: last}):
+                stack.enter_context(_made_unless_left_empty(parent))
+                folders[parent] = stack.enter_context(scratch_folder(parent))
+        drafts = {folders[parents[path]] / path.name: path for path in paths}
         with _naming(drafts):
             yield list(drafts)
             for draft, path in drafts.items():
                 if draft.exists():
                     _put_in_place(draft, _target(path))
+
+
+@contextmanager
+def _made_unless_left_empty(folder: Path) -> Iterator[None]:
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    try:
+        if not folder.exists():  # Were it a file, writing in it would give the clearer error.
+            folder.mkdir(parents=True, exist_ok=True)
+        yield
+    finally:
+        with suppress(OSError):
+            for each in missing:
+                each.rmdir()
 
 
 def _target(path: Path) -> Path:

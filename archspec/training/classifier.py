@@ -63,9 +63,10 @@ def scores_of(graph: Graph) -> list[Scores]:
 
 
 def distribution_of(node: Node) -> Distribution | None:
-    while node.inputs and (node.op.only_reshapes or node.op.is_identity or node.op.training_only):
-        node = node.inputs[0]
-    return node.op.gives
+    """What a value is, looking back through the layers that only move or average numbers."""
+    op = node.op
+    keeps = op.only_reshapes or op.is_identity or op.training_only or op.bin_statistic == "Average"
+    return distribution_of(node.inputs[0]) if keeps and node.inputs else op.gives
 
 
 def with_fresh_head(network: Network, weights: Any, partial: bool) -> LoadedModel:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol
 from archspec.network import Network
 from archspec.training.settings import Settings
 
+MODEL_SUFFIX, CHECKPOINT_SUFFIX, CURVES_SUFFIX = ".safetensors", ".resume", ".curves.png"
+
 
 class Request(NamedTuple):
     """A setting that is None takes its default, or the resumed run's."""
@@ -26,11 +28,11 @@ class Request(NamedTuple):
 
     @property
     def checkpoint(self) -> Path:
-        return self.output.with_suffix(".resume")
+        return self.output.with_suffix(CHECKPOINT_SUFFIX)
 
     @property
     def curves(self) -> Path:
-        return self.output.with_suffix(".curves.png")
+        return self.output.with_suffix(CURVES_SUFFIX)
 
     def settings(self, defaults: Settings) -> Settings:
         given = {name: getattr(self, name) for name in Settings._fields}

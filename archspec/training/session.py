@@ -13,6 +13,7 @@ from archspec.backends.pytorch.build import build_module
 from archspec.deploy.ports import NO_PREPROCESS
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.preprocess import Preprocess, Processing
+from archspec.matching.report import listed
 from archspec.training import saving
 from archspec.training.classifier import for_classes, with_fresh_head
 from archspec.training.dataset import Dataset, read_dataset
@@ -20,7 +21,7 @@ from archspec.training.folders import read_folders
 from archspec.training.loop import Diverged, Trainer, steps_an_epoch
 from archspec.training.progress import Epoch, Progress
 from archspec.training.request import Display, Request
-from archspec.training.settings import RATE, default_settings
+from archspec.training.settings import RATE, default_settings, has_batch_norms
 from archspec.training.summary import closing_lines, draw_curves, epoch_line
 from archspec.weights.tensors import Tensors
 
@@ -54,13 +55,14 @@ class Session:
         except Diverged as divergence:
             kept = f" `{request.output}` keeps epoch {progress.best}." if progress.history else ""
             raise ArchspecError(
-                f"{divergence} in epoch {len(progress.history) + 1}.{kept}\n{_remedies(progress)} "
-                "A `log`, a `sqrt` or a division may also have met a value that it can't take."
+                f"{divergence} in epoch {len(progress.history) + 1}.{kept}\n"
+                f"{self._remedies(progress)} A `log`, a `sqrt` or a division may also have met a "
+                "value that it can't take."
             ) from None
         for line in closing_lines(progress):
             self._display.say(line)
         if len({predicted for _, predicted in progress.confusion}) == 1:
-            self._display.warn(f"it takes every picture for one class. {_remedies(progress)}")
+            self._display.warn(f"it takes every picture for one class. {self._remedies(progress)}")
         self._on_first(draw_curves, progress.history, progress.best, request.curves)
 
     def _begin(self) -> tuple[Progress, Dataset, Tensors]:
@@ -131,10 +133,16 @@ class Session:
             f"{len(dataset.held_out):,} held out "
             f"(batch {settings.batch}, rate {settings.rate:g}, {', '.join(where)})"
         )
+        self._display.say(listed("classes", self._folders.labels))
         if done >= settings.epochs:
             self._display.say(f"epoch {done} is done already; for more, raise --epochs")
         elif done:
             self._display.say(f"going on after epoch {done}")
+
+    def _remedies(self, progress: Progress) -> str:
+        lower = min(progress.settings.rate / 10, RATE)
+        norms = "" if has_batch_norms(self._graph) else ", or add `norm: batchnorm` to the convs"
+        return f"Try a lower learning rate, such as --rate {lower:g}{norms}."
 
     def _on_first(self, job: Callable[..., T], *arguments: Any) -> T:
         """Run a job in the first process, and give its result or its error to all."""
@@ -148,11 +156,3 @@ class Session:
         if isinstance(outcome, ArchspecError):
             raise outcome
         return cast(T, outcome)
-
-
-def _remedies(progress: Progress) -> str:
-    lower = min(progress.settings.rate / 10, RATE)
-    return (
-        f"Try a lower learning rate, such as --rate {lower:g}, or add `norm: batchnorm` to the "
-        "convs."
-    )

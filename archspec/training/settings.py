@@ -28,9 +28,13 @@ def default_settings(graph: Graph, pictures: int, processes: int, fine_tuning: b
     return Settings(EPOCHS, max(batch, _SMALLEST_BATCH_A_PROCESS * processes), rate, seed=0)
 
 
+def has_batch_norms(graph: Graph) -> bool:
+    return any(weight.role == "counter" for weight in graph.weights.values())
+
+
 def _rate_from_scratch(graph: Graph) -> float:
     """Without batch norms, large steps switch a large network's units off for good."""
-    if any(weight.role == "counter" for weight in graph.weights.values()):
+    if has_batch_norms(graph):
         return RATE
     rate = RATE * sqrt(_SMALL_NETWORK_PARAMS / max(graph.params, _SMALL_NETWORK_PARAMS))
     return float(f"{max(rate, _LOWEST_RATE):.1g}")

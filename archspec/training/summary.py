@@ -13,11 +13,10 @@ _SOFTWARE = "archspec train"
 
 def epoch_line(progress: Progress, seconds: float) -> str:
     epoch, total = progress.history[-1], str(progress.settings.epochs)
+    saved = ", saved" if progress.last_is_best else ""
     return (
         f"epoch {len(progress.history):{len(total)}}/{total}: loss {epoch.loss:.3f}, held-out loss "
-        f"{epoch.held_out_loss:.3f}, accuracy {epoch.accuracy:.1%}, {seconds:.1f} s"
-        + ", saved"
-        * progress.last_is_best
+        f"{epoch.held_out_loss:.3f}, accuracy {epoch.accuracy:.1%}, {seconds:.1f} s{saved}"
     )
 
 

@@ -110,7 +110,12 @@ class _Comparison:
 
     def on_real(self, arrays: Sequence[np.ndarray]) -> float:
         batches = zip(*(torch.split(torch.from_numpy(x), BATCH) for x in arrays), strict=True)
-        return max(self._compare(x, self._reference(x), "on real inputs").error for x in batches)
+        try:
+            return max(
+                self._compare(x, self._reference(x), "on real inputs").error for x in batches
+            )
+        except IndexError:
+            raise ArchspecError("the real inputs hold an index that is out of range") from None
 
     def _rounded(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return on_floats(lambda x: x.to(getattr(torch, self._dtype)), inputs)

@@ -109,16 +109,21 @@ def stored_record(module: object) -> Record | None:
 
 def read_record(path: Path, name: str | None = None) -> Record | None:
     """The record in a safetensors file's header, if it has one."""
-    name = name or str(path)
+    text = read_metadata(path, name).get(RECORD_KEY)
+    return None if text is None else Record.from_json(text, name or str(path))
+
+
+def read_metadata(path: Path, name: str | None = None) -> dict[str, Any]:
+    """The metadata in a safetensors file's header. `name` is how messages call the file."""
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         header = file.read(length) if length <= _LONGEST_HEADER else b""
     try:
-        metadata = json.loads(header).get("__metadata__") or {}
-        text = metadata.get(RECORD_KEY)
-    except (ValueError, AttributeError, RecursionError):
-        raise WeightsError(f"the safetensors file `{name}` is cut short or damaged") from None
-    return None if text is None else Record.from_json(text, name)
+        return {**(json.loads(header).get("__metadata__") or {})}
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        raise WeightsError(
+            f"the safetensors file `{name or path}` is cut short or damaged"
+        ) from None
 
 
 def _record_of(entries: Mapping[str, Any]) -> Record:

@@ -7,11 +7,18 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from archspec.ir.graph import Graph
+from archspec.weights.origin import TRAINING_KEY, Training
 from archspec.weights.record import RECORD_KEY, Record
 from archspec.weights.tensors import Tensors, untrained
 
 
-def save_model(path: Path, record: Record | None, graph: Graph, tensors: Tensors) -> None:
+def save_model(
+    path: Path,
+    record: Record | None,
+    graph: Graph,
+    tensors: Tensors,
+    training: Training = "trained",
+) -> None:
     """A safetensors file that the graph's module loads strictly, with the record of its spec.
 
     It is written in place, so `path` should be a draft from `support.files.replacing`.
@@ -23,7 +30,10 @@ def save_model(path: Path, record: Record | None, graph: Graph, tensors: Tensors
         )
         for key, w in graph.weights.items()
     }
+    metadata = {RECORD_KEY: record.to_json()} if record else {}
+    if training != "trained":
+        metadata[TRAINING_KEY] = training
     try:
-        save_file(arrays, path, {RECORD_KEY: record.to_json()} if record else None)
+        save_file(arrays, path, metadata or None)
     except SafetensorError as error:
         raise OSError(str(error)) from None

@@ -15,6 +15,7 @@ from torchvision import transforms
 
 import archspec
 from archspec.backends.onnx import export
+from archspec.backends.onnx.front import remove_front
 from archspec.deploy import frames, quantise
 
 HEAD = "params: {n: 2}\ninput: [3, 4, 4]\nlayers: [conv: {out: 4, kernel: 3}, linear: $n]"
@@ -42,6 +43,51 @@ def test_random_weights_never_replace_real_ones(old, new, folder):
         assert [path.read_bytes() for path in folder.iterdir()] == [before]
     write(new, opset=17, force=not (old in ("untrained", new) or new == "trained"))
     assert onnx.load("m.onnx").opset_import[0].version == 17
+
+
+@pytest.mark.parametrize(
+    "way", ["convert --to fused -o new.yaml", "build --export torch -o new.py"]
+)
+@pytest.mark.parametrize("kind", ["untrained", "partial"])
+def test_random_weights_stay_random_in_a_saved_model(kind, way, command):
+    write("trained", "real.onnx")
+    command(f"{way} {write(kind)}")
+    with pytest.raises(archspec.ArchspecError, match="force"):
+        archspec.export_onnx("new.safetensors", "real.onnx")
+    np.save("x.npy", np.zeros((3, 4, 4)))
+    with pytest.raises(
+        archspec.ArchspecError, match="untrained" if kind != "partial" else "partly"
+    ):
+        command("run new.safetensors x.npy")
+    archspec.save(archspec.build("new.safetensors"), "new.safetensors")  # It may have learned.
+    assert command("run new.safetensors x.npy").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("path", "error"), [("new/deep/m.onnx", "opset"), ("file/m.onnx", "m.onnx` ")]
+)
+def test_a_failed_export_names_its_file_and_leaves_no_folder(path, error, folder):
+    Path("file").touch()
+    with pytest.raises(archspec.ArchspecError, match=error):
+        write("untrained", path, opset=99)
+    assert [each.name for each in folder.iterdir()] == ["file"]
+
+
+@pytest.mark.parametrize("index", [-1, 5])
+@pytest.mark.parametrize("first", ["identity", "slice: {start: 1}"])
+def test_real_inputs_with_an_index_out_of_range_are_refused(first, index):
+    spec = f"input: {{length: 3, dtype: int}}\nlayers: [{first}, embedding: {{count: 5, out: 2}}]"
+    with pytest.raises(archspec.ArchspecError, match=r"takes 0 to 4|out of range"):
+        archspec.export_onnx(spec, "m.onnx", verify=np.array([0, 1, index]))
+
+
+def test_a_front_comes_off_as_it_went_on(saved):
+    saved()
+    plain = onnx.load(archspec.export_onnx("m.safetensors", "plain.onnx"))
+    whole = onnx.load(archspec.export_onnx("m.safetensors", "whole.onnx", preprocess=True))
+    assert len(whole.graph.node) > len(plain.graph.node)
+    remove_front(whole.graph)
+    assert whole == plain
 
 
 def test_files_of_other_kinds_are_kept(monkeypatch):

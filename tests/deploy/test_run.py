@@ -69,6 +69,7 @@ def test_labels_reach_the_terminal_as_text(saved, photos, command):
         ("identity", lambda y: y.softmax(1)),
         ("softmax", lambda y: y),
         ("softmax, dropout, flatten", lambda y: y),
+        ("softmax, global_avgpool", lambda y: y),
         ("log_softmax", lambda y: y.exp()),
         ("sigmoid", lambda y: y),
     ],
@@ -190,3 +191,19 @@ def test_a_published_model_equals_timms_own_pipeline(photos):
                 wanted, abs=3e-3
             )
         assert "daisy" in [each["label"] for each in got[1]["top"]]
+
+
+@pytest.mark.parametrize(
+    ("input", "layer", "values", "words"),
+    [
+        ("[2]", "linear: 2", [0, np.nan], "`x.npy` holds NaN"),
+        ("[2]", "linear: 2", [0, 1e300], "too large for float32"),
+        ("{length: 2, dtype: int}", "embedding: {count: 5, out: 2}", [-1, 4], "takes 0 to 4"),
+    ],
+)
+def test_bad_values_are_blamed_on_their_file(input, layer, values, words, saved, command):
+    saved(f"input: {input}\nlayers: [{layer}]")
+    np.save("x.npy", values)
+    done = command("run m.safetensors x.npy")
+    assert done.exit_code == 1
+    assert words in done.stderr

@@ -242,3 +242,11 @@ def test_relative_biases_are_resampled_for_another_window():
     table = old.attention1.relative_position_bias_table.detach()
     wanted = timm.layers.resize_rel_pos_bias_table_simple(table, (4, 4), (49, 2))
     torch.testing.assert_close(built.attention1.relative_position_bias_table, wanted)
+
+
+def test_a_refusal_names_the_options_that_the_weights_were_made_with():
+    spec = "params: {n: 2}\ninput: [3]\nlayers: [linear: $n]"
+    with pytest.raises(archspec.WeightsError, match="this spec's, with --set n=3"):
+        archspec.build(spec, weights=archspec.build(spec, params={"n": 3}))
+    with pytest.raises(archspec.WeightsError, match="this spec's, with its default params"):
+        archspec.build(spec, params={"n": 3}, weights=archspec.build(spec))

@@ -25,6 +25,10 @@ def arranged(root, names):
         ("train/a/1.jpg train/b/2.jpg test/3.jpg", "a b", [0, 1], None),
         ("a/1.jpg b/2.jpg val/a/3.jpg", "a b", [0, 1], [0]),
         ("car/1.jpg train/2.jpg train/3.jpg", "car train", [0, 1, 1], None),
+        ("a/1.jpg b/2.jpg test/a/3.jpg test/b/4.jpg", "a b", [0, 1], None),
+        ("train_set/a/1.jpg train_set/b/2.jpg Val2/b/3.jpg test_set/a/4.jpg", "a b", [0, 1], [1]),
+        ("bus_stop/x/1.jpg train_stop/x/2.jpg", "bus_stop train_stop", [0, 1], None),
+        ("a/1.jpg b/2.jpg runs/best.curves.png a/best.curves.png", "a b", [0, 1], None),
     ],
 )
 def test_layouts(names, labels, training, held_out, tmp_path):
@@ -39,6 +43,7 @@ def test_layouts(names, labels, training, held_out, tmp_path):
     [
         ("1.jpg 2.jpg", "has none"),
         ("a/1.jpg b/2.txt", "only `a`"),
+        ("flowers/a/1.jpg flowers/b/2.jpg", "try --data .*flowers$"),
         ("train/1.jpg val/2.jpg", "need to be in class folders"),
         ("train/a/1.jpg train/b/2.jpg val/c/3.jpg", "no pictures to train on"),
     ],

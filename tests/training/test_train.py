@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 import archspec
 from archspec.cli.app import make_app
 from archspec.training import dataset
+from archspec.training.classifier import scores_of
 from archspec.training.loop import Trainer, loss_of
 
 SPEC = """
@@ -98,6 +99,11 @@ def test_a_closing_softmax_changes_nothing_that_is_learned(ending):
     Path("spec.yaml").write_text(SPEC + "".join(f"  - {x}\n" for x in ending.split(", ")))
     train("--epochs 1")
     torch.testing.assert_close(last_weights(), last_weights("plain"), atol=1e-4, rtol=1e-3)
+
+
+def test_averaged_probabilities_are_not_taken_for_logits():
+    graph = load_text("input: [3, 4, 4]\nlayers: [softmax, global_avgpool, flatten]").graph
+    assert [scores.gives for scores in scores_of(graph)] == ["probabilities"]
 
 
 def test_a_closing_sigmoid_gets_binary_cross_entropy():

@@ -1,0 +1,49 @@
+"""Whether weights were learned or drawn at random, and how the files that we write say so.
+
+Random weights stay random by passing through an export, an import or a conversion.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, get_args
+
+from archspec.weights import formats
+from archspec.weights.record import read_metadata
+
+Training = Literal["untrained", "partly trained", "trained"]
+"""Whether none, some or all of the weights were given. The others are drawn at random."""
+
+TRAINING_KEY = "archspec.weights"
+"""Its key in the metadata of an ONNX or a safetensors file."""
+
+_TRAININGS: tuple[Training, ...] = get_args(Training)
+_OPENING_BYTES = 256
+
+
+def combined(parts: Iterable[Training]) -> Training:
+    """That of weights put together from these parts."""
+    distinct = set(parts) or {"trained"}
+    return distinct.pop() if len(distinct) == 1 else "partly trained"
+
+
+def training_of_file(path: Path) -> Training:
+    """A file that doesn't say otherwise is taken as trained."""
+    if formats.format_of(path) is not formats.SAFETENSORS:
+        return training_of_export(path) or "trained"
+    mark = read_metadata(path).get(TRAINING_KEY)
+    return mark if mark in _TRAININGS else "trained"
+
+
+def training_of_export(path: Path) -> Training | None:
+    """What an ONNX file of ours says, or None for any other file, and for one edited since.
+
+    Only our own files have their metadata first: saving with `onnx` moves it to the end.
+    """
+    with path.open("rb") as file:
+        opening = file.read(_OPENING_BYTES)
+    return next((each for each in _TRAININGS if _onnx_entry(TRAINING_KEY, each) in opening), None)
+
+
+def _onnx_entry(key: str, value: str) -> bytes:
+    """A short metadata entry as protobuf holds it: each field is a tag, a length and a text."""
+    return b"\x0a%c%b\x12%c%b" % (len(key), key.encode(), len(value), value.encode())
