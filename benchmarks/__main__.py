@@ -15,7 +15,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
 
-from benchmarks.rows import progress, rows_of, table, updated
+from benchmarks.rows import CPU_TIME_SWITCH, progress, rows_of, table, updated
 
 JOBS = {
     "optimize_1": "inference",
@@ -52,9 +52,12 @@ def main() -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--networks", nargs="+", metavar="NAME", help="instead of each job's own")
     choice.add_argument("--update", action="store_true", help=f"write the rows into {PAGE.name}")
+    parser.add_argument("--cpu-time", action="store_true", help="one thread, for a busy machine")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - JOBS.keys():
         parser.error(f"there is no job `{min(unknown)}`; there are {', '.join(JOBS)}")
+    if arguments.cpu_time:
+        os.environ.update({CPU_TIME_SWITCH: "1", "OMP_NUM_THREADS": "1"})
     rows, start = [], perf_counter()
     for number, job in enumerate(jobs := arguments.jobs or JOBS, 1):
         progress(f"[{number}/{len(jobs)}, {perf_counter() - start:.0f} s] {job}")
@@ -70,10 +73,9 @@ def _machine() -> str:
     processor = platform.processor() or platform.machine()
     with suppress(OSError, IndexError):
         processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    threads = os.environ.get("OMP_NUM_THREADS", "all")
     packages = ("torch", "torchvision", "timm", "onnx", "onnxruntime")
     return (
-        f"{processor}, {threads} of {os.cpu_count()} cores, "
+        f"{processor}, {os.cpu_count()} cores, "
         f"{platform.system()}, Python {platform.python_version()}, "
         f"{', '.join(f'{name} {version(name)}' for name in packages)}."
     )

@@ -13,7 +13,7 @@ from typing import Any
 
 import archspec
 from benchmarks.processes import PEERS, measure
-from benchmarks.rows import Row, compared
+from benchmarks.rows import IN_CPU_TIME, Row, compared, progress
 
 _EDITS = 30
 
@@ -43,6 +43,9 @@ class Client:
 
 def lsp(networks: Sequence[str] = ("resnet50",)) -> Iterator[Row]:
     """Every edit changes the number of classes, so that no answer can be remembered."""
+    if IN_CPU_TIME:
+        progress("  left out: a latency isn't measured in CPU time")
+        return
     for name in networks:
         text = archspec.load(name).files[0].read_text("utf-8")
         with TemporaryDirectory() as folder:

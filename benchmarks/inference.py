@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from time import perf_counter
 
 import torch
 from torch import nn
@@ -18,7 +17,7 @@ from archspec.profiling.runners import Run, session_run
 from archspec.verify.compare import compare, make_responsive, outputs_of
 from archspec.verify.inputs import random_inputs
 from benchmarks import peers
-from benchmarks.rows import Row, compared, duration, race, summary
+from benchmarks.rows import Row, clock, compared, duration, race, summary
 
 BUNDLED = tuple(bundled_names())
 _CONVOLUTIONAL_TWINS = (
@@ -50,9 +49,9 @@ def _beside_onnx_runtime(job: str, networks: Sequence[str], batch: int) -> Row:
         model, inputs = _lively(network), random_inputs(network.graph, batch)
         ours = partial(archspec.build(network, weights=model, optimize=True), *inputs)
         theirs = session_run(_exported(network, model), inputs)
-        start = perf_counter()
+        start = clock()
         got = outputs_of(ours.func, inputs)
-        first = perf_counter() - start
+        first = clock() - start
         wanted = list(map(torch.from_numpy, theirs()))
         agreement = compare(map(str, range(len(got))), got, wanted)
         results[name] = race(ours, theirs, 1)
@@ -127,6 +126,6 @@ def _session(path: Path) -> onnxruntime.InferenceSession:
 
 
 def _once(run: Run) -> float:
-    start = perf_counter()
+    start = clock()
     run()
-    return perf_counter() - start
+    return clock() - start

@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 from typing import Any
 
 _FROM_TIMM = {
@@ -127,7 +127,7 @@ def prepare(name: str) -> None:
 
 
 class ImportClock:
-    """Adds up the time inside outermost imports."""
+    """Adds up the CPU time inside outermost imports."""
 
     def __init__(self) -> None:
         self.seconds = 0.0
@@ -139,12 +139,12 @@ class ImportClock:
         def timed(name: str, *arguments: Any, **keywords: Any) -> Any:
             if self._running or name in sys.modules:
                 return importer(name, *arguments, **keywords)
-            self._running, start = True, perf_counter()
+            self._running, start = True, process_time()
             try:
                 return importer(name, *arguments, **keywords)
             finally:
                 self._running = False
-                self.seconds += perf_counter() - start
+                self.seconds += process_time() - start
 
         return timed
 

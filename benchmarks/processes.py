@@ -11,7 +11,9 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import NamedTuple
 
-from benchmarks.rows import Row, compared
+import psutil
+
+from benchmarks.rows import IN_CPU_TIME, Row, compared
 
 PEERS = str(Path(__file__).with_name("peers.py"))
 _TURNS = 3
@@ -31,11 +33,17 @@ def measure(arguments: Sequence[str], folder: str) -> Usage:
     # An installed package has its bytecode, so a checkout must be allowed to keep its own.
     options = {"cwd": folder, "env": os.environ | {"PYTHONDONTWRITEBYTECODE": ""}}
     with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8", **options) as child:
-        lines = [(perf_counter() - start, line) for line in child.stdout or ()]
+        process = psutil.Process(child.pid)
+
+        def now() -> float:
+            return sum(process.cpu_times()[:2]) if IN_CPU_TIME else perf_counter() - start
+
+        lines = [(now(), line) for line in child.stdout or ()]
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise RuntimeError(f"`{' '.join(command)}` failed")
-    return Usage(perf_counter() - start, usage.ru_maxrss * RSS_UNIT, lines)
+    seconds = usage.ru_utime + usage.ru_stime if IN_CPU_TIME else perf_counter() - start
+    return Usage(seconds, usage.ru_maxrss * RSS_UNIT, lines)
 
 
 def _race(title: str, job: str, name: str, command: str, folder: str) -> Row:

@@ -1,13 +1,19 @@
 """The rows of the table."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from statistics import geometric_mean, median
+from time import perf_counter, process_time
 from typing import NamedTuple
 
 from archspec.support.timing import take_turns
+
+CPU_TIME_SWITCH = "BENCHMARKS_IN_CPU_TIME"
+IN_CPU_TIME = bool(os.environ.get(CPU_TIME_SWITCH))
+clock = process_time if IN_CPU_TIME else perf_counter
 
 _TABLE = re.compile(r"^\| Job \| Network \|.*\n.*\n((?:\|.*\n)*)\n.*", re.MULTILINE)
 """With the line after it, which names the machine."""
@@ -39,7 +45,8 @@ def summary(job: str, results: Mapping[str, Sequence[float]]) -> Row:
 
 def race(ours: Callable[[], object], theirs: Callable[[], object], seconds: float) -> list[float]:
     """The two median times."""
-    return [median(each) for each in take_turns({"ours": ours, "theirs": theirs}, seconds).values()]
+    times = take_turns({"ours": ours, "theirs": theirs}, seconds, clock=clock)
+    return [median(each) for each in times.values()]
 
 
 def table(rows: Iterable[Row], machine: str) -> str:
@@ -63,7 +70,8 @@ def updated(page: str, rows: Sequence[Row], machine: str) -> str:
 
 def rows_of(module: str, job: str, networks: Sequence[str] | None) -> list[Row]:
     measure = getattr(import_module(f"benchmarks.{module}"), job)
-    return list(measure(networks) if networks else measure())
+    rows = measure(networks) if networks else measure()
+    return [row._replace(ratio=row.ratio + " †" * IN_CPU_TIME) for row in rows]
 
 
 def duration(seconds: float) -> str:

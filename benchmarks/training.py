@@ -25,7 +25,7 @@ _TWINS = (
 )
 
 
-def epoch(networks: Sequence[str] = ("resnet18:64", "mobilenet_v3_small:224")) -> Iterator[Row]:
+def epoch(networks: Sequence[str] = ("resnet18:128", "mobilenet_v3_small:224")) -> Iterator[Row]:
     """A network may be followed by the size of its pictures."""
     with TemporaryDirectory() as folder:
         for (part, count), label in product(_PICTURES.items(), "ab"):

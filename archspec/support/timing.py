@@ -11,6 +11,7 @@ def take_turns(
     seconds: float,
     least: int = 3,
     progress: Callable[[float], None] = lambda share: None,
+    clock: Callable[[], float] = perf_counter,
 ) -> dict[str, list[float]]:
     """Each job's times over about `seconds` in all, and at least `least` turns, after a warm-up.
 
@@ -19,16 +20,16 @@ def take_turns(
     for job in jobs.values():
         job()
     times: dict[str, list[float]] = {name: [] for name in jobs}
-    start, turns, share = perf_counter(), 0, 0.0
+    start, turns, share = clock(), 0, 0.0
     while share < 1:
         for name, job in jobs.items():
-            turn = end = perf_counter()
+            turn = end = clock()
             while end - turn < _TURN_SECONDS:
-                began = perf_counter()
+                began = clock()
                 job()
-                end = perf_counter()
+                end = clock()
                 times[name].append(end - began)
         turns += 1
-        share = min((perf_counter() - start) / seconds, turns / least, 1)
+        share = min((clock() - start) / seconds, turns / least, 1)
         progress(share)
     return times

@@ -15,11 +15,12 @@ from archspec.profiling.training import training_step
 from archspec.support import timing
 
 
-def test_jobs_take_turns_and_the_warm_up_is_not_counted(monkeypatch):
+def test_jobs_take_turns_and_the_warm_up_is_not_counted():
     ticks, calls, shares = count(), [], []
-    monkeypatch.setattr(timing, "perf_counter", lambda: next(ticks))
     jobs = {name: lambda name=name: calls.append(name) for name in "ab"}
-    times = timing.take_turns(jobs, seconds=1, least=3, progress=shares.append)
+    times = timing.take_turns(
+        jobs, seconds=1, least=3, progress=shares.append, clock=ticks.__next__
+    )
     assert "".join(name for name, _ in groupby(calls)) == "ab" * 4
     assert times == {"a": [1, 1, 1], "b": [1, 1, 1]}
     assert shares == [1 / 3, 2 / 3, 1]
