@@ -17,6 +17,7 @@ from heapq import heappop, heappush
 from inspect import getsource
 from itertools import islice, product
 from math import inf
+from string import digits
 from typing import Any, Literal, get_args, get_origin
 
 from torch import Tensor, nn
@@ -36,7 +37,7 @@ _LIKELIEST = 3
 _LEAST_LIKENESS = 0.65
 _MOST_STARTS = 200
 _MOST_PARTS = 4
-_PATIENCE = 6
+_PATIENCE = 5
 _FAR = 1000
 _LAYOUTS: tuple[Layout, ...] = "channels_first", "channels_last"
 
@@ -51,9 +52,10 @@ def description(module: nn.Module) -> Facts:
     """All that tells it from another module but the values of its weights."""
     facts = set[tuple[str, Any]]()
     for path, part in module.named_modules():
-        facts.add((f"{path}:class", type(part).__name__.rstrip("0123456789_")))
+        facts.add((f"{path}:class", type(part).__name__.rstrip(digits + "_")))
         code = getattr(type(part).forward, "__code__", None)
-        facts.add((f"{path}:code", code and (code.co_code, len(code.co_consts))))
+        for name in code.co_names if code else ():
+            facts.add((f"{path}:uses {name.rstrip(digits)}", None))
         for constant in code.co_consts if code else ():
             facts.update(_facts(f"{path}:constant", constant))
         for name, value in vars(part).items():
@@ -99,6 +101,8 @@ def candidates(
     """Layers that would be constructed just as this module was, with their inputs' types."""
     wanted = description(module) if kinds else frozenset()
     for kind, layout in product(kinds, _LAYOUTS[: 1 + (inputs[0].ndim > 2)]):
+        if inputs[0].ndim > 2 and kind.storage in _LAYOUTS and kind.storage != layout:
+            continue
         types = [
             Type.of_stored(tuple(x.shape[1:]), layout, "float" if x.is_floating_point() else "int")
             for x in inputs
@@ -140,7 +144,7 @@ class _Search:
             each for each in held if isinstance(each, tuple) and all(type(n) is int for n in each)
         ]
         # PyTorch counts axes from the batch, and lists padding from the last axis.
-        axes = [tuple(n - 1 for n in each) for each in numbers]
+        axes = [tuple(n - 1 for n in each if n) for each in numbers]
         pairs = [tuple(zip(each[::2], each[1::2], strict=False))[::-1] for each in numbers]
         self._pool = [*dict.fromkeys([*short, *held, *items, *axes, *pairs, 1])]
 
@@ -148,6 +152,11 @@ class _Search:
         required = [name for name, each in self._kind.model_fields.items() if each.is_required()]
         rows = islice(product(*map(self._choices, required)), _MOST_STARTS)
         trials = [dict(zip(required, row, strict=True)) for row in rows]
+        held = dict(self._wanted)
+        namesakes = {name: held.get(f".{name}") for name in self._kind.model_fields}
+        trials.append({name: value for name, value in namesakes.items() if value is not None})
+        if "round" in self._kind.model_fields:  # A module's windows fit at any size.
+            trials = [each | {"round": "floor"} for each in trials]
         seen, waiting = set[str](), list[tuple[float, int, int, dict[str, Any]]]()
         best, patience = inf, _PATIENCE
         while patience:
