@@ -31,6 +31,7 @@ _BUFFER = re.compile(
 )
 _PADDLE = re.compile(r"\.([wb])_0$")
 _MOST_VALUES = 2**29
+"""A few bytes of a file can ask for a constant of any size. This is 2 GB of float32."""
 _FEW = 4
 """So few numbers, as in an image's mean, are constants unless their name says otherwise."""
 

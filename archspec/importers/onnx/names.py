@@ -1,4 +1,7 @@
-"""The source's module tree, from what each exporter leaves of it in a file."""
+"""The source's module tree, from what each exporter leaves of it in a file.
+
+the node `/layer1/layer1.0/conv1/Conv`    lies in    layer1, 0, conv1
+"""
 
 import ast
 import re
@@ -20,7 +23,7 @@ Calls = tuple[ModuleCall, ...]
 
 
 def module_calls(nodes: Sequence[NodeProto], stored: Container[str], is_ours: bool) -> list[Calls]:
-    """For each node. `stored` has the names of the file's tensors.
+    """The modules that each node lies in. `stored` has the names of the file's tensors.
 
     An optimiser's own nodes say nothing, so they join what their neighbours or readers share.
     """

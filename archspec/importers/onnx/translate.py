@@ -122,13 +122,13 @@ class OnnxTranslator:
 
     def _evaluate(self, node: NodeProto, opsets: Opsets) -> Sequence[Any]:
         if noted := noted_layer(node):
-            results: Any = plain(Term(noted[0], [materialise(self._value(x)) for x in noted[1]]))
+            made: Any = plain(Term(noted[0], [materialise(self._value(x)) for x in noted[1]]))
         else:
-            results = self._results(node, [*map(self._value, node.input)], opsets)
-        results = results if isinstance(results, list | tuple) else [results]
+            made = self._results(node, [*map(self._value, node.input)], opsets)
+        results = _one_per_output(made)
         self._values |= {name: x for name, x in zip(node.output, results, strict=False) if name}
         self._makers |= dict.fromkeys(node.output, node)
-        return results  # type: ignore[no-any-return]
+        return results
 
     def _results(self, node: NodeProto, inputs: list[Any], opsets: Opsets) -> Any:
         kind, settings = node.op_type, attributes_of(node)
@@ -188,14 +188,8 @@ class OnnxTranslator:
         if any(isinstance(x, View) for x in inputs):
             # What no layer can do stays as it is at this size, and the other sizes will show that.
             with suppress(Inexpressible, Fault):
-                results = self._of_views(node, inputs, opsets)
-                return [
-                    *map(
-                        _knowing,
-                        results if isinstance(results, list | tuple) else [results],
-                        values,
-                    )
-                ]
+                results = _one_per_output(self._of_views(node, inputs, opsets))
+                return [*map(_knowing, results, values)]
         return values
 
     def _of_views(self, node: NodeProto, inputs: list[Any], opsets: Opsets) -> Any:
@@ -239,6 +233,11 @@ class OnnxTranslator:
         except Inexpressible as inner_refusal:
             raise (refusal if str(refusal) else inner_refusal) from None
         return [self._values.get(name) for name in node.output]
+
+
+def _one_per_output(results: Any) -> Sequence[Any]:
+    """A rule with one result gives it bare."""
+    return results if isinstance(results, list | tuple) else [results]
 
 
 def _knowing(result: Any, value: Const) -> Any:

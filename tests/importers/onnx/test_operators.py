@@ -151,6 +151,12 @@ def test_a_sigmoid_near_zero_is_no_mismatch(onnx_file, imported):
     assert_close([imported(path)(x)], [(x - 14).sigmoid()])
 
 
+def test_a_window_that_runtimes_disagree_on_is_refused(onnx_file, imported):
+    window = 'kernel_shape = [2, 2], dilations = [2, 2], auto_pad = "SAME_UPPER"'
+    with pytest.raises(ArchspecError, match="give it `pads`"):
+        imported(onnx_file(f"y = AveragePool <{window}> (x)", opset=19))
+
+
 def test_a_refusal_names_the_node_and_where_to_cut(onnx_file, imported):
     path = onnx_file("[first] a = Relu (x) [best] y = Hardmax (a)")
     with pytest.raises(ArchspecError, match=r"(?s)`Hardmax` at node `best` can't.*`--until a`"):

@@ -107,6 +107,13 @@ def _conv_transpose(
     return windows.conv_transpose(x, learned(w), learned(b), slide, group, extra)
 
 
+def _avg_pool(x: View, *, count_include_pad: int = 0, **window: Any) -> View:
+    slide = _slide(x, **window)
+    if window.get("auto_pad", "").startswith("SAME") and max(slide.dilation) > 1:
+        raise Inexpressible("runtimes disagree on `auto_pad` with dilations; give it `pads`")
+    return windows.avg_pool(x, slide, bool(count_include_pad))
+
+
 def _max_pool(x: View, *, storage_order: int = 0, **window: Any) -> tuple[View, Maxima]:
     slide = _slide(x, **window)
     return windows.max_pool(x, slide), Maxima(x, slide)
@@ -192,9 +199,7 @@ def _lp_norm(x: View, *, axis: int = -1, p: int = 2) -> View:
 
 RULES: dict[str, Callable[..., Any]] = {
     # Windows
-    "AveragePool": lambda x, count_include_pad=0, **window: windows.avg_pool(
-        x, _slide(x, **window), bool(count_include_pad)
-    ),
+    "AveragePool": _avg_pool,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "GlobalAveragePool": lambda x: windows.adaptive_pool(x, [1] * (x.rank - 2), largest=False),
