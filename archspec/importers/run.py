@@ -18,6 +18,7 @@ from archspec.ir.graph import Graph
 from archspec.network import Network, network_of
 from archspec.support.files import claim, refuse_inputs, replacing
 from archspec.weights.hub import HUB
+from archspec.weights.origin import training_of_file
 from archspec.weights.record import Record
 from archspec.weights.saving import save_model
 from archspec.weights.tensors import Tensors
@@ -81,7 +82,9 @@ def run_import(source: SourceLike, path: Path, request: Request, *, force: bool 
         drafts[-1].write_text(spec.text, "utf-8")
         if weights in targets:
             record = Record.of_text(path.name, spec.text, processing)
-            save_model(drafts[0], record, spec.graph, spec.tensors)
+            file = _file_of(source)
+            training = training_of_file(file) if file else "trained"
+            save_model(drafts[0], record, spec.graph, spec.tensors, training)
     network = network_of(draft_of(path, Options()))
     return Outcome(network, weights if weights in targets else None, checks, notes)
 
@@ -101,7 +104,7 @@ def import_source(
 
 
 def _verified(source: SourceLike, request: Request, name: str) -> Verified:
-    file = Path(source) if isinstance(source, str | os.PathLike) and is_file(source) else None
+    file = _file_of(source)
     if file and is_config(file):
         return _from_config(file, request, name)
     if request.weights:
@@ -138,6 +141,10 @@ def _from_config(file: Path, request: Request, name: str) -> Verified:
     weights = Path(request.weights) if request.weights and request.pretrained else None
     graph, tensors, checks, notes = read_config(file, weights, request.input, name)
     return Verified(written(Imported(graph, tensors, notes)), checks, notes)
+
+
+def _file_of(source: SourceLike) -> Path | None:
+    return Path(source) if isinstance(source, str | os.PathLike) and is_file(source) else None
 
 
 def is_file(source: str | os.PathLike[str]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from math import prod
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.checks.gradients import gradients_agree, with_gradient
 from archspec.importers.checks.outputs import agreement
 from archspec.importers.core.assemble import Translation
-from archspec.importers.graphs import runnable
+from archspec.importers.graphs import at_size, runnable
 from archspec.importers.source import Imported, Shortfall, Types, Written, brief
 from archspec.importers.torch.calling import Caller, UnknownCut, named_outputs
 from archspec.importers.torch.copies import working_copy
@@ -20,7 +21,9 @@ from archspec.importers.torch.recording.trace import Trace
 from archspec.importers.torch.recording.tracing import BATCH, trace
 from archspec.importers.torch.training import TrainingMode
 from archspec.importers.torch.translate import translate
-from archspec.verify.compare import Mismatch, compare, make_responsive, within_domain
+from archspec.ops.shapes import Shape
+from archspec.ops.types import Type
+from archspec.verify.compare import Mismatch, compare, make_responsive, on_floats, within_domain
 from archspec.verify.inputs import noise, random_inputs
 
 _OTHER_GRADIENTS = "its gradients differ from the source's, which may have a `backward` of its own"
@@ -47,7 +50,8 @@ class TorchSource:
         self._fixed_keys = _fixed_keys(module, self._module)
         self._traces: dict[object, Trace] = {}
         self._twin: TorchSource | None = None
-        self._captures: dict[object, Imported] = {}
+        self._captures: dict[tuple[tuple[tuple[str, Type], ...], bool], Imported] = {}
+        self._taken = set[tuple[Shape, ...]]()
         self._training = TrainingMode(
             self._module, self._fixed_keys, self._trace(), self._caller, self._examples()
         )
@@ -70,7 +74,7 @@ class TorchSource:
         return self._twin
 
     def capture(self, *, fixed: bool = False) -> Imported:
-        key = *self.types.values(), fixed
+        key = tuple(self.types.items()), fixed
         if key not in self._captures:
             translation = Translation(self._name, self.types, BATCH, free=not fixed)
             for note in self._notes:
@@ -82,22 +86,29 @@ class TorchSource:
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with torch.no_grad():
-            return self._outputs(inputs)
+            outputs = self._outputs(inputs)
+        if all(each.numel() and each.isfinite().all() for each in outputs):
+            self._taken.add(tuple(tuple(x.shape[1:]) for x in inputs))
+        return outputs
 
     def look_inside(self, imported: Imported, spec: Written) -> list[str]:
-        """Import the lively twin too, and compare its outputs and its gradients."""
+        """Read the lively twin as the source was read, and compare its outputs and gradients, at
+        the smallest size that both have been seen to take."""
         twin = self.lively()
-        try:
-            own = twin.capture()
-        except ArchspecError:
-            own = twin.capture(fixed=True)
-        model = runnable(own)
-        inputs: Sequence[Tensor] = random_inputs(own.graph, BATCH, seed=2)
+        types, fixed = next(k for k, v in self._captures.items() if v.tensors is imported.tensors)
+        own = twin.at(dict(types)).capture(fixed=fixed)
+        smaller = [
+            self._typed(shapes)
+            for shapes in sorted(twin._taken, key=lambda row: sum(map(prod, row)))
+        ]
+        size = next((each for each in smaller if at_size(imported, each)), self.types)
+        model, shapes = runnable(own), [each.shape for each in size.values()]
+        inputs: Sequence[Tensor] = random_inputs(own.graph, BATCH, 2, shapes)
         wanted, theirs = twin._with_gradient(inputs)
         if any(each.isnan().any() for each in wanted):
             inputs, _ = within_domain(twin.run, inputs)
             wanted, theirs = twin._with_gradient(inputs)
-        got, ours = with_gradient(lambda xs: [*named_outputs(model(*xs)).values()], inputs)
+        got, ours = with_gradient(partial(_outputs_of, model), inputs)
         try:
             equal = compare([output.name for output in own.graph.outputs], got, wanted)
         except Mismatch:
@@ -111,9 +122,18 @@ class TorchSource:
             )
         if ours is None or theirs is None:
             return lines
-        if gradients_agree(ours, theirs):
+        if not gradients_agree(ours, theirs):  # A deep network magnifies float32's rounding.
+            inputs = on_floats(Tensor.double, inputs)
+            with suppress(ArchspecError, RuntimeError):
+                ours = with_gradient(partial(_outputs_of, model.double()), inputs)[1]
+                theirs = twin._with_gradient(inputs)[1]
+        if ours is not None and theirs is not None and gradients_agree(ours, theirs):
             return [*lines, "and so do the gradients by the input"]
         return [*lines, Shortfall(_OTHER_GRADIENTS)]
+
+    def _typed(self, stored: Sequence[Shape]) -> Types:
+        pairs = zip(self.types.items(), stored, strict=True)
+        return {name: Type.of_stored(shape, x.layout, x.dtype) for (name, x), shape in pairs}
 
     def _with_gradient(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Tensor | None]:
         """Code that is written for inference may have no gradient."""
@@ -179,6 +199,10 @@ class _Running(nn.Module):
     def __init__(self, module: nn.Module, forward: object) -> None:
         super().__init__()
         self.module, self.forward = module, forward  # type: ignore[assignment]
+
+
+def _outputs_of(model: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [*named_outputs(model(*inputs)).values()]
 
 
 def _fixed_keys(module: nn.Module, copy: nn.Module) -> set[str]:

@@ -77,7 +77,7 @@ class TrainingMode:
         extra = _outermost(sorted(unused), [call.path for call in ours])
         told = [*extra, *random, *(each.rpartition(".")[0] for each in extra)]
         others = [p for p, _ in added + dropped if p not in told and not _is_within(p, extra)]
-        norms = [call for call in theirs if call.name == "batch_norm"]
+        norms = [call for call in theirs if call.name == "batch_norm" and call.is_live]
         still = [call.path for call in norms if not call.args[5] and self._learners([call])]
         moving = [
             call.path
