@@ -21,6 +21,7 @@ from onnx import (
     numpy_helper,
 )
 
+from archspec.backends.onnx.front import remove_front
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.onnx.protos import REAL_TYPES, array_of, graphs_in, reads
 from archspec.importers.source import brief
@@ -38,6 +39,7 @@ def read_model(path: Path) -> ModelProto:
         holder.domain = "" if holder.domain == "ai.onnx" else holder.domain
     if all(entry.domain for entry in model.opset_import):
         model.opset_import.add(version=1)
+    remove_front(model.graph)  # The file's metadata says the same, as a spec's `preprocess`.
     _sort(model.graph, path)
     try:
         model = inliner.inline_local_functions(model) if model.functions else model
@@ -77,7 +79,7 @@ def _texts(model: ModelProto) -> Iterator[object]:
     yield from (entry.domain for entry in model.opset_import)
     yield from (text for entry in model.metadata_props for text in (entry.key, entry.value))
     for graph in graphs_in(model.graph):
-        yield from (port.name for port in (*graph.input, *graph.output))
+        yield from (port.name for port in (*graph.input, *graph.output, *graph.value_info))
         yield from (tensor.name for tensor in graph.initializer)
         for node in graph.node:
             yield from (node.name, node.op_type, node.domain, node.doc_string)
