@@ -88,7 +88,7 @@ def _totals(old: Graph, new: Graph, to: str) -> Iterator[str]:
         f"parameters {old.params:,} → {new.params:,}, MACs {old.macs:,} → {new.macs:,}"
     )
     if to == "fully-conv":
-        own = [node.shape for node in new.inputs], [each.node.shape for each in new.outputs]
+        own = [x.type.stored for x in new.inputs], [y.node.type.stored for y in new.outputs]
         larger = larger_run(new)
         runs = [f"{listed(x)} gives {listed(out)}" for x, out in filter(None, (own, larger))]
         yield "; ".join(runs if larger else [*runs, "no larger input gives a larger map"])

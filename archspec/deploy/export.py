@@ -6,7 +6,7 @@ The file is made in stages, each of which can be checked against the one before:
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -27,8 +27,9 @@ from archspec.weights.tensors import Tensors, untrained
 if TYPE_CHECKING:
     from logging import Logger
 
-RealInputs = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | np.ndarray
-"""Pictures, array files, or folders of them; or an array, as such a file would hold it."""
+_File = str | os.PathLike[str]
+RealInputs = _File | Sequence[_File] | np.ndarray | Mapping[str, np.ndarray]
+"""Pictures, array files, or folders of them; or an array, or arrays by input name."""
 
 DTYPES = "float32", "float16", "int8"
 _MOST_CALIBRATION_INPUTS = 256
@@ -167,13 +168,10 @@ class _Export:
     def _real_inputs(self, given: RealInputs | bool | None, most: int) -> list[np.ndarray]:
         if given is None or isinstance(given, bool):
             return []
-        from archspec.deploy.samples import SampleReader, real_inputs, spread
+        from archspec.deploy.samples import SampleReader, real_inputs
 
         reader = SampleReader(self._inputs, self._preprocess, bool(self._stated.preprocess))
-        if hasattr(given, "__array__"):
-            return spread(reader.of_arrays("the array", [np.asarray(given)]).inputs, most)
-        listed = [given] if isinstance(given, str | os.PathLike) else given
-        inputs, warnings = real_inputs(map(Path, listed), reader, most)
+        inputs, warnings = real_inputs(given, reader, most)
         self.report.warn(*warnings)
         return inputs
 

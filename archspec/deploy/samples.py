@@ -1,8 +1,9 @@
 """Files as a model's inputs: pictures, `.npy` arrays, and `.npz` archives of arrays by name."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -76,7 +77,7 @@ class SampleReader(NamedTuple):
     def read(self, path: Path) -> Sample:
         """Raises `Unreadable`."""
         if path.suffix.lower() in _ARRAY_SUFFIXES:
-            return self.of_arrays(path, _arrays_in(path, [port.name for port in self.ports]))
+            return self.of_arrays(path, _arrays_in(path))
         if not self._takes_pictures:
             raise Unreadable(path, f"can't be the model's input, which is {self._wanted()}")
         return self.of_picture(load_picture(path, self.ports[0].channels or 0))
@@ -97,8 +98,9 @@ class SampleReader(NamedTuple):
         seen = max(round(bottom - top), 1), max(round(right - left), 1)
         return Sample([np.ascontiguousarray(values[None], port.dtype)], seen=seen)
 
-    def of_arrays(self, path: Path | str, arrays: Sequence[np.ndarray]) -> Sample:
+    def of_arrays(self, path: Path | str, named: Mapping[str, np.ndarray]) -> Sample:
         """Arrays go in as they are, but for bytes in a picture's shape, which are a picture."""
+        arrays = _in_order(named, [port.name for port in self.ports], path)
         first, port = arrays[0], self.ports[0]
         if first.dtype == np.uint8 and self._takes_pictures:
             frames = first if first.ndim == 4 else np.atleast_3d(first)[None]
@@ -154,11 +156,16 @@ def _values_for(port: Port, batch: np.ndarray, path: Path | str) -> np.ndarray:
         raise Unreadable(path, f"holds numbers too large for {port.dtype}") from None
 
 
-def real_inputs(
-    paths: Iterable[Path], reader: SampleReader, most: int
-) -> tuple[list[np.ndarray], list[str]]:
-    """One batch of at most so many samples, spread over the files, and any warnings."""
-    files = input_files(paths)
+def real_inputs(given: Any, reader: SampleReader, most: int) -> tuple[list[np.ndarray], list[str]]:
+    """One batch of at most so many samples, spread over files or arrays, and any warnings."""
+    if isinstance(given, Mapping) or hasattr(given, "__array__"):
+        named = given if isinstance(given, Mapping) else {"": given}
+        arrays = {name: _as_array(values) for name, values in named.items()}
+        return _spread(reader.of_arrays("the array", arrays).inputs, most), []
+    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise TypeError("real inputs are one or more paths, an array, or arrays by input name")
+    files = input_files(map(Path, paths))
     samples, errors = [], {}
     for index in _even_steps(len(files), most):
         try:
@@ -170,10 +177,14 @@ def real_inputs(
     batches = [np.concatenate(each) for each in zip(*samples, strict=True)]
     warnings = [skipped_note(list(errors))] if errors else []
     warnings += [NO_PREPROCESS] * reader.assumes(files)
-    return spread(batches, most), warnings
+    return _spread(batches, most), warnings
 
 
-def spread(batches: Sequence[np.ndarray], most: int) -> list[np.ndarray]:
+def _as_array(values: Any) -> np.ndarray:
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def _spread(batches: Sequence[np.ndarray], most: int) -> list[np.ndarray]:
     """At most so many samples, at even steps."""
     return [batch[_even_steps(len(batch), most)] for batch in batches]
 
@@ -183,18 +194,24 @@ def _even_steps(count: int, most: int) -> list[int]:
     return [index * count // taken for index in range(taken)]
 
 
-def _arrays_in(path: Path, names: Sequence[str]) -> list[np.ndarray]:
+def _arrays_in(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise Unreadable(path, f"can't be read: {error.strerror or error}") from None
     except (ValueError, EOFError, BadZipFile):
         raise Unreadable(path, "isn't a whole NumPy file of plain numbers") from None
+
+
+def _in_order(
+    arrays: Mapping[str, np.ndarray], names: Sequence[str], path: Path | str
+) -> list[np.ndarray]:
+    """The only array for the only input needs no name."""
     if len(arrays) == len(names) == 1:
         return list(arrays.values())
     if not arrays.keys() >= set(names):
         wanted = ", ".join(f"`{name}`" for name in names)
-        raise Unreadable(path, f"must be an .npz file with arrays named {wanted}")
+        raise Unreadable(path, f"must hold arrays named {wanted}, as an .npz file can")
     return [arrays[name] for name in names]

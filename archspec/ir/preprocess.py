@@ -117,11 +117,16 @@ class Processing(NamedTuple):
         return Processing(self.preprocess or other.preprocess, self.labels or other.labels)
 
     def fitted(self, channels: int, classes: int) -> "Processing":
-        """Without the parts that don't suit a network, as after its stem or its head changed."""
-        suits = self.preprocess and not self.preprocess.misfit(channels)
-        return Processing(
-            self.preprocess if suits else None, self.labels if len(self.labels) == classes else ()
-        )
+        """For a network whose stem or head may have changed.
+
+        Other channels get the average `mean` and `std`, and other classes no labels.
+        """
+        preprocess = self.preprocess
+        while preprocess and (misfit := preprocess.misfit(channels)):
+            field, _ = misfit
+            values = getattr(preprocess, field)
+            preprocess = preprocess.model_copy(update={field: round(sum(values) / len(values), 6)})
+        return Processing(preprocess, self.labels if len(self.labels) == classes else ())
 
     def to_metadata(self) -> dict[str, str]:
         """As entries for a safetensors or an ONNX file."""

@@ -7,6 +7,7 @@ record on, and `load_state_dict` checks one. Pickles name the two hooks, so they
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import copy
+from functools import cache
 from typing import Any
 
 import torch
@@ -113,7 +114,13 @@ def _structure(part: nn.Module) -> tuple[object, ...]:
     """What decides which code runs."""
     children = tuple(part._modules) if isinstance(part, nn.Sequential | nn.ModuleList) else ()
     kind = type(part)
-    return kind.__module__, kind.__name__, children, "forward" in vars(part), _hooks(part)
+    is_patched = not _methods(kind).isdisjoint(vars(part))
+    return kind.__module__, kind.__name__, children, is_patched, _hooks(part)
+
+
+@cache
+def _methods(kind: type) -> frozenset[str]:
+    return frozenset(name for name in dir(kind) if callable(getattr(kind, name, None)))
 
 
 def _hooks(part: nn.Module) -> int:

@@ -42,7 +42,8 @@ def convert_model(model: LoadedModel, path: Path, form: str, *, force: bool) -> 
     new = _rewritten(Model(old, untrained(old, 0) | dict(given)), form, bool(given))
     name = f"{old.name}_{form.replace('-', '_')}"
     description = f"{old.name}, converted to the {form} form."
-    text, graph, keys = write_spec(Graph(name, new.graph.nodes, new.graph.outputs, description))
+    named = Graph(name, new.graph.nodes, new.graph.outputs, description)
+    text, graph, keys = write_spec(named, network.processing)
     paths = [path, path.with_suffix(".safetensors")] if given else [path]
     for each in paths:
         claim(each, network.files, force)

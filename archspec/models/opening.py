@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from archspec.weights.tensors import Tensors
 
 _SPEC_SUFFIXES = (".yaml", ".yml", ".json")
+_WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt")
 _FOREIGN_MODELS = (".onnx", ".cfg", ".prototxt")
 _FOREIGN_WEIGHTS = (".weights", ".caffemodel")
 _PUBLISHED = ("torchvision:", "timm:", "hf://")
@@ -148,7 +149,8 @@ def _stored(name: str, options: Options) -> Opened | None:
         return None
     if format in (formats.SAFETENSORS, formats.TORCH_ARCHIVE, formats.PICKLE):
         return _saved(str(Path(name).absolute()), name, files, options)
-    if format and format.is_binary and not _is_import_source(name):
+    is_named_as_weights = name.lower().endswith(_WEIGHTS_SUFFIXES)
+    if format and (format.is_binary or is_named_as_weights) and not _is_import_source(name):
         raise ArchspecError(f"`{name}` is no spec or model that can be opened: it is {format}")
     return None
 
@@ -241,7 +243,7 @@ def weights_beside(network: Network) -> Path | None:
         return None
     spec = network.files[0]
     with suppress(OSError):
-        namesakes = (spec.with_suffix(each) for each in (".safetensors", ".pt", ".pth", ".ckpt"))
+        namesakes = (spec.with_suffix(each) for each in _WEIGHTS_SUFFIXES)
         if namesake := next((path for path in namesakes if path.is_file()), None):
             return namesake
         for path in sorted(spec.parent.glob("*.safetensors"))[:20]:

@@ -81,6 +81,24 @@ def test_real_inputs_with_an_index_out_of_range_are_refused(first, index):
         archspec.export_onnx(spec, "m.onnx", verify=np.array([0, 1, index]))
 
 
+def test_real_inputs_may_be_tensors_by_name(caplog):
+    spec = "inputs: {a: [2], b: [3]}\nlayers: [concat: {from: [a, b]}, linear: 2]"
+    a, b = torch.randn(5, 2, requires_grad=True), np.ones((5, 3))
+    with caplog.at_level(logging.INFO, "archspec"):
+        archspec.export_onnx(spec, "m.onnx", verify={"b": b, "a": a})
+    assert "on 5 real inputs" in caplog.text
+    with pytest.raises(archspec.ArchspecError, match="arrays named `a`, `b`"):
+        archspec.export_onnx(spec, "m.onnx", verify=a)
+    with pytest.raises(TypeError, match="arrays by input name"):
+        archspec.export_onnx(spec, "m.onnx", verify=[a, b])
+
+
+def test_a_converted_spec_keeps_its_preprocessing_and_labels(saved):
+    saved()
+    archspec.convert("m.safetensors", "fused.yaml", to="fused")
+    assert archspec.load("fused.yaml").processing == archspec.load("m.safetensors").processing
+
+
 def test_a_front_comes_off_as_it_went_on(saved):
     saved()
     plain = onnx.load(archspec.export_onnx("m.safetensors", "plain.onnx"))

@@ -250,3 +250,11 @@ def test_a_refusal_names_the_options_that_the_weights_were_made_with():
         archspec.build(spec, weights=archspec.build(spec, params={"n": 3}))
     with pytest.raises(archspec.WeightsError, match="this spec's, with its default params"):
         archspec.build(spec, params={"n": 3}, weights=archspec.build(spec))
+
+
+def test_a_method_that_was_replaced_on_a_layer_is_not_ignored():
+    spec = "input: [2, 4, 4]\nlayers: [conv: {out: 2, kernel: 3}]"
+    model = archspec.build(spec)
+    model.conv1._conv_forward = lambda x, weight, bias: torch.conv2d(x.flip(2), weight, bias)
+    with pytest.raises(archspec.WeightsError, match="something else"):
+        archspec.build(spec, weights=model)

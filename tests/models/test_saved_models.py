@@ -170,3 +170,10 @@ def test_an_untrained_build_mentions_the_weights_beside_its_spec(model, caplog):
     archspec.save(module, "best.safetensors")
     archspec.build("other.yaml")
     assert "best.safetensors" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["", "Not Found"])
+def test_a_failed_download_is_not_read_as_a_spec(text, tmp_path):
+    (path := tmp_path / "m.safetensors").write_text(text)
+    with pytest.raises(archspec.ArchspecError, match="no spec or model"):
+        archspec.load(path)

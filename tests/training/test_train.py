@@ -136,6 +136,15 @@ def test_fine_tuning_keeps_the_body_and_the_preparation_and_renews_the_head(clas
 
 
 @pytest.mark.slow
+def test_fine_tuning_in_grey_keeps_the_preparation():
+    preprocess = {"resize": 10, "mean": [0.3, 0.4, 0.8], "std": 0.2}
+    archspec.save(lively(load_text(SPEC)), "old.safetensors", preprocess=preprocess)
+    train("--weights old.safetensors --input 1x8x8 --partial --epochs 1")
+    kept = archspec.load("best.safetensors").processing.preprocess
+    assert kept.to_fields() == preprocess | {"mean": 0.5}
+
+
+@pytest.mark.slow
 def test_another_bodys_weights_need_partial():
     archspec.save(lively(load_text(SPEC, params={"act": "silu"})), "old.safetensors")
     with pytest.raises(archspec.WeightsError, match=r"(?s)silu.*--partial"):
