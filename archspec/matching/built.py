@@ -113,7 +113,7 @@ def _as_built(module: nn.Module) -> dict[str, Any]:
 def _structure(part: nn.Module) -> tuple[object, ...]:
     """What decides which code runs."""
     children = tuple(part._modules) if isinstance(part, nn.Sequential | nn.ModuleList) else ()
-    kind = type(part)
+    kind: type = type(part)
     is_patched = not _methods(kind).isdisjoint(vars(part))
     return kind.__module__, kind.__name__, children, is_patched, _hooks(part)
 

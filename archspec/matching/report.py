@@ -3,12 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from archspec.ir.graph import Node
 from archspec.ir.preprocess import Processing
 from archspec.ops.shapes import Shape, show
-from archspec.weights.tensors import Tensor
+
+if TYPE_CHECKING:  # A model without weights needs no NumPy.
+    from archspec.weights.tensors import Tensor
 
 _LISTED = 12
 _Lists = dict[str, Sequence[object]]
@@ -21,7 +23,7 @@ class Misfit(NamedTuple):
     """
 
     key: str
-    given: Tensor
+    given: "Tensor"
     wanted: Shape
     layer: Node | None = None
 
@@ -39,7 +41,7 @@ class Loaded:
     anything else that the user should know. `processing` came with the weights, from `files`.
     """
 
-    tensors: dict[str, Tensor] = field(default_factory=dict, repr=False)
+    tensors: dict[str, "Tensor"] = field(default_factory=dict, repr=False)
     missing: list[str] = field(default_factory=list)
     misfits: list[Misfit] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)

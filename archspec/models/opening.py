@@ -91,11 +91,12 @@ def network_for(model: Any, options: Options | None, weights: Any) -> tuple[Netw
 
 
 def with_weights(network: Network, weights: Any, partial: bool) -> LoadedModel:
-    from archspec.matching.load import load_weights
     from archspec.matching.report import Loaded
 
     if weights is None and network.own_weights is None:
         return LoadedModel(network, {}, Loaded())
+    from archspec.matching.load import load_weights
+
     loaded = load_weights(network, weights, partial=partial)
     processing = network.processing.or_else(loaded.processing)
     if weights is None:
