@@ -150,7 +150,7 @@ def _export_torch(model: LoadedModel, path: Path, seed: int, force: bool, is_sav
     from archspec.backends.pytorch.codegen.source import is_unedited, torch_source
 
     if path.suffix.lower() in (".safetensors", ".onnx", ".pt", ".pth"):
-        raise typer.BadParameter("--export torch writes Python; name a .py file", param_hint="-o")
+        raise typer.BadParameter("it names the Python file", param_hint="-o")
     network, given, _ = model
     source, weights = torch_source(network.graph), path.with_suffix(".safetensors")
     claim(path, network.files, force, lambda old: is_unedited(old.read_text("utf-8", "replace")))
