@@ -45,7 +45,8 @@ def larger_run(graph: Graph) -> tuple[Shapes, Shapes] | None:
                 types[node] = new.type
             else:
                 if any(types[output.node] != output.node.type for output in graph.outputs):
-                    return larger, tuple(types[output.node].stored for output in graph.outputs)
+                    results = tuple(types[output.node].stored for output in graph.outputs)
+                    return tuple(types[node].stored for node in graph.inputs), results
     return None
 
 
