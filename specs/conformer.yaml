@@ -25,7 +25,7 @@ blocks:
 layers:
   - rearrange: mel time -> 1 mel time
   - conv: {name: subsample, repeat: 2, out: $width, kernel: 3, stride: 2, padding: 1, act: relu}
-  - rearrange: {pattern: c mel time -> time (c mel), layout: channels_last}
+  - rearrange: c mel time -> time (c mel)
   - linear: {name: embed, out: $width}
   - block: {name: blocks, repeat: $depth}
   - linear: {name: head, out: $classes, act: log_softmax}

@@ -60,6 +60,7 @@ def sizes(
     lead = leading(search.current)
     if len(lead) == 1:
         raise ArchspecError(f"the input of `{spec}` has no spatial axes, so it has only one size")
+    own = [size for size in lead[1:] if size not in _USUAL and not span]
     span = span or _USUAL
     found = working_sizes(search.works, search.current, span)
     searched = found.searched
@@ -69,6 +70,10 @@ def sizes(
         console.say(json.dumps({"sizes": found.equal, "axes": axes, **unsearched}))
     elif searched:
         console.say(describe(found, lead, draft.nodes))
+        if own:
+            low, high = (1 if min(own) < span[0] else span[0]), max(span[-1], *own)
+            message = f"sizes from {span[0]} to {span[-1]} were tried; `--range {low}..{high}`"
+            console.complain(f"{message} includes the spec's own", "note")
     if searched != span:
         message = (
             "the spec's structure reads the size, so each size is slow to try; "

@@ -110,7 +110,11 @@ class Reshape(Op):
 
 
 class Permute(Op):
-    """Reorders the axes: `[1, 2, 0]` puts an image's channels last."""
+    """Reorders the axes: `[1, 2, 0]` makes C×H×W into H×W×C.
+
+    Later layers take the first axis for the channels. `channels_last` and `tokens` move the
+    channels and keep track of them.
+    """
 
     keyword = "permute"
     family = "layout"

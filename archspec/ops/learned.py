@@ -305,12 +305,16 @@ class Position(Table):
         if min(grid) < 1 or prod(x[1:]) != prefix + prod(grid):
             message = f"{x[1]} tokens aren't {prefix} and then a grid of {show(grid)}"
             raise Fault("shape-mismatch", message, nearest=x)
-        if (mode is None and grid != size) or (mode == "truncate" and grid > size):
+        if mode == "truncate" and grid > size:
+            message = f"its table has {size[0]} positions, too few for {grid[0]}"
+            raise Fault("shape-mismatch", message, nearest=x, remedies=[{"size": grid[0]}])
+        if mode is None and grid != size:
             message = (
                 f"its table has {size[0]} positions, not {grid[0]}; name the map that the tokens "
                 "came from with `like`, or set `mode`"
             )
-            raise Fault("shape-mismatch", message, nearest=x, remedies=[{"mode": "linear"}])
+            remedies = [{"mode": "truncate"}, {"mode": "linear"}]
+            raise Fault("shape-mismatch", message, nearest=x, remedies=remedies)
         return x
 
     def weight_rule(self, inputs: Sequence[Shape]) -> tuple[Weight, ...]:

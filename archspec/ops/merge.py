@@ -27,7 +27,13 @@ class Merge(Op):
     def _agree(self, inputs: Sequence[Shape], *, joined: int = -1, stretch: bool = False) -> Shape:
         """The common shape: axis `joined` is summed, and with `stretch` a size of 1 fits any."""
         if len({len(shape) for shape in inputs}) > 1:
-            raise Fault("shape-mismatch", "the operands have different numbers of axes")
+            message = "the operands have different numbers of axes"
+            short, long = min(inputs, key=len), max(inputs, key=len)
+            if joined < 0 and short == long[:1]:
+                shape = [-1, *(1 for _ in long[1:])]
+                step = f"`reshape: {shape}`" + ("" if stretch else " and `broadcast: true`")
+                message += f" (one number for each channel needs {step})"
+            raise Fault("shape-mismatch", message)
         columns = list(zip(*inputs, strict=True))
         out = tuple(map(max, columns))
         if joined >= 0:

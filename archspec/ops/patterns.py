@@ -33,19 +33,19 @@ class Patterned(Op):
 
     layout: Layout | None = Field(
         default=None,
-        description="Which end of the result holds the channels; by default the last, if an "
-        "input's last channels stay last.",
+        description="Which end of the result holds the channels; by default the last, if that is "
+        "where they end up.",
     )
 
-    def _keeps_last(self, operand: int) -> bool:
-        """Whether this input's last axis is the result's last."""
+    def _ends_with_channels(self, inputs: Sequence[Type]) -> bool:
+        """Whether the result's last axis holds an input's channels."""
         raise NotImplementedError
 
     def bound(self, inputs: Sequence[Type]) -> Self:
-        last = [index for index, x in enumerate(inputs) if x.layout == "channels_last"]
-        if self.layout is None and any(map(self._keeps_last, last)):
-            return self.model_copy(update={"layout": "channels_last"})
-        return self
+        if self.layout:
+            return self
+        layout = "channels_last" if self._ends_with_channels(inputs) else "channels_first"
+        return self.model_copy(update={"layout": layout})
 
     def output_layout(self, inputs: Sequence[Type], out: Shape) -> Layout:
         if self.layout == "channels_last" and len(out) > MAX_AXES:
@@ -116,8 +116,13 @@ class Einsum(Patterned):
         """Those of the two inputs' axes, and of the result's."""
         return _parse_equation(self.equation)
 
-    def _keeps_last(self, operand: int) -> bool:
-        return self.names[operand][-1:] == self.names[2][-1:] and len(self.names[2]) <= MAX_AXES
+    def _ends_with_channels(self, inputs: Sequence[Type]) -> bool:
+        """Only channels that were stored last count: a product's first axis may be anything."""
+        *operands, out = self.names
+        return len(out) <= MAX_AXES and any(
+            x.layout == "channels_last" and names[-1:] == out[-1:]
+            for x, names in zip(inputs, operands, strict=False)
+        )
 
     def _sizes(self, inputs: Sequence[Sequence[T]]) -> dict[str, T]:
         a, b, _ = self.names
@@ -209,7 +214,8 @@ def _flat(groups: Groups) -> Names:
 class Rearrange(Patterned):
     """Splits, reorders and joins axes, as einops does: `c (h p) w -> (c p) h w`.
 
-    The batch is left out. Brackets join axes, and `1` is an axis of size 1.
+    The batch is left out. Brackets join axes, and `1` is an axis of size 1. The channels are
+    followed, so `c h w -> (h w) c` gives tokens.
     """
 
     keyword = "rearrange"
@@ -238,10 +244,14 @@ class Rearrange(Patterned):
         """The axes before and after."""
         return _parse_pattern(self.pattern)
 
-    def _keeps_last(self, operand: int) -> bool:
+    def _ends_with_channels(self, inputs: Sequence[Type]) -> bool:
         before, after = self.groups
-        ends = _flat(before)[-1:] == _flat(after)[-1:]
-        return ends and bool(after and after[-1]) and len(after) <= MAX_AXES
+        if len(before) < 2 or not 2 <= len(after) <= MAX_AXES:
+            return False
+        if inputs[0].layout == "channels_last":
+            return bool(after[-1]) and _flat(before)[-1] in after[-1]
+        # A leading `1` is a new channel axis, as in `mel time -> 1 time mel`.
+        return bool(before[0] and after[0]) and before[0][-1] in after[-1]
 
     def _parts(self, x: Sequence[Any]) -> dict[str, Any]:
         """The size of each name, given that of each axis."""

@@ -83,6 +83,8 @@ def axis_index(axis: Axis, shape: Shape) -> int:
 
 def spatial_rank(shape: Shape) -> int:
     """The number of spatial axes, for a layer that needs at least one."""
+    if not shape:
+        raise Fault("shape-mismatch", "it needs spatial axes but receives one number a sample")
     if len(shape) == 1:
         message = (
             f"it needs spatial axes but receives {shape[0]} flat features; "

@@ -9,7 +9,7 @@ from pydantic import Field
 from archspec.ops.base import Op, Reach
 from archspec.ops.fields import Holds
 from archspec.ops.onnx_site import OnnxSite
-from archspec.ops.shapes import Fault, Free, Shape, per_axis, show, spatial_rank
+from archspec.ops.shapes import Fault, Free, Shape, compact, per_axis, show, spatial_rank
 from archspec.ops.torch_site import Module, TorchSite, function_module
 from archspec.ops.window import Kernel
 
@@ -40,8 +40,13 @@ class MaxUnpool(Op):
         windows = zip(whole[1:], self._kernel(spatial_rank(whole)), strict=True)
         if x != (pooled := (whole[0], *(size // kernel for size, kernel in windows))):
             message = f"`{self.of}` pools to {show(pooled)}, but it receives {show(x)}"
-            alike = len(x) == len(whole) and x[0] == whole[0]
-            raise Fault("shape-mismatch", message, nearest=whole if alike else None)
+            if len(x) != len(whole) or x[0] != whole[0]:
+                raise Fault("shape-mismatch", message)
+            if x == whole:
+                message = "`of` names what the pool received, not what it gave"
+            kernel = [size // small for size, small in zip(whole[1:], x[1:], strict=True)]
+            remedies = [{"kernel": compact(tuple(kernel))}] if max(kernel) > 1 else []
+            raise Fault("shape-mismatch", message, nearest=whole, remedies=remedies)
         return whole
 
     def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:

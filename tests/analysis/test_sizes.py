@@ -152,3 +152,9 @@ def test_the_length_of_integers_is_a_size(tmp_path):
 )
 def test_another_size_keeps_the_weights(layers, other):
     assert other_size(load_text(f"input: [3, 8, 8]\nlayers: [{layers}]").graph) == other
+
+
+def test_a_size_outside_the_usual_range_is_pointed_out(tmp_path):
+    (path := tmp_path / "spec.yaml").write_text("{input: [4, 12], layers: [relu]}")
+    assert "`--range 1..1024` includes" in cli("sizes", path).stderr
+    assert not cli("sizes", path, "--range", "32..64").stderr

@@ -8,6 +8,8 @@ from support import assert_close, assert_onnx_agrees, errors_in, lively, load_te
 
 import archspec
 
+SCALAR = "reduce: {op: sum, axis: [0, 1, 2], keep: false}"
+
 
 def spec(layers, input="[8, 6, 6]"):
     return f"{{input: {input}, layers: [{layers}]}}"
@@ -36,18 +38,59 @@ def spec(layers, input="[8, 6, 6]"):
         ("rearrange: 'c h w -> c h w; import os'", "names the axes"),
         ("einsum: {from: [input, input], equation: 'c h w, h c w -> w'}", "`c` is 8 in the first"),
         ("reduce: {op: sum, axis: [width, 2]}", "each at most once"),
-        (
-            "reduce: {op: sum, axis: [0, 1, 2], keep: false}, conv: {out: 1, kernel: 1}",
-            "one number",
-        ),
+        (f"{SCALAR}, conv: {{out: 1, kernel: 1}}", "one number"),
         ("require_size: {size: 7, reason: a table}", "7×7 only (a table), not 6×6"),
         ("maxpool: 3, maxunpool: {of: input}", "pools to 8×3×3"),
+        ("maxpool: {name: p, kernel: 2}, maxunpool: {of: p}", "what the pool received"),
+        ("tokens, position: {size: 16, mode: truncate}", "16 positions, too few for 36"),
+        ("embedding: 4", "`embedding: {count: ..., out: ...}`"),
+        ("linear: 8, mul: [input, prev]", "needs `reshape: [-1, 1, 1]`)"),
+        ("linear: 8, add: [input, prev]", "`reshape: [-1, 1, 1]` and `broadcast: true`"),
+        ("tokens, rearrange: n c -> c n, linear: 4", "last axis, of 36"),
+        (
+            "tokens: {name: x}, parameter: {shape: [36, 8]}, add: [x, prev]",
+            "36×8 (channels last) and `parameter1` is 36×8 (channels first). If `parameter1` holds",
+        ),
+        (f"{SCALAR}, position", "one number a sample"),
+        (f"{SCALAR}, attention: {{relative_bias: true}}", "one number a sample"),
+        (f"{SCALAR}, position: {{from: input, like: prev}}", "one number a sample"),
         ("upsample: {scale: 2, antialias: true}", "needs `mode: linear`"),
     ],
 )
 def test_a_mistake_gets_one_error_that_names_it(layers, words):
     (error,) = errors_in(spec(layers))
     assert words in error.message
+
+
+@pytest.mark.parametrize(
+    ("layers", "title"),
+    [
+        ("maxpool: 3, maxunpool: {of: input}", "set `kernel: 3`"),
+        ("tokens, position: {size: 16, mode: truncate}", "set `size: 36`"),
+        ("tokens, position: 64", "set `mode: truncate`"),
+    ],
+)
+def test_the_first_fix_keeps_the_input(layers, title):
+    (error,) = errors_in(spec(layers))
+    assert error.fixes[0].title == title
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        ("rearrange: c h w -> (h w) c", [36, 5]),
+        ("rearrange: c h w -> w (c h)", [6, 5]),
+        ("rearrange: {pattern: (a k) h w -> (h w a) k, sizes: {k: 4}}", [72, 5]),
+        ("tokens, rearrange: {pattern: (n p) c -> n (c p), sizes: {p: 2}}", [18, 5]),
+        ("rearrange: c h w -> c (h w)", [5]),
+        ("rearrange: {pattern: c h w -> (h w) c, layout: channels_first}", [5]),
+        ("rearrange: c h w -> 1 (h w) c", [5]),
+    ],
+)
+def test_rearrange_follows_the_channels(layers, shape):
+    network = load_text(spec(f"{layers}, linear: 5"))
+    assert network.outputs["output"] == shape
+    assert list(archspec.build(network)(torch.zeros(2, 8, 6, 6)).shape[1:]) == shape
 
 
 def test_integers_go_to_an_embedding_first():

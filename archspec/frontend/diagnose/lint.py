@@ -57,6 +57,11 @@ def refuse_flattened_sequence(op: Op, x: Node, settings: Settings) -> None:
         f"write `per_position: true` to act on the {each} channels at each position, or pool or "
         "`flatten` first"
     )
+    if x.op.family == "layout" and x.op.storage == "raw":
+        message += (
+            f". To act on its last axis, of {x.shape[-1]}, make `{x.path}` a `rearrange` with "
+            "`layout: channels_last`"
+        )
     remedies = [{"per_position": True}, {"per_position": False}]
     raise settings.problem(Fault("shape-mismatch", message, remedies=remedies))
 

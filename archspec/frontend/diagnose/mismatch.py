@@ -12,7 +12,7 @@ from archspec.frontend.parse.document import Document
 from archspec.frontend.parse.edits import set_fields, set_section
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Node
-from archspec.ops.fields import either
+from archspec.ops.fields import either, field_specs
 from archspec.ops.shapes import axis_names
 from archspec.ops.types import Type
 
@@ -25,14 +25,17 @@ def explain(
 ) -> Problem:
     """`names` are the operands as the spec calls them, where it does."""
     names = [*names, *[""] * len(node.inputs)]
-    operands = [
-        f"{_label(name, source)} is {source.type}"
+    is_mixed = len({source.type.layout for source in node.inputs if source.shape[1:]}) > 1
+    operands = dict.fromkeys(
+        f"{_label(name, source)} is {source.type}" + _channels_end(source) * is_mixed
         for name, source in zip(names, node.inputs[:_SHOWN_OPERANDS], strict=False)
-    ]
-    problem.message += f": {either(operands, 'and')}"
+    )
+    problem.message += f": {either(list(operands), 'and')}"
     first = node.inputs[0]
     other, axis = _disagreement(node)
-    if fork := _fork(first, other):
+    if unmarked := _unmarked_tokens(node):
+        problem.message += f". If `{unmarked.path}` holds tokens, give it `layout: channels_last`"
+    elif first is not other and (fork := _fork(first, other)):
         problem.message += f". They parted at `{fork.path}` ({fork.type})"
         if axis is not None:
             trails = filter(None, (_trail(fork, end, axis) for end in (first, other)))
@@ -48,6 +51,20 @@ def _label(name: str, source: Node) -> str:
     if " " in name:
         return f"{name} (`{source.path}`)"
     return f"`{source.path if name in ('', 'prev') else name}`"
+
+
+def _channels_end(source: Node) -> str:
+    return f" ({source.type.layout.replace('_', ' ')})" if source.shape[1:] else ""
+
+
+def _unmarked_tokens(node: Node) -> Node | None:
+    """An operand that can choose its layout, and whose last axis is another operand's channels."""
+    widths = {x.shape[0] for x in node.inputs if x.type.layout == "channels_last"}
+    for x in node.inputs:
+        can_choose = x.type.layout == "channels_first" and "layout" in field_specs(type(x.op))
+        if can_choose and x.shape[1:] and x.shape[-1] in widths and x.shape[0] not in widths:
+            return x
+    return None
 
 
 def _disagreement(node: Node) -> tuple[Node, int | None]:

@@ -28,7 +28,9 @@ TRANSLATIONS = {
     "count_pad": "count_include_pad",
     "heads": "num_heads nhead n_heads",
     "causal": "is_causal use_causal_mask",
-    "count": "num_embeddings vocab_size",
+    "key_dim": "head_dim dim_head",
+    "rotary": "rope",
+    "count": "num_embeddings vocab_size vocab",
     "padding_index": "padding_idx",
     "keep": "keepdim keepdims",
     "repeat": "repeats",
@@ -55,10 +57,12 @@ TRANSLATIONS = {
     "replicate": "edge",
     "kaiming": "henormal kaimingnormal",
     "xavier": "glorotuniform xavieruniform",
+    "int": "int64 long",
+    "float": "float32",
 }
 """For our words, those that other frameworks have for the same thing."""
 NEAR = {
-    "out": "channels outputs planes",
+    "out": "channels outputs planes dim",
     "kernel": "k size window",
     "stride": "s",
     "padding": "pad pads p",
@@ -67,11 +71,14 @@ NEAR = {
     "pad_mode": "mode",
     "scale": "factor",
     "factor": "scale",
-    "size": "n",
+    "size": "n shape max_len max_length",
     "ratio": "r",
     "axis": "dim",
     "repeat": "times n count",
     "from": "input inputs",
+    "of": "like indices",
+    "mask": "attn_mask attention_mask padding_mask key_padding_mask",
+    "recompute": "checkpoint gradient_checkpointing",
     "body": "layers",
     "layers": "backbone body",
     "params": "args vars",
@@ -82,9 +89,11 @@ NEAR = {
     "upsample": "interpolate resize",
     "crop": "cropping centercrop",
     "split": "chunk",
+    "permute": "transpose",
     "einsum": "matmul bmm dot",
     "lstm": "rnn simplernn",
     "zeros": "constant zero",
+    "int": "int32 integer",
     "kaiming": "he",
     "xavier": "glorot",
 }
@@ -130,6 +139,8 @@ ANY_LAYER: dict[str, Conversion] = {
     "ceil_mode": lambda value, _: {"round": "ceil" if value else "floor"},
     "trainable": lambda value, _: {} if value else {"freeze": True},
     "activation": lambda value, _: {"act": None if value == "linear" else value},
+    "spectral_norm": lambda value, _: {"reparam": "spectral"} if value is True else None,
+    "weight_norm": lambda value, _: {"reparam": "weight"} if value is True else None,
 }
 _RECURRENT: dict[str, Conversion] = {
     # Keras gives the last state unless it is asked for all.
@@ -231,5 +242,9 @@ ADVICE = {
     "bidirectional": "write `lstm` or `gru` with `bidirectional: true`",
     "timedistributed": "a `linear` acts on each token as it is",
     "transformerencoderlayer": "write `attention` and two `linear`s, each in a `residual`",
+    "crossattention": "write `attention: {from: [prev, context]}`, with your name for `context`",
+    "swiglu": "write `glu: silu` after a `linear` of twice the width",
+    "geglu": "write `glu: gelu` after a `linear` of twice the width",
+    "mean": "write `reduce: {op: mean, axis: positions}`, or `global_avgpool`",
 }
 """For layers that take several of ours, or none, what to write."""

@@ -59,7 +59,9 @@ class Settings:
             elif name not in SHARED_FIELDS:
                 self.unknown.append(unknown_field(entry, key, layer, specs))
         if entry.lone is not None and layer.main_field is None:
-            example = f": write `{layer.keyword}: {{{next(iter(specs))}: ...}}`" if specs else ""
+            needed = [name for name, spec in specs.items() if spec.required] or list(specs)[:1]
+            fields = ", ".join(f"{name}: ..." for name in needed)
+            example = f": write `{layer.keyword}: {{{fields}}}`" if specs else ""
             message = f"`{layer.keyword}` takes no lone value{example}"
             self.unknown.append(Problem("bad-value", message, entry.lone.span))
         elif entry.lone is not None and layer.main_field in specs:
