@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from archspec.ops.base import POINTWISE, Op, Reach
 from archspec.ops.fields import Expects
-from archspec.ops.shapes import Axis, Fault, Shape, axis_index, axis_names, spatial_rank
-from archspec.ops.types import Layout, Type, in_layout
+from archspec.ops.shapes import MAX_AXES, Axis, Fault, Shape, axis_index, axis_names, spatial_rank
+from archspec.ops.types import Layout, Type
 
 T = TypeVar("T")
 
@@ -30,15 +30,15 @@ class AlongAxes(Op):
         return True
 
     def bound(self, inputs: Sequence[Type]) -> Self:
-        """Rules see the channels first, so numbers that count otherwise become names."""
-        if self.call_layout(inputs) == "channels_first":
+        """Rules see the channels first, even of integers, so each axis gets its name there."""
+        x = inputs[0]._replace(layout=self.call_layout(inputs))
+        if (x.layout, x.dtype) == ("channels_first", "float") or len(x.shape) > MAX_AXES:
             return self
-        shown = in_layout(axis_names(inputs[0].shape), "channels_last")
 
         def named(axis: Any) -> Any:
             if isinstance(axis, tuple):
                 return tuple(map(named, axis))
-            return shown[axis_index(axis, inputs[0].stored)] if isinstance(axis, int) else axis
+            return axis if axis == "positions" else axis_names(x.shape)[x.axis_index(axis)]
 
         axis = named(self.axis)
         return self if axis == self.axis else self.model_copy(update={"axis": axis})

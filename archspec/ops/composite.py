@@ -166,7 +166,10 @@ class SqueezeExcite(Layer):
 
 
 class Split(Layer):
-    """Cuts a value into parts, `x.0`, `x.1` and so on. Its plain name stands for all of them."""
+    """Cuts a value into parts, `x.0`, `x.1` and so on. Its plain name stands for all of them.
+
+    Along an axis that follows the input's size, equal parts may differ by one position.
+    """
 
     keyword = "split"
     main_field = "parts"

@@ -11,6 +11,7 @@ from archspec.ops.base import POINTWISE, Op, Reach
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Fault, Shape, axis_index, axis_names, replaced
 from archspec.ops.torch_site import Module, TorchSite, function_module
+from archspec.ops.types import DType, Type
 
 
 class Merge(Op):
@@ -166,8 +167,15 @@ class Concat(Merge, AlongAxes):
     """Joins two or more values along one axis. The other axes must match."""
 
     keyword = "concat"
+    dtypes = ("float", "int")
 
     axis: OneAxis = Field(default="channels", description="The axis to join along.")
+
+    def output_dtype(self, inputs: Sequence[Type]) -> DType:
+        if len({each.dtype for each in inputs}) > 1:
+            message = "only some operands are integers; put an `embedding` or `to_float` on those"
+            raise Fault("shape-mismatch", message, of_channels=True)
+        return inputs[0].dtype
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return self._agree(inputs, joined=axis_index(self.axis, inputs[0]))

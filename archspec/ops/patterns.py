@@ -246,7 +246,7 @@ class Rearrange(Patterned):
 
     def _ends_with_channels(self, inputs: Sequence[Type]) -> bool:
         before, after = self.groups
-        if len(before) < 2 or not 2 <= len(after) <= MAX_AXES:
+        if inputs[0].dtype == "int" or len(before) < 2 or not 2 <= len(after) <= MAX_AXES:
             return False
         if inputs[0].layout == "channels_last":
             return bool(after[-1]) and _flat(before)[-1] in after[-1]

@@ -152,6 +152,7 @@ class SizeDependent(Op):
 
     def bound(self, inputs: Sequence[Type]) -> "SizeDependent":
         bound = self.model_copy(update={"op": self.op.bound(inputs[: self.operands])})
+        bound.output_type(*inputs)  # A lowering takes only what the rule does.
         bound.to_torch(TorchSite(self.shapes_of(inputs)))  # Some settings can't follow.
         return bound
 

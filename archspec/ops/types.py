@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeVar
 
-from archspec.ops.shapes import Shape, axis_names, show
+from archspec.ops.shapes import Axis, Shape, axis_index, axis_names, show
 
 DType = Literal["float", "int"]
 Layout = Literal["channels_first", "channels_last"]
@@ -40,6 +40,14 @@ class Type(NamedTuple):
         """The name of each axis of `shape`. Integers have no channels."""
         is_int = self.dtype == "int" and len(self.shape) < 4
         return axis_names((1, *self.shape))[1:] if is_int else axis_names(self.shape)
+
+    def axis_index(self, axis: Axis) -> int:
+        """Where an axis lies in `shape`, given its name or its place as it is shown."""
+        if isinstance(axis, int):
+            places = in_layout(tuple(range(len(self.shape))), self.layout)
+            return places[axis_index(axis, self.stored)]
+        names = self.axis_names
+        return names.index(axis) if axis in names else axis_index(axis, self.shape)
 
     def named_sizes(self) -> dict[str, int]:
         """Each axis by its name, in stored order."""

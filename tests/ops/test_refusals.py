@@ -8,6 +8,7 @@ from support import assert_close, assert_onnx_agrees, errors_in, lively, load_te
 
 import archspec
 
+IDS = "{length: 6, dtype: int}"
 SCALAR = "reduce: {op: sum, axis: [0, 1, 2], keep: false}"
 
 
@@ -51,6 +52,7 @@ def spec(layers, input="[8, 6, 6]"):
             "tokens: {name: x}, parameter: {shape: [36, 8]}, add: [x, prev]",
             "36×8 (channels last) and `parameter1` is 36×8 (channels first). If `parameter1` holds",
         ),
+        ("reshape: [2, 2, 2, 6, 6], upsample: {size: $input.size}", "at most 3 spatial axes"),
         (f"{SCALAR}, position", "one number a sample"),
         (f"{SCALAR}, attention: {{relative_bias: true}}", "one number a sample"),
         (f"{SCALAR}, position: {{from: input, like: prev}}", "one number a sample"),
@@ -96,6 +98,37 @@ def test_rearrange_follows_the_channels(layers, shape):
 def test_integers_go_to_an_embedding_first():
     (error,) = errors_in(spec("linear: 2", "{length: 5, dtype: int}"))
     assert "`embedding`" in error.message
+
+
+@pytest.mark.parametrize(
+    ("layers", "reference"),
+    [
+        ("slice: {axis: length, end: -1}", lambda x: x[:, :-1]),
+        ("select: 1", lambda x: x[:, 1]),
+        (
+            "split: {name: x, parts: [2, -1], axis: length}, concat: [x.1, x.0]",
+            lambda x: x.roll(-2, 1),
+        ),
+    ],
+)
+def test_integers_have_a_length(layers, reference, tmp_path):
+    network = load_text(spec(f"{layers}, embedding: {{name: table, count: 20, out: 3}}", IDS))
+    model, x = archspec.build(network), torch.arange(18).view(2, 9)
+    assert model(x).equal(model.table.weight[reference(x)])
+    assert_onnx_agrees(network, model, tmp_path / "model.onnx", [x], dynamic=True)
+
+
+def test_integers_are_not_joined_to_floats():
+    (error,) = errors_in(spec("to_float, concat: [input, prev]", IDS))
+    assert "only some operands are integers" in error.message
+
+
+def test_ones_and_zeros_are_not_added_to_scores_by_accident():
+    layers = "to_float, compare: {name: real, op: ne, value: 0}"
+    layers += ", embedding: {from: input, count: 9, out: 4}, attention: {mask: real}"
+    (error,) = errors_in(text := spec(layers, IDS))
+    model, x = archspec.build(load_text(error.fixes[0].apply(text))), torch.tensor([[3, 5, 0, 0]])
+    torch.testing.assert_close(model(x)[:, :2], model(x[:, :2]))
 
 
 def test_a_module_held_to_a_size_says_why():

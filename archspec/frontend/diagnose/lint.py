@@ -1,5 +1,6 @@
 """What is legal but nearly always a mistake."""
 
+from collections.abc import Sequence
 from math import prod
 
 from archspec.diagnostics.codes import Code
@@ -8,7 +9,10 @@ from archspec.frontend.evaluate.bindings import params_read
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Document
 from archspec.ir.graph import Graph, Node
-from archspec.ops.base import Op
+from archspec.ops.attention.layer import Attention
+from archspec.ops.base import Op, acts_as
+from archspec.ops.functions import ToFloat
+from archspec.ops.indexing import Compare
 from archspec.ops.shapes import Fault, Shape
 
 _FARTHEST = 200
@@ -79,6 +83,22 @@ def _sequence_behind(x: Node) -> Node | None:
             seen.update(alike)
             pending += alike
     return None
+
+
+def refuse_added_mask(op: Op, inputs: Sequence[Node], settings: Settings) -> None:
+    """A mask of floats is added to the scores, where ones and zeros would hide nothing."""
+    if not acts_as(op, Attention) or not op.mask or op.mask_keeps is not None:
+        return
+    source = inputs[-1]
+    while source.op.family == "layout" and source.inputs:
+        source = source.inputs[0]
+    if acts_as(source.op, Compare) or acts_as(source.op, ToFloat):
+        message = (
+            f"the values of `{source.path}` would be added to the scores and hide nothing; write "
+            "`mask_keeps: true` to attend only where they aren't 0"
+        )
+        remedies = [{"mask_keeps": True}, {"mask_keeps": False}]
+        raise settings.problem(Fault("bad-value", message, field="mask", remedies=remedies))
 
 
 def outreaches(op: Op, x: Shape) -> bool:

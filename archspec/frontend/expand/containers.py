@@ -28,9 +28,8 @@ from archspec.ops.composite import (
 from archspec.ops.fields import field_specs
 from archspec.ops.merge import Gate
 from archspec.ops.registry import BUILT_IN
-from archspec.ops.shapes import Fault, axis_index, axis_names, compact
+from archspec.ops.shapes import Fault, compact
 from archspec.ops.symbolic import SizeExpr
-from archspec.ops.types import in_layout
 
 L = TypeVar("L", bound=Layer)
 
@@ -152,10 +151,8 @@ class _Expansion:
         fields, x, emitter = self._fields(Split), self.x, self.expander.emitter
         self.expander.budget.expect(fields.count, self.step.span)
         try:
-            axis = axis_index(fields.axis, x.shape)
-            if isinstance(fields.axis, int):  # Numbers count the axes as they are stored.
-                axis = in_layout(tuple(range(len(x.shape))), x.type.layout)[axis]
-            cuts = fields.cuts(emitter.size(x, axis), axis_names(x.shape)[axis])
+            axis = x.type.axis_index(fields.axis)
+            cuts = fields.cuts(emitter.size(x, axis), x.type.axis_names[axis])
         except Fault as fault:
             stands = emitter.is_sure(x) or fault.of_channels
             raise self.settings.problem(fault) if stands else Unknown() from None

@@ -14,7 +14,7 @@ from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import GraphBuilder, Node, Scope, free_as_seen
 from archspec.ops.base import Op
 from archspec.ops.fields import either
-from archspec.ops.shapes import Fault, Free, Shape, axis_names
+from archspec.ops.shapes import Fault, Free, Shape
 from archspec.ops.symbolic import SizeExpr
 from archspec.ops.types import Type
 
@@ -75,11 +75,7 @@ class Emitter:
         """What `$x.height` and its kin give."""
         if node in self.unknowns:
             raise Unknown
-        names = (
-            axis_names(node.shape)
-            if node.type.dtype == "float"
-            else axis_names((1, *node.shape))[1:]
-        )
+        names = node.type.axis_names
         if quantity == "size":
             return tuple(self.size(node, axis) for axis, n in enumerate(names) if n != "channels")
         if quantity not in names:

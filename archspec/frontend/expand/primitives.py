@@ -92,6 +92,8 @@ class Primitives:
             op = self._operators[key] = settings.validate(kind, values, bindings)
         if kind.family == "linear" and "per_position" not in values:
             lint.refuse_flattened_sequence(op, x, settings)
+        elif kind.family == "attention":
+            lint.refuse_added_mask(op, inputs, settings)
         elif not values and not settings.written and kind.arity == (1, 1):
             self._bare[settings] = op
         node = emitter.emit(op, inputs, name, site, step.span, settings, names)
