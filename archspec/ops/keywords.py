@@ -21,7 +21,8 @@ KEYWORDS = {
     "to_float clamp",
     "reduction": "reduce softmax log_softmax",
     "patterns": "einsum rearrange",
-    "layout": "flatten reshape permute slice select channel_shuffle pixel_shuffle pixel_unshuffle",
+    "layout": "flatten reshape permute slice select channel_shuffle pixel_shuffle "
+    "pixel_unshuffle",
     "sequence": "channels_last channels_first tokens to_map",
     "indexing": "flip roll gather cumsum compare where fill",
     "padding": "pad",
