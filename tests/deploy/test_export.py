@@ -46,7 +46,8 @@ def test_random_weights_never_replace_real_ones(old, new, folder):
 
 
 @pytest.mark.parametrize(
-    "way", ["convert --to fused -o new.yaml", "build --export torch -o new.py"]
+    "way",
+    ["convert --to fused -o new.yaml", "build --export torch -o new.py", "import -o new.yaml"],
 )
 @pytest.mark.parametrize("kind", ["untrained", "partial"])
 def test_random_weights_stay_random_in_a_saved_model(kind, way, command):
@@ -97,6 +98,15 @@ def test_a_converted_spec_keeps_its_preprocessing_and_labels(saved):
     saved()
     archspec.convert("m.safetensors", "fused.yaml", to="fused")
     assert archspec.load("fused.yaml").processing == archspec.load("m.safetensors").processing
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_file_that_takes_frames_opens_as_the_network_alone(dtype, saved):
+    model, x = saved().eval(), torch.rand(2, 3, 16, 16)
+    path = archspec.export_onnx("m.safetensors", "m.onnx", preprocess=True, dtype=dtype)
+    preprocess, labels = archspec.load(path).processing
+    assert (preprocess.resize, labels[0]) == (20, "cat")
+    torch.testing.assert_close(archspec.build(path).eval()(x), model(x), atol=0.01, rtol=0.01)
 
 
 def test_a_front_comes_off_as_it_went_on(saved):
