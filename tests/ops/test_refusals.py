@@ -95,6 +95,12 @@ def test_rearrange_follows_the_channels(layers, shape):
     assert list(archspec.build(network)(torch.zeros(2, 8, 6, 6)).shape[1:]) == shape
 
 
+def test_no_projection_is_suggested_between_tokens_and_a_map():
+    (error,) = errors_in(spec("residual: [tokens, attention: 2]"))
+    assert "numbers of axes" in error.message
+    assert "project" not in error.message
+
+
 def test_integers_go_to_an_embedding_first():
     (error,) = errors_in(spec("linear: 2", "{length: 5, dtype: int}"))
     assert "`embedding`" in error.message

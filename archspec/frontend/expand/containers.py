@@ -111,7 +111,8 @@ class _Expansion:
             skip = self.expander.run(listed[0], self.x, self.site) if listed else self.x
             if changes and strides is not None:
                 skip = self._project(out, strides, norm)
-            remedies = [{"shortcut": "project"}] if shortcut == "identity" else []
+            can_project = shortcut == "identity" and len(out.shape) == len(skip.shape)
+            remedies = [{"shortcut": "project"}] if can_project else []
             operands = ["the body", "the shortcut"]
             out = self._emit("add", "add", [out, skip], operands=operands, remedies=remedies)
         return self.primitives.attach(act, ["act"], out, self.site) if act else out
