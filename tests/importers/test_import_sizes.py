@@ -129,3 +129,13 @@ def test_tracing_leaves_the_builtins_of_the_sources_file_alone(tmp_path):
     archspec.import_model(around(FOLLOWING["a share"][0]), tmp_path / "new.yaml", input=SHAPE)
     assert "int" not in globals()
     assert type(math) is type(torch)
+
+
+class Averaged(nn.Module):
+    def forward(self, x, context):
+        return (x + context.sum(2, keepdim=True)) / context.shape[2]
+
+
+def test_inputs_that_happen_to_have_one_size_are_told_apart(tmp_path):
+    archspec.import_model(Averaged(), tmp_path / "new.yaml", input={"x": (4, 9), "context": (4, 9)})
+    assert_equals_module(tmp_path / "new.yaml", Averaged(), (4, 6), (4, 15))

@@ -106,6 +106,9 @@ def _trials(source: Source, imported: Imported, advance: Callable[[str], None]) 
     is_large = min(_free_sizes(source.types)) >= _LARGE
     kinds = [kind if is_large else (*kind[1:], kind[0]) for kind in _KINDS]
     choices = [[_changed(source.types, change) for change in kind] for kind in kinds]
+    if len(source.types) > 1:  # A context may have another length than what attends to it.
+        name = [*source.types][-1]
+        choices.append([{**source.types, name: each[name]} for each in choices[0]])
     tried = [source.types]
     for candidates in (*choices, *([fork] for fork in imported.forks)):
         for types in candidates:
@@ -121,7 +124,8 @@ def _trial(source: Source, graph: Graph, types: Types) -> Trial | None:
     noise = random_inputs(graph, _BATCH, shapes=[each.shape for each in types.values()])
     with suppress(ArchspecError):
         inputs, outputs = within_domain(source.run, noise)
-        if all(each.numel() and not each.isnan().any() for each in outputs):
+        # `view(-1, 400)` takes a larger input too, by making more samples of it.
+        if all(y.shape[:1] == (_BATCH,) and y.numel() and not y.isnan().any() for y in outputs):
             return Trial(types, inputs, outputs)
     return None
 

@@ -50,8 +50,8 @@ class Translation:
         self.name = name
         self.nodes: dict[Term, Node] = {}
         self._inputs = {
-            name: Term.entering(each if isinstance(each, Type) else Type(each), batch, free)
-            for name, each in types.items()
+            name: Term.entering(each if isinstance(each, Type) else Type(each), batch, free, i)
+            for i, (name, each) in enumerate(types.items())
         }
         self._notes: dict[str, None] = {}
         self._forks: dict[int, None] = {}

@@ -108,10 +108,15 @@ def following(value: Any, formula: Measure | Formula, samples: Sequence[Any]) ->
     return number
 
 
-def varied(size: int, axis: int) -> list[int]:
-    """The samples of an input's axis. Each axis has its own, so a square hides no mix-up."""
+def varied(size: int, axis: int, place: int) -> list[int]:
+    """The samples of an axis of the input in this place.
+
+    Each axis has its own, so a square hides no mix-up. Inputs of one size usually keep in step,
+    but needn't, so they part at one sample.
+    """
     turned = (*_VARIATIONS[:2][:: -1 if axis % 2 else 1], *_VARIATIONS[2:])
-    return [max(int(size * times), 1) + more * (1 + 2 * (axis % 3)) for times, more in turned]
+    samples = [max(int(size * times), 1) + more * (1 + 2 * (axis % 3)) for times, more in turned]
+    return [*samples[:-1], samples[-1] + place]
 
 
 def computed(function: Callable[..., Any], *operands: Any) -> Any:

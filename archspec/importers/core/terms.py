@@ -123,14 +123,14 @@ class Term:
         self._sample()
 
     @staticmethod
-    def entering(type: Type, batch: int, free: bool) -> "Term":
-        """An input, whose size may be `free`."""
+    def entering(type: Type, batch: int, free: bool, place: int) -> "Term":
+        """The input in this `place`, whose size may be `free`."""
         term = Term(Input.model_construct(**type._asdict()), (), place=Place(-1))
         term.batch, term.follows_size = batch, free
         if free and type.shape:
             axes = zip(type.shape, term.op.free_axes((), ()), strict=True)
             columns = [
-                sizes.varied(size, axis) if is_free else [size] * sizes.SAMPLES
+                sizes.varied(size, axis, place) if is_free else [size] * sizes.SAMPLES
                 for axis, (size, is_free) in enumerate(axes)
             ]
             term._set_samples([type._replace(shape=row) for row in zip(*columns, strict=True)])

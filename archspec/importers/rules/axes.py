@@ -96,12 +96,9 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
             return x.carried(term, {atom: count})
         if atom.step == count == 1:
             return x.carried(cut(x.term, start % size, None, size), {atom: 1})
-        if atom.axis == CHANNELS and not sizes.follows(whole) and len(x.term.shape) <= MAX_AXES:
-            return (
-                sliced(_outermost(x, atom), axis, start, end, step)
-                if step == 1
-                else (on_axis(Slice, x, axis, start=start, end=end, step=step))
-            )
+        can_shuffle = not sizes.follows(whole) and len(x.term.shape) <= MAX_AXES
+        if atom.axis == CHANNELS and step == 1 and can_shuffle:
+            return sliced(_outermost(x, atom), axis, start, end)
     return on_axis(Slice, x, axis, start=start, end=end, step=step)
 
 

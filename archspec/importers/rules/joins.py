@@ -1,6 +1,6 @@
 """Joining views along an axis, and writing one into a part of another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -94,18 +94,16 @@ def _joined(parts: Sequence[Value], lead: View, axis: int) -> View:
     shapes = [replaced(lead.shape, axis, part.shape[axis]) for part in parts]
     views = [view.expanded(shape) for view, shape in zip(views, shapes, strict=True)]
     if all(view.term.is_constant for view in views):
-        repeats = [
-            a for a in range(lead.rank) if a != axis and all(only_repeats(v.axes[a]) for v in views)
-        ]
-        views = [
-            View(v.term, [() if a in repeats else v.axes[a] for a in range(v.rank)]) for v in views
-        ]
-        lead = View(lead.term, [() if a in repeats else lead.axes[a] for a in range(lead.rank)])
+        idle = {a for a in range(lead.rank) if all(only_repeats(x.axes[a]) for x in views)} - {axis}
+        lead, *views = (
+            View(x.term, [() if a in idle else atoms for a, atoms in enumerate(x.axes)])
+            for x in (lead, *views)
+        )
     order = lead.permutation()
     if order is None or order[axis] == BATCH:
         samplewise = Samplewise(lead, [axis])
         arranged, index = [*map(samplewise, views)], samplewise.axis(axis)
-        order, undone = [*range(arranged[0].rank)], samplewise.undone
+        undone: Callable[[View], View] = samplewise.undone
     else:
         arranged = [view.permuted(map(order.index, range(view.rank))) for view in views]
         index, undone = order[axis], partial(View.permuted, order=order)

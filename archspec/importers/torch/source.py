@@ -23,9 +23,19 @@ from archspec.importers.torch.training import TrainingMode
 from archspec.importers.torch.translate import translate
 from archspec.ops.shapes import Shape
 from archspec.ops.types import Type
-from archspec.verify.compare import Mismatch, compare, make_responsive, on_floats, within_domain
+from archspec.verify.compare import (
+    Agreement,
+    Mismatch,
+    compare,
+    make_responsive,
+    on_floats,
+    within_domain,
+)
 from archspec.verify.inputs import noise, random_inputs
 
+_LIVELY = "and with weights under which every layer counts, {}"
+_DEAD = "with other weights too they hardly depend on the input, so that shows little"
+_SAME_GRADIENTS = "and so do the gradients by the input"
 _OTHER_GRADIENTS = "its gradients differ from the source's, which may have a `backward` of its own"
 
 
@@ -92,48 +102,46 @@ class TorchSource:
         return outputs
 
     def look_inside(self, imported: Imported, spec: Written) -> list[str]:
-        """Read the lively twin as the source was read, and compare its outputs and gradients, at
-        the smallest size that both have been seen to take."""
+        """Read the lively twin as the source was read, and compare its outputs and gradients."""
         twin = self.lively()
         types, fixed = next(k for k, v in self._captures.items() if v.tensors is imported.tensors)
         own = twin.at(dict(types)).capture(fixed=fixed)
-        smaller = [
-            self._typed(shapes)
-            for shapes in sorted(twin._taken, key=lambda row: sum(map(prod, row)))
-        ]
-        size = next((each for each in smaller if at_size(imported, each)), self.types)
-        model, shapes = runnable(own), [each.shape for each in size.values()]
-        inputs: Sequence[Tensor] = random_inputs(own.graph, BATCH, 2, shapes)
-        wanted, theirs = twin._with_gradient(inputs)
+        shapes = [each.shape for each in twin._smallest_for(imported).values()]
+        equal, gradients = twin._compared(own, random_inputs(own.graph, BATCH, 2, shapes))
+        lines = [_LIVELY.format(equal) if equal.responds else _DEAD] * (twin is not self)
+        if gradients is None:
+            return lines
+        return [*lines, _SAME_GRADIENTS if gradients else Shortfall(_OTHER_GRADIENTS)]
+
+    def _smallest_for(self, imported: Imported) -> Types:
+        """Of the sizes at which it has run, the quickest one that an import takes too."""
+        for row in sorted(self._taken, key=lambda shapes: sum(map(prod, shapes))):
+            pairs = zip(self.types.items(), row, strict=True)
+            types = {name: Type.of_stored(shape, x.layout, x.dtype) for (name, x), shape in pairs}
+            if at_size(imported, types):
+                return types
+        return self.types
+
+    def _compared(self, own: Imported, inputs: Sequence[Tensor]) -> tuple[Agreement, bool | None]:
+        """How closely the outputs agree, and whether the gradients do, if there are any."""
+        model = runnable(own)
+        wanted, theirs = self._with_gradient(inputs)
         if any(each.isnan().any() for each in wanted):
-            inputs, _ = within_domain(twin.run, inputs)
-            wanted, theirs = twin._with_gradient(inputs)
+            inputs, _ = within_domain(self.run, inputs)
+            wanted, theirs = self._with_gradient(inputs)
         got, ours = with_gradient(partial(_outputs_of, model), inputs)
         try:
             equal = compare([output.name for output in own.graph.outputs], got, wanted)
         except Mismatch:
-            equal = agreement(twin, own.graph, model, inputs)
-        lines = []
-        if twin is not self:
-            lines.append(
-                f"and with weights under which every layer counts, {equal}"
-                if equal.responds
-                else "with other weights too they hardly depend on the input, so that shows little"
-            )
+            equal = agreement(self, own.graph, model, inputs)
         if ours is None or theirs is None:
-            return lines
+            return equal, None
         if not gradients_agree(ours, theirs):  # A deep network magnifies float32's rounding.
             inputs = on_floats(Tensor.double, inputs)
             with suppress(ArchspecError, RuntimeError):
+                theirs = self._with_gradient(inputs)[1]
                 ours = with_gradient(partial(_outputs_of, model.double()), inputs)[1]
-                theirs = twin._with_gradient(inputs)[1]
-        if ours is not None and theirs is not None and gradients_agree(ours, theirs):
-            return [*lines, "and so do the gradients by the input"]
-        return [*lines, Shortfall(_OTHER_GRADIENTS)]
-
-    def _typed(self, stored: Sequence[Shape]) -> Types:
-        pairs = zip(self.types.items(), stored, strict=True)
-        return {name: Type.of_stored(shape, x.layout, x.dtype) for (name, x), shape in pairs}
+        return equal, ours is not None and theirs is not None and gradients_agree(ours, theirs)
 
     def _with_gradient(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Tensor | None]:
         """Code that is written for inference may have no gradient."""
