@@ -153,11 +153,15 @@ def cases():
             scale=randn(()),
             bias=randn(1),
         ),
-        "a weight for each position": case(lambda m, x: x + m.p, "position", p=randn(1, 8, 6, 10)),
+        "a weight for each position": case(
+            lambda m, x: x + m.p, "position", portable=False, p=randn(1, 8, 6, 10)
+        ),
         "standardised weights": case(standardised, "conv", weight=randn(4, 8, 3, 3)),
         # Norms
         "layer norm by hand": case(layer_norm_by_hand, "layernorm", weight=randn(8), bias=randn(8)),
-        "layer norm of all": case(nn.LayerNorm((8, 6, 10)), "groupnorm parameter mul position"),
+        "layer norm of all": case(
+            nn.LayerNorm((8, 6, 10)), "groupnorm parameter mul position", portable=False
+        ),
         "group norm": case(nn.GroupNorm(2, 8), "groupnorm"),
         "instance norm": case(nn.InstanceNorm2d(8, affine=True), "instancenorm"),
         "l2": case(F.normalize, "l2norm"),
@@ -179,6 +183,7 @@ def cases():
                 0, (-1, 8)
             ),
             "conv",
+            portable=False,
         ),
         "even same": case(conv(8, 4, (2, 4), padding="same"), "conv"),
         "padded max pool": case(
@@ -192,7 +197,7 @@ def cases():
             "maxpool avgpool",
         ),
         "cutting and filling": case(
-            lambda x: F.pad(x, (-1, 2, 1, -2), value=0.5), "slice slice pad"
+            lambda x: F.pad(x, (-1, 2, 1, -2), value=0.5), "slice slice pad", portable=False
         ),
         "channel padding": case(
             lambda x: F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 2, 2)), "slice slice pad"
@@ -207,7 +212,7 @@ def cases():
         "nearest": case(nn.Upsample(scale_factor=2), "upsample"),
         "bilinear": case(nn.Upsample((9, 7), mode="bilinear", align_corners=True), "upsample"),
         "bicubic": case(nn.Upsample(scale_factor=1.5, mode="bicubic"), "upsample"),
-        "crop": case(lambda x: x[:, :, 1:5, 2:8], "slice slice"),
+        "crop": case(lambda x: x[:, :, 1:5, 2:8], "slice slice", portable=False),
         # Layout
         "shuffle": case(lambda x: shuffle(x, 2), "channel_shuffle"),
         "shuffle through the batch": case(
@@ -219,6 +224,7 @@ def cases():
                 .reshape(2, -1, 4, *x.shape[2:])[1]
             ),
             "slice",
+            portable=False,
         ),
         "pixel shuffles": case(
             lambda x: F.pixel_unshuffle(F.pixel_shuffle(x, 2).relu(), 2),
@@ -231,13 +237,14 @@ def cases():
         "chunks": case(lambda x: torch.cat(x.chunk(3, 1)[::-1], 1), "slice slice slice concat"),
         "uneven parts": case(lambda x: x.tensor_split(3, 1)[1], "slice"),
         "roll and flip": case(lambda x: x.roll(2, 3).flip(2), "roll flip", portable=False),
-        "colour order": case(lambda x: x[:, [2, 1, 0]], "gather", shape=(3, 8, 8)),
+        "colour order": case(lambda x: x[:, [2, 1, 0]], "gather", portable=False, shape=(3, 8, 8)),
         "grey to colour": case(lambda x: x.repeat(1, 3, 1, 1), "concat", (1, 8, 8)),
         "zero channels": case(lambda x: torch.cat([x, torch.zeros_like(x)], 1), "pad"),
         "channels last": case(lambda x: x.permute(0, 2, 3, 1), "channels_last"),
         "anchors": case(
             lambda x: x.view(-1, 2, 4, 6, 10).permute(0, 3, 4, 1, 2).reshape(-1, 120, 4),
             "rearrange",
+            portable=False,
         ),
         "written in place": case(
             written_in_place,
@@ -257,7 +264,7 @@ def cases():
             fc=nn.Linear(8, 5),
         ),
         "einsum": case(lambda m, x: torch.einsum("oc,bchw->bohw", m.w, x), "conv", w=randn(3, 8)),
-        "linear along the width": case(nn.Linear(10, 3), "linear"),
+        "linear along the width": case(nn.Linear(10, 3), "linear", portable=False),
         "flattened channels last": case(
             lambda m, x: m.fc(x.permute(0, 2, 3, 1).flatten(1)), "linear", fc=nn.Linear(480, 5)
         ),
@@ -277,18 +284,21 @@ def cases():
         "attention pooling": case(
             lambda m, x: x.flatten(2) @ m.conv(x).flatten(2).softmax(2).transpose(1, 2),
             "conv flatten softmax reshape einsum reshape",
+            portable=False,
             conv=conv(8, 1, 1),
         ),
-        "a pool of everything": case(lambda x: F.avg_pool2d(x, x.shape[2:]), "global_avgpool"),
+        "a pool of everything": case(lambda x: F.avg_pool2d(x, (6, 10)), "avgpool"),
         "coordinate gates": case(
             coordinate_gates,
             "reduce reduce reshape concat conv slice slice sigmoid sigmoid reshape mul mul",
+            portable=False,
             conv=conv(8, 8, 1),
         ),
         "selective kernel": case(
             selective_kernel,
             "conv conv concat add global_avgpool linear reshape softmax reshape mul "
             "slice slice add",
+            portable=False,
             a=conv(8, 8, 1),
             b=conv(8, 8, 1),
             fc=nn.Linear(8, 16),

@@ -71,6 +71,7 @@ FOLLOWING = {
     "a centre": (cropped_skip, "conv conv crop add"),
     "coordinates": (with_coordinates, "conv slice fill grid mul"),
     "a line": (lambda m, x: x * torch.linspace(-1, 1, x.shape[3]), "fill grid affine to_map mul"),
+    "the whole map": (lambda m, x: F.avg_pool2d(x, x.shape[2:]), "global_avgpool"),
     "one axis": (lambda m, x: F.adaptive_max_pool2d(m.keep(x), (None, 1)), "conv reduce"),
     "a fixed window": (
         lambda m, x: F.avg_pool2d(m.keep(x)[..., :26, :26], 26),
