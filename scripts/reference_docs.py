@@ -116,6 +116,7 @@ def keyword_index() -> str:
     lines = [
         '"""Which file defines each built-in keyword. Run `make docs` to write this anew."""',
         "",
+        "# fmt: off",
         "KEYWORDS = {",
     ]
     for file in OPERATOR_FILES:

@@ -68,7 +68,7 @@ class _Lowering:
         types = [source.type for source in sources]
         wanted, told = node.op.operand_layouts(types), site_layouts(node.op, types)
         result = node.call_layout
-        if node.op.elementwise or node.op.training_only:  # It takes its input as that happens to lie.
+        if node.op.elementwise or node.op.training_only:  # Any layout will do.
             result = next(iter(self._values[sources[0]]))
             wanted = told = (result, *(each.layout for each in types[1:]))
         site = OnnxSite(
