@@ -1,5 +1,6 @@
 """Which file defines each built-in keyword. Run `make docs` to write this anew."""
 
+# fmt: off
 KEYWORDS = {
     "conv": "conv conv_transpose",
     "linear": "linear",
