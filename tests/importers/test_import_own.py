@@ -19,7 +19,7 @@ LAST_RANKS = [row for row in ROWS if row.values[2] == row.values[1].ranks[-1]]
 
 RESPELLED = (
     *("linear(out: 5, per_position", "attention(heads: 2, key_dim: 12, rotary"),
-    *("attention(heads: 2, from: input, mask: kept", "to_map(like: input", "channels_first("),
+    *("attention(heads: 2, from: input, mask", "to_map(like: input", "channels_first("),
     *("position(size: 12, like", "sinusoidal_position(order: sin_cos", "einsum(", "rearrange("),
     *("compare(op: ne", "avgpool(kernel: 3, stride: 3", "permute(", "reduce(op: min, keep"),
 )
@@ -61,7 +61,10 @@ def test_an_operator_comes_back_from_its_onnx_file(keyword, case, rank, tmp_path
     path = archspec.export_onnx(network, tmp_path / "model.onnx", weights=model)
     imported = OnnxSource(path, None, "again").capture()
     assert_same_outputs(imported, network, model)
-    assert meanings(imported.graph) == meanings(network.graph)
+    if "reparam" in case.fields:  # The file holds the weight that it comes to.
+        assert keywords(imported.graph) == keywords(network.graph)
+    elif keyword != "noise":  # Its deviations are only computed in training.
+        assert meanings(imported.graph) == meanings(network.graph)
 
 
 def test_a_plug_ins_module_and_its_declared_rule_are_used_in_any_source(monkeypatch):

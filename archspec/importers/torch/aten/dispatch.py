@@ -92,6 +92,9 @@ def _whole_layer(layer: WholeLayer, operands: Sequence[Any], site: Site) -> View
     prefix = f"{site.call.path}." if site.call.path else ""
     weights = {name: site.stored(prefix + name) for name in layer.weights}
     terms = [_operand(x, each, layer.op) for x, each in zip(views, layer.layouts, strict=True)]
+    for index, own in enumerate(layer.op.operand_layouts([term.type for term in terms])):
+        if own != layer.layouts[index]:  # It takes this one, such as a mask, as it is stored.
+            terms[index] = materialise_stored(views[index])
     result = plain(Term(layer.op, terms, weights))
     return result.moved([1], [-1]) if layer.result_layout == "channels_last" else result
 

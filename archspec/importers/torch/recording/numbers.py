@@ -98,11 +98,11 @@ class Traced:
 
 
 # PyTorch's functions take a number of another class only if it is one of its symbolic ones.
-class TracedInt(Traced, torch.SymInt):  # type: ignore[misc]
+class TracedInt(Traced, torch.SymInt):
     pass
 
 
-class TracedFloat(Traced, torch.SymFloat):
+class TracedFloat(Traced, torch.SymFloat):  # type: ignore[misc]
     pass
 
 
