@@ -75,6 +75,7 @@ class TrainingMode:
         random += [path for path, name in added if "dropout" in name]
         unused = self._learners(theirs) - self._learners(ours)
         extra = _outermost(sorted(unused), [call.path for call in ours])
+        random = [path for path in random if not _is_within(path, extra)]
         told = [*extra, *random, *(each.rpartition(".")[0] for each in extra)]
         others = [p for p, _ in added + dropped if p not in told and not _is_within(p, extra)]
         norms = [call for call in theirs if call.name == "batch_norm" and call.is_live]
