@@ -185,5 +185,5 @@ class Pad(Op):
         """)
 
     def to_onnx(self, site: OnnxSite) -> str:
-        x = onnx_pad(site, site.x, self.amounts(site.shape), self.pad_mode, fill=self.value)
+        x = onnx_pad(site, site.x, self.amounts(site.shape), self.pad_mode, fill=self.value or -0.0)
         return onnx_pad(site, x, [(0, 0)] * site.rank, channels=self.channels)

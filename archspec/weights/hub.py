@@ -76,9 +76,11 @@ class HubPath:
     @cached_property
     def is_offline(self) -> bool:
         """Asked once, because the client retries at length over each file not in its cache."""
-        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+        from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
         from huggingface_hub.errors import HfHubHTTPError
 
+        if constants.HF_HUB_OFFLINE:
+            return True
         try:
             get_hf_file_metadata(hf_hub_url(self.repository, "config.json", revision=self.revision))
         except Exception as error:
