@@ -20,8 +20,8 @@ import torch
 import torchvision
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.run import Request, run_import
-from archspec.importers.torch.factories import Opened, opened
+from archspec.importers.run import ImportRequest, run_import
+from archspec.importers.torch.factories import OpenedModule, opened
 
 SMALL_INPUT = (3, 96, 96)
 GOOD = "exact", "exact, at its one size"
@@ -58,7 +58,7 @@ def smallest_members() -> list[str]:
     ]
 
 
-def input_for(model: Opened) -> tuple[int, ...]:
+def input_for(model: OpenedModule) -> tuple[int, ...]:
     """A small one, unless the model takes only its own."""
     try:
         with torch.no_grad():
@@ -73,7 +73,7 @@ def outcome(source: str) -> str:
     model = opened(source, pretrained=False)
     with TemporaryDirectory() as folder:
         try:
-            request = Request(input_for(model))
+            request = ImportRequest(input_for(model))
             _, _, checks, notes = run_import(model.module, Path(folder, "model.yaml"), request)
         except ArchspecError as error:
             return str(error).splitlines()[0]

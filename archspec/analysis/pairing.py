@@ -14,7 +14,7 @@ from typing import NamedTuple
 from archspec.analysis.alignment import aligned
 from archspec.ir.graph import Graph, Node, Tree, scope_tree
 from archspec.ir.structure.groups import layer_groups
-from archspec.ir.structure.likeness import Step, entering, signature
+from archspec.ir.structure.likeness import Operation, entering, signature
 
 _MOST_COMPARISONS = 250_000
 """For one list. Past it, what differs between its ends is paired by name alone."""
@@ -66,7 +66,9 @@ class _Pairer:
 
     def _scope(self, tree: Tree, graph: Graph) -> _Item:
         inner = self.items(tree, graph)
-        work = signature(Step(item.work, entering(item.nodes), item.nodes[-1:]) for item in inner)
+        work = signature(
+            Operation(item.work, entering(item.nodes), item.nodes[-1:]) for item in inner
+        )
         return self._item(tree.scope.name, tree.scope.label, work, list(tree.nodes()), inner)
 
     def _item(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from archspec.ir.graph import Node, Scope, Tree
-from archspec.ir.structure.likeness import Step, correspondence, steps_of
+from archspec.ir.structure.likeness import Operation, correspondence, steps_of
 
 
 class Twin(NamedTuple):
@@ -29,7 +29,7 @@ def twin_of(tree: Tree, earlier: Mapping[Scope, Tree]) -> Twin | None:
     return None if values is None else Twin(original, values)
 
 
-def _steps(tree: Tree) -> list[Step]:
+def _steps(tree: Tree) -> list[Operation]:
     def kind_of(node: Node) -> object:
         """A module is built for the kind of each input, and serves at any size."""
         inputs = [

@@ -41,7 +41,7 @@ def _amount(text: str) -> int:
     return round(float(found[1]) * _MULTIPLES[found[2]])
 
 
-class Outcome(NamedTuple):
+class Checked(NamedTuple):
     """One checked spec.
 
     `files` are those on which this depends, missing ones included. `fixed` are the fixes that were
@@ -67,14 +67,14 @@ class Checker(NamedTuple):
     fix: bool
     budgets: dict[str, int | None]
 
-    def examine(self, spec: str) -> Outcome:
+    def examine(self, spec: str) -> Checked:
         try:
             draft = options.drafted(spec, self.options)
         except SpecError as error:
-            return Outcome(spec, error.diagnostics, [Path(spec)])
+            return Checked(spec, error.diagnostics, [Path(spec)])
         draft, fixed = _fixed(draft) if self.fix else (draft, [])
         name = draft.document.title if draft.document else None
-        outcome = Outcome(spec, draft.diagnostics, [Path(spec), *draft.paths], name, fixed=fixed)
+        outcome = Checked(spec, draft.diagnostics, [Path(spec), *draft.paths], name, fixed=fixed)
         if not (draft.graph or errors_of(draft.diagnostics)):
             return outcome  # It holds only blocks.
         try:
@@ -84,7 +84,7 @@ class Checker(NamedTuple):
         over = self._over_budget(network, Span(draft.source, 0, 0))
         return outcome._replace(network=network, diagnostics=[*network.diagnostics, *over])
 
-    def show(self, outcomes: Iterable[Outcome]) -> bool:
+    def show(self, outcomes: Iterable[Checked]) -> bool:
         """Print the outcomes, and tell whether all passed."""
         results: list[bool] = []
         for outcome in outcomes:
@@ -110,7 +110,7 @@ class Checker(NamedTuple):
             verdict = "ok" if self.show(outcomes) else "failed"
             console.say(f"{strftime('%X')} {verdict}; watching for changes, Ctrl-C ends\n", "faint")
 
-    def _show(self, outcome: Outcome) -> bool:
+    def _show(self, outcome: Checked) -> bool:
         errors, spec = len(errors_of(outcome.diagnostics)), printable(outcome.spec)
         if self.format == "json":
             console.say(json.dumps(self._as_json(outcome)))
@@ -137,7 +137,7 @@ class Checker(NamedTuple):
         paint, width = console.painter(sys.stdout), console.width(sys.stdout) or 80
         return table(graph, self.depth, paint, width)
 
-    def _as_json(self, outcome: Outcome) -> dict[str, object]:
+    def _as_json(self, outcome: Checked) -> dict[str, object]:
         report: dict[str, object] = {
             "ok": False,
             "name": outcome.name,

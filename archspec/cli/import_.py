@@ -49,14 +49,14 @@ def import_(
     shapes = {name: shape for name, _, shape in (each.rpartition("=") for each in input or ())}
     if len(shapes) < len(input or ()) or ("" in shapes and len(shapes) > 1):
         raise typer.BadParameter("with several, write NAME=SHAPE for each", param_hint="--input")
-    from archspec.importers.run import Request, default_path, run_import
+    from archspec.importers.run import ImportRequest, default_path, run_import
     from archspec.matching.by_source_keys import source_keys_section
 
     path = output if output and not output.is_dir() else (output or Path()) / default_path(source)
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise typer.BadParameter("name a .yaml file", param_hint="-o")
     with _progress() as advance:
-        request = Request(
+        request = ImportRequest(
             shapes.get("", shapes or None),
             until,
             weights,

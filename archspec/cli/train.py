@@ -61,11 +61,11 @@ def train(
         require(module, "train")
     from archspec.deploy.pictures import silence_pillow
     from archspec.training.loop import make_accelerator
-    from archspec.training.request import Request
-    from archspec.training.session import Session
+    from archspec.training.request import TrainingRequest
+    from archspec.training.session import TrainingRun
 
     silence_pillow()
-    request = Request(
+    request = TrainingRequest(
         network, data, output, sources, partial, epochs, batch, rate, seed, resume, force
     )
     accelerator = make_accelerator()
@@ -73,7 +73,7 @@ def train(
     if accelerator.is_main_process:
         console.report(network.diagnostics)
     try:
-        Session(request, accelerator, display).run()
+        TrainingRun(request, accelerator, display).run()
     except KeyboardInterrupt:
         kept = "; to go on, add --resume" if request.checkpoint.exists() else ""
         display.warn(f"stopped{kept}")

@@ -7,7 +7,8 @@ from torch import nn
 
 from archspec.backends.pytorch.build import build_module
 from archspec.importers.source import Imported, Types
-from archspec.ir.graph import Graph, GraphBuilder, Node, flattened
+from archspec.ir.builder import GraphBuilder, flattened
+from archspec.ir.graph import Graph, Node
 from archspec.ops.base import Op
 from archspec.ops.resize import RequireSize
 from archspec.ops.shapes import Fault

@@ -34,7 +34,7 @@ def _nothing(graph: Graph, tensors: Tensors, module: "nn.Module") -> str:
     return ""
 
 
-class Request(NamedTuple):
+class ImportRequest(NamedTuple):
     """What a user asks of an import.
 
     `weights` is a Darknet or Caffe file's. Without `pretrained`, none are fetched or written.
@@ -49,7 +49,7 @@ class Request(NamedTuple):
     annotate: Annotator = _nothing
 
 
-class Outcome(NamedTuple):
+class ImportResult(NamedTuple):
     """`weights` is the file beside the spec, if one was written. `checks` say what was verified,
     and `notes` where the spec falls short of its source."""
 
@@ -60,7 +60,7 @@ class Outcome(NamedTuple):
 
 
 def import_to(source: SourceLike, path: Path, *, force: bool = False, **request: object) -> Network:
-    outcome = run_import(source, path, Request(**request), force=force)  # type: ignore[arg-type]
+    outcome = run_import(source, path, ImportRequest(**request), force=force)  # type: ignore[arg-type]
     logger = logging.getLogger("archspec")
     logger.info("%s: %s", path, "; ".join(outcome.checks))
     for note in outcome.notes:
@@ -68,7 +68,9 @@ def import_to(source: SourceLike, path: Path, *, force: bool = False, **request:
     return outcome.network
 
 
-def run_import(source: SourceLike, path: Path, request: Request, *, force: bool = False) -> Outcome:
+def run_import(
+    source: SourceLike, path: Path, request: ImportRequest, *, force: bool = False
+) -> ImportResult:
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise ArchspecError(f"the spec's file must end in .yaml, unlike `{path}`")
     weights, inputs = path.with_suffix(".safetensors"), [source, request.weights]
@@ -86,7 +88,7 @@ def run_import(source: SourceLike, path: Path, request: Request, *, force: bool 
             training = training_of_file(file) if file else "trained"
             save_model(drafts[0], record, spec.graph, spec.tensors, training)
     network = network_of(draft_of(path, Options()))
-    return Outcome(network, weights if weights in targets else None, checks, notes)
+    return ImportResult(network, weights if weights in targets else None, checks, notes)
 
 
 def import_source(
@@ -100,10 +102,12 @@ def import_source(
     """An import that writes nothing."""
     is_named = isinstance(source, str | os.PathLike)
     name = default_path(os.fspath(source) if is_named else type(source).__name__).stem  # type: ignore[arg-type]
-    return _verified(source, Request(input, None, weights, pretrained, annotate=annotate), name)
+    return _verified(
+        source, ImportRequest(input, None, weights, pretrained, annotate=annotate), name
+    )
 
 
-def _verified(source: SourceLike, request: Request, name: str) -> Verified:
+def _verified(source: SourceLike, request: ImportRequest, name: str) -> Verified:
     file = _file_of(source)
     if file and is_config(file):
         return _from_config(file, request, name)
@@ -133,7 +137,7 @@ def _verified(source: SourceLike, request: Request, name: str) -> Verified:
         return result._replace(spec=spec._replace(text=text))
 
 
-def _from_config(file: Path, request: Request, name: str) -> Verified:
+def _from_config(file: Path, request: ImportRequest, name: str) -> Verified:
     if request.until:
         raise ArchspecError(
             "`--until` is for modules and ONNX files; cut the spec once it is written"

@@ -36,7 +36,7 @@ class Imported(NamedTuple):
     is_declared: bool = False
 
 
-class Written(NamedTuple):
+class LoadedSpec(NamedTuple):
     """A spec's text, and what it loads as. `keys` gives its key for each of the imported ones."""
 
     text: str
@@ -48,20 +48,20 @@ class Written(NamedTuple):
 class Verified(NamedTuple):
     """A finished import. `checks` say what was compared, and `notes` where the spec falls short."""
 
-    spec: Written
+    spec: LoadedSpec
     checks: Sequence[str]
     notes: Sequence[str] = ()
     processing: Processing = Processing()
 
 
-def written(imported: Imported, processing: Processing | None = None) -> Written:
+def written(imported: Imported, processing: Processing | None = None) -> LoadedSpec:
     """The notes open the text. A long list of labels is left to the weights file."""
     processing = processing or Processing()
     if len(processing.labels) > _MOST_WRITTEN_LABELS:
         processing = processing._replace(labels=())
     text, graph, keys = write_spec(imported.graph, processing, imported.notes)
     tensors = {keys[key]: tensor for key, tensor in imported.tensors.items()}
-    return Written(text, graph, tensors, keys)
+    return LoadedSpec(text, graph, tensors, keys)
 
 
 def brief(error: BaseException) -> str:

@@ -13,7 +13,7 @@ from archspec.frontend.parse.document import Definition
 from archspec.frontend.parse.library import bundled_names
 from archspec.lsp.cursor import MARKER, Cursor, cursor_at
 from archspec.lsp.docs import field_docs, kind_docs, param_docs
-from archspec.lsp.grammar import Place, blocks_in, fields_of, layer_types, place_at
+from archspec.lsp.grammar import GrammarPlace, blocks_in, fields_of, layer_types, place_at
 from archspec.lsp.positions import line_around
 from archspec.lsp.workspace import redrafted
 from archspec.ops.composite import SHORTCUTS, own_fields
@@ -65,7 +65,7 @@ def _mended(draft: Draft, cursor: Cursor) -> Draft:
     return mended
 
 
-def _keys(draft: Draft, place: Place) -> Iterator[Completion]:
+def _keys(draft: Draft, place: GrammarPlace) -> Iterator[Completion]:
     yield from (Completion(key, Icon.Property, docs) for key, docs in place.fixed_keys.items())
     if place.takes_layer_type:
         yield from _layers(draft, place)
@@ -78,7 +78,7 @@ def _keys(draft: Draft, place: Place) -> Iterator[Completion]:
             yield Completion(name, Icon.Field, field_docs(field), "required" * field.required)
 
 
-def _values(draft: Draft, place: Place, offset: int) -> Iterator[Completion]:
+def _values(draft: Draft, place: GrammarPlace, offset: int) -> Iterator[Completion]:
     field = place.field
     if place.role == "layer":
         yield from _layers(draft, place)
@@ -94,7 +94,7 @@ def _values(draft: Draft, place: Place, offset: int) -> Iterator[Completion]:
             yield Completion(word, Icon.EnumMember)
 
 
-def _layers(draft: Draft, place: Place) -> Iterator[Completion]:
+def _layers(draft: Draft, place: GrammarPlace) -> Iterator[Completion]:
     """Under `act` the activations come first, and under `norm` the norms."""
     kinds: dict[str, Kind] = {x.name: x for x in draft.index.blocks(draft.source).values()}
     kinds |= {word: kind for word, kind in layer_types().items() if word not in kinds}

@@ -62,7 +62,7 @@ _HELD: dict[str | None, Role] = {
 }
 
 
-class Place(NamedTuple):
+class GrammarPlace(NamedTuple):
     """A place in the language. `kind` and `field` are the layer type and the field around it."""
 
     role: Role
@@ -108,36 +108,38 @@ def fields_of(kind: Kind | None) -> dict[str, FieldSpec]:
     return own | {name: spec for name, spec in shared.items() if name not in own}
 
 
-def place_at(cursor: Cursor, blocks: Mapping[str, Definition]) -> Place:
-    place = Place("spec")
+def place_at(cursor: Cursor, blocks: Mapping[str, Definition]) -> GrammarPlace:
+    place = GrammarPlace("spec")
     for key in cursor.path:
         place = _under(place, key, blocks)
     return place if cursor.is_key else _as_value(place)
 
 
-def _under(place: Place, key: str | None, blocks: Mapping[str, Definition]) -> Place:
+def _under(place: GrammarPlace, key: str | None, blocks: Mapping[str, Definition]) -> GrammarPlace:
     if key is None:
         place = _as_value(place)
         return place._replace(role=_UNDER_KEY.get((place.role, None), "nothing"))
     if place.role in ("layer", "defaults"):
-        return Place("fields", kind_named(key, blocks))
+        return GrammarPlace("fields", kind_named(key, blocks))
     if (place.role, key) == ("spec", "preprocess"):
-        return Place("fields", PreprocessSection)
+        return GrammarPlace("fields", PreprocessSection)
     if place.role == "fields":
         return _field(place.kind, key)
-    return Place(_UNDER_KEY.get((place.role, key)) or _UNDER_ANY_KEY.get(place.role, "nothing"))
+    return GrammarPlace(
+        _UNDER_KEY.get((place.role, key)) or _UNDER_ANY_KEY.get(place.role, "nothing")
+    )
 
 
-def _as_value(place: Place) -> Place:
+def _as_value(place: GrammarPlace) -> GrammarPlace:
     """Anything but a mapping after a layer's type is the value of its main field."""
     if place.role != "fields":
         return place
     return _field(place.kind, place.kind.main_field if isinstance(place.kind, type) else None)
 
 
-def _field(kind: Kind | None, name: str | None) -> Place:
+def _field(kind: Kind | None, name: str | None) -> GrammarPlace:
     field = fields_of(kind).get(name or "")
     is_param = isinstance(kind, Definition) and name in kind.params
     if field is None or name == "name" or is_param:
-        return Place("nothing")
-    return Place("swap" if name == "swap" else _HELD.get(field.holds, "value"), kind, field)
+        return GrammarPlace("nothing")
+    return GrammarPlace("swap" if name == "swap" else _HELD.get(field.holds, "value"), kind, field)

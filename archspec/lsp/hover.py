@@ -10,7 +10,7 @@ from archspec.ir.graph import Graph, Node
 from archspec.ir.structure.likeness import entering
 from archspec.lsp.cursor import Cursor, cursor_at
 from archspec.lsp.docs import code, excerpt, field_docs, kind_docs, param_docs
-from archspec.lsp.grammar import Place, blocks_in, fields_of, kind_named, place_at
+from archspec.lsp.grammar import GrammarPlace, blocks_in, fields_of, kind_named, place_at
 from archspec.lsp.hints import result_label, sure_uses
 from archspec.lsp.workspace import DraftedFile
 from archspec.ops.shapes import show
@@ -37,7 +37,7 @@ def hover_at(file: DraftedFile, offset: int) -> str:
     return "\n\n---\n\n".join(filter(None, [_facts(draft, uses) if uses else "", docs]))
 
 
-def _key_docs(cursor: Cursor, place: Place) -> str:
+def _key_docs(cursor: Cursor, place: GrammarPlace) -> str:
     key = cursor.word.text
     if not cursor.is_key:
         return ""

@@ -9,7 +9,7 @@ from archspec.diagnostics.errors import WeightsError
 from archspec.diagnostics.record import errors_of
 from archspec.ir.graph import Graph, Node
 from archspec.matching.changes import Changes
-from archspec.matching.parts import Part
+from archspec.matching.parts import CheckpointPart
 from archspec.matching.target import Target, scopes_of
 from archspec.weights.record import Record
 
@@ -28,7 +28,7 @@ class Recorded(NamedTuple):
     notes: list[str]
 
 
-def compare_with_record(target: Target, part: Part) -> Recorded | None:
+def compare_with_record(target: Target, part: CheckpointPart) -> Recorded | None:
     """None if the part has no record, or one that says nothing about it."""
     record = part.record
     if record is None:

@@ -12,7 +12,7 @@ from archspec.frontend.parse.edits import yaml_text
 from archspec.ir.graph import Graph
 from archspec.matching.target import Target
 from archspec.weights.checkpoints import Checkpoint, from_mapping
-from archspec.weights.source_keys import Term, Terms, prefixes_in, read
+from archspec.weights.source_keys import KeyTerm, Terms, prefixes_in, read
 from archspec.weights.source_keys_writer import written
 from archspec.weights.tensors import Tensor, Tensors
 
@@ -76,7 +76,7 @@ def _terms(pieces: "Sequence[Piece]") -> Terms:
             return ()
         is_whole = step and stop - start == step.tensor.numel()
         terms.append(
-            Term(step.key if step else None, bool(columns), None if is_whole else (start, stop))
+            KeyTerm(step.key if step else None, bool(columns), None if is_whole else (start, stop))
         )
     return tuple(terms)
 

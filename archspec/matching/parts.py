@@ -32,7 +32,7 @@ _LIGHTNING_OWN = "current_model_state."
 """Where Lightning puts the model's own weights once `state_dict` holds their average."""
 
 
-class Part(NamedTuple):
+class CheckpointPart(NamedTuple):
     """The tensors under one prefix, without it. They fill `scope` in `record`'s network."""
 
     tensors: dict[str, Tensor]
@@ -41,7 +41,7 @@ class Part(NamedTuple):
     notes: list[str]
 
 
-def part_for(target: Target, checkpoint: Checkpoint) -> Part:
+def part_for(target: Target, checkpoint: Checkpoint) -> CheckpointPart:
     checkpoint = _without_wrappers(checkpoint)
     wanted = {key.removeprefix(target.prefix): target.weights[key].shape for key in target.needed}
     named, fitting = Counter[str](), Counter[str]()
@@ -69,8 +69,8 @@ def part_for(target: Target, checkpoint: Checkpoint) -> Part:
         notes.append(listed(f"passed over, outside {_shown(prefix)}", outside))
     recorded = max((p for p in checkpoint.records if prefix.startswith(p)), key=len, default=None)
     if recorded is None:
-        return Part(tensors, None, "", notes)
-    return Part(tensors, checkpoint.records[recorded], prefix[len(recorded) : -1], notes)
+        return CheckpointPart(tensors, None, "", notes)
+    return CheckpointPart(tensors, checkpoint.records[recorded], prefix[len(recorded) : -1], notes)
 
 
 def _without_wrappers(checkpoint: Checkpoint) -> Checkpoint:

@@ -9,7 +9,7 @@ from archspec.ops.base import Op
 from archspec.ops.fields import PerAxis
 from archspec.ops.onnx_site import Extent, OnnxSite, Size
 from archspec.ops.shapes import Free, Shape, per_axis, spatial_rank
-from archspec.ops.torch_site import Formula, Module, TorchSite
+from archspec.ops.torch_site import ForwardBody, Module, TorchSite
 from archspec.ops.types import Layout, Type
 
 
@@ -106,9 +106,9 @@ class AdaptivePool(FixedPool):
     def meaning(self, x: Shape) -> dict[str, Any]:
         return super().meaning(x) | {"size": self.output_shape(x)[1:]}
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         kind = "max" if self.bin_statistic == "Max" else "avg"
-        return Formula(f"return F.adaptive_{kind}_pool{site.rank}d(x, {fields['size']})")
+        return ForwardBody(f"return F.adaptive_{kind}_pool{site.rank}d(x, {fields['size']})")
 
 
 class AdaptiveAvgPool(AdaptivePool):

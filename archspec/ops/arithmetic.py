@@ -11,7 +11,7 @@ from archspec.ops.fields import Expects, Positive
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import OnnxSite, Size
 from archspec.ops.shapes import Fault, Shape
-from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, function_module
+from archspec.ops.torch_site import ForwardBody, Helper, Module, TorchSite, function_module
 
 Numbers = float | tuple[float, ...]
 PerChannel = Annotated[Numbers, Expects("a number, or a list with one per channel")]
@@ -101,14 +101,14 @@ class Affine(Constants):
     def to_torch(self, site: TorchSite) -> Module:
         return self._module("Affine", "x * {mul} + {add}", site)
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         mul, add = (
             site.per_channel(f"x.new_tensor({fields[name]})")
             if isinstance(value, tuple)
             else f"({fields[name]})"
             for name, value in self
         )
-        return Formula("return x" + f" * {mul}" * (mul != "(1)") + f" + {add}" * (add != "(0)"))
+        return ForwardBody("return x" + f" * {mul}" * (mul != "(1)") + f" + {add}" * (add != "(0)"))
 
     def to_onnx(self, site: OnnxSite) -> str:
         return self._apply(site, "Add", self._apply(site, "Mul", site.x, self.mul, 1), self.add, 0)

@@ -11,7 +11,7 @@ from archspec.ops.fields import field_specs
 from archspec.ops.imports import ImportRule
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, show
-from archspec.ops.torch_site import Formula, Module, TorchSite
+from archspec.ops.torch_site import ForwardBody, Module, TorchSite
 from archspec.ops.types import DType, Layout, Type
 
 Family = Literal[
@@ -304,7 +304,7 @@ class Op(Layer, Capabilities):
     def to_torch(self, site: TorchSite) -> Module:
         raise NotImplementedError(f"`{self.keyword}` has no PyTorch lowering")
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         """For a layer with `size_fields`, the body of a `forward` on `x`.
 
         `fields` holds each of those as source, since it may be known only at run time. In ONNX,

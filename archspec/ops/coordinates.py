@@ -12,7 +12,7 @@ from archspec.ops.functions import TO_FLOAT
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import FLOAT32, OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, replaced, require_divisible, show, spatial_rank
-from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, function_module
+from archspec.ops.torch_site import ForwardBody, Helper, Module, TorchSite, function_module
 
 
 class Grid(Op):
@@ -179,7 +179,7 @@ class SinusoidalPosition(Sinusoids):
                 return x + torch.cat(tables, 1).view(x.shape[1:]).to(x.dtype)
             """
         fields = "width: int", "decay: float"
-        helper = function_module("SinusoidalPosition", Formula(body, (sinusoids,)), *fields)
+        helper = function_module("SinusoidalPosition", ForwardBody(body, (sinusoids,)), *fields)
         return Module(helper, {"width": width}, decay=self._decay(width))
 
     def to_onnx(self, site: OnnxSite) -> str:

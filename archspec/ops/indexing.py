@@ -13,7 +13,7 @@ from archspec.ops.imports import Aten
 from archspec.ops.merge import Merge
 from archspec.ops.onnx_site import END, OnnxSite
 from archspec.ops.shapes import MAX_NUMBERED_AXES, Fault, Free, Shape, axis_names, replaced
-from archspec.ops.torch_site import Formula, Module, TorchSite, function_module
+from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 
 
 class AlongOneAxis(AlongAxes):
@@ -240,8 +240,8 @@ class Fill(Op):
         helper = function_module("Fill", body, "value: float", "shape: tuple")
         return Module(helper, {"value": float(self.value), "shape": self.shape})
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
-        return Formula(f"return x.new_full((x.shape[0], *{fields['shape']}), {self.value!r})")
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
+        return ForwardBody(f"return x.new_full((x.shape[0], *{fields['shape']}), {self.value!r})")
 
     def to_onnx(self, site: OnnxSite) -> str:
         return site.op("Expand", site.number(self.value), site.ints([site.batch(), *self.shape]))

@@ -25,7 +25,7 @@ from archspec.ops.shapes import (
     show,
     spatial_rank,
 )
-from archspec.ops.torch_site import Formula, Module, TorchSite, function_module
+from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
 
 
@@ -96,11 +96,11 @@ class Reshape(Op):
         formula = self.torch_formula(site, {"shape": "self.shape"})
         return Module(function_module("Reshape", formula, "shape: tuple"), {"shape": self.shape})
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         flat = "x.flatten(1)" if site.inputs[0] else "x[:, None]"
         if not self.shape:
-            return Formula(f"return {flat}.squeeze(1)")
-        return Formula(f"return {flat}.unflatten(1, {fields['shape']})")
+            return ForwardBody(f"return {flat}.squeeze(1)")
+        return ForwardBody(f"return {flat}.unflatten(1, {fields['shape']})")
 
     def to_onnx(self, site: OnnxSite) -> str:
         follows_size = any(size == -1 or isinstance(size, Size) for size in self.shape)
@@ -205,10 +205,10 @@ class Slice(AlongAxes):
             dim=site.dim(*self.axes(site.inputs[0])),
         )
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         leading = ":, " * site.dim(*self.axes(site.inputs[0]))
         bounds = [fields["start"], fields["end"], *[str(self.step)] * (self.step > 1)]
-        return Formula(f"return x[{leading}{' : '.join(bounds)}]")
+        return ForwardBody(f"return x[{leading}{' : '.join(bounds)}]")
 
     def to_onnx(self, site: OnnxSite) -> str:
         end = END if self.end is None else self.end

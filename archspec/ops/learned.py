@@ -228,7 +228,7 @@ _POSITION = '''
             if self.mode == "truncate":
                 return self.weight[: size[0] + self.prefix]
             grid = self.weight[self.prefix :].T.unflatten(1, self.size)[None]
-            wide = grid.to(torch.promote_types(grid.dtype, torch.float32))
+            wide = grid * grid.new_ones(1, dtype=torch.float32)  # At least float32.
             wide = F.interpolate(wide, size, mode=self.mode, antialias=self.antialias)
             return torch.cat([self.weight[: self.prefix], wide[0].flatten(1).T.to(grid.dtype)])
 

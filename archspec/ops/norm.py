@@ -314,7 +314,7 @@ _WIDE_LRN = Helper('''
         """Works in float32 at least, as PyTorch's can't in bfloat16 on the CPU."""
 
         def forward(self, x: Tensor) -> Tensor:
-            wide = x.to(torch.promote_types(x.dtype, torch.float32))
+            wide = x * x.new_ones(1, dtype=torch.float32)
             return super().forward(wide).to(x.dtype)
 ''')
 

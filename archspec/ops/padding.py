@@ -9,7 +9,7 @@ from archspec.ops.base import Op, Reach
 from archspec.ops.fields import Expects, Natural
 from archspec.ops.onnx_site import END, Extent, OnnxSite, Size
 from archspec.ops.shapes import Fault, Shape, axis_names, spatial_rank
-from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, function_module
+from archspec.ops.torch_site import ForwardBody, Helper, Module, TorchSite, function_module
 from archspec.ops.window import (
     AMOUNTS,
     Amounts,
@@ -175,11 +175,11 @@ class Pad(Op):
         mode = torch_mode(self.pad_mode) if site.rank else "constant"
         return Module(helper, {"padding": padding}, mode=mode, channels=self.channels)
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         if any(self.channels):
             raise Fault("bad-value", "pad the `channels` in a layer of their own", field="channels")
         fill = f", value={self.value}" if self.value else f', "{torch_mode(self.pad_mode)}"'
-        return Formula(f"""
+        return ForwardBody(f"""
             padding = {fields["padding"]}
             return F.pad(x, [amount for pair in padding[::-1] for amount in pair]{fill})
         """)

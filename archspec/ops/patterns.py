@@ -13,7 +13,7 @@ from archspec.ops.base import Op
 from archspec.ops.fields import Count, Expects
 from archspec.ops.onnx_site import Extent, OnnxSite
 from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Fault, Free, Shape, show
-from archspec.ops.torch_site import Formula, Module, TorchSite, function_module
+from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
 
 T = TypeVar("T")
@@ -297,7 +297,7 @@ class Rearrange(Patterned):
         helper = function_module("Rearrange", formula, "sizes: tuple")
         return Module(helper, {"sizes": tuple(given.values())})
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         before, after = self.groups
         steps = []
         for dim, group in reversed(list(enumerate(before, 1))):
@@ -312,7 +312,7 @@ class Rearrange(Patterned):
                     f"flatten({dim}, {dim + len(group) - 1})" if group else f"unsqueeze({dim})"
                 )
         lines = [f"# {' '.join(self.pattern.split())}", *(f"x = x.{step}" for step in steps[:-1])]
-        return Formula("\n".join([*lines, ".".join(["return x", *steps[-1:]])]))
+        return ForwardBody("\n".join([*lines, ".".join(["return x", *steps[-1:]])]))
 
     def to_onnx(self, site: OnnxSite) -> str:
         before, after = self.groups

@@ -17,7 +17,7 @@ from archspec.ops.padding import (
     torch_order,
 )
 from archspec.ops.shapes import Fault, Shape, per_axis
-from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, Unless
+from archspec.ops.torch_site import ForwardBody, Helper, Module, TorchSite, Unless
 from archspec.ops.window import (
     Geometry,
     Kernel,
@@ -121,14 +121,14 @@ class Pool(Sliding):
     def _is_dilated(self) -> bool:
         return max(self.dilation if isinstance(self.dilation, tuple) else [self.dilation]) > 1
 
-    def _following_size(self, kind: str, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def _following_size(self, kind: str, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         if self.padding not in (0, "valid") or self._is_dilated:
             message = "a window that follows the input's size takes no padding or dilation"
             raise Fault("bad-value", message, field="kernel")
         window = f"{fields['kernel']}, {fields['stride']}" + ", ceil_mode=True" * (
             self.round == "ceil"
         )
-        return Formula(f"return F.{kind}_pool{site.rank}d(x, {window})")
+        return ForwardBody(f"return F.{kind}_pool{site.rank}d(x, {window})")
 
     def _torch_native(self, kind: str, site: TorchSite, **keywords: object) -> Module | None:
         """PyTorch's own module, where it takes this padding."""
@@ -222,7 +222,7 @@ class MaxPool(Pool):
         native = self._torch_native("Max", site, dilation=Unless(self.dilation, 1))
         return native or self._torch_padded(padded, site)
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         return self._following_size("max", site, fields)
 
     def _onnx_pool(self, site: OnnxSite) -> str:
@@ -258,7 +258,7 @@ class AvgPool(Pool):
     def meaning(self, x: Shape) -> dict[str, Any]:
         return super().meaning(x) | {"count_pad": self.counts_padding}
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         return self._following_size("avg", site, fields)
 
     @property
@@ -284,8 +284,8 @@ class AvgPool(Pool):
             dilated = f"""
                 class DilatedAvgPool(WindowedPool):
                     def pool(self, x: Tensor, pad: tuple) -> Tensor:
-                        means = self.windows(F.pad(x, pad)).mean(-1)
-                        return means{"" if self.counts_padding else inside}
+                        windows = self.windows(F.pad(x, pad))
+                        return windows.mean(-1){"" if self.counts_padding else inside}
             """
             return self._torch_padded(dilated, site)
         windows = self.geometry.windows(site.inputs[0])

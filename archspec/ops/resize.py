@@ -9,7 +9,7 @@ from archspec.ops.base import Op, Reach
 from archspec.ops.fields import Like, PerAxis, either
 from archspec.ops.onnx_site import Extent, OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, axis_names, per_axis, show, spatial_rank
-from archspec.ops.torch_site import Formula, Module, TorchSite, function_module
+from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 
 TWO_INPUTS = "x: Tensor, like: Tensor"
 
@@ -87,8 +87,8 @@ class Crop(Resizing):
         helper = function_module(f"CenterCrop{site.rank}d", formula, "size: tuple")
         return Module(helper, {"size": self.target(site.inputs)})
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
-        return Formula(f"""
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
+        return ForwardBody(f"""
             sizes = {fields["size"]}
             for dim in range(2, {site.rank + 2}):
                 x = x.narrow(dim, (x.shape[dim] - sizes[dim - 2]) // 2, sizes[dim - 2])

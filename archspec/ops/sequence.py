@@ -8,7 +8,7 @@ from archspec.ops.base import POINTWISE, Op, Reach
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.resize import TWO_INPUTS, Resizing
 from archspec.ops.shapes import Fault, Free, Shape, show, spatial_rank
-from archspec.ops.torch_site import Formula, Module, TorchSite, function_module
+from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
 
 
@@ -134,8 +134,8 @@ class ToMap(Resizing):
         helper = function_module("ToMap", formula, "size: tuple")
         return Module(helper, {"size": self.target(site.inputs)})
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
-        return Formula(f"return x.unflatten(2, {fields['size']})")
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
+        return ForwardBody(f"return x.unflatten(2, {fields['size']})")
 
     def to_onnx(self, site: OnnxSite) -> str:
         sizes = self.target(site.shapes) if self.size else site.extents(1)

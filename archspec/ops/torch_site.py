@@ -75,7 +75,7 @@ class Helper(NamedTuple):
         return self._replace(source=source)
 
 
-class Formula(NamedTuple):
+class ForwardBody(NamedTuple):
     """The body of a `forward`, and the helpers that it calls."""
 
     body: str
@@ -122,10 +122,10 @@ def _plain(value: object) -> object:
 
 
 def function_module(
-    name: str, body: str | Formula, *fields: str, takes: str = "x: Tensor"
+    name: str, body: str | ForwardBody, *fields: str, takes: str = "x: Tensor"
 ) -> Helper:
     """A weightless module that keeps `fields` (each as `name: type`) and runs `body`."""
-    body, needs = Formula(body) if isinstance(body, str) else body
+    body, needs = ForwardBody(body) if isinstance(body, str) else body
     lines = [f"class {name}(nn.Module):"]
     if fields:
         names = [field.partition(":")[0] for field in fields]

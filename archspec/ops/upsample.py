@@ -23,7 +23,7 @@ from archspec.ops.resample import (
 )
 from archspec.ops.resize import TWO_INPUTS, Resizing
 from archspec.ops.shapes import Fault, Shape, axis_names, per_axis, show, spatial_rank
-from archspec.ops.torch_site import Formula, Helper, Module, TorchSite, Unless, function_module
+from archspec.ops.torch_site import ForwardBody, Helper, Module, TorchSite, Unless, function_module
 
 _SMALL_MAP = 128
 """Up to this height plus width, PyTorch's nearest neighbour on the CPU copies an axis whose size
@@ -186,18 +186,18 @@ class Upsample(Resizing):
             align_corners=Unless(self.align_corners or None, None),
         )
 
-    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> Formula:
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         size, scale = fields.get("size"), fields.get("scale")
         if not self.coordinates:
             options = [f"size={size}" if size else f"scale_factor={scale}"]
             options += [f'mode="{self._torch_mode(site.rank)}"'] * (self.mode != "nearest")
             options += [f"{flag}=True" for flag in _FLAGS if getattr(self, flag)]
             if self.antialias:  # PyTorch's kernel for the CPU needs float32 at least.
-                wide = "wide = x.to(torch.promote_types(x.dtype, torch.float32))"
-                return Formula(
+                wide = "wide = x * x.new_ones(1, dtype=torch.float32)"
+                return ForwardBody(
                     f"{wide}\nreturn F.interpolate(wide, {', '.join(options)}).to(x.dtype)"
                 )
-            return Formula(f"return F.interpolate(x, {', '.join(options)})")
+            return ForwardBody(f"return F.interpolate(x, {', '.join(options)})")
         resample = torch_resampler(self._filter, self.coordinates, self.rounding)
         lines = [f"sizes = {size}" if size else f"scales = {scale}"]
         lines += [f"for dim in range(2, {site.rank + 2}):"]
@@ -209,7 +209,7 @@ class Upsample(Resizing):
                 "    target = math.floor(x.shape[dim] * scale)",
             ]
         lines += [f"    x = {resample.name}(x, dim, target, scale)", "return x"]
-        return Formula("\n".join(lines), (resample,))
+        return ForwardBody("\n".join(lines), (resample,))
 
     # ONNX
 

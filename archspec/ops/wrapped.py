@@ -52,7 +52,7 @@ _BATCH = 7
 """Unlike most sizes, so that a module which moves or reduces the batch shows."""
 
 
-class Trial(NamedTuple):
+class MetaRun(NamedTuple):
     """What one run of a module showed. `shape` is that of its result, after the batch."""
 
     shape: Shape
@@ -231,7 +231,7 @@ def _arity(module_class: Any) -> tuple[int, int | None]:
 
 
 @lru_cache(maxsize=1024)
-def _trial(op: Wrapped, inputs: tuple[Shape, ...]) -> Trial:
+def _trial(op: Wrapped, inputs: tuple[Shape, ...]) -> MetaRun:
     try:
         try:
             return _run(op, inputs, "meta")
@@ -249,7 +249,7 @@ def _trial(op: Wrapped, inputs: tuple[Shape, ...]) -> Trial:
         ) from None
 
 
-def _run(op: Wrapped, inputs: Sequence[Shape], device: str) -> Trial:
+def _run(op: Wrapped, inputs: Sequence[Shape], device: str) -> MetaRun:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -274,7 +274,7 @@ def _run(op: Wrapped, inputs: Sequence[Shape], device: str) -> Trial:
         raise Fault("shape-mismatch", f"{message}; for {_BATCH} samples it gives {[*result.shape]}")
     dtype: DType = "float" if result.is_floating_point() else "int"
     macs = counter.get_total_flops() // (2 * _BATCH)
-    return Trial(tuple(result.shape[1:]), dtype, tuple(_weights(op, module)), macs)
+    return MetaRun(tuple(result.shape[1:]), dtype, tuple(_weights(op, module)), macs)
 
 
 def _weights(op: Wrapped, module: Any) -> Iterator[Weight]:

@@ -10,7 +10,8 @@ from contextlib import suppress
 from math import prod
 
 from archspec.analysis.sizes import Shapes, resized
-from archspec.ir.graph import Graph, Node, infer
+from archspec.ir.builder import infer
+from archspec.ir.graph import Graph, Node
 from archspec.ops.base import Op
 from archspec.ops.conv import Conv
 from archspec.ops.layout import Flatten, Reshape

@@ -5,7 +5,8 @@ from functools import cached_property
 from itertools import count
 from typing import NamedTuple, TypeVar
 
-from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ops.base import Op
 from archspec.ops.capabilities import LinearMap
 from archspec.weights.tensors import Tensor, Tensors

@@ -13,7 +13,7 @@ from archspec.network import Network, network_of
 from archspec.ops.capabilities import Distribution
 
 
-class Scores(NamedTuple):
+class ClassScores(NamedTuple):
     """An output with one number a class. They are logits unless it `gives` a distribution."""
 
     name: str
@@ -49,12 +49,12 @@ def for_classes(network: Network, labels: Sequence[str]) -> Network:
     return network
 
 
-def scores_of(graph: Graph) -> list[Scores]:
+def scores_of(graph: Graph) -> list[ClassScores]:
     """The outputs in training mode that the loss is taken from, the main one first."""
     classes = prod(graph.eval_outputs[0].node.shape)
     outputs = sorted(graph.outputs, key=lambda output: output.train_only)
     return [
-        Scores(output.name, distribution_of(output.node))
+        ClassScores(output.name, distribution_of(output.node))
         for output in outputs
         if not output.eval_only
         and is_scores(output.node.type.stored)

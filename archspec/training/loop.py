@@ -21,7 +21,7 @@ from archspec.training.classifier import distribution_of, scores_of
 from archspec.training.folders import Example
 from archspec.training.pictures import Batch, Pictures
 from archspec.training.progress import Progress
-from archspec.training.settings import Settings
+from archspec.training.settings import Hyperparameters
 
 AUXILIARY_WEIGHT = 0.3
 """The share with which further class scores add to the loss, as in GoogLeNet."""
@@ -71,7 +71,7 @@ def steps_an_epoch(count: int, batch: int, processes: int) -> int:
     return math.ceil(count / (math.ceil(batch / processes) * processes))
 
 
-def batches_of(count: int, settings: Settings, epoch: int, processes: int) -> np.ndarray:
+def batches_of(count: int, settings: Hyperparameters, epoch: int, processes: int) -> np.ndarray:
     """The examples' indices for an epoch, as steps × processes × each one's share.
 
     A few come twice, so that all batches are equal: a last batch of one would break batch norms.

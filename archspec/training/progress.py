@@ -11,7 +11,7 @@ import torch
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.support.files import replacing
-from archspec.training.settings import Settings
+from archspec.training.settings import Hyperparameters
 from archspec.weights.record import Record
 
 _FORMAT_VERSION = 1
@@ -36,7 +36,7 @@ class Progress:
     """
 
     record: Record
-    settings: Settings
+    settings: Hyperparameters
     data: str
     pretrained: list[str]
     history: list[Epoch] = field(default_factory=list)
@@ -71,7 +71,7 @@ class Progress:
             if isinstance(entries, dict) and entries.pop("version") == _FORMAT_VERSION:
                 typed: dict[str, Any] = {
                     "record": Record.from_json(entries["record"], str(path)),
-                    "settings": Settings(*entries["settings"]),
+                    "settings": Hyperparameters(*entries["settings"]),
                     "history": [Epoch(*epoch) for epoch in entries["history"]],
                 }
                 return Progress(**entries | typed)

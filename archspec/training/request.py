@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from archspec.network import Network
-from archspec.training.settings import Settings
+from archspec.training.settings import Hyperparameters
 
 MODEL_SUFFIX, CHECKPOINT_SUFFIX, CURVES_SUFFIX = ".safetensors", ".resume", ".curves.png"
 
 
-class Request(NamedTuple):
+class TrainingRequest(NamedTuple):
     """A setting that is None takes its default, or the resumed run's."""
 
     network: Network
@@ -34,8 +34,8 @@ class Request(NamedTuple):
     def curves(self) -> Path:
         return self.output.with_suffix(CURVES_SUFFIX)
 
-    def settings(self, defaults: Settings) -> Settings:
-        given = {name: getattr(self, name) for name in Settings._fields}
+    def settings(self, defaults: Hyperparameters) -> Hyperparameters:
+        given = {name: getattr(self, name) for name in Hyperparameters._fields}
         return defaults._replace(**{k: value for k, value in given.items() if value is not None})
 
 

@@ -7,7 +7,7 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph
 from archspec.support.files import claim, refuse_inputs, replacing
 from archspec.training.progress import Progress, is_checkpoint
-from archspec.training.request import Request
+from archspec.training.request import TrainingRequest
 from archspec.training.summary import are_our_curves
 from archspec.weights.checkpoints import from_mapping
 from archspec.weights.record import read_record
@@ -16,7 +16,7 @@ from archspec.weights.saving import save_model
 START_AFRESH = "start afresh with --force in place of --resume"
 
 
-def claim_files(request: Request, inputs: Sequence[Path]) -> None:
+def claim_files(request: TrainingRequest, inputs: Sequence[Path]) -> None:
     """Refuse now whatever would stop a new run from saving its first epoch."""
     for path in request.output, request.checkpoint, request.curves:
         refuse_inputs(path, inputs)
@@ -32,13 +32,13 @@ def claim_files(request: Request, inputs: Sequence[Path]) -> None:
         pass
 
 
-def save_epoch(request: Request, graph: Graph, progress: Progress) -> None:
+def save_epoch(request: TrainingRequest, graph: Graph, progress: Progress) -> None:
     """A kill between the two files loses nothing, as `restore_model` writes the second again."""
     progress.save(request.checkpoint)
     _save_if_best(request.output, graph, progress)
 
 
-def load_checkpoint(request: Request) -> Progress | None:
+def load_checkpoint(request: TrainingRequest) -> Progress | None:
     """None where a run was stopped before it had saved anything."""
     if request.checkpoint.exists():
         return Progress.load(request.checkpoint)
@@ -50,7 +50,7 @@ def load_checkpoint(request: Request) -> Progress | None:
     return None
 
 
-def restore_model(request: Request, graph: Graph, progress: Progress) -> None:
+def restore_model(request: TrainingRequest, graph: Graph, progress: Progress) -> None:
     """See to it that the output holds a resumed run's best epoch, and no other model is lost."""
 
     def is_this_runs(path: Path) -> bool:

@@ -20,7 +20,7 @@ from archspec.training.dataset import Dataset, read_dataset
 from archspec.training.folders import read_folders
 from archspec.training.loop import Diverged, Trainer, steps_an_epoch
 from archspec.training.progress import Epoch, Progress
-from archspec.training.request import Display, Request
+from archspec.training.request import Display, TrainingRequest
 from archspec.training.settings import RATE, default_settings, has_batch_norms
 from archspec.training.summary import closing_lines, draw_curves, epoch_line
 from archspec.weights.tensors import Tensors
@@ -31,10 +31,12 @@ _COPIES_OF_THE_WEIGHTS = 4
 """Themselves, their gradients, and AdamW's two averages."""
 
 
-class Session:
+class TrainingRun:
     """Every process makes one and runs it. Only the first reads and writes the run's files."""
 
-    def __init__(self, request: Request, accelerator: Accelerator, display: Display) -> None:
+    def __init__(
+        self, request: TrainingRequest, accelerator: Accelerator, display: Display
+    ) -> None:
         self._request, self._accelerator, self._display = request, accelerator, display
         self._folders = read_folders(request.data, request.network.processing.labels)
         self._network = for_classes(request.network, self._folders.labels)

@@ -13,7 +13,7 @@ _LEAST_STEPS_AN_EPOCH = 8
 _SMALLEST_BATCH_A_PROCESS = 4
 
 
-class Settings(NamedTuple):
+class Hyperparameters(NamedTuple):
     """`batch` is counted over all processes, and `rate` is the learning rate at its peak."""
 
     epochs: int
@@ -22,10 +22,12 @@ class Settings(NamedTuple):
     seed: int
 
 
-def default_settings(graph: Graph, pictures: int, processes: int, fine_tuning: bool) -> Settings:
+def default_settings(
+    graph: Graph, pictures: int, processes: int, fine_tuning: bool
+) -> Hyperparameters:
     batch = min(BATCH, pictures // _LEAST_STEPS_AN_EPOCH)
     rate = FINE_TUNING_RATE if fine_tuning else _rate_from_scratch(graph)
-    return Settings(EPOCHS, max(batch, _SMALLEST_BATCH_A_PROCESS * processes), rate, seed=0)
+    return Hyperparameters(EPOCHS, max(batch, _SMALLEST_BATCH_A_PROCESS * processes), rate, seed=0)
 
 
 def has_batch_norms(graph: Graph) -> bool:

@@ -1,7 +1,7 @@
 """Reading what `torch.save` writes, without torch and without running any of it.
 
 A pickle builds its objects by calling what it names. Here no name is ever imported: the few that
-make tensors lead to functions of this file, and every other one to an inert `Placeholder`.
+make tensors lead to functions of this file, and every other one to an inert `InertObject`.
 
     saved:  {"model": OrderedDict(w=tensor), "args": Namespace(lr=0.1)}
     read:   {"model": OrderedDict(w=Tensor), "args": <Placeholder argparse.Namespace>}
@@ -40,7 +40,7 @@ _ELEMENT_TYPES: dict[str, Any] = {
 """The other kinds of storage hold bytes."""
 
 
-class Placeholder(dict[Any, Any]):
+class InertObject(dict[Any, Any]):
     """What stands for any Python object in a checkpoint. It keeps what it is given, and does
     nothing. It is a dict, because dicts of other classes may hold the weights."""
 
@@ -54,8 +54,8 @@ class Placeholder(dict[Any, Any]):
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
-    def __call__(self, *arguments: Any) -> "Placeholder":
-        return Placeholder(*arguments)
+    def __call__(self, *arguments: Any) -> "InertObject":
+        return InertObject(*arguments)
 
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
@@ -152,8 +152,8 @@ class _Unpickler(pickle.Unpickler):
         return _Storage(dtype, partial(self._read_storage, details[0]))
 
 
-def _placeholder_class(name: str = "") -> type[Placeholder]:
-    return type("Placeholder", (Placeholder,), {"name": name})
+def _placeholder_class(name: str = "") -> type[InertObject]:
+    return type("InertObject", (InertObject,), {"name": name})
 
 
 def _strided(
@@ -183,7 +183,7 @@ def _quantised(
     return Tensor(codes.shape, read)
 
 
-def _sparse(layout: Placeholder, parts: Any) -> Tensor | Placeholder:
+def _sparse(layout: InertObject, parts: Any) -> Tensor | InertObject:
     if layout.arguments != ("torch.sparse_coo",):
         return layout
     indices, values, shape = parts[:3]

@@ -29,7 +29,7 @@ _TERM = re.compile(r"(.*?)(\^T)?(?:\[(\d{1,12}):(\d{1,12})\])?")
 NUMBER = re.compile(r"\d+")
 
 
-class Term(NamedTuple):
+class KeyTerm(NamedTuple):
     """A source's tensor, or a layer of them, or a pattern of either. Without a name it is zeros."""
 
     name: str | None
@@ -37,20 +37,20 @@ class Term(NamedTuple):
     elements: tuple[int, int] | None = None
 
     @staticmethod
-    def parse(text: str) -> "Term":
+    def parse(text: str) -> "KeyTerm":
         name, transposed, start, stop = _TERM.fullmatch(text.strip()).groups()  # type: ignore[union-attr]
         elements = (int(start), int(stop)) if start else None
-        return Term(None if name == _ZEROS and elements else name, bool(transposed), elements)
+        return KeyTerm(None if name == _ZEROS and elements else name, bool(transposed), elements)
 
     def __str__(self) -> str:
         elements = "[{}:{}]".format(*self.elements) if self.elements else ""
         return (self.name or _ZEROS) + "^T" * self.is_transposed + elements
 
-    def renamed(self, name: str | None) -> "Term":
+    def renamed(self, name: str | None) -> "KeyTerm":
         return self._replace(name=self.name and name)
 
 
-Terms = tuple[Term, ...]
+Terms = tuple[KeyTerm, ...]
 Entry = tuple[str, Terms]
 """A name or a pattern of the spec's, and what it is made of."""
 
@@ -82,7 +82,7 @@ def read(
         if pattern == UNUSED:
             unused.update(key for name in theirs.matching(source) for key in theirs.keys_of(name))
             continue
-        pairs = taken_pairs(pattern, tuple(map(Term.parse, source.split(" + "))), ours, theirs)
+        pairs = taken_pairs(pattern, tuple(map(KeyTerm.parse, source.split(" + "))), ours, theirs)
         is_complete &= bool(pairs)
         for name, terms in pairs:
             for key in ours.keys_of(name):
@@ -121,7 +121,7 @@ class Names:
 
 def prefixes_in(section: Mapping[str, str], keys: Iterable[str]) -> list[str]:
     """The prefixes under which the section's longest name appears, the shortest first."""
-    terms = (Term.parse(each.split(" + ")[0]) for each in section if section[each] != UNUSED)
+    terms = (KeyTerm.parse(each.split(" + ")[0]) for each in section if section[each] != UNUSED)
     name = max((term.name or "" for term in terms), key=len, default="")
     whole_parts = re.compile(rf"(?<![^.]){_expression(name)}(?![^.])")
     return sorted({key[: at.start()] for key in keys for at in whole_parts.finditer(key)}, key=len)
@@ -143,7 +143,7 @@ def paired(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> list[En
     if any(len(column) != len(names) for column in columns):
         return []
     return [
-        (name, tuple(map(Term.renamed, patterns, row)))
+        (name, tuple(map(KeyTerm.renamed, patterns, row)))
         for name, *row in zip(names, *columns, strict=True)
     ]
 
@@ -157,12 +157,12 @@ def taken_pairs(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> li
     return pairs
 
 
-def _joined(terms: Sequence[Term], given: Tensors, shape: Shape) -> Tensor:
-    def count(term: Term) -> int:
+def _joined(terms: Sequence[KeyTerm], given: Tensors, shape: Shape) -> Tensor:
+    def count(term: KeyTerm) -> int:
         whole = prod(given[term.name].shape) if term.name else prod(shape)
         return len(range(whole)[slice(*term.elements or (None,))])
 
-    def values(term: Term) -> np.ndarray:
+    def values(term: KeyTerm) -> np.ndarray:
         if term.name is None:
             return np.zeros(count(term), np.float32)
         array = given[term.name].read()

@@ -15,8 +15,8 @@ from archspec.weights.source_keys import (
     NUMBER,
     UNUSED,
     Entry,
+    KeyTerm,
     Names,
-    Term,
     Terms,
     paired,
     paths_to,
@@ -35,7 +35,7 @@ def written(
     def is_right(section: Mapping[str, str]) -> bool:
         said = read(section, ours, theirs).origins
         used = {term.name for terms in said.values() for term in terms}
-        staying = {key: (Term(key),) for key in origins if key not in used}
+        staying = {key: (KeyTerm(key),) for key in origins if key not in used}
         return all(origins.get(key) == terms for key, terms in said.items()) and all(
             (staying | said).get(key) == terms for key, terms in origins.items()
         )

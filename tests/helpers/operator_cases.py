@@ -2,8 +2,8 @@
 
 A row has the layer's fields, the numbers of spatial axes that it works with, and a reference that
 computes it from the input `x` and the built layer `m` without archspec. `other` is a second value:
-the input's tanh, or for `like` the input max-pooled to a smaller size. A row's `before` lists further
-layers, and its `input` replaces the usual 8 channels of floats.
+the input's tanh, or for `like` the input max-pooled to a smaller size. A row's `before` lists
+further layers, and its `input` replaces the usual 8 channels of floats.
 """
 
 from collections.abc import Callable

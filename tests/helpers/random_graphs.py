@@ -2,7 +2,8 @@
 
 import random
 
-from archspec.ir.graph import GraphBuilder, Scope
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Scope
 from archspec.ops.merge import Gate, Mul
 
 AWKWARD_NAMES = ["0", "1", "2", "type", "input", "prev", "none", "a-b", "é", "bn1", "conv2", "add"]

@@ -22,7 +22,7 @@ import archspec
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.core.assemble import UnsupportedModel
 from archspec.importers.rules import elementwise
-from archspec.importers.run import Request, run_import
+from archspec.importers.run import ImportRequest, run_import
 from archspec.importers.torch.aten.table import PYTHON_RULES
 from archspec.importers.torch.factories import opened
 from archspec.ops.activation import Tanh
@@ -181,10 +181,10 @@ def test_a_fault_behind_a_tiny_scale_is_caught(tmp_path, monkeypatch):
 
 def test_rounding_that_grows_is_told_from_a_fault(tmp_path, monkeypatch):
     source = Net(lambda _, x: x * torch.sigmoid(x) * 1e4 - F.silu(x) * 1e4 + x)
-    assert "in float64" in run_import(source, tmp_path / "new.yaml", Request(SHAPE)).checks[0]
+    assert "in float64" in run_import(source, tmp_path / "new.yaml", ImportRequest(SHAPE)).checks[0]
     monkeypatch.setitem(PYTHON_RULES, "relu", lambda x: elementwise.clamp(x, -0.005))
     with pytest.raises(ArchspecError, match="differs from its source"):
-        run_import(nn.ReLU(), tmp_path / "other.yaml", Request(SHAPE))
+        run_import(nn.ReLU(), tmp_path / "other.yaml", ImportRequest(SHAPE))
 
 
 def test_files_are_replaced_only_by_force(tmp_path):

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import archspec
-from archspec.importers.run import Request, run_import
+from archspec.importers.run import ImportRequest, run_import
 
 SHAPE, OTHERS = (3, 32, 32), [(3, 51, 45), (3, 26, 70)]
 
@@ -112,7 +112,7 @@ def test_a_name_decides_nothing(tmp_path):
 )
 def test_a_spec_that_would_differ_is_held_to_its_size(function, tmp_path):
     source, path = around(function), tmp_path / "new.yaml"
-    assert "held to this input size" in run_import(source, path, Request(SHAPE)).checks[-1]
+    assert "held to this input size" in run_import(source, path, ImportRequest(SHAPE)).checks[-1]
     assert_equals_module(path, source, SHAPE)
     with pytest.raises(archspec.SpecError, match="wouldn't equal its source"):
         archspec.load(path, input=OTHERS[0])

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import archspec
-from archspec.importers.run import Request, run_import
+from archspec.importers.run import ImportRequest, run_import
 
 SHAPE = (4, 8, 8)
 
@@ -66,7 +66,9 @@ def scaled_by_norm(m, x):
 )
 def test_gradients_are_the_sources(function, tmp_path):
     source = Net(function, conv=nn.Conv2d(4, 4, 1))
-    assert "gradients" in " ".join(run_import(source, tmp_path / "new.yaml", Request(SHAPE)).checks)
+    assert "gradients" in " ".join(
+        run_import(source, tmp_path / "new.yaml", ImportRequest(SHAPE)).checks
+    )
     x = torch.randn(2, *SHAPE, requires_grad=True)
     networks = built_from(tmp_path / "new.yaml"), source
     got, wanted = (torch.autograd.grad(each(x).square().sum(), x) for each in networks)
@@ -81,7 +83,7 @@ def test_constants_do_not_train(tmp_path):
     )
     source.register_buffer("grid", torch.rand(8, 8))
     source.fixed.requires_grad_(False)
-    checks = run_import(source, tmp_path / "new.yaml", Request(SHAPE)).checks
+    checks = run_import(source, tmp_path / "new.yaml", ImportRequest(SHAPE)).checks
     assert checks[-1].startswith("frozen") and "`fixed`" in checks[-1]
     learned = [p for p in built_from(tmp_path / "new.yaml").parameters() if p.requires_grad]
     assert [each.numel() for each in learned] == [4]
@@ -108,7 +110,7 @@ class Reversal(torch.autograd.Function):
 def test_what_is_lost_opens_the_spec(function, words, tmp_path):
     normed = nn.utils.parametrizations.weight_norm(nn.Conv2d(4, 4, 1))
     source = nn.Sequential(nn.Conv2d(4, 4, 1), Net(function, aux=nn.Conv2d(4, 2, 1), normed=normed))
-    (note,) = run_import(source, tmp_path / "new.yaml", Request(SHAPE)).notes
+    (note,) = run_import(source, tmp_path / "new.yaml", ImportRequest(SHAPE)).notes
     assert words in note
     assert (tmp_path / "new.yaml").read_text().startswith(f"# {note[:40]}")
 

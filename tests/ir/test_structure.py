@@ -8,7 +8,7 @@ from archspec.backends.pytorch.codegen.text import flat
 from archspec.ir.graph import scope_tree
 from archspec.ir.structure.columns import ABSENT, choice, common
 from archspec.ir.structure.groups import layer_groups
-from archspec.ir.structure.likeness import Step, correspondence, signature, switched_off
+from archspec.ir.structure.likeness import Operation, correspondence, signature, switched_off
 
 
 def groups_in(layers, outputs="[prev]"):
@@ -30,7 +30,7 @@ def test_a_value_that_is_read_elsewhere_ends_its_group():
 
 def steps(*lines):
     """Each line is `result kind operands`, with a letter for each value."""
-    return [Step(kind, tuple(reads), (gives,)) for gives, kind, reads in map(str.split, lines)]
+    return [Operation(kind, tuple(reads), (gives,)) for gives, kind, reads in map(str.split, lines)]
 
 
 def test_a_signature_sees_wiring_but_not_names():

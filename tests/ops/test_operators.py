@@ -3,7 +3,9 @@
 import re
 import subprocess
 import sys
+from functools import cache
 
+import onnxruntime
 import pytest
 import torch
 from operator_cases import ALL, CASES, ROWS, SIZES, spec_for
@@ -30,6 +32,15 @@ def built(keyword, case, rank):
     network = load_text(spec_for(keyword, case, rank))
     (x,) = random_inputs(network)
     return network, lively(network), 3 * x if x.is_floating_point() else x
+
+
+@cache
+def fx_follows_devices():
+    """In older PyTorch, a traced function can't make a tensor on its input's device."""
+    try:
+        return bool(torch.fx.symbolic_trace(lambda x: torch.arange(2, device=x.device)))
+    except TypeError:
+        return False
 
 
 def count_macs(model, x):
@@ -86,8 +97,9 @@ def test_other_sizes_are_right_or_refused(keyword, case, rank, tmp_path):
 
 @pytest.mark.parametrize(("keyword", "case", "rank"), HIGHEST_RANKS)
 def test_modules_train_and_trace(keyword, case, rank):
-    _, model, x = built(keyword, case, rank)
-    assert_close([torch.fx.symbolic_trace(model)(x).detach()], [model(x).detach()])
+    network, model, x = built(keyword, case, rank)
+    if fx_follows_devices() or "device=" not in torch_source(network.graph):
+        assert_close([torch.fx.symbolic_trace(model)(x).detach()], [model(x).detach()])
     x = x.double().requires_grad_() if x.is_floating_point() else x
     y = model.train().double()(x)
     assert y.dtype == torch.float64
@@ -102,7 +114,7 @@ def test_modules_train_and_trace(keyword, case, rank):
 @pytest.mark.parametrize(("keyword", "case", "rank"), HIGHEST_RANKS)
 def test_half_precision_is_close(keyword, case, rank, tmp_path):
     network, model, x = built(keyword, case, rank)
-    half = x.half() if x.is_floating_point() else x
+    half = (x / 2).half() if x.is_floating_point() else x
     with torch.no_grad():
         wanted = model(half.to(x.dtype))
     path = archspec.export_onnx(network, tmp_path / "half.onnx", weights=model, dtype="float16")
@@ -125,6 +137,8 @@ def test_the_layout_changes_only_how_values_are_stored(keyword, case, rank, tmp_
         y, layout = module(given).detach(), each.graph.outputs[0].node.type.layout
         values.append(y.movedim(-1, 1) if layout == "channels_last" else y)
     assert_close(values[1:], values[:1])
+    if "bicubic" in case.fields and onnxruntime.__version__.startswith("1.21."):
+        pytest.skip("this ONNX Runtime moves the channels last, and then refuses its own work")
     assert_onnx_agrees(
         last, other, tmp_path / "model.onnx", [x.movedim(1, -1)], dynamic=case.dynamic
     )

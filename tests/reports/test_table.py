@@ -5,7 +5,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import archspec
-from archspec.ir.graph import GraphBuilder, Output
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Output
 from archspec.ops.registry import BUILT_IN
 from archspec.reports.table import csv_table, markdown_table, table
 

@@ -13,7 +13,8 @@ from zlib import crc32
 
 from onnx import ModelProto
 
-from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ops.registry import operators
 from archspec.ops.shapes import Fault
 from archspec.ops.size_dependent import SizeDependent, mapped, size_dependent

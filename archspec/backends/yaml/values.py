@@ -23,7 +23,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Measured:
+class SizedFormula:
     """A formula in the sizes of values. `{2}` in it stands for the name of the layer's input 2."""
 
     template: str

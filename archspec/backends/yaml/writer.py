@@ -13,7 +13,8 @@ from archspec.diagnostics.record import errors_of
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.parse.names import Namespace
-from archspec.ir.graph import Graph, Node, flattened
+from archspec.ir.builder import flattened
+from archspec.ir.graph import Graph, Node
 from archspec.ir.preprocess import Processing
 from archspec.support.collector import collector_paused
 

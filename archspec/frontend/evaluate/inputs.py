@@ -11,7 +11,7 @@ from archspec.frontend.diagnose.unknown import unknown_key
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.parse.document import as_items
 from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, flow_text, resolve, syntax_of
-from archspec.ir.graph import MAX_SIZE
+from archspec.ir.builder import MAX_SIZE
 from archspec.ops.fields import either
 from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Shape, axis_names, show
 from archspec.ops.types import DType, Layout, Type, in_layout

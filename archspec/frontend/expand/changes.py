@@ -19,7 +19,7 @@ from archspec.frontend.diagnose.problems import Problem, brief
 from archspec.frontend.diagnose.suggest import respell
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.evaluate.paths import Path, Selector, path_of
-from archspec.frontend.expand.context import Change, Kind, Site, Step, fields_of, label_of
+from archspec.frontend.expand.context import Kind, Override, Site, Step, fields_of, label_of
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.parse.document import Definition, as_mapping
 from archspec.frontend.parse.syntax import Pair, Scalar, is_none, is_switched_off, syntax_of
@@ -100,7 +100,7 @@ class _Swap:
         # The new layer may hold one of the old type, as when a block wraps a conv.
         return swapped, site._replace(changes=self._without(old, site))
 
-    def _without(self, old: str, site: Site) -> tuple[Change, ...]:
+    def _without(self, old: str, site: Site) -> tuple[Override, ...]:
         others = copy(self)
         others._replacements = {k: new for k, new in self._replacements.items() if k != old}
         return tuple(others if change is self else change for change in site.changes)

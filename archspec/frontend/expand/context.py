@@ -45,7 +45,7 @@ class CallFrame(NamedTuple):
         return self
 
 
-class Change(Protocol):
+class Override(Protocol):
     """What a call's `swap` or `set` does to the layers inside it."""
 
     def applied(self, step: "Step", name: str, site: "Site") -> tuple["Step", "Site"]:
@@ -66,7 +66,7 @@ class Site(NamedTuple):
     repetition: int | None = None
     frozen: bool = False
     originals: Iterator[Node] | None = None
-    changes: tuple[Change, ...] = ()
+    changes: tuple[Override, ...] = ()
     depth: int = 0
 
     def deeper(self, span: Span) -> "Site":

@@ -11,7 +11,8 @@ from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.expand.context import Site
 from archspec.frontend.parse.syntax import flow_text
-from archspec.ir.graph import GraphBuilder, Node, Scope, free_as_seen
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Node, Scope, free_as_seen
 from archspec.ops.base import Op
 from archspec.ops.fields import either
 from archspec.ops.shapes import Fault, Free, Shape

@@ -11,7 +11,7 @@ from torch import Tensor
 from archspec.analysis.sizes import other_size
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.checks.outputs import agreement
-from archspec.importers.checks.protocol import Source
+from archspec.importers.checks.protocol import Original
 from archspec.importers.graphs import at_size, rebuilt, runnable
 from archspec.importers.source import Imported, Types
 from archspec.ir.graph import Graph, Node
@@ -74,7 +74,7 @@ class Sized(NamedTuple):
     check: str
 
 
-def settled(source: Source, imported: Imported, advance: Callable[[str], None]) -> Sized:
+def settled(source: Original, imported: Imported, advance: Callable[[str], None]) -> Sized:
     """`imported` is the source's own capture."""
     if not any(map(any, (imported.graph.free_axes[x] for x in imported.graph.inputs))):
         return Sized(imported, "")
@@ -102,7 +102,9 @@ def settled(source: Source, imported: Imported, advance: Callable[[str], None]) 
     return Sized(imported, f"and at other sizes: {equal}")
 
 
-def _trials(source: Source, imported: Imported, advance: Callable[[str], None]) -> Iterator[Trial]:
+def _trials(
+    source: Original, imported: Imported, advance: Callable[[str], None]
+) -> Iterator[Trial]:
     is_large = min(_free_sizes(source.types)) >= _LARGE
     kinds = [kind if is_large else (*kind[1:], kind[0]) for kind in _KINDS]
     choices = [[_changed(source.types, change) for change in kind] for kind in kinds]
@@ -120,7 +122,7 @@ def _trials(source: Source, imported: Imported, advance: Callable[[str], None]) 
                     break
 
 
-def _trial(source: Source, graph: Graph, types: Types) -> Trial | None:
+def _trial(source: Original, graph: Graph, types: Types) -> Trial | None:
     noise = random_inputs(graph, _BATCH, shapes=[each.shape for each in types.values()])
     with suppress(ArchspecError):
         inputs, outputs = within_domain(source.run, noise)
@@ -131,7 +133,7 @@ def _trial(source: Source, graph: Graph, types: Types) -> Trial | None:
 
 
 def _failures(
-    source: Source, imported: Imported, trials: Sequence[Trial | None]
+    source: Original, imported: Imported, trials: Sequence[Trial | None]
 ) -> dict[Trial, bool]:
     """The trials that a translation fails, and whether it gives wrong values or only refuses."""
     model, failures = runnable(imported), {}
@@ -156,8 +158,8 @@ def _failures(
 
 
 def _reread(
-    source: Source,
-    witness: Source,
+    source: Original,
+    witness: Original,
     graph: Graph,
     trials: Sequence[Trial],
     failures: Iterable[Trial],
@@ -177,7 +179,7 @@ def _reread(
     return None
 
 
-def _held(source: Source, imported: Imported, reason: str) -> Sized:
+def _held(source: Original, imported: Imported, reason: str) -> Sized:
     with suppress(ArchspecError):
         imported = source.capture(fixed=True)
     held = imported._replace(graph=rebuilt(imported.graph, reason=reason))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.checks.protocol import Source
+from archspec.importers.checks.protocol import Original
 from archspec.importers.source import brief
 from archspec.ir.graph import Graph
 from archspec.verify.compare import TOLERANCE, Agreement, Mismatch, compare_module, error_of
@@ -18,7 +18,7 @@ class Differs(ArchspecError):
 
 
 def agreement(
-    source: Source, graph: Graph, model: nn.Module, inputs: Sequence[Tensor]
+    source: Original, graph: Graph, model: nn.Module, inputs: Sequence[Tensor]
 ) -> Agreement:
     """Raises `Mismatch`, also where the module fails. The module is left in float32."""
     names = [output.name for output in graph.outputs]
@@ -32,7 +32,7 @@ def agreement(
         model.float()
 
 
-def differs(source: Source, graph: Graph, mismatch: Mismatch) -> Differs:
+def differs(source: Original, graph: Graph, mismatch: Mismatch) -> Differs:
     """The source is only blamed for what it is seen to do."""
     inputs = random_inputs(graph)
     cause = "This is a fault in archspec's translation, not in the source"
@@ -45,7 +45,7 @@ def differs(source: Source, graph: Graph, mismatch: Mismatch) -> Differs:
     return Differs(f"the spec differs from its source {mismatch}; nothing was written. {cause}")
 
 
-def _depends_on_batch(source: Source, inputs: Sequence[Tensor], whole: Sequence[Tensor]) -> bool:
+def _depends_on_batch(source: Original, inputs: Sequence[Tensor], whole: Sequence[Tensor]) -> bool:
     try:
         return _apart(source.run([x[:2] for x in inputs]), [y[:2] for y in whole])
     except (ArchspecError, IndexError):

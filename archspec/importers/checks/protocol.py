@@ -5,10 +5,10 @@ from typing import Protocol, Self
 
 from torch import Tensor
 
-from archspec.importers.source import Imported, Types, Written
+from archspec.importers.source import Imported, LoadedSpec, Types
 
 
-class Source(Protocol):
+class Original(Protocol):
     """`types` are those of the inputs at which it is read. Errors in its outputs count against at
     least `least_scale`."""
 
@@ -27,5 +27,5 @@ class Source(Protocol):
     def lively(self) -> Self:
         """The same source with weights under which every layer counts, if it can have such."""
 
-    def look_inside(self, imported: Imported, spec: Written) -> list[str]:
+    def look_inside(self, imported: Imported, spec: LoadedSpec) -> list[str]:
         """Check what the outputs may hide, and say how. Raises `Mismatch` at a difference."""

@@ -10,7 +10,7 @@ from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.checks.other_sizes import settled
 from archspec.importers.checks.outputs import agreement, differs
-from archspec.importers.checks.protocol import Source
+from archspec.importers.checks.protocol import Original
 from archspec.importers.core.assemble import UnsupportedModel
 from archspec.importers.initial_values import with_inits
 from archspec.importers.source import Imported, Shortfall, Verified, listing, written
@@ -29,7 +29,7 @@ from archspec.verify.inputs import BATCH, random_inputs
 _MOST_LISTED = 8
 
 
-def verified(source: Source, processing: Processing, advance: Callable[[str], None]) -> Verified:
+def verified(source: Original, processing: Processing, advance: Callable[[str], None]) -> Verified:
     """`advance` is told of each step as it begins. Raises if the spec isn't its source."""
     advance("reading the source")
     source, imported = captured(source)
@@ -64,7 +64,7 @@ def verified(source: Source, processing: Processing, advance: Callable[[str], No
     return Verified(spec, [*filter(None, checks)], imported.notes, processing)
 
 
-def captured(source: Source) -> tuple[Source, Imported]:
+def captured(source: Original) -> tuple[Original, Imported]:
     """The source with its inputs in the layout in which it reads them, and its graph.
 
     One whose arithmetic on sizes has no translation may still have one at a single size.

@@ -19,7 +19,8 @@ from archspec.importers.core.terms import Const, Inexpressible, Place, Term, in_
 from archspec.importers.core.views import View, as_stored, plain
 from archspec.importers.idioms.simplify import simplified
 from archspec.importers.source import Imported, Types, brief, listing
-from archspec.ir.graph import GraphBuilder, Node, Output
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Node, Output
 from archspec.ops.activation import Identity
 from archspec.ops.shapes import Fault, Shape, show
 from archspec.ops.types import Type

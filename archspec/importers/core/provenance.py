@@ -13,7 +13,7 @@ from archspec.importers.core.views import View
 Operands = ParamSpec("Operands")
 
 
-class Step(NamedTuple):
+class RuleUse(NamedTuple):
     """The name of a rule, what it was given and what it gave."""
 
     rule: str
@@ -22,18 +22,18 @@ class Step(NamedTuple):
 
 
 def remembered(rule: Callable[Operands, View]) -> Callable[Operands, View]:
-    """Have a rule leave its `Step` on the term that it makes."""
+    """Have a rule leave its `RuleUse` on the term that it makes."""
 
     @wraps(rule)
     def remembering(*operands: Operands.args, **options: Operands.kwargs) -> View:
         result = rule(*operands, **options)
         is_new = all(not isinstance(x, View) or x.term is not result.term for x in operands)
         if is_new and result.term.place is None:
-            result.term.made_by = Step(rule.__name__, operands, result)
+            result.term.made_by = RuleUse(rule.__name__, operands, result)
         return result
 
     return remembering
 
 
-def step_of(value: object) -> Step | None:
+def step_of(value: object) -> RuleUse | None:
     return value.term.made_by if isinstance(value, View) else None

@@ -1,6 +1,6 @@
 """Numbers that follow the size of the input, and remember how.
 
-A `Size` is an ordinary int, the value at the size that is being imported, so rules can compute
+A `TracedSize` is an ordinary int, its value at the size being imported, so rules can compute
 with it and compare it as usual. Arithmetic on it builds its formula:
 
     height = term.shape[1]    # 32, the height of `term`
@@ -36,7 +36,7 @@ class Measure(NamedTuple):
     axis: int
 
 
-class Formula(NamedTuple):
+class SizeFormula(NamedTuple):
     function: Callable[..., Any]
     operands: tuple[Any, ...]
 
@@ -44,11 +44,11 @@ class Formula(NamedTuple):
 class Following:
     """A number that changes with the input's size."""
 
-    formula: Measure | Formula
+    formula: Measure | SizeFormula
     samples: tuple[Any, ...]
 
 
-class Size(Following, int):
+class TracedSize(Following, int):
     pass
 
 
@@ -99,11 +99,11 @@ def same(a: Any, b: Any) -> bool:
     return a is b or at_every_size(operator.eq, a, b)
 
 
-def following(value: Any, formula: Measure | Formula, samples: Sequence[Any]) -> Any:
+def following(value: Any, formula: Measure | SizeFormula, samples: Sequence[Any]) -> Any:
     """A number with these samples. One that turns out to be constant is a plain number."""
     if all(sample == value for sample in samples):
         return value
-    number = (Size if isinstance(value, int) else Ratio)(value)
+    number = (TracedSize if isinstance(value, int) else Ratio)(value)
     number.formula, number.samples = formula, tuple(samples)
     return number
 
@@ -133,7 +133,7 @@ def computed(function: Callable[..., Any], *operands: Any) -> Any:
     for operand in filter(follows, operands):
         if type(operand.real) is type(value) and (*samples, value) == (*operand.samples, operand):
             return operand
-    return following(value, Formula(function, operands), samples)
+    return following(value, SizeFormula(function, operands), samples)
 
 
 def minimum(a: Any, b: Any) -> Any:

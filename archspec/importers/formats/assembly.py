@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from archspec.importers.formats.records import FormatError
-from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ops.base import Op
 from archspec.ops.shapes import Fault, Shape
 from archspec.ops.size_dependent import size_dependent

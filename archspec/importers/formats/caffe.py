@@ -11,7 +11,7 @@ from archspec.importers.formats.assembly import Assembly, identifier
 from archspec.importers.formats.caffe_layer import CaffeLayer, Stored, kind_of
 from archspec.importers.formats.caffe_types import RULES
 from archspec.importers.formats.caffemodel import read_caffemodel
-from archspec.importers.formats.records import FormatError, Record, read_prototxt
+from archspec.importers.formats.records import FormatError, Section, read_prototxt
 from archspec.importers.input_shapes import given_shapes
 from archspec.importers.source import listing
 from archspec.ir.graph import Node, Output
@@ -69,7 +69,7 @@ class CaffeReader:
         count = sum(array.size for name in used for array in stored.get(name, ()))
         return self._outputs(self._ends), f"{count:,} numbers"
 
-    def _translate(self, record: Record, scale: Record | None, stored: Stored | None) -> None:
+    def _translate(self, record: Section, scale: Section | None, stored: Stored | None) -> None:
         kind, bottoms = kind_of(record), record.texts("bottom")
         if kind.endswith("loss") or kind == "accuracy":
             self.assembly.note("losses and accuracies are left out; what they read are the outputs")
@@ -89,10 +89,10 @@ class CaffeReader:
         return [Output(name, self._blobs[blob]) for name, blob in zip(names, blobs, strict=True)]
 
 
-def _runs(layer: Record) -> bool:
+def _runs(layer: Section) -> bool:
     """Whether it is part of the net in the test phase, with no stage named."""
 
-    def holds(rule: Record) -> bool:
+    def holds(rule: Section) -> bool:
         levels = rule.integer("min_level", 0) <= 0 <= rule.integer("max_level", 0)
         return rule.text("phase", "TEST") in ("TEST", "1") and "stage" not in rule and levels
 
@@ -100,7 +100,7 @@ def _runs(layer: Record) -> bool:
     return any(map(holds, included)) if included else not any(map(holds, layer.records("exclude")))
 
 
-def _modules(layers: Sequence[Record]) -> dict[Record, str]:
+def _modules(layers: Sequence[Section]) -> dict[Section, str]:
     """The layers whose names put them in a block, as from `fire2/squeeze` to `fire2/concat`."""
     joins = [layer.text("name") for layer in layers if kind_of(layer) == "concat"]
     stems = sorted({name.partition("/")[0] for name in joins if "/" in name[1:]}, key=len)
@@ -112,9 +112,9 @@ def _modules(layers: Sequence[Record]) -> dict[Record, str]:
     }
 
 
-def _merged(layers: Sequence[Record]) -> list[tuple[Record, Record | None]]:
+def _merged(layers: Sequence[Section]) -> list[tuple[Section, Section | None]]:
     """Each layer, and with a `BatchNorm` the `Scale` that holds its weight and bias."""
-    pairs: list[tuple[Record, Record | None]] = []
+    pairs: list[tuple[Section, Section | None]] = []
     for index, layer in enumerate(layers):
         if pairs and pairs[-1][1] is None and _scales(layer, pairs[-1][0], layers[index + 1 :]):
             pairs[-1] = pairs[-1][0], layer
@@ -123,7 +123,7 @@ def _merged(layers: Sequence[Record]) -> list[tuple[Record, Record | None]]:
     return pairs
 
 
-def _scales(layer: Record, norm: Record, later: Sequence[Record]) -> bool:
+def _scales(layer: Section, norm: Section, later: Sequence[Section]) -> bool:
     settings, blobs = layer.record("scale_param"), layer.texts("bottom")
     if (kind_of(norm), kind_of(layer)) != ("batchnorm", "scale") or norm.texts("top") != blobs:
         return False
@@ -134,7 +134,7 @@ def _scales(layer: Record, norm: Record, later: Sequence[Record]) -> bool:
     return by_channel and settings.flag("bias_term") and not is_read_again
 
 
-def _input_shapes(net: Record, sources: Sequence[Record], given: object) -> Mapping[str, Shape]:
+def _input_shapes(net: Section, sources: Sequence[Section], given: object) -> Mapping[str, Shape]:
     """By blob. Inputs are declared at the top, by `Input` layers or by layers that read data."""
     names, sizes = net.texts("input"), net.integers("input_dim")
     shapes = [shape.integers("dim") for shape in net.records("input_shape")]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from archspec.importers.formats.assembly import Assembly, shape_of
-from archspec.importers.formats.records import FormatError, Record
+from archspec.importers.formats.records import FormatError, Section
 from archspec.ir.graph import Node
 from archspec.ops.base import Op
 from archspec.ops.shapes import Shape, axis_names, compact, show
@@ -19,7 +19,7 @@ MIXES_SAMPLES = "it works across the batch, and a spec treats each sample alone"
 _NO_EFFECT = ("engine", "force_nd_im2col", "use_global_stats", "stable_prod_grad")
 
 
-def kind_of(record: Record) -> str:
+def kind_of(record: Section) -> str:
     """One word for a type and for its old spelling, as with `InnerProduct` and `INNER_PRODUCT`."""
     return record.text("type").replace("_", "").lower()
 
@@ -33,8 +33,8 @@ class CaffeLayer:
     def __init__(
         self,
         assembly: Assembly,
-        record: Record,
-        scale: Record | None,
+        record: Section,
+        scale: Section | None,
         inputs: Sequence[Node],
         stored: Stored | None,
         owners: dict[str, Node],
@@ -66,7 +66,7 @@ class CaffeLayer:
 
     def weighted(self, op: Op, x: Node) -> Node:
         """A node that is frozen where every learning rate is 0, and shared where it is named."""
-        specs = [each for each in self.record.values.get("param", ()) if isinstance(each, Record)]
+        specs = [each for each in self.record.values.get("param", ()) if isinstance(each, Section)]
         rates = [spec.number("lr_mult", 1) for spec in specs] or self.record.numbers("blobs_lr")
         name = specs[0].text("name") if specs else self.record.text("param")
         owner, frozen = self._owners.get(name), bool(rates) and not any(rates)
@@ -75,7 +75,9 @@ class CaffeLayer:
             self._owners.setdefault(name, node)
         return node
 
-    def arrays(self, shapes: Sequence[Shape], record: Record | None = None) -> Sequence[np.ndarray]:
+    def arrays(
+        self, shapes: Sequence[Shape], record: Section | None = None
+    ) -> Sequence[np.ndarray]:
         """What the weights file holds for the layer; nothing if there is no such file."""
         if self._stored is None:
             return ()
@@ -90,7 +92,7 @@ class CaffeLayer:
             raise FormatError(f"the weights file has {given} for `{name}`, which needs {needed}")
         return arrays
 
-    def filled(self, node: Node, *names: str, record: Record | None = None) -> Node:
+    def filled(self, node: Node, *names: str, record: Section | None = None) -> Node:
         arrays = self.arrays([shape_of(node, name) for name in names], record)
         for name, array in zip(names, () if node.owner else arrays, strict=False):
             self.assembly.fill(node, name, array)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from archspec.importers.formats import yolo
 from archspec.importers.formats.assembly import Assembly
-from archspec.importers.formats.darknet_weights import Slot, fill_from
-from archspec.importers.formats.records import FormatError, Record, read_cfg
+from archspec.importers.formats.darknet_weights import StoredWeight, fill_from
+from archspec.importers.formats.records import FormatError, Section, read_cfg
 from archspec.importers.input_shapes import given_shapes
 from archspec.ir.graph import Node, Output
 from archspec.ops import activation as act
@@ -67,10 +67,10 @@ class DarknetReader:
         self.assembly = Assembly()
         self._add = self.assembly.add
         self._values: list[Node] = []
-        self._slots: list[Slot] = []
+        self._slots: list[StoredWeight] = []
         self._weighted: dict[int, Sequence[Node]] = {}
         self._heads: list[yolo.Head] = []
-        net, *self._sections = read_cfg(text) or [Record("", 1)]
+        net, *self._sections = read_cfg(text) or [Section("", 1)]
         if net.kind not in ("net", "network") or not self._sections:
             raise FormatError("a Darknet file starts with `[net]`, and goes on with its layers", 1)
         with self.assembly.layer("`[net]`", net.line):
@@ -89,7 +89,7 @@ class DarknetReader:
         outputs = yolo.outputs(self.assembly, self._heads, self._input) or [Output("output", x)]
         return outputs, fill_from(weights, self._slots, self.assembly) if weights else ""
 
-    def _check_options(self, section: Record) -> None:
+    def _check_options(self, section: Section) -> None:
         for option in _REFUSED_OPTIONS:
             if section.text(option, "0") not in ("0", "none"):
                 raise FormatError(f"no layer does what `{option}={section.text(option)}` does")
@@ -103,22 +103,24 @@ class DarknetReader:
             raise FormatError(f"it reads layer {index}, and there is no such layer before it")
         return number
 
-    def _earlier(self, section: Record, option: str) -> list[Node]:
+    def _earlier(self, section: Section, option: str) -> list[Node]:
         if not (indices := section.integers(option)):
             raise FormatError(f"it needs `{option}`")
         return [self._values[self._number(index)] for index in indices]
 
     def _stored(self, node: Node, *weights: str, transposed: bool | None = False) -> None:
         if not node.owner:
-            self._slots += [Slot(len(self._values), node, name, transposed) for name in weights]
+            self._slots += [
+                StoredWeight(len(self._values), node, name, transposed) for name in weights
+            ]
 
-    def _activated(self, section: Record, x: Node, default: str = "linear") -> Node:
+    def _activated(self, section: Section, x: Node, default: str = "linear") -> Node:
         name = section.text("activation", default)
         if name not in _ACTIVATIONS:
             raise FormatError(f"no layer does what the activation `{name}` does")
         return self.assembly.chain(x, *_ACTIVATIONS[name])
 
-    def _conv(self, section: Record, x: Node) -> Node:
+    def _conv(self, section: Section, x: Node) -> Node:
         size, is_normed = section.count("size", 1), section.flag("batch_normalize")
         is_normed |= section.flag("cbn")
         dilation = section.count("dilation", 1) if size > 1 else 1
@@ -146,7 +148,7 @@ class DarknetReader:
         self._stored(conv, "weight", transposed=section.flag("flipped"))
         return self._activated(section, last, "logistic")
 
-    def _connected(self, section: Record, x: Node) -> Node:
+    def _connected(self, section: Section, x: Node) -> Node:
         is_normed = section.flag("batch_normalize")
         linear = self._add(Linear(out=section.count("output", 1), bias=not is_normed), x)
         last = self._add(BatchNorm(eps=_EPSILON), linear) if is_normed else linear
@@ -155,12 +157,12 @@ class DarknetReader:
         self._stored(last, *("weight", "running_mean", "running_var") * is_normed)
         return self._activated(section, last, "logistic")
 
-    def _batch_norm(self, section: Record, x: Node) -> Node:
+    def _batch_norm(self, section: Section, x: Node) -> Node:
         norm = self._add(BatchNorm(eps=_EPSILON), x)
         self._stored(norm, "bias", "weight", "running_mean", "running_var")
         return norm
 
-    def _pool(self, section: Record, x: Node) -> Node:
+    def _pool(self, section: Section, x: Node) -> Node:
         """`padding` is that of both ends together, and never counts."""
         size = section.count("size", section.count("stride", 1))
         padding = split(section.integer("padding", size - 1))
@@ -171,7 +173,7 @@ class DarknetReader:
             return self._add(MaxPool.model_validate(window), x)
         return self._add(AvgPool.model_validate(window | {"count_pad": False}), x)
 
-    def _route(self, section: Record, x: Node) -> Node:
+    def _route(self, section: Section, x: Node) -> Node:
         parts = self._earlier(section, "layers")
         groups, chosen = section.count("groups", 1), section.integer("group_id", 0)
         if not 0 <= chosen < groups or any(part.shape[0] % groups for part in parts):
@@ -181,7 +183,7 @@ class DarknetReader:
             parts[index] = self._add(Slice(start=chosen * width, end=(chosen + 1) * width), part)
         return self._add(Concat(), *parts) if parts[1:] else parts[0]
 
-    def _shortcut(self, section: Record, x: Node) -> Node:
+    def _shortcut(self, section: Section, x: Node) -> Node:
         others = [self._fitted(other, x.shape) for other in self._earlier(section, "from")]
         return self._activated(section, self._add(Add(), x, *others))
 
@@ -200,17 +202,17 @@ class DarknetReader:
             return self._add(Slice(end=shape[0]), x)
         return self._add(Pad(channels=(0, shape[0] - x.shape[0])), x) if x.shape < shape else x
 
-    def _product(self, section: Record, x: Node) -> Node:
+    def _product(self, section: Section, x: Node) -> Node:
         return self._activated(section, self._add(Mul(), self._earlier(section, "from")[0], x))
 
-    def _upsample(self, section: Record, x: Node) -> Node:
+    def _upsample(self, section: Section, x: Node) -> Node:
         x, scale = (
             self._add(Upsample(scale=section.count("stride", 2)), x),
             section.number("scale", 1),
         )
         return x if scale == 1 else self._add(Affine(mul=scale), x)
 
-    def _softmax(self, section: Record, x: Node) -> Node:
+    def _softmax(self, section: Section, x: Node) -> Node:
         """Over all the values of a sample."""
         if section.count("groups", 1) > 1:
             raise FormatError("no layer takes a softmax in `groups`")
@@ -218,17 +220,17 @@ class DarknetReader:
         cooling = [Affine(mul=1 / temperature)] * (temperature != 1)
         return self.assembly.chain(x, *[Flatten()] * bool(x.shape[1:]), *cooling, Softmax())
 
-    def _crop(self, section: Record, x: Node) -> Node:
+    def _crop(self, section: Section, x: Node) -> Node:
         self.assembly.note("`[crop]` takes the centre in training too, with no augmentation")
         size = compact((section.count("crop_height", 1), section.count("crop_width", 1)))
         adjusting = [Affine(mul=2, add=-1)] * (not section.flag("noadjust"))
         return self.assembly.chain(x, Crop(size=size), *adjusting)
 
-    def _head(self, section: Record, x: Node) -> Node:
+    def _head(self, section: Section, x: Node) -> Node:
         self._heads.append(yolo.head_of(section, x))
         return x
 
-    def _detection(self, section: Record, x: Node) -> Node:
+    def _detection(self, section: Section, x: Node) -> Node:
         """YOLOv1's head, which passes its input on."""
         side, per_box = section.count("side", 7), section.count("coords", 1) + 1
         per_cell = section.count("classes", 1) + section.count("num", 1) * per_box
@@ -237,7 +239,7 @@ class DarknetReader:
         return x
 
 
-_RULES: dict[str, Callable[[DarknetReader, Record, Node], Node]] = {
+_RULES: dict[str, Callable[[DarknetReader, Section, Node], Node]] = {
     "activation": DarknetReader._activated,
     "avgpool": lambda reader, _, x: reader.assembly.add(GlobalAvgPool(), x),
     "batchnorm": DarknetReader._batch_norm,
@@ -264,7 +266,7 @@ _RULES: dict[str, Callable[[DarknetReader, Record, Node], Node]] = {
 }
 
 
-def _input_shape(net: Record, given: object) -> Shape:
+def _input_shape(net: Section, given: object) -> Shape:
     if given is None and "inputs" in net and "width" not in net:
         return (net.count("inputs", 0),)
     if given is None and all(axis in net for axis in ("channels", "height", "width")):
@@ -272,6 +274,6 @@ def _input_shape(net: Record, given: object) -> Shape:
     return next(iter(given_shapes(given, ["input"]).values()))
 
 
-def _stride(section: Record) -> int | tuple[int, ...]:
+def _stride(section: Section) -> int | tuple[int, ...]:
     stride = section.count("stride", 1)
     return compact((section.count("stride_y", stride), section.count("stride_x", stride)))

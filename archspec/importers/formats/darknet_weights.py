@@ -13,7 +13,7 @@ from archspec.importers.formats.assembly import Assembly, shape_of
 from archspec.ir.graph import Node
 
 
-class Slot(NamedTuple):
+class StoredWeight(NamedTuple):
     """A weight's place in the file. `section` counts as Darknet does, from 0 after `[net]`.
 
     A `transposed` one is stored inputs by outputs; None leaves that to the file's version.
@@ -29,7 +29,7 @@ class Slot(NamedTuple):
         return prod(shape_of(self.node, self.weight))
 
 
-def fill_from(path: Path, slots: Sequence[Slot], assembly: Assembly) -> str:
+def fill_from(path: Path, slots: Sequence[StoredWeight], assembly: Assembly) -> str:
     """Read the file into the slots, and say what was checked."""
     numbers, is_transposed = _numbers(path)
     needed = sum(slot.size for slot in slots)
@@ -66,7 +66,7 @@ def _numbers(path: Path) -> tuple[np.ndarray, bool]:
     return np.frombuffer(content, "<f4", offset=header), max(major, minor) > 1000
 
 
-def _backbone(path: Path, slots: Sequence[Slot], count: int) -> Sequence[Slot]:
+def _backbone(path: Path, slots: Sequence[StoredWeight], count: int) -> Sequence[StoredWeight]:
     """The slots of a file such as `darknet53.conv.74`, which holds the first 74 sections."""
     cut = re.search(r"\.(\d+)(\.weights)?$", path.name)
     first = [slot for slot in slots if cut and slot.section < int(cut[1])]

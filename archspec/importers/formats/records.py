@@ -1,7 +1,7 @@
 """The text of Darknet and Caffe files, as records of named values.
 
 [maxpool]             pooling_param {
-size=2        or        kernel_size: 2      →    a `Record`, whose `integer("size")` is 2
+size=2        or        kernel_size: 2      →    a `Section`, whose `integer("size")` is 2
 stride=2              }
 """
 
@@ -23,7 +23,7 @@ class FormatError(Exception):
         self.line = line
 
 
-class Record:
+class Section:
     """A Darknet section or a Caffe message. A name may hold several values, each text or a record.
 
     It remembers which names were asked for, so that no setting is passed over unnoticed.
@@ -32,7 +32,7 @@ class Record:
     def __init__(self, kind: str, line: int) -> None:
         self.kind = kind
         self.line = line
-        self.values: dict[str, list[str | Record]] = {}
+        self.values: dict[str, list[str | Section]] = {}
         self._asked: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
@@ -41,15 +41,15 @@ class Record:
     def unread(self) -> list[str]:
         return [name for name in self.values if name not in self._asked]
 
-    def records(self, name: str) -> list["Record"]:
+    def records(self, name: str) -> list["Section"]:
         values = self._all(name)
-        records = [value for value in values if isinstance(value, Record)]
+        records = [value for value in values if isinstance(value, Section)]
         if len(records) < len(values):
             raise FormatError(f"`{name}` needs its settings in braces")
         return records
 
-    def record(self, name: str) -> "Record":
-        return next(iter(self.records(name)), Record(name, self.line))
+    def record(self, name: str) -> "Section":
+        return next(iter(self.records(name)), Section(name, self.line))
 
     def texts(self, name: str) -> list[str]:
         values = self._all(name)
@@ -87,7 +87,7 @@ class Record:
             raise FormatError(f"`{name}` must be 1 or more" + f", not {number}" * (name in self))
         return number
 
-    def _all(self, name: str) -> list["str | Record"]:
+    def _all(self, name: str) -> list["str | Section"]:
         self._asked.add(name)
         return self.values.get(name, [])
 
@@ -101,14 +101,14 @@ def _real(name: str, text: str) -> float:
     raise FormatError(f"`{name}` must be a number, not `{text}`")
 
 
-def read_cfg(text: str) -> list[Record]:
+def read_cfg(text: str) -> list[Section]:
     """A Darknet file's sections. Darknet ignores spaces, and takes a repeated option's first."""
-    sections: list[Record] = []
+    sections: list[Section] = []
     for number, line in enumerate(text.splitlines(), 1):
         line = re.sub(r"\s+|[#;].*", "", line)
         name, equals, values = line.partition("=")
         if line.startswith("[") and line.endswith("]"):
-            sections.append(Record(line[1:-1], number))
+            sections.append(Section(line[1:-1], number))
         elif equals and sections:
             sections[-1].values.setdefault(name, [*filter(None, values.split(","))])
         elif line:
@@ -121,23 +121,23 @@ class _Token(NamedTuple):
     line: int
 
 
-def read_prototxt(text: str) -> Record:
+def read_prototxt(text: str) -> Section:
     """Protocol buffers' text form. It is read with no schema, as each fork has its own."""
     lines = enumerate(text.splitlines(), 1)
     tokens = (_Token(word, number) for number, line in lines for word in _TOKEN.findall(line))
     meaningful = (each for each in tokens if each.text[0] not in "#,;")
-    return _filled(Record("net", 1), meaningful, closing="", depth=0)
+    return _filled(Section("net", 1), meaningful, closing="", depth=0)
 
 
-def _filled(record: Record, tokens: Iterator[_Token], closing: str, depth: int) -> Record:
+def _filled(record: Section, tokens: Iterator[_Token], closing: str, depth: int) -> Section:
     def following() -> _Token:
         if token := next(tokens, None):
             return token
         raise FormatError(f"the file ends inside this `{record.kind}`", record.line)
 
-    def value(name: str, token: _Token) -> str | Record:
+    def value(name: str, token: _Token) -> str | Section:
         if token.text in _CLOSING and depth < _DEEPEST:
-            return _filled(Record(name, token.line), tokens, _CLOSING[token.text], depth + 1)
+            return _filled(Section(name, token.line), tokens, _CLOSING[token.text], depth + 1)
         if len(token.text) == 1 and not token.text.isalnum():
             raise FormatError(f"`{name}` needs a value, not `{token.text}`", token.line)
         return token.text[1:-1] if token.text[0] in "\"'" else token.text

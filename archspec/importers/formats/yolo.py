@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from archspec.importers.formats.assembly import Assembly
-from archspec.importers.formats.records import FormatError, Record
+from archspec.importers.formats.records import FormatError, Section
 from archspec.ir.graph import Node, Output
 from archspec.ops.activation import Sigmoid
 from archspec.ops.arithmetic import Affine
@@ -30,12 +30,12 @@ _BOX = 5
 class Head(NamedTuple):
     """A `[yolo]` or a `[region]` section, with its map and each anchor's width and height."""
 
-    section: Record
+    section: Section
     raw: Node
     anchors: tuple[float, ...]
 
 
-def head_of(section: Record, raw: Node) -> Head:
+def head_of(section: Section, raw: Node) -> Head:
     sizes, total = section.numbers("anchors"), section.count("num", 1)
     mask = section.integers("mask") or range(min(total, len(sizes) + 1))
     if not all(0 <= index < min(total, len(sizes) // 2) for index in mask):

@@ -9,7 +9,7 @@ from onnx import FunctionProto, NodeProto, TypeProto
 from archspec.importers.onnx.protos import attributes_of, subgraphs
 
 
-class Expansion(NamedTuple):
+class FunctionBody(NamedTuple):
     """Nodes that give a node's outputs from its inputs, and the opsets that they are in."""
 
     nodes: list[NodeProto]
@@ -27,7 +27,7 @@ def arguments_of(node: NodeProto, opset: int) -> tuple[list[str], dict[str, Any]
     return [each.name for each in schema.inputs], attributes_of(NodeProto(attribute=defaults))
 
 
-def expansion_of(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> Expansion | None:
+def expansion_of(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> FunctionBody | None:
     """`types` are those of the node's inputs, on which some definitions depend."""
     try:
         schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
@@ -50,7 +50,7 @@ def expansion_of(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> Exp
             if not value.type:
                 inner.attribute.remove(each)
     opsets = {entry.domain: entry.version for entry in body.opset_import}
-    return Expansion([*body.node], opsets) if body.node else None
+    return FunctionBody([*body.node], opsets) if body.node else None
 
 
 def _definition(schema: Any, node: NodeProto, opset: int, types: Sequence[TypeProto]) -> Any:

@@ -15,7 +15,7 @@ from archspec.importers.onnx.own_files import from_layer_list
 from archspec.importers.onnx.ports import cut_at, input_types, loosen
 from archspec.importers.onnx.runtime import Runtime
 from archspec.importers.onnx.translate import OnnxTranslator
-from archspec.importers.source import Imported, Types, Written
+from archspec.importers.source import Imported, LoadedSpec, Types
 from archspec.ir.graph import Node
 from archspec.ir.preprocess import Processing
 from archspec.verify.compare import (
@@ -74,7 +74,7 @@ class OnnxSource:
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return self._runtime.run(inputs)
 
-    def look_inside(self, imported: Imported, spec: Written) -> list[str]:
+    def look_inside(self, imported: Imported, spec: LoadedSpec) -> list[str]:
         inputs = random_inputs(spec.graph, seed=1)
         lines = [self._compare_layers(imported, spec, inputs)]
         if self._is_quantised:
@@ -83,7 +83,9 @@ class OnnxSource:
             lines.append(f"the source ran in {self._runtime.title}, as ONNX Runtime can't load it")
         return [line for line in lines if line]
 
-    def _compare_layers(self, imported: Imported, spec: Written, inputs: Sequence[Tensor]) -> str:
+    def _compare_layers(
+        self, imported: Imported, spec: LoadedSpec, inputs: Sequence[Tensor]
+    ) -> str:
         """Scales near zero and fresh statistics hide whole branches, so compare each layer too."""
         lenders = {node.owner for node in imported.graph.layers}
         nodes = {key: node for node in spec.graph.layers for key in node.weights}
@@ -111,7 +113,7 @@ class OnnxSource:
         counts = f"{len(paths):,} compared, {lively:,} responding to the input"
         return f"and so do the values of layers inside ({counts}), {equal}"
 
-    def _compare_quantised(self, spec: Written, inputs: Sequence[Tensor]) -> str:
+    def _compare_quantised(self, spec: LoadedSpec, inputs: Sequence[Tensor]) -> str:
         """On values from 0 to 1, which lie in the calibrated range of most inputs."""
         inputs = [x.sigmoid() if x.is_floating_point() else x for x in inputs]
         opening = "the source here is the file without its rounding"

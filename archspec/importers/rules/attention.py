@@ -11,7 +11,7 @@ say whether it is causal, shifted or relative. Idioms later take in the linear l
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from archspec.importers.core.provenance import Step, step_of
+from archspec.importers.core.provenance import RuleUse, step_of
 from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Const
 from archspec.importers.core.views import Value, View
@@ -115,7 +115,7 @@ def _scores(x: View, depth: int) -> Scores | None:
     return None
 
 
-def _readings(step: Step) -> Iterator[tuple[Any, str, Any]]:
+def _readings(step: RuleUse) -> Iterator[tuple[Any, str, Any]]:
     """The ways in which a step may have changed logits: those, the rule and its other operand."""
     if step.rule == "where":
         condition, *choices = step.operands

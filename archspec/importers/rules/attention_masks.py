@@ -31,7 +31,7 @@ _BLOCKING = -50
 """Below this, a bias leaves a position less weight than float32 can show. Swin's is −100."""
 
 
-class Masking(NamedTuple):
+class MaskSettings(NamedTuple):
     """Fields, weights and further inputs for the layer. `shift` has an amount for each axis."""
 
     fields: dict[str, Any]
@@ -55,11 +55,11 @@ def is_blocking(fill: Value | float) -> bool:
 
 def explained(
     biases: Sequence[Value], queries: int, keys: int, size: Shape, grouping: Mapping[str, Shape]
-) -> Masking | None:
+) -> MaskSettings | None:
     """Each bias is batch × groups × heads × queries × keys. `size` is that of the map, and
     `grouping` has its `window` or its `dilation`, if any."""
     if not biases:
-        return Masking({})
+        return MaskSettings({})
     tables = [table for bias in biases if (table := constants.known(bias))]
     if len(tables) == len(biases):
         total = Const.computed(reduce(torch.add, [t.tensor[:1].float() for t in tables]), tables)
@@ -83,7 +83,7 @@ def explained(
     while len(axes) > 1 and not axes[0]:
         del axes[0]
     term = materialise_stored(View(mask.term, [mask.axes[0], *axes]))
-    return Masking({"mask": "mask", "mask_keeps": keeps or None}, inputs=[term])
+    return MaskSettings({"mask": "mask", "mask_keeps": keeps or None}, inputs=[term])
 
 
 def _says_the_same(term: Term) -> bool:
@@ -94,17 +94,17 @@ def _says_the_same(term: Term) -> bool:
     return acts_as(op, Compare) and (op.op, op.value) == ("ne", 0)
 
 
-def _recognised(bias: Const, size: Shape, grouping: Mapping[str, Shape]) -> Masking | None:
+def _recognised(bias: Const, size: Shape, grouping: Mapping[str, Shape]) -> MaskSettings | None:
     """`bias` is groups × heads × queries × keys."""
     blocked, count = bias.tensor < _BLOCKING, bias.shape[-1]
-    masking, window = Masking({}), grouping.get("window")
+    masking, window = MaskSettings({}), grouping.get("window")
     if blocked.any():
         shifts = product(*((0, each // 2) for each in window)) if window else ()
         shift = next((s for s in shifts if (blocked == _shift_mask(size, window, s)).all()), None)
         if shift:
-            masking = Masking({"shift": compact(shift)}, shift=shift)
+            masking = MaskSettings({"shift": compact(shift)}, shift=shift)
         elif (blocked == (causal(*bias.shape[-2:]).tensor < 0)).all() and bias.shape[-2] == count:
-            masking = Masking({"causal": True})
+            masking = MaskSettings({"causal": True})
         else:
             return None
     rest = bias.tensor.masked_fill(blocked, 0)

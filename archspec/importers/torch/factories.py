@@ -23,7 +23,7 @@ from archspec.weights.hub import HUB, HubPath
 from archspec.weights.pretrained import of_configs, of_timm, of_torchvision, read_config
 
 
-class Opened(NamedTuple):
+class OpenedModule(NamedTuple):
     """A module with what its library says of it: the `inputs` that it was trained on, by argument,
     and how pictures become those. `notes` say what of the source it leaves out."""
 
@@ -33,7 +33,7 @@ class Opened(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def opened(source: str | nn.Module, *, pretrained: bool = True) -> Opened:
+def opened(source: str | nn.Module, *, pretrained: bool = True) -> OpenedModule:
     """A module, `torchvision:NAME`, `timm:NAME`, `hf://owner/repo` or `package.module:factory`."""
     if isinstance(source, nn.Module):
         return _described(source)
@@ -56,17 +56,17 @@ def opened(source: str | nn.Module, *, pretrained: bool = True) -> Opened:
         )
 
 
-def _described(module: nn.Module) -> Opened:
+def _described(module: nn.Module) -> OpenedModule:
     """timm's and transformers' models carry their configurations."""
     config = getattr(module, "pretrained_cfg", None)
     size: Any = config.get("input_size") if isinstance(config, dict) else None
     if not (config and size) or len(size) != 3:
-        return Opened(module, transformers_inputs(module, Processing()))
+        return OpenedModule(module, transformers_inputs(module, Processing()))
     shape = (getattr(module, "in_chans", size[0]), *size[1:])
-    return Opened(module, {"input": Type(shape)}, of_timm(config))
+    return OpenedModule(module, {"input": Type(shape)}, of_timm(config))
 
 
-def _from_hub(address: str, pretrained: bool) -> Opened:
+def _from_hub(address: str, pretrained: bool) -> OpenedModule:
     path = HubPath.parse(address)
     config = read_config(path.fetch, "config.json")
     if "architecture" in config and "model_type" not in config:
@@ -74,10 +74,10 @@ def _from_hub(address: str, pretrained: bool) -> Opened:
         return _described(_from_timm(f"hf-hub:{path.repository}{revision}", pretrained))
     processing = of_configs(path.fetch)
     module, notes = transformers_model(path, config, pretrained)
-    return Opened(module, transformers_inputs(module, processing), processing, notes)
+    return OpenedModule(module, transformers_inputs(module, processing), processing, notes)
 
 
-def _from_torchvision(given: str, pretrained: bool) -> Opened:
+def _from_torchvision(given: str, pretrained: bool) -> OpenedModule:
     """`resnet50.IMAGENET1K_V1` names the weights too."""
     models = require("torchvision", "zoo").models
     name, _, tag = given.partition(".")
@@ -102,8 +102,8 @@ def _from_torchvision(given: str, pretrained: bool) -> Opened:
     preset = weights and weights.transforms()
     size = list(getattr(preset, "crop_size", None) or getattr(preset, "resize_size", None) or ())
     if not size or ".video" in builder.__module__:
-        return Opened(module)
-    return Opened(module, {"input": Type((3, size[0], size[-1]))}, of_torchvision(weights))
+        return OpenedModule(module)
+    return OpenedModule(module, {"input": Type((3, size[0], size[-1]))}, of_torchvision(weights))
 
 
 def _from_timm(name: str, pretrained: bool) -> nn.Module:

@@ -9,14 +9,14 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.input_shapes import given_types
 from archspec.importers.source import Types
 from archspec.importers.torch.calling import required_arguments
-from archspec.importers.torch.factories import Opened, opened
+from archspec.importers.torch.factories import OpenedModule, opened
 from archspec.importers.torch.source import ModuleFails, TorchSource
 from archspec.ops.types import Type
 
 
 def open_source(
     source: object, name: str, input: object, until: str | None, pretrained: bool
-) -> tuple[Opened, TorchSource]:
+) -> tuple[OpenedModule, TorchSource]:
     """`name` is for the graph. Where a module takes no floats, a bare shape stands for integers."""
     if not isinstance(source, nn.Module | str):
         raise ArchspecError(f"a {type(source).__name__} is no source; give a module or its name")
@@ -33,7 +33,7 @@ def open_source(
         raise
 
 
-def _types(found: Opened, input: object) -> Types:
+def _types(found: OpenedModule, input: object) -> Types:
     if input is None and found.inputs:
         return found.inputs
     return given_types(input, required_arguments(found.module))

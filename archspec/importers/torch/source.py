@@ -14,7 +14,7 @@ from archspec.importers.checks.gradients import gradients_agree, with_gradient
 from archspec.importers.checks.outputs import agreement
 from archspec.importers.core.assemble import Translation
 from archspec.importers.graphs import at_size, runnable
-from archspec.importers.source import Imported, Shortfall, Types, Written, brief
+from archspec.importers.source import Imported, LoadedSpec, Shortfall, Types, brief
 from archspec.importers.torch.calling import Caller, UnknownCut, named_outputs
 from archspec.importers.torch.copies import working_copy
 from archspec.importers.torch.recording.trace import Trace
@@ -101,7 +101,7 @@ class TorchSource:
             self._taken.add(tuple(tuple(x.shape[1:]) for x in inputs))
         return outputs
 
-    def look_inside(self, imported: Imported, spec: Written) -> list[str]:
+    def look_inside(self, imported: Imported, spec: LoadedSpec) -> list[str]:
         """Read the lively twin as the source was read, and compare its outputs and gradients."""
         twin = self.lively()
         types, fixed = next(k for k, v in self._captures.items() if v.tensors is imported.tensors)

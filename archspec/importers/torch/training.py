@@ -10,7 +10,13 @@ from torch import Tensor, nn
 from archspec.importers.source import listing
 from archspec.importers.torch.aten.dispatch import draws, only_moves
 from archspec.importers.torch.calling import Caller
-from archspec.importers.torch.recording.trace import Call, Ref, Trace, WholeLayer, refs_in
+from archspec.importers.torch.recording.trace import (
+    RecordedCall,
+    TensorRef,
+    Trace,
+    WholeLayer,
+    refs_in,
+)
 from archspec.importers.torch.recording.tracing import training_trace
 
 _UNEXAMINED = (
@@ -83,7 +89,7 @@ class TrainingMode:
         moving = [
             call.path
             for call in norms
-            if call.args[5] and isinstance(call.args[1], Ref) and not self._learners([call])
+            if call.args[5] and isinstance(call.args[1], TensorRef) and not self._learners([call])
         ]
         for paths, difference in (
             (random, "what {} does at random in training is left out"),
@@ -97,13 +103,13 @@ class TrainingMode:
                     listing([path or "forward" for path in dict.fromkeys(paths)])
                 )
 
-    def _learners(self, calls: Sequence[Call]) -> set[str]:
+    def _learners(self, calls: Sequence[RecordedCall]) -> set[str]:
         """The modules whose learned tensors these calls read."""
         keys = (ref.key for call in calls for ref in refs_in((call.args, call.kwargs)))
         return {key.rpartition(".")[0] for key in keys if self.learns(key)}
 
 
-def _steps(calls: Iterable[Call]) -> Counter[tuple[str, str]]:
+def _steps(calls: Iterable[RecordedCall]) -> Counter[tuple[str, str]]:
     """How often each module does each thing to the input's values."""
     return Counter(
         (call.path, call.name)

@@ -17,13 +17,13 @@ from archspec.importers.rules import constants, elementwise
 from archspec.importers.rules.attention_masks import is_mask
 from archspec.importers.source import Imported
 from archspec.importers.torch.aten import dispatch
-from archspec.importers.torch.aten.table import Site
+from archspec.importers.torch.aten.table import RuleContext
 from archspec.importers.torch.copies import own_tensors
 from archspec.importers.torch.recording.numbers import is_traced
 from archspec.importers.torch.recording.recorder import READS_ONLY_SHAPE, TAKES_SHAPE_OF
 from archspec.importers.torch.recording.trace import (
-    Call,
-    Ref,
+    RecordedCall,
+    TensorRef,
     Trace,
     leaves,
     refs_in,
@@ -63,16 +63,16 @@ class _Reader:
     input's size, they are translated as well, where the rules can."""
 
     def __init__(
-        self, module: nn.Module, training: TrainingMode, inputs: Mapping[Ref, View]
+        self, module: nn.Module, training: TrainingMode, inputs: Mapping[TensorRef, View]
     ) -> None:
-        self._views: dict[Ref, Any] = dict(inputs)
-        self._constants: dict[Ref, Const] = {}
+        self._views: dict[TensorRef, Any] = dict(inputs)
+        self._constants: dict[TensorRef, Const] = {}
         self._numbers: dict[int, Any] = {}
         self._tensors = dict(own_tensors(module))
         self._modules = dict(module.named_modules(remove_duplicate=False))
         self._training = training
 
-    def read(self, call: Call) -> list[object]:
+    def read(self, call: RecordedCall) -> list[object]:
         """The views that it gives."""
         refs = refs_in(call.results)
         if call.results is None:
@@ -88,7 +88,7 @@ class _Reader:
                     self._views.update(self._lifted(call, refs))
         return [self._views.get(ref) for ref in refs]
 
-    def value(self, ref: Ref) -> Any:
+    def value(self, ref: TensorRef) -> Any:
         if ref in self._views:
             if isinstance(view := self._views[ref], Inexpressible):
                 raise view
@@ -111,22 +111,22 @@ class _Reader:
             self._numbers[id(traced)] = number
         return self._numbers[id(traced)]
 
-    def _constant(self, ref: Ref) -> Const:
+    def _constant(self, ref: TensorRef) -> Const:
         if ref not in self._constants:
             tensor: Any = self._tensors.get(ref.key, ref.tensor)
             self._constants[ref] = Const(tensor.detach(), self._training.learns(ref.key), ref.key)
         return self._constants[ref]
 
-    def _arguments(self, call: Call, tensor: Callable[[Ref], Any]) -> Any:
+    def _arguments(self, call: RecordedCall, tensor: Callable[[TensorRef], Any]) -> Any:
         def argument(each: Any) -> Any:
-            return tensor(each) if isinstance(each, Ref) else self.number(each)
+            return tensor(each) if isinstance(each, TensorRef) else self.number(each)
 
         return replaced_leaves(argument, (call.args, call.kwargs))
 
-    def _folded(self, call: Call) -> list[Const]:
+    def _folded(self, call: RecordedCall) -> list[Const]:
         operands: list[Const] = []
 
-        def tensor(ref: Ref) -> Tensor:
+        def tensor(ref: TensorRef) -> Tensor:
             if ref.is_live:  # Only its shape is read.
                 return torch.zeros((), dtype=ref.dtype).expand(ref.shape)
             operands.append(self._constant(ref))
@@ -145,7 +145,7 @@ class _Reader:
         tensors = [each for each in leaves(result) if isinstance(each, Tensor)]
         return [Const.computed(each, operands, derived=derived) for each in tensors]
 
-    def _is_lifted(self, call: Call) -> bool:
+    def _is_lifted(self, call: RecordedCall) -> bool:
         """Whether a call on constants follows the input's size, or may give tokens a batch."""
         operands = [*leaves((call.args, call.kwargs))]
         if any(ref in self._views for ref in refs_in(operands)):
@@ -155,7 +155,7 @@ class _Reader:
         is_blank = numbers and call.name.removeprefix("new_") in ("zeros", "ones", "full")
         return bool(is_token or is_blank) or sizes.follows(numbers)
 
-    def _lifted(self, call: Call, refs: Sequence[Ref]) -> dict[Ref, View]:
+    def _lifted(self, call: RecordedCall, refs: Sequence[TensorRef]) -> dict[TensorRef, View]:
         views = {}
         for ref, made in zip(refs, self._translated(call, refs), strict=False):
             if isinstance(made, Const) and made.is_uniform:
@@ -169,7 +169,7 @@ class _Reader:
                 views[ref] = constants.simplest(made, constant)
         return views
 
-    def _keeps_uniform(self, call: Call) -> bool:
+    def _keeps_uniform(self, call: RecordedCall) -> bool:
         """Whether its result is one and the same number throughout, at every size."""
         operands = [self.value(ref) for ref in refs_in((call.args, call.kwargs)) if not ref.is_live]
         tables = [constants.lowered(x) if isinstance(x, View) else x for x in operands]
@@ -178,10 +178,10 @@ class _Reader:
         has_sizes = sizes.follows([*map(self.number, leaves((call.args, call.kwargs)))])
         return call.name.startswith("upsample") or not (has_sizes or call.name in _COUNTING)
 
-    def _translated(self, call: Call, refs: Sequence[Ref]) -> list[Any]:
+    def _translated(self, call: RecordedCall, refs: Sequence[TensorRef]) -> list[Any]:
         is_live = any(ref.is_live for ref in refs)
 
-        def operand(ref: Ref) -> Any:
+        def operand(ref: TensorRef) -> Any:
             value = self.value(ref)
             keeps_shape = not is_live or call.name in (*TAKES_SHAPE_OF, *READS_ONLY_SHAPE)
             return (
@@ -189,7 +189,7 @@ class _Reader:
             )
 
         args, kwargs = self._arguments(call, operand)
-        site = Site(
+        site = RuleContext(
             call, self._modules.get(call.path), self._stored, self._training.rate(call.path)
         )
         made = dispatch.translated(site, args, kwargs)
@@ -205,7 +205,7 @@ class _Reader:
         return Const(self._tensors[key].detach(), self._training.learns(key), key)
 
     @staticmethod
-    def _checked(result: View, ref: Ref, call: Call) -> Value:
+    def _checked(result: View, ref: TensorRef, call: RecordedCall) -> Value:
         if result.shape != ref.shape and result.rank <= len(ref.shape):
             result = result.expanded(ref.shape)
         if result.shape != ref.shape:
@@ -217,7 +217,7 @@ class _Reader:
         return result
 
 
-def _place(step: int, call: Call) -> Place:
+def _place(step: int, call: RecordedCall) -> Place:
     where = f"in `{call.path}`" if call.path else "in the top module's `forward`"
     line = f" ({call.line})" if call.line else ""
     return Place(step, call.name, call.modules, where + line, call.finished)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from archspec.ir.graph import Node
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """A layer or a call: what it does, the values that it reads, and those that it gives."""
 
     kind: object
@@ -25,12 +25,12 @@ class Signature(NamedTuple):
     """A block with numbers for its values. It is hashable if the kinds of its steps are."""
 
     inputs: int
-    steps: tuple[Step, ...]
+    steps: tuple[Operation, ...]
     outputs: tuple[Hashable, ...]
 
 
-def steps_of(nodes: Iterable[Node], kind_of: Callable[[Node], object]) -> list[Step]:
-    return [Step(kind_of(node), node.inputs, (node,)) for node in nodes]
+def steps_of(nodes: Iterable[Node], kind_of: Callable[[Node], object]) -> list[Operation]:
+    return [Operation(kind_of(node), node.inputs, (node,)) for node in nodes]
 
 
 def entering(nodes: Sequence[Node]) -> list[Node]:
@@ -40,7 +40,7 @@ def entering(nodes: Sequence[Node]) -> list[Node]:
 
 
 def signature(
-    steps: Iterable[Step], inputs: Sequence[Hashable] = (), outputs: Sequence[Hashable] = ()
+    steps: Iterable[Operation], inputs: Sequence[Hashable] = (), outputs: Sequence[Hashable] = ()
 ) -> Signature:
     """Equal for blocks that are alike. Values are numbered as they appear, `inputs` first."""
     numbers: dict[Hashable, int] = {}
@@ -49,11 +49,13 @@ def signature(
         return tuple([numbers.setdefault(value, len(numbers)) for value in values])
 
     numbered(inputs)
-    body = tuple([Step(kind, numbered(reads), numbered(gives)) for kind, reads, gives in steps])
+    body = tuple(
+        [Operation(kind, numbered(reads), numbered(gives)) for kind, reads, gives in steps]
+    )
     return Signature(len(inputs), body, numbered(outputs))
 
 
-def correspondence(model: Sequence[Step], copy: Sequence[Step]) -> dict[Any, Any] | None:
+def correspondence(model: Sequence[Operation], copy: Sequence[Operation]) -> dict[Any, Any] | None:
     """The copy's value for each of the model's, if calling the model again would give the copy.
 
     Unlike equal signatures, this lets the copy take one value where the model takes two.
@@ -83,7 +85,7 @@ def switched_off(block: Signature, is_off: Callable[[Any], bool]) -> Signature |
     kept = []
     for kind, reads, gives in block.steps:
         if not is_off(kind):
-            kept.append(Step(kind, through(reads), gives))
+            kept.append(Operation(kind, through(reads), gives))
         elif reads and len(gives) == 1:
             passed[gives[0]] = through(reads)[0]
         else:

@@ -16,7 +16,7 @@ from archspec.ir.graph import Graph
 from archspec.matching.dataflow.explain import difference_at, difference_at_the_end
 from archspec.matching.dataflow.pairing import Pairing
 from archspec.matching.dataflow.pieces import Piece, assembled
-from archspec.matching.dataflow.trace import Step, Trace, equal
+from archspec.matching.dataflow.trace import TracedValue, ValueTrace, equal
 from archspec.matching.target import Target
 from archspec.ops.shapes import show
 from archspec.verify.compare import Agreement, compare_module
@@ -54,7 +54,7 @@ class Correspondence:
         trace = self._run(self.graph, randomise=False) if is_computed else None
         state = working_copy(self.module).state_dict()
 
-        def constant(step: Step) -> Tensor:
+        def constant(step: TracedValue) -> Tensor:
             step = trace.steps[step.index] if trace else step
             return state[step.key] if step.key else step.tensor
 
@@ -111,12 +111,12 @@ class Correspondence:
                 f"it fails on {shapes}: {type(error).__name__}: {brief(error)}"
             ) from None
 
-    def _run(self, graph: Graph, *, randomise: bool) -> Trace:
+    def _run(self, graph: Graph, *, randomise: bool) -> ValueTrace:
         inputs = random_inputs(graph, batch=1)
         with torch.random.fork_rng(devices=[]):
-            return Trace(working_copy(self.module), self._call, inputs, randomise=randomise)
+            return ValueTrace(working_copy(self.module), self._call, inputs, randomise=randomise)
 
-    def _traced(self) -> tuple[Graph, Trace]:
+    def _traced(self) -> tuple[Graph, ValueTrace]:
         target = self._target
         try:
             try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node
 from archspec.matching.dataflow.pairing import Pairing
-from archspec.matching.dataflow.trace import Step, equal
+from archspec.matching.dataflow.trace import TracedValue, equal
 
 
 def difference_at(node: Node, pairing: Pairing) -> str:
@@ -49,7 +49,9 @@ def _first_stray(node: Node, pairing: Pairing) -> Node:
     return node
 
 
-def _next_step(holders: Sequence[Step], pairing: Pairing, node: Node | None = None) -> Step | None:
+def _next_step(
+    holders: Sequence[TracedValue], pairing: Pairing, node: Node | None = None
+) -> TracedValue | None:
     """What the source does next to a value, of the things that our layers haven't done too."""
     done = {
         step

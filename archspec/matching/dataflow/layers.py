@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from archspec.backends.pytorch.codegen.source import torch_source
 from archspec.backends.pytorch.live import instantiate
-from archspec.ir.graph import GraphBuilder, Node, Output
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Node, Output
 from archspec.ops.types import Type
 
 

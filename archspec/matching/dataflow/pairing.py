@@ -23,7 +23,7 @@ from archspec.ir.graph import Graph, Node
 from archspec.matching.dataflow.layers import LayerRunner
 from archspec.matching.dataflow.pieces import Proposal, assembled, proposals
 from archspec.matching.dataflow.search import constants_of, first_uses, stored_from
-from archspec.matching.dataflow.trace import Step, Trace
+from archspec.matching.dataflow.trace import TracedValue, ValueTrace
 
 _SPARE_CONSTANTS = 8
 _FARTHER_STARTS = 3
@@ -32,7 +32,7 @@ _RETRIES = 600
 _LARGEST_EPS = 1e-2
 
 
-class Outcome(NamedTuple):
+class NodeMatch(NamedTuple):
     """What became of one node. `holders` are the source's steps that have its `value`.
 
     `start` is the step at which the source first used its `weights`. A node `is_lost` from a
@@ -40,10 +40,10 @@ class Outcome(NamedTuple):
     """
 
     value: Tensor | None
-    holders: Sequence[Step] = ()
+    holders: Sequence[TracedValue] = ()
     is_reordered: bool = False
     weights: Proposal | None = None
-    start: Step | None = None
+    start: TracedValue | None = None
     is_lost: bool = False
 
 
@@ -55,7 +55,7 @@ class Pairing:
     """
 
     def __init__(
-        self, graph: Graph, trace: Trace, prefix: str, is_complete: Callable[["Pairing"], bool]
+        self, graph: Graph, trace: ValueTrace, prefix: str, is_complete: Callable[["Pairing"], bool]
     ) -> None:
         self.trace = trace
         self.stuck: list[Node] = []
@@ -85,7 +85,7 @@ class Pairing:
 
     def _search(self, position: int) -> int:
         """Walk on, with backtracking. Gives the farthest position reached, and leaves it so."""
-        choices: list[tuple[int, Iterator[Outcome]]] = []
+        choices: list[tuple[int, Iterator[NodeMatch]]] = []
         farthest, best, limit = -1, {}, 0
         while position < len(self._nodes) or not (self.stuck or self._is_complete(self)):
             options = (
@@ -106,7 +106,7 @@ class Pairing:
             position += 1
         return position
 
-    def _options(self, node: Node) -> Iterator[Outcome]:
+    def _options(self, node: Node) -> Iterator[NodeMatch]:
         given = [self.outcomes[x] for x in node.inputs]
         inputs = [each.value for each in given if each.value is not None]
         is_lost, found = any(each.is_lost for each in given), False
@@ -122,18 +122,18 @@ class Pairing:
         if is_lost and not found:
             yield self._guess(node)
 
-    def _guess(self, node: Node) -> Outcome:
+    def _guess(self, node: Node) -> NodeMatch:
         """For a layer that the source lacks: it may pass on the latest value that both have."""
         given = [self.outcomes[x] for x in node.inputs if x.shape == node.shape]
         held = [each for each in given if each.holders]
-        latest = max(held, key=lambda each: each.holders[0].index, default=Outcome(None))
-        return Outcome(latest.value, latest.holders, latest.is_reordered, is_lost=True)
+        latest = max(held, key=lambda each: each.holders[0].index, default=NodeMatch(None))
+        return NodeMatch(latest.value, latest.holders, latest.is_reordered, is_lost=True)
 
-    def _fits(self, node: Node, inputs: Sequence[Tensor]) -> Iterator[Outcome]:
+    def _fits(self, node: Node, inputs: Sequence[Tensor]) -> Iterator[NodeMatch]:
         """Each set of the source's tensors with which a layer gives a value that it computed."""
         weights = [weight for weight in node.tensors if weight.role != "counter"]
 
-        def tried(proposal: Proposal) -> Outcome | None:
+        def tried(proposal: Proposal) -> NodeMatch | None:
             steps = (piece.step for pieces in proposal.values() for piece in pieces)
             if node in self._inserted and any(step and step.is_learned for step in steps):
                 return None
@@ -158,7 +158,9 @@ class Pairing:
                     break
             failures += bool(distance and nearest is None)
 
-    def _starts(self, node: Node) -> Iterator[tuple[int, Step, list[Step], list[Step]]]:
+    def _starts(
+        self, node: Node
+    ) -> Iterator[tuple[int, TracedValue, list[TracedValue], list[TracedValue]]]:
         """Where the source may have done a layer's work, the nearest first: how many operations
         lie before it, its first step, and the stored and computed constants from there on."""
         taken = {each.start for each in self.outcomes.values()}
@@ -173,7 +175,7 @@ class Pairing:
         distances = first_uses(self.held_before(node))
         starts = [step for step in distances if step not in taken]
 
-        def promise(step: Step) -> tuple[bool, int, int]:
+        def promise(step: TracedValue) -> tuple[bool, int, int]:
             return keys.isdisjoint(x.key for x in constants_of(step)), distances[step], step.index
 
         for start in sorted(starts, key=promise):
@@ -181,7 +183,7 @@ class Pairing:
             stored = [*islice(stored_from(later), 2 * len(keys) + _SPARE_CONSTANTS)]
             yield distances[start], start, stored, [x for x in constants_of(start) if x.operands]
 
-    def held_before(self, node: Node) -> list[Step]:
+    def held_before(self, node: Node) -> list[TracedValue]:
         """The source's steps for a node's inputs or, where it has none, for what they came from."""
         return [
             step
@@ -189,7 +191,7 @@ class Pairing:
             for step in self.outcomes[x].holders or self.held_before(x)
         ]
 
-    def _looked_up(self, node: Node, value: Tensor) -> Outcome:
+    def _looked_up(self, node: Node, value: Tensor) -> NodeMatch:
         """Going on from the source's own copy keeps rounding errors from adding up."""
         holders, own = self.trace.holders(value)
         # Some values recur, zeros above all; the source can't have made this one before its inputs.
@@ -197,9 +199,9 @@ class Pairing:
             (x[0].index for y in node.inputs if (x := self.outcomes[y].holders)), default=0
         )
         holders = [step for step in holders if step.index >= earliest] or holders
-        return Outcome(value if own is None else own, holders, bool(holders) and own is None)
+        return NodeMatch(value if own is None else own, holders, bool(holders) and own is None)
 
-    def _has_same_eps(self, node: Node, outcome: Outcome) -> bool:
+    def _has_same_eps(self, node: Node, outcome: NodeMatch) -> bool:
         """Wide values hide an `eps`, so it is looked for among the source's arguments."""
         eps = getattr(node.op, "eps", None)
         if not (isinstance(eps, float) and outcome.holders and node.inputs):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from archspec.matching.dataflow.trace import Step
+from archspec.matching.dataflow.trace import TracedValue
 from archspec.ops.base import Weight
 from archspec.ops.shapes import Shape
 
@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     With `columns`, the constant is a matrix of that many columns, and is transposed first.
     """
 
-    step: Step | None
+    step: TracedValue | None
     start: int
     stop: int
     columns: int = 0
@@ -55,7 +55,9 @@ class _Guess(NamedTuple):
 
 
 def assembled(
-    pieces: Sequence[Piece], shape: Shape, value_of: Callable[[Step], Tensor] = lambda x: x.tensor
+    pieces: Sequence[Piece],
+    shape: Shape,
+    value_of: Callable[[TracedValue], Tensor] = lambda x: x.tensor,
 ) -> Tensor:
     """A weight from its pieces, by default with the values that they had in their trace."""
     parts = [
@@ -66,7 +68,7 @@ def assembled(
 
 
 def proposals(
-    weights: Sequence[Weight], stored: Sequence[Step], computed: Sequence[Step]
+    weights: Sequence[Weight], stored: Sequence[TracedValue], computed: Sequence[TracedValue]
 ) -> Iterator[Proposal]:
     """The likeliest first, and each once. The source's constants are in their order of use: those
     that it has `stored`, and those `computed` from them, as by weight standardisation."""
@@ -81,7 +83,9 @@ def proposals(
                 yield proposal
 
 
-def _row_orders(weights: Sequence[Weight], pool: Sequence[Step]) -> Iterator[Sequence[Step]]:
+def _row_orders(
+    weights: Sequence[Weight], pool: Sequence[TracedValue]
+) -> Iterator[Sequence[TracedValue]]:
     """For a layer with several matrices, which a source may have cut differently: the orders in
     which the rows of the source's could follow each other."""
     if sum(len(weight.shape) == 2 for weight in weights) > 1:
@@ -90,7 +94,10 @@ def _row_orders(weights: Sequence[Weight], pool: Sequence[Step]) -> Iterator[Seq
 
 
 def _proposed(
-    weights: Sequence[Weight], pool: Sequence[Step], guess: _Guess, rows: Sequence[Step]
+    weights: Sequence[Weight],
+    pool: Sequence[TracedValue],
+    guess: _Guess,
+    rows: Sequence[TracedValue],
 ) -> Proposal | None:
     proposal: Proposal = {}
     left = dict.fromkeys(rows, 0)  # How much of each has been taken.
@@ -121,7 +128,7 @@ def _renamed(key: str, old: str, new: str) -> str:
     return scope + dot + name.replace(old, new)
 
 
-def _whole(weight: Weight, free: Sequence[Step], guess: _Guess) -> tuple[Piece, ...] | None:
+def _whole(weight: Weight, free: Sequence[TracedValue], guess: _Guess) -> tuple[Piece, ...] | None:
     count, name = prod(weight.shape), weight.name.rpartition(".")[2]
     fitting = [step for step in free if step.tensor.numel() == count]
     if not guess.ignores_names:
@@ -133,7 +140,7 @@ def _whole(weight: Weight, free: Sequence[Step], guess: _Guess) -> tuple[Piece, 
     return (Piece(fitting[0], 0, count, axes[0] if guess.is_transposed and is_matrix else 0),)
 
 
-def _next_rows(weight: Weight, left: dict[Step, int]) -> tuple[Piece, ...] | None:
+def _next_rows(weight: Weight, left: dict[TracedValue, int]) -> tuple[Piece, ...] | None:
     pieces, needed = [], prod(weight.shape)
     for step, start in left.items():
         count = min(needed, step.tensor.numel() - start)
@@ -146,7 +153,9 @@ def _next_rows(weight: Weight, left: dict[Step, int]) -> tuple[Piece, ...] | Non
     return tuple(pieces)
 
 
-def _biases(bias: Weight, kernels: Sequence[Piece], pool: Sequence[Step]) -> tuple[Piece, ...]:
+def _biases(
+    bias: Weight, kernels: Sequence[Piece], pool: Sequence[TracedValue]
+) -> tuple[Piece, ...]:
     """The biases beside these pieces of a weight. One that the source lacks is zero."""
     per_bias = sum(piece.stop - piece.start for piece in kernels) / prod(bias.shape)
     by_key = {step.key: step for step in pool if step.key}

@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 
-from archspec.matching.dataflow.trace import Step
+from archspec.matching.dataflow.trace import TracedValue
 
 _HORIZON = 200
 """How many steps a search goes through."""
 
 
-def constants_of(step: Step) -> list[Step]:
+def constants_of(step: TracedValue) -> list[TracedValue]:
     """The float constants that a step reads, and then those from which they were computed."""
     found = [x for x in step.operands if not x.varies]
     for constant in found:
@@ -19,11 +19,11 @@ def constants_of(step: Step) -> list[Step]:
     return [x for x in direct if x.tensor.is_floating_point()]
 
 
-def first_uses(origins: Iterable[Step]) -> dict[Step, int]:
+def first_uses(origins: Iterable[TracedValue]) -> dict[TracedValue, int]:
     """The steps with constants that can be reached from these without passing any weights, each
     with the number of operations on the way. Views don't count."""
     pending = deque((reader, 0) for step in origins for reader in step.readers)
-    distances: dict[Step, int] = {}
+    distances: dict[TracedValue, int] = {}
     limit = len(pending) + _HORIZON
     while pending and len(distances) < limit:
         step, distance = pending.popleft()
@@ -37,7 +37,7 @@ def first_uses(origins: Iterable[Step]) -> dict[Step, int]:
     return {step: distance for step, distance in distances.items() if constants_of(step)}
 
 
-def stored_from(starts: Iterable[Step]) -> Iterator[Step]:
+def stored_from(starts: Iterable[TracedValue]) -> Iterator[TracedValue]:
     """The stored constants that these steps and what follows from them use, in order."""
     seen = set(starts)
     pending = sorted((step.index, step) for step in seen)

@@ -24,7 +24,7 @@ _LEARNED_BUFFERS = ("running_", "weight", "bias")
 
 
 @dataclass(eq=False)
-class Step:
+class TracedValue:
     """One tensor of a run. A leaf is an input or a constant, and has no `operands`.
 
     `value` is None for a mere view of an operand. `key` names a tensor of the `state_dict`, and
@@ -39,9 +39,9 @@ class Step:
     is_learned: bool = False
     operation: str = ""
     module: str = ""
-    operands: Sequence["Step"] = ()
+    operands: Sequence["TracedValue"] = ()
     numbers: Sequence[float] = ()
-    readers: list["Step"] = field(default_factory=list, repr=False)
+    readers: list["TracedValue"] = field(default_factory=list, repr=False)
 
     @property
     def tensor(self) -> Tensor:
@@ -49,7 +49,7 @@ class Step:
         return self.value
 
 
-class Trace:
+class ValueTrace:
     """Runs `module`, which it may change: `call` gives its outputs for the `inputs`."""
 
     def __init__(
@@ -77,12 +77,12 @@ class Trace:
             self.outputs = list(call(module, given))
         self.steps = recorder.steps
         self.by_key = {step.key: step for step in self.steps if step.key}
-        self._by_count: dict[int, list[tuple[float, Step]]] = {}
+        self._by_count: dict[int, list[tuple[float, TracedValue]]] = {}
         for step in self.steps:
             if step.value is not None:
                 self._by_count.setdefault(step.value.numel(), []).append((_size(step.value), step))
 
-    def holders(self, value: Tensor) -> tuple[list[Step], Tensor | None]:
+    def holders(self, value: Tensor) -> tuple[list[TracedValue], Tensor | None]:
         """The steps that have these values, and their own copy in the shape of `value`.
 
         There is no copy if they have them in another order than channels first or last.
@@ -98,7 +98,7 @@ class Trace:
         ordered = _sorted(value) if near else value
         return [step for step in near if equal(ordered, _sorted(step.tensor))], None
 
-    def describe(self, step: Step) -> str:
+    def describe(self, step: TracedValue) -> str:
         module = self.modules[step.module]
         if next(module.children(), None) is None:
             return f"`{step.module or type(module).__name__}`, {module}"
@@ -145,13 +145,13 @@ def _random(key: str, shape: Sequence[int], generator: torch.Generator) -> Tenso
 
 class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[TracedValue] = []
         self.step_of: Any = WeakTensorKeyDictionary()
         self.unused: Any = WeakTensorKeyDictionary()
         self._running = [""]
 
-    def add(self, tensor: Tensor, value: Tensor | None, **facts: Any) -> Step:
-        step = self.step_of[tensor] = Step(len(self.steps), value, **facts)
+    def add(self, tensor: Tensor, value: Tensor | None, **facts: Any) -> TracedValue:
+        step = self.step_of[tensor] = TracedValue(len(self.steps), value, **facts)
         self.steps.append(step)
         for operand in step.operands:
             operand.readers.append(step)
@@ -197,7 +197,9 @@ class _Recorder(TorchFunctionMode):
             )
         return result
 
-    def _tuned(self, run: Callable[[], Any], tensors: list[Tensor], operands: list[Step]) -> Any:
+    def _tuned(
+        self, run: Callable[[], Any], tensors: list[Tensor], operands: list[TracedValue]
+    ) -> Any:
         """Run an operation. Where a random matrix first meets a value, it is scaled so that their
         product is of `_WIDTH`, and negated if a `relu` would leave nothing of that."""
         fresh = [x for x in tensors if self.unused.pop(x, False)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from archspec.ops.attention.plan import Plan
+from archspec.ops.attention.plan import AttentionPlan
 from archspec.ops.base import Draw, Op, Reach, Weight
 from archspec.ops.fields import Count, Expects, Holds, Natural, PerAxis, Positive, Probability
 from archspec.ops.initial import BiasInit, Init, kernel_weights
@@ -133,7 +133,7 @@ class Attention(Op):
         layouts = super().operand_layouts(inputs)
         return (*layouts[:-1], inputs[-1].layout) if self.mask else layouts
 
-    def plan(self, inputs: Sequence[Shape]) -> Plan:
+    def plan(self, inputs: Sequence[Shape]) -> AttentionPlan:
         """Its settings for these inputs, with nothing left to defaults."""
         sources = tuple(inputs[:-1] if self.mask else inputs)
         rank, *_ = map(spatial_rank, sources)
@@ -147,7 +147,7 @@ class Attention(Op):
         window = per_axis(self.window or (), rank, "window") if self.window else ()
         dilation = per_axis(self.dilation, rank, "dilation") if self.dilation else ()
         shift = tuple(size // 2 for size in window) if self.shift is True else self.shift or 0
-        plan = Plan(
+        plan = AttentionPlan(
             sources=sources,
             heads=self.heads,
             key_dim=key_dim,
@@ -187,7 +187,7 @@ class Attention(Op):
         self._check_mask(plan, out)
         return out
 
-    def _check_mask(self, plan: Plan, out: Shape) -> None:
+    def _check_mask(self, plan: AttentionPlan, out: Shape) -> None:
         scores = self.heads, prod(plan.group(plan.sources[0])), prod(plan.group(plan.keys))
         if plan.mask is None:
             return

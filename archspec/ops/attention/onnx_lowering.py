@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from math import inf, log, prod
 from typing import TYPE_CHECKING, Any
 
-from archspec.ops.attention.plan import MASKED_SCORE, Plan
+from archspec.ops.attention.plan import MASKED_SCORE, AttentionPlan
 from archspec.ops.linear import onnx_linear
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import END, FLOAT32, Extent, OnnxSite, Size
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from archspec.ops.attention.layer import Attention
 
 
-def attention_nodes(op: "Attention", plan: Plan, site: OnnxSite) -> str:
+def attention_nodes(op: "Attention", plan: AttentionPlan, site: OnnxSite) -> str:
     groups = [_Groups(site, plan, operand) for operand in range(len(plan.sources))]
     ours, theirs = groups[0], groups[min(1, len(groups) - 1)]
     lead = [0, 1] if plan.cell else [0]
@@ -60,7 +60,7 @@ def attention_nodes(op: "Attention", plan: Plan, site: OnnxSite) -> str:
 class _Groups:
     """How one input's positions fall into groups: `count` of them, each of `size`."""
 
-    def __init__(self, site: OnnxSite, plan: Plan, operand: int) -> None:
+    def __init__(self, site: OnnxSite, plan: AttentionPlan, operand: int) -> None:
         self._site, self._plan, self._channels = site, plan, plan.sources[operand][0]
         self._sizes = self.padded = self.size = site.extents(operand)
         if not plan.cell:
@@ -133,7 +133,7 @@ def _along(site: OnnxSite, size: Extent, axis: int, axes: int) -> Floats:
 
 
 def _biases(
-    site: OnnxSite, op: "Attention", plan: Plan, ours: _Groups, theirs: _Groups
+    site: OnnxSite, op: "Attention", plan: AttentionPlan, ours: _Groups, theirs: _Groups
 ) -> Iterator[str]:
     """Each term that is added to the scores."""
     rank = plan.rank
@@ -167,7 +167,9 @@ def _biases(
         yield queries.where_less(_along(site, _count(theirs.size), 1, 2), -inf, 0).as_real()
 
 
-def _rotated(site: OnnxSite, op: "Attention", plan: Plan, x: str, sizes: Sequence[Extent]) -> str:
+def _rotated(
+    site: OnnxSite, op: "Attention", plan: AttentionPlan, x: str, sizes: Sequence[Extent]
+) -> str:
     pairs, half = plan.key_dim // (2 * plan.rank), plan.key_dim // 2
     speeds = (Floats.count_to(site, pairs) * (-log(op.rotary_base) / pairs)).apply("Exp")
     turns = [_along(site, size, axis, plan.rank + 1) * speeds for axis, size in enumerate(sizes)]

@@ -9,7 +9,7 @@ MASKED_SCORE = -1e4
 are all masked gives no NaN, and float16 holds it."""
 
 
-class Plan(NamedTuple):
+class AttentionPlan(NamedTuple):
     """Positions attend within groups: all of them, a window, or those of one remainder.
 
         positions   0 1 2 3 4 5

@@ -3,7 +3,7 @@
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from archspec.ops.attention.plan import MASKED_SCORE, Plan
+from archspec.ops.attention.plan import MASKED_SCORE, AttentionPlan
 from archspec.ops.initial import initialised
 from archspec.ops.shapes import compact
 from archspec.ops.torch_site import Helper, Module, Unless
@@ -116,7 +116,7 @@ class _Class:
         return Module(Helper(source, tuple(self.needs)), **self.arguments)
 
 
-def attention_module(op: "Attention", plan: Plan) -> Module:
+def attention_module(op: "Attention", plan: AttentionPlan) -> Module:
     code = _Class()
     inputs = (["x"], ["x", "context"], ["x", "keys", "values"])[len(plan.sources) - 1]
     for name, (out, features) in plan.projections.items():
@@ -146,7 +146,7 @@ def _sizes(value: str, rank: int) -> str:
     return f"[{', '.join(f'{value}.shape[{dim}]' for dim in range(1, rank + 1))}]"
 
 
-def _group(code: _Class, op: "Attention", plan: Plan, inputs: list[str]) -> None:
+def _group(code: _Class, op: "Attention", plan: AttentionPlan, inputs: list[str]) -> None:
     """Bring each input to groups × positions × channels. `ours` and `theirs` are a group's size."""
     lines, rank = code.forward, plan.rank
     has_positions = bool(plan.table or op.rotary)
@@ -179,7 +179,7 @@ def _group(code: _Class, op: "Attention", plan: Plan, inputs: list[str]) -> None
         lines.append(f"ours = theirs = {'self.window' if plan.window else counts}")
 
 
-def _can_shift(op: "Attention", plan: Plan) -> bool:
+def _can_shift(op: "Attention", plan: AttentionPlan) -> bool:
     """Blocks with and without a shift take turns, so one class serves both."""
     return bool(plan.window) and not op.causal
 
@@ -188,11 +188,11 @@ def _dims(rank: int) -> str:
     return str(list(range(1, rank + 1)))
 
 
-def _grouping(plan: Plan) -> str:
+def _grouping(plan: AttentionPlan) -> str:
     return "self.window" if plan.window else "self.dilation, dilated=True"
 
 
-def _project(code: _Class, op: "Attention", plan: Plan, inputs: list[str]) -> None:
+def _project(code: _Class, op: "Attention", plan: AttentionPlan, inputs: list[str]) -> None:
     """Make `q`, `k` and `v`, each groups × heads × positions × width."""
     lines = code.forward
     for role, name in zip(plan.roles, inputs, strict=True):
@@ -219,7 +219,7 @@ def _project(code: _Class, op: "Attention", plan: Plan, inputs: list[str]) -> No
         lines.append(f"k = {rotated.name}(k, theirs, self.pairs, self.base)")
 
 
-def _biases(code: _Class, op: "Attention", plan: Plan) -> list[str]:
+def _biases(code: _Class, op: "Attention", plan: AttentionPlan) -> list[str]:
     """Source for each term that is added to the scores."""
     terms = []
     if plan.table:
@@ -241,7 +241,7 @@ def _biases(code: _Class, op: "Attention", plan: Plan) -> list[str]:
     return terms
 
 
-def _attend(code: _Class, op: "Attention", plan: Plan) -> None:
+def _attend(code: _Class, op: "Attention", plan: AttentionPlan) -> None:
     lines, options = code.forward, ["q", "k", "v"]
     if terms := _biases(code, op, plan):
         lines += [f"bias = {terms[0]}", *(f"bias = bias + {term}" for term in terms[1:])]
@@ -269,7 +269,7 @@ def _attend(code: _Class, op: "Attention", plan: Plan) -> None:
     lines.append(f"x = self.proj({joined})" if plan.project else f"x = {joined}")
 
 
-def _ungroup(code: _Class, op: "Attention", plan: Plan) -> None:
+def _ungroup(code: _Class, op: "Attention", plan: AttentionPlan) -> None:
     lines = code.forward
     if not plan.cell:
         lines.append(

@@ -8,7 +8,8 @@ from support import load_text
 import archspec
 from archspec.backends.yaml import writer
 from archspec.backends.yaml.writer import write_spec
-from archspec.ir.graph import GraphBuilder, Output
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Output
 from archspec.ir.preprocess import Preprocess, Processing
 from archspec.ops.adaptive import AdaptiveAvgPool
 from archspec.ops.arithmetic import Affine

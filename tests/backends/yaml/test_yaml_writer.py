@@ -15,7 +15,8 @@ from archspec.backends.yaml.check import Unfaithful, matched_keys
 from archspec.backends.yaml.emit.printing import WIDTH
 from archspec.backends.yaml.writer import write_spec
 from archspec.frontend.parse.library import bundled_names
-from archspec.ir.graph import Graph, GraphBuilder, Output, Scope
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Graph, Output, Scope
 from archspec.network import Network
 from archspec.ops.activation import Relu
 from archspec.ops.conv import Conv

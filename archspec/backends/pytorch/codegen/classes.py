@@ -17,7 +17,7 @@ from archspec.backends.pytorch.codegen.helpers import (
 from archspec.backends.pytorch.codegen.plans import REPEATS, Call, Plan, Repeat
 from archspec.backends.pytorch.codegen.text import (
     WIDTH,
-    Group,
+    Bracketed,
     Text,
     camel_case,
     flat,
@@ -82,7 +82,7 @@ class Definitions:
         chains = [self._chain(plan) for plan in group.plans]
         body = lines(prefixed("return ", construction(chains, arguments, "block")), 1)
         return [
-            *lines(Group(f"def {name}(", arguments.signature(), ") -> nn.Sequential:"), 0),
+            *lines(Bracketed(f"def {name}(", arguments.signature(), ") -> nn.Sequential:"), 0),
             *body,
         ]
 
@@ -93,7 +93,7 @@ class Definitions:
         forward = Forward(plan, optional, self.taken)
         signature = forward.signature("tuple[Tensor, ...]" if plan.outputs[1:] else "Tensor")
         bare = ", ".join(forward.results)
-        result = bare if len(f"        return {bare}") <= WIDTH else Group("(", forward.results)
+        result = bare if len(f"        return {bare}") <= WIDTH else Bracketed("(", forward.results)
         return [*head, "", *decorators, *signature, *forward.body(plan.invoked, result)]
 
     def head(
@@ -129,7 +129,9 @@ class Definitions:
             body += [f"        self.{call.name} = None" for call in calls]
             body.append(f"        if {arguments.flag(present, chief, statements)}:")
             body += [line for statement in statements for line in lines(statement, 3)]
-        signature = lines(Group("def __init__(", ["self", *arguments.signature()], ") -> None:"), 1)
+        signature = lines(
+            Bracketed("def __init__(", ["self", *arguments.signature()], ") -> None:"), 1
+        )
         return [f"class {name}(nn.Module):", *signature, *body, *_aliases(group.fullest)], optional
 
     def _repetitions(self, repeats: Column, arguments: Arguments, counted: bool) -> list[str]:
@@ -144,7 +146,7 @@ class Definitions:
                 suffix = calls[0].suffix
                 key = numbered_key(number, suffix)
                 module = construction([*map(self._constructor, calls)], loop, suffix or "block")
-                statements += lines(Group("self.add_module(", [key, module]), 3)
+                statements += lines(Bracketed("self.add_module(", [key, module]), 3)
             body += [f"        {loop.header()}:", *statements]
             offsets = [a + len(stretch) for a, stretch in zip(offsets, stretches, strict=True)]
         if counted:
@@ -211,4 +213,4 @@ def _callees(value: object) -> object:
 def _registered(name: str, constructor: Text) -> Text:
     if name[0].isalpha():
         return prefixed(f"self.{name} = ", constructor)
-    return Group("self.add_module(", [f'"{name}"', constructor])
+    return Bracketed("self.add_module(", [f'"{name}"', constructor])

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from archspec.backends.pytorch.codegen.arguments import Arguments
-from archspec.backends.pytorch.codegen.text import Group, Symbol, Text, flat, prefixed
+from archspec.backends.pytorch.codegen.text import Bracketed, Symbol, Text, flat, prefixed
 from archspec.ir.structure.columns import ABSENT, Column, first_known, is_constant, known
 from archspec.ops.torch_site import Module, Unless
 
@@ -90,7 +90,7 @@ def construction(column: Column, source: Arguments | Loop, name: str) -> Text:
             hints = [key, *["width"] * (key == "in_channels"), f"{name}_{key}"]
             texts[key] = source.fill(columns[key], hints)
     arguments = [prefixed(f"{key}=" * (key in first.keywords), texts[key]) for key in columns]
-    return Group(f"({callee})(" if " " in callee else f"{callee}(", arguments)
+    return Bracketed(f"({callee})(" if " " in callee else f"{callee}(", arguments)
 
 
 def _arguments(calls: Column) -> dict[str, Column]:
@@ -105,13 +105,13 @@ def _arguments(calls: Column) -> dict[str, Column]:
     return columns
 
 
-def _container(callee: str, items: Sequence[Text]) -> Group:
+def _container(callee: str, items: Sequence[Text]) -> Bracketed:
     """A list takes one iterable, and the others take their modules one by one."""
     if callee != LIST:
-        return Group(f"{callee}(", items)
-    if len(items) == 1 and isinstance(items[0], Group) and items[0].opening == "*(":
+        return Bracketed(f"{callee}(", items)
+    if len(items) == 1 and isinstance(items[0], Bracketed) and items[0].opening == "*(":
         return items[0]._replace(opening=f"{callee}(")
-    return Group(f"{callee}([", items, "])")
+    return Bracketed(f"{callee}([", items, "])")
 
 
 def _stretch(column: Column, index: int, arguments: Arguments, name: str) -> Text:
@@ -120,4 +120,4 @@ def _stretch(column: Column, index: int, arguments: Arguments, name: str) -> Tex
         return construction([x if x is ABSENT else x[0] for x in stretches], arguments, name)
     loop = Loop(arguments, [x if x is ABSENT else len(x) for x in stretches])
     body = construction([call for stretch in known(stretches) for call in stretch], loop, name)
-    return Group("*(", [body, loop.header()], separator="")
+    return Bracketed("*(", [body, loop.header()], separator="")

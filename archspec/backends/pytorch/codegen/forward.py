@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from archspec.backends.pytorch.codegen.plans import REPEATS, Call, Plan, Ref, Repeat
-from archspec.backends.pytorch.codegen.text import Group, Identifiers, Text, lines, prefixed
+from archspec.backends.pytorch.codegen.text import Bracketed, Identifiers, Text, lines, prefixed
 from archspec.backends.pytorch.codegen.variables import layer_name, name_values
 from archspec.ir.graph import Node
 
@@ -44,7 +44,7 @@ class Forward:
             *(f"{name}: Tensor" for name in self.inputs),
             *(f"{name}: nn.Module" for name in self._modules),
         ]
-        return lines(Group("def forward(", ["self", *parameters], f") -> {returns}:"), 1)
+        return lines(Bracketed("def forward(", ["self", *parameters], f") -> {returns}:"), 1)
 
     def body(self, calls: Sequence[Call], result: Text, depth: int = 2) -> list[str]:
         """The calls, then the return of `result`."""
@@ -90,9 +90,9 @@ class Forward:
     def _viewed(self, refs: Sequence[Ref], views: Sequence[str]) -> list[str]:
         return [self._value(ref) + view for ref, view in zip(refs, views, strict=True)]
 
-    def _call(self, call: Call) -> Group:
+    def _call(self, call: Call) -> Bracketed:
         callee = self._value(call.shared) if call.shared else submodule(call.name, self._plan)
-        return Group(f"{callee}(", self._viewed(call.args, call.views))
+        return Bracketed(f"{callee}(", self._viewed(call.args, call.views))
 
     def _loop(self, call: Call, repeat: Repeat, target: str) -> list[str]:
         values = self._viewed(call.args, call.views)

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from archspec.backends.pytorch.codegen.plans import Call, Plan, Ref
-from archspec.ir.structure.likeness import Signature, Step, signature, switched_off
+from archspec.ir.structure.likeness import Operation, Signature, signature, switched_off
 
 _TRIED_GROUPS = 8
 
@@ -53,8 +53,10 @@ def _signature(plan: Plan, skeleton_of: Callable[[Call], object]) -> Signature:
         kind = _Kind(
             call.name, skeleton_of(call), usage, not call.shared and call.name[0].isalpha()
         )
-        steps.append(Step(kind, call.args, [Ref(call.name, slot) for slot in range(call.results)]))
-    steps.append(Step(_Kind("", None, (plan.views, plan.scope.recompute)), plan.returns, ()))
+        steps.append(
+            Operation(kind, call.args, [Ref(call.name, slot) for slot in range(call.results)])
+        )
+    steps.append(Operation(_Kind("", None, (plan.views, plan.scope.recompute)), plan.returns, ()))
     slots = range(plan.tensor_arguments + len(plan.shared))
     return signature(steps, [Ref("", slot) for slot in slots])
 

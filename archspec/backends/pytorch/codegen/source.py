@@ -11,7 +11,7 @@ from archspec.backends.pytorch.codegen.grouping import PlanGroup, in_dependency_
 from archspec.backends.pytorch.codegen.helpers import Helpers
 from archspec.backends.pytorch.codegen.plans import Plan
 from archspec.backends.pytorch.codegen.text import (
-    Group,
+    Bracketed,
     Identifiers,
     Text,
     lines,
@@ -90,7 +90,7 @@ def _model(graph: Graph, root: Plan, definitions: Definitions) -> Iterator[str]:
     results: list[Text] = []
     for name, outputs in modes.items():
         returned = [values[output] for output in outputs]
-        results.append(Group(f"{name}(", returned) if len(outputs) > 1 else returned[0])
+        results.append(Bracketed(f"{name}(", returned) if len(outputs) > 1 else returned[0])
         if len(outputs) > 1:
             yield _named_tuple(name, outputs)
     returns = dict.fromkeys(name if outputs[1:] else "Tensor" for name, outputs in modes.items())

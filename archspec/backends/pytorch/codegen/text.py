@@ -33,7 +33,7 @@ class Symbol(NamedTuple):
     name: str
 
 
-class Group(NamedTuple):
+class Bracketed(NamedTuple):
     """Bracketed items. If one line is too short, each gets its own, or they are `packed`."""
 
     opening: str
@@ -43,7 +43,7 @@ class Group(NamedTuple):
     packed: bool = False
 
 
-Text = str | Group
+Text = str | Bracketed
 
 
 def literal(value: object) -> Text:
@@ -60,10 +60,10 @@ def literal(value: object) -> Text:
             return ascii(value)
         case tuple() | list():
             items = [literal(item) for item in value]
-            return Group("(", items, ",)" if len(value) == 1 else ")", packed=True)
+            return Bracketed("(", items, ",)" if len(value) == 1 else ")", packed=True)
         case dict():
             items = [prefixed(f"{flat(literal(key))}: ", literal(value[key])) for key in value]
-            return Group("{", items, "}")
+            return Bracketed("{", items, "}")
     if value is ABSENT:
         return "None"
     raise TypeError(f"a `{type(value).__name__}` can't be an argument in generated source")

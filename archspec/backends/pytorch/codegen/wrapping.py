@@ -12,7 +12,7 @@ Only line breaks and commas are added, inside the widest brackets that are there
 import ast
 import re
 
-from archspec.backends.pytorch.codegen.text import WIDTH, Group, Text, lines
+from archspec.backends.pytorch.codegen.text import WIDTH, Bracketed, Text, lines
 
 _STATEMENT = re.compile(r"((?: {4})+)([ -\"$-~]+)")  # ASCII, so offsets hold, and no comment.
 
@@ -36,7 +36,7 @@ def _grouped(tree: ast.AST, source: str, start: int, end: int) -> Text:
         return source[start:end]
     items = max(lists, key=lambda items: _end(items[-1]) - items[0].col_offset)
     opening, closing = source[start : items[0].col_offset], source[_end(items[-1]) : end]
-    return Group(opening, [_grouped(x, source, x.col_offset, _end(x)) for x in items], closing)
+    return Bracketed(opening, [_grouped(x, source, x.col_offset, _end(x)) for x in items], closing)
 
 
 def _items(node: ast.AST, source: str) -> list[ast.expr | ast.keyword]:

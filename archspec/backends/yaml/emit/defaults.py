@@ -7,7 +7,7 @@ from typing import Any
 from archspec.backends.yaml.emit.contents import Contents
 from archspec.backends.yaml.fold.slots import every
 from archspec.backends.yaml.instances import SWITCHES
-from archspec.backends.yaml.values import Attached, Measured, specs_of
+from archspec.backends.yaml.values import Attached, SizedFormula, specs_of
 from archspec.ir.structure.columns import ABSENT, options_of
 from archspec.ir.structure.parameters import Formula
 from archspec.ops.composite import COMPOSITES
@@ -121,4 +121,4 @@ def _varies(value: Any) -> bool:
         return "name" in value.fields or any(map(_varies, value.fields.values()))
     if isinstance(value, tuple):
         return any(map(_varies, value))
-    return isinstance(value, Formula | Measured)
+    return isinstance(value, Formula | SizedFormula)

@@ -6,7 +6,7 @@ from typing import Any
 
 from archspec.backends.yaml.fold.references import PREV
 from archspec.backends.yaml.fold.slots import Reference, Slot
-from archspec.backends.yaml.values import Measured
+from archspec.backends.yaml.values import SizedFormula
 from archspec.ir.structure.parameters import Formula
 from archspec.ir.structure.ramps import ramp_of
 
@@ -39,7 +39,7 @@ def _with_names(value: Any, names: Sequence[str]) -> Any:
         return {key: _with_names(item, names) for key, item in value.items()}
     if isinstance(value, tuple):
         return tuple(_with_names(item, names) for item in value)
-    return Formula(value.template.format(*names)) if isinstance(value, Measured) else value
+    return Formula(value.template.format(*names)) if isinstance(value, SizedFormula) else value
 
 
 def _listed(sources: Sequence[Reference | Formula]) -> Any:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from archspec.analysis.alignment import aligned
 from archspec.backends.yaml.instances import Instance, Naming, walk
 from archspec.ir.structure.columns import ABSENT, is_constant, options_of
-from archspec.ir.structure.likeness import Step, signature
+from archspec.ir.structure.likeness import Operation, signature
 
 _LONGEST_ALIGNED = 60
 _UNREPEATED = {"repeat": 1, "if": True, "carry": None}
@@ -90,7 +90,7 @@ def key_of(instance: Instance, naming: Naming) -> tuple[object, ...]:
 def call_signature(call: Instance, naming: Naming) -> Hashable:
     """Equal for calls whose bodies differ only in the values of fields."""
 
-    def step(each: Instance) -> Step:
+    def step(each: Instance) -> Operation:
         lists = tuple(map(len, each.lists))
         kind = (
             key_of(each, naming),
@@ -99,7 +99,7 @@ def call_signature(call: Instance, naming: Naming) -> Hashable:
             lists,
             tuple(each.members),
         )
-        return Step(kind, (*each.inputs, *each.share), (*each.members.values(), each.value))
+        return Operation(kind, (*each.inputs, *each.share), (*each.members.values(), each.value))
 
     return call.label, signature(map(step, walk(call.lists[0])), call.inputs, call.outputs)
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from archspec.backends.yaml.values import CHANNELS, Measured, term
+from archspec.backends.yaml.values import CHANNELS, SizedFormula, term
 from archspec.ir.graph import Node
 from archspec.ir.structure.columns import choice, options_of
 from archspec.ir.structure.parameters import Formula
@@ -49,7 +49,7 @@ def _following_size(op: SizeDependent, node: Node) -> dict[str, Any]:
     specs = field_specs(type(op.op))
     fields = {name: None if spec.holds else getattr(op.op, name) for name, spec in specs.items()}
     return fields | {
-        name: mapped(value, lambda expression: Measured(expression.text(size)))
+        name: mapped(value, lambda expression: SizedFormula(expression.text(size)))
         for name, value in op.following.items()
     }
 

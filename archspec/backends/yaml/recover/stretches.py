@@ -24,7 +24,7 @@ from archspec.backends.yaml.instances import (
 from archspec.backends.yaml.values import is_rate
 from archspec.ir.graph import Node
 from archspec.ir.structure.columns import is_constant
-from archspec.ir.structure.likeness import Step, signature
+from archspec.ir.structure.likeness import Operation, signature
 
 _LONGEST = 24
 _MOST_INPUTS = 2
@@ -123,7 +123,7 @@ def _wired_alike(
 ) -> Iterator[list[_Stretch]]:
     alike: dict[Hashable, list[_Stretch]] = defaultdict(list)
     for start, runs in candidates:
-        steps = [Step(None, run[0].inputs, run[-1].outputs) for run in runs]
+        steps = [Operation(None, run[0].inputs, run[-1].outputs) for run in runs]
         made = [value for run in runs for value in run[-1].outputs]
         inside = Counter(value for run in runs for value in run[0].inputs)
         inputs = tuple(value for value in inside if value not in made)

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 from archspec.backends.yaml.instances import Naming, is_identity_layer, usable_name
 from archspec.frontend.parse.names import Namespace
-from archspec.ir.graph import Graph, GraphBuilder, Node, Output, Scope
+from archspec.ir.builder import GraphBuilder
+from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ir.structure.groups import followers
 from archspec.ops.base import Op, acts_as
 from archspec.ops.layout import Flatten

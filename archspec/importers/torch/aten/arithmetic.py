@@ -19,7 +19,7 @@ from archspec.importers.rules.elementwise import (
     times,
     where,
 )
-from archspec.importers.torch.aten.table import Site, listed, rule, rules
+from archspec.importers.torch.aten.table import RuleContext, listed, rule, rules
 from archspec.ops import activation as act
 from archspec.ops.functions import Erf, Exp, Floor, Log, Sign
 from archspec.ops.reduction import LogSoftmax
@@ -113,7 +113,7 @@ def _cosine_similarity(a: View, b: View, axis: int, eps: float) -> View:
 
 
 @rule("bitwise_not logical_not invert", python=True, site=True)
-def _not(site: Site, x: View) -> View:
+def _not(site: RuleContext, x: View) -> View:
     if site.call.results.dtype.is_signed:
         raise Inexpressible("it works on the bits of integers")
     return compare("eq", x, 0)

@@ -11,10 +11,10 @@ from archspec.importers.rules import declared, elementwise
 from archspec.importers.rules.constants import lifted
 from archspec.importers.rules.windows import Maxima
 from archspec.importers.torch.aten import arithmetic, factories, indexing, layers, layout, windows
-from archspec.importers.torch.aten.table import NEEDS_SITE, PYTHON_RULES, RULES, Site
+from archspec.importers.torch.aten.table import NEEDS_SITE, PYTHON_RULES, RULES, RuleContext
 from archspec.importers.torch.recording.numbers import value_of
 from archspec.importers.torch.recording.trace import (
-    Call,
+    RecordedCall,
     WholeLayer,
     WriteBack,
     leaves,
@@ -31,17 +31,17 @@ _ALSO_MOVE = "getitem", "setitem", "index_select", "gather", "embedding", "pad",
 _DRAWS = re.compile("rand|normal$|uniform|bernoulli|multinomial|poisson|exponential")
 
 
-def draws(call: Call) -> bool:
+def draws(call: RecordedCall) -> bool:
     return bool(_DRAWS.match(call.name)) and not isinstance(call.function, WholeLayer)
 
 
-def only_moves(call: Call) -> bool:
+def only_moves(call: RecordedCall) -> bool:
     """Whether its result holds its operands' own numbers."""
     found = PYTHON_RULES.get(call.name) or RULES.get(call.name)
     return found in layout.MOVES or call.name in _ALSO_MOVE
 
 
-def run(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def run(call: RecordedCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Make the call again, on tensors."""
     if isinstance(call.function, WriteBack):
         view, index = call.function
@@ -55,7 +55,7 @@ def run(call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return args[0] if result is None else result
 
 
-def translated(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def translated(site: RuleContext, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     call, name = site.call, site.call.name
     if isinstance(call.function, WriteBack):
         return indexing.written_back(args[0], args[1], *call.function)
@@ -85,7 +85,7 @@ def translated(site: Site, args: Sequence[Any], kwargs: Mapping[str, Any]) -> An
     return RULES[name](*extra, *binding.arguments.values())
 
 
-def _whole_layer(layer: WholeLayer, operands: Sequence[Any], site: Site) -> View:
+def _whole_layer(layer: WholeLayer, operands: Sequence[Any], site: RuleContext) -> View:
     views = [*map(lifted, operands)]
     if layer.op.training_only and len(views) == 1 and layer.op.storage == "either":
         return elementwise.apply(layer.op, views[0])

@@ -13,7 +13,12 @@ from archspec.importers.rules import axes, elementwise, joins, lookup
 from archspec.importers.rules.constants import as_constant, filled, known, lifted, scalar
 from archspec.importers.torch.aten.table import rule, rules
 from archspec.importers.torch.recording.numbers import value_of
-from archspec.importers.torch.recording.trace import Call, Ref, refs_in, replaced_leaves
+from archspec.importers.torch.recording.trace import (
+    RecordedCall,
+    TensorRef,
+    refs_in,
+    replaced_leaves,
+)
 from archspec.importers.torch.schemas import bound
 
 
@@ -135,7 +140,7 @@ def _box(items: Sequence[Any], shape: Sequence[int]) -> Iterator[tuple[int, slic
             yield axis, slice(start, max(start, end))
 
 
-def written_back(base: Value, values: Value, view: Call, index: int) -> Value:
+def written_back(base: Value, values: Value, view: RecordedCall, index: int) -> Value:
     """A tensor after its view, result `index` of this call, was given new values."""
     args, kwargs = replaced_leaves(value_of, (view.args, view.kwargs))
     if view.name == "getitem":
@@ -143,7 +148,7 @@ def written_back(base: Value, values: Value, view: Call, index: int) -> Value:
     if view.name in ("permute", "transpose", "movedim", "swapaxes", "t", "T", "mT"):
         order = view.function(torch.empty(*range(2, base.rank + 2)), *args[1:], **kwargs).shape
         return axes.permuted(values, [order.index(axis + 2) for axis in range(base.rank)])
-    parts: Sequence[Ref] = refs_in(view.results)
+    parts: Sequence[TensorRef] = refs_in(view.results)
     if len(parts) == 1 and torch.Size(parts[0].shape).numel() == torch.Size(args[0].shape).numel():
         return reshape(lifted(values), base.shape)
     binding = bound(view.name, (base, *args[1:]), kwargs)

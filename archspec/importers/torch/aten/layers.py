@@ -13,7 +13,7 @@ from archspec.importers.rules.constants import known, lifted
 from archspec.importers.rules.elementwise import add, apply, multiply
 from archspec.importers.rules.reductions import vector_norm
 from archspec.importers.rules.windows import layer
-from archspec.importers.torch.aten.table import Ints, Site, listed, rule, rules
+from archspec.importers.torch.aten.table import Ints, RuleContext, listed, rule, rules
 from archspec.ops.activation import Sigmoid, Tanh
 from archspec.ops.arithmetic import L2Norm
 from archspec.ops.norm import LocalResponseNorm
@@ -23,7 +23,7 @@ _FLOAT32_EPS = 2**-23
 
 
 @rule("batch_norm native_batch_norm", site=True)
-def _batch_norm(site: Site, x: Value, *settings: Any) -> View:
+def _batch_norm(site: RuleContext, x: Value, *settings: Any) -> View:
     scale, shift, mean, variance, uses_batch, momentum, eps = settings[:7]
     if uses_batch:
         raise Inexpressible("it uses the batch's statistics in eval mode too")
@@ -36,7 +36,7 @@ def _batch_norm(site: Site, x: Value, *settings: Any) -> View:
 
 
 @rule("instance_norm", site=True)
-def _instance_norm(site: Site, x: View, *settings: Any) -> Any:
+def _instance_norm(site: RuleContext, x: View, *settings: Any) -> Any:
     scale, shift, _, _, uses_input, _, eps = settings[:7]
     if not uses_input:
         return _batch_norm(site, x, *settings)
@@ -83,7 +83,7 @@ def _dropout(of_channels: bool | None, x: View, p: float, is_active: bool | None
 
 
 @rule("scaled_dot_product_attention", site=True)
-def _attention(site: Site, q: Value, k: Value, v: Value, mask: Any, *settings: Any) -> View:
+def _attention(site: RuleContext, q: Value, k: Value, v: Value, mask: Any, *settings: Any) -> View:
     rate, causal, scale, groups_heads = settings
     if rate:
         raise Inexpressible("it is random in eval mode too")

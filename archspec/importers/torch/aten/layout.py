@@ -13,7 +13,15 @@ from archspec.importers.rules import axes, elementwise, joins, windows
 from archspec.importers.rules.constants import lifted, scalar
 from archspec.importers.torch.aten.arithmetic import truncated
 from archspec.importers.torch.aten.factories import sizes_in
-from archspec.importers.torch.aten.table import PYTHON_RULES, RULES, Ints, Site, listed, rule, rules
+from archspec.importers.torch.aten.table import (
+    PYTHON_RULES,
+    RULES,
+    Ints,
+    RuleContext,
+    listed,
+    rule,
+    rules,
+)
 from archspec.ops.layout import ChannelShuffle, PixelShuffle, PixelUnshuffle
 
 _OTHERS = {*PYTHON_RULES.values(), *RULES.values()}
@@ -22,7 +30,7 @@ _OTHERS = {*PYTHON_RULES.values(), *RULES.values()}
 @rule(
     "to type type_as _to_copy float double half bfloat16 bool long int byte", python=True, site=True
 )
-def _cast(site: Site, x: Value, *_: Any, **__: Any) -> View:
+def _cast(site: RuleContext, x: Value, *_: Any, **__: Any) -> View:
     """Masks and whole numbers are floats too."""
     x, old, new = lifted(x), site.call.args[0].dtype, site.call.results.dtype
     if new in (torch.float16, torch.bfloat16) or new.is_complex:

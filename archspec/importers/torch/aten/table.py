@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from torch import nn
 
 from archspec.importers.core.terms import Const
-from archspec.importers.torch.recording.trace import Call
+from archspec.importers.torch.recording.trace import RecordedCall
 
 Rule = Callable[..., Any]
 Ints = Sequence[int]
@@ -17,17 +17,17 @@ RULES: dict[str, Rule] = {}
 PYTHON_RULES: dict[str, Rule] = {}
 """These take the arguments as the source wrote them."""
 NEEDS_SITE: set[str] = set()
-"""These take their `Site` first."""
+"""These take their `RuleContext` first."""
 
 
-class Site(NamedTuple):
+class RuleContext(NamedTuple):
     """What a rule may know besides its arguments.
 
     `module` made the call. `stored` gives one of the source's tensors by its key. `dropout` is the
     rate that attention has here in training.
     """
 
-    call: Call
+    call: RecordedCall
     module: nn.Module | None
     stored: Callable[[str], Const | None]
     dropout: float

@@ -23,7 +23,7 @@ from typing import Any, Literal, get_args, get_origin
 from torch import Tensor, nn
 
 from archspec.importers.core.lowering import module_of
-from archspec.ir.graph import infer
+from archspec.ir.builder import infer
 from archspec.ops.base import Op
 from archspec.ops.fields import field_specs
 from archspec.ops.registry import BUILT_IN, operators

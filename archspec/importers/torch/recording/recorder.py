@@ -23,8 +23,8 @@ from archspec.importers.torch.recording.numbers import (
     value_of,
 )
 from archspec.importers.torch.recording.trace import (
-    Call,
-    Ref,
+    RecordedCall,
+    TensorRef,
     Trace,
     WholeLayer,
     WriteBack,
@@ -56,9 +56,9 @@ _OURS = str(Path(__file__).parents[2])
 class _Variable:
     """A tensor over time. A view has a `base`, which held `seen` when `origin` made the view."""
 
-    ref: Ref
+    ref: TensorRef
     base: "_Variable | None" = None
-    seen: Ref | None = None
+    seen: TensorRef | None = None
     origin: WriteBack | None = None
 
 
@@ -66,7 +66,7 @@ class Recorder(TorchFunctionMode):
     """While it is active, each call of a PyTorch function is added to `trace`.
 
     In-place operations become plain ones. After `x[:, :2].relu_()` the trace writes the part back,
-    so that `x` has a new `Ref`, and other views of `x` are taken again when they are next read.
+    so that `x` has a new `TensorRef`, and other views of `x` are taken again when next read.
 
     `keys` names the module's own tensors, by their ids. `place` gives the fields of a call that
     say where it was made. `strangers` are the tensors that came from neither.
@@ -87,7 +87,7 @@ class Recorder(TorchFunctionMode):
         self._entered: list[object] = []
 
     def add_input(self, tensor: Tensor) -> None:
-        ref = Ref(tuple(tensor.shape), tensor.dtype, is_live=True, is_sized=True)
+        ref = TensorRef(tuple(tensor.shape), tensor.dtype, is_live=True, is_sized=True)
         self._variables[tensor] = _Variable(ref)
         self.trace.inputs.append(ref)
 
@@ -99,7 +99,7 @@ class Recorder(TorchFunctionMode):
         finally:
             self.is_paused = was_paused
 
-    def ref_of(self, tensor: Tensor) -> Ref:
+    def ref_of(self, tensor: Tensor) -> TensorRef:
         return self._current(self._variable(tensor))
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -137,12 +137,12 @@ class Recorder(TorchFunctionMode):
                 self.trace.calls.append(call)
         return result
 
-    def stand_in(self, layer: WholeLayer, inputs: Sequence[Ref], result: Tensor) -> Tensor:
+    def stand_in(self, layer: WholeLayer, inputs: Sequence[TensorRef], result: Tensor) -> Tensor:
         """A copy of a module's result, recorded as coming from one call."""
         call = self._call(layer.op.keyword, layer, tuple(inputs), {})
         return self._bind(call, None, result.clone())  # type: ignore[no-any-return]
 
-    def _call(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> Call:
+    def _call(self, name: str, function: Any, args: Any, kwargs: dict[str, Any]) -> RecordedCall:
         name = name.partition(".")[0]
         stem = name.strip("_") if name.endswith("__") else name.removesuffix("_")
         in_place = stem in (*_IN_PLACE_OPERATORS, "setitem") or name == f"{stem}_"
@@ -151,7 +151,7 @@ class Recorder(TorchFunctionMode):
             lambda each: self.ref_of(each) if isinstance(each, Tensor) else each, given
         )
         line, in_custom_function = _context(sys._getframe())
-        return Call(
+        return RecordedCall(
             stem[1:] if stem in _IN_PLACE_OPERATORS else stem,
             function,
             args,
@@ -162,7 +162,7 @@ class Recorder(TorchFunctionMode):
             **self._place(),
         )
 
-    def _bind(self, call: Call, first: Any, result: Any) -> Any:
+    def _bind(self, call: RecordedCall, first: Any, result: Any) -> Any:
         """Record a call that made new tensors, or views of its first argument."""
         if result is first:
             if "dropout" not in call.name:
@@ -183,23 +183,25 @@ class Recorder(TorchFunctionMode):
         return result
 
     @staticmethod
-    def _result(call: Call, tensor: Tensor) -> Ref:
+    def _result(call: RecordedCall, tensor: Tensor) -> TensorRef:
         operands = [*leaves((call.args, call.kwargs))]
         refs = read = refs_in(operands)
         if call.name in READS_ONLY_SHAPE or call.name in TAKES_SHAPE_OF:
             read = refs[1:] if call.name in READS_ONLY_SHAPE else refs[:1]
         is_sized = any(map(is_traced, operands)) or any(ref.is_sized for ref in refs)
-        return Ref(tuple(tensor.shape), tensor.dtype, any(ref.is_live for ref in read), is_sized)
+        return TensorRef(
+            tuple(tensor.shape), tensor.dtype, any(ref.is_live for ref in read), is_sized
+        )
 
     def _variable(self, tensor: Tensor) -> _Variable:
         if tensor not in self._variables:
             key = self._keys.get(id(tensor))
-            ref = Ref(tuple(tensor.shape), tensor.dtype, key=key or "", tensor=tensor)
+            ref = TensorRef(tuple(tensor.shape), tensor.dtype, key=key or "", tensor=tensor)
             self._variables[tensor] = _Variable(ref)
             self.strangers += [tensor] * (key is None)
         return self._variables[tensor]  # type: ignore[no-any-return]
 
-    def _current(self, variable: _Variable) -> Ref:
+    def _current(self, variable: _Variable) -> TensorRef:
         """Take a view again if its base has been written since."""
         if variable.base and variable.origin:
             now = self._current(variable.base)
@@ -210,7 +212,7 @@ class Recorder(TorchFunctionMode):
                 variable.ref, variable.seen = refs_in(results)[index], now
         return variable.ref
 
-    def _write(self, variable: _Variable, ref: Ref) -> None:
+    def _write(self, variable: _Variable, ref: TensorRef) -> None:
         variable.ref = ref
         if variable.base and variable.origin:
             old = self._current(variable.base)
@@ -247,10 +249,10 @@ class _Shape(tuple):  # type: ignore[type-arg]
         return reduce(mul, self, 1)
 
 
-def _like(ref: Ref, cause: Ref) -> Ref:
+def _like(ref: TensorRef, cause: TensorRef) -> TensorRef:
     """Other values of the same shape, which depend on `cause`."""
     is_live, is_sized = ref.is_live or cause.is_live, ref.is_sized or cause.is_sized
-    return Ref(ref.shape, ref.dtype, is_live, is_sized)
+    return TensorRef(ref.shape, ref.dtype, is_live, is_sized)
 
 
 def _memory(tensor: Tensor) -> object:

@@ -13,7 +13,7 @@ from archspec.ops.types import Layout
 
 
 @dataclass(eq=False, slots=True)
-class Ref:
+class TensorRef:
     """A tensor at one moment; an in-place operation gives its tensor a new one.
 
     It `is_live` if its values depend on the input, and `is_sized` if its size or its values may
@@ -30,8 +30,8 @@ class Ref:
 
 
 @dataclass(eq=False, slots=True)
-class Call:
-    """One function, with a `Ref` for each tensor among its arguments and its results.
+class RecordedCall:
+    """One function, with a `TensorRef` for each tensor among its arguments and its results.
 
     `name` is that of its plain form: `add` for `+=`. `path` names the module that made the call,
     and `line` the place in the source's own code. `finished` is the last module that had ended.
@@ -60,7 +60,7 @@ class WriteBack(NamedTuple):
     The arguments are the tensor and the view's new values. The view was result `index` of `view`.
     """
 
-    view: Call
+    view: RecordedCall
     index_: int
 
 
@@ -83,13 +83,13 @@ class Trace:
     """`decisions` are the comparisons of sizes on which the run's course may have depended.
     In one that `is_export`, the module was told that it was being exported."""
 
-    inputs: list[Ref] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
-    outputs: dict[str, Ref] = field(default_factory=dict)
+    inputs: list[TensorRef] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
+    outputs: dict[str, TensorRef] = field(default_factory=dict)
     decisions: Sequence[tuple[Callable[..., bool], Any, Any]] = ()
     is_export: bool = False
 
-    def needed(self) -> list[Call]:
+    def needed(self) -> list[RecordedCall]:
         """The calls that bear on the outputs, and those whose values left PyTorch."""
         live, seen, calls = set(self.outputs.values()), set[int](), []
         for call in reversed(self.calls):
@@ -124,15 +124,15 @@ def replaced_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def refs_in(value: Any) -> list[Ref]:
-    return [each for each in leaves(value) if isinstance(each, Ref)]
+def refs_in(value: Any) -> list[TensorRef]:
+    return [each for each in leaves(value) if isinstance(each, TensorRef)]
 
 
-def _read_by(arguments: Any, seen: set[int]) -> Iterator[Ref]:
+def _read_by(arguments: Any, seen: set[int]) -> Iterator[TensorRef]:
     """The tensors among the arguments, and those whose sizes are."""
     pending = [*leaves(arguments)]
     while pending:
-        if isinstance(each := pending.pop(), Ref):
+        if isinstance(each := pending.pop(), TensorRef):
             yield each
         elif is_traced(each) and id(each) not in seen:
             seen.add(id(each))

@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from archspec.importers.core.lowering import module_of
 from archspec.importers.torch.recording import inversion
 from archspec.importers.torch.recording.recorder import Recorder
-from archspec.importers.torch.recording.trace import Ref, WholeLayer
-from archspec.ir.graph import GraphBuilder
+from archspec.importers.torch.recording.trace import TensorRef, WholeLayer
+from archspec.ir.builder import GraphBuilder
 from archspec.ops.base import Op
 from archspec.ops.norm import BatchNorm
 from archspec.ops.stochastic import DropPath
@@ -36,7 +36,7 @@ class WholeLayers:
     def __init__(self) -> None:
         self._found: dict[object, WholeLayer | None] = {}
         self._plug_ins = inversion.plug_ins()
-        self._entered: list[tuple[int, list[Ref]]] = []
+        self._entered: list[tuple[int, list[TensorRef]]] = []
 
     def watch(self, root: nn.Module, recorder: Recorder) -> None:
         for module in root.modules():

@@ -9,7 +9,7 @@ from support import assert_close, lively, load_text, random_inputs
 import archspec
 from archspec.backends.pytorch.codegen.helpers import Helpers
 from archspec.backends.pytorch.codegen.source import torch_source
-from archspec.ir.graph import flattened
+from archspec.ir.builder import flattened
 from archspec.network import Network
 from archspec.ops.torch_site import Helper, Module
 from archspec.verify.compare import outputs_of
