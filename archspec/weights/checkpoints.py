@@ -133,7 +133,7 @@ def _add_pickle(checkpoint: Checkpoint, path: Path, name: str, format: formats.F
             return pickles.read_stream(file)
 
     def as_tensor(value: object, key: str) -> Tensor | None:
-        if isinstance(value, pickles.Placeholder) and (array := value.as_array()) is not None:
+        if isinstance(value, pickles.InertObject) and (array := value.as_array()) is not None:
             value = Tensor.of(array)
         if not isinstance(value, Tensor):
             return None
@@ -141,7 +141,7 @@ def _add_pickle(checkpoint: Checkpoint, path: Path, name: str, format: formats.F
 
     data = guarded(unpickle)
     parts = [data, *(data.values() if isinstance(data, dict) else ())]
-    modules = [x for x in parts if isinstance(x, pickles.Placeholder) and x.is_module]
+    modules = [x for x in parts if isinstance(x, pickles.InertObject) and x.is_module]
     try:
         _add_data(checkpoint, data, as_tensor)
     except WeightsError:
