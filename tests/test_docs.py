@@ -98,11 +98,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", reference_docs.FILES)
 def test_generated_files_are_current(name):
     assert (ROOT / name).read_text("utf-8") == reference_docs.FILES[name](), "run `make docs`"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", get_args(Code))
 def test_each_code_has_a_wrong_and_a_right_example(code):
     example = reference_docs.error_examples()[code]

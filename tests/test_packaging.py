@@ -19,6 +19,7 @@ def test_the_public_names():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "unwanted"),
     [
@@ -43,6 +44,7 @@ def test_light_paths_stay_light(arguments, status, unwanted, tmp_path):
     assert not imported & unwanted
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, "--target", tmp_path / "site", ROOT], check=True)

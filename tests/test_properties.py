@@ -38,6 +38,7 @@ def expected_fault(x, kind, fields):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(400))
 def test_windows_match_their_definitions_or_are_refused(seed, tmp_path):
     random = Random(seed)
@@ -102,6 +103,7 @@ def responsive_network(seed):
     raise AssertionError("twenty random networks in a row ignored their input")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(150))
 def test_random_networks_agree_everywhere(seed, tmp_path):
     network = responsive_network(seed)

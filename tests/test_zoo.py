@@ -75,11 +75,13 @@ def meta_twin(name, **options):
         return twin_of(name, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TWINS)
 def test_costs_and_training_settings_are_the_twins(name):
     assert_costs_and_settings_match(archspec.load(name), name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["b0", "b1", "b2", "b3", "b4"])
 def test_efficientnet_variants(variant):
     network, name = archspec.load("efficientnet_b0", variant=variant), f"efficientnet_{variant}"
@@ -93,12 +95,14 @@ def test_vgg_variants(variant):
     assert_costs_and_settings_match(archspec.load("vgg16", variant=variant), variant)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [0.35, 0.75, 1.4])
 def test_mobilenet_widths(width):
     network = archspec.load("mobilenet_v2", params={"width": width})
     assert_costs_and_settings_match(network, "mobilenet_v2", width_mult=width)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "variant", "params"),
     [
@@ -148,6 +152,7 @@ def test_classifiers_take_classes(name):
     assert archspec.load(name, params={"classes": 7}).outputs == {"output": [7]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*RESNETS, "seresnet50"])
 def test_resnets_have_their_twins_keys(name):
     with torch.device("meta"):
@@ -171,6 +176,7 @@ def test_onnx_equals_pytorch_equals_the_twin(name, tmp_path):
     (tmp_path / "model.onnx").unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
 def test_transform_input_rescales_as_torchvision_does(name):
     network = small(name, params={"transform_input": True})
@@ -185,6 +191,7 @@ def test_transform_input_rescales_as_torchvision_does(name):
         archspec.build(network, weights=twin)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
 def test_auxiliary_heads_run_in_training_only(name):
     network = archspec.load(name, params={"aux": True})
@@ -212,6 +219,7 @@ def test_published_weights_load_by_name_and_export(name, tmp_path):
     assert_close(run_onnx(tmp_path / f"{name}.onnx", inputs), outputs_of(reference, inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["alexnet", "googlenet_paper", "squeezenet1_1", "unet", "vgg16"])
 def test_networks_without_norms_start_with_a_live_signal(name):
     torch.manual_seed(0)
@@ -322,12 +330,14 @@ def test_a_copy_works_anywhere_without_warnings(name, tmp_path):
     assert network.layers == archspec.load(name).layers
 
 
+@pytest.mark.slow
 def test_the_list_has_one_short_line_a_spec():
     lines = cli("list", COLUMNS="80").stdout.splitlines()[1:]
     assert [line.split()[0] for line in lines] == bundled_names()
     assert max(map(len, lines)) <= 80
 
 
+@pytest.mark.slow
 def test_the_manual_lists_every_spec_with_its_costs():
     rows = (ROOT / "docs/zoo.md").read_text("utf-8").splitlines()
     for network in map(archspec.load, bundled_names()):
@@ -335,6 +345,7 @@ def test_the_manual_lists_every_spec_with_its_costs():
         assert f"| {network.params:,} | {network.macs:,} |" in row
 
 
+@pytest.mark.slow
 def test_generated_source_is_clean(tmp_path):
     for name in bundled_names():
         (tmp_path / f"{name}.py").write_text(torch_source(archspec.load(name).graph), "utf-8")

@@ -58,6 +58,7 @@ def passes(path, size):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECS)
 def test_the_listed_sizes_are_those_that_pass_check(name, tmp_path):
     (path := tmp_path / "spec.yaml").write_text(SPECS[name])
@@ -66,6 +67,7 @@ def test_the_listed_sizes_are_those_that_pass_check(name, tmp_path):
     assert listed == [size for size in range(1, 49) if passes(path, size)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layers", "shape", "said"),
     [
@@ -120,6 +122,7 @@ def test_a_search_that_cannot_succeed_is_cut_short(tail, monkeypatch):
     assert sum(draft.cost for draft in drafts) <= SEARCH_STEPS
 
 
+@pytest.mark.slow
 def test_sizes_says_what_it_had_no_time_for(tmp_path):
     (path := tmp_path / "spec.yaml").write_text(
         "input: [1, 40]\nlayers: [flatten, relu: {if: $in > 0}]"

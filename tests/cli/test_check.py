@@ -25,6 +25,7 @@ def folder(tmp_path, monkeypatch):
         Path(name).write_text(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_fix_rewrites_used_files_too_in_their_encoding(encoding):
     right = f"# 卷积\n{BLOCKS}".replace("\n", "\r\n")
@@ -45,6 +46,7 @@ def test_fix_reports_what_is_left():
     assert Path("spec.yaml").read_text() == "input: [4]\nlayers: [linear: 2, celu]"
 
 
+@pytest.mark.slow
 def test_formats():
     assert cli("check", "lenet5", "--format", "csv").stdout.startswith("layer,type,output,")
     assert "| --- |" in cli("check", "lenet5", "--format", "markdown").stdout
@@ -56,6 +58,7 @@ def hook(*changed):
     return cli(*entry["entry"].split()[1:], *(n for n in changed if re.search(entry["files"], n)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_git", [False, True])
 def test_the_hook_checks_the_specs_that_use_a_changed_file(in_git):
     if in_git:
@@ -74,6 +77,7 @@ def test_a_file_of_blocks_is_checked_by_itself():
     assert "unknown-field" in cli("check", "parts/lib.yaml").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="it needs a POSIX shell")
 @pytest.mark.parametrize(("spec", "status"), [("lenet5", 0), ("ci.yaml", 1)])
 @pytest.mark.parametrize("closed", [">&-", "2>&-"])

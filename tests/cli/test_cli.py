@@ -47,6 +47,7 @@ def test_json_has_one_line_for_each_spec():
     assert (absent["ok"], absent["diagnostics"][0]["code"]) == (False, "unknown-file")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [1, 2, 5])
 def test_the_table_fits_80_columns(depth):
     done = cli("check", "resnet50", "googlenet", "efficientnet_b0", "c3d", "--depth", depth)
@@ -60,6 +61,7 @@ def test_overrides():
     assert (report["inputs"], report["outputs"]) == ({"input": [3, 96, 64]}, {"output": [7]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
@@ -96,11 +98,13 @@ def test_exit_status(arguments, status, words):
     assert words in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_has_an_example(command):
     assert f"Example: archspec {command}" in cli(command, "--help").stdout
 
 
+@pytest.mark.slow
 def test_new_starts_a_spec_that_is_wired_to_the_schema(folder):
     assert cli("new").returncode == 1
     assert cli("new", "resnet18", "-o", "my nets/mine.yaml").returncode == 0
@@ -111,6 +115,7 @@ def test_new_starts_a_spec_that_is_wired_to_the_schema(folder):
     assert json.loads((folder / schema).read_text()) == json.loads(cli("schema").stdout)
 
 
+@pytest.mark.slow
 def test_a_trained_export_is_replaced_only_by_name_or_by_force(folder):
     save_file(lively(archspec.load()).state_dict(), "w.safetensors")
     assert "untrained" in cli("build", "--export", "onnx").stdout
@@ -125,6 +130,7 @@ def test_a_trained_export_is_replaced_only_by_name_or_by_force(folder):
     assert (folder / "tiny.onnx").read_bytes() != saved
 
 
+@pytest.mark.slow
 def test_exported_source_stands_alone_and_edits_are_kept(folder):
     state = lively(archspec.load()).state_dict()
     torch.save(state, "w.pt")
@@ -163,12 +169,14 @@ def on_a_terminal(**environment):
     return output
 
 
+@pytest.mark.slow
 def test_colour_only_on_a_terminal_that_wants_it():
     assert b"\x1b[" in on_a_terminal()
     assert b"\x1b[" not in on_a_terminal(NO_COLOR="1")
     assert "\x1b[" not in cli("check", "broken.yaml").stderr
 
 
+@pytest.mark.slow
 def test_output_survives_an_ascii_locale_and_a_closed_pipe(folder):
     done = cli("check", "spec.yaml", "broken.yaml", PYTHONIOENCODING="ascii")
     assert "6x28x28" in done.stdout

@@ -63,6 +63,7 @@ def watch(tmp_path):
         watcher.process.wait()
 
 
+@pytest.mark.slow
 def test_it_survives_every_way_of_saving(tmp_path, watch):
     path = tmp_path / "spec.yaml"
     path.write_text(spec(1))
@@ -82,6 +83,7 @@ def test_it_survives_every_way_of_saving(tmp_path, watch):
     watcher.sees_output(5)
 
 
+@pytest.mark.slow
 def test_it_follows_the_files_in_use(tmp_path, watch):
     path, used, real = tmp_path / "spec.yaml", tmp_path / "lib" / "b.yaml", tmp_path / "real.yaml"
     path.write_text(spec(1))

@@ -164,6 +164,7 @@ def test_a_fixed_batch_is_in_every_shape(options, saved, command):
     assert {value.type.tensor_type.shape.dim[0].dim_value for value in values} == {5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic", "lanczos"])
 @pytest.mark.parametrize(("resize", "opset"), [(37, 13), ([35, 50], 18)])
 def test_frames_of_any_size_are_prepared_as_torchvision_does(interpolation, resize, opset, photos):

@@ -219,6 +219,7 @@ def assert_network_or_diagnostics(source):
         assert all(min(row.shape, default=1) > 0 for row in network.layers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [WIRED, FOREIGN], ids=["wired", "foreign"])
 @pytest.mark.parametrize("batch", BATCHES[::4])
 def test_mutated_wiring_and_foreign_words(batch, text):
@@ -233,6 +234,7 @@ def test_mutated_wiring_and_foreign_words(batch, text):
         assert_network_or_diagnostics(safely_fixed(draft)[0].source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", BATCHES)
 def test_mutated_specs(batch):
     for seed in range(batch * BATCH, (batch + 1) * BATCH):
@@ -242,6 +244,7 @@ def test_mutated_specs(batch):
         assert_network_or_diagnostics(Source(f"seed {seed}", mutated(text, random)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", BATCHES)
 def test_stray_characters_and_bytes(batch):
     random = Random(batch)
@@ -266,6 +269,7 @@ def expression(random, depth):
     return re.sub("%", lambda _: expression(random, depth - 1), random.choice(FORMS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", BATCHES)
 def test_random_expressions(batch):
     random = Random(batch)

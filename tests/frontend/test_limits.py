@@ -69,6 +69,7 @@ def capped(*arguments):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", VAST)
 def test_vast_specs_are_refused(kind, tmp_path):
     (path := tmp_path / "spec.yaml").write_text(VAST[kind]())
@@ -76,6 +77,7 @@ def test_vast_specs_are_refused(kind, tmp_path):
     assert [each["code"] for each in report["diagnostics"]] == ["limit"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layers",
     ["  - relu\n" * 100_000, "  - conv: {out: 3, kernel: 1, repeat: 100000}"],

@@ -15,6 +15,7 @@ def accepts(layer):
     return VALIDATOR.is_valid(yaml.safe_load(f"input: 3x8x8\nlayers:\n  - {layer}"))
 
 
+@pytest.mark.slow
 def test_it_is_a_2020_12_schema_with_descriptions():
     Draft202012Validator.check_schema(SCHEMA)
     for keyword in CASES:

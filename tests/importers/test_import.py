@@ -38,6 +38,7 @@ def paths(module):
     return [node.path for node in captured(module).layers]
 
 
+@pytest.mark.slow
 def test_resnet50_is_short_and_keeps_its_keys(tmp_path):
     source = torchvision.models.resnet50()
     network = archspec.import_model(source, tmp_path / "new.yaml", input=[3, 64, 64])
@@ -207,6 +208,7 @@ def test_a_failed_download_names_the_way_round(monkeypatch):
         opened("torchvision:squeezenet1_1")
 
 
+@pytest.mark.slow
 def test_the_command_imports_a_factory_from_the_current_folder(tmp_path):
     (tmp_path / "nets.py").write_text(
         "import torch\n"
@@ -223,6 +225,7 @@ def test_the_command_imports_a_factory_from_the_current_folder(tmp_path):
     assert_close(outputs_of(built, [x]), outputs_of(source, [x]))
 
 
+@pytest.mark.slow
 def test_the_architecture_alone_has_the_librarys_input_and_no_weights(tmp_path):
     done = cli("import", "torchvision:squeezenet1_1", "--no-pretrained", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

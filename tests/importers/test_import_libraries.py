@@ -3,6 +3,7 @@
 import pytest
 import torch
 from import_cases import built_from
+from PIL import Image
 from support import assert_close, outputs_of
 
 import archspec
@@ -35,7 +36,9 @@ def autoencoder():
 
 
 def yolo():
-    tasks = pytest.importorskip("ultralytics.nn.tasks")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Image, "open", Image.open)  # Importing it replaces this, for every test.
+        tasks = pytest.importorskip("ultralytics.nn.tasks")
     return tasks.DetectionModel("yolo11n.yaml", verbose=False)
 
 

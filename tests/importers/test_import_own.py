@@ -44,6 +44,7 @@ def assert_same_outputs(imported, network, model):
     assert_close(outputs_of(runnable(imported), inputs), outputs_of(model, inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keyword", "case", "rank"), LAST_RANKS)
 def test_an_operator_comes_back_from_its_source(keyword, case, rank):
     network = load_text(spec_for(keyword, case, rank))

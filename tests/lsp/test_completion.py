@@ -19,6 +19,7 @@ def offered(file):
     return [item["label"] for item in file.ask("completion")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("later", ["", LATER], ids=["at the end", "in the middle"])
 @pytest.mark.parametrize(
     ("typed", "wanted", "unwanted"),

@@ -112,6 +112,7 @@ def test_an_untrained_source_is_matched_tensor_for_tensor():
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by_name", [True, False])
 def test_an_inserted_se_and_a_new_head_cost_only_their_own_weights(by_name):
     last_conv = "{out: $width * 4, kernel: 1, norm: batchnorm}\n"

@@ -80,6 +80,7 @@ def test_check_pytorch_and_onnx_agree_with_the_reference(keyword, case, rank, tm
         assert_onnx_agrees(network, model, tmp_path / "model.onnx", [x], opset=opset)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keyword", "case", "rank"), [row for row in ROWS if row.values[2]])
 def test_other_sizes_are_right_or_refused(keyword, case, rank, tmp_path):
     network = load_text(spec_for(keyword, case, rank))
@@ -144,6 +145,7 @@ def test_the_layout_changes_only_how_values_are_stored(keyword, case, rank, tmp_
     )
 
 
+@pytest.mark.slow
 def test_generated_source_is_clean_under_ruff(tmp_path):
     for index, row in enumerate(ROWS):
         source = torch_source(load_text(spec_for(*row.values)).graph)

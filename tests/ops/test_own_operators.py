@@ -60,6 +60,7 @@ def test_check_knows_an_installed_operator(installed):
     assert (row["shape"], row["params"], row["receptive_field"]) == ([512], 1, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layer", "code", "words"),
     [
@@ -82,6 +83,7 @@ def test_the_schema_has_an_installed_operator(installed):
     assert not validator.is_valid(yaml.safe_load(SPEC.replace("p: 2", "power: 2")))
 
 
+@pytest.mark.slow
 def test_an_installed_operator_exports_to_onnx(installed, tmp_path):
     save_file({"pool.p": torch.tensor([3.5])}, tmp_path / "w.safetensors")
     options = "--weights", "w.safetensors", "--dynamic", "--verify"
@@ -99,6 +101,7 @@ def test_its_generated_source_runs_without_the_package(installed, tmp_path):
     assert_close([generated["Model"]()(X).detach()], [generalised_mean(X, 2)])
 
 
+@pytest.mark.slow
 def test_a_program_registers_by_importing(tmp_path):
     program = """
 import json, sys

@@ -198,6 +198,7 @@ def test_a_long_chain_folds_without_recursion():
     assert kinds(rewritten(network, fuse)[0]) == "conv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rewrite", [fuse, to_fully_conv])
 def test_random_specs_keep_their_function(rewrite):
     networks = list(well_conditioned(RandomSpec(seed).spec for seed in range(40)))
@@ -223,6 +224,7 @@ def random_sum(random):
     return {"input": [4, 9, 9], "layers": [{"parallel": {"merge": "add", "branches": branches}}]}
 
 
+@pytest.mark.slow
 def test_random_branches_merge_exactly_at_every_size():
     merged = 0
     for network in well_conditioned(random_sum(Random(seed)) for seed in range(120)):
@@ -245,6 +247,7 @@ def random_conv(random, rank):
     return {"conv": fields | {"pad_mode": random.choice(modes), "round": "floor"}}
 
 
+@pytest.mark.slow
 def test_any_conv_becomes_the_same_linear_layer():
     def candidate(random):
         shape = {axis: min(size, 6) for axis, size in random_input(random, 4).items()}
@@ -338,6 +341,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "says"),
     [
@@ -365,6 +369,7 @@ def test_convert_without_weights_keeps_the_constants(folder):
     assert not (folder / "new.safetensors").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "says"),
     [
@@ -393,6 +398,7 @@ def test_onnx_is_fused_and_keeps_the_layers_names(tmp_path):
     assert [node.name for node in onnx.load(path).graph.node] == ["a.parallel1.conv1", "b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "convnext_tiny"])
 def test_float16_is_half_the_size_and_close(tmp_path, name):
     network = archspec.load(name, input=[3, 64, 64])

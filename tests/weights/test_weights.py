@@ -75,6 +75,7 @@ def test_other_number_types(dtype, save, network, state, tmp_path):
     assert_loads(network, str(tmp_path / "weights"), {k: v.float() for k, v in cast.items()})
 
 
+@pytest.mark.slow
 def test_a_built_module_loads_by_name_through_wrappers(network):
     model = lively(network)
     for wrapped in model, torch.nn.DataParallel(model), torch.compile(model):

@@ -154,6 +154,7 @@ def assert_same_behaviour(model, other, inputs):
         assert_close(seeded_outputs(other, inputs), seeded_outputs(model, inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["resnet18", "efficientnet_b0", "convnext_tiny", "mobilenet_v3_small", "shufflenet_v2_x1_0"],
@@ -228,6 +229,7 @@ def test_a_deep_copy_is_equal_and_separate(name):
     }
 
 
+@pytest.mark.slow
 def test_pickles_load_in_a_fresh_process(tmp_path):
     cases = [model_and_inputs(name) for name in NAMES]
     torch.save(cases, tmp_path / "in.pt")
@@ -251,6 +253,7 @@ def test_fx_traces(name, training):
     assert_same_behaviour(model, torch.fx.symbolic_trace(model), inputs)
 
 
+@pytest.mark.slow
 @every_network
 def test_torch_export_gives_a_program_for_any_batch(name):
     model, inputs = model_and_inputs(name)
@@ -259,6 +262,7 @@ def test_torch_export_gives_a_program_for_any_batch(name):
     assert_same_behaviour(model, program, random_inputs(network_named(name), batch=5))
 
 
+@pytest.mark.slow
 @every_network
 @both_modes
 def test_compile_takes_the_whole_graph(name, training):
@@ -272,6 +276,7 @@ def test_compile_takes_the_whole_graph(name, training):
         assert error_of(gradients(model), gradients(eager)) < 1e-3
 
 
+@pytest.mark.slow
 @every_network
 def test_autocast_trains_in_bfloat16(name):
     model, inputs = model_and_inputs(name)
@@ -285,6 +290,7 @@ def test_autocast_trains_in_bfloat16(name):
     assert gradients(learner).isfinite().all()
 
 
+@pytest.mark.slow
 @every_network
 def test_double(name):
     model, inputs = model_and_inputs(name)
@@ -293,6 +299,7 @@ def test_double(name):
     assert {output.dtype for output in backpropagate(model.train(), doubles)} == {torch.float64}
 
 
+@pytest.mark.slow
 @every_network
 def test_the_meta_device_gives_shapes_and_then_takes_weights(name):
     network, (real, inputs) = network_named(name), model_and_inputs(name)
@@ -313,6 +320,7 @@ def test_frozen_norms_survive_the_conversion_to_sync_batchnorm():
     assert torch.equal(model.first.bn1.running_mean, before)
 
 
+@pytest.mark.slow
 @every_network
 @pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
 def test_jit_traces_as_tensorboard_does(name):

@@ -49,6 +49,7 @@ def keeps_keys(written):
 # Round trips
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", bundled_names())
 def test_a_bundled_spec_keeps_its_keys(name):
     graph = archspec.load(name).graph
@@ -62,6 +63,7 @@ def test_a_bundled_spec_keeps_its_keys(name):
     assert write_spec(again.graph).text == written.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scopes", [True, False])
 @pytest.mark.parametrize("name", bundled_names())
 def test_an_imported_network_is_short(name, scopes):
@@ -78,6 +80,7 @@ def random_network(seed):
     return archspec.load(RandomSpec(seed).data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(120, 220))
 def test_random_graphs_can_be_written(seed):
     graph = random_network(seed).graph
@@ -87,6 +90,7 @@ def test_random_graphs_can_be_written(seed):
         assert len(set(write_spec(imported).keys.values())) == len(graph.weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20, 40))
 def test_random_graphs_give_the_same_values(seed):
     network = random_network(seed)

@@ -9,6 +9,7 @@ RAMP = np.stack([*np.meshgrid(np.arange(5), np.arange(6))] * 2) / 13
 WAVES = np.sin(np.arange(30)[:, None] / 100 ** (np.arange(4) / 4) + np.pi / 2).T.reshape(4, 6, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "name", "values", "trains"),
     [
