@@ -9,10 +9,8 @@ from archspec.frontend.evaluate.bindings import params_read
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Document
 from archspec.ir.graph import Graph, Node
-from archspec.ops.attention.layer import Attention
 from archspec.ops.base import Op, acts_as
-from archspec.ops.functions import ToFloat
-from archspec.ops.indexing import Compare
+from archspec.ops.registry import BUILT_IN
 from archspec.ops.shapes import Fault, Shape
 
 _FARTHEST = 200
@@ -87,12 +85,12 @@ def _sequence_behind(x: Node) -> Node | None:
 
 def refuse_added_mask(op: Op, inputs: Sequence[Node], settings: Settings) -> None:
     """A mask of floats is added to the scores, where ones and zeros would hide nothing."""
-    if not acts_as(op, Attention) or not op.mask or op.mask_keeps is not None:
+    if getattr(op, "mask_keeps", False) is not None or "mask" not in op.named_inputs:
         return
     source = inputs[-1]
     while source.op.family == "layout" and source.inputs:
         source = source.inputs[0]
-    if acts_as(source.op, Compare) or acts_as(source.op, ToFloat):
+    if any(acts_as(source.op, BUILT_IN[kind]) for kind in ("compare", "to_float")):
         message = (
             f"the values of `{source.path}` would be added to the scores and hide nothing; write "
             "`mask_keeps: true` to attend only where they aren't 0"
