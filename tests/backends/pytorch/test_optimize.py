@@ -55,13 +55,13 @@ def pair(network):
     return plain, archspec.build(network, weights=plain, optimize=True)
 
 
-def assert_agree(plain, fast, inputs, *, must_respond=True):
+def assert_agree(plain, fast, inputs):
     """In either layout, with the inputs left as they were and the outputs laid out as usual."""
     wanted = outputs_of(plain, inputs)
     for given in inputs, [x.transpose(0, -1).contiguous().transpose(0, -1) for x in inputs]:
         before = [x.clone() for x in given]
         got = outputs_of(fast, given)
-        assert_close(got, wanted, must_respond=must_respond)
+        assert_close(got, wanted)
         assert all(map(torch.equal, given, before))
         assert all(output.is_contiguous() for output in got)
 
@@ -116,7 +116,7 @@ def test_random_specs_agree():
     networks = list(well_conditioned(RandomSpec(seed).spec for seed in range(60)))
     assert len(networks) > 30
     for network in networks:
-        assert_agree(*pair(network), random_inputs(network), must_respond=False)
+        assert_agree(*pair(network), random_inputs(network))
 
 
 @pytest.mark.parametrize("layers", ["dropout", "flatten", "{slice: {end: 2}}, relu"])

@@ -39,13 +39,13 @@ def tiled_model(network, model, batch=2):
     return tiled.tile_convs(exported(network, model), batch)
 
 
-def assert_tiled_agrees(network, model, rewritten, must_respond=True):
+def assert_tiled_agrees(network, model, rewritten):
     session = Session(rewritten, 1)
     for batch in 2, 3:
         inputs = random_inputs(network, batch)
         got = session.run({n: x.numpy() for n, x in zip(network.inputs, inputs, strict=True)})
         wanted = outputs_of(model, inputs)
-        assert_close(list(map(torch.from_numpy, got)), wanted, must_respond=must_respond)
+        assert_close(list(map(torch.from_numpy, got)), wanted)
 
 
 def kinds(model):
@@ -133,7 +133,7 @@ def test_random_specs(always):
     checked = 0
     for network in well_conditioned(RandomSpec(seed).spec for seed in range(80)):
         if rewritten := tiled_model(network, model := lively(network)):
-            assert_tiled_agrees(network, model, rewritten, must_respond=False)
+            assert_tiled_agrees(network, model, rewritten)
             checked += 1
     assert checked > 20
 
