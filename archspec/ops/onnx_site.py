@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from copy import copy
+from math import prod
 from typing import Literal, NamedTuple, Union
 
 from archspec.ops.shapes import Free, Shape
@@ -88,6 +89,11 @@ class Size:
 
 
 Extent = Union[int, "Size"]
+
+
+def product(extents: Sequence[Extent]) -> Extent:
+    """It starts from the first, since a factor of 1 before a `Size` would emit a node."""
+    return prod(extents[1:], start=extents[0]) if extents else 1
 
 
 class OnnxSite:

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from archspec.ops.base import Op
 from archspec.ops.fields import Count, Expects
-from archspec.ops.onnx_site import Extent, OnnxSite
+from archspec.ops.onnx_site import Extent, OnnxSite, product
 from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Fault, Free, Shape, show
 from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
@@ -72,10 +72,6 @@ def _require_axes(count: int, x: Shape, what: str, field: str) -> None:
 
 def _transposed(site: OnnxSite, x: str, old: Sequence[str], new: Sequence[str]) -> str:
     return x if list(old) == list(new) else site.transpose(x, map(old.index, new))
-
-
-def _product(extents: Sequence[Extent]) -> Extent:
-    return prod(extents[1:], start=extents[0]) if extents else 1
 
 
 @lru_cache(maxsize=256)
@@ -172,7 +168,7 @@ class Einsum(Patterned):
         rows, columns = ([name for name in out if name not in other] for other in (b, a))
 
         def merged(*groups: list[str]) -> list[Extent]:
-            return [*(sizes[n] for n in shared), *(_product([sizes[n] for n in g]) for g in groups)]
+            return [*(sizes[n] for n in shared), *(product([sizes[n] for n in g]) for g in groups)]
 
         def matrices(operand: int, first: list[str], second: list[str]) -> str:
             x, names, wanted = site.inputs[operand], self.names[operand], shared + first + second
@@ -258,7 +254,7 @@ class Rearrange(Patterned):
         parts: dict[str, Any] = dict(self.sizes or {})
         for group, size in zip(self.groups[0], x, strict=True):
             known = [parts[name] for name in group if name in parts]
-            rest = size // _product(known) if known else size
+            rest = size // product(known) if known else size
             parts |= {name: rest for name in group if name not in parts}
         return parts
 
@@ -321,5 +317,5 @@ class Rearrange(Patterned):
             x = site.reshape(x, [parts[name] for name in _flat(before)])
         x = _transposed(site, x, _flat(before), _flat(after))
         if any(len(group) != 1 for group in after):
-            x = site.reshape(x, [_product([parts[name] for name in group]) for group in after])
+            x = site.reshape(x, [product([parts[name] for name in group]) for group in after])
         return x

@@ -20,7 +20,7 @@ from archspec.ops.onnx_site import FLOAT32, OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape
 from archspec.ops.symbolic import Double, SizeExpr
 from archspec.ops.torch_site import Module, TorchSite, function_module
-from archspec.ops.types import DType, Layout, Type
+from archspec.ops.types import Layout, Type
 from archspec.ops.window import pairs
 
 Value = TypeVar("Value", bound=Hashable)
@@ -165,9 +165,6 @@ class SizeDependent(Op):
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return self.at(inputs).output_shape(*inputs[: self.operands])
-
-    def output_dtype(self, inputs: Sequence[Type]) -> DType:
-        return self.op.output_dtype(inputs[: self.operands])
 
     def call_layout(self, inputs: Sequence[Type]) -> Layout:
         return self.op.call_layout(inputs[: self.operands])

@@ -5,13 +5,13 @@ biases broadcast.
 """
 
 from collections.abc import Iterator, Sequence
-from math import inf, log, prod
-from typing import TYPE_CHECKING, Any
+from math import inf, log
+from typing import TYPE_CHECKING
 
 from archspec.ops.attention.plan import MASKED_SCORE, AttentionPlan
 from archspec.ops.linear import onnx_linear
 from archspec.ops.onnx_floats import Floats
-from archspec.ops.onnx_site import END, FLOAT32, Extent, OnnxSite, Size
+from archspec.ops.onnx_site import END, FLOAT32, Extent, OnnxSite, Size, product
 from archspec.ops.shapes import replaced
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class _Groups:
         site = self._site
         cells = [part for axis in zip(self._cells, self._plan.cell, strict=True) for part in axis]
         x = site.op("Transpose", site.reshape(x, [*cells, channels]), perm=self._order)
-        return site.reshape(x, [_count(self.count), _count(self.size), channels])
+        return site.reshape(x, [product(self.count), product(self.size), channels])
 
     def unpartitioned(self, x: str) -> str:
         site, out = self._site, self._plan.out
@@ -123,10 +123,6 @@ def _at_most_one(count: Extent) -> Extent:
     return count.apply("Min", 1) if isinstance(count, Size) else min(count, 1)
 
 
-def _count(sizes: Sequence[Any]) -> Extent:
-    return prod(sizes[1:], start=sizes[0])  # type: ignore[no-any-return]
-
-
 def _along(site: OnnxSite, size: Extent, axis: int, axes: int) -> Floats:
     """The positions of one axis, shaped to broadcast over the others."""
     return Floats.count_to(site, size).reshaped(replaced((1,) * axes, axis, -1))
@@ -145,7 +141,7 @@ def _biases(
             row = row * (2 * reach - 1) + (offset + (reach - 1)).apply("Max", 0).apply(
                 "Min", 2 * reach - 2
             )
-        rows = site.op("Reshape", row.as_ints(), site.ints([_count(ours.size), -1]))
+        rows = site.op("Reshape", row.as_ints(), site.ints([product(ours.size), -1]))
         entries = site.op("Gather", site.weight("relative_position_bias_table"), rows)
         yield site.op("Transpose", entries, perm=[2, 0, 1])
     if plan.cell and any(ours.shift):
@@ -163,8 +159,8 @@ def _biases(
         missing = range(1, 4 + bool(plan.cell) - len(plan.mask))
         yield site.op("Unsqueeze", mask, site.ints(missing)) if missing else mask
     if op.causal:
-        queries = _along(site, _count(ours.size), 0, 2)
-        yield queries.where_less(_along(site, _count(theirs.size), 1, 2), -inf, 0).as_real()
+        queries = _along(site, product(ours.size), 0, 2)
+        yield queries.where_less(_along(site, product(theirs.size), 1, 2), -inf, 0).as_real()
 
 
 def _rotated(
