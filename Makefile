@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest -n auto --maxprocesses 4 --dist worksteal
 CORE_TESTS := tests/frontend tests/ir tests/ops tests/passes tests/released tests/weights \
-	tests/backends/onnx tests/backends/pytorch/test_optimize.py tests/cli/test_cli.py
+	tests/backends/onnx/test_onnx.py tests/backends/pytorch/test_optimize.py tests/cli/test_cli.py
 
 .PHONY: demo quick test test-lowest lint docs vscode
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from archspec.frontend.draft import Options
 from archspec.frontend.parse.library import Spec
+from archspec.ir.preprocess import Task
 from archspec.models.opening import LoadedModel, open_model, open_network, weights_beside
 from archspec.network import Network
 from archspec.support.collector import collector_paused
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
     from torch import nn
 
-    from archspec.deploy.export import RealInputs
+    from archspec.models.exporting import RealInputs
 
 AnyModel: TypeAlias = "Spec | Network | nn.Module"
 """A spec (a path, a bundled name, YAML text or a dict), a saved model, `hf://owner/repo`, a module,
@@ -62,7 +63,7 @@ def build(
     rewritten for speed and serves inference only.
     """
     from archspec.backends.pytorch.build import build_module
-    from archspec.matching.built import attach_record
+    from archspec.models.matching.built import attach_record
 
     network, tensors, _ = _opened(spec, _options(params, variant, input, strict), weights, partial)
     module: nn.Module
@@ -85,16 +86,17 @@ def save(
     spec: "AnyModel | None" = None,
     labels: Sequence[str] | None = None,
     preprocess: Mapping[str, object] | None = None,
+    task: Task | None = None,
 ) -> Path:
     """Store a built module as one safetensors file, which `build` and every command can open.
 
     It holds the weights, the spec with the files that it uses, and its params, variant and input.
     A module that archspec didn't build, or that was changed, needs the `spec` that it equals.
-    `labels` and `preprocess` replace the spec's. An existing weights file is replaced.
+    `labels`, `preprocess` and `task` replace the spec's. An existing weights file is replaced.
     """
     from archspec.models.saving import save_module
 
-    save_module(model, Path(path), None if spec is None else load(spec), labels, preprocess)
+    save_module(model, Path(path), None if spec is None else load(spec), labels, preprocess, task)
     return Path(path)
 
 
@@ -159,12 +161,12 @@ def export_onnx(
     on. `verify` compares with PyTorch, and may name real inputs too. What was measured is logged
     at the level INFO. Only with `force` do random weights replace a file that may hold real ones.
     """
-    from archspec.deploy import export
+    from archspec.models import exporting
 
-    options = export.ExportOptions(
+    options = exporting.ExportOptions(
         opset, dynamic, dtype, batch, preprocess, calibrate, verify, seed, force
     )
-    report = export.export_onnx(_opened(spec, Options(), weights, partial), Path(path), options)
+    report = exporting.export_onnx(_opened(spec, Options(), weights, partial), Path(path), options)
     report.log(_logger())
     return Path(path)
 
@@ -186,7 +188,7 @@ def import_model(
     module or a value. Existing files are replaced only with `force`.
     """
     from archspec.importers.run import import_to
-    from archspec.matching.by_source_keys import source_keys_section
+    from archspec.models.matching.by_source_keys import source_keys_section
 
     request = {"input": input, "until": until, "weights": weights}
     return import_to(source, Path(path), force=force, annotate=source_keys_section, **request)

@@ -10,7 +10,7 @@ from archspec.diagnostics.errors import SpecError
 from archspec.diagnostics.record import Diagnostic
 from archspec.frontend.draft import Draft
 from archspec.ir.graph import Graph
-from archspec.ir.preprocess import Processing
+from archspec.ir.preprocess import Processing, Task, task_misfit
 from archspec.weights.record import Record
 
 
@@ -56,6 +56,8 @@ class Network:
         """The same network with what came with its weights, as far as that suits it."""
         ends = self.graph.inputs[0].shape, self.graph.eval_outputs[0].node.shape
         fitted = processing.fitted(*(shape[0] if shape else 1 for shape in ends))
+        if fitted.task and task_misfit(fitted.task, ends[1]):
+            fitted = fitted._replace(task=None)
         record = self.record and self.record._replace(processing=fitted)
         return Network(self.graph, self.diagnostics, files, record, own_weights or self.own_weights)
 
@@ -67,6 +69,11 @@ class Network:
     @property
     def labels(self) -> list[str]:
         return list(self.processing.labels)
+
+    @property
+    def task(self) -> Task | None:
+        """What it is for, if it says so."""
+        return self.processing.task
 
     @property
     def name(self) -> str:

@@ -13,7 +13,7 @@ import archspec
 from archspec.backends.onnx.runtime import onnxruntime, open_session
 from archspec.backends.pytorch.inference.sessions import settings_for
 from archspec.frontend.parse.library import bundled_names
-from archspec.profiling.runners import Run, session_run
+from archspec.runtime.profiling.runners import Run, session_run
 from archspec.verify.compare import compare, make_responsive, outputs_of
 from archspec.verify.inputs import random_inputs
 from benchmarks import peers

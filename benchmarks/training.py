@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 import archspec
-from archspec.profiling.training import peak_rise
+from archspec.runtime.profiling.training import peak_rise
 from benchmarks import peers
 from benchmarks.processes import PEERS, Usage, measure
 from benchmarks.rows import Row, compared, duration, race

@@ -1,4 +1,5 @@
 description: The 2012 ImageNet winner. Krizhevsky et al., with LRN, dropout and augmentation; not torchvision's later, narrower one.
+task: classify
 # The paper split three convs in halves, to fit two GPUs. `groups: 1` joins them up.
 params: {classes: 1000, groups: 2}
 input: [3, 227, 227]  # The paper says 224, which its first conv doesn't fit.

@@ -1,4 +1,5 @@
 description: A small 3-D network for video. After C3D, Tran et al., 2014, narrower and with batch norms.
+task: classify
 params: {classes: 101, width: 16}
 input: [3, 16, 64, 64]  # [channels, frames, height, width] makes every layer 3-D.
 defaults:

@@ -1,4 +1,5 @@
 description: Channel and spatial attention. CBAM, Woo et al., 2018, as a block for any spec, here in a small ResNet.
+task: classify
 params: {classes: 10}
 input: [3, 32, 32]
 

@@ -1,4 +1,5 @@
 description: A ResNet in transformer style. ConvNeXt, Liu et al., 2022, as in torchvision.
+task: classify
 params: {classes: 1000, width: 96, depths: [3, 3, 9, 3], drop_path: 0.1}
 input: [3, 224, 224]
 defaults:

@@ -1,4 +1,5 @@
 description: ConvNeXt with competing channels. ConvNeXt V2, Woo et al., 2023, as in timm.
+task: classify
 params: {classes: 1000, width: 40, depths: [2, 2, 6, 2]}
 input: [3, 224, 224]
 defaults:

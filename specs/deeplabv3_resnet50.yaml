@@ -1,4 +1,5 @@
 description: Segmentation with dilated convs. DeepLabV3, Chen et al., 2017, as in torchvision.
+task: segment
 use: [resnet50]
 params: {classes: 21, rates: [12, 24, 36], aux: false}
 input: [3, 520, 520]

@@ -1,4 +1,5 @@
 description: Each layer sees all before it. DenseNet, Huang et al., 2016, as in torchvision.
+task: classify
 params: {classes: 1000, growth: 32}
 input: [3, 224, 224]
 defaults:

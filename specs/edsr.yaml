@@ -1,4 +1,5 @@
 description: A 4× image upscaler. The EDSR baseline, Lim et al., 2017, for RGB in 0..1; the variants x2 and x3 enlarge less.
+task: restore
 params: {width: 64, depth: 16, factors: [2, 2]}
 variants:
   x2: {factors: [2]}

@@ -1,4 +1,5 @@
 description: EfficientNet, B0 to B4. Tan and Le, 2019, as in torchvision; each variant scales width, depth and input together.
+task: classify
 params:
   classes: 1000
   width: 1.0

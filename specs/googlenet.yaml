@@ -1,4 +1,5 @@
 description: GoogLeNet as in torchvision. It has batch norms, and its "5×5" branch is really 3×3; googlenet_paper is the original.
+task: classify
 # `aux` adds two heads for training. torchvision's pretrained weights need `transform_input`.
 params: {classes: 1000, aux: false, transform_input: false}
 input: [3, 224, 224]

@@ -1,4 +1,5 @@
 description: GoogLeNet as published. Szegedy et al., 2014, with 5×5 branches and LRN, without the auxiliary heads.
+task: classify
 params: {classes: 1000}
 input: [3, 224, 224]
 defaults:

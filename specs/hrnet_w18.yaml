@@ -1,4 +1,5 @@
 description: Several resolutions side by side. HRNet, Wang et al., 2020, as in timm.
+task: classify
 use: [resnet18, resnet50]
 params: {classes: 1000, width: 18}
 input: [3, 224, 224]

@@ -1,4 +1,5 @@
 description: Inception with factored convs. Szegedy et al., 2015, as in torchvision.
+task: classify
 use: [googlenet]  # For `rescale`.
 # `aux` adds a head for training. torchvision's pretrained weights need `transform_input`.
 params: {classes: 1000, aux: false, transform_input: false}

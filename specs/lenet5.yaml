@@ -1,4 +1,5 @@
 description: The classic digit reader. LeCun et al., 1998, with full connections and a linear output.
+task: classify
 params: {classes: 10}
 input: [1, 32, 32]  # Channels first, and no batch: MNIST's 28×28 digits with a border of 2.
 

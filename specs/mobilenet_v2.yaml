@@ -1,4 +1,5 @@
 description: Inverted residuals for phones. Sandler et al., 2018, as in torchvision.
+task: classify
 params: {classes: 1000, width: 1.0}  # `width` scales the channels, in steps of 8.
 input: [3, 224, 224]
 defaults:

@@ -1,4 +1,5 @@
 description: A MobileNet found by search. Howard et al., 2019, as in torchvision.
+task: classify
 params: {classes: 1000}
 input: [3, 224, 224]
 defaults:

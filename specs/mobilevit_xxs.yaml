@@ -1,4 +1,5 @@
 description: Convs and attention, for phones. MobileViT, Mehta and Rastegari, 2021, as in timm.
+task: classify
 params: {classes: 1000}
 input: [3, 256, 256]
 defaults:

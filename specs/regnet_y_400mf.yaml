@@ -1,4 +1,5 @@
 description: Grouped, gated residual blocks. RegNetY, Radosavovic et al., 2020, as in torchvision.
+task: classify
 use: [resnet50]
 params: {classes: 1000, group_width: 8}
 input: [3, 224, 224]

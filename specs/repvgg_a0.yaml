@@ -1,4 +1,5 @@
 description: Branches that fuse into a VGG. RepVGG, Ding et al., 2021, in its training form, as in timm.
+task: classify
 use: [resnet50]
 params: {classes: 1000}
 input: [3, 224, 224]

@@ -1,4 +1,5 @@
 description: The deepest classic ResNet. He et al., 2015. Takes torchvision's and timm's weights by name.
+task: classify
 use: [resnet50]
 params: {classes: 1000}
 input: [3, 224, 224]

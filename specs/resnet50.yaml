@@ -1,4 +1,5 @@
 description: ResNet with bottleneck blocks. He et al., 2015, with the stride on the 3×3 conv. Takes torchvision's and timm's weights by name.
+task: classify
 params: {classes: 1000, depths: [3, 4, 6, 3], block: bottleneck}
 input: [3, 224, 224]
 

@@ -1,4 +1,5 @@
 description: ResNet-50 with grouped convs. Xie et al., 2016. Takes torchvision's and timm's weights by name.
+task: classify
 use: [resnet50]
 params: {classes: 1000, groups: 32, group_width: 4}
 input: [3, 224, 224]

@@ -1,4 +1,5 @@
 description: GoogLeNet with channel gates. The SE-Inception module of Hu et al., 2017, in GoogLeNet's layout with batch norms.
+task: classify
 params: {classes: 1000, ratio: 16}
 input: [3, 224, 224]
 defaults:

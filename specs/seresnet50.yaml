@@ -1,4 +1,5 @@
 description: ResNet-50 with channel gates. Squeeze and excitation, Hu et al., 2017. Takes timm's weights by name.
+task: classify
 use: [resnet50]
 params: {classes: 1000, ratio: 16}
 input: [3, 224, 224]

@@ -1,4 +1,5 @@
 description: Split, convolve half, shuffle. ShuffleNet V2, Ma et al., 2018, as in torchvision.
+task: classify
 params: {classes: 1000}
 input: [3, 224, 224]
 defaults:

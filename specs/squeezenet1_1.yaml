@@ -1,4 +1,5 @@
 description: Tiny, with no linear layer. SqueezeNet 1.1, Iandola et al., 2016, as in torchvision.
+task: classify
 params: {classes: 1000}
 input: [3, 224, 224]
 defaults:

@@ -1,4 +1,5 @@
 description: Attention in shifting windows. Swin, Liu et al., 2021, as timm's swin_tiny_patch4_window7_224.
+task: classify
 params: {classes: 1000, width: 96, depths: [2, 2, 6, 2], window: 7, drop_path: 0.1}
 input: [3, 224, 224]
 defaults:

@@ -1,4 +1,5 @@
 description: Causal 1-D convs for sequences. After Bai et al., 2018, without weight normalisation; it scores every time step.
+task: segment
 params: {classes: 10, channels: 1, width: 64, levels: 6, kernel: 3, dropout: 0.1}
 input: [$channels, 256]  # [channels, length] makes every layer 1-D.
 

@@ -1,4 +1,5 @@
 description: Segmentation with skip paths. U-Net, Ronneberger et al., 2015; the variant `padded` keeps the input's size.
+task: segment
 params: {classes: 2, channels: 1, width: 64, size: 572, padding: valid}
 variants:
   padded: {size: 256, padding: same}

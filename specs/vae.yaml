@@ -1,4 +1,5 @@
 description: A variational autoencoder. After Kingma and Welling, 2013, with a map as its code.
+task: restore
 params: {channels: 3, width: 32, latent: 8, depth: 3}
 input: [$channels, 64, 64]
 outputs: [image, code.0, code.1]  # The loss needs the code's means and log variances too.

@@ -1,4 +1,5 @@
 description: Plain stacks of 3×3 convs. Simonyan and Zisserman, 2014, as in torchvision.
+task: classify
 params: {classes: 1000, depths: [2, 2, 3, 3, 3]}
 variants:
   vgg11: {depths: [1, 1, 2, 2, 2]}

@@ -1,4 +1,5 @@
 description: A transformer on patches. ViT, Dosovitskiy et al., 2020, as timm's vit_tiny_patch16_224.
+task: classify
 params: {classes: 1000, width: 192, depth: 12, heads: 3, patch: 16}
 input: [3, 224, 224]
 defaults:

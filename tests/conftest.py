@@ -10,6 +10,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
 
+pytest_plugins = ["model_fixtures"]
+
 QUICK_CASES = 8
 
 

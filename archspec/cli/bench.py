@@ -9,8 +9,8 @@ from archspec.cli import console, options
 from archspec.diagnostics.errors import ArchspecError, SpecError
 
 if TYPE_CHECKING:
-    from archspec.profiling.runners import Run, Runners
-    from archspec.profiling.training import TrainingStep
+    from archspec.runtime.profiling.runners import Run, Runners
+    from archspec.runtime.profiling.training import TrainingStep
 
 _LAYERS_SHARE = 0.2
 """Of `--seconds`, the part that goes to timing single layers."""
@@ -49,9 +49,9 @@ def bench(
     _progress("starting PyTorch")
     import torch
 
-    from archspec.profiling.layers import layer_seconds
-    from archspec.profiling.report import Report, layer_shares
-    from archspec.profiling.runners import Runners
+    from archspec.runtime.profiling.layers import layer_seconds
+    from archspec.runtime.profiling.report import Report, layer_shares
+    from archspec.runtime.profiling.runners import Runners
     from archspec.support.timing import take_turns
 
     torch.set_num_threads(threads := threads or torch.get_num_threads())
@@ -69,7 +69,7 @@ def bench(
 
 
 def _prepared(runners: "Runners") -> dict[str, "Run"]:
-    from archspec.profiling.report import WAYS
+    from archspec.runtime.profiling.report import WAYS
 
     runs = {}
     for way, title in WAYS.items():
@@ -84,8 +84,8 @@ def _prepared(runners: "Runners") -> dict[str, "Run"]:
 
 def _training(runners: "Runners", batch: int) -> "TrainingStep | None":
     from archspec.analysis.memory import require_memory, weight_bytes
-    from archspec.profiling.training import training_step
     from archspec.reports.rows import activation_bytes
+    from archspec.runtime.profiling.training import training_step
     from archspec.verify.inputs import random_inputs
 
     _progress("measuring a training step")

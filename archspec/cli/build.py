@@ -16,7 +16,7 @@ from archspec.support.files import claim, replacing
 from archspec.support.quantities import size_in_bytes
 
 if TYPE_CHECKING:
-    from archspec.deploy.export import ExportOptions
+    from archspec.models.exporting import ExportOptions
 
 
 def build(
@@ -95,7 +95,7 @@ def build(
             _refuse_shadowing(path)
         _export_torch(model, path, seed, force, not (weights or partial or set_ or variant))
         return
-    from archspec.deploy.export import ExportOptions
+    from archspec.models.exporting import ExportOptions
 
     settings = ExportOptions(
         opset, dynamic, dtype, batch, preprocess, calibrate, files or verify, seed, force
@@ -130,7 +130,7 @@ def _run_batch(model: LoadedModel, seed: int) -> None:
 
 
 def _export_onnx(model: LoadedModel, path: Path, settings: "ExportOptions", named: bool) -> None:
-    from archspec.deploy.export import export_onnx
+    from archspec.models.exporting import export_onnx
 
     report = export_onnx(model, path, settings, named=named)
     size = size_in_bytes(sum(file.stat().st_size for file in report.files))

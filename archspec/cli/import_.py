@@ -50,7 +50,7 @@ def import_(
     if len(shapes) < len(input or ()) or ("" in shapes and len(shapes) > 1):
         raise typer.BadParameter("with several, write NAME=SHAPE for each", param_hint="--input")
     from archspec.importers.run import ImportRequest, default_path, run_import
-    from archspec.matching.by_source_keys import source_keys_section
+    from archspec.models.matching.by_source_keys import source_keys_section
 
     path = output if output and not output.is_dir() else (output or Path()) / default_path(source)
     if path.suffix.lower() not in (".yaml", ".yml"):

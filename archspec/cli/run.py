@@ -17,8 +17,8 @@ from archspec.frontend.draft import Options
 from archspec.ops.shapes import show
 
 if TYPE_CHECKING:
-    from archspec.deploy.outputs import OutputWriter
-    from archspec.deploy.predictor import Answer, Predictor
+    from archspec.runtime.outputs import OutputWriter
+    from archspec.runtime.predictor import Answer, Predictor
 
 
 def run(
@@ -58,10 +58,10 @@ def run(
 
     Example: archspec run best.safetensors photo.jpg
     """
-    from archspec.deploy.outputs import OutputWriter
-    from archspec.deploy.pictures import silence_pillow
-    from archspec.deploy.ports import NO_PREPROCESS
-    from archspec.deploy.samples import input_files
+    from archspec.data.pictures import silence_pillow
+    from archspec.data.ports import NO_PREPROCESS
+    from archspec.data.samples import input_files
+    from archspec.runtime.outputs import OutputWriter
 
     silence_pillow()
     files = input_files(paths)
@@ -89,7 +89,7 @@ def _predictor(
     model: str, spec_options: Options, weights: list[str] | None, partial: bool, untrained: bool
 ) -> tuple["Predictor", Sequence[Path]]:
     """The model ready to run, and the files that it came from."""
-    from archspec.deploy.predictor import Predictor
+    from archspec.runtime.predictor import Predictor
 
     def refuse_random(training: str) -> None:
         if training != "trained" and not untrained:

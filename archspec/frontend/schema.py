@@ -8,6 +8,7 @@ from typing import Any
 from archspec.frontend.evaluate.processing import PreprocessSection
 from archspec.frontend.expand.outputs import OUTPUT_FIELDS
 from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS
+from archspec.ir.preprocess import TASKS
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, SHORTCUTS, Common, Wiring, own_fields
 from archspec.ops.fields import FieldSpec
@@ -84,6 +85,7 @@ def json_schema() -> Schema:
         "round": _any(_words(["auto", "exact", "floor"]), _EXPRESSION),
         "input": _ref("shape"),
         "inputs": _table(_ref("shape")),
+        "task": _any(_words([*TASKS, "none"]), _EXPRESSION, {"type": "null"}),
         "preprocess": _closed(_own_fields(PreprocessSection)),
         "labels": _list({"type": ["string", "number", "boolean", "null"]}),
         "source_keys": _table({"type": ["string", "number", "null"]}),

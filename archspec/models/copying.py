@@ -6,9 +6,9 @@ from torch import nn
 
 from archspec.diagnostics.errors import WeightsError
 from archspec.frontend.draft import Options
-from archspec.matching.built import record_of, unwrapped
-from archspec.matching.dataflow.copying import copy_into
-from archspec.matching.target import Target
+from archspec.models.matching.built import record_of, unwrapped
+from archspec.models.matching.dataflow.copying import copy_into
+from archspec.models.matching.target import Target
 from archspec.models.opening import open_model
 from archspec.network import network_of
 

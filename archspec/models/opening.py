@@ -23,7 +23,7 @@ from archspec.weights.origin import Training, combined, training_of_file
 from archspec.weights.record import Record, plain_data, read_record
 
 if TYPE_CHECKING:
-    from archspec.matching.report import Loaded
+    from archspec.models.matching.report import Loaded
     from archspec.weights.checkpoints import Checkpoint
     from archspec.weights.tensors import Tensors
 
@@ -91,11 +91,11 @@ def network_for(model: Any, options: Options | None, weights: Any) -> tuple[Netw
 
 
 def with_weights(network: Network, weights: Any, partial: bool) -> LoadedModel:
-    from archspec.matching.report import Loaded
+    from archspec.models.matching.report import Loaded
 
     if weights is None and network.own_weights is None:
         return LoadedModel(network, {}, Loaded())
-    from archspec.matching.load import load_weights
+    from archspec.models.matching.load import load_weights
 
     loaded = load_weights(network, weights, partial=partial)
     processing = network.processing.or_else(loaded.processing)
@@ -189,7 +189,7 @@ def _on_the_hub(address: str, options: Options, fetch: bool) -> Opened:
 
 
 def _module(module: Any, options: Options) -> Opened:
-    from archspec.matching.built import record_of, unwrapped
+    from archspec.models.matching.built import record_of, unwrapped
 
     record = record_of(unwrapped(module))
     if record is None:
@@ -224,7 +224,7 @@ def _imported(source: Any, options: Options, pretrained: bool, file: Path | None
 def _import(source: Any, input: object, pretrained: bool, file: Path | None = None) -> "Checkpoint":
     """A source's tensors, with the record of the spec that it imports as."""
     from archspec.importers.run import default_path, import_source
-    from archspec.matching.by_source_keys import source_keys_section
+    from archspec.models.matching.by_source_keys import source_keys_section
     from archspec.weights.checkpoints import Checkpoint
 
     is_named = isinstance(source, str | os.PathLike)

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 from torch import nn
 
 from archspec.diagnostics.errors import ArchspecError, WeightsError
-from archspec.ir.preprocess import Preprocess, Processing
-from archspec.matching.built import record_of, unwrapped
+from archspec.ir.preprocess import TASKS, Preprocess, Processing, Task, task_misfit
+from archspec.models.matching.built import record_of, unwrapped
 from archspec.models.opening import with_weights
 from archspec.network import Network, network_of
 from archspec.support.files import replacing
@@ -25,6 +25,7 @@ def save_module(
     network: Network | None,
     labels: Sequence[str] | None,
     preprocess: Mapping[str, object] | None,
+    task: Task | None,
 ) -> None:
     """The module is stored as `network`, by default its own, once it is shown to be that."""
     if not isinstance(module, nn.Module):
@@ -34,7 +35,7 @@ def save_module(
         network, tensors = _as_its_own_spec(module)
     else:
         network, tensors, _ = with_weights(network, module, partial=False)
-    processing = _given(network, labels, preprocess).or_else(network.processing)
+    processing = _given(network, labels, preprocess, task).or_else(network.processing)
     with replacing(path) as (draft,):
         record = network.record and network.record._replace(processing=processing)
         save_model(draft, record, network.graph, tensors)
@@ -66,7 +67,10 @@ def _refuse_other_kinds(path: Path) -> None:
 
 
 def _given(
-    network: Network, labels: Sequence[str] | None, fields: Mapping[str, object] | None
+    network: Network,
+    labels: Sequence[str] | None,
+    fields: Mapping[str, object] | None,
+    task: Task | None,
 ) -> Processing:
     try:
         preprocess = None if fields is None else Preprocess.model_validate(fields)
@@ -74,7 +78,11 @@ def _given(
         first = error.errors()[0]
         where = "".join(f"`{name}` of " for name in first["loc"][:1])
         raise ArchspecError(f"{where}`preprocess` is wrong: {first['msg']}") from None
-    given = Processing(preprocess, () if labels is None else tuple(map(str, labels)))
+    if task not in (None, *TASKS):
+        raise ArchspecError(f"`task` is one of {', '.join(TASKS)}; not {task!r}")
+    if task and (misfit := task_misfit(task, network.graph.eval_outputs[0].node.shape)):
+        raise ArchspecError(misfit)
+    given = Processing(preprocess, () if labels is None else tuple(map(str, labels)), task)
     fitted = network.replace(processing=given, files=()).processing
     if fitted.labels != given.labels:
         shape = next(iter(network.outputs.values()))

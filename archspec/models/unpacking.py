@@ -47,7 +47,9 @@ def _sections(network: Network, record: Record, draft: Draft) -> dict[str, objec
             sections["inputs"] = written
         else:
             (sections["input"],) = written.values()
-    preprocess, labels = network.processing
+    preprocess, labels, task = network.processing
+    if task != draft.processing.task:
+        sections["task"] = task
     if preprocess and preprocess != draft.processing.preprocess:
         sections["preprocess"] = preprocess.to_fields()
     if labels != draft.processing.labels:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from archspec.deploy.ports import is_scores, ports_of
+from archspec.data.ports import is_scores, ports_of
 from archspec.diagnostics.errors import ArchspecError, WeightsError
 from archspec.frontend.draft import Options
 from archspec.ir.graph import Graph, Node, needed

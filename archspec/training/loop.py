@@ -13,7 +13,7 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor, nn
 
-from archspec.deploy.pictures import scale_and_shift
+from archspec.data.pictures import scale_and_shift
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph
 from archspec.ops.capabilities import Distribution

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from archspec.deploy.pictures import Unreadable, load_picture, pixels_of
+from archspec.data.pictures import Unreadable, load_picture, pixels_of
 from archspec.ir.preprocess import Preprocess
 from archspec.training.folders import Example
 

@@ -10,10 +10,10 @@ from accelerate.utils import broadcast_object_list
 
 from archspec.analysis.memory import require_memory, weight_bytes
 from archspec.backends.pytorch.build import build_module
-from archspec.deploy.ports import NO_PREPROCESS
+from archspec.data.ports import NO_PREPROCESS
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.preprocess import Preprocess, Processing
-from archspec.matching.report import listed
+from archspec.models.matching.report import listed
 from archspec.training import saving
 from archspec.training.classifier import for_classes, with_fresh_head
 from archspec.training.dataset import Dataset, read_dataset
@@ -82,7 +82,7 @@ class TrainingRun:
         processes = self._accelerator.num_processes
         defaults = default_settings(self._graph, len(dataset.training), processes, bool(tensors))
         assert network.record
-        processing = Processing(stated or Preprocess(), self._folders.labels)
+        processing = Processing(stated or Preprocess(), self._folders.labels, "classify")
         record = network.record._replace(processing=processing)
         progress = Progress(record, request.settings(defaults), dataset.digest, list(tensors))
         return progress, dataset, tensors
@@ -97,7 +97,7 @@ class TrainingRun:
                     f"name another file, or {saving.START_AFRESH}"
                 )
 
-        preprocess, labels = progress.record.processing
+        preprocess, labels, _ = progress.record.processing
         require(self._folders.labels == labels, "other classes")
         require(record and record.has_same_spec(progress.record), "another spec")
         require(request.seed in (None, seed), f"the seed {seed}")

@@ -21,7 +21,7 @@ from archspec.ir.preprocess import Processing
 
 RECORD_KEY = "archspec"
 MODULE_ATTRIBUTE = "_archspec_record"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LONGEST_HEADER = 100_000_000
 """The limit that the safetensors format sets."""
 

@@ -102,7 +102,7 @@ def test_labels_stay_text_and_preprocessing_is_evaluated(text):
         "preprocess": {"crop": "$s", "std": [1, 2, 3]},
     }
     processing = draft_of(with_sections(text, sections), Options()).processing
-    assert processing == (Preprocess(crop=8, std=(1, 2, 3)), tuple(labels))
+    assert processing == (Preprocess(crop=8, std=(1, 2, 3)), tuple(labels), None)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_labels_stay_text_and_preprocessing_is_evaluated(text):
 )
 def test_mistakes_around_the_network(section, code):
     draft = draft_of(f"{section}\n{PLAIN}", Options())
-    assert (codes(draft), draft.processing) == ([code], (None, ()))
+    assert (codes(draft), draft.processing) == ([code], (None, (), None))
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_commands_need_no_pretrained_weights_to_show_a_librarys_model():
 
 def test_timms_preprocessing_and_labels():
     config = timm.get_pretrained_cfg("resnet18.a1_in1k").to_dict()
-    preprocess, labels = pretrained.of_timm(config)
+    preprocess, labels, _ = pretrained.of_timm(config)
     resize, crop, *_ = timm.data.create_transform(
         **timm.data.resolve_data_config(config)
     ).transforms
@@ -55,7 +55,7 @@ def test_timms_preprocessing_and_labels():
 
 
 def test_torchvisions_preprocessing_and_labels():
-    preprocess, labels = pretrained.of_torchvision(
+    preprocess, labels, _ = pretrained.of_torchvision(
         torchvision.models.ResNet50_Weights.IMAGENET1K_V2
     )
     assert (preprocess.resize, preprocess.crop, labels[281]) == (232, 224, "tabby")
@@ -67,5 +67,5 @@ def test_a_backbone_behind_augmentation_brings_its_preprocessing_but_no_labels(t
     archspec.save(archspec.build(SPEC), path, labels="ab", preprocess={"mean": 0.5})
     layers = ["random_flip", {"body": {"name": "b"}}, {"linear": 2}]
     spec = {"use": str(tmp_path / "body.yaml"), "input": [3, 8, 8], "layers": layers}
-    preprocess, labels = open_model(spec, weights={"b": path}).network.processing
+    preprocess, labels, _ = open_model(spec, weights={"b": path}).network.processing
     assert (preprocess.mean, labels) == (0.5, ())

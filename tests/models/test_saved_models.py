@@ -98,7 +98,7 @@ def test_a_stored_spec_reads_no_local_file(model):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"version": 2}, "version 2 .* upgrade"),
+        ({"version": 3}, "version 3 .* upgrade"),
         ({"spec": {"main": "../x.yaml", "files": {"../x.yaml": ""}}}, "damaged"),
         ({"params": [1]}, "damaged"),
         ({"processing": {"archspec.labels": "3"}}, "damaged"),

@@ -22,7 +22,8 @@ class Release:
     def __init__(self, values):
         self._stem = values.with_name(values.name.partition(".")[0])
         stored = sorted(load_file(values).items())
-        self.inputs = [x.float() for key, x in stored if key.startswith("input")]
+        self.inputs = [x for key, x in stored if key.startswith("input")]
+        self.inputs = [x.float() if x.is_floating_point() else x for x in self.inputs]
         self._outputs = [y for key, y in stored if key.startswith("output")]
 
     def file(self, suffix):

@@ -131,7 +131,7 @@ def test_fine_tuning_keeps_the_body_and_the_preparation_and_renews_the_head(clas
     new = archspec.build("best.safetensors")
     torch.testing.assert_close(new.conv1.weight, old.conv1.weight)
     assert not torch.allclose(new.fc.weight, old.fc.weight[:3], atol=0.01)
-    preprocess, labels = archspec.load("best.safetensors").processing
+    preprocess, labels, _ = archspec.load("best.safetensors").processing
     assert (preprocess.mean, labels) == (0.25, tuple(COLOURS))
 
 

@@ -163,7 +163,7 @@ def test_labels_and_preprocessing_come_along(hub):
         "config.json": json.dumps({"id2label": {"1": "dog", "0": "cat"}}).encode(),
         "preprocessor_config.json": json.dumps(processor).encode(),
     }
-    preprocess, labels = open_model(SPEC, weights="hf://me/net").network.processing
+    preprocess, labels, _ = open_model(SPEC, weights="hf://me/net").network.processing
     assert labels == ("cat", "dog")
     wanted = {"mean": (0.5,) * 3, "std": (0.25,) * 3, "interpolation": "bicubic"}
     assert preprocess == Preprocess(resize=5, crop=4, **wanted)

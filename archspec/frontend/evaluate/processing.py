@@ -1,4 +1,4 @@
-"""The sections `preprocess` and `labels`, which say what surrounds a network."""
+"""The sections `task`, `preprocess` and `labels`, which say what surrounds a network."""
 
 from archspec.frontend.diagnose.problems import Problem, Reporter
 from archspec.frontend.diagnose.unknown import unknown_key
@@ -6,9 +6,9 @@ from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Document, as_mapping
 from archspec.frontend.parse.entries import Entry
-from archspec.frontend.parse.syntax import Pair, is_none
+from archspec.frontend.parse.syntax import Pair, Syntax, is_none
 from archspec.ir.graph import Graph, Node
-from archspec.ir.preprocess import Preprocess, Processing
+from archspec.ir.preprocess import TASKS, Preprocess, Processing, Task, task_misfit
 from archspec.ops.base import Layer
 from archspec.ops.fields import field_specs
 
@@ -22,7 +22,7 @@ class PreprocessSection(Preprocess, Layer):
 def read_processing(
     document: Document, bindings: Bindings, graph: Graph | None, reporter: Reporter
 ) -> Processing:
-    """The two sections, held against the graph if there is one."""
+    """The sections, held against the graph if there is one."""
     preprocess, labels = None, document.labels
     if (section := document.body.pairs.get("preprocess")) and not is_none(section.value):
         with reporter.catching():
@@ -34,7 +34,25 @@ def read_processing(
         span = document.body.pairs["labels"].key.span
         reporter.add(Problem("unused-labels", message, span), severity="warning")
         labels = ()
-    return Processing(preprocess, labels)
+    task = None
+    if (written := document.body.get("task")) is not None and not is_none(written):
+        with reporter.catching():
+            task = _task(written, bindings, graph)
+    return Processing(preprocess, labels, task)
+
+
+def _task(written: Syntax, bindings: Bindings, graph: Graph | None) -> Task | None:
+    value = bindings.value(written)
+    word = str(value).lower()
+    if word == "none":
+        return None
+    task = next((each for each in TASKS if each == word), None)
+    if task is None:
+        expected = "`classify`, `multilabel`, `regress`, `segment` or `restore`"
+        raise bindings.bad_value("task", expected, value, written, TASKS)
+    if graph and (misfit := task_misfit(task, graph.eval_outputs[0].node.shape)):
+        raise Problem("bad-value", misfit, written.span)
+    return task
 
 
 def _preprocess(section: Pair, bindings: Bindings, input: Node | None) -> Preprocess:

@@ -30,7 +30,8 @@ SECTIONS = {
     "input": "The input's shape, channels first and without the batch.",
     "inputs": "Several inputs: names mapped to shapes. The layers start from the first.",
     "outputs": "The names of the layers to return; by default the last layer.",
-    "preprocess": "How a picture becomes the input. It doesn't change the built module.",
+    "task": "What the network is for: `classify`, `multilabel`, `regress`, `segment` or `restore`.",
+    "preprocess": "How a picture becomes the input. The built module doesn't do these steps.",
     "labels": "What the channels of the first output are called.",
     "source_keys": "The keys of the model from which this spec was imported, so that its "
     "checkpoints load.",

@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from archspec.analysis.memory import available_memory
-from archspec.backends.pytorch.inference.lrn import lrn_as_convs
+from archspec.backends.onnx.passes.lrn import lrn_as_convs
+from archspec.backends.onnx.passes.tiled import tile_convs
+from archspec.backends.onnx.passes.writer import WeightedModel, with_weights
 from archspec.backends.pytorch.inference.program import Program, Sizes
 from archspec.backends.pytorch.inference.sessions import Feed, Session, fastest, opened
-from archspec.backends.pytorch.inference.tiled import tile_convs
-from archspec.backends.pytorch.inference.writer import WeightedModel, with_weights
 from archspec.ops.shapes import Shape
 from archspec.weights.tensors import Tensors
 

@@ -10,7 +10,7 @@ import onnx
 
 from archspec.analysis.sizes import fitting, leading, resized, with_channels, without_channels
 from archspec.backends.onnx.model import OnnxModel, OnnxOptions, onnx_model, with_inner_shapes
-from archspec.backends.pytorch.inference.writer import dims_of
+from archspec.backends.onnx.passes.writer import dims_of
 from archspec.diagnostics.errors import SpecError
 from archspec.ir.graph import Graph
 from archspec.ops.shapes import Shape

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 
 from archspec.backends.onnx.model import tensor_header
+from archspec.backends.onnx.passes.writer import WeightedModel
 from archspec.backends.onnx.runtime import onnxruntime, open_session
-from archspec.backends.pytorch.inference.writer import WeightedModel
 from archspec.diagnostics.errors import ArchspecError
 
 Feed = Mapping[str, np.ndarray]

@@ -99,6 +99,8 @@ class _Printer:
             yield from self._section("inputs", shapes)
         if [output.name for output in contents.outputs] != ["prev"]:
             yield from self._section("outputs", [*map(_output, contents.outputs)])
+        if processing.task:
+            yield f"task: {processing.task}"
         if processing.preprocess:
             yield from _wrapped("", f"preprocess: {self._flow(processing.preprocess.to_fields())}")
         yield from self._section("labels", [*map(_Text, processing.labels)])

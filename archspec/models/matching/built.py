@@ -1,0 +1,180 @@
+"""A built module knows its spec, and whether Python code has changed it since.
+
+It carries its record, and a note of how each submodule was built. Its `state_dict` passes the
+record on, and `load_state_dict` checks one. Pickles name the two hooks, so they keep their place.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import copy
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from archspec.diagnostics.errors import ArchspecError
+from archspec.models.matching.by_record import layers_under, pairs_by_path
+from archspec.models.matching.changes import Changes
+from archspec.weights.record import MODULE_ATTRIBUTE, RECORD_KEY, Record, stored_record
+
+_AS_BUILT = "_archspec_as_built"
+_WITHOUT_BEARING = {"training", "momentum"}
+"""Attributes that change nothing in eval mode."""
+_DROPOUTS = nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d
+_WRAPPERS = {
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "AveragedModel": "module",
+    "OptimizedModule": "_orig_mod",
+}
+"""torch's modules that compute just what the one inside them does, with that one's name."""
+
+
+def attach_record(module: nn.Module, record: Record) -> None:
+    vars(module)[MODULE_ATTRIBUTE] = record.to_json()
+    vars(module)[_AS_BUILT] = {} if record.is_optimized else _as_built(module)
+    module.register_state_dict_post_hook(write_record)  # type: ignore[no-untyped-call]
+    module.register_load_state_dict_pre_hook(check_record)  # type: ignore[no-untyped-call]
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The module inside `DataParallel`, `torch.compile` and the like."""
+    kind = type(module)
+    if kind.__module__.startswith("torch.") and kind.__name__ in _WRAPPERS and not _hooks(module):
+        return unwrapped(getattr(module, _WRAPPERS[kind.__name__]))
+    return module
+
+
+def record_of(module: nn.Module) -> Record | None:
+    """The record of a module that archspec built, with the layers that were `edited` since."""
+    record = stored_record(module)
+    if record is None:
+        return None
+    edited = dict.fromkeys([*_edited(module), *_with_other_constants(module)])
+    return record._replace(edited=tuple(edited))
+
+
+def write_record(module: nn.Module, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    """The hook of `state_dict`. It touches no tensor, since tracers call that too."""
+    text = vars(module)[MODULE_ATTRIBUTE]
+    if edited := tuple(_edited(module)):
+        text = Record.from_json(text, "the module")._replace(edited=edited).to_json()
+    metadata[RECORD_KEY] = text
+
+
+def check_record(
+    module: nn.Module,
+    state: Any,
+    prefix: str,
+    metadata: Mapping[str, Any],
+    strict: bool,
+    missing: list[str],
+    unexpected: list[str],
+    errors: list[str],
+) -> None:
+    """The hook of `load_state_dict`, which always says `strict`. A difference is reported among
+    the unexpected keys, since that is what `strict=False` then lets pass."""
+    if metadata.get(RECORD_KEY) in (None, vars(module)[MODULE_ATTRIBUTE]):
+        return
+    with suppress(ArchspecError):
+        ours = Record.from_json(vars(module)[MODULE_ATTRIBUTE], "the module")
+        theirs = Record.from_json(metadata[RECORD_KEY], "the state_dict")
+        if ours.is_optimized != theirs.is_optimized:
+            errors.append(
+                "a module built with `optimize=True` has fused weights, so it and a plain one "
+                "can't load each other's; use `archspec.build(spec, weights=plain, optimize=True)`"
+            )
+        elif change := _first_change(theirs, ours, [*theirs.edited, *_edited(module)]):
+            unexpected.append(
+                f"the weights of another network: {change}; strict=False lets that pass"
+            )
+
+
+def _first_change(theirs: Record, ours: Record, edited: list[str]) -> str | None:
+    if theirs.has_same_spec(ours):
+        return None
+    old, new = theirs.draft().graph, ours.draft().graph
+    if not (old and new):
+        return None
+    pairs = pairs_by_path(old, new)  # That is how torch will load them.
+    unknown = layers_under(old, edited) | layers_under(new, edited)
+    return next(iter(Changes(old, new, pairs, unknown).listed()), None)
+
+
+def _as_built(module: nn.Module) -> dict[str, Any]:
+    """For each submodule its structure, its settings and its constants, all as plain data."""
+    return {
+        path: (_structure(part), _settings(part), _constants(part))
+        for path, part in module.named_modules(remove_duplicate=False)
+    }
+
+
+def _structure(part: nn.Module) -> tuple[object, ...]:
+    """What decides which code runs."""
+    children = tuple(part._modules) if isinstance(part, nn.Sequential | nn.ModuleList) else ()
+    kind: type = type(part)
+    is_patched = not _methods(kind).isdisjoint(vars(part))
+    return kind.__module__, kind.__name__, children, is_patched, _hooks(part)
+
+
+@cache
+def _methods(kind: type) -> frozenset[str]:
+    return frozenset(name for name in dir(kind) if callable(getattr(kind, name, None)))
+
+
+def _hooks(part: nn.Module) -> int:
+    return len(part._forward_hooks) + len(part._forward_pre_hooks)
+
+
+def _settings(part: nn.Module) -> dict[str, Any]:
+    if isinstance(part, _DROPOUTS):
+        return {}
+    return {
+        name: copy(value) if type(value) is list else value
+        for name, value in vars(part).items()
+        if name[0] != "_" and name not in _WITHOUT_BEARING and not isinstance(value, Tensor)
+    }
+
+
+def _constants(part: nn.Module) -> dict[str, Tensor]:
+    """The tensors that the `state_dict` leaves out. A hook may set its own at every call."""
+    held = {name: part._buffers.get(name) for name in part._non_persistent_buffers_set}
+    if not _hooks(part):
+        held |= {name: value for name, value in vars(part).items() if name[0] != "_"}
+    return {name: each.detach().clone() for name, each in held.items() if isinstance(each, Tensor)}
+
+
+def _edited(module: nn.Module) -> Iterator[str]:
+    parts = dict(module.named_modules(remove_duplicate=False))
+    for path, (structure, settings, _) in vars(module)[_AS_BUILT].items():
+        part = parts.get(path)
+        if part is None or _structure(part) != structure or not _has(vars(part), settings):
+            yield path
+
+
+def _has(attributes: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
+    """An attribute that was added doesn't count: no layer reads it."""
+    for name, value in settings.items():
+        now = attributes.get(name, ...)
+        if now is not value and (now != value) is not False:
+            return False
+    return True
+
+
+def _with_other_constants(module: nn.Module) -> Iterator[str]:
+    parts = dict(module.named_modules(remove_duplicate=False))
+    for path, (_, _, constants) in vars(module)[_AS_BUILT].items():
+        for name, built in constants.items():
+            now = getattr(parts.get(path), name, None)
+            if not isinstance(now, Tensor) or not (
+                built.is_meta or now.is_meta or _is_rounded(now, built)
+            ):
+                yield path
+
+
+def _is_rounded(now: Tensor, built: Tensor) -> bool:
+    """Whether `now` is `built`, perhaps after a time in half precision."""
+    now, built = now.cpu(), built.cpu()
+    kinds = built.dtype, torch.float16, torch.bfloat16
+    return any(torch.equal(now, built.to(kind).to(now.dtype)) for kind in kinds)

@@ -1,0 +1,149 @@
+"""From whatever a user gives as `weights` to the tensors of a network."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from archspec.diagnostics.errors import ArchspecError, WeightsError
+from archspec.ir.graph import Graph
+from archspec.ir.preprocess import Processing
+from archspec.models.matching.adapt import adapt
+from archspec.models.matching.by_name import match_by_name
+from archspec.models.matching.by_source_keys import imported_spec
+from archspec.models.matching.changes import unchanged_source
+from archspec.models.matching.report import Loaded, listed
+from archspec.models.matching.target import Target, scopes_of
+from archspec.network import Network
+from archspec.weights.checkpoints import Checkpoint, checkpoint_of, read_checkpoint
+
+if TYPE_CHECKING:
+    from torch import nn
+
+_LIBRARIES = ("torchvision:", "timm:")
+
+
+def load_weights(network: Network, weights: Any, *, partial: bool = False) -> Loaded:
+    """Without `partial`, each source must fit its scope, or the network, exactly.
+
+    A model's own weights fill whatever `weights` doesn't stand for.
+    """
+    graph = network.graph
+    sources = dict(weights) if _is_by_scope(weights, graph) else {"": weights}
+    if sources.get("") is None and network.own_weights:
+        sources[""] = network.own_weights()
+    result = Loaded()
+    for scope in sorted(sources, key=len):  # An inner scope's source wins.
+        target = Target(graph, scope, network.record)
+        inner = tuple(
+            f"{each}." for each in sources if each != scope and each.startswith(target.prefix)
+        )
+        loaded = _match(target, sources[scope], partial)
+        loaded.leave_out(inner)
+        _add_constants(network, target, loaded)
+        if not (partial or loaded.is_whole):
+            hint = "\nTo load what fits, use `--partial` (`partial=True`)." * bool(loaded.tensors)
+            raise WeightsError(f"the weights don't fit `{target.name}`:\n{loaded.faults()}{hint}")
+        adapt(target, loaded)
+        if target.needed and loaded.tensors.keys().isdisjoint(target.needed) and not inner:
+            raise WeightsError(f"none of the weights fit `{target.name}`:\n{loaded.faults()}")
+        loaded.processing = _still_true(loaded, target, inner)
+        result.extend(loaded)
+    named = {*result.tensors, *result.fresh}
+    result.missing += [key for key in Target(graph).needed if key not in named]
+    return result
+
+
+def _is_by_scope(weights: object, graph: Graph) -> bool:
+    """Whether this maps scopes to sources, rather than being a `state_dict` or a checkpoint."""
+    if not isinstance(weights, Mapping) or not weights or not all(type(k) is str for k in weights):
+        return False
+    if all(isinstance(v, str | os.PathLike) or hasattr(v, "state_dict") for v in weights.values()):
+        return True
+    return weights.keys() <= {"", *scopes_of(graph)}
+
+
+def _match(target: Target, source: Any, partial: bool) -> Loaded:
+    if isinstance(source, Checkpoint):
+        return match_by_name(target, source)
+    if isinstance(source, str) and source.startswith(_LIBRARIES):
+        return _match_library(target, source, partial)
+    if isinstance(source, str | os.PathLike):
+        return match_by_name(target, read_checkpoint(source))
+    if isinstance(source, type) or (callable(source) and not hasattr(source, "state_dict")):
+        raise WeightsError("`weights` is a class or a function; call it, and give the module")
+    if hasattr(source, "state_dict"):
+        return _match_module(target, source, partial)
+    return match_by_name(target, checkpoint_of(source, "weights"))
+
+
+def _match_library(target: Target, name: str, partial: bool) -> Loaded:
+    from archspec.importers.torch.factories import opened
+
+    try:
+        source = opened(name)
+    except ArchspecError as error:
+        raise WeightsError(str(error)) from None
+    loaded = _match_module(target, source.module, partial)
+    loaded.processing = source.processing
+    return loaded
+
+
+def _match_module(target: Target, module: "nn.Module", partial: bool) -> Loaded:
+    """A module counts as it now is: its record speaks for it only while it is as it was built."""
+    from archspec.models.matching.built import record_of, unwrapped
+
+    module = unwrapped(module)
+    record = record_of(module)
+    if record and not record.edited:
+        return match_by_name(target, checkpoint_of(module.state_dict(), "the module"))
+    from archspec.models.matching.dataflow.match import match_by_dataflow
+
+    loaded = match_by_dataflow(target, module, partial=partial)
+    loaded.processing = record.processing if record else loaded.processing
+    return loaded
+
+
+def _add_constants(network: Network, target: Target, loaded: Loaded) -> None:
+    """A source makes its constants itself, so its checkpoints lack them. The import kept them."""
+    frozen = {key for node in target.nodes if node.frozen for key in node.weights}
+    if loaded.is_compared or target.scope or not loaded.missing or not imported_spec(target):
+        return
+    files = (path.with_suffix(".safetensors") for path in network.files[:1])
+    kept = network.own_weights() if network.own_weights else next(filter(Path.is_file, files), None)
+    if not frozen.issuperset(loaded.missing):
+        loaded.notes.append(
+            "weights that the source computes, or that the spec got after its import, can't come "
+            "from the source's checkpoint; load that into the source, and give the module"
+        )
+    elif kept:
+        stored = _match(target, kept, partial=True).tensors
+        taken = [key for key in loaded.missing if key in stored]
+        loaded.tensors |= {key: stored[key] for key in taken}
+        loaded.missing = [key for key in loaded.missing if key not in stored]
+        loaded.notes += [listed("constants from the import's own weights", taken)] * bool(taken)
+
+
+def _still_true(loaded: Loaded, target: Target, replaced: tuple[str, ...]) -> Processing:
+    """What the source says about inputs and outputs, as far as it holds for this network."""
+    graph, (preprocess, labels, task) = target.graph, loaded.processing
+    if graph.inputs[0] not in map(unchanged_source, target.entering):
+        preprocess = None
+    elif preprocess and not (loaded.is_compared and not loaded.changes) and _normalises(graph):
+        preprocess = preprocess.model_copy(update={"mean": 0.0, "std": 1.0})
+    head = [key for node in graph.eval_nodes if node.weights for key in list(node.weights)[:1]][-1:]
+    if any(key not in loaded.tensors or key.startswith(replaced) for key in head):
+        labels, task = (), None
+    elif target.scope or loaded.unused:  # The source's output may not be this network's.
+        task = None
+    return Processing(preprocess, labels, task)
+
+
+def _normalises(graph: Graph) -> bool:
+    """Whether a layer before the first weights does what `mean` and `std` would do again."""
+    for node in graph.eval_nodes:
+        if node.weights:
+            return False
+        if node.op.scale_and_shift({}) is not None:
+            return True
+    return False

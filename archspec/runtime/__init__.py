@@ -1,0 +1,1 @@
+"""What is done by running a model: `run`, `eval` and `bench`."""

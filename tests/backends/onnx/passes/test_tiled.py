@@ -1,0 +1,161 @@
+"""Convs as Winograd tiles give PyTorch's values, whatever the windows and the layers between."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from random_networks import well_conditioned
+from random_specs import RandomSpec
+from support import assert_close, lively, load_text, random_inputs
+
+import archspec
+from archspec.backends.onnx.model import OnnxOptions, for_inference
+from archspec.backends.onnx.passes.lrn import lrn_as_convs
+from archspec.backends.onnx.passes.tiling import ConvShape
+from archspec.backends.onnx.passes.winograd import MOST_PRODUCTS, transforms
+from archspec.backends.onnx.passes.writer import with_weights
+from archspec.backends.pytorch.inference import tiled
+from archspec.backends.pytorch.inference.sessions import Session
+from archspec.verify.compare import outputs_of
+from archspec.weights.tensors import Tensor
+
+
+@pytest.fixture
+def always(monkeypatch):
+    """Every conv goes into rows, with any tile that it can take, and in several bands."""
+    choose = random.Random(0).choice
+    monkeypatch.setattr(ConvShape, "direct_cost", float("inf"))
+    monkeypatch.setattr(ConvShape, "cost", lambda shape, tile: choose(range(100)))
+    monkeypatch.setattr(tiled, "_BAND_TILES", 8)
+
+
+def exported(network, model):
+    tensors = {key: Tensor.of(x.numpy()) for key, x in model.state_dict().items()}
+    return with_weights(*for_inference(network.graph, tensors, OnnxOptions()))
+
+
+def tiled_model(network, model, batch=2):
+    return tiled.tile_convs(exported(network, model), batch)
+
+
+def assert_tiled_agrees(network, model, rewritten):
+    session = Session(rewritten, 1)
+    for batch in 2, 3:
+        inputs = random_inputs(network, batch)
+        got = session.run({n: x.numpy() for n, x in zip(network.inputs, inputs, strict=True)})
+        wanted = outputs_of(model, inputs)
+        assert_close(list(map(torch.from_numpy, got)), wanted)
+
+
+def kinds(model):
+    return [node.op_type for node in model.structure.graph.node]
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("taps", [1, 2, 3, 4, 5])
+def test_the_transforms_give_a_correlation(taps, stride):
+    generator = np.random.default_rng(0)
+    for outputs in range(1, MOST_PRODUCTS - taps + 2):
+        data, kernel = generator.random((outputs - 1) * stride + taps), generator.random(taps)
+        into, mix, out_of = transforms([outputs], [taps], [stride])
+        wanted = np.correlate(data, kernel)[::stride]
+        np.testing.assert_allclose(out_of @ (mix @ kernel * (into @ data)), wanted)
+
+
+@pytest.mark.parametrize(
+    ("size", "fields"),
+    [
+        ("13, 9", "kernel: 3"),
+        ("13, 9", "kernel: 3, padding: 1, bias: false"),
+        ("1, 1", "kernel: 3, padding: 1"),
+        ("13, 9", "kernel: 3, stride: 2, padding: 1"),
+        ("12, 9", "kernel: 3, stride: 2, padding: same"),
+        ("13, 9", "kernel: 3, dilation: [2, 4], padding: same"),
+        ("13, 9", "kernel: 3, dilation: 2, stride: 2, padding: full"),
+        ("13, 9", "kernel: [1, 5], padding: half"),
+        ("13, 9", "kernel: 4, padding: causal"),
+        ("13, 9", "kernel: 1, stride: 2"),
+        ("13, 9", "kernel: 1, padding: 1"),
+        ("13, 9", "kernel: 3, padding: 1, pad_mode: reflect"),
+        ("37", "kernel: 3, dilation: 4, padding: causal"),
+        ("5, 6, 7", "kernel: 3, padding: 1"),
+    ],
+)
+@pytest.mark.parametrize("out", [5, 32])
+def test_a_conv_of_any_geometry(always, size, fields, out):
+    network = load_text(f"input: [6, {size}]\nlayers: [conv: {{out: {out}, {fields}}}]")
+    rewritten = tiled_model(network, model := lively(network))
+    assert "Conv" not in kinds(rewritten)
+    assert_tiled_agrees(network, model, rewritten)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        *("relu6", "silu", "gelu", "hardswish", "leaky_relu: 0.2", "clamp: {max: 1}"),
+        "residual: [conv, relu]",
+        "residual: [conv: {kernel: 1}, tanh, conv]",
+        "sub: [input, prev]",
+        "maxpool: 2",
+        "maxpool: {kernel: 3, stride: 3, padding: 1, round: ceil}",
+        "conv_transpose: {out: 3, kernel: 2, stride: 2}",
+        "maxpool: 2, crop: {from: first, like: prev}, concat: [prev, maxpool1]",
+    ],
+)
+def test_layers_between_convs_stay_in_rows(always, layers):
+    network = load_text(f"""
+        input: [4, 10, 14]
+        defaults: {{conv: {{out: 4, kernel: 3, padding: half}}}}
+        layers: [conv: {{name: first}}, {layers}, conv]
+    """)
+    rewritten = tiled_model(network, model := lively(network))
+    assert kinds(rewritten).count("Transpose") == 2
+    assert_tiled_agrees(network, model, rewritten)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "lrn: {alpha: 0.3}",
+        "lrn: {size: 3, alpha: 0.3, beta: 1.5, k: 1}",
+    ],
+)
+def test_a_local_response_norm_becomes_a_conv(layer):
+    network = load_text(f"input: [6, 5, 7]\nlayers: [{layer}]")
+    rewritten = lrn_as_convs(exported(network, model := lively(network)))
+    assert "LRN" not in kinds(rewritten)
+    assert_tiled_agrees(network, model, rewritten)
+
+
+@pytest.mark.slow
+def test_random_specs(always):
+    checked = 0
+    for network in well_conditioned(RandomSpec(seed).spec for seed in range(80)):
+        if rewritten := tiled_model(network, model := lively(network)):
+            assert_tiled_agrees(network, model, rewritten)
+            checked += 1
+    assert checked > 20
+
+
+@pytest.mark.parametrize(
+    ("input", "fields", "is_tiled"),
+    [
+        ([128, 28, 28], "out: 128", True),
+        ([3, 56, 56], "out: 64", False),
+        ([256, 2, 2], "out: 256", False),
+        ([128, 28, 28], "out: 128, groups: depthwise", False),
+    ],
+)
+def test_only_convs_that_gain_are_tiled(input, fields, is_tiled):
+    network = load_text(f"input: {input}\nlayers: [conv: {{{fields}, kernel: 3, padding: 1}}]")
+    assert bool(tiled_model(network, archspec.build(network), batch=1)) == is_tiled
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_pretrained_networks_stay_within_the_tolerance(name):
+    network = archspec.load(name)
+    model = archspec.build(network, weights=f"hf://timm/{name}.a1_in1k").eval()
+    assert_tiled_agrees(network, model, tiled_model(network, model, batch=4))

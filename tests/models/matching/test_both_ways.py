@@ -1,0 +1,163 @@
+"""Weights come from modules that are cut differently, go back into them, and follow their keys."""
+
+import copy
+from collections import OrderedDict
+
+import pytest
+import timm
+import torch
+import torch.nn.functional as F
+import torchvision
+import yaml
+from safetensors.torch import save_file
+from support import assert_close, lively, random_inputs
+from torch import nn
+from twins import small, twin_of
+
+import archspec
+from archspec.models.matching.by_source_keys import source_keys_section
+from archspec.models.opening import open_model
+from archspec.verify.compare import make_responsive, outputs_of
+
+TOKENS = {"input": [8, 5], "layers": ["tokens", {"attention": {"heads": 2}}, {"linear": 8}]}
+
+
+class Apart(nn.Module):
+    """Key before query, no bias for the key, and a last matrix that is stored transposed."""
+
+    def __init__(self):
+        super().__init__()
+        self.k = nn.Linear(8, 8, bias=False)
+        self.q, self.v, self.out = (nn.Linear(8, 8) for _ in range(3))
+        self.kernel, self.shift = nn.Parameter(torch.randn(8, 8)), nn.Parameter(torch.randn(8))
+
+    def forward(self, x):
+        k, q, v = (f(x.mT).unflatten(2, (2, 4)).transpose(1, 2) for f in (self.k, self.q, self.v))
+        mixed = ((q @ k.mT / 2).softmax(-1) @ v).transpose(1, 2).flatten(2)
+        return self.out(mixed) @ self.kernel + self.shift
+
+
+class Packed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention, self.fc = nn.MultiheadAttention(8, 2), nn.Linear(8, 8)
+
+    def forward(self, x):
+        x = x.permute(2, 0, 1)
+        return self.fc(self.attention(x, x, x)[0]).transpose(0, 1)
+
+
+class Standardised(nn.Conv1d):
+    def forward(self, x):
+        return F.conv1d(x, self.weight / self.weight.std((1, 2), keepdim=True), self.bias)
+
+
+CROSS = TOKENS | {
+    "layers": ["tokens", {"attention": {"heads": 2, "from": ["prev"] * 2}}, {"linear": 8}]
+}
+CONV = {"input": [8, 5], "layers": [{"conv": {"out": 2, "kernel": 3}}]}
+CASES = [(TOKENS, Apart), (TOKENS, Packed), (CROSS, Packed)]
+
+
+def assert_same(model, other, network):
+    inputs = random_inputs(network, seed=5)
+    assert_close(outputs_of(model.eval(), inputs), outputs_of(other.eval(), inputs))
+
+
+def taken(spec, make):
+    network = archspec.load(spec)
+    source = make_responsive(make(), random_inputs(network))
+    return network, source, archspec.build(network, weights=source)
+
+
+@pytest.mark.parametrize(("spec", "make"), CASES)
+def test_weights_go_there_and_back(spec, make):
+    network, source, model = taken(spec, make)
+    assert_same(model, source, network)
+    other = archspec.copy_weights(model, into=make())
+    torch.testing.assert_close(other.state_dict(), source.state_dict(), rtol=0, atol=0)
+
+
+def test_computed_weights_come_but_cannot_go_back():
+    network, source, model = taken(CONV, lambda: Standardised(8, 2, 3))
+    assert_same(model, source, network)
+    with pytest.raises(archspec.WeightsError, match="computes that tensor"):
+        archspec.copy_weights(model, into=Standardised(8, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (nn.Conv1d(8, 2, 3, bias=False), "no such bias"),
+        (nn.Sequential(nn.Conv1d(8, 2, 3), nn.ReLU()), "`into` goes on with"),
+    ],
+)
+def test_a_module_that_differs_is_left_as_it_was(other, words):
+    before = copy.deepcopy(other.state_dict())
+    with pytest.raises(archspec.WeightsError, match=words):
+        archspec.copy_weights(archspec.build(CONV), into=other)
+    torch.testing.assert_close(other.state_dict(), before, rtol=0, atol=0)
+
+
+def test_copying_into_a_built_module_and_from_a_file(tmp_path):
+    source, model = nn.Conv1d(8, 2, 3), archspec.build(CONV)
+    archspec.copy_weights(source, into=model)
+    path = archspec.save(model, tmp_path / "run.safetensors")
+    back = archspec.copy_weights(path, into=nn.Conv1d(8, 2, 3).double())
+    assert torch.equal(back.weight, source.weight.double())
+
+
+@pytest.mark.slow
+def test_copying_into_a_bundled_specs_twin():
+    model = lively(network := small("mobilenet_v3_small"))
+    twin = archspec.copy_weights(model, into=twin_of("mobilenet_v3_small"))
+    assert twin.training
+    assert_same(twin, model, network)
+
+
+def with_source_keys(text, network, source):
+    tensors = open_model(network, weights=source).tensors
+    section = source_keys_section(network.graph, tensors, source)
+    return text + section, section
+
+
+@pytest.mark.parametrize(("spec", "make"), CASES)
+def test_a_later_checkpoint_loads_under_the_sources_keys(spec, make, tmp_path):
+    network = archspec.load(spec)
+    text, _ = with_source_keys(yaml.safe_dump(spec), network, make())
+    later = make_responsive(make(), random_inputs(network))
+    save_file({f"model.{k}": v for k, v in later.state_dict().items()}, tmp_path / "later")
+    assert_same(archspec.build(text, weights=tmp_path / "later"), later, network)
+
+
+@pytest.mark.slow
+def test_source_keys_are_short_and_refuse_another_network():
+    network = small("efficientnet_b0")
+    text = network.record.bundle.files["efficientnet_b0.yaml"]
+    text, section = with_source_keys(text, network, twin_of("efficientnet_b0"))
+    assert section.count("\n") < 12
+    later = make_responsive(twin_of("efficientnet_b0", num_classes=3), random_inputs(network))
+    checkpoint = {"model": later.state_dict(), "ema": twin_of("efficientnet_b0").state_dict()}
+    model = archspec.build(text, params={"classes": 3}, weights=checkpoint)
+    assert_same(model, later, network)
+    archspec.build(text, params={"classes": 3}, weights=dict(model.state_dict()))
+    with pytest.raises(archspec.WeightsError):
+        archspec.build(text, weights=torchvision.models.efficientnet_b1().state_dict())
+
+
+def test_weights_that_the_source_computes_do_not_load_from_its_checkpoint():
+    source = nn.Sequential(OrderedDict(conv1=Standardised(8, 2, 3)))
+    text, _ = with_source_keys(yaml.safe_dump(CONV), archspec.load(CONV), source)
+    with pytest.raises(archspec.WeightsError, match=r"missing \(1\): conv1.weight"):
+        archspec.build(text, weights=source.state_dict())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnetblur18", "convnext_atto"])
+def test_an_imported_spec_takes_its_sources_later_checkpoint(name, tmp_path):
+    path = tmp_path / "imported.yaml"
+    network = archspec.import_model(timm.create_model(name), path, input=[3, 32, 32])
+    later = make_responsive(timm.create_model(name), random_inputs(network))
+    model = archspec.build(path, weights=later.state_dict())
+    assert_same(model, later, network)
+    assert_same(archspec.copy_weights(model, into=timm.create_model(name)), later, network)
