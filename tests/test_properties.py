@@ -7,7 +7,7 @@ import pytest
 import references
 import torch
 from random_specs import RandomSpec, random_input, random_window
-from support import assert_close, assert_onnx_agrees, lively, load_text, random_inputs
+from support import assert_close, assert_onnx_agrees, load_text, random_inputs, responsive
 
 import archspec
 from archspec.verify.compare import outputs_of, responds
@@ -60,7 +60,7 @@ def test_windows_match_their_definitions_or_are_refused(seed, tmp_path):
         assert [error.code for error in caught.value.diagnostics] == [code]
         return
     network = archspec.load(spec)
-    model = lively(network).requires_grad_(False)
+    model = responsive(network).requires_grad_(False)
 
     def reference(x):
         stride, padding = fields["stride"], fields["padding"]
@@ -98,7 +98,7 @@ def responsive_network(seed):
     """The first random network from this seed on whose outputs all depend on the input."""
     for attempt in range(seed, seed + 20_000, 1000):
         network = load_mended(RandomSpec(attempt).spec)
-        if all(map(responds, outputs_of(lively(network), random_inputs(network)))):
+        if all(map(responds, outputs_of(responsive(network), random_inputs(network)))):
             return network
     raise AssertionError("twenty random networks in a row ignored their input")
 
@@ -107,7 +107,7 @@ def responsive_network(seed):
 @pytest.mark.parametrize("seed", range(150))
 def test_random_networks_agree_everywhere(seed, tmp_path):
     network = responsive_network(seed)
-    model, inputs = lively(network), random_inputs(network)
+    model, inputs = responsive(network), random_inputs(network)
     assert [list(y.shape[1:]) for y in outputs_of(model, inputs)] == list(network.outputs.values())
     assert sum(parameter.numel() for parameter in model.parameters()) == network.params
     assert model.state_dict().keys() == network.graph.weights.keys()

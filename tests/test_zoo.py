@@ -13,9 +13,9 @@ from support import (
     assert_close,
     assert_onnx_agrees,
     cli,
-    lively,
     load_text,
     random_inputs,
+    responsive,
     run_onnx,
 )
 from timm.layers.cbam import CbamModule
@@ -23,7 +23,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision.models import get_model_weights
 from torchvision.ops import StochasticDepth
-from twins import TIMM, TORCHVISION, TWINS, lively_pair, small, twin_of
+from twins import TIMM, TORCHVISION, TWINS, responsive_pair, small, twin_of
 
 import archspec
 from archspec.backends.pytorch.codegen.source import torch_source
@@ -167,10 +167,10 @@ def test_onnx_equals_pytorch_equals_the_twin(name, tmp_path):
     network = small(name)
     inputs = random_inputs(network)
     if name in TWINS:
-        model, twin = lively_pair(network, twin_of(name))
+        model, twin = responsive_pair(network, twin_of(name))
         assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
     else:
-        model = lively(network)
+        model = responsive(network)
     assert sum(p.numel() for p in model.parameters()) == network.params
     assert_onnx_agrees(network, model, tmp_path / "model.onnx", inputs)
     (tmp_path / "model.onnx").unlink()
@@ -180,7 +180,7 @@ def test_onnx_equals_pytorch_equals_the_twin(name, tmp_path):
 @pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
 def test_transform_input_rescales_as_torchvision_does(name):
     network = small(name, params={"transform_input": True})
-    model, twin = lively_pair(network, twin_of(name, transform_input=True))
+    model, twin = responsive_pair(network, twin_of(name, transform_input=True))
     inputs = random_inputs(network)
     assert_close([model.rescale(*inputs)], [twin._transform_input(*inputs)], 1e-6)
     assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
@@ -246,7 +246,7 @@ def copy_in_order(model, into):
 @pytest.mark.parametrize("name", PLAIN)
 def test_specs_equal_plain_pytorch_at_two_sizes(name, tmp_path):
     network = small(name)
-    model = lively(network)
+    model = responsive(network)
     reference = copy_in_order(model, PLAIN[name]())
     assert network.params == sum(p.numel() for p in reference.parameters())
     first, *others = random_inputs(network)
@@ -279,7 +279,7 @@ def test_specs_equal_plain_pytorch_at_two_sizes(name, tmp_path):
 )
 def test_hybrids_equal_their_twins_at_another_size(name, size, options, tmp_path):
     network, inputs = small(name), [torch.randn(2, 3, *size)]
-    model, twin = lively_pair(network, twin_of(name))
+    model, twin = responsive_pair(network, twin_of(name))
     resized = twin_of(name, **options).eval()
     resized.load_state_dict(twin.state_dict())
     assert_close(outputs_of(model, inputs), outputs_of(resized, inputs))
@@ -288,19 +288,19 @@ def test_hybrids_equal_their_twins_at_another_size(name, size, options, tmp_path
 
 def test_tcn_never_looks_ahead():
     x = torch.randn(1, 1, 256, requires_grad=True)
-    lively(archspec.load("tcn"))(x)[..., 100].sum().backward()
+    responsive(archspec.load("tcn"))(x)[..., 100].sum().backward()
     assert x.grad[0, 0].nonzero().max() == 100
 
 
 def test_siamese_is_symmetric():
     network = archspec.load("siamese")
-    model, (left, right) = lively(network), random_inputs(network)
+    model, (left, right) = responsive(network), random_inputs(network)
     assert_close(outputs_of(model, [left, right]), outputs_of(model, [right, left]))
 
 
 def test_cbam_is_a_block_equal_to_timms():
     network = load_text("{use: [cbam], input: [128, 9, 9], layers: [cbam]}")
-    model, inputs = lively(network), random_inputs(network)
+    model, inputs = responsive(network), random_inputs(network)
     reference = CbamModule(128, mlp_bias=True)
     reference.spatial.conv.bn = nn.Identity()
     for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):

@@ -10,7 +10,7 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file, save_file
-from support import ROOT, cli, lively
+from support import ROOT, cli, responsive
 
 import archspec
 from archspec.cli.app import COMMANDS
@@ -117,7 +117,7 @@ def test_new_starts_a_spec_that_is_wired_to_the_schema(folder):
 
 @pytest.mark.slow
 def test_a_trained_export_is_replaced_only_by_name_or_by_force(folder):
-    save_file(lively(archspec.load()).state_dict(), "w.safetensors")
+    save_file(responsive(archspec.load()).state_dict(), "w.safetensors")
     assert "untrained" in cli("build", "--export", "onnx").stdout
     trained = cli("build", "--export", "onnx", "--weights", "w.safetensors", "--verify")
     assert "verified" in trained.stdout
@@ -132,7 +132,7 @@ def test_a_trained_export_is_replaced_only_by_name_or_by_force(folder):
 
 @pytest.mark.slow
 def test_exported_source_stands_alone_and_edits_are_kept(folder):
-    state = lively(archspec.load()).state_dict()
+    state = responsive(archspec.load()).state_dict()
     torch.save(state, "w.pt")
     for _ in range(2):
         assert cli("build", "--export", "torch").returncode == 0

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 import torch
-from support import errors_in, lively, load_text, random_inputs
+from support import errors_in, load_text, random_inputs, responsive
 from torch import nn
 
 import archspec
@@ -259,7 +259,7 @@ def test_shared_weights_are_counted_stored_and_trained_once():
           - tower: {name: b, from: right, share: a}
           - sub: [a, b]
     """)
-    model, (left, right) = lively(net), random_inputs(net)
+    model, (left, right) = responsive(net), random_inputs(net)
     assert net.params == 54 + 6
     assert all(key.startswith("a.") for key in model.state_dict())
     assert model.get_submodule("b.conv1") is model.a.conv1

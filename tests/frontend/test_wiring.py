@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import yaml
-from support import assert_close, errors_in, lively, load_text, random_inputs
+from support import assert_close, errors_in, load_text, random_inputs, responsive
 from torch import nn
 
 import archspec
@@ -107,7 +107,7 @@ layers:
   - maxpool: {{name: p, kernel: 2, repeat: 2}}
   - head: {{name: h, each: [input, p.*], share: {share}}}
 """)
-    model, (x,) = lively(net), random_inputs(net)
+    model, (x,) = responsive(net), random_inputs(net)
     assert list(net.outputs) == ["output.0", "output.1", "output.2"]
     assert net.params == (10 if share else 30)
     heads = [model.get_submodule(f"h.{0 if share else n}.conv1") for n in range(3)]
@@ -217,7 +217,7 @@ def changed_resnet(name, changes):
 
 
 def assert_equals_twin(net, twin):
-    model, (x,) = lively(net), random_inputs(net)
+    model, (x,) = responsive(net), random_inputs(net)
     twin.load_state_dict({key[2:]: value for key, value in model.state_dict().items()})
     assert_close([model(x)], [twin.eval()(x)])
 

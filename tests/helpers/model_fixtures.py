@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import lively, load_text
+from support import load_text, responsive
 from typer.testing import CliRunner
 
 import archspec
@@ -42,10 +42,10 @@ def photos(folder):
 
 @pytest.fixture
 def saved():
-    """Saves a spec with lively weights as `m.safetensors`, and gives its module."""
+    """Saves a spec with responsive weights as `m.safetensors`, and gives its module."""
 
     def save(text=CLASSIFIER):
-        model = lively(load_text(text))
+        model = responsive(load_text(text))
         archspec.save(model, "m.safetensors")
         return model
 

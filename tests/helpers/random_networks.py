@@ -3,7 +3,7 @@
 import copy
 from contextlib import suppress
 
-from support import lively, random_inputs
+from support import random_inputs, responsive
 
 import archspec
 from archspec.verify.compare import error_of, outputs_of, responds
@@ -15,7 +15,7 @@ def well_conditioned(specs):
     for spec in specs:
         with suppress(archspec.SpecError):
             network = archspec.load(spec)
-            model, inputs = lively(network), random_inputs(network)
+            model, inputs = responsive(network), random_inputs(network)
             exact = outputs_of(copy.deepcopy(model).double(), [x.double() for x in inputs])
             is_stable = max(map(error_of, outputs_of(model, inputs), exact)) < 1e-5
             if is_stable and all(map(responds, exact)):

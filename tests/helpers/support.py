@@ -55,7 +55,7 @@ def random_inputs(network, batch=2, seed=0):
     ]
 
 
-def lively(network):
+def responsive(network):
     """The built module in eval mode, with weights under which every layer bears on the output."""
     torch.manual_seed(0)
     return make_responsive(archspec.build(network), random_inputs(network, seed=1))

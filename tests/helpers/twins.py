@@ -96,7 +96,7 @@ def twin_of(name, **options):
     return torchvision.models.get_model(name, **options)
 
 
-def lively_pair(network, twin):
+def responsive_pair(network, twin):
     """The built module and its twin in eval mode, with equal weights that respond to the input."""
     make_responsive(twin, random_inputs(network, seed=1))
     return archspec.build(network, weights=twin).eval(), twin

@@ -3,7 +3,7 @@
 import pytest
 from import_cases import Net, capture
 from operator_cases import ROWS, spec_for
-from support import assert_close, lively, load_text, outputs_of, random_inputs
+from support import assert_close, load_text, outputs_of, random_inputs, responsive
 from torch import nn
 from torch.nn import functional as F
 
@@ -48,7 +48,7 @@ def assert_same_outputs(imported, network, model):
 @pytest.mark.parametrize(("keyword", "case", "rank"), LAST_RANKS)
 def test_an_operator_comes_back_from_its_source(keyword, case, rank):
     network = load_text(spec_for(keyword, case, rank))
-    model, types = lively(network), {node.name: node.type for node in network.graph.inputs}
+    model, types = responsive(network), {node.name: node.type for node in network.graph.inputs}
     imported = TorchSource(model, types, "again").capture()
     assert_same_outputs(imported, network, model)
     if not f"{keyword}({case.fields})".startswith(RESPELLED):
@@ -58,7 +58,7 @@ def test_an_operator_comes_back_from_its_source(keyword, case, rank):
 @pytest.mark.parametrize(("keyword", "case", "rank"), LAST_RANKS)
 def test_an_operator_comes_back_from_its_onnx_file(keyword, case, rank, tmp_path):
     network = load_text(spec_for(keyword, case, rank))
-    model = lively(network)
+    model = responsive(network)
     path = archspec.export_onnx(network, tmp_path / "model.onnx", weights=model)
     imported = OnnxSource(path, None, "again").capture()
     assert_same_outputs(imported, network, model)

@@ -6,7 +6,7 @@ import pytest
 import timm
 import torch
 import torchvision
-from support import assert_close, cli, lively, random_inputs, run_onnx
+from support import assert_close, cli, random_inputs, responsive, run_onnx
 from torch import nn
 
 import archspec
@@ -20,7 +20,7 @@ SPEC = "{input: [3, 8, 8], layers: [conv: {out: 4, kernel: 3, act: relu}, linear
 def test_an_onnx_file_with_its_weights(tmp_path):
     network = archspec.load(SPEC)
     inputs = random_inputs(network)
-    for weights in None, lively(network):
+    for weights in None, responsive(network):
         path = archspec.export_onnx(network, tmp_path / "model.onnx", weights=weights)
         assert_close(outputs_of(archspec.build(path).eval(), inputs), run_onnx(path, inputs))
 

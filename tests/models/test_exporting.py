@@ -10,7 +10,7 @@ import onnx
 import pytest
 import torch
 from PIL import Image
-from support import assert_close, lively, load_text, run_onnx
+from support import assert_close, load_text, responsive, run_onnx
 from torchvision import transforms
 
 import archspec
@@ -25,7 +25,7 @@ HEAD = "params: {n: 2}\ninput: [3, 4, 4]\nlayers: [conv: {out: 4, kernel: 3}, li
 
 def write(kind, path="m.onnx", **options):
     source = load_text(HEAD, params={"n": 3 if kind == "partial" else 2})
-    weights = None if kind == "untrained" else lively(source)
+    weights = None if kind == "untrained" else responsive(source)
     return archspec.export_onnx(HEAD, path, weights=weights, partial=kind == "partial", **options)
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import assert_close, cli, lively, random_inputs
+from support import assert_close, cli, random_inputs, responsive
 
 import archspec
 from archspec.verify.compare import outputs_of
@@ -37,7 +37,7 @@ def model(tmp_path, monkeypatch):
     files[0].parent.mkdir()
     files[0].write_text(BLOCKS)
     files[1].write_text(SPEC.format(blocks=files[0].absolute()))
-    module = lively(archspec.load("mine.yaml", **OPTIONS))
+    module = responsive(archspec.load("mine.yaml", **OPTIONS))
     archspec.save(module, "run.safetensors", labels=["no", "a: b"], preprocess={"mean": 0.5})
     for file in files:
         file.unlink()

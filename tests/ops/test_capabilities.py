@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import assert_close, assert_onnx_agrees, lively, load_text, random_inputs
+from support import assert_close, assert_onnx_agrees, load_text, random_inputs, responsive
 
 import archspec
 from archspec.ops import Helper, Module, function_module, registry
@@ -90,7 +90,7 @@ def registered(monkeypatch):
 )
 def test_no_rewrite_takes_a_subclass_for_its_parent(layers, tmp_path):
     network = load_text(f"{{input: [4, 8, 8], layers: [{layers}]}}")
-    model, inputs = lively(network), random_inputs(network)
+    model, inputs = responsive(network), random_inputs(network)
     assert_onnx_agrees(network, model, tmp_path / "model.onnx")
     fast = archspec.build(network, weights=model, optimize=True)
     assert_close(outputs_of(fast, inputs), outputs_of(model, inputs))
@@ -120,7 +120,7 @@ def test_a_capability_can_be_promised_again():
 
 def test_a_plug_in_takes_tokens_with_no_word_of_layouts(tmp_path):
     network = load_text("{input: [4, 6], layers: [tokens, renamed_conv: {out: 2, kernel: 3}]}")
-    model, (x,) = lively(network), random_inputs(network)
+    model, (x,) = responsive(network), random_inputs(network)
     layer = model.renamed_conv1
     assert_close([model(x)], [torch.conv1d(x, layer.weight, layer.bias).mT])
     assert_onnx_agrees(network, model, tmp_path / "model.onnx")

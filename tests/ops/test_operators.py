@@ -13,9 +13,9 @@ from support import (
     assert_close,
     assert_onnx_agrees,
     errors_in,
-    lively,
     load_text,
     random_inputs,
+    responsive,
     run_onnx,
 )
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -31,7 +31,7 @@ HIGHEST_RANKS = [row for row in ROWS if row.values[2] == row.values[1].ranks[-1]
 def built(keyword, case, rank):
     network = load_text(spec_for(keyword, case, rank))
     (x,) = random_inputs(network)
-    return network, lively(network), 3 * x if x.is_floating_point() else x
+    return network, responsive(network), 3 * x if x.is_floating_point() else x
 
 
 @cache
@@ -84,7 +84,7 @@ def test_check_pytorch_and_onnx_agree_with_the_reference(keyword, case, rank, tm
 @pytest.mark.parametrize(("keyword", "case", "rank"), [row for row in ROWS if row.values[2]])
 def test_other_sizes_are_right_or_refused(keyword, case, rank, tmp_path):
     network = load_text(spec_for(keyword, case, rank))
-    model, path = lively(network), tmp_path / "model.onnx"
+    model, path = responsive(network), tmp_path / "model.onnx"
     if not case.dynamic:
         with pytest.raises(archspec.SpecError, match=r"layer: .* free spatial axes"):
             archspec.export_onnx(network, path, dynamic=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from references import lrn
-from support import assert_close, assert_onnx_agrees, errors_in, lively, load_text, run_onnx
+from support import assert_close, assert_onnx_agrees, errors_in, load_text, responsive, run_onnx
 
 import archspec
 
@@ -185,7 +185,7 @@ def test_fractional_scales_where_a_size_stays_or_doubles(mode, scale, tmp_path):
 
 
 def test_spectral_norm_trains_as_pytorchs_does():
-    model = lively(load_text(spec("conv: {name: layer, out: 4, kernel: 3, reparam: spectral}")))
+    model = responsive(load_text(spec("conv: {name: layer, out: 4, kernel: 3, reparam: spectral}")))
     plain = torch.nn.utils.spectral_norm(torch.nn.Conv2d(8, 4, 3))
     plain.load_state_dict(dict(model.layer.state_dict()))
     x = torch.randn(2, 8, 6, 6)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pytest
 import torch
-from support import assert_close, assert_onnx_agrees, errors_in, lively, load_text, run_onnx
+from support import assert_close, assert_onnx_agrees, errors_in, load_text, responsive, run_onnx
 from torch import nn
 
 import archspec
@@ -109,7 +109,7 @@ def test_a_class_of_torch_itself():
 
 def test_source_pickles_and_saved_models_work(tmp_path):
     network = network_of("gate")
-    model, path = lively(network), tmp_path / "made.py"
+    model, path = responsive(network), tmp_path / "made.py"
     path.write_text(torch_source(network.graph))
     from_source = runpy.run_path(path)["Model"]().eval()
     from_source.load_state_dict(dict(model.state_dict()))
@@ -142,7 +142,7 @@ def test_a_module_that_reads_values_is_tried_on_the_cpu():
 )
 def test_onnx_equals_the_module_at_another_size_too(layers, tmp_path):
     network, x = network_of(layers), torch.randn(2, 4, 9, 12)
-    assert_onnx_agrees(network, lively(network), tmp_path / "m.onnx", [x], dynamic=True)
+    assert_onnx_agrees(network, responsive(network), tmp_path / "m.onnx", [x], dynamic=True)
 
 
 @pytest.mark.slow

@@ -14,9 +14,9 @@ from support import (
     assert_close,
     assert_onnx_agrees,
     cli,
-    lively,
     load_text,
     random_inputs,
+    responsive,
     run_onnx,
 )
 
@@ -39,7 +39,7 @@ def spec(layers, input="[4, 9, 9]", more=""):
 
 def rewritten(network, rewrite):
     """The new model, then the old and new modules, once they are seen to agree."""
-    old = lively(network)
+    old = responsive(network)
     before = {key: tensor.clone() for key, tensor in old.state_dict().items()}
     model = rewrite(Model(network.graph, from_mapping(old.state_dict(), "")))
     assert model.tensors.keys() == model.graph.weights.keys()
@@ -171,7 +171,7 @@ def test_rewrites_read_no_kernels_until_asked(rewrite):
 def test_a_large_offset_is_taken_away_before_any_conv(tmp_path):
     network = spec(f"{{normalize: {{mean: 100000, std: 1}}}}, {conv(padding=0)}")
     inputs = [x + 100_000 for x in random_inputs(network)]
-    assert_onnx_agrees(network, lively(network), tmp_path / "m.onnx", inputs)
+    assert_onnx_agrees(network, responsive(network), tmp_path / "m.onnx", inputs)
 
 
 @pytest.mark.parametrize(
@@ -336,7 +336,7 @@ def test_vgg_gets_the_textbook_kernels():
 def folder(tmp_path):
     layers = f"{NORMALIZE}, {conv(padding=0, **BN)}, relu, {{maxpool: 7}}, dropout, {{linear: 3}}"
     (tmp_path / "spec.yaml").write_text(f"input: [4, 9, 9]\nlayers: [{layers}]")
-    model = lively(archspec.load(tmp_path / "spec.yaml"))
+    model = responsive(archspec.load(tmp_path / "spec.yaml"))
     save_file(model.state_dict(), tmp_path / "old.safetensors")
     return tmp_path
 
@@ -394,7 +394,7 @@ def test_onnx_is_fused_and_keeps_the_layers_names(tmp_path):
         tmp_path / "m.onnx",
     )
     inputs = [torch.randn(2, 4, 6, 11)]
-    assert_onnx_agrees(network, lively(network), path, inputs, dynamic=True)
+    assert_onnx_agrees(network, responsive(network), path, inputs, dynamic=True)
     assert [node.name for node in onnx.load(path).graph.node] == ["a.parallel1.conv1", "b"]
 
 
@@ -402,7 +402,7 @@ def test_onnx_is_fused_and_keeps_the_layers_names(tmp_path):
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "convnext_tiny"])
 def test_float16_is_half_the_size_and_close(tmp_path, name):
     network = archspec.load(name, input=[3, 64, 64])
-    model, inputs = lively(network), [x.half() for x in random_inputs(network)]
+    model, inputs = responsive(network), [x.half() for x in random_inputs(network)]
     path = archspec.export_onnx(network, tmp_path / "m.onnx", weights=model, dtype="float16")
     assert path.stat().st_size < 2.1 * network.params
     got = run_onnx(path, inputs)
@@ -422,7 +422,7 @@ def test_float16_is_half_the_size_and_close(tmp_path, name):
 )
 def test_float16_refuses_numbers_that_it_cannot_hold(tmp_path, layers, key, says):
     network = spec(layers)
-    weights = lively(network).state_dict()
+    weights = responsive(network).state_dict()
     if key:
         weights[key].fill_(1e6)
     with pytest.raises(archspec.ArchspecError, match=says):

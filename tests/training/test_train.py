@@ -14,7 +14,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
-from support import ROOT, cli, lively, load_text
+from support import ROOT, cli, load_text, responsive
 from typer.testing import CliRunner
 
 import archspec
@@ -125,7 +125,7 @@ def test_auxiliary_outputs_learn_too():
 @pytest.mark.parametrize("classes", [3, 7])
 @pytest.mark.parametrize("source", ["--weights old.safetensors", "old.safetensors"])
 def test_fine_tuning_keeps_the_body_and_the_preparation_and_renews_the_head(classes, source):
-    old = lively(load_text(SPEC, params={"classes": classes}))
+    old = responsive(load_text(SPEC, params={"classes": classes}))
     archspec.save(old, "old.safetensors", preprocess={"mean": 0.25}, labels="abcdefg"[:classes])
     assert "preprocess" not in train(f"{source} --epochs 1 --rate 1e-9").stderr
     new = archspec.build("best.safetensors")
@@ -138,7 +138,7 @@ def test_fine_tuning_keeps_the_body_and_the_preparation_and_renews_the_head(clas
 @pytest.mark.slow
 def test_fine_tuning_in_grey_keeps_the_preparation():
     preprocess = {"resize": 10, "mean": [0.3, 0.4, 0.8], "std": 0.2}
-    archspec.save(lively(load_text(SPEC)), "old.safetensors", preprocess=preprocess)
+    archspec.save(responsive(load_text(SPEC)), "old.safetensors", preprocess=preprocess)
     train("--weights old.safetensors --input 1x8x8 --partial --epochs 1")
     kept = archspec.load("best.safetensors").processing.preprocess
     assert kept.to_fields() == preprocess | {"mean": 0.5}
@@ -146,7 +146,7 @@ def test_fine_tuning_in_grey_keeps_the_preparation():
 
 @pytest.mark.slow
 def test_another_bodys_weights_need_partial():
-    archspec.save(lively(load_text(SPEC, params={"act": "silu"})), "old.safetensors")
+    archspec.save(responsive(load_text(SPEC, params={"act": "silu"})), "old.safetensors")
     with pytest.raises(archspec.WeightsError, match=r"(?s)silu.*--partial"):
         train("--weights old.safetensors")
     assert "silu" in train("--weights old.safetensors --partial --epochs 1").stdout

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from support import lively, load_text
+from support import load_text, responsive
 
 import archspec
 
@@ -34,7 +34,7 @@ def network():
 
 @pytest.fixture
 def state(network):
-    return lively(network).state_dict()
+    return responsive(network).state_dict()
 
 
 def prefixed(prefix, state):
@@ -77,7 +77,7 @@ def test_other_number_types(dtype, save, network, state, tmp_path):
 
 @pytest.mark.slow
 def test_a_built_module_loads_by_name_through_wrappers(network):
-    model = lively(network)
+    model = responsive(network)
     for wrapped in model, torch.nn.DataParallel(model), torch.compile(model):
         assert_loads(network, wrapped, model.state_dict())
 

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 import torch
-from support import assert_close, assert_onnx_agrees, lively, load_text, random_inputs, run_onnx
+from support import assert_close, assert_onnx_agrees, load_text, random_inputs, responsive, run_onnx
 
 import archspec
 from archspec.backends.onnx import export
@@ -44,7 +44,7 @@ def test_untrained_weights_follow_the_seed(tmp_path):
 def test_weights_beyond_protobufs_limit_go_beside_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(export, "SINGLE_FILE_BYTES", 500)
     network = load_text(SPEC)
-    model, inputs = lively(network), random_inputs(network)
+    model, inputs = responsive(network), random_inputs(network)
     archspec.export_onnx(network, tmp_path / "a/big.onnx", weights=model)
     moved = (tmp_path / "a").rename(tmp_path / "b")
     assert sorted(file.name for file in moved.iterdir()) == ["big.onnx", "big.onnx.data"]
@@ -64,7 +64,7 @@ def test_weights_beyond_protobufs_limit_go_beside_the_file(tmp_path, monkeypatch
 )
 def test_awkward_graphs(text, tmp_path):
     network = load_text(f"input: [2, 6, 6]\n{text}")
-    assert_onnx_agrees(network, lively(network), tmp_path / "model.onnx")
+    assert_onnx_agrees(network, responsive(network), tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("layers", ["flatten, batchnorm", "reshape: [2, 36]"])
@@ -78,7 +78,7 @@ def test_free_axes_are_refused_naming_the_layer(layers, tmp_path):
 
 def test_a_module_in_training_mode_exports_as_in_eval_and_stays_as_it_was(tmp_path):
     network = load_text(SPEC)
-    model, inputs = lively(network).train(), random_inputs(network)
+    model, inputs = responsive(network).train(), random_inputs(network)
     before = {key: value.clone() for key, value in model.state_dict().items()}
     archspec.export_onnx(network, tmp_path / "model.onnx", weights=model)
     assert model.training

@@ -7,9 +7,9 @@ from functools import cache
 
 import pytest
 import torch
-from support import assert_close, lively, load_text, random_inputs
+from support import assert_close, load_text, random_inputs, responsive
 from torch import nn
-from twins import lively_pair, small, twin_of
+from twins import responsive_pair, small, twin_of
 
 import archspec
 from archspec.verify.compare import error_of, on_floats, outputs_of
@@ -118,7 +118,7 @@ def network_named(name):
 
 def model_and_inputs(name, training=False):
     network = network_named(name)
-    return lively(network).train(training), random_inputs(network, batch=3)
+    return responsive(network).train(training), random_inputs(network, batch=3)
 
 
 def seeded_outputs(model, inputs):
@@ -161,7 +161,9 @@ def assert_same_behaviour(model, other, inputs):
 )
 def test_training_steps_give_the_twins_gradients(name):
     network = small(name, params={"classes": 10})
-    model, twin = (each.double() for each in lively_pair(network, twin_of(name, num_classes=10)))
+    model, twin = (
+        each.double() for each in responsive_pair(network, twin_of(name, num_classes=10))
+    )
     batches = [[x.double() for x in random_inputs(network, 4, seed)] for seed in range(2)]
     pairs = equal_tensors(model, twin)
     optimizer = torch.optim.SGD([*model.parameters(), *twin.parameters()], lr=0.01)
@@ -200,7 +202,7 @@ def test_hooks_keep_values_and_gradients_that_later_layers_leave_alone():
 
 
 def test_scopes_can_be_called_like_the_twins():
-    model, twin = lively_pair(network_named("resnet18"), twin_of("resnet18"))
+    model, twin = responsive_pair(network_named("resnet18"), twin_of("resnet18"))
     inputs = [torch.randn(2, 64, 8, 8)]
     for path in "layer2", "layer2.0", "layer2.0.downsample", "layer1.1":
         assert_same_behaviour(twin.get_submodule(path), model.get_submodule(path), inputs)
@@ -209,7 +211,7 @@ def test_scopes_can_be_called_like_the_twins():
 
 def test_submodules_can_be_replaced_like_the_twins():
     network = network_named("resnet18")
-    model, twin = lively_pair(network, twin_of("resnet18"))
+    model, twin = responsive_pair(network, twin_of("resnet18"))
     head = nn.Linear(512, 3)
     for each in model, twin:
         each.fc = head

@@ -12,7 +12,7 @@ import torch
 import twins
 from random_networks import well_conditioned
 from random_specs import RandomSpec
-from support import ROOT, assert_close, lively, load_text, random_inputs
+from support import ROOT, assert_close, load_text, random_inputs, responsive
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 
@@ -51,7 +51,7 @@ def runs(monkeypatch):
 
 
 def pair(network):
-    plain = lively(network)
+    plain = responsive(network)
     return plain, archspec.build(network, weights=plain, optimize=True)
 
 

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 import yaml
 from random_graphs import RandomSpec, as_imported
-from support import assert_close, lively, load_text, random_inputs
+from support import assert_close, load_text, random_inputs, responsive
 
 import archspec
 from archspec.backends.yaml import writer
@@ -35,7 +35,7 @@ def assert_has(text, *lines):
 
 def assert_same_function(network, written):
     """With the weights carried over by `keys`, in PyTorch."""
-    model, inputs = lively(network), random_inputs(network)
+    model, inputs = responsive(network), random_inputs(network)
     tensors = model.state_dict()
     carried = {written.keys[key]: tensors[key] for key in written.keys}
     copy = archspec.build(Network(written.graph), weights=carried).eval()

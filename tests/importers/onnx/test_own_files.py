@@ -3,7 +3,7 @@
 import onnx
 import pytest
 from operator_cases import ROWS, spec_for
-from support import assert_close, lively, load_text, outputs_of, random_inputs
+from support import assert_close, load_text, outputs_of, random_inputs, responsive
 
 import archspec
 from archspec.passes.fuse import fuse
@@ -23,7 +23,7 @@ def meanings(graph):
 @pytest.mark.parametrize(("keyword", "case", "rank"), ONE_EACH)
 def test_an_operator_comes_back_as_itself(keyword, case, rank, tmp_path, imported):
     network = load_text(spec_for(keyword, case, rank))
-    model, inputs = lively(network), random_inputs(network)
+    model, inputs = responsive(network), random_inputs(network)
     back = imported(archspec.export_onnx(network, tmp_path / "model.onnx", weights=model))
     exported = fuse(Model(network.graph, untrained(network.graph, 0))).graph
     assert meanings(archspec.load(tmp_path / "new.yaml").graph) == meanings(exported)
@@ -46,7 +46,7 @@ SPEC = """
 @pytest.mark.parametrize(("dtype", "dynamic"), [("float32", False), ("float16", True)])
 def test_names_sharing_formulas_and_labels_come_back(dtype, dynamic, tmp_path, imported):
     network = load_text(SPEC)
-    model, path = lively(network), tmp_path / "model.onnx"
+    model, path = responsive(network), tmp_path / "model.onnx"
     archspec.export_onnx(network, path, weights=model, dtype=dtype, dynamic=dynamic)
     back, inputs = (
         imported(path, input=[4, 8, 6]),

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import torchvision
 import yaml
 from safetensors.torch import save_file
-from support import assert_close, lively, random_inputs
+from support import assert_close, random_inputs, responsive
 from torch import nn
 from twins import small, twin_of
 
@@ -109,7 +109,7 @@ def test_copying_into_a_built_module_and_from_a_file(tmp_path):
 
 @pytest.mark.slow
 def test_copying_into_a_bundled_specs_twin():
-    model = lively(network := small("mobilenet_v3_small"))
+    model = responsive(network := small("mobilenet_v3_small"))
     twin = archspec.copy_weights(model, into=twin_of("mobilenet_v3_small"))
     assert twin.training
     assert_same(twin, model, network)

@@ -8,7 +8,7 @@ import timm.layers
 import timm.models
 import torch
 from safetensors.torch import save_file
-from support import assert_close, lively, load_text, random_inputs
+from support import assert_close, load_text, random_inputs, responsive
 from torch import nn
 
 import archspec
@@ -41,7 +41,7 @@ def network(**params):
 
 @pytest.fixture
 def model():
-    return lively(network())
+    return responsive(network())
 
 
 @pytest.fixture(params=["module", "state_dict", "checkpoint", "wrapped", "saved"])
@@ -129,7 +129,7 @@ HEAD = "input: [4, 6, 6]\ndefaults: {conv: {out: 4, kernel: 3, padding: same, no
 
 
 def test_partial_loading_follows_an_inserted_layer(caplog):
-    old = lively(load_text(HEAD + "layers: [conv, conv, relu]"))
+    old = responsive(load_text(HEAD + "layers: [conv, conv, relu]"))
     new = HEAD + "layers: [conv, conv: {dilation: 2}, conv, tanh]"
     built = archspec.build(new, weights=old, partial=True)
     assert torch.equal(built.conv3.weight, old.conv2.weight)

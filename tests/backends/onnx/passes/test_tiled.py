@@ -7,7 +7,7 @@ import pytest
 import torch
 from random_networks import well_conditioned
 from random_specs import RandomSpec
-from support import assert_close, lively, load_text, random_inputs
+from support import assert_close, load_text, random_inputs, responsive
 
 import archspec
 from archspec.backends.onnx.model import OnnxOptions, for_inference
@@ -85,7 +85,7 @@ def test_the_transforms_give_a_correlation(taps, stride):
 @pytest.mark.parametrize("out", [5, 32])
 def test_a_conv_of_any_geometry(always, size, fields, out):
     network = load_text(f"input: [6, {size}]\nlayers: [conv: {{out: {out}, {fields}}}]")
-    rewritten = tiled_model(network, model := lively(network))
+    rewritten = tiled_model(network, model := responsive(network))
     assert "Conv" not in kinds(rewritten)
     assert_tiled_agrees(network, model, rewritten)
 
@@ -109,7 +109,7 @@ def test_layers_between_convs_stay_in_rows(always, layers):
         defaults: {{conv: {{out: 4, kernel: 3, padding: half}}}}
         layers: [conv: {{name: first}}, {layers}, conv]
     """)
-    rewritten = tiled_model(network, model := lively(network))
+    rewritten = tiled_model(network, model := responsive(network))
     assert kinds(rewritten).count("Transpose") == 2
     assert_tiled_agrees(network, model, rewritten)
 
@@ -123,7 +123,7 @@ def test_layers_between_convs_stay_in_rows(always, layers):
 )
 def test_a_local_response_norm_becomes_a_conv(layer):
     network = load_text(f"input: [6, 5, 7]\nlayers: [{layer}]")
-    rewritten = lrn_as_convs(exported(network, model := lively(network)))
+    rewritten = lrn_as_convs(exported(network, model := responsive(network)))
     assert "LRN" not in kinds(rewritten)
     assert_tiled_agrees(network, model, rewritten)
 
@@ -132,7 +132,7 @@ def test_a_local_response_norm_becomes_a_conv(layer):
 def test_random_specs(always):
     checked = 0
     for network in well_conditioned(RandomSpec(seed).spec for seed in range(80)):
-        if rewritten := tiled_model(network, model := lively(network)):
+        if rewritten := tiled_model(network, model := responsive(network)):
             assert_tiled_agrees(network, model, rewritten)
             checked += 1
     assert checked > 20

@@ -18,7 +18,7 @@ import torch
 from operator_cases import CASES, spec_for
 from random_networks import well_conditioned
 from random_specs import RandomSpec
-from support import ROOT, lively, load_text, random_inputs
+from support import ROOT, load_text, random_inputs, responsive
 from twins import small
 
 import archspec
@@ -54,7 +54,7 @@ def spread(x):
 
 def refusing(runtimes, network, path, inputs=None, **options):
     """The runtimes that refuse the export. The others must give PyTorch's outputs."""
-    model = lively(network)
+    model = responsive(network)
     inputs = inputs or on_floats(spread, random_inputs(network))
     archspec.export_onnx(network, path, weights=model, **options)
     names = [output.name for output in onnx.load(path).graph.output]

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from random_graphs import RandomSeries
-from support import assert_close, lively, load_text, random_inputs
+from support import assert_close, load_text, random_inputs, responsive
 
 import archspec
 from archspec.backends.pytorch.codegen.helpers import Helpers
@@ -41,7 +41,7 @@ def test_the_layout_changes_no_value(seed):
     data = RandomSeries(seed).data
     first = archspec.load(data)
     sizes = {"height": 8, "width": 8, "channels": 4, "layout": "channels_last"}
-    model, (x,) = lively(first), random_inputs(first)
+    model, (x,) = responsive(first), random_inputs(first)
     last = archspec.build({**data, "input": sizes}).eval()
     weights = zip(last.state_dict().values(), model.state_dict().values(), strict=True)
     for ours, theirs in weights:  # On tokens, a projection is a linear layer.
@@ -61,7 +61,7 @@ def test_axes_move_only_where_a_module_needs_it():
           - mix: {name: mix, repeat: 2}
           - conv: {name: last, out: 4, kernel: 1, repeat: 2}
     """)
-    model, (x,) = lively(network), random_inputs(network)
+    model, (x,) = responsive(network), random_inputs(network)
     wanted = x
     for block in model.mix:
         normalised = F.layer_norm(wanted, [4], block.layernorm1.weight, block.layernorm1.bias)
@@ -76,7 +76,7 @@ def test_a_channels_last_map_comes_back_channels_last():
         input: {height: 5, width: 6, channels: 3, layout: channels_last}
         layers: [conv: {name: conv, out: 4, kernel: 3}]
     """)
-    model, (x,) = lively(network), random_inputs(network)
+    model, (x,) = responsive(network), random_inputs(network)
     assert_close([model(x)], [model.conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)])
 
 
@@ -93,7 +93,7 @@ def test_a_scope_of_learned_tensors_takes_only_the_batch_size():
           - query: {name: b, out: 2}
           - concat: [x, a, b]
     """)
-    model, (x,) = lively(network), random_inputs(network, batch=5)
+    model, (x,) = responsive(network), random_inputs(network, batch=5)
     a, b = (each.fc(*each.start.parameters()).expand(5, -1) for each in (model.a, model.b))
     assert_close([model(x)], [torch.cat([x.tanh(), a, b], 1)])
 
@@ -107,7 +107,7 @@ def test_each_mode_runs_only_what_it_returns():
           - sigmoid: {name: decoded}
           - linear: {name: aux, from: input, out: 2}
     """)
-    model, (x,), ran = lively(network), random_inputs(network), []
+    model, (x,), ran = responsive(network), random_inputs(network), []
     for name, module in model.named_children():
         module.register_forward_hook(lambda *_, name=name: ran.append(name))
     in_eval, in_training = model.eval()(x), model.train()(x)
@@ -157,7 +157,7 @@ def test_series_that_no_loop_runs_are_lists():
           - linear: {name: tied, each: [both.p, both.q], out: 2, share: true}
           - concat: tied
     """)
-    model, (a, b) = lively(network), random_inputs(network)
+    model, (a, b) = responsive(network), random_inputs(network)
     assert type(model.heads) is type(model.tied) is torch.nn.ModuleList
     x, y = model.heads[0](b), model.heads[1](a)
     for block in model.both.children():
@@ -171,7 +171,7 @@ def test_a_chain_stays_a_module_when_some_of_its_values_are_read():
     network = load_text(
         "input: [4]\nlayers: [linear: {name: x, out: 4, repeat: 3}, sub: [x.2, x.1]]"
     )
-    model, (x,) = lively(network), random_inputs(network)
+    model, (x,) = responsive(network), random_inputs(network)
     first, second, third = model.x.children()
     assert_close(model.x(x), [second(first(x)), third(second(first(x)))])
 
@@ -181,7 +181,7 @@ def test_a_layer_with_its_norm_loops_over_several_values():
         inputs: {a: [4], b: [3]}
         layers: [linear: {name: fc, each: [b, a, b], out: 2, norm: layernorm, act: tanh}, concat]
     """)
-    model, (a, b) = lively(network), random_inputs(network)
+    model, (a, b) = responsive(network), random_inputs(network)
     parts = [
         model.get_submodule(f"fc.{i}_norm")(model.get_submodule(f"fc.{i}")(x)).tanh()
         for i, x in enumerate([b, a, b])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_close, lively, load_text
+from support import assert_close, load_text, responsive
 
 import archspec
 from archspec.backends.pytorch.inference import engine, sessions
@@ -28,7 +28,7 @@ def prepared(monkeypatch):
 
 @pytest.fixture
 def call():
-    plain = lively(network := load_text(WIDE))
+    plain = responsive(network := load_text(WIDE))
     fast = archspec.build(network, weights=plain, optimize=True)
 
     def call(batch, *size):
