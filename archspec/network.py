@@ -137,7 +137,7 @@ class Network:
 
 def network_of(draft: Draft) -> Network:
     if draft.graph is None:
-        from archspec.frontend.diagnose.fixes import with_fixes
+        from archspec.frontend.repair.fixes import with_fixes
 
         raise SpecError(with_fixes(draft))
     return Network(draft.graph, draft.diagnostics, draft.paths, Record.of_draft(draft))

@@ -13,8 +13,8 @@ import typer
 from archspec.api import load
 from archspec.cli import console, options
 from archspec.diagnostics.errors import ArchspecError
-from archspec.frontend.diagnose.suggest import closest
 from archspec.frontend.parse.library import BUNDLED, bundled_names
+from archspec.frontend.suggest import closest
 from archspec.support.files import claim, replacing
 from archspec.support.quantities import short
 

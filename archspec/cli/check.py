@@ -18,14 +18,14 @@ from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.render import printable
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import brief
 from archspec.frontend.draft import Draft, Options
+from archspec.frontend.problems import brief
 from archspec.ir.graph import Graph
 from archspec.network import Network, network_of
 from archspec.reports.table import csv_table, markdown_table, table
 
 if TYPE_CHECKING:
-    from archspec.frontend.diagnose.autofix import Applied
+    from archspec.frontend.repair.autofix import Applied
 
 _CLEAR_SCREEN = "\033[2J\033[H"
 _FORMATS = ("text", "csv", "markdown", "json")
@@ -174,7 +174,7 @@ class Checker(NamedTuple):
 
 def _fixed(draft: Draft) -> tuple[Draft, list["Applied"]]:
     """Make the safe fixes in the spec's files, and give its draft as it is then."""
-    from archspec.frontend.diagnose.autofix import changed_files, safely_fixed
+    from archspec.frontend.repair.autofix import changed_files, safely_fixed
     from archspec.support.files import replacing
 
     after, applied = safely_fixed(draft)
@@ -191,7 +191,7 @@ def _fixed(draft: Draft) -> tuple[Draft, list["Applied"]]:
 
 
 def _is_fixable(draft: Draft) -> bool:
-    from archspec.frontend.diagnose.autofix import safe_fixes
+    from archspec.frontend.repair.autofix import safe_fixes
 
     return draft.source.path is not None and bool(safe_fixes(draft))
 

@@ -50,7 +50,7 @@ def sizes(
     Example: archspec sizes unet --variant padded --input 1x720x1280
     """
     from archspec.analysis.sizes import SEARCH_STEPS, Effort, leading, working_sizes
-    from archspec.frontend.diagnose.size_search import SizeSearch
+    from archspec.frontend.repair.size_search import SizeSearch
     from archspec.reports.sizes import describe
 
     draft = options.drafted(spec, options.spec_options(set_, variant, input, strict))

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from archspec.diagnostics.errors import SpecError
-from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.draft import Options, draft_of
 from archspec.frontend.parse.document import looks_like_spec
 from archspec.frontend.parse.library import open_spec
+from archspec.frontend.problems import Problem
 
 _NAMED_AS_SPEC = re.compile(r"(^|/)(spec|specs/[^/]+|[^/]+\.archspec)\.ya?ml$")
 _SUFFIXES = ".yaml", ".yml"

@@ -8,14 +8,13 @@ from typing import NamedTuple
 from archspec.diagnostics.errors import SpecError
 from archspec.diagnostics.record import Diagnostic, Fix
 from archspec.diagnostics.source import Source, Span
-from archspec.frontend.diagnose import dialects, limits, lint
-from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown, brief
-from archspec.frontend.diagnose.suggest import respell
+from archspec.frontend import limits
+from archspec.frontend.dialects import translate as dialects
 from archspec.frontend.evaluate import params
 from archspec.frontend.evaluate.bindings import Bindings, Param
 from archspec.frontend.evaluate.inputs import INPUT_FIELDS, input_type
 from archspec.frontend.evaluate.processing import read_processing
-from archspec.frontend.expand import calls
+from archspec.frontend.expand import calls, lint
 from archspec.frontend.expand.context import CallFrame, Site
 from archspec.frontend.expand.elaborate import Elaborator
 from archspec.frontend.expand.references import Visible
@@ -27,6 +26,8 @@ from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.library import Library, Spec, open_spec, source_of
 from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Syntax
+from archspec.frontend.problems import Problem, Reporter, Unknown, brief
+from archspec.frontend.suggest import respell
 from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ir.preprocess import Processing
 from archspec.ops.types import Type

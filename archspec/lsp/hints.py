@@ -5,7 +5,7 @@ from itertools import groupby
 
 from archspec.diagnostics.source import Span
 from archspec.frontend.draft import Draft
-from archspec.frontend.index import LayerRecord
+from archspec.frontend.expand.index import LayerRecord
 from archspec.lsp.positions import line_around
 from archspec.lsp.workspace import DraftedFile
 from archspec.reports.uses import is_attachment

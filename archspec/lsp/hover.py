@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from archspec.analysis.receptive import receptive_fields
 from archspec.frontend.draft import Draft
-from archspec.frontend.index import LayerRecord
+from archspec.frontend.expand.index import LayerRecord
 from archspec.frontend.parse.document import Definition
 from archspec.ir.graph import Graph, Node
 from archspec.ir.structure.likeness import entering

@@ -11,10 +11,10 @@ from pygls.uris import from_fs_path, to_fs_path
 
 from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.source import Source
-from archspec.frontend.diagnose.autofix import safe_fixes, safely_fixed
-from archspec.frontend.diagnose.fixes import with_fixes
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.parse.document import looks_like_spec
+from archspec.frontend.repair.autofix import safe_fixes, safely_fixed
+from archspec.frontend.repair.fixes import with_fixes
 from archspec.lsp.positions import line_around
 
 _OPTIONS = Options(accept_blocks=True)

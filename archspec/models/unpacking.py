@@ -8,14 +8,14 @@ text:    params: {classes: 2}
 from archspec.backends.yaml.emit.printing import written_input
 from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Source
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Reporter
+from archspec.frontend import limits
 from archspec.frontend.draft import Draft
 from archspec.frontend.evaluate.params import variant_of
 from archspec.frontend.parse import reader
 from archspec.frontend.parse.document import Document
 from archspec.frontend.parse.edits import set_section, with_sections, yaml_text
 from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, flow_text
+from archspec.frontend.problems import Reporter
 from archspec.network import Network
 from archspec.weights.record import Record
 

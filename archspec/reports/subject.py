@@ -7,7 +7,7 @@ from typing import NamedTuple
 from archspec.diagnostics.record import Diagnostic, errors_of
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
-from archspec.frontend.index import Index
+from archspec.frontend.expand.index import Index
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node
 from archspec.reports.labels import layer_label
@@ -62,7 +62,7 @@ def subject_of(draft: Draft) -> Subject:
     settings = settings_label(draft.options)
     if draft.graph:
         return Subject(draft.graph, sources, settings, draft.diagnostics, draft.index)
-    from archspec.frontend.diagnose.fixes import with_fixes  # A sound spec is spared the import.
+    from archspec.frontend.repair.fixes import with_fixes  # A sound spec is spared the import.
 
     diagnostics, culprit = with_fixes(draft), _culprit(draft)
     sources = list(dict.fromkeys([*sources, *(each.span.source for each in diagnostics)]))

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from archspec.diagnostics.source import Span
-from archspec.frontend.index import Index, LayerRecord
+from archspec.frontend.expand.index import Index, LayerRecord
 from archspec.ir.graph import Graph, Node, Scope
 from archspec.ops.base import Op
 

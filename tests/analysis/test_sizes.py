@@ -5,8 +5,8 @@ from support import cli, errors_in, load_text
 
 import archspec
 from archspec.analysis.sizes import SEARCH_STEPS, other_size
-from archspec.frontend.diagnose import size_search
 from archspec.frontend.draft import Draft
+from archspec.frontend.repair import size_search
 
 SPECS = {
     "skips": """

@@ -5,8 +5,8 @@ import textwrap
 import pytest
 from support import errors_in, load_text
 
-from archspec.frontend.diagnose.autofix import safely_fixed
 from archspec.frontend.draft import Options, draft_of
+from archspec.frontend.repair.autofix import safely_fixed
 
 MNIST = """\
 input: [1, 28, 28]

@@ -2,9 +2,9 @@ import pytest
 from support import errors_in, load_text
 from torchvision.models._utils import _make_divisible
 
-from archspec.frontend.diagnose.limits import Budget
 from archspec.frontend.evaluate.bindings import Bindings, Param
 from archspec.frontend.evaluate.expressions import evaluate
+from archspec.frontend.limits import Budget
 from archspec.frontend.parse.syntax import resolve
 
 PARAMS = {"a": 6, "xs": (1, 2, 3), "act": "ReLU", "off": "no", "nothing": None}

@@ -12,11 +12,11 @@ import pytest
 import archspec
 from archspec.diagnostics.render import render
 from archspec.diagnostics.source import Source
-from archspec.frontend.diagnose.autofix import safely_fixed
-from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.parse.library import BUNDLED, bundled_names
 from archspec.frontend.parse.reader import decode
+from archspec.frontend.problems import Problem
+from archspec.frontend.repair.autofix import safely_fixed
 from archspec.network import network_of
 
 BATCH = 50

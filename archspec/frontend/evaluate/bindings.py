@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Mapping
 from copy import copy
+from keyword import iskeyword
 from typing import Any, NamedTuple, Protocol
 
+from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Source, Span
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Failure, Problem, brief
-from archspec.frontend.diagnose.suggest import add_dollars, add_quotes, respell
+from archspec.frontend import limits
 from archspec.frontend.evaluate import expressions
 from archspec.frontend.evaluate.functions import (
     BOOLEAN_WORDS,
@@ -17,7 +17,9 @@ from archspec.frontend.evaluate.functions import (
     shown,
     weigh,
 )
-from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, syntax_of
+from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, resolve, syntax_of
+from archspec.frontend.problems import Failure, Problem, brief
+from archspec.frontend.suggest import add_dollars, respell
 from archspec.ops.symbolic import SizeExpr
 
 _NUMBER = r"[-+( ]*[0-9]+(?:\.[0-9]*)?(?:e-?[0-9]+)?[) ]*"
@@ -183,7 +185,7 @@ class Bindings:
             fixes = add_dollars(scalar.span, [*self.params, error.word])
             message = f"a `$` is missing in {brief(scalar.text)}: write `${error.word}`"
         else:
-            fixes = add_quotes(scalar.span)
+            fixes = _add_quotes(scalar.span)
         return Problem("bad-expression", message, scalar.span, fixes)
 
     def resolved(self, syntax: Syntax) -> Syntax:
@@ -283,3 +285,16 @@ class _Unbound(Exception):
 
 def params_read(syntax: Syntax) -> set[str]:
     return {name for s in syntax.scalars() if "$" in s.text for name in _PARAM.findall(s.text)}
+
+
+def _add_quotes(span: Span) -> list[Fix]:
+    """The fix for words that stand bare in an expression."""
+
+    def quoted(word: re.Match[str]) -> str:
+        is_word = not iskeyword(word[0]) and isinstance(resolve(word[0]), str)
+        return f"'{word[0]}'" if is_word else word[0]
+
+    text = re.sub(r"(?<![$\w'.])[A-Za-z]\w*(?![\w'(])", quoted, span.text.strip('"'))
+    return (
+        [Fix("quote the words", (Edit(span.start, span.end, f'"{text}"'),))] if "$" in text else []
+    )

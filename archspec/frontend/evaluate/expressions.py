@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache, reduce
 from typing import Any, Protocol
 
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import brief
-from archspec.frontend.diagnose.suggest import closest
+from archspec.frontend import limits
 from archspec.frontend.evaluate import functions
 from archspec.frontend.evaluate.functions import (
     ExpressionError,
@@ -21,6 +19,8 @@ from archspec.frontend.evaluate.functions import (
     truth,
 )
 from archspec.frontend.parse.syntax import whole
+from archspec.frontend.problems import brief
+from archspec.frontend.suggest import closest
 from archspec.ops.symbolic import SizeExpr
 
 

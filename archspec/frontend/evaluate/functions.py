@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, cast
 
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import brief
+from archspec.frontend import limits
 from archspec.frontend.parse.syntax import flow_text
+from archspec.frontend.problems import brief
 from archspec.ops.fields import either
 from archspec.ops.symbolic import SizeExpr
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from archspec.diagnostics.record import Basis, Edit, Fix
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Problem
-from archspec.frontend.diagnose.unknown import unknown_key
+from archspec.frontend import limits
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.parse.document import as_items
+from archspec.frontend.parse.keys import unknown_key
 from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, flow_text, resolve, syntax_of
+from archspec.frontend.problems import Problem
 from archspec.ir.builder import MAX_SIZE
 from archspec.ops.fields import either
 from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Shape, axis_names, show

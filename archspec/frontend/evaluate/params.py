@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown, brief
-from archspec.frontend.diagnose.suggest import closest, respell
-from archspec.frontend.diagnose.unknown import unknown_key
 from archspec.frontend.evaluate.bindings import Bindings, Param
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Definition, Document, as_mapping
 from archspec.frontend.parse.entries import Entry
+from archspec.frontend.parse.keys import unknown_key
 from archspec.frontend.parse.names import built_in
 from archspec.frontend.parse.syntax import Pair, Scalar, Syntax
+from archspec.frontend.problems import Failure, Problem, Reporter, Unknown, brief
+from archspec.frontend.suggest import closest, respell
 from archspec.ir.graph import Scope
 from archspec.ops.composite import COMPOSITES, own_fields
 from archspec.ops.registry import operators

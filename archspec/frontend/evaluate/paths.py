@@ -10,11 +10,11 @@ With `$i` at 1:
 import re
 from collections.abc import Iterator
 
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Problem, brief
+from archspec.frontend import limits
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.evaluate.functions import shown
 from archspec.frontend.parse.syntax import Scalar, Syntax
+from archspec.frontend.problems import Problem, brief
 
 Selector = str | int | slice
 Path = tuple[Selector, ...]

@@ -1,12 +1,12 @@
 """The sections `task`, `preprocess` and `labels`, which say what surrounds a network."""
 
-from archspec.frontend.diagnose.problems import Problem, Reporter
-from archspec.frontend.diagnose.unknown import unknown_key
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Document, as_mapping
 from archspec.frontend.parse.entries import Entry
+from archspec.frontend.parse.keys import unknown_key
 from archspec.frontend.parse.syntax import Pair, Syntax, is_none
+from archspec.frontend.problems import Problem, Reporter
 from archspec.ir.graph import Graph, Node
 from archspec.ir.preprocess import TASKS, Preprocess, Processing, Task, task_misfit
 from archspec.ops.base import Layer

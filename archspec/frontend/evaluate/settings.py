@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from archspec.diagnostics.record import Edit, Fix
-from archspec.frontend.diagnose.dialects import arguments_of, converted
-from archspec.frontend.diagnose.problems import Failure, Fatal, Problem, Problems, Reporter, brief
-from archspec.frontend.diagnose.suggest import closest
-from archspec.frontend.diagnose.unknown import unknown_field
+from archspec.frontend.dialects.translate import arguments_of, converted
 from archspec.frontend.evaluate.bindings import Bindings, params_read
 from archspec.frontend.evaluate.expressions import is_expression
 from archspec.frontend.evaluate.functions import BOOLEAN_WORDS
+from archspec.frontend.evaluate.unknown import unknown_field
 from archspec.frontend.parse.edits import set_fields
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, flow_text
+from archspec.frontend.problems import Failure, Fatal, Problem, Problems, Reporter, brief
+from archspec.frontend.suggest import closest
 from archspec.ops.base import Layer
 from archspec.ops.composite import SHARED_FIELDS, own_fields
 from archspec.ops.fields import FieldSpec, either

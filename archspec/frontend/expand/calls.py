@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from archspec.diagnostics.record import Edit, Fix
-from archspec.frontend.diagnose.problems import Problem, Unknown, brief
-from archspec.frontend.diagnose.suggest import closest, respell
-from archspec.frontend.diagnose.unknown import unknown_field
 from archspec.frontend.evaluate import params
 from archspec.frontend.evaluate.bindings import Bindings, Param
+from archspec.frontend.evaluate.unknown import unknown_field
 from archspec.frontend.expand.context import CallFrame, Operands, Site, Step
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.expand.outputs import Result, declared
@@ -16,6 +14,8 @@ from archspec.frontend.expand.references import Named, Visible, with_groups
 from archspec.frontend.expand.replay import Expansion, replay
 from archspec.frontend.parse.document import Definition, Document, as_word
 from archspec.frontend.parse.syntax import Scalar, Syntax, is_none
+from archspec.frontend.problems import Problem, Unknown, brief
+from archspec.frontend.suggest import closest, respell
 from archspec.ir.graph import Node
 from archspec.ops.composite import SHARED_FIELDS
 from archspec.ops.fields import either

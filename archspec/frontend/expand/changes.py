@@ -15,14 +15,14 @@ from fnmatch import fnmatchcase
 from itertools import chain
 from typing import NamedTuple
 
-from archspec.frontend.diagnose.problems import Problem, brief
-from archspec.frontend.diagnose.suggest import respell
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.evaluate.paths import Path, Selector, path_of
 from archspec.frontend.expand.context import Kind, Override, Site, Step, fields_of, label_of
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.parse.document import Definition, as_mapping
 from archspec.frontend.parse.syntax import Pair, Scalar, is_none, is_switched_off, syntax_of
+from archspec.frontend.problems import Problem, brief
+from archspec.frontend.suggest import respell
 from archspec.ops.base import Op
 from archspec.ops.composite import SHARED_FIELDS, NormAndAct, own_fields
 from archspec.ops.fields import field_specs

@@ -5,7 +5,6 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from archspec.frontend.diagnose.problems import Failure, Problem, Problems, Unknown
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.expand.context import Site, Step
 from archspec.frontend.expand.expander import Expander
@@ -14,6 +13,7 @@ from archspec.frontend.expand.references import Named
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Scalar, syntax_of
+from archspec.frontend.problems import Failure, Problem, Problems, Unknown
 from archspec.ir.graph import Node, Scope
 from archspec.ops.base import Layer, Op
 from archspec.ops.composite import (

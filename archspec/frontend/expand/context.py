@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from archspec.diagnostics.source import Source, Span
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Failure, Problem, Unknown
+from archspec.frontend import limits
 from archspec.frontend.evaluate.bindings import Param
 from archspec.frontend.evaluate.params import File
 from archspec.frontend.expand.references import Named, Visible
@@ -13,6 +12,7 @@ from archspec.frontend.parse.document import Definition
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Scalar, Syntax, is_none
+from archspec.frontend.problems import Failure, Problem, Unknown
 from archspec.ir.graph import Node, Scope
 from archspec.ops.base import Layer
 from archspec.ops.composite import own_fields

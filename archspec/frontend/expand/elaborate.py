@@ -11,16 +11,16 @@
 from collections.abc import Sequence
 from typing import cast
 
-from archspec.frontend.diagnose.forecast import ahead
-from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown
 from archspec.frontend.expand import calls, changes, containers, repetition, sharing
 from archspec.frontend.expand.context import Kind, Operands, Series, Site, Step, label_of
 from archspec.frontend.expand.expander import Expander
+from archspec.frontend.expand.forecast import ahead
 from archspec.frontend.expand.outputs import passing_on
 from archspec.frontend.expand.primitives import Primitives
 from archspec.frontend.expand.references import Named
 from archspec.frontend.parse.document import Definition
 from archspec.frontend.parse.library import Library
+from archspec.frontend.problems import Failure, Problem, Reporter, Unknown
 from archspec.ir.graph import Node, ScopeKind
 from archspec.ops.base import Op
 from archspec.ops.composite import SCOPE_FIELDS, Split

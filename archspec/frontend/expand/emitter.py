@@ -6,11 +6,11 @@ from contextlib import suppress
 from archspec.analysis.sizes import Refit
 from archspec.diagnostics.record import Basis, Diagnostic
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose import lint, mismatch
-from archspec.frontend.diagnose.problems import Problem, Reporter, Unknown
 from archspec.frontend.evaluate.settings import Settings
+from archspec.frontend.expand import lint, mismatch
 from archspec.frontend.expand.context import Site
 from archspec.frontend.parse.syntax import flow_text
+from archspec.frontend.problems import Problem, Reporter, Unknown
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Node, Scope, free_as_seen
 from archspec.ops.base import Op

@@ -8,21 +8,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Failure, Problem, Reporter
+from archspec.frontend import limits
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.evaluate.params import File
 from archspec.frontend.evaluate.paths import Path, has_index, path_of
 from archspec.frontend.expand.context import Operands, Series, Site, Step, label_of
 from archspec.frontend.expand.emitter import Emitter
+from archspec.frontend.expand.index import Index
 from archspec.frontend.expand.planning import Planner
 from archspec.frontend.expand.references import Named, Visible
 from archspec.frontend.expand.replay import Expansion
-from archspec.frontend.index import Index
 from archspec.frontend.parse.document import Definition, Document, as_items
 from archspec.frontend.parse.library import Library
 from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Scalar, Syntax
+from archspec.frontend.problems import Failure, Problem, Reporter
 from archspec.ir.graph import Node, Scope, ScopeKind
 
 

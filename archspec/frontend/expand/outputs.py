@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from archspec.frontend.diagnose.problems import Problem
-from archspec.frontend.diagnose.unknown import unknown_key
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.expand.context import Operands, Site, Step
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.expand.references import Named, with_groups
 from archspec.frontend.parse.document import Definition, Document, as_items
+from archspec.frontend.parse.keys import unknown_key
 from archspec.frontend.parse.syntax import Map, Scalar, Syntax
+from archspec.frontend.problems import Problem
 
 OUTPUT_FIELDS = {
     "name": "The layer to return.",

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.limits import Budget
-from archspec.frontend.diagnose.problems import Failure, Problem, Reporter, Unknown, brief
-from archspec.frontend.diagnose.unknown import unknown_layer
+from archspec.frontend import limits
 from archspec.frontend.evaluate.bindings import NO_OUTER_INDEX, Bindings, Word, params_read
 from archspec.frontend.evaluate.params import settled
 from archspec.frontend.evaluate.settings import Settings
+from archspec.frontend.evaluate.unknown import unknown_layer
 from archspec.frontend.expand.context import CallFrame, Kind, Site, Step, label_of
+from archspec.frontend.limits import Budget
 from archspec.frontend.parse.document import Definition, Document
 from archspec.frontend.parse.entries import Entry, layer_list
 from archspec.frontend.parse.library import Library
 from archspec.frontend.parse.names import RESERVED_TYPES, built_in
 from archspec.frontend.parse.syntax import Scalar, Seq, Syntax, is_switched_off, syntax_of
+from archspec.frontend.problems import Failure, Problem, Reporter, Unknown, brief
 from archspec.ops.base import Layer
 from archspec.ops.composite import Group, Parallel, Residual, own_fields
 from archspec.ops.registry import operators

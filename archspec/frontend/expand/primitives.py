@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from archspec.frontend.diagnose import lint
-from archspec.frontend.diagnose.problems import Failure, Problem
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.evaluate.paths import has_index
 from archspec.frontend.evaluate.settings import Settings
+from archspec.frontend.expand import lint
 from archspec.frontend.expand.context import Operands, Site, Step, fields_of, label_of
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.parse.names import norm_names
 from archspec.frontend.parse.syntax import Scalar, Syntax, is_none, is_switched_off
+from archspec.frontend.problems import Failure, Problem
 from archspec.ir.graph import Node
 from archspec.ops.base import Op
 from archspec.ops.fields import field_specs

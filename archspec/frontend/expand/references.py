@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import Failure, Problem, Unknown, brief
-from archspec.frontend.diagnose.suggest import respell
 from archspec.frontend.evaluate.paths import Path, Selector
 from archspec.frontend.parse.names import norm_names
 from archspec.frontend.parse.syntax import Syntax
+from archspec.frontend.problems import Failure, Problem, Unknown, brief
+from archspec.frontend.suggest import respell
 from archspec.ir.graph import Node
 
 _MENTION = re.compile(r"(?:^|\$)(\w+)(?:(\[)|\.|$)")

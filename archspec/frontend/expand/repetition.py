@@ -9,8 +9,6 @@ import re
 from collections.abc import Callable, Sequence
 
 from archspec.diagnostics.record import Fix
-from archspec.frontend.diagnose.problems import Problem, Unknown, brief
-from archspec.frontend.diagnose.suggest import respell
 from archspec.frontend.evaluate.bindings import NO_OUTER_INDEX
 from archspec.frontend.expand.context import Operands, Series, Site, Step
 from archspec.frontend.expand.expander import Expander
@@ -19,6 +17,8 @@ from archspec.frontend.expand.references import Named
 from archspec.frontend.parse.document import Definition, Document, as_word
 from archspec.frontend.parse.edits import set_fields
 from archspec.frontend.parse.syntax import Seq, Syntax, flow_text, is_none
+from archspec.frontend.problems import Problem, Unknown, brief
+from archspec.frontend.suggest import respell
 from archspec.ir.graph import Node
 
 _REPETITIONS_CHECKED = 32

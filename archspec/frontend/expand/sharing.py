@@ -7,12 +7,12 @@ earlier, its original.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from archspec.frontend.diagnose.problems import Problem, Unknown, brief
 from archspec.frontend.evaluate.paths import has_index
 from archspec.frontend.expand.context import Series, Site, Step, label_of
 from archspec.frontend.expand.expander import Expander
 from archspec.frontend.expand.references import Named
 from archspec.frontend.parse.syntax import Scalar, is_none
+from archspec.frontend.problems import Problem, Unknown, brief
 from archspec.ir.graph import Node
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Source
-from archspec.frontend.diagnose import limits
+from archspec.frontend import limits
 from archspec.frontend.parse.document import Document
 from archspec.frontend.parse.edits import with_sections, yaml_text
 from archspec.frontend.parse.syntax import Scalar

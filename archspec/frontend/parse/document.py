@@ -5,10 +5,8 @@ from functools import cached_property
 from unicodedata import normalize
 
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import Problem, Reporter, brief
-from archspec.frontend.diagnose.suggest import closest, respell
-from archspec.frontend.diagnose.unknown import training_section, unknown_key
 from archspec.frontend.parse.entries import layer_list
+from archspec.frontend.parse.keys import training_section, unknown_key
 from archspec.frontend.parse.names import (
     RESERVED_TYPES,
     built_in,
@@ -17,6 +15,8 @@ from archspec.frontend.parse.names import (
     legal_name,
 )
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, is_none
+from archspec.frontend.problems import Problem, Reporter, brief
+from archspec.frontend.suggest import closest, respell
 from archspec.ops.composite import COMMON_FIELDS
 
 SECTIONS = {

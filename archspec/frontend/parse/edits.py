@@ -8,11 +8,11 @@ import yaml
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Source
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Reporter
+from archspec.frontend import limits
 from archspec.frontend.parse import reader
 from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, flow_text
+from archspec.frontend.problems import Reporter
 
 
 def yaml_text(value: object) -> str:

@@ -4,9 +4,9 @@ from copy import copy
 from itertools import accumulate
 
 from archspec.diagnostics.record import Basis, Edit, Fix
-from archspec.frontend.diagnose.problems import Problem, brief
 from archspec.frontend.parse.names import RESERVED_TYPES
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax
+from archspec.frontend.problems import Problem, brief
 
 _MOST_LINES = 50
 

@@ -10,12 +10,12 @@ from typing import Any
 import yaml
 
 from archspec.diagnostics.source import Source, Span
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Problem, Reporter, brief
-from archspec.frontend.diagnose.suggest import closest
+from archspec.frontend import limits
 from archspec.frontend.parse import reader
 from archspec.frontend.parse.bundle import Stored
 from archspec.frontend.parse.document import Document, as_items, as_word
+from archspec.frontend.problems import Problem, Reporter, brief
+from archspec.frontend.suggest import closest
 
 _PACKAGE = Path(__file__).parents[2]
 # A wheel has the specs inside the package, and a checkout has them beside it.

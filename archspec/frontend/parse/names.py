@@ -5,7 +5,7 @@ import re
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import Problem, brief
+from archspec.frontend.problems import Problem, brief
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES
 from archspec.ops.registry import BUILT_IN

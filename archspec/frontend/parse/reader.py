@@ -13,10 +13,10 @@ from yaml.reader import Reader, ReaderError
 
 from archspec.diagnostics.record import Edit, Fix, Note
 from archspec.diagnostics.source import Source, Span
-from archspec.frontend.diagnose import limits
-from archspec.frontend.diagnose.problems import Fatal, Problem, Reporter, brief
+from archspec.frontend import limits
 from archspec.frontend.parse import typos
 from archspec.frontend.parse.syntax import Atom, Map, Pair, Scalar, Seq, Syntax, resolve
+from archspec.frontend.problems import Fatal, Problem, Reporter, brief
 
 _TAGS = {
     f"tag:yaml.org,2002:{tag}" for tag in ("str", "int", "float", "bool", "null", "map", "seq")

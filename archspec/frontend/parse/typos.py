@@ -8,7 +8,7 @@ import yaml
 
 from archspec.diagnostics.codes import Code
 from archspec.diagnostics.record import Edit, Fix
-from archspec.frontend.diagnose.problems import brief
+from archspec.frontend.problems import brief
 
 _LOOKALIKES = {
     "：": ": ",

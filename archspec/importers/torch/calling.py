@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.frontend.diagnose.suggest import closest
+from archspec.frontend.suggest import closest
 
 
 class _Reached(BaseException):

@@ -3,8 +3,8 @@
 from functools import cached_property
 
 from archspec.diagnostics.errors import WeightsError
-from archspec.frontend.diagnose.suggest import closest
 from archspec.frontend.draft import Draft, Options
+from archspec.frontend.suggest import closest
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.weights.record import Record

@@ -16,7 +16,7 @@ from typing import Any
 
 from archspec.backends.yaml.instances import Instance, nodes_of
 from archspec.backends.yaml.values import RATE_NOISE, Row, is_rate, portable, term
-from archspec.frontend.diagnose import limits
+from archspec.frontend import limits
 from archspec.ir.graph import Node
 from archspec.ir.structure.columns import ABSENT, Column, common, is_constant, known
 from archspec.ir.structure.ramps import ramp_of

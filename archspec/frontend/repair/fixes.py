@@ -13,9 +13,9 @@ from archspec.analysis.sizes import (
     without_channels,
 )
 from archspec.diagnostics.record import Diagnostic, Fix, errors_of
-from archspec.frontend.diagnose.size_search import SizeSearch
 from archspec.frontend.draft import Draft
 from archspec.frontend.evaluate.inputs import resize_edits
+from archspec.frontend.repair.size_search import SizeSearch
 from archspec.ops.fields import either
 from archspec.ops.shapes import show
 from archspec.ops.types import in_layout

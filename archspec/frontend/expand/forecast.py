@@ -10,11 +10,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from archspec.frontend.diagnose.limits import Ahead
-from archspec.frontend.diagnose.problems import Failure
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.expand.context import Step
+from archspec.frontend.limits import Ahead
 from archspec.frontend.parse.document import Definition
+from archspec.frontend.problems import Failure
 
 _COSTLESS_FIELDS = {"name", "from", "share", "freeze", "repeat", "if"}
 _OTHER_ARGUMENTS = 0.25

@@ -6,11 +6,11 @@ from heapq import heappop, heappush
 
 from archspec.diagnostics.record import Basis, Edit, Fix, Note
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import Problem
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Document
 from archspec.frontend.parse.edits import set_fields, set_section
 from archspec.frontend.parse.syntax import flow_text
+from archspec.frontend.problems import Problem
 from archspec.ir.graph import Node
 from archspec.ops.fields import either, field_specs
 from archspec.ops.shapes import axis_names

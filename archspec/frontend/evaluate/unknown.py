@@ -1,44 +1,22 @@
-"""Reports of unknown sections, layer types and fields, with what was probably meant."""
+"""Reports of unknown layer types and fields, with what was probably meant."""
 
 from collections.abc import Collection
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose import dialects
-from archspec.frontend.diagnose.problems import Problem, brief
-from archspec.frontend.diagnose.suggest import add_dollars, closest, plain, respell
-from archspec.frontend.diagnose.vocabulary import ADVICE, INFERRED, Fields
+from archspec.frontend.dialects import translate as dialects
 from archspec.frontend.parse.edits import data_of, replace_fields
 from archspec.frontend.parse.entries import Entry
+from archspec.frontend.parse.keys import unknown_key
 from archspec.frontend.parse.syntax import Scalar, flow_text
+from archspec.frontend.problems import Problem, brief
+from archspec.frontend.suggest import add_dollars, closest, plain, respell
+from archspec.frontend.vocabulary import ADVICE, INFERRED, Fields
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, SHARED_FIELDS
 from archspec.ops.registry import operators
 
-_TRAINING_WORDS = """loss losses criterion optimizer optimiser optim epochs epoch numepochs batch
-    batchsize lr learningrate metrics scheduler weightdecay momentum callbacks dataset data train
-    training compile fit seed device validationsplit"""
 _OWN_LAYER = "to add your own, write a block, or register a module with `archspec.register_module`"
-
-
-def unknown_key(
-    key: Scalar, owner: str, known: Collection[str], written: Collection[str]
-) -> Problem:
-    ending, fixes = respell(key.text, [name for name in known if name not in written], key.span)
-    return Problem("unknown-field", f"{owner} has no {brief(key.text)}{ending}", key.span, fixes)
-
-
-def training_section(key: Scalar) -> Problem | None:
-    """The report on a top-level key such as `loss`, if it is one."""
-    if plain(key.text) not in _TRAINING_WORDS.split():
-        return None
-    message = (
-        f"{brief(key.text)} is about training, and a spec holds only the network; train it with "
-        "`archspec train SPEC --data FOLDER --epochs N`, or use `archspec.build` in your own loop"
-    )
-    edit = Edit(key.start, key.end, f"x-{key.text}")
-    fix = Fix(f"write `{edit.text}`, which is ignored", (edit,), "convention")
-    return Problem("unknown-field", message, key.span, [fix])
 
 
 def unknown_field(

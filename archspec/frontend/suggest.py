@@ -3,13 +3,11 @@
 import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
-from keyword import iskeyword
 from os.path import commonprefix
 
 from archspec.diagnostics.record import Basis, Edit, Fix
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.vocabulary import NEAR, TRANSLATIONS
-from archspec.frontend.parse.syntax import resolve
+from archspec.frontend.vocabulary import NEAR, TRANSLATIONS
 
 _MOST_COMPARED = 2_000
 
@@ -100,16 +98,3 @@ def add_dollars(span: Span, params: Collection[str]) -> list[Fix]:
     words = [w for w in re.finditer(r"(?<![$\w])[A-Za-z]\w*", span.text) if w[0] in params]
     edits = tuple(Edit(span.start + word.start(), span.start + word.start(), "$") for word in words)
     return [Fix(f"write `${words[0][0]}`", edits, "spelling")] if words else []
-
-
-def add_quotes(span: Span) -> list[Fix]:
-    """The fix for words that stand bare in an expression."""
-
-    def quoted(word: re.Match[str]) -> str:
-        is_word = not iskeyword(word[0]) and isinstance(resolve(word[0]), str)
-        return f"'{word[0]}'" if is_word else word[0]
-
-    text = re.sub(r"(?<![$\w'.])[A-Za-z]\w*(?![\w'(])", quoted, span.text.strip('"'))
-    return (
-        [Fix("quote the words", (Edit(span.start, span.end, f'"{text}"'),))] if "$" in text else []
-    )

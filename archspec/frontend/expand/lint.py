@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from math import prod
 
 from archspec.diagnostics.codes import Code
-from archspec.frontend.diagnose.problems import Problem, Reporter
 from archspec.frontend.evaluate.bindings import params_read
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.parse.document import Document
+from archspec.frontend.problems import Problem, Reporter
 from archspec.ir.graph import Graph, Node
 from archspec.ops.base import Op, acts_as
 from archspec.ops.registry import BUILT_IN

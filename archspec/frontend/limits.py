@@ -1,7 +1,7 @@
 """How large a spec may be. Each limit is far above real use, and passing one is refused quickly."""
 
 from archspec.diagnostics.source import Span
-from archspec.frontend.diagnose.problems import Fatal
+from archspec.frontend.problems import Fatal
 
 FILE_BYTES = 16 * 2**20
 YAML_DEPTH = 200

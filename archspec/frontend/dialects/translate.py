@@ -13,8 +13,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from archspec.diagnostics.record import Edit, Fix
-from archspec.frontend.diagnose.suggest import plain, translated
-from archspec.frontend.diagnose.vocabulary import (
+from archspec.frontend.parse.edits import data_of, remove_layer, replace_fields
+from archspec.frontend.parse.entries import Entry
+from archspec.frontend.parse.syntax import Seq, flow_text
+from archspec.frontend.suggest import plain, translated
+from archspec.frontend.vocabulary import (
     ANY_LAYER,
     BY_TYPE,
     INFERRED,
@@ -24,9 +27,6 @@ from archspec.frontend.diagnose.vocabulary import (
     Fields,
     Foreign,
 )
-from archspec.frontend.parse.edits import data_of, remove_layer, replace_fields
-from archspec.frontend.parse.entries import Entry
-from archspec.frontend.parse.syntax import Seq, flow_text
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMMON_FIELDS, own_fields
 

@@ -1,1 +1,0 @@
-"""Problems, suggestions and fixes."""

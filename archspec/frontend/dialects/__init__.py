@@ -1,0 +1,1 @@
+"""Layers in Keras's or PyTorch's words, and what they are in ours."""
