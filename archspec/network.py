@@ -1,6 +1,6 @@
 """A checked network, as programs see it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -52,13 +52,14 @@ class Network:
         processing: Processing,
         files: Sequence[Path],
         own_weights: Callable[[], object] | None = None,
+        training: Mapping[str, object] | None = None,
     ) -> "Network":
         """The same network with what came with its weights, as far as that suits it."""
         ends = self.graph.inputs[0].shape, self.graph.eval_outputs[0].node.shape
         fitted = processing.fitted(*(shape[0] if shape else 1 for shape in ends))
         if fitted.task and task_misfit(fitted.task, ends[1]):
             fitted = fitted._replace(task=None)
-        record = self.record and self.record._replace(processing=fitted)
+        record = self.record and self.record._replace(processing=fitted, training=training)
         return Network(self.graph, self.diagnostics, files, record, own_weights or self.own_weights)
 
     @property

@@ -52,6 +52,7 @@ def convert_model(model: LoadedModel, path: Path, form: str, *, force: bool) -> 
         if given:
             require_memory(graph, 2 * weight_bytes(graph), "saving its weights")
             record = Record.of_text(path.name, text, network.processing)
+            record = record._replace(training=model.report.training)
             tensors = {keys[key]: tensor for key, tensor in new.tensors.items()}
             save_model(drafts[0], record, graph, tensors, model.training)
     return Converted(graph, new.changes, paths)

@@ -22,6 +22,7 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.models.opening import LoadedModel
 from archspec.support.files import claim, refuse_inputs, replacing, scratch_folder
 from archspec.weights.origin import TRAINING_KEY, Training, training_of_export
+from archspec.weights.record import training_to_metadata
 from archspec.weights.tensors import Tensors, untrained
 
 if TYPE_CHECKING:
@@ -128,6 +129,7 @@ class _Export:
         self._tensors = untrained(self._graph, options.seed) | dict(model.tensors)
         self._inputs, self._outputs = ports_of(self._graph)
         self._stated = model.network.processing
+        self._training_run = training_to_metadata(model.report.training)
         self._preprocess = preprocess_for(self._stated.preprocess, self._inputs, self._outputs)
         self.report = ExportReport(model.training)
         if options.preprocess and not (self._preprocess and len(self._inputs) == 1):
@@ -161,7 +163,7 @@ class _Export:
         is_known = self._stated.preprocess or self._options.preprocess
         processing = self._stated._replace(preprocess=self._preprocess if is_known else None)
         others = {entry.key: entry.value for entry in model.structure.metadata_props}
-        own = {TRAINING_KEY: self.report.training, **processing.to_metadata()}
+        own = {TRAINING_KEY: self.report.training, **processing.to_metadata(), **self._training_run}
         onnx.helper.set_model_props(model.structure, own | others)  # The mark must come first.
         write_model(model, tensors, path)
 

@@ -104,7 +104,8 @@ def with_weights(network: Network, weights: Any, partial: bool) -> LoadedModel:
     elif network.own_weights and network.record:
         # What its own weights brought gives way to what others bring; what its spec says doesn't.
         processing = network.record.draft().processing.or_else(loaded.processing)
-    network = network.replace(processing=processing, files=[*network.files, *loaded.files])
+    files = [*network.files, *loaded.files]
+    network = network.replace(processing=processing, files=files, training=loaded.training)
     return LoadedModel(network, loaded.tensors, loaded)
 
 

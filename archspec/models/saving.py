@@ -54,7 +54,9 @@ def _as_its_own_spec(module: nn.Module) -> tuple[Network, Tensors]:
         raise WeightsError(
             f"the module was changed at `{where}` after it was built, and {difference}\n{_ADVICE}"
         ) from None
-    return network.replace(processing=record.processing, files=()), tensors
+    return network.replace(
+        processing=record.processing, files=(), training=record.training
+    ), tensors
 
 
 def _refuse_other_kinds(path: Path) -> None:

@@ -22,6 +22,8 @@ from archspec.ir.preprocess import Processing
 RECORD_KEY = "archspec"
 MODULE_ATTRIBUTE = "_archspec_record"
 FORMAT_VERSION = 2
+TRAINING_RUN_KEY = "archspec.training"
+"""The entry of an ONNX file's metadata that holds `Record.training`, as JSON."""
 _LONGEST_HEADER = 100_000_000
 """The limit that the safetensors format sets."""
 
@@ -31,7 +33,8 @@ class Record(NamedTuple):
 
     `params` are YAML texts, and `input` is plain data. `is_optimized` marks the weights of an
     `optimize=True` module, which are fused. `edited` are the layers that Python code had changed in
-    the module that the weights came from: about those, the spec says nothing.
+    the module that the weights came from: about those, the spec says nothing. `training` is
+    what the run that trained the weights says of itself, such as its split and score, as JSON data.
     """
 
     bundle: Bundle
@@ -41,6 +44,7 @@ class Record(NamedTuple):
     processing: Processing = Processing()
     is_optimized: bool = False
     edited: tuple[str, ...] = ()
+    training: Mapping[str, object] | None = None
 
     @staticmethod
     def of_draft(draft: Draft) -> "Record":
@@ -82,7 +86,7 @@ class Record(NamedTuple):
             "input": self.input,
             "processing": self.processing.to_metadata(),
         }
-        marks = {"optimized": self.is_optimized, "edited": self.edited}
+        marks = {"optimized": self.is_optimized, "edited": self.edited, "training": self.training}
         return json.dumps(entries | {name: mark for name, mark in marks.items() if mark})
 
     @staticmethod
@@ -136,7 +140,23 @@ def _record_of(entries: Mapping[str, Any]) -> Record:
         Processing.from_metadata(_checked(entries["processing"], dict)),
         bool(entries.get("optimized")),
         tuple(_checked(path, str) for path in entries.get("edited", ())),
+        _checked(entries.get("training"), dict | None),
     )
+
+
+def training_to_metadata(training: Mapping[str, object] | None) -> dict[str, str]:
+    """A `Record.training` as entries for an ONNX file."""
+    return {TRAINING_RUN_KEY: json.dumps(training)} if training else {}
+
+
+def training_from_metadata(entries: Mapping[str, str]) -> dict[str, object] | None:
+    """The `Record.training` in an ONNX file's entries, if it has one."""
+    try:
+        training: dict[str, object] | None = json.loads(entries.get(TRAINING_RUN_KEY, "null"))
+        _checked(training, dict | None)
+    except (ValueError, TypeError, RecursionError):
+        raise ArchspecError(f"the file's `{TRAINING_RUN_KEY}` entry isn't valid") from None
+    return training
 
 
 def _checked(value: object, kind: Any) -> Any:

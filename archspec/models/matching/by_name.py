@@ -28,6 +28,7 @@ def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
         loaded.changes, loaded.processing = recorded.changes, part.record.processing
         loaded.notes += recorded.notes
         loaded.is_compared = True
+        loaded.training = part.record.training
     for key, weight in target.weights.items():
         tensor = part.tensors.get(names[key] or "")
         if tensor and tensor.shape == weight.shape:

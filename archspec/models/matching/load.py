@@ -44,6 +44,8 @@ def load_weights(network: Network, weights: Any, *, partial: bool = False) -> Lo
         if not (partial or loaded.is_whole):
             hint = "\nTo load what fits, use `--partial` (`partial=True`)." * bool(loaded.tensors)
             raise WeightsError(f"the weights don't fit `{target.name}`:\n{loaded.faults()}{hint}")
+        if len(sources) > 1 or scope or not loaded.is_whole:
+            loaded.training = None  # The run's score is that of another model.
         adapt(target, loaded)
         if target.needed and loaded.tensors.keys().isdisjoint(target.needed) and not inner:
             raise WeightsError(f"none of the weights fit `{target.name}`:\n{loaded.faults()}")

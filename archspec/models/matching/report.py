@@ -1,6 +1,6 @@
 """What loading weights came to."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -38,7 +38,8 @@ class Loaded:
 
     `missing` and `misfits` are the network's keys, and `unused` the source's. `changes` are how the
     network differs from the source's own, if the two were compared (`is_compared`). `notes` say
-    anything else that the user should know. `processing` came with the weights, from `files`.
+    anything else that the user should know. `processing` and `training` (see `Record`) came with the
+    weights, from `files`.
     """
 
     tensors: dict[str, "Tensor"] = field(default_factory=dict, repr=False)
@@ -49,6 +50,7 @@ class Loaded:
     is_compared: bool = False
     notes: list[str] = field(default_factory=list)
     processing: Processing = field(default_factory=Processing)
+    training: Mapping[str, object] | None = None
     files: list[Path] = field(default_factory=list)
 
     @property
@@ -68,6 +70,7 @@ class Loaded:
         self.changes += other.changes
         self.notes += other.notes
         self.processing = self.processing.or_else(other.processing)
+        self.training = self.training or other.training
         self.files += other.files
 
     def leave_out(self, prefixes: tuple[str, ...]) -> None:
