@@ -39,6 +39,7 @@ _Field = tuple[_Axis, ...]
 
 
 def receptive_fields(graph: Graph) -> dict[Node, tuple[int, ...] | None]:
+    """Each value's extent along each axis, or None where positions have lost their meaning."""
     fields = {x: (_Axis(((0, 0),), 1),) * (len(x.shape) - 1) for x in graph.inputs}
     extents = {x: (1,) * (len(x.shape) - 1) or None for x in graph.inputs}
     reaches: dict[int, list[Reach | None]] = {}
@@ -47,7 +48,7 @@ def receptive_fields(graph: Graph) -> dict[Node, tuple[int, ...] | None]:
             fields[node], extents[node] = (), None
             continue
         first = node.inputs[0]
-        field = _entering(node, fields) if len(node.inputs) > 1 else fields[first]
+        field = _entering(node, fields)
         if field and type(node.op).reach is not Op.reach:
             # One inference stands for one operator on one set of shapes.
             if (key := id(node.inference)) not in reaches:
@@ -60,9 +61,14 @@ def receptive_fields(graph: Graph) -> dict[Node, tuple[int, ...] | None]:
 
 
 def _entering(node: Node, known: dict[Node, _Field]) -> _Field:
+    """What a layer's operands see together. Axes correspond only between values of one rank."""
     seen = [known[node.inputs[index]] for index in node.op.seen(len(node.inputs))]
-    if len(seen) == 1 or not all(seen):
-        return min(seen, key=len)
+    rank = len(node.shape) - 1
+    for field in seen:
+        if len(field) != rank:
+            return ()
+    if len(seen) == 1:
+        return seen[0]
     return tuple([_merged(node, a, axes) for a, axes in enumerate(zip(*seen, strict=True), 1)])
 
 

@@ -1,6 +1,9 @@
 """Seeded random specs, as dicts. Most are valid; some hold a misfit or a mismatch."""
 
+from contextlib import suppress
 from random import Random
+
+import archspec
 
 ACTIVATIONS = ["relu", "tanh", "silu", "gelu", "elu", "prelu", "hardswish", {"leaky_relu": 0.2}]
 # With a small `eps`, a chain of norms over so few values magnifies rounding errors without bound.
@@ -178,3 +181,56 @@ class RandomSpec:
                 [{"pixel_shuffle": 1}, {"lrn": 2}],
             ]
         )
+
+
+def random_reshaping_spec(seed):
+    """A valid spec whose layers change the number of axes, their order and their layout."""
+    random = Random(seed)
+    shape = random_input(random, 4) | random.choice([{}, {"layout": "channels_last"}])
+    spec = {"input": shape, "layers": [{"conv": {"name": "v0", "out": 4, "kernel": 3}}]}
+    while len(spec["layers"]) < 6:
+        values = {layer.name: layer.shape for layer in archspec.load(spec).layers}
+        kind, fields = _reshaping_layer(random, values)
+        longer = spec | {"layers": [*spec["layers"], {kind: fields | {"name": f"v{len(values)}"}}]}
+        longer["outputs"] = [*values, f"v{len(values)}"]
+        with suppress(archspec.SpecError):
+            archspec.load(longer)
+            spec = longer
+    return spec
+
+
+def _reshaping_layer(random, values):
+    """A layer on some of these values, which may not take them."""
+    first, second = (random.choice([*values]) for _ in range(2))
+    ours = [*"abcdefg"[: len(values[first])]]
+    unused = dict(zip(ours, values[first], strict=True))
+    theirs = []
+    for own, size in zip("hijklmn", values[second], strict=False):
+        name = random.choice([own, *(name for name in unused if unused[name] == size)])
+        unused.pop(name, None)
+        theirs.append(name)
+    names = sorted({*ours, *theirs})
+    kept = random.sample(names, random.randint(0, min(len(names), 4)))
+    equation = f"{' '.join(ours)}, {' '.join(theirs)} -> {' '.join(kept)}"
+    shuffled, cut = random.sample(ours, len(ours)), random.randint(0, len(ours))
+    pattern = f"{' '.join(ours)} -> ({' '.join(shuffled[:cut])}) {' '.join(shuffled[cut:])}"
+    axis = random.randrange(max(len(ours), 1))
+    joins = [
+        *[("einsum", {"equation": equation})] * 4,
+        ("mul", {}),
+        ("concat", {"axis": axis}),
+        ("attention", {}),
+    ]
+    others = [
+        ("rearrange", {"pattern": pattern}),
+        ("reduce", {"op": "mean", "axis": axis, "keep": random.random() < 0.3}),
+        ("select", {"axis": axis, "index": 0}),
+        ("reshape", {"shape": [1, -1, 1][: random.randint(2, 3)]}),
+        ("conv", {"out": 2, "kernel": 1}),
+        *((kind, {}) for kind in ("tokens", "flatten", "channels_last", "global_avgpool", "grid")),
+    ]
+    if random.random() < 0.5:
+        kind, fields = random.choice(joins)
+        return kind, fields | {"from": [first, second]}
+    kind, fields = random.choice(others)
+    return kind, fields | {"from": first}
