@@ -103,7 +103,8 @@ def infer(op: Op, inputs: Sequence[Type]) -> Inference:
     shapes = op.shapes_of(inputs)
     weights = op.weight_rule(shapes)
     params = sum([prod(weight.shape) for weight in weights if weight.role == "parameter"])
-    return Inference(op, out, weights, params, op.cost_rule(shapes, out.shape))
+    macs = op.cost_rule(shapes, out.shape)
+    return Inference(op, out, weights, params, macs, op.uncounted(shapes))
 
 
 def _as_type(value: Type | Shape) -> Type:

@@ -76,6 +76,7 @@ class Inference(NamedTuple):
     weights: tuple[Weight, ...] = ()
     params: int = 0
     macs: int = 0
+    uncounted: tuple[str, ...] = ()
 
 
 class Node:
@@ -83,11 +84,12 @@ class Node:
 
     `tensors` are the weights that it uses, under their own names. `owner` is the earlier node
     that stores them, if it shares them. A layer that is a learned tensor has no `inputs`.
+    `macs` leaves out the operations that `uncounted` names, whose cost isn't known.
     """
 
     __slots__ = (
         *("frozen", "index", "inference", "inputs", "macs", "name", "op", "owner", "path"),
-        *("scope", "shape", "span", "tensors", "type"),
+        *("scope", "shape", "span", "tensors", "type", "uncounted"),
     )
 
     def __init__(
@@ -103,7 +105,7 @@ class Node:
     ) -> None:
         self.index = index
         self.inference = inference
-        self.op, self.type, self.tensors, _, self.macs = inference
+        self.op, self.type, self.tensors, _, self.macs, self.uncounted = inference
         self.shape = self.type.shape
         self.inputs = inputs
         self.name = name
@@ -225,7 +227,13 @@ class Graph:
 
     @cached_property
     def macs(self) -> int:
+        """Those of eval mode: a lower bound, if there are `uncounted_layers`."""
         return sum(node.macs for node in self.eval_nodes)
+
+    @cached_property
+    def uncounted_layers(self) -> list[Node]:
+        """The layers of eval mode whose cost isn't wholly known."""
+        return [node for node in self.eval_nodes if node.uncounted]
 
     @cached_property
     def weights(self) -> dict[str, Weight]:
@@ -249,9 +257,25 @@ class Graph:
 
     @cached_property
     def free_axes(self) -> dict[Node, Free]:
-        """For each node, which axes follow the size of the inputs."""
-        free: dict[Node, Free] = {}
-        for node in self.nodes:
+        """For each node, which axes follow the size of the inputs.
+
+        Integers whose first axis is 1 may be one token, or a label. They are taken as a label only
+        if that axis would otherwise become the channels of a layer that needs a fixed number.
+        """
+        positions = {x: x.type.position_axes for x in self.inputs}
+        sure = {x: x.op.free_axes((), ()) for x in self.inputs}
+        free = self._following(positions)
+        if positions == sure:
+            return free
+        for node in self.layers:
+            if node.inputs and any(free[node.inputs[0]][:1]) and not node.op.takes_any_channels:
+                return self._following(sure)
+        return free
+
+    def _following(self, inputs: dict[Node, Free]) -> dict[Node, Free]:
+        """For each node, which axes follow these axes of the inputs."""
+        free = dict(inputs)
+        for node in self.layers:
             seen = free_as_seen(node.op, node.input_types, [free[x] for x in node.inputs])
             free[node] = node.op.free_axes(node.input_shapes, seen)
         return free

@@ -233,6 +233,10 @@ class Op(Layer, Capabilities):
         """Its MACs for one sample. Override `macs` instead where the first input decides them."""
         return self.macs(inputs[0], out) if inputs else 0
 
+    def uncounted(self, inputs: Sequence[Shape]) -> tuple[str, ...]:
+        """The names of the operations whose MACs aren't known, and which `cost_rule` leaves out."""
+        return ()
+
     def weights(self, x: Shape) -> tuple[Weight, ...]:
         return ()
 
@@ -359,6 +363,6 @@ class Input(Op):
         return self.shape
 
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
-        """Integers have no channels, so all their axes are positions, unless there is just one."""
+        """The axes that are surely positions. `Graph.free_axes` decides about a lone integer."""
         is_int = self.dtype == "int"
         return tuple(axis > 0 or (is_int and size > 1) for axis, size in enumerate(self.shape))

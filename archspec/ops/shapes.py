@@ -1,6 +1,6 @@
 """Shapes without the batch, channels first, and the fault that a shape rule raises."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeVar
 
 from archspec.diagnostics.codes import Code
@@ -116,6 +116,21 @@ def compact(values: tuple[T, ...]) -> T | tuple[T, ...]:
 
 def replaced(values: tuple[T, ...], index: int, value: T) -> tuple[T, ...]:
     return (*values[:index], value, *values[index + 1 :])
+
+
+def at_other_sizes(inputs: Sequence[Shape], free: Sequence[Free]) -> Iterator[list[Shape]]:
+    """The shapes with their free axes enlarged, for finding out which results follow them.
+
+    The steps grow, since a small size can double and still round down to the same result.
+    """
+    for factor, extra in (2, 0), (1, 1), (4, 0), (1, 64):
+        yield [
+            tuple(
+                size * factor + extra if is_free else size
+                for size, is_free in zip(shape, axes, strict=True)
+            )
+            for shape, axes in zip(inputs, free, strict=True)
+        ]
 
 
 def require_divisible(channels: int, divisor: int, what: str, by: str) -> None:

@@ -17,7 +17,7 @@ from archspec.ops.base import Op, Reach
 from archspec.ops.fields import either, field_specs
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import FLOAT32, OnnxSite
-from archspec.ops.shapes import Fault, Free, Shape
+from archspec.ops.shapes import Fault, Free, Shape, at_other_sizes
 from archspec.ops.symbolic import Double, SizeExpr
 from archspec.ops.torch_site import Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
@@ -26,11 +26,6 @@ from archspec.ops.window import pairs
 Value = TypeVar("Value", bound=Hashable)
 
 _TORCH_FUNCTIONS = {"abs": "abs", "min": "torch.sym_min", "max": "torch.sym_max"}
-_OTHER_SIZES: tuple[Callable[[int], int], ...] = (
-    lambda size: size + 1,
-    lambda size: size * 2,
-    lambda size: size * 4,
-)
 
 
 def expressions_in(field: object) -> Iterator[SizeExpr]:
@@ -65,7 +60,7 @@ def size_dependent(
     for name in following.keys() - layer.size_fields:
         able = either([f"`{field}`" for field in layer.size_fields], "and")
         message = f"`{name}` can't follow a size, as it is fixed when the layer is built"
-        raise Fault("bad-value", message + f"; only {able} can" * bool(able), field=name)
+        raise Fault("bad-value", f"{message}; only {able} can" if able else message, field=name)
     for name, value in following.items():
         is_whole = not field_specs(layer)[name].fractional
         if is_whole and not all(each.is_integer for each in expressions_in(value)):
@@ -80,7 +75,8 @@ def size_dependent(
     first = len(inputs) if op.storage == "raw" else 0  # Those it sees with other axis numbers.
 
     def index_of(value: Value) -> int:
-        values.extend([value] * (value not in values[first:]))
+        if value not in values[first:]:
+            values.append(value)
         return values.index(value, first)
 
     indexed = {n: mapped(v, lambda each: each.renamed(index_of)) for n, v in following.items()}
@@ -161,7 +157,13 @@ class SizeDependent(Op):
         return *own, *(each.shape for each in inputs[self.operands :])
 
     def output_type(self, *inputs: Type) -> Type:
-        return self.at(self.shapes_of(inputs)).output_type(*inputs[: self.operands])
+        """The layout holds at every size, so a size that is 1 just now doesn't count as 1."""
+        op, operands = self.at(self.shapes_of(inputs)), inputs[: self.operands]
+        out = op.output_type(*operands)
+        if 1 not in out.shape[1:]:
+            return out
+        larger = tuple(max(size, 2) for size in out.shape)
+        return out._replace(layout=op.output_layout(operands, larger))
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return self.at(inputs).output_shape(*inputs[: self.operands])
@@ -184,11 +186,7 @@ class SizeDependent(Op):
         if not any(map(any, free)):
             return own
         channels = set()
-        for resize in (lambda size: size, *_OTHER_SIZES):
-            shapes = [
-                tuple(resize(size) if is_free else size for size, is_free in zip(*x, strict=True))
-                for x in zip(inputs, free, strict=True)
-            ]
+        for shapes in (inputs, *at_other_sizes(inputs, free)):
             with suppress(Fault):
                 channels.add(self.output_shape(*shapes)[:1])
         return tuple(axis > 0 or len(channels) > 1 for axis in range(len(own)))
@@ -217,7 +215,8 @@ class SizeDependent(Op):
                     lambda function: _TORCH_FUNCTIONS.get(function, f"math.{function}"),
                 )
             if isinstance(value, tuple):
-                return f"({', '.join(map(source, value))}{',' * (len(value) == 1)})"
+                items = ", ".join(map(source, value))
+                return f"({items},)" if len(value) == 1 else f"({items})"
             return repr(value)
 
         fields: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeVar
 
-from archspec.ops.shapes import Axis, Shape, axis_index, axis_names, show
+from archspec.ops.shapes import Axis, Free, Shape, axis_index, axis_names, show
 
 DType = Literal["float", "int"]
 Layout = Literal["channels_first", "channels_last"]
@@ -41,6 +41,11 @@ class Type(NamedTuple):
         is_int = self.dtype == "int" and len(self.shape) < 4
         return axis_names((1, *self.shape))[1:] if is_int else axis_names(self.shape)
 
+    @property
+    def position_axes(self) -> Free:
+        """For each axis of `shape`, whether it is not the channels. Integers have no channels."""
+        return tuple([axis > 0 or self.dtype == "int" for axis in range(len(self.shape))])
+
     def axis_index(self, axis: Axis) -> int:
         """Where an axis lies in `shape`, given its name or its place as it is shown."""
         if isinstance(axis, int):
@@ -54,7 +59,7 @@ class Type(NamedTuple):
         return dict(zip(in_layout(self.axis_names, self.layout), self.stored, strict=True))
 
     def __str__(self) -> str:
-        return show(self.stored) + " int" * (self.dtype == "int")
+        return f"{show(self.stored)} int" if self.dtype == "int" else show(self.stored)
 
 
 def in_layout(per_axis: tuple[T, ...], layout: Layout) -> tuple[T, ...]:

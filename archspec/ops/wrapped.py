@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, Union, get_args, get_origin
 
@@ -21,7 +22,7 @@ from archspec.ops.base import Draw, Op, Weight
 from archspec.ops.composite import COMMON_FIELDS
 from archspec.ops.fields import Count, Expects
 from archspec.ops.registry import operators, register
-from archspec.ops.shapes import MAX_AXES, Fault, Free, Shape, show
+from archspec.ops.shapes import MAX_AXES, Fault, Free, Shape, at_other_sizes, show
 from archspec.ops.torch_site import Helper, Module, TorchSite
 from archspec.ops.types import DType, Layout, Type
 
@@ -50,6 +51,8 @@ _Anything = Annotated[
 ]
 _BATCH = 7
 """Unlike most sizes, so that a module which moves or reduces the batch shows."""
+_MOST_VALUES = 2**22
+"""In a sample, for trying other sizes on a module that has to run on real tensors."""
 
 
 class MetaRun(NamedTuple):
@@ -59,6 +62,8 @@ class MetaRun(NamedTuple):
     dtype: DType
     weights: tuple[Weight, ...]
     macs: int
+    uncounted: tuple[str, ...]
+    device: str
 
 
 class Wrapped(Op):
@@ -92,8 +97,8 @@ class Wrapped(Op):
 
     def output_type(self, *inputs: Type) -> Type:
         op = self.bound(inputs)
-        shape, dtype, _, _ = _trial(op, self.shapes_of(inputs))
-        return Type.of_stored(shape, op._layout(inputs[0].shape, shape), dtype)
+        run = _trial(op, self.shapes_of(inputs))
+        return Type.of_stored(run.shape, op._layout(inputs[0].shape, run.shape), run.dtype)
 
     def _layout(self, x: Shape, out: Shape) -> Layout:
         """Channels stay last for as long as the value keeps its axes. Integers have none, and
@@ -111,16 +116,24 @@ class Wrapped(Op):
     def cost_rule(self, inputs: Sequence[Shape], out: Shape) -> int:
         return _trial(self, tuple(inputs)).macs
 
+    def uncounted(self, inputs: Sequence[Shape]) -> tuple[str, ...]:
+        return _trial(self, tuple(inputs)).uncounted
+
     def reach(self, inputs: Sequence[Shape], axis: int) -> None:
         return None
 
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
-        """Those that change when the free axes of its inputs double."""
-        out = larger = self.output_shape(*inputs)
-        pairs = (zip(*each, strict=True) for each in zip(inputs, free, strict=True))
-        with suppress(Fault):
-            larger = self.output_shape(*(tuple(n * (1 + grows) for n, grows in x) for x in pairs))
-        changes = tuple(int(old != new) for old, new in zip(out, larger, strict=False))
+        """Those that change when the free axes of its inputs grow."""
+        out = self.output_shape(*inputs)
+        sizes = [{size} for size in out]
+        takes_memory = _trial(self, tuple(inputs)).device != "meta"
+        for shapes in at_other_sizes(inputs, free):
+            if takes_memory and max(map(prod, shapes)) > _MOST_VALUES:
+                continue
+            with suppress(Fault):
+                for seen, size in zip(sizes, self.output_shape(*shapes), strict=False):
+                    seen.add(size)
+        changes = tuple(int(len(seen) > 1) for seen in sizes)
         return tuple(map(bool, Type.of_stored(changes, self._layout(inputs[0], out)).shape))
 
     def to_torch(self, site: TorchSite) -> Module:
@@ -251,7 +264,8 @@ def _trial(op: Wrapped, inputs: tuple[Shape, ...]) -> MetaRun:
 
 def _run(op: Wrapped, inputs: Sequence[Shape], device: str) -> MetaRun:
     import torch
-    from torch.utils.flop_counter import FlopCounterMode
+
+    from archspec.ops.mac_counter import run_counted
 
     name, dtypes = op.module_class.__name__, op._input_dtypes or ("float",) * len(inputs)
     with torch.random.fork_rng(devices=[]), torch.device(device):
@@ -265,16 +279,16 @@ def _run(op: Wrapped, inputs: Sequence[Shape], device: str) -> MetaRun:
         tensors = [
             torch.zeros(_BATCH, *x, dtype=kind) for x, kind in zip(inputs, kinds, strict=True)
         ]
-        with FlopCounterMode(display=False) as counter:
-            result = module(*tensors)
+        result, cost = run_counted(module, tensors)
     if not isinstance(result, torch.Tensor):
         raise Fault("bad-value", f"{name} must return one tensor, not a {type(result).__name__}")
     if result.shape[:1] != (_BATCH,) or not result.numel() or result.ndim > MAX_AXES + 1:
         message = f"{name} must keep the batch as its first axis, with 0 to {MAX_AXES} more"
         raise Fault("shape-mismatch", f"{message}; for {_BATCH} samples it gives {[*result.shape]}")
     dtype: DType = "float" if result.is_floating_point() else "int"
-    macs = counter.get_total_flops() // (2 * _BATCH)
-    return MetaRun(tuple(result.shape[1:]), dtype, tuple(_weights(op, module)), macs)
+    weights = tuple(_weights(op, module))
+    shape, macs = tuple(result.shape[1:]), cost.macs // _BATCH
+    return MetaRun(shape, dtype, weights, macs, cost.uncounted, device)
 
 
 def _weights(op: Wrapped, module: Any) -> Iterator[Weight]:

@@ -8,7 +8,7 @@ from archspec.analysis.diff import Difference, LayerPair, holders, widest_field
 from archspec.diagnostics.render import Paint, plain
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node, Output, Tree, scope_tree
-from archspec.reports.labels import field_label, layer_label, scope_label, with_mode
+from archspec.reports.labels import field_label, layer_label, macs_label, scope_label, with_mode
 
 _LISTED = 6
 _ROLES = {"+": "good", "-": "error", "~": "warning"}
@@ -23,7 +23,7 @@ def diff_json(difference: Difference) -> dict[str, object]:
         "same": difference.is_empty,
         "name": _sides(*(graph.name for graph in graphs)),
         "params": _amounts(*(graph.params for graph in graphs)),
-        "macs": _amounts(*(graph.macs for graph in graphs)),
+        "macs": _amounts(*(None if graph.uncounted_layers else graph.macs for graph in graphs)),
         "receptive_field": _sides(*map(widest_field, graphs)),
         "added": [_layer_json(node) for node in difference.added],
         "removed": [_layer_json(node) for node in difference.removed],
@@ -45,8 +45,8 @@ def _returned(output: Output | None) -> str | None:
     return with_mode(output.node.path, output) if output else None
 
 
-def _amounts(a: int, b: int) -> dict[str, object]:
-    return _sides(a, b) | {"change": b - a}
+def _amounts(a: int | None, b: int | None) -> dict[str, object]:
+    return _sides(a, b) | {"change": None if a is None or b is None else b - a}
 
 
 def _layer_json(node: Node) -> dict[str, object]:
@@ -177,10 +177,12 @@ def _side_effects(difference: Difference) -> Iterator[str]:
 
 def _totals(a: Graph, b: Graph) -> Iterator[str]:
     old, new = (field_label(widest_field(graph) or ()) or "none" for graph in (a, b))
+    is_counted = not (a.uncounted_layers or b.uncounted_layers)
+    more_macs = _growth(a.macs, b.macs) if is_counted else ""
     rows = [
         ("parameters", f"{a.params:,}", f"{b.params:,}", _growth(a.params, b.params)),
-        ("MACs", f"{a.macs:,}", f"{b.macs:,}", _growth(a.macs, b.macs)),
-        ("receptive field", old, new, "the same" * (old == new)),
+        ("MACs", macs_label(a.eval_nodes), macs_label(b.eval_nodes), more_macs),
+        ("receptive field", old, new, "the same" if old == new else ""),
     ]
     width = max(len(figure) for row in rows for figure in row[1:3])
     for name, before, after, growth in rows:

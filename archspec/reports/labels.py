@@ -1,9 +1,9 @@
 """The few words in which all reports name a layer, a scope and an output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from archspec.ir.graph import Node, Output, Scope, Tree
+from archspec.ir.graph import Graph, Node, Output, Scope, Tree
 from archspec.ops.shapes import Fault
 
 
@@ -30,6 +30,25 @@ def scope_label(tree: Tree) -> str:
 def field_label(field: Sequence[int]) -> str:
     """A receptive field: one number where all axes agree."""
     return "×".join(map(str, field[:1] if len(set(field)) == 1 else field))
+
+
+def macs_label(nodes: Sequence[Node], number: Callable[[int], str] = "{:,}".format) -> str:
+    """The MACs of these layers: `1,024`, or where some aren't known, `≥1,024` or `unknown`."""
+    macs = sum(node.macs for node in nodes)
+    return bound_label(macs, number) if any(node.uncounted for node in nodes) else number(macs)
+
+
+def bound_label(least: int, number: Callable[[int], str]) -> str:
+    """An amount of which only a part is known."""
+    return f"≥{number(least)}" if least else "unknown"
+
+
+def uncounted_label(graph: Graph) -> str:
+    """Why a network's MACs aren't known, given that it has `uncounted_layers`."""
+    first, *others = graph.uncounted_layers
+    calls = ", ".join(f"`{name}`" for name in first.uncounted)
+    text = f"the MACs of {calls} in `{first.path}` aren't known"
+    return f"{text}, nor those of {len(others):,} more of its layers" if others else text
 
 
 def mode_label(output: Output) -> str:

@@ -24,7 +24,7 @@ def notebook_html(graph: Graph, options: Options | None = None) -> str:
             lines[_MOST_LINES // 2 : -_MOST_LINES // 2] = ["…"]
         text = "\n".join([*lines, "", f"no diagram: {error}"])
         return f"<pre>{escape(text)}</pre>"
-    summary = "<br>".join(totals(graph))
+    summary = "<br>".join(map(escape, totals(graph)))
     return (
         f"<div><p><b>{escape(printable(subject.title))}</b>: {summary}</p>"
         f'<div style="overflow: auto">{drawn[drawn.index("<svg") :]}</div></div>'

@@ -79,6 +79,7 @@ class _Describer:
             "shape": str(node.type),
             "params": node.params,
             "macs": node.macs,
+            "uncounted": node.uncounted,
             "memory": activation_bytes([node]),
             "trainOnly": node not in self._evaluated,
             "field": self._fields[node],

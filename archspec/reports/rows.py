@@ -13,6 +13,7 @@ class Figures(NamedTuple):
     """What some layers give and cost. `memory` is the bytes of their results, for one sample.
 
     As in the network's totals, MACs and memory are those of eval mode, so the rows add up.
+    With `has_uncounted`, the MACs are only a lower bound.
     """
 
     output: str
@@ -20,6 +21,7 @@ class Figures(NamedTuple):
     macs: int
     field: tuple[int, ...]
     memory: int
+    has_uncounted: bool
 
 
 class TableRow(NamedTuple):
@@ -44,13 +46,14 @@ def rows_of(graph: Graph, depth: int) -> list[TableRow]:
             sum(node.macs for node in counted),
             (fields[nodes[-1]] or ()) if kind else (),
             activation_bytes(counted),
+            any(node.uncounted for node in counted),
         )
-        return TableRow(level, name, path, kind + " (training)" * (not counted), figures)
+        return TableRow(level, name, path, kind if counted else f"{kind} (training)", figures)
 
     def walk(tree: Tree, level: int) -> Iterator[TableRow]:
         for child in tree.children:
             if isinstance(child, Node):
-                kind = layer_label(child) + " (shared)" * bool(child.owner)
+                kind = f"{layer_label(child)} (shared)" if child.owner else layer_label(child)
                 yield row(level, child.name, child.path, kind, [child])
                 continue
             heading = level, child.scope.name, child.scope.path, scope_label(child)
@@ -69,6 +72,7 @@ def activation_bytes(nodes: Iterable[Node]) -> int:
     return sum(prod(node.shape) * (8 if node.type.dtype == "int" else 4) for node in nodes)
 
 
-def training_macs(graph: Graph) -> int:
-    """The work of the layers that only training runs."""
-    return sum(node.macs for node in graph.layers) - graph.macs
+def training_layers(graph: Graph) -> list[Node]:
+    """The layers that only training runs."""
+    evaluated = set(graph.eval_nodes)
+    return [node for node in graph.layers if node not in evaluated]

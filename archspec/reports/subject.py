@@ -10,7 +10,7 @@ from archspec.frontend.draft import Draft, Options
 from archspec.frontend.expand.index import Index
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node
-from archspec.reports.labels import layer_label
+from archspec.reports.labels import layer_label, macs_label
 from archspec.support.quantities import short
 
 
@@ -54,7 +54,8 @@ class Subject(NamedTuple):
             return f"drawn up to the fault in {self.faulty.path}"
         if not self.is_sound:
             return "with the spec's errors"
-        return f"{short(self.graph.params)} parameters · {short(self.graph.macs)} MACs"
+        macs = macs_label(self.graph.eval_nodes, short)
+        return f"{short(self.graph.params)} parameters · {macs} MACs"
 
 
 def subject_of(draft: Draft) -> Subject:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from archspec.diagnostics.render import Paint, plain, printable
 from archspec.ir.graph import Graph
-from archspec.reports.labels import field_label, with_mode
-from archspec.reports.rows import TableRow, activation_bytes, rows_of, training_macs
+from archspec.reports.labels import bound_label, field_label, macs_label, uncounted_label, with_mode
+from archspec.reports.rows import TableRow, activation_bytes, rows_of, training_layers
 from archspec.support.quantities import short, size_in_bytes
 
 # An underscore between letters or digits has no meaning in Markdown.
@@ -57,20 +57,25 @@ def csv_table(graph: Graph, depth: int = 1) -> str:
     writer.writerow(["layer", "type", "output", "params", "macs", "field", "memory"])
     for row in rows_of(graph, depth):
         if row.figures:
-            output, params, macs, field, memory = row.figures
+            output, params, macs, field, memory, has_uncounted = row.figures
+            cost = bound_label(macs, str) if has_uncounted else macs
             words = map(_spreadsheet_text, [row.path, row.kind or "input", output])
-            writer.writerow([*words, params, macs, field_label(field), memory])
+            writer.writerow([*words, params, cost, field_label(field), memory])
     return text.getvalue().removesuffix("\n")
 
 
 def totals(graph: Graph) -> list[str]:
     """The lines under the table."""
+    macs = macs_label(graph.eval_nodes)
     lines = [
-        f"{graph.params:,} parameters ({size_in_bytes(4 * graph.params)}), {graph.macs:,} MACs",
+        f"{graph.params:,} parameters ({size_in_bytes(4 * graph.params)}), {macs} MACs",
         f"{size_in_bytes(activation_bytes(graph.eval_nodes))} of activations a sample, in float32",
     ]
-    if extra := training_macs(graph):
-        lines.append(f"{extra:,} MACs more in training")
+    further = training_layers(graph)
+    if any(node.macs or node.uncounted for node in further):
+        lines.append(f"{macs_label(further)} MACs more in training")
+    if graph.uncounted_layers:
+        lines.append(printable(uncounted_label(graph)))
     return lines
 
 
@@ -93,13 +98,14 @@ def _outputs(graph: Graph) -> str:
 def _cells(name: str, row: TableRow) -> _Cells:
     if row.figures is None:
         return _Cells(name, row.kind, "", "", "", "", "")
-    output, params, macs, field, memory = row.figures
+    output, params, macs, field, memory, has_uncounted = row.figures
+    cost = short(macs) if macs else ""
     return _Cells(
         name,
         printable(row.kind),
         output,
         f"{params:,}" if params else "",
-        short(macs) if macs else "",
+        bound_label(macs, short) if has_uncounted else cost,
         field_label(field),
         size_in_bytes(memory) if memory else "",
     )

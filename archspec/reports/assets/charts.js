@@ -1,9 +1,10 @@
 // Four charts along the network, with a bar for each layer.
 
+const amountChart = (key, format) => ({ key, format, of: (layer) => counted(layer, key) });
 const charts = [
-  { title: "Parameters", of: (layer) => counted(layer, "params"), format: short },
-  { title: "MACs", of: (layer) => counted(layer, "macs"), format: short },
-  { title: "Activation memory", of: (layer) => counted(layer, "memory"), format: bytes },
+  { title: "Parameters", ...amountChart("params", short) },
+  { title: "MACs", ...amountChart("macs", short) },
+  { title: "Activation memory", ...amountChart("memory", bytes) },
   { title: "Receptive field", of: (layer) => largest(layer.field ?? []), format: exact, isLevel: true },
 ];
 const TALLEST = 0.96;
@@ -59,9 +60,10 @@ function nearestBar(chart, event) {
 
 function markChart(chart, selection) {
   const values = chart.values.slice(selection.first, selection.last + 1);
-  const value = chart.isLevel ? values.at(-1) : sum(values);
+  const level = values.at(-1) ? chart.format(values.at(-1)) : "";
+  const label = chart.isLevel ? level : countedLabel(layersOf(selection), chart.key, chart.format);
   const percent = (count) => `${(100 * count) / layers.length}%`;
   chart.marker.style.marginLeft = percent(selection.first + values.length / 2);
   chart.marker.style.width = percent(values.length);
-  chart.reading.replaceChildren(html("b", {}, value ? chart.format(value) : "–"), ` ${selection.path}`);
+  chart.reading.replaceChildren(html("b", {}, label || "–"), ` ${selection.path}`);
 }

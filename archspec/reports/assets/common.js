@@ -30,6 +30,20 @@ const clamp = (number, least, most) => Math.max(least, Math.min(most, number));
 /** As in the totals, the work and the memory of a layer that only training runs don't count. */
 const counted = (layer, key) => (layer.trainOnly && key !== "params" ? 0 : (layer[key] ?? 0));
 
+/** Whether the sum over these layers is only a lower bound, since some operation's cost isn't known. */
+const isBound = (some, key) => key === "macs" && some.some((layer) => layer.uncounted?.length);
+const evaluated = (some) => some.filter((layer) => !layer.trainOnly);
+
+/** The sum over these layers, as `1.2M`, `≥1.2M` or `unknown`. Empty for 0. */
+function sumLabel(some, key, format) {
+  const amount = sum(some.map((layer) => layer[key] ?? 0));
+  if (isBound(some, key)) return amount ? `≥${format(amount)}` : "unknown";
+  return amount ? format(amount) : "";
+}
+
+/** `sumLabel` of what the totals count. */
+const countedLabel = (some, key, format) => sumLabel(key === "params" ? some : evaluated(some), key, format);
+
 // A layer is a range of one, so that a layer, a part or any stretch can be the selection.
 layers.forEach((layer, index) => Object.assign(layer, { first: index, last: index }));
 adopt(network);

@@ -21,9 +21,11 @@ function showDetails(selection, entry) {
   const isTraining = held.every((layer) => layer.trainOnly);
   const share = (key, format) => {
     const own = sum(held.map((layer) => counted(layer, key)));
-    const part = data.isSound ? ` (${((100 * own) / total(key)).toFixed(1)}%)` : "";
-    const inTraining = isTraining && sum(held.map((layer) => layer[key]));
-    return own ? format(own) + part : inTraining && `${format(inTraining)}, in training only`;
+    const hasTotal = data.isSound && !isBound(evaluated(layers), key);
+    const part = hasTotal ? ` (${((100 * own) / total(key)).toFixed(1)}%)` : "";
+    const inTraining = isTraining && sumLabel(held, key, format);
+    const label = countedLabel(held, key, format);
+    return label ? label + part : inTraining && `${inTraining}, in training only`;
   };
   const weights = Object.entries(selection.weights ?? {}).map(([key, shape]) => [
     key.startsWith(`${selection.path}.`) ? key.slice(selection.path.length + 1) : key,
@@ -34,6 +36,7 @@ function showDetails(selection, entry) {
     ["Use", uses.length > 1 && `${uses.indexOf(selection) + 1} of ${exact(uses.length)}`],
     ["Parameters", share("params", exact)],
     ["MACs", share("macs", exact)],
+    ["Not counted", [...new Set(held.flatMap((layer) => layer.uncounted ?? []))].join(", ")],
     ["Activations", share("memory", bytes)],
     ["Receptive field", held.at(-1).field?.join("×")],
     ["Layers", held.length > 1 && exact(held.length)],

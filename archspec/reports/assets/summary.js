@@ -13,7 +13,7 @@ function drawSummary() {
   if (!data.isSound) return;
   const totals = [
     ["Parameters", exact(total("params"))],
-    ["MACs", short(total("macs"))],
+    ["MACs", countedLabel(layers, "macs", short) || "0"],
     ["Activations", bytes(total("memory"))],
     ["Layers", exact(layers.length - inputCount)],
   ];

@@ -5,7 +5,7 @@ const amount = (key, format) => ({
   key,
   format,
   value: (layer) => counted(layer, key),
-  text: (layer) => (counted(layer, key) ? format(layer[key]) : ""),
+  text: (layer) => countedLabel([layer], key, format),
 });
 /** A click sorts numbers from the largest and words from A. The first column is the network's order. */
 const columns = [
@@ -82,16 +82,15 @@ function listRows() {
 
 /** The sums of the listed rows, and under them what training adds. */
 function drawSums(title) {
-  const row = (name, of) => {
-    const cells = columns.slice(1).map(({ key, format }) => {
-      const amount = key && sum(table.listed.map((layer) => of(layer, key)));
-      return html("td", {}, amount ? format(amount) : "");
-    });
+  const row = (name, label) => {
+    const cells = columns.slice(1).map(({ key, format }) => html("td", {}, key ? label(key, format) : ""));
     return html("tr", {}, html("td", {}, name), cells);
   };
-  byId("sums").replaceChildren(row(title, counted));
-  if (!table.listed.some((layer) => layer.trainOnly)) return;
-  byId("sums").append(row("More in training", (layer, key) => layer[key] - counted(layer, key)));
+  byId("sums").replaceChildren(row(title, (key, format) => countedLabel(table.listed, key, format)));
+  const further = table.listed.filter((layer) => layer.trainOnly);
+  if (!further.length) return;
+  const more = (key, format) => (key === "params" ? "" : sumLabel(further, key, format));
+  byId("sums").append(row("More in training", more));
 }
 
 function markTable(selection) {
