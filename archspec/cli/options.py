@@ -12,6 +12,7 @@ import typer
 from archspec.cli import console
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
+from archspec.ir.preprocess import TASKS, Task
 from archspec.models.opening import (
     LoadedModel,
     network_for,
@@ -73,6 +74,15 @@ def choice(words: Sequence[str], help: str) -> Any:
         return text.lower()
 
     return typer.Option(parser=parse, metavar="|".join(words), help=help)
+
+
+TaskOption = Annotated[
+    str | None, choice(TASKS, "What the model is for, where it doesn't say so itself.")
+]
+
+
+def task_named(word: str | None) -> Task | None:
+    return next((task for task in TASKS if task == word), None)
 
 
 def spec_options(

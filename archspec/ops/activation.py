@@ -172,6 +172,7 @@ class HardSigmoid(Activation):
     """`min(max(x / 6 + 1/2, 0), 1)`"""
 
     keyword = "hardsigmoid"
+    gives = "independent_probabilities"
     imports = (Aten("hardsigmoid"),)
     torch_name = "Hardsigmoid"
 

@@ -82,6 +82,7 @@ class GlobalAvgPool(FixedPool):
 
     keyword = "global_avgpool"
     bin_statistic = "Average"
+    value_rule = "averages"
 
 
 class GlobalMaxPool(FixedPool):
@@ -89,6 +90,7 @@ class GlobalMaxPool(FixedPool):
 
     keyword = "global_maxpool"
     bin_statistic = "Max"
+    value_rule = "selects"
 
 
 class AdaptivePool(FixedPool):
@@ -116,6 +118,7 @@ class AdaptiveAvgPool(AdaptivePool):
 
     keyword = "adaptive_avgpool"
     bin_statistic = "Average"
+    value_rule = "averages"
 
 
 class AdaptiveMaxPool(AdaptivePool):
@@ -123,3 +126,4 @@ class AdaptiveMaxPool(AdaptivePool):
 
     keyword = "adaptive_maxpool"
     bin_statistic = "Max"
+    value_rule = "selects"

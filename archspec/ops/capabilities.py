@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from archspec.ops.window import Window
 
 
-Distribution = Literal["probabilities", "log_probabilities", "independent_probabilities"]
+Distribution = Literal["probabilities", "log_probabilities", "independent_probabilities", "logits"]
+"""The forms in which a value can be known to score classes. Independent probabilities needn't sum
+to 1, and logits become probabilities by a softmax."""
+ValueRule = Literal["selects", "averages", "multiplies", "exp", "log"]
 
 
 class LinearMap(NamedTuple):
@@ -52,7 +55,10 @@ class Capabilities:
     only_reshapes: ClassVar[bool] = False
     """It gives the same values in the same order."""
     gives: ClassVar[Distribution | None] = None
-    """Its result is a distribution, from which a loss takes its form."""
+    """Its result is a distribution, whatever it receives."""
+    value_rule: ClassVar[ValueRule | None] = None
+    """How each value of its result comes from those of its inputs, which tells whether
+    probabilities stay probabilities. It `selects` if it only moves values, or picks among them."""
     bin_statistic: ClassVar[Literal["Average", "Max"] | None] = None
     """It is an adaptive pool, and takes this of each bin."""
 

@@ -55,6 +55,7 @@ class Exp(Function):
 
     keyword = "exp"
     imports = Aten("exp"), Onnx("Exp")
+    value_rule = "exp"
 
 
 class Log(Function):
@@ -62,6 +63,7 @@ class Log(Function):
 
     keyword = "log"
     imports = Aten("log"), Onnx("Log")
+    value_rule = "log"
 
 
 class Sqrt(Function):
@@ -140,6 +142,7 @@ class Detach(Function):
     keyword = "detach"
     training_only = True
     imports = (Aten("detach"),)
+    value_rule = "selects"
 
     def to_onnx(self, site: OnnxSite) -> str:
         return site.x
@@ -169,6 +172,7 @@ class Clamp(Function):
 
     keyword = "clamp"
     family = "activation"
+    value_rule = "selects"
 
     min: float | None = Field(default=None, description="The least value.")
     max: float | None = Field(default=None, description="The largest value.")

@@ -39,6 +39,7 @@ class Flip(AlongOneAxis):
     keyword = "flip"
     family = "layout"
     main_field = "axis"
+    value_rule = "selects"
 
     def to_torch(self, site: TorchSite) -> Module:
         return self._module(site, "x.flip(self.dim)")
@@ -53,6 +54,7 @@ class Roll(AlongOneAxis):
     keyword = "roll"
     family = "layout"
     main_field = "shift"
+    value_rule = "selects"
 
     shift: int = Field(description="By how many positions; negative shifts toward the start.")
 
@@ -73,6 +75,7 @@ class Gather(AlongOneAxis):
     keyword = "gather"
     family = "layout"
     main_field = "indices"
+    value_rule = "selects"
 
     indices: Annotated[tuple[Natural, ...], MinLen(1), Expects("a list of positions, from 0")] = (
         Field(description="The positions, in any order and as often as wanted.")

@@ -37,6 +37,7 @@ class Flatten(Op):
     storage = "raw"
     dtypes = ("float", "int")
     only_reshapes = True
+    value_rule = "selects"
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return (prod(inputs[0]),)
@@ -65,6 +66,7 @@ class Reshape(Op):
     takes_scalars = True
     only_reshapes = True
     size_fields = ("shape",)
+    value_rule = "selects"
 
     shape: Annotated[
         tuple[Annotated[int, Ge(-1)], ...],
@@ -121,6 +123,7 @@ class Permute(Op):
     main_field = "order"
     storage = "raw"
     dtypes = ("float", "int")
+    value_rule = "selects"
 
     order: Annotated[tuple[Natural, ...], Expects("a list of axes, counted from 0")] = Field(
         description="For each new axis, the old one; they are counted as shown, from 0."
@@ -154,6 +157,7 @@ class Slice(AlongAxes):
     family = "layout"
     dtypes = ("float", "int")
     size_fields = ("start", "end")
+    value_rule = "selects"
 
     start: int = Field(default=0, description="The first position; negative counts from the end.")
     end: int | None = Field(default=None, description="The position to stop before.")
@@ -222,6 +226,7 @@ class Select(AlongAxes):
     family = "layout"
     main_field = "index"
     dtypes = ("float", "int")
+    value_rule = "selects"
 
     index: int = Field(description="The position; negative counts from the end.")
     axis: OneAxis = Field(default="length", description="The axis to take it from.")
@@ -259,6 +264,7 @@ class ChannelShuffle(Op):
     keyword = "channel_shuffle"
     family = "layout"
     main_field = "groups"
+    value_rule = "selects"
 
     groups: Count = Field(description="The number of groups.")
 
@@ -295,6 +301,7 @@ class PixelShuffle(PixelRearrangement):
     """Trades channels for resolution: each spatial axis grows by `factor`."""
 
     keyword = "pixel_shuffle"
+    value_rule = "selects"
 
     def output_shape(self, *inputs: Shape) -> Shape:
         x = inputs[0]
@@ -330,6 +337,7 @@ class PixelUnshuffle(PixelRearrangement):
     """Trades resolution for channels: the inverse of `pixel_shuffle`."""
 
     keyword = "pixel_unshuffle"
+    value_rule = "selects"
 
     def output_shape(self, *inputs: Shape) -> Shape:
         x, factor = inputs[0], self.factor

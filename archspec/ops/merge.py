@@ -116,6 +116,7 @@ class Mul(Elementwise):
     keyword = "mul"
     commutes = True
     sign = "*"
+    value_rule = "multiplies"
 
 
 class Div(Elementwise):
@@ -148,12 +149,14 @@ class Maximum(Extreme):
     """The largest of two or more values, at each position. An axis of size 1 stretches."""
 
     keyword = "maximum"
+    value_rule = "selects"
 
 
 class Minimum(Extreme):
     """The least of two or more values, at each position. An axis of size 1 stretches."""
 
     keyword = "minimum"
+    value_rule = "selects"
 
 
 class Gate(Mul):
@@ -168,6 +171,7 @@ class Concat(Merge, AlongAxes):
 
     keyword = "concat"
     dtypes = ("float", "int")
+    value_rule = "selects"
 
     axis: OneAxis = Field(default="channels", description="The axis to join along.")
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from archspec.ops.base import Op, Reach
+from archspec.ops.capabilities import ValueRule
 from archspec.ops.fields import Expects, Natural
 from archspec.ops.onnx_site import END, Extent, OnnxSite, Size
 from archspec.ops.shapes import Fault, Shape, axis_names, spatial_rank
@@ -119,6 +120,10 @@ class Pad(Op):
         default=(0, 0), description="Channels of zeros to add, as [before, after]."
     )
     value: float = Field(default=0, description="Another constant in place of the zeros.")
+
+    @property
+    def value_rule(self) -> ValueRule | None:  # type: ignore[override]
+        return "selects" if self.value == 0 else None
 
     def model_post_init(self, context: object) -> None:
         if not self.model_fields_set & {"padding", "channels"}:

@@ -220,6 +220,7 @@ class Rearrange(Patterned):
     dtypes = ("float", "int")
     takes_scalars = True
     size_fields = ("sizes",)
+    value_rule = "selects"
 
     pattern: str = Field(description="The input's axes, and after `->` the result's.")
     sizes: Annotated[dict[str, Count] | None, Expects("names with sizes, such as {p: 2}")] = Field(

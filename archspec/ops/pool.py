@@ -210,6 +210,7 @@ class MaxPool(Pool):
 
     keyword = "maxpool"
     roundings = ("ceil", "floor")
+    value_rule = "selects"
 
     def to_torch(self, site: TorchSite) -> Module:
         padded = """
@@ -244,6 +245,7 @@ class AvgPool(Pool):
 
     keyword = "avgpool"
     roundings = ("ceil", "floor")
+    value_rule = "averages"
 
     count_pad: bool | None = Field(
         default=None,
@@ -344,6 +346,7 @@ class MedianPool(Pool):
 
     keyword = "medianpool"
     size_fields = ()
+    value_rule = "selects"
 
     round: Rounding = "auto"
 

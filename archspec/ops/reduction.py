@@ -9,6 +9,7 @@ from pydantic import Field
 from archspec.ops.axes import AlongAxes, Axes
 from archspec.ops.base import Reach
 from archspec.ops.imports import Aten, Onnx
+from archspec.ops.capabilities import ValueRule
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, show
@@ -44,6 +45,12 @@ class Reduce(AlongAxes):
     def model_post_init(self, context: object) -> None:
         if self.unbiased and self.op not in ("var", "std"):
             raise Fault("bad-value", "`unbiased` is for `var` and `std`", field="unbiased")
+
+    @property
+    def value_rule(self) -> ValueRule | None:  # type: ignore[override]
+        if self.op == "mean":
+            return "averages"
+        return "selects" if self.op in ("max", "min") else None
 
     def output_shape(self, *inputs: Shape) -> Shape:
         x, axes = inputs[0], self.axes(inputs[0])

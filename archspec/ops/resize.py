@@ -58,6 +58,7 @@ class Crop(Resizing):
     keyword = "crop"
     main_field = "size"
     exclusive = ("size", "like")
+    value_rule = "selects"
 
     def output_shape(self, *inputs: Shape) -> Shape:
         x = inputs[0]
@@ -107,6 +108,7 @@ class RequireSize(Op):
     """Passes its input on, and refuses any other size: for networks that hold at one size only."""
 
     keyword = "require_size"
+    value_rule = "selects"
     family = "layout"
     main_field = "size"
     storage = "either"

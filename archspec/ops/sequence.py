@@ -50,6 +50,7 @@ class ChannelsLast(Relayout):
 
     keyword = "channels_last"
     layout = "channels_last"
+    value_rule = "selects"
 
 
 class ChannelsFirst(Relayout):
@@ -57,6 +58,7 @@ class ChannelsFirst(Relayout):
 
     keyword = "channels_first"
     layout = "channels_first"
+    value_rule = "selects"
 
 
 class Tokens(Op):
@@ -68,6 +70,7 @@ class Tokens(Op):
     keyword = "tokens"
     family = "layout"
     storage = "either"
+    value_rule = "selects"
 
     def output_shape(self, *inputs: Shape) -> Shape:
         spatial_rank(inputs[0])
@@ -98,6 +101,7 @@ class ToMap(Resizing):
     keyword = "to_map"
     main_field = "size"
     exclusive = ("size", "like")
+    value_rule = "selects"
 
     def target(self, inputs: Sequence[Shape]) -> Shape:
         """One number is a square."""

@@ -99,7 +99,8 @@ class SizeDependent(Op):
     """`op` is the layer at the size that was checked, and `following` its fields as expressions.
 
     Their leaves are indices of inputs. The first `operands` inputs are the layer's own, and the
-    others are only measured. It has no capabilities, so passes leave it alone.
+    others are only measured. It has no capabilities but `value_rule`, so passes leave it
+    alone.
     """
 
     op: Op
@@ -131,6 +132,10 @@ class SizeDependent(Op):
     @property
     def storage(self) -> Any:  # type: ignore[override]
         return self.op.storage
+
+    @property
+    def value_rule(self) -> Any:  # type: ignore[override]
+        return self.op.value_rule
 
     @property
     def named_inputs(self) -> tuple[str, ...]:

@@ -49,6 +49,7 @@ class Upsample(Resizing):
     keyword = "upsample"
     main_field = "scale"
     exclusive = ("scale", "size", "like")
+    value_rule = "averages"
 
     scale: Annotated[
         Positive | tuple[Positive, ...] | None,
