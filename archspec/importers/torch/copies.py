@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.source import brief
+from archspec.support.torch_private import uncompiled
 
 
 def working_copy(module: nn.Module, *, shared: bool = True) -> nn.Module:
     """A copy in eval mode, in float32 on the CPU. If `shared`, parameters aren't copied."""
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
-    module = getattr(module, "_orig_mod", module)
+    module = uncompiled(module)
     if isinstance(module, torch.jit.ScriptModule):
         raise ArchspecError("TorchScript can't be traced; import the module that it was made from")
     copies: dict[int, Any] = {}

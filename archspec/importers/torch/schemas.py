@@ -13,6 +13,7 @@ import torch
 from archspec.importers.core.terms import Const
 from archspec.importers.core.views import View
 from archspec.importers.rules.windows import Maxima
+from archspec.support.torch_private import operator_schema
 
 _SYNONYMS = {
     "input": "self",
@@ -69,7 +70,7 @@ def _overloads(name: str) -> list[list[Any]]:
     """The parameters of each form that takes tensors and returns new ones."""
     packet: Any = getattr(torch.ops.aten, name, None)
     names = packet.overloads() if hasattr(packet, "overloads") else ()
-    schemas = [getattr(packet, overload)._schema for overload in names]
+    schemas = [operator_schema(getattr(packet, overload)) for overload in names]
     return [
         schema.arguments
         for schema in schemas
