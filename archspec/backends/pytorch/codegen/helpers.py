@@ -24,10 +24,11 @@ RECOMPUTED = Helper('''
                 return forward(self, *inputs)
             if torch.compiler.is_compiling():
                 return checkpoint(forward, self, *inputs, use_reentrant=False)
-            # A second run starts from copies of the buffers as they are now,
+            # A second run starts from the modes and buffers as they are now,
             # so it gives the same values, and statistics take one step.
             modules = nn.ModuleList(x for x in (self, *inputs) if isinstance(x, nn.Module))
-            before = [
+            modes = [(module, "training", module.training) for module in modules.modules()]
+            buffers = [
                 (module, name, buffer.clone())
                 for module in modules.modules()
                 for name, buffer in module.named_buffers(recurse=False)
@@ -36,10 +37,10 @@ RECOMPUTED = Helper('''
 
             def attempt(*inputs: Tensor) -> Tensor:
                 with ExitStack() as undo:
-                    for module, name, buffer in rewound:
+                    for module, name, old in rewound:
                         undo.callback(setattr, module, name, getattr(module, name))
-                        setattr(module, name, buffer.clone())
-                    rewound[:] = before
+                        setattr(module, name, old.clone() if torch.is_tensor(old) else old)
+                    rewound[:] = modes + buffers
                     return forward(self, *inputs)
 
             return checkpoint(attempt, *inputs, use_reentrant=False)

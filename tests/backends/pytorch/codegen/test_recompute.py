@@ -61,6 +61,23 @@ def test_training_is_the_same_to_the_bit(x, nested):
     torch.testing.assert_close(got, wanted, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("has_still_norms", [False, True])
+def test_a_change_of_mode_before_the_backward_pass_changes_nothing(x, nested, has_still_norms):
+    def after_a_step(model):
+        for module in model.modules():
+            if has_still_norms and isinstance(module, torch.nn.BatchNorm2d):
+                module.eval()
+        loss = model(x).sin().sum()
+        model.train(has_still_norms)
+        loss.backward()
+        assert {module.training for module in model.modules()} == {has_still_norms}
+        return [weight.grad for weight in model.parameters()], model.state_dict()
+
+    got, wanted = after_a_step(built(lean=True, nested=nested)), after_a_step(built())
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0)
+
+
 def test_less_is_kept_for_the_backward_pass(x):
     def kept(model):
         sizes = []
