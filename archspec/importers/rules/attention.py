@@ -9,13 +9,17 @@ say whether it is causal, shifted or relative. Idioms later take in the linear l
 """
 
 from collections.abc import Callable, Iterator
+from functools import reduce
+from math import inf
 from typing import Any
+
+import torch
 
 from archspec.importers.core.provenance import RuleUse, step_of
 from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Const
 from archspec.importers.core.views import Value, View
-from archspec.importers.rules import attention_masks, elementwise
+from archspec.importers.rules import attention_masks, elementwise, reductions
 from archspec.importers.rules.attention_layer import Scores, attention_layer
 from archspec.importers.rules.axes import (
     expanded,
@@ -25,6 +29,8 @@ from archspec.importers.rules.axes import (
 )
 from archspec.importers.rules.constants import known, lifted, scalar
 from archspec.importers.rules.products import product
+from archspec.ops.base import acts_as
+from archspec.ops.indexing import Compare
 from archspec.ops.reduction import Softmax
 
 _MOST_STEPS = 12
@@ -47,18 +53,25 @@ def attention(
     if layer := attention_layer(Scores(q, k, scale, biases, dropout), v):
         return layer
     scores = elementwise.multiply(product(q, k.swapped(-1, -2)), scale)
+    has_keys = None
+    if attention_masks.may_block_a_row(biases):  # Such a query gets zeros, and not NaN.
+        total = reduce(elementwise.add, map(lifted, biases))
+        is_open = attention_masks.open_keys(total, biases)
+        has_keys = reductions.reduce("max", is_open, [total.rank - 1], True)
+        biases = (elementwise.where(has_keys, total, 0),)
     for bias in biases:
         scores = elementwise.add(scores, bias)
-    return product(elementwise.dropout(softmax(scores, -1), dropout), v)
+    result = product(elementwise.dropout(softmax(scores, -1), dropout), v)
+    return elementwise.multiply(result, has_keys) if has_keys else result
 
 
-def blocking(mask: Value, keeps: bool) -> Value:
-    """A mask as a bias. It `keeps` the positions of its ones, or else those of its zeros."""
+def blocking(mask: Value, keeps: bool, fill: float = -inf) -> Value:
+    """A mask as a bias of 0 and `fill`. It `keeps` the places of its ones, or of its zeros."""
     values = known(mask)
-    bias = values and Const(((values.tensor != 0) != keeps) * LOWEST)
+    bias = values and Const(torch.where((values.tensor != 0) != keeps, fill, 0.0))
     if isinstance(mask, Const):
         return bias  # type: ignore[return-value]
-    view = elementwise.where(mask, *((0, LOWEST) if keeps else (LOWEST, 0)))
+    view = elementwise.where(mask, *((0, fill) if keeps else (fill, 0)))
     view.constant = bias
     return view
 
@@ -72,6 +85,7 @@ def attended(weights: View, v: View) -> View | None:
         and (like := _like(weights, step.result))
     ):
         weights, dropout = like(step.operands[0]), step.operands[1]
+    weights = _before_clearing_nans(weights)
     if not ((step := step_of(weights)) and step.rule == "on_axis" and step.operands[0] is Softmax):
         return None
     _, logits, axis = step.operands
@@ -79,6 +93,19 @@ def attended(weights: View, v: View) -> View | None:
         return None
     scores = _scores(like(logits), _MOST_STEPS)
     return scores and attention_layer(scores._replace(dropout=dropout), v)
+
+
+def _before_clearing_nans(weights: View) -> View:
+    """`p` for `where(isnan(p), 0, p)`, in which exporters give a query without keys its zeros."""
+    step = step_of(weights)
+    if not (step and step.rule == "where" and (like := _like(weights, step.result))):
+        return weights
+    condition, fill, kept = step.operands
+    if not (isinstance(condition, View) and isinstance(kept, View) and elementwise.is_number(fill)):
+        return weights
+    test = condition.term
+    is_nan = acts_as(test.op, Compare) and test.op.op == "ne" and [*test.inputs] == [kept.term] * 2
+    return like(kept) if is_nan and scalar(fill) == 0 else weights
 
 
 def _like(x: View, result: View) -> Callable[[Any], Any] | None:
@@ -121,7 +148,9 @@ def _readings(step: RuleUse) -> Iterator[tuple[Any, str, Any]]:
         condition, *choices = step.operands
         for keeps, (kept, fill) in (True, choices), (False, choices[::-1]):
             if attention_masks.is_blocking(fill):
-                yield kept, "add", blocking(condition, keeps)
+                # Added to a score, `LOWEST` replaces it, as a finite fill does.
+                bias = -inf if scalar(fill) == -inf else LOWEST
+                yield kept, "add", blocking(condition, keeps, bias)
     if step.rule in ("add", "multiply", "divide"):
         yield step.operands[0], step.rule, step.operands[1]
     if step.rule in ("add", "multiply"):

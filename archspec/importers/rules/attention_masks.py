@@ -5,13 +5,16 @@
     a learned number for each offset           relative_bias: true
 
 Each is recognised by its values. Anything else becomes the layer's `mask`.
+
+A query whose keys are all masked gets zeros if the mask is −∞, and the mean of the values if it is
+a huge finite number. Terms hold both as `LOWEST`, so the source's own steps tell which it was.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import torch
@@ -19,16 +22,20 @@ from torch import Tensor
 
 from archspec.importers.core import sizes
 from archspec.importers.core.materialise import materialise_stored
+from archspec.importers.core.provenance import step_of
 from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Const, Term
-from archspec.importers.core.views import Value, View
+from archspec.importers.core.views import Value, View, plain
 from archspec.importers.rules import constants, elementwise
 from archspec.ops.base import acts_as
+from archspec.ops.functions import Log
 from archspec.ops.indexing import Compare, Where
 from archspec.ops.shapes import Shape, compact
 
 _BLOCKING = -50
 """Below this, a bias leaves a position less weight than float32 can show. Swin's is −100."""
+_STANDS_FOR_INFINITY = LOWEST / 1e6
+"""Below this lies `LOWEST`, even once it has been scaled like the scores."""
 
 
 class MaskSettings(NamedTuple):
@@ -41,7 +48,7 @@ class MaskSettings(NamedTuple):
 
 
 def causal(queries: int, keys: int) -> Const:
-    return Const(torch.full((int(queries), int(keys)), LOWEST).triu(1))
+    return Const(torch.full((int(queries), int(keys)), -inf).triu(1))
 
 
 def is_mask(bias: Const) -> bool:
@@ -75,23 +82,65 @@ def explained(
     mask = reduce(elementwise.add, views).unexpanded()
     if mask.shape[1] > 1:
         return None
-    op = mask.term.op
-    keeps = acts_as(op, Where) and (op.then, op.otherwise) == (0, LOWEST)
-    while keeps and _says_the_same(mask.term):
-        mask = mask.carried(mask.term.inputs[0])
+    fields: dict[str, Any] = {"mask": "mask"}
+    is_infinite = any(map(_holds_infinity, biases))
+    if kept := _kept_positions(mask):
+        mask = kept
+        fields |= {"mask_keeps": True, "all_masked": "zeros" if is_infinite else "mean"}
+    elif is_infinite and may_block_a_row(biases):  # The logarithm of 0 is a true −∞.
+        mask = elementwise.add(mask, elementwise.apply(Log(), open_keys(mask, biases)))
     axes = [*mask.axes[2:]]
     while len(axes) > 1 and not axes[0]:
         del axes[0]
     term = materialise_stored(View(mask.term, [mask.axes[0], *axes]))
-    return MaskSettings({"mask": "mask", "mask_keeps": keeps or None}, inputs=[term])
+    return MaskSettings(fields, inputs=[term])
 
 
-def _says_the_same(term: Term) -> bool:
-    """Whether the zeros of its input tell where not to attend."""
-    op = term.op
-    if acts_as(op, Where):
-        return (op.then, op.otherwise) == (0, LOWEST)
-    return acts_as(op, Compare) and (op.op, op.value) == ("ne", 0)
+def may_block_a_row(biases: Sequence[Value]) -> bool:
+    """Whether their sum may be −∞ for all keys of some query."""
+    tables = [constants.known(bias) for bias in biases]
+    if not all(tables):
+        return True
+    total = sum((table.tensor for table in tables if table), start=torch.zeros(1))
+    return bool((total == -inf).all(-1).any())
+
+
+def open_keys(total: View, biases: Sequence[Value]) -> View:
+    """1 where `total`, the sum of these biases, isn't −∞ in the source, and else 0."""
+    has_stand_in = any(map(_holds_infinity, biases))
+    least = _STANDS_FOR_INFINITY if has_stand_in else torch.finfo(torch.float32).min
+    return elementwise.apply(Compare(op="ge", value=least), total)
+
+
+def _holds_infinity(value: Value | float, depth: int = 32) -> bool:
+    """Whether the source made it from a constant −∞, by choosing, adding, scaling or moving."""
+    if not isinstance(value, View):
+        return bool((constants.as_constant(value).tensor == -inf).any())
+    if value.constant:
+        return _holds_infinity(value.constant)
+    step, term = step_of(value), value.term
+    sources: Sequence[Any] = ()
+    if step and step.rule == "where":
+        sources = step.operands[1:]
+    elif step and step.rule in ("add", "multiply", "divide"):
+        sources = step.operands
+    elif term.op.family in ("layout", "merge") or term.op.is_identity:
+        sources = [plain(each) for each in term.inputs]
+    return depth > 0 and any(_holds_infinity(each, depth - 1) for each in sources)
+
+
+def _kept_positions(bias: View) -> View | None:
+    """For a bias that only chooses between 0 and `LOWEST`, a value that is 0 where it blocks."""
+    op = bias.term.op
+    if not (acts_as(op, Where) and {op.then, op.otherwise} == {0, LOWEST}):
+        return None
+    term, keeps = bias.term.inputs[0], op.then == 0
+    while acts_as(test := term.op, Compare) and test.op in ("eq", "ne") and test.value == 0:
+        term = term.inputs[0]
+        if test.op == "eq":
+            keeps = not keeps
+    condition = bias.carried(term)
+    return condition if keeps else elementwise.compare("eq", condition, 0)
 
 
 def _recognised(bias: Const, size: Shape, grouping: Mapping[str, Shape]) -> MaskSettings | None:

@@ -72,6 +72,11 @@ class Attention(Op):
         default=None,
         description="The mask is 0 where not to attend, instead; by default if it is of integers.",
     )
+    all_masked: Literal["zeros", "mean"] = Field(
+        default="zeros",
+        description="What a query gets whose scores are all −∞ or masked: zeros, as in PyTorch, or "
+        "the mean of the values, as after `masked_fill` with a finite number.",
+    )
     relative_bias: Annotated[
         bool | Count | tuple[Count, ...], Expects("true, a size, or a list with one per axis")
     ] = Field(
@@ -105,8 +110,8 @@ class Attention(Op):
         if self.causal and self.shift:
             message = "a `causal` layer can't `shift`, which wraps the start around to the end"
             raise Fault("bad-value", message, field="shift")
-        for field in ("key_dim", "value_dim", "out") * (not self.project):
-            if getattr(self, field):
+        for field in "key_dim", "value_dim", "out":
+            if getattr(self, field) and not self.project:
                 message = f"without `project`, the inputs decide `{field}`; remove it"
                 raise Fault("bad-value", message, field=field)
 
@@ -248,13 +253,13 @@ class Attention(Op):
 
     def meaning(self, x: Shape) -> dict[str, Any]:
         plan = self.plan([x, x] if self.mask else [x])
-        settled = {"window": plan.window, "shift": plan.shift, "dilation": plan.dilation}
-        settled |= {"relative_bias": plan.table}
+        per_axes = {"window": plan.window, "shift": plan.shift, "dilation": plan.dilation}
+        per_axes |= {"relative_bias": plan.table}
         widths = {"key_dim": plan.key_dim, "value_dim": plan.value_dim, "out": plan.out}
         scale = {"scale": float(f"{self.scale or plan.key_dim**-0.5:.6g}")}
         biases = {name: self.project and getattr(self, name) for name in ("bias", "out_bias")}
-        keeps = {"mask_keeps": bool(self.mask_keeps)}
-        return super().meaning(x) | settled | widths | scale | biases | keeps
+        masking = {"mask_keeps": bool(self.mask_keeps), "all_masked": self.mask and self.all_masked}
+        return super().meaning(x) | per_axes | widths | scale | biases | masking
 
     def spellings(self, x: Shape) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {}
@@ -269,14 +274,16 @@ class Attention(Op):
         return found | tuples
 
     def summary(self, x: Shape) -> str:
-        rank, parts = len(x) - 1, [f"{self.heads} head{'s' * (self.heads > 1)}"]
+        rank, parts = len(x) - 1, [f"{self.heads} heads" if self.heads > 1 else "1 head"]
         if self.window:
-            parts.append(
-                show(per_axis(self.window, rank, "window")) + " shifted" * bool(self.shift)
-            )
+            parts.append(show(per_axis(self.window, rank, "window")))
+        if self.shift:
+            parts.append("shifted")
         if self.dilation:
             parts.append(f"d{show([*dict.fromkeys(per_axis(self.dilation, rank, 'dilation'))])}")
-        return " ".join([*parts, *["causal"] * self.causal])
+        if self.causal:
+            parts.append("causal")
+        return " ".join(parts)
 
     # Lowerings, which `check` needn't load
 

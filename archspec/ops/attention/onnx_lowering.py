@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from math import inf, log
 from typing import TYPE_CHECKING
 
-from archspec.ops.attention.plan import MASKED_SCORE, AttentionPlan
+from archspec.ops.attention.plan import AttentionPlan
 from archspec.ops.linear import onnx_linear
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import END, FLOAT32, Extent, OnnxSite, Size, product
@@ -49,12 +49,37 @@ def attention_nodes(op: "Attention", plan: AttentionPlan, site: OnnxSite) -> str
     else:
         k = by_head("k", heads, width, positions)
     scores = site.op("MatMul", site.op("Mul", q, site.number(op.scale or plan.key_dim**-0.5)), k)
-    if biases := list(_biases(site, op, plan, ours, theirs)):
-        scores = site.op("Add", scores, site.fold("Add", biases))
-    x = site.op("MatMul", site.op("Softmax", scores, axis=-1), v)
+    biases = list(_biases(site, op, plan, ours, theirs))
+    x = _weighted_values(site, op, scores, biases, v)
     x = site.op("Transpose", x, perm=[*lead, heads, positions, width])
     x = site.op("Reshape", x, site.ints([*[0] * heads, plan.widths["v"]]))
     return ours.unpartitioned(projected("proj", x))
+
+
+def _weighted_values(
+    site: OnnxSite, op: "Attention", scores: str, biases: Sequence[str], values: str
+) -> str:
+    """`softmax(scores + biases) @ values`.
+
+    Only a `mask` can leave a query no key. Its row never reaches `Softmax`, which would give NaN.
+    """
+
+    def attended(logits: str) -> str:
+        return site.op("MatMul", site.op("Softmax", logits, axis=-1), values)
+
+    if not biases:
+        return attended(scores)
+    bias = site.fold("Add", biases)
+    if not op.mask:
+        return attended(site.op("Add", scores, bias))
+    zero = site.number(0)
+    is_open = site.cast(site.op("Less", site.number(-inf), bias), site.real)
+    open_keys = site.op("ReduceSum", is_open, site.ints([-1]), keepdims=1)
+    has_keys = site.op("Less", zero, open_keys)
+    bias, factor = site.op("Where", has_keys, bias, zero), site.cast(has_keys, site.real)
+    if op.all_masked == "mean":
+        return attended(site.op("Add", site.op("Mul", scores, factor), bias))
+    return site.op("Mul", attended(site.op("Add", scores, bias)), factor)
 
 
 class _Groups:
@@ -155,8 +180,9 @@ def _biases(
         mask = site.inputs[-1]
         if op.mask_keeps:
             is_zero = Floats(site, site.cast(mask, FLOAT32)).apply("Equal", 0)
-            mask = is_zero.apply("Where", MASKED_SCORE, 0).as_real()
-        missing = range(1, 4 + bool(plan.cell) - len(plan.mask))
+            mask = is_zero.apply("Where", -inf, 0).as_real()
+        score_axes = 4 if plan.cell else 3
+        missing = range(1, 1 + score_axes - len(plan.mask))
         yield site.op("Unsqueeze", mask, site.ints(missing)) if missing else mask
     if op.causal:
         queries = _along(site, product(ours.size), 0, 2)

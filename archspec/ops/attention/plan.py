@@ -4,10 +4,6 @@ from typing import NamedTuple
 
 from archspec.ops.shapes import Shape
 
-MASKED_SCORE = -1e4
-"""Where a mask of zeros and ones says not to attend. It is finite, so that a sample whose keys
-are all masked gives no NaN, and float16 holds it."""
-
 
 class AttentionPlan(NamedTuple):
     """Positions attend within groups: all of them, a window, or those of one remainder.

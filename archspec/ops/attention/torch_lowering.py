@@ -3,7 +3,7 @@
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from archspec.ops.attention.plan import MASKED_SCORE, AttentionPlan
+from archspec.ops.attention.plan import AttentionPlan
 from archspec.ops.initial import initialised
 from archspec.ops.shapes import compact
 from archspec.ops.torch_site import Helper, Module, Unless
@@ -139,7 +139,7 @@ def attention_module(op: "Attention", plan: AttentionPlan) -> Module:
         "Cross": len(inputs) > 1,
     }
     name = "".join(trait for trait, has in traits.items() if has) + "Attention"
-    return code.module(name, inputs + ["mask"] * bool(op.mask))
+    return code.module(name, [*inputs, "mask"] if op.mask else inputs)
 
 
 def _sizes(value: str, rank: int) -> str:
@@ -233,9 +233,11 @@ def _biases(code: _Class, op: "Attention", plan: AttentionPlan) -> list[str]:
         terms.append("relative_bias(self.relative_position_bias_table, self.reach, ours, theirs)")
     if plan.mask is not None:
         if op.mask_keeps:
-            code.forward.append(f"mask = (mask == 0).to(q.dtype) * {MASKED_SCORE}")
+            code.forward.append("mask = torch.where(mask == 0, -math.inf, 0.0)")
         term = "mask[:" + ", None" * (3 - len(plan.mask)) + "]" if len(plan.mask) < 3 else "mask"
-        terms.append(term + ".repeat_interleave(q.shape[0] // mask.shape[0], 0)" * bool(plan.cell))
+        if plan.cell:
+            term += ".repeat_interleave(q.shape[0] // mask.shape[0], 0)"
+        terms.append(term)
     if op.causal and terms:
         terms.append("q.new_full((q.shape[2], k.shape[2]), -math.inf).triu(1)")
     return terms
@@ -249,11 +251,17 @@ def _attend(code: _Class, op: "Attention", plan: AttentionPlan) -> None:
     if _can_shift(op, plan):
         code.needs.append(_SHIFT_MASK)
         mask = "shift_mask(padded, self.window, shift, q).repeat(batch, 1, 1, 1)"
-        lines += ["bias = None"] * (not terms)
+        if not terms:
+            lines.append("bias = None")
         lines += [
             "if any(self.shift):",
             f"    mask = {mask}",
-            f"    bias = {'bias + ' * bool(terms)}mask",
+            "    bias = bias + mask" if terms else "    bias = mask",
+        ]
+    if op.mask and op.all_masked == "mean":  # Left alone, PyTorch gives such a query zeros.
+        lines += [
+            "all_masked = (bias == -math.inf).all(-1, keepdim=True)",
+            "q, bias = q.masked_fill(all_masked, 0), bias.masked_fill(all_masked, 0)",
         ]
     if terms or op.causal or plan.window:
         options.append("is_causal=True" if op.causal and not terms else "bias")
