@@ -1,5 +1,4 @@
 import os
-from collections import defaultdict
 from functools import cache
 
 import pytest
@@ -11,21 +10,6 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
 
 pytest_plugins = ["model_fixtures"]
-
-QUICK_CASES = 8
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Of a test with many cases, the quick tier takes a few, evenly spread."""
-    cases = defaultdict(list)
-    for item in items:
-        cases[item.nodeid.partition("[")[0]].append(item)
-    for group in cases.values():
-        spacing = -(-len(group) // QUICK_CASES)
-        for index, item in enumerate(group):
-            if index % spacing:
-                item.add_marker(pytest.mark.slow)
 
 
 @cache

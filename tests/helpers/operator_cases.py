@@ -293,7 +293,7 @@ CASES = {
             "from: input, mask: kept, mask_keeps: true",
             (1,),
             before=("reduce: mean", "relu: {name: kept}"),
-            mask=lambda x: (x.mean(1) <= 0)[:, None, None] * -1e4,
+            mask=lambda x: (x.mean(1) > 0)[:, None, None].log(),
         ),
     ],
     **{
@@ -720,8 +720,18 @@ CASES = {
     ],
 }
 
+QUICK_OPERATORS = {"batchnorm", "concat", "conv", "einsum", "linear", "lstm", "relu", "upsample"}
+"""One of each kind, whose rows the quick tier runs at their highest rank."""
+
+
+def _row(keyword, case, rank):
+    is_quick = keyword in QUICK_OPERATORS and rank == case.ranks[-1]
+    marks = [] if is_quick else [pytest.mark.slow]
+    return pytest.param(keyword, case, rank, id=f"{keyword}({case.fields})-{rank}d", marks=marks)
+
+
 ROWS = [
-    pytest.param(keyword, case, rank, id=f"{keyword}({case.fields})-{rank}d")
+    _row(keyword, case, rank)
     for keyword, cases in CASES.items()
     for case in cases
     for rank in case.ranks

@@ -21,6 +21,7 @@ def test_from_a_module(name, tmp_path):
     check(CASES[name].module, CASES[name], tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("opset", "free_batch"), [(13, False), (18, True)])
 @pytest.mark.parametrize("name", CASES)
 def test_from_the_torchscript_exporter(name, opset, free_batch, tmp_path):
@@ -38,13 +39,14 @@ def test_from_the_torchscript_exporter(name, opset, free_batch, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("free_batch", [False, True], ids=["fixed batch", "free batch"])
 @pytest.mark.parametrize("name", CASES)
-def test_from_the_dynamo_exporter(name, tmp_path):
+def test_from_the_dynamo_exporter(name, free_batch, tmp_path):
     case, path = CASES[name], tmp_path / "model.onnx"
-    free_batch = len(name) % 2
+    batch = 2 if free_batch else 1  # The exporter takes a size of 1 to be fixed.
     torch.onnx.export(
         case.module.eval(),
-        (torch.zeros(1 + free_batch, *case.shape),),
+        (torch.zeros(batch, *case.shape),),
         path,
         dynamo=True,
         verbose=False,

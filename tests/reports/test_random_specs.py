@@ -13,6 +13,8 @@ from archspec.lsp.hints import shape_hints
 from archspec.lsp.hover import hover_at
 from archspec.lsp.workspace import DraftedFile
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=range(40))
 def path(request, tmp_path):
