@@ -64,8 +64,11 @@ def build(
     """
     from archspec.backends.pytorch.build import build_module
     from archspec.models.matching.built import attach_record
+    from archspec.models.matching.drawn import drawn_by_build
+    from archspec.weights.drawn import Drawn
 
-    network, tensors, _ = _opened(spec, _options(params, variant, input, strict), weights, partial)
+    model = _opened(spec, _options(params, variant, input, strict), weights, partial)
+    network, tensors, _ = model
     module: nn.Module
     if optimize:
         from archspec.backends.pytorch.optimize import build_optimized
@@ -74,7 +77,8 @@ def build(
     else:
         module = build_module(network.graph, tensors)
     if network.record:
-        attach_record(module, network.record._replace(is_optimized=optimize))
+        drawn = Drawn(model.training) if optimize else drawn_by_build(module, model)
+        attach_record(module, network.record._replace(is_optimized=optimize, drawn=drawn))
     return module
 
 
@@ -151,6 +155,7 @@ def export_onnx(
     dtype: Literal["float32", "float16", "int8"] = "float32",
     calibrate: "RealInputs | None" = None,
     verify: "bool | RealInputs" = False,
+    task: Task | None = None,
     seed: int = 0,
     force: bool = False,
 ) -> Path:
@@ -159,14 +164,16 @@ def export_onnx(
     The batch is free unless `batch` fixes it, and with `dynamic` so are the spatial axes. With
     `preprocess`, the file takes uint8 frames of any size. `int8` needs real inputs to `calibrate`
     on. `verify` compares with PyTorch, and may name real inputs too. What was measured is logged
-    at the level INFO. Only with `force` do random weights replace a file that may hold real ones.
+    at the level INFO. `task` says what the model is for, in place of what it says itself. Only with
+    `force` do random weights replace a file that may hold real ones.
     """
     from archspec.models import exporting
 
     options = exporting.ExportOptions(
         opset, dynamic, dtype, batch, preprocess, calibrate, verify, seed, force
     )
-    report = exporting.export_onnx(_opened(spec, Options(), weights, partial), Path(path), options)
+    model = _opened(spec, Options(), weights, partial).with_task(task)
+    report = exporting.export_onnx(model, Path(path), options)
     report.log(_logger())
     return Path(path)
 
@@ -178,6 +185,7 @@ def import_model(
     input: object = None,
     until: str | None = None,
     weights: str | os.PathLike[str] | None = None,
+    task: Task | None = None,
     force: bool = False,
 ) -> Network:
     """Write a spec, and its weights beside it as `.safetensors`, once they equal the source.
@@ -185,13 +193,16 @@ def import_model(
     `source` is a module, `torchvision:NAME`, `timm:NAME`, `hf://owner/repo`,
     `package.module:factory`, or an ONNX, Darknet or Caffe file; the last two take their `weights`
     apart. `input` is its input's shape without the batch, or shapes by name. `until` ends it at a
-    module or a value. Existing files are replaced only with `force`.
+    module or a value. `task` says what it is for. Existing files are replaced only with `force`.
     """
-    from archspec.importers.run import import_to
-    from archspec.models.matching.by_source_keys import source_keys_section
+    from archspec.importers.run import ImportRequest, run_import
 
-    request = {"input": input, "until": until, "weights": weights}
-    return import_to(source, Path(path), force=force, annotate=source_keys_section, **request)
+    request = ImportRequest(input, until, weights, task=task)
+    outcome = run_import(source, Path(path), request, force=force)
+    _logger().info("%s: %s", path, "; ".join(outcome.checks))
+    for note in outcome.notes:
+        _logger().warning("%s: %s", path, note)
+    return outcome.network
 
 
 def register_module(name: str, module_class: "type[nn.Module]") -> None:

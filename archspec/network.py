@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from archspec.analysis.receptive import receptive_fields
-from archspec.diagnostics.errors import SpecError
+from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic
 from archspec.frontend.draft import Draft
 from archspec.ir.graph import Graph
-from archspec.ir.preprocess import Processing, Task, task_misfit
+from archspec.ir.preprocess import TASKS, Processing, Task, task_misfit
 from archspec.weights.record import Record
 
 
@@ -86,9 +86,12 @@ class Network:
         return self.graph.params
 
     @property
-    def macs(self) -> int:
-        """Multiply-accumulates of convolutions and linear layers, for one sample in eval mode."""
-        return self.graph.macs
+    def macs(self) -> int | None:
+        """Multiply-accumulates of convolutions and linear layers, for one sample in eval mode.
+
+        None if a registered module runs an operation whose cost isn't known.
+        """
+        return None if self.graph.uncounted_layers else self.graph.macs
 
     @property
     def inputs(self) -> dict[str, list[int]]:
@@ -108,7 +111,7 @@ class Network:
                 op=node.op.keyword,
                 shape=list(node.type.stored),
                 params=node.params,
-                macs=node.macs,
+                macs=None if node.uncounted else node.macs,
                 receptive_field=(field := fields[node]) and list(field),
                 line=node.span and node.span.line,
             )
@@ -128,7 +131,8 @@ class Network:
         }
 
     def __repr__(self) -> str:
-        return f"<Network {self.name}: {self.params:,} parameters, {self.macs:,} MACs>"
+        macs = "unknown" if self.macs is None else f"{self.macs:,}"
+        return f"<Network {self.name}: {self.params:,} parameters, {macs} MACs>"
 
     def _repr_html_(self) -> str:
         from archspec.reports.notebook import notebook_html
@@ -136,7 +140,16 @@ class Network:
         return notebook_html(self.graph)
 
 
+def check_task(task: Task, graph: Graph) -> None:
+    """Refuse a task that a user gave, unless it is one and suits the network."""
+    if task not in TASKS:
+        raise ArchspecError(f"`task` is one of {', '.join(TASKS)}; not {task!r}")
+    if misfit := task_misfit(task, graph.eval_outputs[0].node.shape):
+        raise ArchspecError(misfit)
+
+
 def network_of(draft: Draft) -> Network:
+    """The network of an expanded spec. Raises `SpecError` if that has mistakes."""
     if draft.graph is None:
         from archspec.frontend.repair.fixes import with_fixes
 

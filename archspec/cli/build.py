@@ -50,6 +50,7 @@ def build(
     verify: Annotated[
         bool, typer.Option("--verify", help="Compare ONNX Runtime with PyTorch.")
     ] = False,
+    task: options.TaskOption = None,
     force: options.Force = False,
     set_: options.Set = None,
     variant: options.Variant = None,
@@ -82,7 +83,7 @@ def build(
         )
     model = options.opened(
         spec, options.spec_options(set_, variant, input, strict), weights, partial
-    )
+    ).with_task(options.task_named(task))
     if export is None:
         _run_batch(model, seed)
         return
@@ -93,7 +94,7 @@ def build(
     if export == "torch":
         if not output:
             _refuse_shadowing(path)
-        _export_torch(model, path, seed, force, not (weights or partial or set_ or variant))
+        _export_torch(model, path, seed, force, not (weights or partial or set_ or variant or task))
         return
     from archspec.models.exporting import ExportOptions
 
@@ -136,9 +137,8 @@ def _export_onnx(model: LoadedModel, path: Path, settings: "ExportOptions", name
     size = size_in_bytes(sum(file.stat().st_size for file in report.files))
     console.say(f"wrote {' and '.join(map(str, report.files))} ({size}, opset {settings.opset})")
     if report.training == "untrained":
-        console.say(
-            f"the weights are untrained, drawn from seed {settings.seed}; give yours with --weights"
-        )
+        drawn = "" if model.tensors else f", drawn from seed {settings.seed}"
+        console.say(f"the weights are untrained{drawn}; give yours with --weights")
     for line in report.lines:
         console.say(line, "good" if "verified:" in line else None)
     for warning in report.warnings:

@@ -67,7 +67,7 @@ def _changes(changes: Iterable["Change"]) -> Iterator[str]:
     if not by_kind:
         yield "there was nothing to change"
     for what, alike in by_kind.items():
-        yield f"{len(alike):,} layer{'s' * (len(alike) > 1)} {what}:"
+        yield f"{len(alike):,} {'layers' if len(alike) > 1 else 'layer'} {what}:"
         shown, more = alike[:_NAMES_SHOWN], len(alike) - _NAMES_SHOWN
         rest = [f"and {more:,} more"] if more > 0 else []
         if shown[0].detail:
@@ -79,13 +79,15 @@ def _changes(changes: Iterable["Change"]) -> Iterator[str]:
 
 def _totals(old: Graph, new: Graph, to: str) -> Iterator[str]:
     from archspec.passes.linear_to_conv import larger_run
+    from archspec.reports.labels import macs_label
 
     def listed(shapes: Iterable[Shape]) -> str:
         return ", ".join(map(show, shapes))
 
     yield (
         f"layers {len(old.layers):,} → {len(new.layers):,}, "
-        f"parameters {old.params:,} → {new.params:,}, MACs {old.macs:,} → {new.macs:,}"
+        f"parameters {old.params:,} → {new.params:,}, "
+        f"MACs {macs_label(old.eval_nodes)} → {macs_label(new.eval_nodes)}"
     )
     if to == "fully-conv":
         own = [x.type.stored for x in new.inputs], [y.node.type.stored for y in new.outputs]

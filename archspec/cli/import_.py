@@ -40,6 +40,7 @@ def import_(
     no_pretrained: Annotated[
         bool, typer.Option("--no-pretrained", help="The architecture alone: no weights file.")
     ] = False,
+    task: options.TaskOption = None,
     force: options.Force = False,
 ) -> None:
     """Turn another framework's model into a spec and its weights, once they equal it.
@@ -50,7 +51,6 @@ def import_(
     if len(shapes) < len(input or ()) or ("" in shapes and len(shapes) > 1):
         raise typer.BadParameter("with several, write NAME=SHAPE for each", param_hint="--input")
     from archspec.importers.run import ImportRequest, default_path, run_import
-    from archspec.models.matching.by_source_keys import source_keys_section
 
     path = output if output and not output.is_dir() else (output or Path()) / default_path(source)
     if path.suffix.lower() not in (".yaml", ".yml"):
@@ -62,7 +62,7 @@ def import_(
             weights,
             not no_pretrained,
             advance,
-            source_keys_section,
+            options.task_named(task),
         )
         network, saved, checks, notes = run_import(source, path, request, force=force)
     console.report(network.diagnostics)

@@ -3,7 +3,6 @@
 Nothing here needs PyTorch until a source does.
 """
 
-import logging
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -12,33 +11,31 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options, draft_of
+from archspec.frontend.parse.edits import with_sections
 from archspec.importers.formats.source import is_config, read_config
 from archspec.importers.source import Imported, Verified, written
-from archspec.ir.graph import Graph
-from archspec.network import Network, network_of
+from archspec.ir.preprocess import Task
+from archspec.network import Network, check_task, network_of
 from archspec.support.files import claim, refuse_inputs, replacing
-from archspec.weights.hub import HUB
-from archspec.weights.origin import training_of_file
-from archspec.weights.record import Record
+from archspec.weights.checkpoints import origin_of_module
+from archspec.weights.hub import HUB, HubPath
+from archspec.weights.locations import locate
+from archspec.weights.origin import Training, training_of_file
+from archspec.weights.record import Record, stored_record
 from archspec.weights.saving import save_model
-from archspec.weights.tensors import Tensors
 
 if TYPE_CHECKING:
     from torch import nn
 
 SourceLike: TypeAlias = "nn.Module | str | os.PathLike[str]"
-Annotator: TypeAlias = Callable[[Graph, Tensors, "nn.Module"], str]
-
-
-def _nothing(graph: Graph, tensors: Tensors, module: "nn.Module") -> str:
-    return ""
+_MODEL_FILES = ".onnx", ".cfg", ".prototxt"
 
 
 class ImportRequest(NamedTuple):
     """What a user asks of an import.
 
     `weights` is a Darknet or Caffe file's. Without `pretrained`, none are fetched or written.
-    `advance` is told of each step as it begins. `annotate` gives more text for a module's spec.
+    `advance` is told of each step as it begins. `task` replaces the source's own.
     """
 
     input: object = None
@@ -46,12 +43,15 @@ class ImportRequest(NamedTuple):
     weights: str | os.PathLike[str] | None = None
     pretrained: bool = True
     advance: Callable[[str], None] = lambda step: None
-    annotate: Annotator = _nothing
+    task: Task | None = None
 
 
 class ImportResult(NamedTuple):
-    """`weights` is the file beside the spec, if one was written. `checks` say what was verified,
-    and `notes` where the spec falls short of its source."""
+    """What an import wrote.
+
+    `weights` is the file beside the spec, if there is one. `checks` say what was verified, and
+    `notes` where the spec falls short of its source.
+    """
 
     network: Network
     weights: Path | None
@@ -59,24 +59,19 @@ class ImportResult(NamedTuple):
     notes: Sequence[str]
 
 
-def import_to(source: SourceLike, path: Path, *, force: bool = False, **request: object) -> Network:
-    outcome = run_import(source, path, ImportRequest(**request), force=force)  # type: ignore[arg-type]
-    logger = logging.getLogger("archspec")
-    logger.info("%s: %s", path, "; ".join(outcome.checks))
-    for note in outcome.notes:
-        logger.warning("%s: %s", path, note)
-    return outcome.network
-
-
 def run_import(
     source: SourceLike, path: Path, request: ImportRequest, *, force: bool = False
 ) -> ImportResult:
+    """Write a source's spec to `path`, and its weights beside it, once they are verified."""
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise ArchspecError(f"the spec's file must end in .yaml, unlike `{path}`")
     weights, inputs = path.with_suffix(".safetensors"), [source, request.weights]
     for target in path, weights:
         refuse_inputs(target, inputs)
-    spec, checks, notes, processing = _verified(source, request, plain_name(path.stem))
+    result, origin = _verified(source, request, plain_name(path.stem))
+    if request.task is not None:
+        result = _with_task(result, request.task)
+    spec, checks, notes, processing = result
     targets = [weights, path] if request.pretrained and spec.tensors else [path]
     for target in targets:  # Only now, so that `--force` isn't advised for a source that won't do.
         claim(target, inputs, force)
@@ -84,9 +79,7 @@ def run_import(
         drafts[-1].write_text(spec.text, "utf-8")
         if weights in targets:
             record = Record.of_text(path.name, spec.text, processing)
-            file = _file_of(source)
-            training = training_of_file(file) if file else "trained"
-            save_model(drafts[0], record, spec.graph, spec.tensors, training)
+            save_model(drafts[0], record, spec.graph, spec.tensors, origin)
     network = network_of(draft_of(path, Options()))
     return ImportResult(network, weights if weights in targets else None, checks, notes)
 
@@ -97,20 +90,18 @@ def import_source(
     input: object = None,
     pretrained: bool = True,
     weights: Path | None = None,
-    annotate: Annotator = _nothing,
-) -> Verified:
-    """An import that writes nothing."""
-    is_named = isinstance(source, str | os.PathLike)
-    name = default_path(os.fspath(source) if is_named else type(source).__name__).stem  # type: ignore[arg-type]
-    return _verified(
-        source, ImportRequest(input, None, weights, pretrained, annotate=annotate), name
-    )
+) -> tuple[Verified, Training]:
+    """An import that writes nothing, and whether its weights were learned."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+    request = ImportRequest(input, weights=weights, pretrained=pretrained)
+    return _verified(source, request, default_path(name).stem)
 
 
-def _verified(source: SourceLike, request: ImportRequest, name: str) -> Verified:
+def _verified(source: SourceLike, request: ImportRequest, name: str) -> tuple[Verified, Training]:
+    """A source's spec, under this name, and whether its weights were learned."""
     file = _file_of(source)
     if file and is_config(file):
-        return _from_config(file, request, name)
+        return _from_config(file, request, name), "trained"
     if request.weights:
         raise ArchspecError(
             "`--weights` is for Darknet and Caffe files. To load a checkpoint into the spec, give "
@@ -119,25 +110,14 @@ def _verified(source: SourceLike, request: ImportRequest, name: str) -> Verified
     request.advance("opening the source")
     import torch
 
-    from archspec.importers.checks.verification import verified
-
     with torch.random.fork_rng(devices=[]):
         if file:
-            from archspec.importers.onnx.source import OnnxSource
-
-            onnx_file = OnnxSource(file, request.input, name, request.until)
-            return verified(onnx_file, onnx_file.processing, request.advance)
-        from archspec.importers.torch.opening import open_source
-
-        found, module = open_source(source, name, request.input, request.until, request.pretrained)
-        result = verified(module, found.processing, request.advance)
-        request.advance("finding the source's keys")
-        spec = result.spec
-        text = spec.text + request.annotate(spec.graph, spec.tensors, found.module)
-        return result._replace(spec=spec._replace(text=text))
+            return _from_onnx(file, request, name), training_of_file(file)
+        return _from_module(source, request, name)
 
 
 def _from_config(file: Path, request: ImportRequest, name: str) -> Verified:
+    """A Darknet or Caffe file, which there is nothing to run against."""
     if request.until:
         raise ArchspecError(
             "`--until` is for modules and ONNX files; cut the spec once it is written"
@@ -147,16 +127,55 @@ def _from_config(file: Path, request: ImportRequest, name: str) -> Verified:
     return Verified(written(Imported(graph, tensors, notes)), checks, notes)
 
 
+def _from_onnx(file: Path, request: ImportRequest, name: str) -> Verified:
+    from archspec.importers.checks.verification import verified
+    from archspec.importers.onnx.source import OnnxSource
+
+    source = OnnxSource(file, request.input, name, request.until)
+    return verified(source, source.processing, request.advance)
+
+
+def _from_module(named: SourceLike, request: ImportRequest, name: str) -> tuple[Verified, Training]:
+    from archspec.importers.checks.verification import verified
+    from archspec.importers.source_keys import source_keys_section
+    from archspec.importers.torch.opening import open_source
+
+    found, source = open_source(named, name, request.input, request.until, request.pretrained)
+    record = stored_record(found.module)
+    processing = found.processing.or_else(record.processing) if record else found.processing
+    if request.until:  # Both are about the output that is cut off.
+        processing = processing._replace(task=None, labels=())
+    result = verified(source, processing, request.advance)
+    request.advance("finding the source's keys")
+    text = result.spec.text + source_keys_section(source, result.spec)
+    return result._replace(spec=result.spec._replace(text=text)), origin_of_module(found.module)
+
+
+def _with_task(result: Verified, task: Task) -> Verified:
+    """The import with the task that the user gave, in place of any that the source states."""
+    check_task(task, result.spec.graph)
+    spec = result.spec._replace(text=with_sections(result.spec.text, {"task": task}))
+    return result._replace(spec=spec, processing=result.processing._replace(task=task))
+
+
 def _file_of(source: SourceLike) -> Path | None:
-    return Path(source) if isinstance(source, str | os.PathLike) and is_file(source) else None
+    """The file that a source is, if it is one. A file on the Hub is downloaded."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    name = os.fspath(source)
+    if name.startswith(HUB) and (HubPath.parse(name).file or "").endswith(_MODEL_FILES):
+        return locate(name).files[0]
+    return Path(source) if is_file(source) else None
 
 
 def is_file(source: str | os.PathLike[str]) -> bool:
+    """Whether a source is a local path, and not a name such as `timm:resnet18`."""
     is_name = isinstance(source, str) and re.fullmatch(rf"timm:.+|{HUB}.+|[\w.]+:[\w.]+", source)
     return not is_name or (str(source).endswith(".onnx") and not str(source).startswith(HUB))
 
 
 def default_path(source: str) -> Path:
+    """The file for a source's spec, where the user names none."""
     stem = (
         Path(source).stem
         if is_file(source)

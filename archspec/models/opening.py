@@ -17,9 +17,10 @@ from archspec.diagnostics.errors import ArchspecError, WeightsError
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options, draft_of
 from archspec.frontend.parse.library import bundled_names, is_yaml_text
-from archspec.ir.preprocess import Processing
-from archspec.network import Network, network_of
-from archspec.weights.origin import Training, combined, training_of_file
+from archspec.ir.preprocess import Processing, Task
+from archspec.network import Network, check_task, network_of
+from archspec.weights.drawn import Drawn
+from archspec.weights.origin import Training, combined
 from archspec.weights.record import Record, plain_data, read_record
 
 if TYPE_CHECKING:
@@ -46,10 +47,10 @@ class Opened(NamedTuple):
     files: tuple[Path, ...] = ()
 
     def network(self) -> Network:
-        """Raises `SpecError` for the spec's mistakes."""
+        """The checked network. Raises `SpecError` for the spec's mistakes."""
         network = network_of(self.draft)
         return network.replace(
-            processing=self.processing.or_else(network.processing),
+            processing=_overridden(network.processing, network.processing, self.processing),
             files=[*network.files, *self.files],
             own_weights=self.weights,
         )
@@ -64,13 +65,26 @@ class LoadedModel(NamedTuple):
 
     @property
     def training(self) -> Training:
-        """Only what eval mode needs counts, so a network without weights is trained."""
+        """Whether the weights that eval mode needs were learned. Needing none counts as that."""
         weights = (pair for node in self.network.graph.eval_nodes for pair in node.weights.items())
         needed = {key for key, weight in weights if weight.role != "counter"}
         parts: list[Training] = [] if needed <= self.tensors.keys() else ["untrained"]
         if not needed.isdisjoint(self.tensors):
-            parts.append(combined(map(training_of_file, self.report.files)))
+            parts.append(self.report.origin)
         return combined(parts)
+
+    def with_task(self, task: Task | None) -> "LoadedModel":
+        """The model with a task that the user gave, if any."""
+        if task is None:
+            return self
+        network = self.network
+        check_task(task, network.graph)
+        processing = network.processing._replace(task=task)
+        return self._replace(
+            network=network.replace(
+                processing=processing, files=network.files, training=self.report.training
+            )
+        )
 
 
 def open_model(
@@ -91,6 +105,7 @@ def network_for(model: Any, options: Options | None, weights: Any) -> tuple[Netw
 
 
 def with_weights(network: Network, weights: Any, partial: bool) -> LoadedModel:
+    """The network with these `weights`, or else its own, and with what they say about it."""
     from archspec.models.matching.report import Loaded
 
     if weights is None and network.own_weights is None:
@@ -98,19 +113,37 @@ def with_weights(network: Network, weights: Any, partial: bool) -> LoadedModel:
     from archspec.models.matching.load import load_weights
 
     loaded = load_weights(network, weights, partial=partial)
-    processing = network.processing.or_else(loaded.processing)
+    stated = network.processing
+    if weights is not None and network.own_weights and network.record:
+        stated = network.record.spec_processing  # What its own weights brought goes with them.
     if weights is None:
-        processing = loaded.processing.or_else(network.processing)
-    elif network.own_weights and network.record:
-        # What its own weights brought gives way to what others bring; what its spec says doesn't.
-        processing = network.record.draft().processing.or_else(loaded.processing)
+        processing = _overridden(stated, stated, loaded.processing)
+    else:
+        processing = _overridden(stated, loaded.spec_processing or Processing(), loaded.processing)
     files = [*network.files, *loaded.files]
     network = network.replace(processing=processing, files=files, training=loaded.training)
     return LoadedModel(network, loaded.tensors, loaded)
 
 
+def _overridden(ours: Processing, theirs: Processing, brought: Processing) -> Processing:
+    """What a spec says (`ours`), with what weights have `brought` in place of each field that it
+    leaves open, or that is the same in their own spec (`theirs`) and so was overridden there.
+
+    A run of `train --task regress` on a spec that says `classify` gives weights that regress.
+    """
+    kept = Processing(
+        None if ours.preprocess == theirs.preprocess else ours.preprocess,
+        () if ours.labels == theirs.labels else ours.labels,
+        None if ours.task == theirs.task else ours.task,
+    )
+    merged = kept.or_else(brought)
+    if ours.task and merged.task not in (None, ours.task):
+        ours = ours._replace(labels=())  # They name the outputs of the other task.
+    return merged.or_else(ours)
+
+
 def open_network(model: Any, options: Options | None = None, *, fetch: bool = False) -> Network:
-    """Without `fetch`, a published model's weights aren't downloaded until they are needed."""
+    """Any model's network. Without `fetch`, weights aren't downloaded until they are needed."""
     if not isinstance(model, Network):
         return open_draft(model, options, fetch=fetch).network()
     if options not in (None, Options()):
@@ -119,6 +152,7 @@ def open_network(model: Any, options: Options | None = None, *, fetch: bool = Fa
 
 
 def open_draft(model: Any, options: Options | None = None, *, fetch: bool = False) -> Opened:
+    """Any model's spec, whatever mistakes it has."""
     options = options or Options()
     if isinstance(model, Mapping | Source) or is_yaml_text(model):
         return Opened(draft_of(model, options))
@@ -158,6 +192,7 @@ def _stored(name: str, options: Options) -> Opened | None:
 
 
 def _saved(location: str, name: str, files: list[Path], options: Options) -> Opened:
+    """The model that the weights in these `files` record. `name` is how messages call it."""
     from archspec.weights import formats
 
     if formats.format_of(files[0]) is formats.SAFETENSORS:
@@ -176,6 +211,7 @@ def _saved(location: str, name: str, files: list[Path], options: Options) -> Ope
 
 
 def _on_the_hub(address: str, options: Options, fetch: bool) -> Opened:
+    """A repository is imported if it is another library's, and else is a saved model."""
     from archspec.weights.hub import HubPath
     from archspec.weights.locations import locate
     from archspec.weights.pretrained import read_config
@@ -190,12 +226,13 @@ def _on_the_hub(address: str, options: Options, fetch: bool) -> Opened:
 
 
 def _module(module: Any, options: Options) -> Opened:
+    """A module has the spec that it records while it is as it was built, and else is imported."""
     from archspec.models.matching.built import record_of, unwrapped
 
     record = record_of(unwrapped(module))
     if record is None:
         return _imported(module, options, True)
-    if record.edited:
+    if not record.is_as_built:
         if options.input is None and (graph := record.draft().graph):
             options = options._replace(input=Network(graph).inputs)
         return _imported(module, options, True)._replace(processing=record.processing)
@@ -210,6 +247,7 @@ def _is_import_source(name: str | os.PathLike[str]) -> bool:
 
 
 def _imported(source: Any, options: Options, pretrained: bool, file: Path | None = None) -> Opened:
+    """The model that a source imports as. Unless `pretrained`, its weights are imported later."""
     shapes = plain_data(options.input)
     checkpoint = _import(source, shapes, pretrained, file)
     record = checkpoint.records[""]
@@ -225,15 +263,13 @@ def _imported(source: Any, options: Options, pretrained: bool, file: Path | None
 def _import(source: Any, input: object, pretrained: bool, file: Path | None = None) -> "Checkpoint":
     """A source's tensors, with the record of the spec that it imports as."""
     from archspec.importers.run import default_path, import_source
-    from archspec.models.matching.by_source_keys import source_keys_section
     from archspec.weights.checkpoints import Checkpoint
 
     is_named = isinstance(source, str | os.PathLike)
     name = os.fspath(source) if is_named else type(source).__name__
-    verified = import_source(
-        source, input=input, pretrained=pretrained, weights=file, annotate=source_keys_section
-    )
+    verified, origin = import_source(source, input=input, pretrained=pretrained, weights=file)
     record = Record.of_text(default_path(name).name, verified.spec.text, verified.processing)
+    record = record._replace(drawn=Drawn(origin))
     checkpoint = Checkpoint.of(name, verified.spec.tensors, record)
     checkpoint.files = [path for path in (Path(name), file) if path and os.path.isfile(path)]  # noqa: PTH113
     return checkpoint

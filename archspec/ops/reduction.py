@@ -8,8 +8,8 @@ from pydantic import Field
 
 from archspec.ops.axes import AlongAxes, Axes
 from archspec.ops.base import Reach
-from archspec.ops.imports import Aten, Onnx
 from archspec.ops.capabilities import ValueRule
+from archspec.ops.imports import Aten, Onnx
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, show

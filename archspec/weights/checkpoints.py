@@ -15,7 +15,8 @@ from archspec.diagnostics.errors import WeightsError
 from archspec.ir.preprocess import Processing
 from archspec.weights import formats, pretrained
 from archspec.weights.locations import locate
-from archspec.weights.record import RECORD_KEY, Record
+from archspec.weights.origin import Training, combined, training_of_file
+from archspec.weights.record import RECORD_KEY, Record, stored_record
 from archspec.weights.tensors import Tensor, Tensors
 
 _DEPTH = 6
@@ -43,6 +44,22 @@ class Checkpoint:
         holders = dict.fromkeys(tensors, "")
         return Checkpoint(name, dict(tensors), holders, {"": record} if record else {})
 
+    def origin(self, prefix: str = "") -> Training:
+        """Whether the tensors under a prefix were learned, as far as files and records say."""
+        if (marked := combined(map(training_of_file, self.files))) != "trained":
+            return marked
+        parts: list[Training] = []
+        others = {key for key in self.tensors if key.startswith(prefix)}
+        for scope, record in self.records.items():
+            inside = [key for key in self.tensors if key.startswith(scope)]
+            if record.drawn and (scope.startswith(prefix) or prefix.startswith(scope)):
+                tensors = {key.removeprefix(scope): self.tensors[key] for key in inside}
+                parts.append(record.drawn.origin_of(tensors))
+                others.difference_update(inside)
+        if others:
+            parts.append("trained")
+        return combined(parts)
+
 
 def read_checkpoint(location: str | os.PathLike[str]) -> Checkpoint:
     """A file, an index of shards, a folder or `hf://...`. `FILE#PART` keeps one part of it."""
@@ -69,6 +86,13 @@ def checkpoint_of(data: object, name: str) -> Checkpoint:
     checkpoint = Checkpoint(name)
     _add_data(checkpoint, data, _in_memory)
     return checkpoint
+
+
+def origin_of_module(module: Any) -> Training:
+    """Whether a module's weights were learned. Only modules that archspec built can deny it."""
+    if all(stored_record(part) is None for part in module.modules()):
+        return "trained"
+    return checkpoint_of(module.state_dict(), "the module").origin()
 
 
 def from_mapping(data: object, name: str) -> dict[str, Tensor]:

@@ -1,9 +1,15 @@
 """Telling a file's format from its first bytes, so that even one we can't read has a name."""
 
+import json
 import re
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from archspec.diagnostics.errors import WeightsError
+
+_LONGEST_HEADER = 100_000_000
+"""The limit that the safetensors format sets."""
 
 
 class Format(NamedTuple):
@@ -98,3 +104,16 @@ def _archive_format(path: Path) -> Format:
         for pattern, format in _BY_MEMBER.items()
         if any(re.fullmatch(pattern, member, re.DOTALL) for member in members)
     )
+
+
+def read_metadata(path: Path, name: str | None = None) -> dict[str, Any]:
+    """The metadata in a safetensors file's header. `name` is how messages call the file."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = file.read(length) if length <= _LONGEST_HEADER else b""
+    try:
+        return {**(json.loads(header).get("__metadata__") or {})}
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        raise WeightsError(
+            f"the safetensors file `{name or path}` is cut short or damaged"
+        ) from None

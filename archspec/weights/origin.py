@@ -8,30 +8,29 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from archspec.weights import formats
-from archspec.weights.record import read_metadata
 
 Training = Literal["untrained", "partly trained", "trained"]
-"""Whether none, some or all of the weights were given. The others are drawn at random."""
+"""Whether none, some or all of the weights were learned. The others are drawn at random."""
 
 TRAINING_KEY = "archspec.weights"
 """Its key in the metadata of an ONNX or a safetensors file."""
 
-_TRAININGS: tuple[Training, ...] = get_args(Training)
+TRAININGS: tuple[Training, ...] = get_args(Training)
 _OPENING_BYTES = 256
 
 
 def combined(parts: Iterable[Training]) -> Training:
-    """That of weights put together from these parts."""
+    """The origin of weights that are put together from parts with these origins."""
     distinct = set(parts) or {"trained"}
     return distinct.pop() if len(distinct) == 1 else "partly trained"
 
 
 def training_of_file(path: Path) -> Training:
-    """A file that doesn't say otherwise is taken as trained."""
+    """The origin that a file's metadata states. One that states none is taken as trained."""
     if formats.format_of(path) is not formats.SAFETENSORS:
         return training_of_export(path) or "trained"
-    mark = read_metadata(path).get(TRAINING_KEY)
-    return mark if mark in _TRAININGS else "trained"
+    mark = formats.read_metadata(path).get(TRAINING_KEY)
+    return mark if mark in TRAININGS else "trained"
 
 
 def training_of_export(path: Path) -> Training | None:
@@ -41,7 +40,7 @@ def training_of_export(path: Path) -> Training | None:
     """
     with path.open("rb") as file:
         opening = file.read(_OPENING_BYTES)
-    return next((each for each in _TRAININGS if _onnx_entry(TRAINING_KEY, each) in opening), None)
+    return next((each for each in TRAININGS if _onnx_entry(TRAINING_KEY, each) in opening), None)
 
 
 def _onnx_entry(key: str, value: str) -> bytes:

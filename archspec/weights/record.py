@@ -18,23 +18,27 @@ from archspec.frontend.draft import Draft, Options, draft_of
 from archspec.frontend.parse.bundle import Bundle
 from archspec.frontend.parse.library import source_of
 from archspec.ir.preprocess import Processing
+from archspec.weights.drawn import Drawn
+from archspec.weights.formats import read_metadata
+from archspec.weights.origin import TRAININGS
 
 RECORD_KEY = "archspec"
 MODULE_ATTRIBUTE = "_archspec_record"
 FORMAT_VERSION = 2
 TRAINING_RUN_KEY = "archspec.training"
 """The entry of an ONNX file's metadata that holds `Record.training`, as JSON."""
-_LONGEST_HEADER = 100_000_000
-"""The limit that the safetensors format sets."""
 
 
 class Record(NamedTuple):
     """A spec with the files that it uses, and the options with which it was loaded.
 
-    `params` are YAML texts, and `input` is plain data. `is_optimized` marks the weights of an
-    `optimize=True` module, which are fused. `edited` are the layers that Python code had changed in
-    the module that the weights came from: about those, the spec says nothing. `training` is
-    what the run that trained the weights says of itself, such as its split and score, as JSON data.
+    `params` are YAML texts, and `input` is plain data. `training` is what the run that trained the
+    weights says of itself, such as its split and score, as JSON data.
+
+    The other fields describe the module that the weights came from. One that `is_optimized` has
+    fused weights. `edited` are the layers that Python code had changed: about those, the spec says
+    nothing. `hooked` are those with a forward hook, which may or may not change what they give.
+    `drawn` are the weights that were drawn at random.
     """
 
     bundle: Bundle
@@ -45,6 +49,8 @@ class Record(NamedTuple):
     is_optimized: bool = False
     edited: tuple[str, ...] = ()
     training: Mapping[str, object] | None = None
+    hooked: tuple[str, ...] = ()
+    drawn: Drawn | None = None
 
     @staticmethod
     def of_draft(draft: Draft) -> "Record":
@@ -71,6 +77,16 @@ class Record(NamedTuple):
         )
         return draft_of(self.bundle.open(shown), combined)
 
+    @property
+    def spec_processing(self) -> Processing:
+        """What the spec's own text says; `processing` may override that."""
+        return self.draft().processing
+
+    @property
+    def is_as_built(self) -> bool:
+        """Whether the module is sure to compute what the spec says."""
+        return not (self.edited or self.hooked)
+
     def has_same_spec(self, other: "Record") -> bool:
         def spec(record: Record) -> object:
             return record.bundle, record.params, record.variant, record.input
@@ -86,7 +102,13 @@ class Record(NamedTuple):
             "input": self.input,
             "processing": self.processing.to_metadata(),
         }
-        marks = {"optimized": self.is_optimized, "edited": self.edited, "training": self.training}
+        marks = {
+            "optimized": self.is_optimized,
+            "edited": self.edited,
+            "training": self.training,
+            "hooked": self.hooked,
+            "drawn": self.drawn and self.drawn._asdict(),
+        }
         return json.dumps(entries | {name: mark for name, mark in marks.items() if mark})
 
     @staticmethod
@@ -117,19 +139,6 @@ def read_record(path: Path, name: str | None = None) -> Record | None:
     return None if text is None else Record.from_json(text, name or str(path))
 
 
-def read_metadata(path: Path, name: str | None = None) -> dict[str, Any]:
-    """The metadata in a safetensors file's header. `name` is how messages call the file."""
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        header = file.read(length) if length <= _LONGEST_HEADER else b""
-    try:
-        return {**(json.loads(header).get("__metadata__") or {})}
-    except (ValueError, AttributeError, TypeError, RecursionError):
-        raise WeightsError(
-            f"the safetensors file `{name or path}` is cut short or damaged"
-        ) from None
-
-
 def _record_of(entries: Mapping[str, Any]) -> Record:
     params = _checked(entries["params"], dict)
     return Record(
@@ -141,6 +150,18 @@ def _record_of(entries: Mapping[str, Any]) -> Record:
         bool(entries.get("optimized")),
         tuple(_checked(path, str) for path in entries.get("edited", ())),
         _checked(entries.get("training"), dict | None),
+        tuple(_checked(path, str) for path in entries.get("hooked", ())),
+        _drawn_of(_checked(entries["drawn"], dict)) if "drawn" in entries else None,
+    )
+
+
+def _drawn_of(entries: Mapping[str, Any]) -> Drawn:
+    if entries["origin"] not in TRAININGS:
+        raise ValueError("the origin of its weights is unknown")
+    return Drawn(
+        entries["origin"],
+        {key: tuple(each) for key, each in _checked(entries["fingerprints"], dict).items()},
+        tuple(_checked(key, str) for key in entries["head"]),
     )
 
 

@@ -8,8 +8,8 @@
       packed.weight[0:64]: q.weight             # these elements
       aux_head: unused
 
-An entry takes only names that no earlier one took, so exceptions come first. Keys of which the
-section says nothing are the same on both sides.
+A `*` stands only for names that no earlier entry took, so exceptions come first. Keys of which
+the section says nothing are the same on both sides.
 """
 
 import re
@@ -20,7 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from archspec.ops.shapes import Shape
+from archspec.diagnostics.errors import WeightsError
+from archspec.ops.shapes import Shape, show
 from archspec.weights.tensors import Tensor, Tensors
 
 UNUSED = "unused"
@@ -43,8 +44,12 @@ class KeyTerm(NamedTuple):
         return KeyTerm(None if name == _ZEROS and elements else name, bool(transposed), elements)
 
     def __str__(self) -> str:
-        elements = "[{}:{}]".format(*self.elements) if self.elements else ""
-        return (self.name or _ZEROS) + "^T" * self.is_transposed + elements
+        text = self.name or _ZEROS
+        if self.is_transposed:
+            text += "^T"
+        if self.elements:
+            text += "[{}:{}]".format(*self.elements)
+        return text
 
     def renamed(self, name: str | None) -> "KeyTerm":
         return self._replace(name=self.name and name)
@@ -69,13 +74,14 @@ class Reading(NamedTuple):
     def applied(self, given: Tensors, shapes: Mapping[str, Shape]) -> Tensors:
         """The source's tensors under the spec's keys. The others keep their names."""
         used = self.unused | {term.name for terms in self.origins.values() for term in terms}
-        renamed = {key: _joined(terms, given, shapes[key]) for key, terms in self.origins.items()}
+        renamed = {key: joined(terms, given, shapes[key]) for key, terms in self.origins.items()}
         return {key: given[key] for key in given if key not in used} | renamed
 
 
 def read(
     section: Mapping[str, str], our_keys: Iterable[str], their_keys: Collection[str]
 ) -> Reading:
+    """What a `source_keys` section says about a spec with `our_keys` and a source with theirs."""
     ours, theirs = Names(our_keys), Names(their_keys)
     origins, unused, is_complete = {}, set[str](), True
     for source, pattern in section.items():
@@ -104,7 +110,12 @@ class Names:
         self._all_matching = cache(self._search)
 
     def matching(self, pattern: str) -> list[str]:
+        """The names that a pattern stands for, in the order of their numbers."""
         return [name for name in self._all_matching(pattern) if name not in self._taken]
+
+    def sources(self, pattern: str) -> list[str]:
+        """As `matching`, but a name that is written out may be taken again, as tied weights are."""
+        return self.matching(pattern) if "*" in pattern else self._all_matching(pattern)
 
     def keys_of(self, name: str) -> list[str]:
         return self._keys[name]
@@ -114,7 +125,7 @@ class Names:
 
     def _search(self, pattern: str) -> list[str]:
         if "*" not in pattern:
-            return [pattern] * (pattern in self._keys)
+            return [pattern] if pattern in self._keys else []
         found = filter(re.compile(_expression(pattern)).fullmatch, self._keys)
         return sorted(found, key=lambda name: [*map(int, NUMBER.findall(name))])
 
@@ -139,7 +150,7 @@ def paths_to(key: str) -> list[str]:
 def paired(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> list[Entry]:
     """The names that an entry stands for; none unless both sides have equally many."""
     names = ours.matching(pattern)
-    columns = [theirs.matching(term.name) if term.name else names for term in patterns]
+    columns = [theirs.sources(term.name) if term.name else names for term in patterns]
     if any(len(column) != len(names) for column in columns):
         return []
     return [
@@ -149,7 +160,7 @@ def paired(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> list[En
 
 
 def taken_pairs(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> list[Entry]:
-    """`paired`. No later entry can have its names, even if they didn't pair."""
+    """The pairs that an entry stands for. Its names are then taken, even if they didn't pair."""
     pairs = paired(pattern, patterns, ours, theirs)
     ours.take(ours.matching(pattern))
     for term in patterns:
@@ -157,7 +168,15 @@ def taken_pairs(pattern: str, patterns: Terms, ours: Names, theirs: Names) -> li
     return pairs
 
 
-def _joined(terms: Sequence[KeyTerm], given: Tensors, shape: Shape) -> Tensor:
+def transposed(array: np.ndarray, shape: Shape) -> np.ndarray | None:
+    """What `^T` makes of a source's tensor for a weight of this shape, if it can be that."""
+    rows = next((size for size in shape if size > 1), 1)
+    return None if array.size % rows else array.reshape(-1, rows).T
+
+
+def joined(terms: Sequence[KeyTerm], given: Tensors, shape: Shape) -> Tensor:
+    """The weight of this shape that the terms make of the `given` tensors."""
+
     def count(term: KeyTerm) -> int:
         whole = prod(given[term.name].shape) if term.name else prod(shape)
         return len(range(whole)[slice(*term.elements or (None,))])
@@ -167,7 +186,10 @@ def _joined(terms: Sequence[KeyTerm], given: Tensors, shape: Shape) -> Tensor:
             return np.zeros(count(term), np.float32)
         array = given[term.name].read()
         if term.is_transposed:
-            array = array.reshape(-1, next((size for size in shape if size > 1), 1)).T
+            turned = transposed(array, shape)
+            if turned is None:
+                raise WeightsError(f"`{term.name}` can't be transposed into a {show(shape)} weight")
+            array = turned
         return array.reshape(-1)[slice(*term.elements or (None,))]
 
     if sum(map(count, terms)) != prod(shape):  # Its own shape then shows in the report.

@@ -17,10 +17,15 @@ _PIECE = 2**16
 
 
 class Tensor(NamedTuple):
-    """Never change the array that `read` gives: it may be the caller's own memory."""
+    """A shape, and a function that gives the values.
+
+    Never change the array that `read` gives: it may be the caller's own memory. An imported tensor
+    has the `source_keys` of the source's tensors from which it was made.
+    """
 
     shape: Shape
     read: Callable[[], np.ndarray]
+    source_keys: tuple[str, ...] = ()
 
     @staticmethod
     def of(array: np.ndarray) -> "Tensor":

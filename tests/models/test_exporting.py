@@ -62,7 +62,10 @@ def test_random_weights_stay_random_in_a_saved_model(kind, way, command):
         archspec.ArchspecError, match="untrained" if kind != "partial" else "partly"
     ):
         command("run new.safetensors x.npy")
-    archspec.save(archspec.build("new.safetensors"), "new.safetensors")  # It may have learned.
+    model = archspec.build("new.safetensors")
+    model(torch.ones(2, 3, 4, 4)).sum().backward()
+    torch.optim.SGD(model.parameters(), 0.01).step()
+    archspec.save(model, "new.safetensors")
     assert command("run new.safetensors x.npy").exit_code == 0
 
 

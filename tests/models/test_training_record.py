@@ -11,7 +11,7 @@ from archspec.models.opening import open_model
 from archspec.weights.saving import save_model
 from archspec.weights.tensors import untrained
 
-SPEC = "{params: {classes: 2}, input: [1, 4, 4], layers: [conv: {out: 2, kernel: 3}, linear: $classes]}"
+SPEC = "{params: {classes: 2}, input: [1, 4, 4], layers: [linear: 4, linear: $classes]}"
 RUN = {"split": {"seed": 3}, "score": 0.75}
 
 

@@ -34,8 +34,10 @@ class UnsupportedModel(ArchspecError):
 
     def __init__(self, place: Place, reason: str) -> None:
         reason = reason or "no layer does what it does"
-        advice = f"\nTo import what comes before it, add `--until {place.cut}`." * bool(place.cut)
-        super().__init__(f"`{place.operation}` {place.where} can't be imported: {reason}{advice}")
+        message = f"`{place.operation}` {place.where} can't be imported: {reason}"
+        if place.cut:
+            message += f"\nTo import what comes before it, add `--until {place.cut}`."
+        super().__init__(message)
 
 
 class Translation:
@@ -90,7 +92,7 @@ class Translation:
                 result.term.stamp(place)
 
     def finish(self, outputs: Mapping[str, object], step: int) -> Imported:
-        """`step` is after that of every operation."""
+        """The graph that gives these outputs. `step` is after that of every operation."""
         results: dict[Term, str] = {}
         if not any(isinstance(x, View) and not x.term.is_constant for x in outputs.values()):
             raise ArchspecError("the source has no output that depends on its input")
@@ -115,13 +117,13 @@ class Translation:
         nodes = self.nodes = {t: builder.input(name, t.type) for name, t in self._inputs.items()}
         for term in nodes:
             measurable.add(term)
-        lenders: dict[object, Term] = {}
+        first_users: dict[object, Term] = {}  # Of each set of the source's weights.
         for term, scope, name in named(terms, builder.root, [*self._inputs]):
             op, inputs = measurable.bound(term)
             origins = [weight.origin for weight in term.weights.values()]
             kind = repr(term.op), *(len(x.shape) for x in term.inputs), *origins
-            lender = lenders.setdefault(kind, term) if all(origins) else term
-            owner = nodes[lender] if lender is not term and _same_weights(lender, term) else None
+            first = first_users.setdefault(kind, term) if all(origins) else term
+            owner = nodes[first] if first is not term and _same_weights(first, term) else None
             sources = [nodes[source] for source in inputs]
             node = builder.add(op, sources, name, scope, owner=owner, frozen=_is_frozen(term))
             nodes[term] = node
@@ -131,7 +133,8 @@ class Translation:
                     if given.tensor.numel() != prod(weight.shape):
                         needs = f"its layer needs {show(weight.shape)}"
                         raise Inexpressible(f"`{key}` is {show(given.shape)}, but {needs}")
-                    tensors[key] = Tensor(weight.shape, partial(_array, given, weight.shape))
+                    read = partial(_array, given, weight.shape)
+                    tensors[key] = Tensor(weight.shape, read, given.source_keys)
         graph = builder.finish(self.name, [Output(name, nodes[t]) for name, t in results.items()])
         notes = [*self._notes, *_weight_notes({t: nodes[t] for t in terms if not nodes[t].owner})]
         return Imported(graph, tensors, notes, [*map(self._types, self._forks)])
@@ -147,8 +150,8 @@ def _reason(error: Exception) -> str:
     return f"archspec has no rule for this form of it ({type(error).__name__}: {brief(error)})"
 
 
-def _same_weights(lender: Term, term: Term) -> bool:
-    pairs = zip(lender.weights.values(), term.weights.values(), strict=True)
+def _same_weights(first: Term, term: Term) -> bool:
+    pairs = zip(first.weights.values(), term.weights.values(), strict=True)
     return bool(term.weights) and all(torch.equal(a.tensor, b.tensor) for a, b in pairs)
 
 
@@ -159,7 +162,7 @@ def _parameters(term: Term) -> list[Const]:
 
 
 def _is_frozen(term: Term) -> bool:
-    """A fixed filter, such as a blur's, must stay fixed in training."""
+    """Whether the source learns none of a layer's parameters, as with a blur's fixed filter."""
     parameters = _parameters(term) if term.weights else []
     return bool(parameters) and not any(weight.learned for weight in parameters)
 

@@ -47,13 +47,21 @@ class Place(NamedTuple):
 class Const:
     """A value that doesn't depend on the input. `origin` is the source's key for these numbers.
 
-    One that `is_derived` was computed from learned ones, and not merely rearranged.
+    One that `is_derived` was computed from learned ones, and not merely rearranged. One that was
+    cut or put together from the source's tensors has their keys as `parts`.
     """
 
     tensor: torch.Tensor
     learned: bool = False
     origin: str = ""
     is_derived: bool = False
+    parts: tuple[str, ...] = ()
+
+    @property
+    def source_keys(self) -> tuple[str, ...]:
+        """The keys of the source's tensors among which its numbers may be found."""
+        keys = dict.fromkeys([*self.parts, *self.origin.split("+")])
+        return tuple(key for key in keys if key)
 
     @property
     def shape(self) -> Shape:
@@ -68,18 +76,24 @@ class Const:
         return bool((self.tensor == self.tensor.flatten()[:1]).all())
 
     def holding(self, tensor: torch.Tensor) -> "Const":
+        """These numbers in another arrangement, with the same provenance."""
         return replace(self, tensor=tensor)
 
     @staticmethod
     def computed(
         tensor: torch.Tensor, operands: Sequence["Const"], *, derived: bool = False
     ) -> "Const":
-        """A weight that is only standardised, rescaled or rearranged keeps its origin."""
+        """The result of an operation on constants; it is `derived` unless it only moves numbers.
+
+        A weight that is only standardised, rescaled or rearranged keeps its origin.
+        """
         learned = [operand for operand in operands if operand.learned]
         whole = [each for each in learned or operands if each.tensor.numel() == tensor.numel()]
         origins = {each.origin for each in whole}
-        derived = any(derived or each.is_derived for each in learned)
-        return Const(tensor, bool(learned), origins.pop() if len(origins) == 1 else "", derived)
+        origin = origins.pop() if len(origins) == 1 else ""
+        is_derived = any(derived or each.is_derived for each in learned)
+        parts = () if derived else tuple(key for each in operands for key in each.source_keys)
+        return Const(tensor, bool(learned), origin, is_derived, parts)
 
 
 class Term:

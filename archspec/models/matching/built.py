@@ -1,11 +1,11 @@
 """A built module knows its spec, and whether Python code has changed it since.
 
-It carries its record, and a note of how each submodule was built. Its `state_dict` passes the
+It carries its record, and a snapshot of how each submodule was built. Its `state_dict` passes the
 record on, and `load_state_dict` checks one. Pickles name the two hooks, so they keep their place.
 """
 
+import logging
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from copy import copy
 from functools import cache
 from typing import Any
@@ -14,12 +14,15 @@ import torch
 from torch import Tensor, nn
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.models.matching.by_record import layers_under, pairs_by_path
+from archspec.models.matching.by_record import layers_under, pairs_by_path, unchecked
 from archspec.models.matching.changes import Changes
-from archspec.weights.record import MODULE_ATTRIBUTE, RECORD_KEY, Record, stored_record
+from archspec.models.matching.drawn import drawn_after_loading, drawn_now, watch_replacements
+from archspec.models.matching.report import Difference
+from archspec.weights.drawn import Drawn
+from archspec.weights.record import MODULE_ATTRIBUTE, RECORD_KEY, Record
 
 _AS_BUILT = "_archspec_as_built"
-_WITHOUT_BEARING = {"training", "momentum"}
+_TRAINING_ONLY = {"training", "momentum"}
 """Attributes that change nothing in eval mode."""
 _DROPOUTS = nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d
 _WRAPPERS = {
@@ -32,8 +35,10 @@ _WRAPPERS = {
 
 
 def attach_record(module: nn.Module, record: Record) -> None:
+    """Give a module that was just built its record, and the hooks that keep it."""
     vars(module)[MODULE_ATTRIBUTE] = record.to_json()
     vars(module)[_AS_BUILT] = {} if record.is_optimized else _as_built(module)
+    watch_replacements(module)
     module.register_state_dict_post_hook(write_record)  # type: ignore[no-untyped-call]
     module.register_load_state_dict_pre_hook(check_record)  # type: ignore[no-untyped-call]
 
@@ -47,20 +52,17 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 def record_of(module: nn.Module) -> Record | None:
-    """The record of a module that archspec built, with the layers that were `edited` since."""
-    record = stored_record(module)
-    if record is None:
+    """The record of a module that archspec built, with what has been changed in it since."""
+    if MODULE_ATTRIBUTE not in vars(module):
         return None
-    edited = dict.fromkeys([*_edited(module), *_with_other_constants(module)])
+    record = _current_record(module)
+    edited = dict.fromkeys([*record.edited, *_with_other_constants(module)])
     return record._replace(edited=tuple(edited))
 
 
 def write_record(module: nn.Module, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
-    """The hook of `state_dict`. It touches no tensor, since tracers call that too."""
-    text = vars(module)[MODULE_ATTRIBUTE]
-    if edited := tuple(_edited(module)):
-        text = Record.from_json(text, "the module")._replace(edited=edited).to_json()
-    metadata[RECORD_KEY] = text
+    """The hook of `state_dict`: it puts the record into the metadata."""
+    metadata[RECORD_KEY] = _current_record(module).to_json()
 
 
 def check_record(
@@ -73,28 +75,80 @@ def check_record(
     unexpected: list[str],
     errors: list[str],
 ) -> None:
-    """The hook of `load_state_dict`, which always says `strict`. A difference is reported among
-    the unexpected keys, since that is what `strict=False` then lets pass."""
-    if metadata.get(RECORD_KEY) in (None, vars(module)[MODULE_ATTRIBUTE]):
+    """The hook of `load_state_dict`: it compares the state's record with the module's own.
+
+    torch always says `strict` here. A difference is reported among the unexpected keys, since
+    that is what `strict=False` then lets pass.
+    """
+    ours, theirs = _current_record(module), _readable_record(metadata)
+    if theirs and ours.is_optimized != theirs.is_optimized:
+        errors.append(
+            "a module built with `optimize=True` has fused weights, so it and a plain one "
+            "can't load each other's; use `archspec.build(spec, weights=plain, optimize=True)`"
+        )
         return
-    with suppress(ArchspecError):
-        ours = Record.from_json(vars(module)[MODULE_ATTRIBUTE], "the module")
-        theirs = Record.from_json(metadata[RECORD_KEY], "the state_dict")
-        if ours.is_optimized != theirs.is_optimized:
-            errors.append(
-                "a module built with `optimize=True` has fused weights, so it and a plain one "
-                "can't load each other's; use `archspec.build(spec, weights=plain, optimize=True)`"
-            )
-        elif change := _first_change(theirs, ours, [*theirs.edited, *_edited(module)]):
+    change = None
+    if theirs:
+        edited = list(dict.fromkeys([*theirs.edited, *ours.edited]))
+        if change := _first_change(theirs, ours, edited):
             unexpected.append(
                 f"the weights of another network: {change}; strict=False lets that pass"
             )
+        for note in unchecked(edited, hooked=()):
+            logging.getLogger("archspec").warning("load_state_dict: %s", note)
+    drawn = theirs.drawn if theirs else None
+    if not ours.is_optimized:
+        given = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+        drawn = drawn_after_loading(module, ours.drawn, given, drawn)
+    note_new_weights(module, drawn, theirs.training if theirs and not change else None)
 
 
-def _first_change(theirs: Record, ours: Record, edited: list[str]) -> str | None:
+def note_new_weights(
+    module: nn.Module, drawn: Drawn | None, training: Mapping[str, object] | None
+) -> None:
+    """Put what is known of a module's new weights into its record."""
+    record = Record.from_json(vars(module)[MODULE_ATTRIBUTE], "the module")
+    vars(module)[MODULE_ATTRIBUTE] = record._replace(drawn=drawn, training=training).to_json()
+    watch_replacements(module)  # `drawn` covers those so far.
+
+
+def _current_record(module: nn.Module) -> Record:
+    """The module's record, as far as it can be brought up to date without reading any tensor.
+
+    Tracers call `state_dict` too, with tensors that have no values.
+    """
+    record = Record.from_json(vars(module)[MODULE_ATTRIBUTE], "the module")
+    parts = dict(module.named_modules(remove_duplicate=False))
+    edited, hooked = [], []
+    for path, (structure, settings, _) in vars(module)[_AS_BUILT].items():
+        *code, hooks = structure
+        part = parts.get(path)
+        if part is None or _code(part) != tuple(code) or not _has(vars(part), settings):
+            edited.append(path)
+        elif _hooks(part) != hooks:
+            hooked.append(path)
+    drawn = drawn_now(module, record.drawn)
+    return record._replace(edited=tuple(edited), hooked=tuple(hooked), drawn=drawn)
+
+
+def _readable_record(metadata: Mapping[str, Any]) -> Record | None:
+    """A `state_dict`'s record. One that is damaged or too new doesn't keep it from loading."""
+    if RECORD_KEY not in metadata:
+        return None
+    try:
+        return Record.from_json(metadata[RECORD_KEY], "the state_dict")
+    except ArchspecError:
+        return None
+
+
+def _first_change(theirs: Record, ours: Record, edited: list[str]) -> Difference | None:
+    """The first difference between two recorded networks, outside the `edited` layers."""
     if theirs.has_same_spec(ours):
         return None
-    old, new = theirs.draft().graph, ours.draft().graph
+    try:
+        old, new = theirs.draft().graph, ours.draft().graph
+    except ArchspecError:
+        return None
     if not (old and new):
         return None
     pairs = pairs_by_path(old, new)  # That is how torch will load them.
@@ -103,19 +157,22 @@ def _first_change(theirs: Record, ours: Record, edited: list[str]) -> str | None
 
 
 def _as_built(module: nn.Module) -> dict[str, Any]:
-    """For each submodule its structure, its settings and its constants, all as plain data."""
+    """For each submodule its code and count of hooks, its settings and its constants.
+
+    Pickles hold this, so it is plain data and keeps its form.
+    """
     return {
-        path: (_structure(part), _settings(part), _constants(part))
+        path: ((*_code(part), _hooks(part)), _settings(part), _constants(part))
         for path, part in module.named_modules(remove_duplicate=False)
     }
 
 
-def _structure(part: nn.Module) -> tuple[object, ...]:
+def _code(part: nn.Module) -> tuple[object, ...]:
     """What decides which code runs."""
     children = tuple(part._modules) if isinstance(part, nn.Sequential | nn.ModuleList) else ()
     kind: type = type(part)
     is_patched = not _methods(kind).isdisjoint(vars(part))
-    return kind.__module__, kind.__name__, children, is_patched, _hooks(part)
+    return kind.__module__, kind.__name__, children, is_patched
 
 
 @cache
@@ -128,12 +185,13 @@ def _hooks(part: nn.Module) -> int:
 
 
 def _settings(part: nn.Module) -> dict[str, Any]:
+    """The attributes that bear on what a submodule computes in eval mode."""
     if isinstance(part, _DROPOUTS):
         return {}
     return {
         name: copy(value) if type(value) is list else value
         for name, value in vars(part).items()
-        if name[0] != "_" and name not in _WITHOUT_BEARING and not isinstance(value, Tensor)
+        if name[0] != "_" and name not in _TRAINING_ONLY and not isinstance(value, Tensor)
     }
 
 
@@ -145,16 +203,8 @@ def _constants(part: nn.Module) -> dict[str, Tensor]:
     return {name: each.detach().clone() for name, each in held.items() if isinstance(each, Tensor)}
 
 
-def _edited(module: nn.Module) -> Iterator[str]:
-    parts = dict(module.named_modules(remove_duplicate=False))
-    for path, (structure, settings, _) in vars(module)[_AS_BUILT].items():
-        part = parts.get(path)
-        if part is None or _structure(part) != structure or not _has(vars(part), settings):
-            yield path
-
-
 def _has(attributes: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
-    """An attribute that was added doesn't count: no layer reads it."""
+    """Whether the settings are unchanged. An added attribute doesn't count: no layer reads it."""
     for name, value in settings.items():
         now = attributes.get(name, ...)
         if now is not value and (now != value) is not False:
@@ -163,6 +213,7 @@ def _has(attributes: Mapping[str, Any], settings: Mapping[str, Any]) -> bool:
 
 
 def _with_other_constants(module: nn.Module) -> Iterator[str]:
+    """The paths of the submodules whose constants have got other values."""
     parts = dict(module.named_modules(remove_duplicate=False))
     for path, (_, _, constants) in vars(module)[_AS_BUILT].items():
         for name, built in constants.items():

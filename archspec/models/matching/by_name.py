@@ -18,17 +18,22 @@ _COUNTED = re.compile(r"(\D*)\d+")
 
 
 def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
-    """The names may have any one prefix. If they have a record, layers pair through it."""
+    """Give each of the target's weights the checkpoint's tensor of the same name.
+
+    The names may have any one prefix. If they have a record, layers pair through that instead.
+    """
     part = part_for(target, under_our_keys(target, checkpoint))
     recorded = compare_with_record(target, part)
     names: dict[str, str | None] = {key: key.removeprefix(target.prefix) for key in target.weights}
     loaded = Loaded(notes=part.notes, processing=checkpoint.processing, files=checkpoint.files)
+    loaded.origin = part.origin
     if part.record and recorded:
         names |= recorded.names
         loaded.changes, loaded.processing = recorded.changes, part.record.processing
         loaded.notes += recorded.notes
         loaded.is_compared = True
         loaded.training = part.record.training
+        loaded.spec_processing = recorded.spec_processing
     for key, weight in target.weights.items():
         tensor = part.tensors.get(names[key] or "")
         if tensor and tensor.shape == weight.shape:
@@ -57,6 +62,8 @@ def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
 
 
 def _real(key: str, tensor: Tensor) -> Tensor:
+    """The tensor, which is refused when it is read unless it holds real numbers."""
+
     def read() -> np.ndarray:
         array = tensor.read()
         if array.dtype.kind in "iubc":
@@ -67,12 +74,14 @@ def _real(key: str, tensor: Tensor) -> Tensor:
 
 
 def _aliases(target: Target, given: Tensors, loaded: Tensors) -> Iterator[str]:
-    """PyTorch stores a module that is registered twice under both names."""
+    """The second names of shared weights: PyTorch stores a shared module under each name."""
     for node in target.nodes:
         for key, weight in node.weights.items() if node.owner else ():
             alias = f"{node.path}.{weight.name}".removeprefix(target.prefix)
-            if alias in given and key in loaded:
-                yield from [alias] * np.array_equal(given[alias].read(), loaded[key].read())
+            if alias not in given or key not in loaded:
+                continue
+            if np.array_equal(given[alias].read(), loaded[key].read()):
+                yield alias
 
 
 def _after_the_end(target: Target, names: Sequence[str], is_the_start: bool) -> set[str]:

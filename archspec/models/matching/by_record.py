@@ -1,17 +1,21 @@
 """Pairing a network's layers with those of the network that some weights record."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from archspec.analysis.pairing import pair_layers
 from archspec.diagnostics.errors import WeightsError
 from archspec.diagnostics.record import errors_of
 from archspec.ir.graph import Graph, Node
+from archspec.ir.preprocess import Processing
 from archspec.models.matching.changes import Changes
 from archspec.models.matching.parts import CheckpointPart
+from archspec.models.matching.report import Difference
 from archspec.models.matching.target import Target, scopes_of
 from archspec.weights.record import Record
+
+_MOST_SHOWN = 6
 
 
 class Recorded(NamedTuple):
@@ -19,17 +23,18 @@ class Recorded(NamedTuple):
 
     `names` gives the tensor of the part for each of the target's keys, where that isn't simply
     the one of the same name, and `layers` the recorded layer that holds it. `changes` are those
-    that bear on what the network computes.
+    that bear on what the network computes. `spec_processing` is what the recorded spec's text says.
     """
 
     names: dict[str, str | None]
     layers: dict[str, Node]
-    changes: list[str]
+    changes: list[Difference]
     notes: list[str]
+    spec_processing: Processing | None = None
 
 
 def compare_with_record(target: Target, part: CheckpointPart) -> Recorded | None:
-    """None if the part has no record, or one that says nothing about it."""
+    """Compare the target with the network that a part records, if it has a record of itself."""
     record = part.record
     if record is None:
         return None
@@ -39,11 +44,13 @@ def compare_with_record(target: Target, part: CheckpointPart) -> Recorded | None
             "no other; give those of the plain module"
         )
     if target.record and record.has_same_spec(target.record) and part.scope == target.scope:
-        return Recorded({}, {}, [], _unchecked(record.edited))
+        notes = unchecked(record.edited, record.hooked)
+        return Recorded({}, {}, [], notes, target.record.spec_processing)
     draft = record.draft()
     if draft.graph is None:
         reason = errors_of(draft.diagnostics)[0].message
-        return Recorded({}, {}, [f"their own spec can't be loaded here to compare: {reason}"], [])
+        unloadable = Difference("", f"their own spec can't be loaded here to compare: {reason}")
+        return Recorded({}, {}, [unloadable], [])
     if part.scope and part.scope not in scopes_of(draft.graph):
         return None
     theirs = Target(draft.graph, part.scope)
@@ -56,7 +63,7 @@ def compare_with_record(target: Target, part: CheckpointPart) -> Recorded | None
     edited = list(dict.fromkeys([*edited, *(key.rpartition(".")[0] for key in recut)]))
     unknown = layers_under(old, edited, theirs.prefix) | layers_under(new, edited, target.prefix)
 
-    def changes_with(pairs: Mapping[Node, Node]) -> list[str]:
+    def changes_with(pairs: Mapping[Node, Node]) -> list[Difference]:
         return Changes(old, new, pairs, unknown).listed(may_end_early=target.is_backbone)
 
     pairs = pairs_by_path(old, new, theirs.prefix, target.prefix)
@@ -76,7 +83,8 @@ def compare_with_record(target: Target, part: CheckpointPart) -> Recorded | None
                 names[key] = None
     layers = {key: pairs[node] for node in pairs if node not in unknown for key in node.weights}
     hints = _other_options(record, target.record) if changes and not target.scope else []
-    return Recorded(names, layers, changes, [*_unchecked(edited), *hints])
+    hooked = [path for path in record.hooked if f"{path}.".startswith(theirs.prefix)]
+    return Recorded(names, layers, changes, [*unchecked(edited, hooked), *hints], draft.processing)
 
 
 def pairs_by_path(
@@ -103,7 +111,7 @@ def _keys_by_name(node: Node | None, prefix: str) -> dict[str, str]:
 
 
 def _other_options(theirs: Record, ours: Record | None) -> list[str]:
-    """Where only the options differ, those of the weights are the likely fix."""
+    """A note that gives the weights' own options, if the two specs differ only in those."""
     if not ours or ours.bundle != theirs.bundle:
         return []
     if (ours.params, ours.variant) == (theirs.params, theirs.variant):
@@ -113,6 +121,17 @@ def _other_options(theirs: Record, ours: Record | None) -> list[str]:
     return [f"they are this spec's, with {' '.join(options) or 'its default params'}"]
 
 
-def _unchecked(edited: Iterable[str]) -> list[str]:
-    shown = ", ".join(f"`{path or 'forward'}`" for path in list(edited)[:6])
-    return [f"{shown} had been changed in Python, so the spec wasn't checked there"] * bool(shown)
+def unchecked(edited: Sequence[str], hooked: Sequence[str]) -> list[str]:
+    """Notes on the layers at which a module may not have computed what its spec says."""
+
+    def shown(paths: Sequence[str]) -> str:
+        return ", ".join(f"`{path or 'forward'}`" for path in paths[:_MOST_SHOWN])
+
+    notes = []
+    if edited:
+        notes.append(
+            f"{shown(edited)} had been changed in Python, so the spec wasn't checked there"
+        )
+    if hooked:
+        notes.append(f"{shown(hooked)} had a forward hook, which is no part of the spec")
+    return notes

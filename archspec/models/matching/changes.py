@@ -13,6 +13,7 @@ from typing import Any
 
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node, needed
+from archspec.models.matching.report import Difference
 from archspec.ops.base import acts_as
 from archspec.ops.resize import RequireSize
 
@@ -20,7 +21,8 @@ from archspec.ops.resize import RequireSize
 class Changes:
     """The differences from an `old` network to a `new` one, whose layers `pairs` maps to the old.
 
-    The layers in `unknown`, of either network, aren't compared: all under one label count as equal.
+    The layers in `unknown`, of either network, aren't compared: those under one label count as one
+    opaque operation. What it reads is still compared.
     """
 
     def __init__(
@@ -29,13 +31,14 @@ class Changes:
         self._old, self._new, self._pairs, self._unknown = old, new, pairs, unknown
         self._numbers: dict[Node, int] = {}
         self._known: dict[object, int] = {}
+        self._entering: dict[Node, frozenset[int]] = {}
         for node in old.eval_nodes:
             self._number(node, old, node.owner or node)
         for node in new.eval_nodes:
-            lender = pairs.get(node.owner or node)
-            self._number(node, new, lender and (lender.owner or lender))
+            paired = pairs.get(node.owner or node)
+            self._number(node, new, paired and (paired.owner or paired))
 
-    def listed(self, *, may_end_early: bool = False) -> list[str]:
+    def listed(self, *, may_end_early: bool = False) -> list[Difference]:
         """Each difference, from the input on. There is none if the networks compute the same."""
         old, new = ({self._numbers[x] for x in g.eval_nodes} for g in (self._old, self._new))
         results = [[self._numbers[o.node] for o in g.eval_outputs] for g in (self._old, self._new)]
@@ -43,22 +46,26 @@ class Changes:
             return []
         origins = {self._pairs[x]: x for x in self._new.eval_nodes if x in self._pairs}
         before = needed(self._old.nodes, origins) if may_end_early else self._old.eval_nodes
-        gone = [x for x in self._working(before, new) if x not in origins]
+        gone = [x for x in self._differing(before, new) if x not in origins]
+        gone = [x for x in gone if x not in self._unknown]
         found = []
-        for node in self._working(self._new.eval_nodes, old):
+        for node in self._differing(self._new.eval_nodes, old):
             theirs = self._pairs.get(node)
             while theirs and gone and gone[0].index < theirs.index:
                 found.append(_gone(gone.pop(0)))
+            if node in self._unknown:
+                continue
             if theirs is None:
-                found.append(f"`{node.path}` ({_summary(node)}) is new")
+                found.append(Difference(node.path, f"`{node.path}` ({_summary(node)}) is new"))
             elif change := self._change(theirs, node, is_first=not found):
-                found.append(change)
+                found.append(Difference(node.path, change))
         return [*found, *map(_gone, gone)] or [self._other_outputs()]
 
-    def _number(self, node: Node, graph: Graph, lender: Node | None) -> None:
+    def _number(self, node: Node, graph: Graph, owner: Node | None) -> None:
+        """Give a node its value number. `owner` is the old network's layer with its weights."""
         key: object
         if node in self._unknown:
-            key = self._unknown[node]
+            key = self._unknown[node], self._numbers_entering(node)
         elif node.is_input:
             key = graph.inputs.index(node)
         elif _passes_on(node):
@@ -67,10 +74,21 @@ class Changes:
         else:
             inputs = [self._numbers[_operand(node, x)] for x in node.inputs]
             operands = tuple(sorted(inputs) if node.op.commutes else inputs)
-            key = _hashable(_meaning(node)), operands, (lender or node) if node.weights else None
+            key = _hashable(_meaning(node)), operands, (owner or node) if node.weights else None
         self._numbers[node] = self._known.setdefault(key, len(self._known))
 
-    def _working(self, nodes: Sequence[Node], others: set[int]) -> Iterator[Node]:
+    def _numbers_entering(self, node: Node) -> frozenset[int]:
+        """The numbers of the values that reach an unknown layer from outside its label."""
+        numbers = set[int]()
+        for source in node.inputs:
+            if self._unknown.get(source) == self._unknown[node]:
+                numbers |= self._entering[source]
+            else:
+                numbers.add(self._numbers[source])
+        self._entering[node] = frozenset(numbers)
+        return self._entering[node]
+
+    def _differing(self, nodes: Sequence[Node], others: set[int]) -> Iterator[Node]:
         """The layers that give a value which the other network lacks."""
         for node in nodes:
             is_layer = not (node.is_input or _passes_on(node))
@@ -97,13 +115,14 @@ class Changes:
             return f"`{new.path}` now shares the weights of `{new.owner.path}`"
         return None
 
-    def _other_outputs(self) -> str:
+    def _other_outputs(self) -> Difference:
         graphs = self._old, self._new
         outputs = (", ".join(f"`{o.node.path}`" for o in each.eval_outputs) for each in graphs)
-        return "the outputs were {}, and are now {}".format(*outputs)
+        return Difference("", "the outputs were {}, and are now {}".format(*outputs))
 
 
 def _passes_on(node: Node) -> bool:
+    """Whether a layer gives its input unchanged in eval mode."""
     return node.op.training_only or node.op.is_identity or acts_as(node.op, RequireSize)
 
 
@@ -115,7 +134,7 @@ def unchanged_source(node: Node) -> Node:
 
 
 def _operand(reader: Node, value: Node) -> Node:
-    """A layer that flattens what it receives doesn't care whether that is flat already."""
+    """The value that a layer in effect reads: a flatten before one that flattens is skipped."""
     value = unchanged_source(value)
     is_needless = reader.op.flattens and value.op.only_reshapes and len(value.shape) == 1
     return (
@@ -126,6 +145,7 @@ def _operand(reader: Node, value: Node) -> Node:
 
 
 def _meaning(node: Node) -> dict[str, Any]:
+    """All that decides what a layer computes in eval mode, apart from its inputs and weights."""
     layouts = [x.type.layout for x in node.inputs] if node.op.storage == "raw" else []
     return node.op.eval_meaning(node.input_shape) | {"": layouts}
 
@@ -140,8 +160,8 @@ def _summary(node: Node) -> str:
     return f"{node.op.keyword} {node.op.summary(node.input_shape)}".strip()
 
 
-def _gone(node: Node) -> str:
-    return f"`{node.path}` ({_summary(node)}) is gone"
+def _gone(node: Node) -> Difference:
+    return Difference(node.path, f"`{node.path}` ({_summary(node)}) is gone")
 
 
 def _field_changes(old: Node, new: Node) -> tuple[str, str]:

@@ -15,7 +15,12 @@ from archspec.models.matching.changes import unchanged_source
 from archspec.models.matching.report import Loaded, listed
 from archspec.models.matching.target import Target, scopes_of
 from archspec.network import Network
-from archspec.weights.checkpoints import Checkpoint, checkpoint_of, read_checkpoint
+from archspec.weights.checkpoints import (
+    Checkpoint,
+    checkpoint_of,
+    origin_of_module,
+    read_checkpoint,
+)
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,9 +29,10 @@ _LIBRARIES = ("torchvision:", "timm:")
 
 
 def load_weights(network: Network, weights: Any, *, partial: bool = False) -> Loaded:
-    """Without `partial`, each source must fit its scope, or the network, exactly.
+    """The tensors that `weights` gives the network, with a report on them.
 
-    A model's own weights fill whatever `weights` doesn't stand for.
+    `weights` is one source, or maps scopes to sources. A model's own weights fill whatever those
+    don't stand for. Without `partial`, each source must fit its scope, or the network, exactly.
     """
     graph = network.graph
     sources = dict(weights) if _is_by_scope(weights, graph) else {"": weights}
@@ -42,10 +48,12 @@ def load_weights(network: Network, weights: Any, *, partial: bool = False) -> Lo
         loaded.leave_out(inner)
         _add_constants(network, target, loaded)
         if not (partial or loaded.is_whole):
-            hint = "\nTo load what fits, use `--partial` (`partial=True`)." * bool(loaded.tensors)
-            raise WeightsError(f"the weights don't fit `{target.name}`:\n{loaded.faults()}{hint}")
+            message = f"the weights don't fit `{target.name}`:\n{loaded.faults()}"
+            if loaded.tensors:
+                message += "\nTo load what fits, use `--partial` (`partial=True`)."
+            raise WeightsError(message)
         if len(sources) > 1 or scope or not loaded.is_whole:
-            loaded.training = None  # The run's score is that of another model.
+            loaded.training = loaded.spec_processing = None  # They describe another model.
         adapt(target, loaded)
         if target.needed and loaded.tensors.keys().isdisjoint(target.needed) and not inner:
             raise WeightsError(f"none of the weights fit `{target.name}`:\n{loaded.faults()}")
@@ -66,6 +74,7 @@ def _is_by_scope(weights: object, graph: Graph) -> bool:
 
 
 def _match(target: Target, source: Any, partial: bool) -> Loaded:
+    """Fit one source to its target, in the way that suits the kind of source."""
     if isinstance(source, Checkpoint):
         return match_by_name(target, source)
     if isinstance(source, str) and source.startswith(_LIBRARIES):
@@ -92,22 +101,28 @@ def _match_library(target: Target, name: str, partial: bool) -> Loaded:
 
 
 def _match_module(target: Target, module: "nn.Module", partial: bool) -> Loaded:
-    """A module counts as it now is: its record speaks for it only while it is as it was built."""
+    """Match a module through its record while it is as it was built, and else by dataflow."""
     from archspec.models.matching.built import record_of, unwrapped
 
     module = unwrapped(module)
     record = record_of(module)
-    if record and not record.edited:
+    if record and record.is_as_built:
         return match_by_name(target, checkpoint_of(module.state_dict(), "the module"))
     from archspec.models.matching.dataflow.match import match_by_dataflow
 
     loaded = match_by_dataflow(target, module, partial=partial)
-    loaded.processing = record.processing if record else loaded.processing
+    loaded.origin = origin_of_module(module)
+    if record:
+        loaded.processing, loaded.spec_processing = record.processing, record.spec_processing
+        loaded.training = None if record.edited else record.training
     return loaded
 
 
 def _add_constants(network: Network, target: Target, loaded: Loaded) -> None:
-    """A source makes its constants itself, so its checkpoints lack them. The import kept them."""
+    """Take an imported spec's missing constants from the weights that its import saved.
+
+    A source makes its constants itself, so its checkpoints lack them.
+    """
     frozen = {key for node in target.nodes if node.frozen for key in node.weights}
     if loaded.is_compared or target.scope or not loaded.missing or not imported_spec(target):
         return
@@ -123,7 +138,8 @@ def _add_constants(network: Network, target: Target, loaded: Loaded) -> None:
         taken = [key for key in loaded.missing if key in stored]
         loaded.tensors |= {key: stored[key] for key in taken}
         loaded.missing = [key for key in loaded.missing if key not in stored]
-        loaded.notes += [listed("constants from the import's own weights", taken)] * bool(taken)
+        if taken:
+            loaded.notes.append(listed("constants from the import's own weights", taken))
 
 
 def _still_true(loaded: Loaded, target: Target, replaced: tuple[str, ...]) -> Processing:
@@ -136,8 +152,8 @@ def _still_true(loaded: Loaded, target: Target, replaced: tuple[str, ...]) -> Pr
     head = [key for node in graph.eval_nodes if node.weights for key in list(node.weights)[:1]][-1:]
     if any(key not in loaded.tensors or key.startswith(replaced) for key in head):
         labels, task = (), None
-    elif target.scope or loaded.unused:  # The source's output may not be this network's.
-        task = None
+    elif target.scope or loaded.unused or loaded.changes:
+        task = None  # The source's output may not be this network's.
     return Processing(preprocess, labels, task)
 
 

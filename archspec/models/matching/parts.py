@@ -19,6 +19,7 @@ from archspec.diagnostics.errors import WeightsError
 from archspec.models.matching.report import listed
 from archspec.models.matching.target import Target
 from archspec.weights.checkpoints import Checkpoint
+from archspec.weights.origin import Training
 from archspec.weights.record import Record
 from archspec.weights.tensors import Tensor
 
@@ -33,12 +34,16 @@ _LIGHTNING_OWN = "current_model_state."
 
 
 class CheckpointPart(NamedTuple):
-    """The tensors under one prefix, without it. They fill `scope` in `record`'s network."""
+    """The tensors under one prefix, without it. They fill `scope` in `record`'s network.
+
+    `origin` tells whether they were learned.
+    """
 
     tensors: dict[str, Tensor]
     record: Record | None
     scope: str
     notes: list[str]
+    origin: Training
 
 
 def part_for(target: Target, checkpoint: Checkpoint) -> CheckpointPart:
@@ -68,9 +73,11 @@ def part_for(target: Target, checkpoint: Checkpoint) -> CheckpointPart:
     if outside := [name for name in beside if not name.startswith(accounted)]:
         notes.append(listed(f"passed over, outside {_shown(prefix)}", outside))
     recorded = max((p for p in checkpoint.records if prefix.startswith(p)), key=len, default=None)
+    origin = checkpoint.origin(prefix)
     if recorded is None:
-        return CheckpointPart(tensors, None, "", notes)
-    return CheckpointPart(tensors, checkpoint.records[recorded], prefix[len(recorded) : -1], notes)
+        return CheckpointPart(tensors, None, "", notes, origin)
+    scope = prefix[len(recorded) : -1]
+    return CheckpointPart(tensors, checkpoint.records[recorded], scope, notes, origin)
 
 
 def _without_wrappers(checkpoint: Checkpoint) -> Checkpoint:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from archspec.ir.graph import Node
 from archspec.ir.preprocess import Processing
 from archspec.ops.shapes import Shape, show
+from archspec.weights.origin import Training, combined
 
 if TYPE_CHECKING:  # A model without weights needs no NumPy.
     from archspec.weights.tensors import Tensor
@@ -32,24 +33,38 @@ class Misfit(NamedTuple):
         return f"{self.key} (given {given}, needs {show(self.wanted)})"
 
 
+class Difference(NamedTuple):
+    """One way in which two networks differ, in words. `path` is the layer's, if it is about one."""
+
+    path: str
+    description: str
+
+    def __str__(self) -> str:
+        return self.description
+
+
 @dataclass
 class Loaded:
     """The tensors that a source gave a network, and what it didn't give.
 
     `missing` and `misfits` are the network's keys, and `unused` the source's. `changes` are how the
     network differs from the source's own, if the two were compared (`is_compared`). `notes` say
-    anything else that the user should know. `processing` and `training` (see `Record`) came with the
-    weights, from `files`.
+    anything else that the user should know.
+
+    The rest came with the weights, from `files`: their `origin`, their `processing`, and their
+    run's `training` (see `Record`). `spec_processing` is what their own spec's text says.
     """
 
     tensors: dict[str, "Tensor"] = field(default_factory=dict, repr=False)
     missing: list[str] = field(default_factory=list)
     misfits: list[Misfit] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
-    changes: list[str] = field(default_factory=list)
+    changes: list[Difference] = field(default_factory=list)
     is_compared: bool = False
     notes: list[str] = field(default_factory=list)
     processing: Processing = field(default_factory=Processing)
+    spec_processing: Processing | None = None
+    origin: Training = "trained"
     training: Mapping[str, object] | None = None
     files: list[Path] = field(default_factory=list)
 
@@ -63,6 +78,9 @@ class Loaded:
         return not (self.missing or self.misfits or self.unused or self.changes)
 
     def extend(self, other: "Loaded") -> None:
+        """Add what another source gave."""
+        self.origin = combined(each.origin for each in (self, other) if each.tensors)
+        self.spec_processing = self.spec_processing or other.spec_processing
         self.tensors |= other.tensors
         self.missing += other.missing
         self.misfits += other.misfits
@@ -74,11 +92,10 @@ class Loaded:
         self.files += other.files
 
     def leave_out(self, prefixes: tuple[str, ...]) -> None:
-        """Say nothing of the scopes that another source fills."""
+        """Drop what is said of the scopes that another source fills. A prefix ends in a dot."""
         self.missing = [key for key in self.missing if not key.startswith(prefixes)]
         self.misfits = [each for each in self.misfits if not each.key.startswith(prefixes)]
-        within = tuple(f"`{prefix[:-1]}{end}" for prefix in prefixes for end in ".`")
-        self.changes = [each for each in self.changes if not each.startswith(within)]
+        self.changes = [each for each in self.changes if not f"{each.path}.".startswith(prefixes)]
 
     def pass_over(self, names: Collection[str], backbone: str) -> None:
         """Don't count as unused the source's tensors that come after a backbone's end."""
@@ -107,6 +124,7 @@ class Loaded:
 
 
 def listed(title: str, items: Sequence[object], separator: str = ", ") -> str:
+    """A title, the count of items, and the first few of them: `missing (2): a, b`."""
     more = [f"and {len(items) - _LISTED:,} more"] if len(items) > _LISTED else []
     lead = separator.removeprefix(",")
     return f"{title} ({len(items):,}):{lead}{separator.join([*map(str, items[:_LISTED]), *more])}"

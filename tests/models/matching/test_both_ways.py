@@ -8,15 +8,12 @@ import timm
 import torch
 import torch.nn.functional as F
 import torchvision
-import yaml
 from safetensors.torch import save_file
 from support import assert_close, random_inputs, responsive
 from torch import nn
 from twins import small, twin_of
 
 import archspec
-from archspec.models.matching.by_source_keys import source_keys_section
-from archspec.models.opening import open_model
 from archspec.verify.compare import make_responsive, outputs_of
 
 TOKENS = {"input": [8, 5], "layers": ["tokens", {"attention": {"heads": 2}}, {"linear": 8}]}
@@ -115,41 +112,84 @@ def test_copying_into_a_bundled_specs_twin():
     assert_same(twin, model, network)
 
 
-def with_source_keys(text, network, source):
-    tensors = open_model(network, weights=source).tensors
-    section = source_keys_section(network.graph, tensors, source)
-    return text + section, section
+class Sliced(nn.Module):
+    """One matrix serves two layers, and a bias is put together with zeros in the middle."""
+
+    def __init__(self):
+        super().__init__()
+        self.packed, self.last = nn.Linear(5, 12), nn.Linear(6, 6, bias=False)
+        self.first_bias, self.third_bias = (nn.Parameter(torch.zeros(2)) for _ in range(2))
+
+    def forward(self, x):
+        weight, bias = self.packed.weight, self.packed.bias
+        x = F.linear(x, weight[6:], bias[6:]).relu() * F.linear(x, weight[:6], bias[:6]).tanh()
+        whole = torch.cat([self.first_bias, torch.zeros(2), self.third_bias])
+        return F.linear(x, self.last.weight, whole)
 
 
-@pytest.mark.parametrize(("spec", "make"), CASES)
-def test_a_later_checkpoint_loads_under_the_sources_keys(spec, make, tmp_path):
-    network = archspec.load(spec)
-    text, _ = with_source_keys(yaml.safe_dump(spec), network, make())
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down, self.again = nn.Linear(5, 5), nn.Linear(5, 5)
+        self.again.weight = self.down.weight
+
+    def forward(self, x):
+        return self.again(self.down(x).relu()).relu() @ self.down.weight
+
+
+class Crossed(Packed):
+    def forward(self, x):
+        x = x.permute(2, 0, 1)
+        return self.fc(self.attention(x, *[x.tanh()] * 2)[0]).transpose(0, 1)
+
+
+class SplitByHand(Packed):
+    """Attention's projections are cut from one matrix before they are used."""
+
+    def forward(self, x):
+        own = self.attention
+        parts = zip(own.in_proj_weight.chunk(3), own.in_proj_bias.chunk(3), strict=True)
+        k, q, v = (F.linear(x.mT, *part).unflatten(2, (2, 4)).transpose(1, 2) for part in parts)
+        return own.out_proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+
+
+def zeroed(module):
+    """Values that are all alike don't show how they were rearranged."""
+    for name, tensor in module.named_parameters():
+        if "bias" in name or name == "kernel":
+            nn.init.zeros_(tensor)
+    return module
+
+
+@pytest.mark.parametrize("make", [Apart, Packed, Sliced, Tied])
+def test_a_later_checkpoint_loads_under_the_sources_keys(make, tmp_path):
+    path = tmp_path / "imported.yaml"
+    network = archspec.import_model(zeroed(make()), path, input=[8, 5])
     later = make_responsive(make(), random_inputs(network))
-    save_file({f"model.{k}": v for k, v in later.state_dict().items()}, tmp_path / "later")
-    assert_same(archspec.build(text, weights=tmp_path / "later"), later, network)
+    state = {f"model.{key}": tensor.clone() for key, tensor in later.state_dict().items()}
+    save_file(state, tmp_path / "later")
+    assert_same(archspec.build(path.read_text(), weights=tmp_path / "later"), later, network)
 
 
 @pytest.mark.slow
-def test_source_keys_are_short_and_refuse_another_network():
-    network = small("efficientnet_b0")
-    text = network.record.bundle.files["efficientnet_b0.yaml"]
-    text, section = with_source_keys(text, network, twin_of("efficientnet_b0"))
-    assert section.count("\n") < 12
-    later = make_responsive(twin_of("efficientnet_b0", num_classes=3), random_inputs(network))
-    checkpoint = {"model": later.state_dict(), "ema": twin_of("efficientnet_b0").state_dict()}
-    model = archspec.build(text, params={"classes": 3}, weights=checkpoint)
+def test_source_keys_are_short_and_refuse_another_network(tmp_path):
+    path, make = tmp_path / "imported.yaml", torchvision.models.efficientnet_b0
+    network = archspec.import_model(make(), path, input=[3, 32, 32])
+    text = path.read_text()
+    assert text.partition("source_keys")[2].count("\n") < 12
+    later = make_responsive(make(), random_inputs(network))
+    model = archspec.build(text, weights={"model": later.state_dict(), "ema": make().state_dict()})
     assert_same(model, later, network)
-    archspec.build(text, params={"classes": 3}, weights=dict(model.state_dict()))
+    archspec.build(text, weights=dict(model.state_dict()))
     with pytest.raises(archspec.WeightsError):
         archspec.build(text, weights=torchvision.models.efficientnet_b1().state_dict())
 
 
-def test_weights_that_the_source_computes_do_not_load_from_its_checkpoint():
+def test_weights_that_the_source_computes_do_not_load_from_its_checkpoint(tmp_path):
     source = nn.Sequential(OrderedDict(conv1=Standardised(8, 2, 3)))
-    text, _ = with_source_keys(yaml.safe_dump(CONV), archspec.load(CONV), source)
+    archspec.import_model(source, tmp_path / "imported.yaml", input=[8, 5])
     with pytest.raises(archspec.WeightsError, match=r"missing \(1\): conv1.weight"):
-        archspec.build(text, weights=source.state_dict())
+        archspec.build(tmp_path / "imported.yaml", weights=source.state_dict())
 
 
 @pytest.mark.slow

@@ -94,7 +94,7 @@ def test_wiring_counts(old, new, words):
     text = "{input: [2, 3], layers: [conv: {name: a, out: 2, kernel: 1}, tanh: {name: b}, %s]}"
     weights = archspec.build(text % old).state_dict()
     changes = load_weights(archspec.load(text % new), weights, partial=True).changes
-    assert [words in each for each in changes] == [True] if words else not changes
+    assert [words in str(each) for each in changes] == [True] if words else not changes
 
 
 def test_load_state_dict_checks_the_record_unless_it_is_not_strict(model):

@@ -13,6 +13,7 @@ _SHOWN_DIFFERENCES = 3
 
 
 def match_by_dataflow(target: Target, module: nn.Module, *, partial: bool) -> Loaded:
+    """Give each of the target's weights the module's tensors that play the same part."""
     found = Correspondence(target, module)
     if found.differences and not (partial and found.pieces):
         raise _refusal(found, target, partial)

@@ -1,0 +1,136 @@
+"""Working out an imported spec's `source_keys` from the provenance of its weights.
+
+Each imported tensor names the source's tensors that it was made from (`Tensor.source_keys`). Its
+values then show how: whole, transposed, as a range of elements, or laid end to end.
+
+    qkv.bias, made from q_bias and v_bias  →  q_bias + zeros[0:64] + v_bias
+
+A source's own values may not show that, since a fresh bias is all zeros. So they are read from the
+copy with random weights on which the import was verified, and then checked on the source's own.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from math import prod
+
+import numpy as np
+
+from archspec.diagnostics.errors import ArchspecError
+from archspec.frontend.parse.edits import yaml_text
+from archspec.importers.checks.verification import captured
+from archspec.importers.source import LoadedSpec
+from archspec.importers.torch.source import TorchSource
+from archspec.ops.shapes import Shape
+from archspec.weights.checkpoints import from_mapping
+from archspec.weights.source_keys import KeyTerm, Terms, joined, transposed
+from archspec.weights.source_keys_writer import written
+from archspec.weights.tensors import Tensor, Tensors
+
+_MOST_TERMS = 6
+"""A weight that takes more pieces than this counts as computed."""
+_MOST_STARTS = 16
+"""How many places with a range's first value are tried as its start."""
+_LINE_LENGTH = 120
+
+
+def source_keys_section(source: TorchSource, spec: LoadedSpec) -> str:
+    """The lines that end the spec of an imported module. There are none if no key changed."""
+    try:
+        section = _section(source, spec)
+    except ArchspecError:  # The module's `state_dict` has no tensors that can be read.
+        return ""
+    if not section:
+        return ""
+    lines = ["source_keys: {"]
+    for theirs, ours in section.items():
+        entry = f"{yaml_text(theirs)}: {yaml_text(ours)},"
+        if len(lines[-1]) + len(entry) >= _LINE_LENGTH:
+            lines.append(" ")
+        lines[-1] += entry if lines[-1].endswith("{") else f" {entry}"
+    return "\n".join(lines).removesuffix(",") + "}\n"
+
+
+def _section(source: TorchSource, spec: LoadedSpec) -> dict[str, str]:
+    if not spec.graph.weights:
+        return {}
+    state = from_mapping(source._module.state_dict(), "the module")
+    randomised = source.lively()
+    random_state = from_mapping(randomised._module.state_dict(), "the module")
+    found: dict[str, Terms] = {}
+    for imported_key, tensor in captured(randomised)[1].tensors.items():
+        key = spec.keys.get(imported_key, "")
+        terms = _terms_of(tensor, random_state)
+        if terms and key in spec.tensors:
+            ours = spec.tensors[key]
+            if np.array_equal(joined(terms, state, ours.shape).read(), ours.read(), equal_nan=True):
+                found[key] = terms
+    origins = _spelled_apart({key: found[key] for key in spec.graph.weights if key in found}, state)
+    if origins == {key: (KeyTerm(key),) for key in state}:
+        return {}
+    return written(origins, spec.graph.weights, state)
+
+
+def _spelled_apart(origins: Mapping[str, Terms], state: Tensors) -> dict[str, Terms]:
+    """Other terms for each further use of a tied tensor, since a section's keys must differ.
+
+    table, table, table  →  table, table[0:64], table[0:1] + table[1:64]
+    """
+    uses = Counter[Terms]()
+    distinct = {}
+    for key, terms in origins.items():
+        first, earlier = terms[0], uses[terms]
+        uses[terms] += 1
+        if earlier:
+            start, stop = first.elements or (0, prod(state[first.name or ""].shape))
+            cut = start + earlier if first.elements else start + earlier - 1
+            cuts = sorted({start, min(cut, stop), stop})
+            terms = (*(first._replace(elements=each) for each in pairwise(cuts)), *terms[1:])
+        distinct[key] = terms
+    return distinct
+
+
+def _terms_of(tensor: Tensor, state: Tensors) -> Terms:
+    """The pieces of the source's tensors that make up this one, or none if it is computed."""
+    sources = {key: state[key].read() for key in tensor.source_keys if key in state}
+    values = tensor.read().reshape(-1)
+    terms: list[KeyTerm] = []
+    while values.size and len(terms) < _MOST_TERMS:
+        count, term = 0, KeyTerm(None)
+        for length, candidate in _openings(values, sources, tensor.shape):
+            if length > count:
+                count, term = length, candidate
+            if count == values.size:
+                break
+        if not count:
+            return ()
+        terms.append(term)
+        values = values[count:]
+    return () if values.size else tuple(terms)
+
+
+def _openings(
+    values: np.ndarray, sources: Mapping[str, np.ndarray], shape: Shape
+) -> Iterator[tuple[int, KeyTerm]]:
+    """Terms with which `values` may begin, the plainest first, each with how many it covers."""
+    for is_transposed in False, True:
+        for key, array in sources.items():
+            rearranged = transposed(array, shape) if is_transposed else array
+            if rearranged is None:
+                continue
+            flat = rearranged.reshape(-1)
+            if np.array_equal(flat, values[: flat.size]):
+                yield flat.size, KeyTerm(key, is_transposed)
+                continue
+            for start in map(int, np.flatnonzero(flat == values[0])[:_MOST_STARTS]):
+                count = _common_length(flat[start:], values)
+                yield count, KeyTerm(key, is_transposed, (start, start + count))
+    count = _common_length(np.zeros_like(values), values)
+    yield count, KeyTerm(None, elements=(0, count))
+
+
+def _common_length(first: np.ndarray, second: np.ndarray) -> int:
+    """For how many elements two flat arrays begin alike."""
+    size = min(first.size, second.size)
+    differs = first[:size] != second[:size]
+    return int(differs.argmax()) if differs.any() else size
