@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import archspec
+from archspec.backends.onnx.inference.sessions import settings_for
 from archspec.backends.onnx.runtime import onnxruntime, open_session
-from archspec.backends.pytorch.inference.sessions import settings_for
 from archspec.frontend.parse.library import bundled_names
 from archspec.runtime.profiling.runners import Run, session_run
 from archspec.verify.compare import compare, make_responsive, outputs_of

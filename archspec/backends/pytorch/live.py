@@ -3,6 +3,7 @@
 import copyreg
 import linecache
 import sys
+from contextlib import suppress
 from functools import partial
 from inspect import signature
 from types import ModuleType
@@ -10,10 +11,10 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import _register_namedtuple
 
 from archspec.backends.pytorch.codegen.source import checksum
 from archspec.backends.pytorch.inputs import checked_call
+from archspec.support.torch_private import PrivateNameMissing, register_named_tuple
 
 _PREFIX = "archspec_generated_"
 _DEFAULT_DRAWS = {nn.init.kaiming_uniform_, nn.init.uniform_, nn.init.normal_}
@@ -49,13 +50,13 @@ def _module_of(source: str) -> ModuleType:
 
 
 def _name_for_export(outputs: Any) -> None:
-    """`torch.export.save` refuses an unregistered named tuple; torch has no public way for this."""
-    name = f"archspec.Outputs({', '.join(outputs._fields)})"
-    _register_namedtuple(outputs, serialized_type_name=name)
+    """Let `torch.export.save` store these outputs. Where that can't be done, it says so itself."""
+    with suppress(PrivateNameMissing):
+        register_named_tuple(outputs, f"archspec.Outputs({', '.join(outputs._fields)})")
 
 
 def _reduce(source: str, value: Any) -> tuple[Any, ...]:
-    """A pickle carries the source, since no other process can import its classes."""
+    """How a generated class's instance is pickled: with its source, which no process can import."""
     if isinstance(value, tuple):
         return restore, (source, type(value).__name__, *value)
     return restore, (source, type(value).__name__), value.__getstate__()

@@ -1,18 +1,21 @@
-"""`build(optimize=True)`: an inference-only module, which ONNX Runtime runs where it can."""
+"""`build(optimize=True)`: a sealed module for inference, which ONNX Runtime runs where it can."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import cache
 from inspect import signature
-from typing import Any, Self, get_type_hints
+from itertools import chain
+from typing import Any, NoReturn, Self, get_type_hints
 
 import torch
 from torch import Tensor, nn
 
+from archspec.backends.onnx.inference.program import Program
 from archspec.backends.onnx.model import finite
 from archspec.backends.pytorch.build import build_module
-from archspec.backends.pytorch.inference.accelerator import Accelerator
-from archspec.backends.pytorch.inference.program import Program
+from archspec.backends.pytorch.copies import copy_of, tensors_of, with_plain_tensors
+from archspec.backends.pytorch.offload import Offload, constants_of, is_as_built
 from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
 from archspec.ir.graph import Graph
 from archspec.passes.fuse import fuse
@@ -22,11 +25,10 @@ from archspec.weights.tensors import Tensors, untrained
 
 _FUSED_MARK = "_fused"
 """One more key for a fused `state_dict`, where a fold changed values and left all keys alike."""
-_CONTENTS = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
 
 
 def build_optimized(graph: Graph, tensors: Tensors) -> "Optimized":
-    """Weights that `tensors` lacks are drawn as a plain build draws them."""
+    """The fused network as a sealed module. Missing weights are drawn as in a plain build."""
     keys = {key for key, weight in graph.weights.items() if weight.role != "counter"}
     if not keys <= tensors.keys():
         with torch.device("cpu"):
@@ -57,24 +59,58 @@ def _program(graph: Graph) -> Program | None:
 
 
 class Optimized(nn.Module):
-    """A generated network's submodules, under another `forward`. Saved pickles name this class."""
+    """A fused network as a module without submodules, parameters or buffers.
+
+    The network inside is immutable, so ONNX Runtime's copy of it can't go stale: `load_state_dict`
+    and `to` put a new one in its place. Pickles name this class, and hold `__getstate__`'s entries.
+    """
 
     _network: nn.Module
-    # The defaults serve 0.1.0's pickles.
-    _accelerator: Accelerator | None = None
-    _plain_keys: frozenset[str] = frozenset()
+    _traceable: nn.Module
+    _offload: Offload | None
+    _on_other_gpus: dict[torch.device, nn.Module]
 
     def __init__(
         self, network: nn.Module, program: Program | None, plain_keys: Iterable[str]
     ) -> None:
         super().__init__()
         self.training = False
-        for name, value in vars(network).items():
-            if name in _CONTENTS or name not in vars(self):
-                vars(self)[name] = value
-        vars(self)["_network"] = network  # As no submodule, so that keys and paths are its own.
+        self._program = program
         self._plain_keys = frozenset(plain_keys)
-        self._accelerator = Accelerator(program, self) if program else None
+        self._constants = constants_of(network)
+        self._hold(network)
+
+    def _hold(self, network: nn.Module) -> None:
+        """Run this network from now on. Assigning it would make it a submodule."""
+        offload = None
+        if self._program and is_as_built(network, self._constants):
+            offload = Offload(network, self._program)
+        traceable = with_plain_tensors(network)
+        vars(self).update(
+            _network=network, _traceable=traceable, _offload=offload, _on_other_gpus={}
+        )
+
+    def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
+        if torch.compiler.is_compiling():
+            return _in_pytorch(self._traceable, inputs, named)
+        network = self._network
+        if named:
+            inputs = signature(network.forward).bind(*inputs, **named).args
+        if self._offload and (outputs := self._offload.run(inputs)):
+            return _result_type(type(network).forward)(*outputs) if outputs[1:] else outputs[0]
+        return _in_pytorch(self._network_for(inputs), inputs, {})
+
+    def _network_for(self, inputs: Sequence[Tensor]) -> nn.Module:
+        """The network, or its copy on the inputs' GPU: `DataParallel` finds no weights to copy."""
+        weight = next(tensors_of(self._network), None)
+        if weight is None or not weight.is_cuda or not inputs:
+            return self._network
+        device = getattr(inputs[0], "device", weight.device)
+        if device.type != "cuda" or device == weight.device:
+            return self._network
+        if device not in self._on_other_gpus:
+            self._on_other_gpus[device] = copy_of(self._network).to(device)
+        return self._on_other_gpus[device]
 
     def train(self, mode: bool = True) -> Self:
         if mode:
@@ -84,35 +120,137 @@ class Optimized(nn.Module):
             )
         return self
 
-    def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
-        network = self._network
-        if torch.compiler.is_compiling() or self._modules is not network._modules:
-            # `DataParallel`'s replicas have the original's attributes, but submodules of their own.
-            return _in_pytorch(partial(type(network).forward, self), inputs, named)
-        if accelerator := self._accelerator:
-            if named:
-                inputs, named = signature(network.forward).bind(*inputs, **named).args, {}
-            if outputs := accelerator.run(self, inputs):
-                return _result_type(type(network).forward)(*outputs) if outputs[1:] else outputs[0]
-        return _in_pytorch(network, inputs, named)
+    # PyTorch calls the next three on every module of a tree, for `to`, `state_dict` and
+    # `load_state_dict`.
 
-    def _apply(self, *arguments: Any, **keywords: Any) -> Any:
-        super()._apply(*arguments, **keywords)  # type: ignore[no-untyped-call]
-        if self._accelerator:
-            self._accelerator.refresh(self)  # After a move to a GPU, its sessions are dead weight.
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        if any(fn(x) is not x for x in tensors_of(self._network)):
+            with torch.inference_mode(False):
+                self._hold(copy_of(self._network)._apply(fn))  # type: ignore[no-untyped-call]
         return self
 
-    def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *rest: Any) -> None:
-        """Refuses the plain module's weights before any is copied, even without `strict`."""
-        given = {key.removeprefix(prefix) for key in state if key.startswith(prefix)}
-        own, plain = self.state_dict().keys(), self._plain_keys
-        has_folded_keys = not given.isdisjoint(plain - own)
-        if has_folded_keys or (plain and plain <= given and not own <= given):
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        state.update(deepcopy(self._network.state_dict(prefix=prefix)))
+
+    def _load_from_state_dict(
+        self,
+        state: Mapping[str, Any],
+        prefix: str,
+        metadata: dict[str, Any],
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        self._check_weights(_under(prefix, state))
+        # This only runs the hooks. If it were strict, it would find all the keys unexpected.
+        earlier_errors = len(errors)
+        super()._load_from_state_dict(state, prefix, metadata, False, missing, unexpected, errors)
+        if len(errors) > earlier_errors:
+            return
+        assign = metadata.get("assign_to_params_buffers", False)
+        with torch.inference_mode(False):
+            network, given = copy_of(self._network), _under(prefix, state)
+            if assign:
+                given = {key: x.detach().clone() for key, x in given.items()}
+            try:
+                report = network.load_state_dict(given, strict=False, assign=assign)
+            except RuntimeError as error:
+                errors.append(str(error))
+                return
+        missing.extend(prefix + key for key in report.missing_keys)
+        unexpected.extend(prefix + key for key in report.unexpected_keys)
+        self._hold(network)
+
+    def _check_weights(self, given: Mapping[str, Any]) -> None:
+        """Refuse the plain module's weights, and any that aren't finite, even without `strict`."""
+        keys, own, plain = given.keys(), self._network.state_dict().keys(), self._plain_keys
+        has_folded_keys = not keys.isdisjoint(plain - own)
+        if has_folded_keys or (plain and plain <= keys and not own <= keys):
             raise WeightsError(
                 "these weights aren't an optimised module's, whose norms are folded in; give them "
                 "to `archspec.build(..., weights=..., optimize=True)`"
             )
-        super()._load_from_state_dict(state, prefix, *rest)
+        for key, x in given.items():
+            if key in own and isinstance(x, Tensor) and not (x.is_meta or x.isfinite().all()):
+                raise WeightsError(f"`{key}` holds NaN or infinity; load weights that don't")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_traceable"], state["_offload"], state["_on_other_gpus"]
+        state["_program"] = self._program.to_data() if self._program else None
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state if "_program" in state else _upgraded(state))  # type: ignore[no-untyped-call]
+        data = state.get("_program")
+        self._program = Program.from_data(data) if data else None
+        self._hold(self._network)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        raise _sealed(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, nn.Module | nn.Parameter | nn.Buffer) or self._is_layer(name):
+            raise _sealed(name)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if self._is_layer(name):
+            raise _sealed(name)
+        super().__delattr__(name)
+
+    def _is_layer(self, name: str) -> bool:
+        """Whether the fused network has this part, or the plain one has weights under the name."""
+        if "_network" not in vars(self):
+            return False
+        parts = chain(dict(self._network.named_children()), self._plain_keys)
+        return any(path.partition(".")[0] == name for path in parts)
+
+    def get_submodule(self, target: str) -> nn.Module:
+        if target:
+            raise _sealed(target)
+        return self
+
+    def add_module(self, name: str, module: nn.Module | None) -> NoReturn:
+        raise _sealed(name)
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> NoReturn:
+        raise _sealed(name)
+
+    def register_buffer(
+        self, name: str, tensor: Tensor | None, persistent: bool = True
+    ) -> NoReturn:
+        raise _sealed(name)
+
+
+def _sealed(name: str) -> AttributeError:
+    return AttributeError(
+        f"a module built with `optimize=True` has no layers or weights to read or set, so no "
+        f"`{name}`; change the plain module and build again, with "
+        "`archspec.build(spec, weights=plain, optimize=True)`"
+    )
+
+
+def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """The state of a pickle from 0.1.0 or 0.2.0, which shared its network's layers.
+
+    They may have been edited, so it gets no program, and runs in PyTorch.
+    """
+    empty: dict[str, Any] = {
+        "_modules": {},
+        "_parameters": {},
+        "_buffers": {},
+        "_non_persistent_buffers_set": set(),
+    }
+    kept = {name: value for name, value in state.items() if name != "_accelerator"}
+    return {"_plain_keys": frozenset(), "_constants": {}} | kept | empty
+
+
+def _under(prefix: str, state: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.removeprefix(prefix): x for key, x in state.items() if key.startswith(prefix)}
 
 
 @cache
@@ -120,15 +258,12 @@ def _result_type(forward: Callable[..., Any]) -> Any:
     return get_type_hints(forward)["return"]
 
 
-def _in_pytorch(
-    run: Callable[..., Any], inputs: Iterable[Tensor], named: Mapping[str, Tensor]
-) -> Any:
-    with torch.no_grad():
-        by_name = {name: _channels_last(x) for name, x in named.items()}
-        result = run(*map(_channels_last, inputs), **by_name)
-        if isinstance(result, tuple):
-            return type(result)(*(output.contiguous() for output in result))
-        return result.contiguous()
+def _in_pytorch(network: nn.Module, inputs: Iterable[Tensor], named: Mapping[str, Tensor]) -> Any:
+    by_name = {name: _channels_last(x) for name, x in named.items()}
+    result = network(*map(_channels_last, inputs), **by_name)
+    if isinstance(result, tuple):
+        return type(result)(*(output.contiguous() for output in result))
+    return result.contiguous()
 
 
 def _channels_last(x: Tensor) -> Tensor:

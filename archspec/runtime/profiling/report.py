@@ -28,7 +28,8 @@ class LayerShare(NamedTuple):
     type: str
     ms: float
     time_share: float
-    mac_share: float
+    mac_share: float | None
+    """None where the network's MACs aren't all known."""
 
 
 def layer_shares(graph: Graph, seconds: Mapping[Node, float], depth: int) -> list[LayerShare]:
@@ -42,7 +43,7 @@ def layer_shares(graph: Graph, seconds: Mapping[Node, float], depth: int) -> lis
             row.kind,
             1000 * inside[row.path],
             inside[row.path] / (inside[""] or 1),
-            row.figures.macs / (graph.macs or 1),
+            None if graph.uncounted_layers else row.figures.macs / (graph.macs or 1),
         )
         for row in rows_of(graph, depth)
         if row.figures and row.path in inside
@@ -75,7 +76,7 @@ class Report(NamedTuple):
 
     def title(self) -> str:
         shapes = ", ".join(show((self.batch, *node.type.stored)) for node in self.graph.inputs)
-        threads = f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
+        threads = "1 CPU thread" if self.threads == 1 else f"{self.threads} CPU threads"
         return f"{printable(self.graph.name)} on {shapes}, {threads}"
 
     def lines(self) -> Iterator[str]:
@@ -107,6 +108,8 @@ class Report(NamedTuple):
         for path, kind, ms, time_share, mac_share in self.layers:
             kind = printable(kind if len(kind) <= kinds else kind[: kinds - 3] + "...")
             macs = f"{mac_share:.1%}" if mac_share else ""
+            if mac_share is None:
+                macs = "unknown"
             bar = "#" * round(_BAR_WIDTH * time_share / largest)
             yield row(path, kind, _milliseconds(ms), f"{time_share:.1%}", macs, bar).rstrip()
 

@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from archspec.backends.onnx.inference.sessions import open_weighted, settings_for
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.passes.writer import with_weights
 from archspec.backends.onnx.runtime import onnxruntime
 from archspec.backends.pytorch.build import build_module
-from archspec.backends.pytorch.inference.sessions import open_weighted, settings_for
 from archspec.backends.pytorch.optimize import build_optimized
 from archspec.ir.graph import Graph
 from archspec.verify.compare import make_responsive
@@ -23,8 +23,8 @@ Run = Callable[[], object]
 class Runners:
     """A network's plain module and a random batch. Call the runs without gradients.
 
-    Without `tensors`, the weights are made lively: a signal that dies away in an untrained network
-    ends in denormal numbers, which are slow.
+    Without `tensors`, the weights are scaled so that the signal lasts: in an untrained network it
+    dies away, and ends in denormal numbers, which are slow.
     """
 
     def __init__(self, graph: Graph, tensors: lazy.Tensors, batch: int) -> None:

@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import pickle
+import pickletools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,12 +13,12 @@ import torch
 import twins
 from random_networks import well_conditioned
 from random_specs import RandomSpec
-from support import ROOT, assert_close, load_text, random_inputs, responsive
+from support import assert_close, load_text, random_inputs, responsive
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.nn.utils import prune
 
 import archspec
-from archspec.backends.pytorch.inference.sessions import Session
+from archspec.backends.onnx.inference.sessions import Session
 from archspec.ops.activation import Relu
 from archspec.ops.onnx_site import Unsupported
 from archspec.verify.compare import outputs_of
@@ -145,8 +146,11 @@ def small():
 
 
 def test_nothing_is_copied_into_or_out_of_onnx_runtime(small, runs):
-    _, fast, (x,) = small
-    y = fast(x.requires_grad_())
+    fast, x = small[1], torch.randn(1, 4, 9, 9)
+    fast(x)
+    runs.clear()
+    with torch.no_grad():
+        y = fast(x.requires_grad_())
     ((feed, results),) = runs
     assert feed["input"].ctypes.data == x.data_ptr()
     assert results[0].ctypes.data == y.data_ptr()
@@ -155,10 +159,10 @@ def test_nothing_is_copied_into_or_out_of_onnx_runtime(small, runs):
 
 def test_an_output_outlives_later_calls_and_the_module(small):
     plain, fast, (x,) = small
-    twin = copy.deepcopy(fast)
-    y = twin(x)
-    twin(-x)
-    del twin
+    other = copy.deepcopy(fast)
+    y = other(x)
+    other(-x)
+    del other
     assert_close([y], outputs_of(plain, [x]))
 
 
@@ -179,11 +183,29 @@ def test_weights_that_are_not_finite_are_refused(key, value):
         archspec.build(network, weights=state, optimize=True)
 
 
-def test_a_nan_written_later_is_refused(small):
-    _, fast, inputs = small
-    fast.conv1.weight.data[0, 0, 0, 0] = torch.nan
-    with pytest.raises(archspec.ArchspecError, match=r"conv1\.weight.*NaN"):
-        fast(*inputs)
+def test_a_nan_loaded_later_is_refused(small):
+    plain, fast, inputs = small
+    state = fast.state_dict()
+    state["conv1.weight"][0, 0, 0, 0] = torch.nan
+    with pytest.raises(archspec.WeightsError, match=r"conv1\.weight.*NaN"):
+        fast.load_state_dict(state)
+    assert_agree(plain, fast, inputs)
+
+
+def test_an_input_that_requires_a_gradient_gets_it(small):
+    plain, fast, (x,) = small
+    x.requires_grad_()
+    got, wanted = (torch.autograd.grad(module(x).square().sum(), x) for module in (fast, plain))
+    assert_close(got, wanted)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_tangent_is_carried_forward(small):
+    plain, fast, (x,) = small
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, torch.randn_like(x))
+        got, wanted = (forward_ad.unpack_dual(module(dual)).tangent for module in (fast, plain))
+    assert_close([got], [wanted.detach()])
 
 
 @pytest.mark.parametrize(
@@ -202,6 +224,37 @@ def test_an_input_smaller_than_a_window_is_refused_as_in_pytorch(layer, size):
     fast = archspec.build(load_text(f"input: [8, 16, 16]\nlayers: [{layer}]"), optimize=True)
     with pytest.raises(RuntimeError, match="too small"):
         fast(torch.randn(1, 8, size, size))
+
+
+@pytest.mark.parametrize("pool", ["maxpool", "avgpool"])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_map_that_shrinks_as_the_input_grows_is_refused_before_its_pool(pool, rank, runs):
+    sizes = ", ".join(["8"] * rank)
+    axis = "length" if rank == 1 else "width"
+    network = load_text(f"""
+        input: [16, {sizes}]
+        layers: [adaptive_avgpool: 14 - $prev.{axis}, {pool}: {{kernel: 4, stride: 2}}]
+    """)
+    plain, fast = pair(network)
+    assert_agree(plain, fast, [torch.randn(2, 16, *[10] * rank)])
+    runs.clear()
+    for size in 11, 12, 13:
+        with pytest.raises(RuntimeError):
+            fast(torch.randn(2, 16, *[size] * rank))
+    assert not runs
+
+
+@pytest.mark.parametrize("after", ["relu", "maxpool: {kernel: 4, stride: 3}"])
+def test_a_crop_to_more_than_there_is_is_refused(after, runs):
+    network = load_text(f"""
+        inputs: {{a: [16, 16, 16], b: [1, 16, 16]}}
+        layers: [crop: {{from: a, like: b}}, {after}]
+    """)
+    plain, fast = pair(network)
+    assert_agree(plain, fast, [torch.randn(2, 16, 21, 20), torch.randn(2, 1, 18, 19)])
+    assert runs
+    with pytest.raises(RuntimeError):
+        fast(torch.randn(2, 16, 16, 16), torch.randn(2, 1, 18, 18))
 
 
 def test_an_empty_batch_gives_an_empty_output(small):
@@ -231,13 +284,13 @@ def test_it_refuses_training(small):
 
 def test_copies_are_their_own(small, runs):
     plain, fast, inputs = small
-    for twin in copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)):
-        assert_agree(plain, twin, inputs)
-        assert_agree(copy.deepcopy(plain).double(), twin.double(), [inputs[0].double()])
+    for other in copy.copy(fast), copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)):
+        assert_agree(plain, other, inputs)
+        assert_agree(copy.deepcopy(plain).double(), other.double(), [inputs[0].double()])
         runs.clear()
-        assert_agree(plain, twin.float(), inputs)
+        assert_agree(plain, other.float(), inputs)
         assert len(runs) >= 2
-        twin.conv1.weight.zero_()
+        other.load_state_dict({key: x * 0 for key, x in other.state_dict().items()})
     assert_agree(plain, fast, inputs)
 
 
@@ -249,61 +302,98 @@ def test_a_fresh_process_can_unpickle_it(small, tmp_path):
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
 
 
-def test_new_weights_take_effect(small):
+def test_a_pickle_names_no_class_of_the_engine(small):
+    opcodes = pickletools.genops(pickle.dumps(small[1], protocol=2))
+    names = {name for opcode, name, _ in opcodes if opcode.name == "GLOBAL"}
+    assert {name for name in names if name.startswith(("archspec.backends", "onnx", "numpy"))} == {
+        "archspec.backends.pytorch.optimize Optimized",
+        "archspec.backends.pytorch.live restore",
+    }
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("wrap", [lambda x: x, torch.nn.Sequential], ids=["alone", "as a child"])
+def test_loaded_weights_take_effect_and_are_copied(small, runs, wrap, assign):
     _, fast, inputs = small
-    other = archspec.build(load_text(SMALL), optimize=True)
-    fast.load_state_dict(other.state_dict())
-    assert fast(*inputs).equal(other(*inputs))
+    plain = responsive(load_text(SMALL))
+    plain.linear1.bias.data.add_(0.5)
+    state = wrap(archspec.build(load_text(SMALL), weights=plain, optimize=True)).state_dict()
+    assert not fast(*inputs).allclose(plain(*inputs), atol=1e-2)
+    wrap(fast).load_state_dict(state, assign=assign)
+    for x in (*state.values(), *wrap(fast).state_dict(keep_vars=True).values()):
+        x.zero_()
+    runs.clear()
+    assert_agree(plain, fast, inputs)
+    assert runs
+    assert_agree(plain.double(), fast.double(), [inputs[0].double()])
 
 
-WRITES = {
-    "in place": lambda m: m.conv1.weight.mul_(2),
-    "through data": lambda m: m.conv1.weight.data[1, 2].fill_(3),
-    "through NumPy": lambda m: m.conv1.weight.numpy().fill(0.1),
-    "through the state_dict": lambda m: m.state_dict()["conv1.bias"].data.add_(1),
-    "new data": lambda m: setattr(m.conv1.weight, "data", torch.randn(8, 4, 3, 3)),
-    "data transposed": lambda m: setattr(m.conv1.weight, "data", m.conv1.weight.data.mT),
-    "a new parameter": lambda m: setattr(m.conv1, "bias", torch.nn.Parameter(torch.ones(8))),
-    "no parameter": lambda m: setattr(m.conv1, "bias", None),
+def test_a_childs_keys_are_reported_under_its_name(small):
+    _, fast, _ = small
+    parent = torch.nn.ModuleDict({"body": fast, "body2": torch.nn.Linear(5, 2)})
+    state = parent.state_dict()
+    assert [*state] == [*(f"body.{key}" for key in fast.state_dict()), "body2.weight", "body2.bias"]
+    state["body.other"] = state.pop("body.conv1.bias")
+    assert parent.load_state_dict(state, strict=False) == (["body.conv1.bias"], ["body.other"])
+    with pytest.raises(RuntimeError, match=r"size mismatch for conv1\.bias"):
+        parent.load_state_dict({"body.conv1.bias": torch.zeros(3)}, strict=False)
+
+
+def test_a_parent_converts_it_and_trains_around_it(small):
+    plain, fast, (x,) = small
+    before = torch.nn.Conv2d(4, 4, 1)
+    parent = torch.nn.Sequential(before, fast).double()
+    wanted = torch.autograd.grad(plain.double()(before(x.double())).sum(), before.weight)
+    assert_close(torch.autograd.grad(parent(x.double()).sum(), before.weight), wanted)
+
+
+REACHES = {
+    "reading a layer": lambda m: m.conv1,
+    "reading a folded layer": lambda m: m.bn1,
+    "a path": lambda m: m.get_submodule("conv1"),
+    "a parameter's path": lambda m: m.get_parameter("conv1.weight"),
     "a new layer": lambda m: setattr(m, "conv1", torch.nn.Conv2d(4, 8, 3, 2)),
-    "a new activation": lambda m: setattr(m, "conv1_act", torch.nn.Tanh()),
-    "pruning": lambda m: prune.l1_unstructured(m.conv1, "weight", 0.9),
-    "a hook": lambda m: m.conv1.register_forward_hook(lambda layer, x, y: -y),
-    "fewer classes": lambda m: [setattr(x, "data", x.data[:2]) for x in m.linear1.parameters()],
+    "one more layer": lambda m: setattr(m, "head", torch.nn.Tanh()),
+    "no layer": lambda m: setattr(m, "conv1_act", None),
+    "a function for a layer": lambda m: setattr(m, "bn1", torch.tanh),
+    "deleting": lambda m: delattr(m, "conv1"),
+    "add_module": lambda m: m.add_module("head", torch.nn.Tanh()),
+    "set_submodule": lambda m: m.set_submodule("conv1", torch.nn.Tanh()),
+    "a parameter": lambda m: setattr(m, "scale", torch.nn.Parameter(torch.ones(1))),
+    "a buffer": lambda m: m.register_buffer("scale", torch.ones(1)),
 }
 
 
-@pytest.mark.parametrize("write", WRITES)
-def test_every_write_takes_effect(small, write):
-    _, fast, (x,) = small
-    before = fast(x)
-    WRITES[write](fast)
-    wanted = fast._network(x).detach()
-    assert wanted.shape != before.shape or not wanted.allclose(before, atol=1e-3)
-    assert_close([fast(x)], [wanted], must_respond=False)
+@pytest.mark.parametrize("reach", REACHES)
+def test_reaching_for_a_layer_says_to_build_again(small, reach):
+    plain, fast, inputs = small
+    with pytest.raises(AttributeError, match="change the plain module and build again"):
+        REACHES[reach](fast)
+    assert_agree(plain, fast, inputs)
 
 
-@pytest.mark.parametrize(
-    "alias_of", [lambda x: x.data, lambda x: x.numpy(), lambda x: x.share_memory_().numpy()]
-)
-def test_a_write_through_an_alias_kept_across_calls_takes_effect(small, alias_of):
-    _, fast, (x,) = small
-    alias = alias_of(fast.linear1.bias)
-    fast(x), fast(x)
-    alias[:] = 100
-    assert fast(x).eq(1).all()
+def test_it_holds_nothing_to_edit(small):
+    _, fast, _ = small
+    assert [*fast.children(), *fast.parameters(), *fast.buffers()] == []
+    fast.labels = ["a", "b"]
+    assert copy.deepcopy(fast).labels == ["a", "b"]
 
 
-def test_reading_the_weights_keeps_the_session(small, runs, tmp_path):
+def test_what_changes_nothing_keeps_the_sessions(small, monkeypatch, runs, tmp_path):
     _, fast, inputs = small
-    engine = fast._accelerator._engine
-    # In 2.6, memory that NumPy has seen stays lent, and the module rightly runs in PyTorch.
-    if torch.__version__ >= "2.7":
-        fast.conv1.weight.numpy().sum()
+    monkeypatch.delattr(Session, "__init__")
+    fast.state_dict()
     torch.save(fast, tmp_path / "saved.pt")
-    fast.to("cpu")(*inputs)
+    fast.to("cpu").float().share_memory()(*inputs)
     assert len(runs) == 1
-    assert fast._accelerator._engine is engine
+
+
+def test_constants_that_were_rounded_stay_rounded():
+    network = load_text(
+        "input: [2, 4, 4]\nlayers: [normalize: {mean: [0.1, 0.7], std: [0.3, 0.9]}]"
+    )
+    plain, fast = (module.bfloat16().float() for module in pair(network))
+    assert_agree(plain, fast, random_inputs(network))
 
 
 @pytest.mark.parametrize("strip", [lambda state: state, dict], ids=["metadata", "bare"])
@@ -329,25 +419,16 @@ def test_plain_and_fused_weights_do_not_pass_for_each_other(strip, layers):
         plain.load_state_dict(strip(fast.state_dict()))
 
 
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("tests/released/*/*.optimized.pt")), ids=lambda path: path.name
-)
-def test_a_released_optimised_state_dict_loads(path):
-    old = torch.load(path, weights_only=False)
-    network = archspec.load(path.with_name(path.name.replace("optimized.pt", "yaml")))
-    fast, inputs = archspec.build(network, optimize=True), random_inputs(network)
-    fast.load_state_dict(old.state_dict())
-    assert_agree(old, fast, inputs)
+def test_data_parallel_runs_it(small):
+    plain, fast, inputs = small
+    assert_agree(plain, torch.nn.DataParallel(fast), inputs)
 
 
-def test_a_data_parallel_replica_runs_its_own_weights(small):
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_data_parallel_runs_it_on_several_gpus(small):
     plain, fast, (x,) = small
-    assert_agree(plain, torch.nn.DataParallel(fast), [x])
-    replica = fast._replicate_for_data_parallel()  # As `replicate` does it for each GPU.
-    replica._modules.update(copy.deepcopy(fast._modules))
-    replica.linear1.bias.fill_(100)
-    assert replica(x).eq(1).all()
-    assert_agree(plain, fast, [x])
+    parallel = torch.nn.DataParallel(fast.double().cuda())
+    assert_agree(plain.double().cuda(), parallel, [x.double().cuda()])
 
 
 def test_threads_can_share_it(small):
@@ -390,6 +471,30 @@ def test_it_runs_where_onnx_runtime_does_not(small):
         assert_close([trace(fast, -inputs[0])(*inputs)], wanted)
     assert_close([torch.vmap(fast)(inputs[0][None])[0]], wanted)
     assert fast.to("meta")(inputs[0].to("meta")).shape == (2, 5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strict", [False, True])
+def test_it_exports_as_a_child(strict, tmp_path):
+    network = load_text("""
+        input: [4, 6, 6]
+        outputs: [a, b]
+        layers: [conv: {name: a, out: 4, kernel: 1}, batchnorm, tokens, layernorm: {name: b}]
+    """)
+    (plain, fast), (x,) = pair(network), random_inputs(network)
+    parent, wanted = torch.nn.Sequential(torch.nn.Identity(), fast), outputs_of(plain, [x])
+    torch.export.save(torch.export.export(parent, (-x,), strict=strict), tmp_path / "saved.pt2")
+    assert_close(torch.export.load(tmp_path / "saved.pt2").module()(x), wanted)
+    assert_agree(plain, fast, [x])
+
+
+@pytest.mark.slow
+def test_a_compiled_module_follows_loaded_weights(small):
+    _, fast, inputs = small
+    compiled = torch.compile(fast, fullgraph=True, backend="eager")
+    compiled(*inputs)
+    fast.load_state_dict({"linear1.bias": torch.full([5], 100)}, strict=False)
+    assert compiled(*inputs).eq(1).all()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,1 +1,1 @@
-"""What runs a module built with `optimize=True`: ONNX Runtime, on convs with less arithmetic."""
+"""Names that the optimised modules pickled by archspec 0.2.0 hold. Nothing makes them now."""

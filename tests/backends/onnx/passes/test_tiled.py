@@ -10,13 +10,13 @@ from random_specs import RandomSpec
 from support import assert_close, load_text, random_inputs, responsive
 
 import archspec
+from archspec.backends.onnx.inference.sessions import Session
 from archspec.backends.onnx.model import OnnxOptions, for_inference
+from archspec.backends.onnx.passes import tiled
 from archspec.backends.onnx.passes.lrn import lrn_as_convs
 from archspec.backends.onnx.passes.tiling import ConvShape
 from archspec.backends.onnx.passes.winograd import MOST_PRODUCTS, transforms
 from archspec.backends.onnx.passes.writer import with_weights
-from archspec.backends.pytorch.inference import tiled
-from archspec.backends.pytorch.inference.sessions import Session
 from archspec.verify.compare import outputs_of
 from archspec.weights.tensors import Tensor
 
