@@ -57,18 +57,47 @@ def _section(source: TorchSource, spec: LoadedSpec) -> dict[str, str]:
     state = from_mapping(source._module.state_dict(), "the module")
     randomised = source.lively()
     random_state = from_mapping(randomised._module.state_dict(), "the module")
+    counterparts = _counterparts(spec.tensors, captured(randomised)[1].tensors)
     found: dict[str, Terms] = {}
-    for imported_key, tensor in captured(randomised)[1].tensors.items():
-        key = spec.keys.get(imported_key, "")
-        terms = _terms_of(tensor, random_state)
-        if terms and key in spec.tensors:
-            ours = spec.tensors[key]
-            if np.array_equal(joined(terms, state, ours.shape).read(), ours.read(), equal_nan=True):
-                found[key] = terms
+    for key, tensor in spec.tensors.items():
+        terms = _terms_of(counterparts[key], random_state) if key in counterparts else ()
+        if not _make(terms, state, tensor):
+            values = tensor.read()
+            is_uniform = (values == values.reshape(-1)[:1]).all()
+            terms = () if is_uniform else _terms_of(tensor, state)
+        if terms:
+            found[key] = terms
     origins = _spelled_apart({key: found[key] for key in spec.graph.weights if key in found}, state)
     if origins == {key: (KeyTerm(key),) for key in state}:
         return {}
     return written(origins, spec.graph.weights, state)
+
+
+def _counterparts(ours: Tensors, others: Tensors) -> dict[str, Tensor]:
+    """For our keys, the tensors of another import of the source that have the same provenance.
+
+    Keys can't pair them: the source may have been read at another size, and named otherwise.
+    """
+
+    def by_provenance(tensors: Tensors) -> dict[object, list[str]]:
+        groups: dict[object, list[str]] = {}
+        for key, tensor in tensors.items():
+            groups.setdefault((tensor.source_keys, prod(tensor.shape)), []).append(key)
+        return groups
+
+    pairs: dict[str, Tensor] = {}
+    theirs = by_provenance(others)
+    for provenance, keys in by_provenance(ours).items():
+        if len(theirs.get(provenance, ())) == len(keys):
+            pairs.update(zip(keys, (others[key] for key in theirs[provenance]), strict=True))
+    return pairs
+
+
+def _make(terms: Terms, state: Tensors, tensor: Tensor) -> bool:
+    """Whether the terms make this tensor of the source's."""
+    if not terms:
+        return False
+    return np.array_equal(joined(terms, state, tensor.shape).read(), tensor.read(), equal_nan=True)
 
 
 def _spelled_apart(origins: Mapping[str, Terms], state: Tensors) -> dict[str, Terms]:
