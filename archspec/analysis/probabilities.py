@@ -24,7 +24,7 @@ _ROUNDING = 0.011
 
 
 class Step(NamedTuple):
-    """An operation that makes `result` from `operands`. One that `scales` is `x · scale + shift`."""
+    """An operation from `operands` to `result`. One that `scales` is `x · scale + shift`."""
 
     result: Hashable
     rule: Rule

@@ -4,7 +4,8 @@ import codecs
 import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from archspec.diagnostics.record import Diagnostic
@@ -53,6 +54,22 @@ def say(text: str, role: str | None = None) -> None:
 
 def complain(message: str, role: str = "error") -> None:
     print(f"{painter(sys.stderr)(role, role)}: {message}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """On a terminal, a bar for as long as the block lasts. Gives the function that advances it."""
+    if total < 2 or not is_terminal(sys.stderr):
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Results that go to the same terminal must pass above the bar, and others stay where they go.
+    terminal, is_shared = Console(stderr=True, soft_wrap=True), is_terminal(sys.stdout)
+    with Progress(console=terminal, transient=True, redirect_stdout=is_shared) as bars:
+        task = bars.add_task(title, total=total)
+        yield lambda: bars.advance(task)
 
 
 def report(diagnostics: Iterable[Diagnostic]) -> None:

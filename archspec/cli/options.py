@@ -3,9 +3,10 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Annotated, Any
+from contextlib import redirect_stdout, suppress
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -24,6 +25,9 @@ from archspec.models.opening import (
 from archspec.network import Network
 from archspec.ops.fields import either
 
+if TYPE_CHECKING:
+    from archspec.runtime.backends import Runnable
+
 DEFAULT_SPEC = "spec.yaml"
 
 SpecArgument = Annotated[
@@ -33,6 +37,13 @@ SpecArgument = Annotated[
         help="A spec, a bundled name, a saved model, or a source that `import` takes.",
     ),
 ]
+ModelArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help="A saved model, an ONNX file, timm:NAME, or any other model."
+    ),
+]
+Untrained = Annotated[bool, typer.Option("--untrained", help="Run even if the weights are random.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Override a param.")]
 Variant = Annotated[str | None, typer.Option(metavar="NAME", help="Choose one of the variants.")]
 Input = Annotated[
@@ -132,6 +143,25 @@ def opened(model: str, options: Options, weights: list[str] | None, partial: boo
         option = f"--weights {shlex.quote(str(path))}"
         console.complain(f"{path} lies beside the spec, and isn't used without {option}", "warning")
     return loaded
+
+
+def runnable(
+    model: str,
+    options: Options,
+    weights: list[str] | None,
+    partial: bool,
+    task: str | None,
+    untrained: bool,
+) -> "Runnable":
+    """Any model in ONNX Runtime. Standard output is left for its results."""
+    from archspec.runtime.backends import open_runnable
+
+    def load() -> LoadedModel:
+        with redirect_stdout(sys.stderr):
+            return opened(model, options, weights, partial)
+
+    is_as_it_stands = not (weights or partial) and options == Options()
+    return open_runnable(model, load, is_as_it_stands, task_named(task), untrained)
 
 
 def weight_sources(weights: list[str] | None) -> dict[str, str]:

@@ -2,9 +2,6 @@
 
 import json
 import os
-import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,21 +10,14 @@ import typer
 from archspec.cli import console, options
 from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.render import printable
-from archspec.frontend.draft import Options
-from archspec.ops.shapes import show
 
 if TYPE_CHECKING:
     from archspec.runtime.outputs import OutputWriter
-    from archspec.runtime.predictor import Answer, Predictor
+    from archspec.runtime.predictor import Predictor
 
 
 def run(
-    model: Annotated[
-        str,
-        typer.Argument(
-            metavar="MODEL", help="A saved model, an ONNX file, timm:NAME, or any other model."
-        ),
-    ],
+    model: options.ModelArgument,
     paths: Annotated[
         list[Path],
         typer.Argument(metavar="FILE...", help="Pictures, .npy arrays, or folders of them."),
@@ -40,12 +30,11 @@ def run(
             "--output",
             "-o",
             metavar="PATH",
-            help="Write the outputs to an .npy or .npz file, a .png class map, or a folder.",
+            help="Write the outputs to an .npy or .npz file, a .png file, or a folder.",
         ),
     ] = None,
-    untrained: Annotated[
-        bool, typer.Option("--untrained", help="Run even if the weights are random.")
-    ] = False,
+    task: options.TaskOption = None,
+    untrained: options.Untrained = False,
     weights: options.Weights = None,
     partial: options.Partial = False,
     force: options.Force = False,
@@ -54,29 +43,33 @@ def run(
     input: options.Input = None,
     strict: options.Strict = False,
 ) -> None:
-    """Run a model on pictures or arrays, and show the best labels.
+    """Run a model on pictures or arrays, and show its answers.
 
     Example: archspec run best.safetensors photo.jpg
     """
-    from archspec.data.pictures import silence_pillow
+    from archspec.data.decoding import silence_pillow
+    from archspec.data.files import input_files
     from archspec.data.ports import NO_PREPROCESS
-    from archspec.data.samples import input_files
     from archspec.runtime.outputs import OutputWriter
 
     silence_pillow()
     files = input_files(paths)
     spec_options = options.spec_options(set_, variant, input, strict)
-    predictor, sources = _predictor(model, spec_options, weights, partial, untrained)
-    writer = None
+    runnable = options.runnable(model, spec_options, weights, partial, task, untrained)
+    predictor, writer = runnable.predictor, None
     if output:
         target = Path(output)
         is_folder = output.endswith(("/", os.sep)) or target.is_dir() or not target.suffix
         writer = OutputWriter(
-            predictor, files, target, is_folder=is_folder, protected=sources, force=force
+            predictor, files, target, is_folder=is_folder, protected=runnable.files, force=force
         )
     if predictor.reader.assumes(files):
         console.complain(NO_PREPROCESS, "warning")
-    succeeded = [_run_file(predictor, file, writer, top, json_) for file in files]
+    succeeded = []
+    with console.progress_bar("running", len(files)) as advance:
+        for file in files:
+            succeeded.append(_run_file(predictor, file, writer, top, json_))
+            advance()
     written = writer.finish() if writer else []
     if written and not json_:
         what = written[0] if len(written) == 1 else f"{len(written):,} files to {output}"
@@ -85,58 +78,28 @@ def run(
         raise typer.Exit(1)
 
 
-def _predictor(
-    model: str, spec_options: Options, weights: list[str] | None, partial: bool, untrained: bool
-) -> tuple["Predictor", Sequence[Path]]:
-    """The model ready to run, and the files that it came from."""
-    from archspec.runtime.predictor import Predictor
-
-    def refuse_random(training: str) -> None:
-        if training != "trained" and not untrained:
-            raise ArchspecError(
-                f"`{model}` is {training}, so its answers would mean nothing; train it with "
-                "`archspec train`, give it --weights, or run it as it is with --untrained"
-            )
-
-    path = Path(model)
-    is_as_it_stands = not (weights or partial) and spec_options == Options()
-    if path.suffix.lower() == ".onnx" and path.is_file() and is_as_it_stands:
-        predictor = Predictor.of_file(path)
-        refuse_random(predictor.training)
-        return predictor, [path]
-    with redirect_stdout(sys.stderr):  # Standard output holds only results.
-        loaded = options.opened(model, spec_options, weights, partial)
-    refuse_random(loaded.training)
-    return Predictor.of_model(loaded), loaded.network.files
-
-
 def _run_file(
     predictor: "Predictor", file: Path, writer: "OutputWriter | None", top: int, json_: bool
 ) -> bool:
     """Whether it went well. One bad file doesn't stop the others."""
+    from archspec.runtime.answers import answers
+
     try:
-        sample, outputs = predictor.run_file(file)
+        sample = predictor.reader.read(file)
+        outputs = predictor.run(sample.inputs, file)
     except ArchspecError as error:
         console.complain(printable(str(error)))
         if json_:
             console.say(json.dumps({"file": str(file), "error": str(error)}))
         return False
     if writer:
-        writer.add(file, outputs, sample.seen)
-    for index, answer in enumerate(predictor.answers(outputs, len(sample.inputs[0]), top)):
+        writer.add(file, sample, outputs)
+    for index, answer in enumerate(answers(predictor, outputs, len(sample.inputs[0]), top)):
         if json_:
             place = {"file": str(file), "index": index} if sample.is_batch else {"file": str(file)}
             console.say(json.dumps(place | answer.to_json()))
         else:
             name = f"{file}[{index}]" if sample.is_batch else str(file)
-            console.say("\n".join(map(printable, [name, *_lines(answer, bool(writer))])))
+            lines = [f"  {line}" for line in answer.lines(bool(writer))]
+            console.say("\n".join(map(printable, [name, *lines])))
     return True
-
-
-def _lines(answer: "Answer", is_written: bool) -> list[str]:
-    if answer.top:
-        return [f"  {probability:6.1%}  {label}" for label, probability in answer.top]
-    if answer.value is not None:
-        return [f"  {answer.value:.6g}"]
-    shapes = [f"  {name}: {show(shape)}" for name, shape in answer.shapes.items()]
-    return shapes if is_written else [*shapes, "  to keep the outputs, name a file with -o"]

@@ -59,7 +59,7 @@ def train(
     network, sources = network_for(spec, spec_options, options.weight_sources(weights) or None)
     for module in "accelerate", "matplotlib":
         require(module, "train")
-    from archspec.data.pictures import silence_pillow
+    from archspec.data.decoding import silence_pillow
     from archspec.training.loop import make_accelerator
     from archspec.training.request import TrainingRequest
     from archspec.training.session import TrainingRun

@@ -1,123 +1,141 @@
-"""Reading pictures as people have them, and preparing them for a network."""
+"""A picture in memory, and its preparation for a network."""
 
-import os
-import warnings
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image
 
-from archspec.diagnostics.errors import ArchspecError
-from archspec.ir.preprocess import Preprocess
+from archspec.ir.preprocess import Cut, Preprocess, Size
 
-PICTURE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"}
-    | {".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga"}
-)
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 """Pillow's mode for a network with so many input channels."""
+WHITE = 255
+LEVELS_OF_16_BITS = 257
+"""How many levels of a 16-bit picture make one of an 8-bit picture."""
 
-_16_TO_8_BITS = 257
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-"""What sets a picture upright, by its EXIF orientation."""
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-class Unreadable(ArchspecError):
-    """One input file can't be used. Others may still be."""
+class Picture(NamedTuple):
+    """A picture's channels, as one of Pillow's images or as several of one channel each.
 
-    def __init__(self, path: Path | str, reason: str) -> None:
-        super().__init__(f"`{path}` {reason}")
+    Values run from 0 to `WHITE` at any depth. A *deep* picture, of more than 8 bits, keeps its
+    further precision as fractions.
+    """
+
+    planes: Sequence[Image.Image]
+
+    @staticmethod
+    def of_image(image: Image.Image, channels: int) -> "Picture":
+        """An image of 8 bits with so many channels, on white if it loses its transparency."""
+        mode = MODES[channels]
+        if image.has_transparency_data and not mode.endswith("A"):
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image if image.mode == mode else image.convert(mode)
+        # Given alpha, Pillow would multiply the colours by it, and lose them where it is 0.
+        return Picture(image.split() if mode.endswith("A") else [image])
+
+    @staticmethod
+    def of_levels(levels: np.ndarray, channels: int) -> "Picture":
+        """A deep picture from height × width × 1 to 4 numbers, converted as `of_image` does."""
+        has_alpha = levels.shape[-1] in (2, 4)
+        colours = levels[..., :-1] if has_alpha else levels
+        alpha = levels[..., -1:] if has_alpha else np.full_like(levels[..., :1], WHITE)
+        if channels < 3 and colours.shape[-1] == 3:
+            colours = (colours @ _LUMA)[..., None]
+        if channels in (2, 4):
+            last = [alpha[..., 0]]
+        else:
+            last = []
+            if has_alpha:
+                colours = colours * (alpha / WHITE) + (WHITE - alpha)
+        first = [colours[..., index % colours.shape[-1]] for index in range(channels - len(last))]
+        return Picture([Image.fromarray(np.array(x, np.float32)) for x in (*first, *last)])
+
+    @staticmethod
+    def of_frame(frame: np.ndarray) -> "Picture":
+        """From height × width × channels numbers of 8 or 16 bits."""
+        channels = frame.shape[-1]
+        if frame.dtype != np.uint8:
+            return Picture.of_levels(frame / np.float32(LEVELS_OF_16_BITS), channels)
+        image = Image.fromarray(frame[..., 0] if channels == 1 else frame)
+        return Picture.of_image(image, channels)
+
+    @property
+    def size(self) -> Size:
+        return self.planes[0].height, self.planes[0].width
+
+    @property
+    def is_deep(self) -> bool:
+        return self.planes[0].mode == "F"
+
+    def levels(self) -> np.ndarray:
+        """Height × width × channels: bytes, or floats if it is deep."""
+        return np.dstack([np.asarray(plane) for plane in self.planes])
+
+    def resized(
+        self, size: Size, interpolation: str, box: tuple[float, float, float, float] | None = None
+    ) -> "Picture":
+        """`box` is the left, top, right and bottom of the part to resize."""
+        resample = Image.Resampling[interpolation.upper()]
+        return Picture([plane.resize(size[::-1], resample, box) for plane in self.planes])
 
 
-def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """The files at any depth, by name, without the hidden ones that systems leave about."""
-    above = _above | {folder.resolve()}
-    for path in visible(folder):
-        if not path.is_dir():
-            yield path
-        elif path.resolve() not in above:  # A link may lead back up.
-            yield from files_under(path, above)
-
-
-def visible(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if not each.name.startswith((".", "__MACOSX")))
-
-
-def load_picture(path: Path, channels: int) -> Image.Image:
-    """A picture as a viewer shows it: upright, on white if it is transparent, and in 8 bits."""
-    try:
-        with Image.open(path) as picture:
-            picture.load()
-            return _in_mode(_in_8_bits(_upright(picture), path), MODES[channels])
-    except UnidentifiedImageError:
-        raise Unreadable(path, "isn't a picture that Pillow can read") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        reason = os.strerror(number) if (number := getattr(error, "errno", None)) else error
-        raise Unreadable(path, f"can't be read: {reason}") from None
-
-
-def silence_pillow() -> None:
-    """For commands: Pillow warns of large pictures and odd EXIF data, yet reads them well."""
-    warnings.filterwarnings("ignore", module=r"PIL\.")
-
-
-def _upright(picture: Image.Image) -> Image.Image:
-    # `ImageOps.exif_transpose` also rewrites the EXIF data, which fails where that is malformed.
-    turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1))
-    return picture if turn is None else picture.transpose(turn)
-
-
-def _in_8_bits(picture: Image.Image, path: Path) -> Image.Image:
-    """Pillow itself would clip deep grey pictures to white."""
-    if not picture.mode.startswith(("I", "F")):
-        return picture
-    values: np.ndarray = np.asarray(picture, np.float32)
-    if picture.mode != "F":
-        values = values / _16_TO_8_BITS
-    elif values.max() <= 1:
-        values = values * 255
-    if not 0 <= values.min() <= values.max() <= 255:
-        raise Unreadable(path, "has values beyond a picture's range; give it as an .npy array")
-    return Image.fromarray(values.round().astype(np.uint8))
-
-
-def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
-    if picture.has_transparency_data and not mode.endswith("A"):
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture if picture.mode == mode else picture.convert(mode)
-
-
-def kept_box(picture: Image.Image, preprocess: Preprocess) -> tuple[float, float, float, float]:
-    """The left, top, right and bottom of the part of a picture that the network sees."""
-    sides = picture.height, picture.width
-    (top, bottom), (left, right) = (
-        (start * side / resized, (start + size) * side / resized)
-        for side, (resized, start, size) in zip(sides, preprocess.cuts(sides), strict=True)
+def pixels_of(picture: Picture, preprocess: Preprocess) -> np.ndarray:
+    """The picture's levels once it is resized, and cropped or padded."""
+    rows, columns = preprocess.cuts(picture.size)
+    (top, bottom), (left, right) = _kept(rows), _kept(columns)
+    height, width = picture.size
+    box = (
+        left * width / columns.resized,
+        top * height / rows.resized,
+        right * width / columns.resized,
+        bottom * height / rows.resized,
     )
-    return left, top, right, bottom
+    kept = picture.resized((bottom - top, right - left), preprocess.interpolation, box).levels()
+    if picture.is_deep and preprocess.interpolation in ("bicubic", "lanczos"):
+        kept = kept.clip(0, WHITE)  # These filters overshoot, which bytes can't.
+    if kept.shape[:2] == (rows.size, columns.size):
+        return kept
+    canvas = np.empty((rows.size, columns.size, kept.shape[-1]), kept.dtype)
+    canvas[:] = fill_levels(preprocess)
+    down = slice(top - rows.start, bottom - rows.start)
+    canvas[down, left - columns.start : right - columns.start] = kept
+    return canvas
 
 
-def pixels_of(picture: Image.Image, preprocess: Preprocess) -> np.ndarray:
-    """The picture resized and cropped, as height × width × channels bytes."""
-    rows, columns = preprocess.cuts((picture.height, picture.width))
-    size, box = (columns.size, rows.size), kept_box(picture, preprocess)
-    resample = Image.Resampling[preprocess.interpolation.upper()]
-    # Given alpha, Pillow would multiply the colours by it, and lose them where it is 0.
-    bands = picture.split() if picture.mode.endswith("A") else [picture]
-    return np.dstack([np.asarray(band.resize(size, resample, box)) for band in bands])
+def _kept(cut: Cut) -> tuple[int, int]:
+    """Where the part of the resized picture that the network sees starts and ends."""
+    return max(cut.start, 0), min(cut.start + cut.size, cut.resized)
+
+
+def kept_share(size: Size, preprocess: Preprocess) -> float:
+    """The share of a picture's area that the network sees."""
+    share = 1.0
+    for cut in preprocess.cuts(size):
+        start, end = _kept(cut)
+        share *= (end - start) / cut.resized
+    return share
+
+
+def fill_levels(preprocess: Preprocess) -> np.ndarray:
+    """The padding's colour. Pictures of 8 bits are padded in whole levels."""
+    levels: np.ndarray = np.atleast_1d(preprocess.fill) * WHITE
+    return levels.round() if preprocess.bits == 8 else levels
 
 
 def scale_and_shift(preprocess: Preprocess) -> tuple[np.ndarray, np.ndarray]:
-    """What takes bytes to the network's values. Each has one number, or one per channel."""
+    """What takes levels to the network's values. Each has one number, or one per channel."""
     mean, std = np.atleast_1d(preprocess.mean, preprocess.std)
-    return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
+    return (1 / (WHITE * std)).astype(np.float32), (-mean / std).astype(np.float32)
+
+
+def prepared_picture(picture: Picture | Image.Image, preprocess: Preprocess) -> np.ndarray:
+    """What a network receives for a picture, as height × width × channels floats."""
+    if isinstance(picture, Image.Image):
+        picture = Picture.of_image(picture, len(picture.getbands()))
+    scale, shift = scale_and_shift(preprocess)
+    values: np.ndarray = pixels_of(picture, preprocess) * scale + shift
+    return values

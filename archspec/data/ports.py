@@ -38,7 +38,17 @@ class Port(NamedTuple):
     @property
     def is_map(self) -> bool:
         """It has channels, a height and a width, and more than one position."""
-        return len(self.shape) == 3 and self._sides != (1, 1)
+        return len(self.shape) == 3 and self.sides != (1, 1)
+
+    @property
+    def is_vector(self) -> bool:
+        """It has no positions: it is some numbers a sample, however they are arranged."""
+        return is_scores([size or 2 for size in self.shape])
+
+    @property
+    def takes_frames(self) -> bool:
+        """It takes a picture's whole numbers as they are."""
+        return self.dtype in (np.uint8, np.uint16)
 
     @property
     def takes_pictures(self) -> bool:
@@ -47,12 +57,25 @@ class Port(NamedTuple):
     @property
     def size(self) -> Size | None:
         """A map's height and width, if they are fixed."""
-        height, width = self._sides
+        height, width = self.sides
         return (height, width) if height and width else None
 
     @property
-    def _sides(self) -> tuple[int | None, ...]:
+    def sides(self) -> tuple[int | None, ...]:
         return self.shape[:-1] if self.channels_last else self.shape[1:]
+
+    def at_any_size(self) -> "Port":
+        sides = (None,) * len(self.sides)
+        shape = (*sides, self.channels) if self.channels_last else (self.channels, *sides)
+        return self._replace(shape=shape)
+
+    def channels_first(self, batch: np.ndarray) -> np.ndarray:
+        """A batch as the port has it, with the channels moved behind the batch axis."""
+        return np.moveaxis(batch, -1, 1) if self.channels_last else batch
+
+    def as_stored(self, batch: np.ndarray) -> np.ndarray:
+        """The inverse of `channels_first`."""
+        return np.moveaxis(batch, 1, -1) if self.channels_last else batch
 
     def fits(self, shape: Sequence[int]) -> bool:
         pairs = zip(self.shape, shape, strict=False)
@@ -90,9 +113,9 @@ def ports_of_onnx(graph: onnx.GraphProto) -> tuple[list[Port], list[Port]]:
 
 
 def mark_channels(graph: onnx.GraphProto, ports: Sequence[Port]) -> None:
-    """Mark the channel axis of each input and output that is a map, in ONNX's standard way."""
+    """Mark the channel axis of each input and output with positions, in ONNX's standard way."""
     for value, port in zip([*graph.input, *graph.output], ports, strict=True):
-        if len(port.shape) == 3:
+        if len(port.shape) > 1:
             axis = value.type.tensor_type.shape.dim[-1 if port.channels_last else 1]
             axis.denotation = CHANNEL_AXIS
 

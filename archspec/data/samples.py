@@ -7,55 +7,27 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
-from PIL import Image
 
-from archspec.data.pictures import (
-    PICTURE_SUFFIXES,
-    Unreadable,
-    files_under,
-    kept_box,
-    load_picture,
-    pixels_of,
-    scale_and_shift,
-)
+from archspec.data.decoding import load_picture
+from archspec.data.files import Unreadable, input_files, is_array, skipped_note
+from archspec.data.pictures import WHITE, Picture, pixels_of, prepared_picture
 from archspec.data.ports import NO_PREPROCESS, Port
-from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.preprocess import Preprocess, Size
 
-_ARRAY_SUFFIXES = {".npy", ".npz"}
-_NAMED_IN_A_NOTE = 3
+_FEWEST_LEVELS = 16
+"""A deep picture that spans fewer levels of 8 bits would lose its content in them."""
 
 
 class Sample(NamedTuple):
     """What one file holds: a batch for each input, of one unless the file `is_batch`.
 
-    For a picture, `seen` is the size in its own pixels of the part that the network sees.
+    A picture has its own `picture_size`, and `is_deep` if it has more than 8 bits.
     """
 
     inputs: list[np.ndarray]
     is_batch: bool = False
-    seen: Size | None = None
-
-
-def input_files(paths: Iterable[Path]) -> list[Path]:
-    """The files among `paths`, and the pictures and arrays in the folders among them."""
-    files, suffixes = [], PICTURE_SUFFIXES | _ARRAY_SUFFIXES
-    for path in paths:
-        if not path.is_dir():
-            files.append(path)
-        elif found := [each for each in files_under(path) if each.suffix.lower() in suffixes]:
-            files += found
-        else:
-            raise ArchspecError(f"the folder `{path}` holds no pictures and no .npy arrays")
-    if not files:
-        raise ArchspecError("the list of input files is empty")
-    return files
-
-
-def skipped_note(files: Sequence[Path]) -> str:
-    names = ", ".join(str(path) for path in files[:_NAMED_IN_A_NOTE])
-    more = f", and {len(files) - _NAMED_IN_A_NOTE:,} more" * (len(files) > _NAMED_IN_A_NOTE)
-    return f"skipped {len(files):,} stray or unreadable file{'s' * (len(files) > 1)}: {names}{more}"
+    picture_size: Size | None = None
+    is_deep: bool = False
 
 
 class SampleReader(NamedTuple):
@@ -66,51 +38,44 @@ class SampleReader(NamedTuple):
     is_stated: bool = True
 
     @property
-    def _takes_pictures(self) -> bool:
+    def takes_pictures(self) -> bool:
         return self.preprocess is not None and len(self.ports) == 1
 
     def assumes(self, files: Iterable[Path]) -> bool:
         """Whether some of these files are pictures, for which it has to assume a preparation."""
-        has_pictures = any(path.suffix.lower() not in _ARRAY_SUFFIXES for path in files)
-        return bool(has_pictures and self._takes_pictures and not self.is_stated)
+        has_pictures = not all(map(is_array, files))
+        return bool(has_pictures and self.takes_pictures and not self.is_stated)
 
     def read(self, path: Path) -> Sample:
         """Raises `Unreadable`."""
-        if path.suffix.lower() in _ARRAY_SUFFIXES:
-            return self.of_arrays(path, _arrays_in(path))
-        if not self._takes_pictures:
+        if is_array(path):
+            return self.of_arrays(path, arrays_in(path))
+        if not self.takes_pictures:
             raise Unreadable(path, f"can't be the model's input, which is {self._wanted()}")
-        return self.of_picture(load_picture(path, self.ports[0].channels or 0))
+        return self.of_picture(load_picture(path, self.ports[0].channels or 0), path)
 
-    def of_picture(self, picture: Image.Image) -> Sample:
-        """An input of bytes gets them as they are, and at any size if it takes any."""
+    def of_picture(self, picture: Picture, name: Path | str) -> Sample:
+        """An input that takes frames gets the picture's own, and at any size if it takes any."""
         assert self.preprocess
-        port, takes_bytes = self.ports[0], self.ports[0].dtype == np.uint8
-        if takes_bytes and not port.size:
-            values = np.atleast_3d(np.asarray(picture))
+        port = self.ports[0]
+        if not port.takes_frames:
+            values = prepared_picture(picture, self.preprocess)
+        elif port.size:
+            values = _as_frame(pixels_of(picture, self.preprocess), port.dtype, name)
         else:
-            values = pixels_of(picture, self.preprocess)
-        if not takes_bytes:
-            scale, shift = scale_and_shift(self.preprocess)
-            values = values * scale + shift
+            values = _as_frame(picture.levels(), port.dtype, name)
         values = values if port.channels_last else values.transpose(2, 0, 1)
-        left, top, right, bottom = kept_box(picture, self.preprocess)
-        seen = max(round(bottom - top), 1), max(round(right - left), 1)
-        return Sample([np.ascontiguousarray(values[None], port.dtype)], seen=seen)
+        batch = np.ascontiguousarray(values[None], port.dtype)
+        return Sample([batch], picture_size=picture.size, is_deep=picture.is_deep)
 
     def of_arrays(self, path: Path | str, named: Mapping[str, np.ndarray]) -> Sample:
-        """Arrays go in as they are, but for bytes in a picture's shape, which are a picture."""
+        """Arrays go in as they are, but for frames, which are pictures."""
         arrays = _in_order(named, [port.name for port in self.ports], path)
         first, port = arrays[0], self.ports[0]
-        if first.dtype == np.uint8 and self._takes_pictures:
-            frames = first if first.ndim == 4 else np.atleast_3d(first)[None]
-            if first.size and frames.shape[3:] == (port.channels,):
-                return self.of_frames(frames)._replace(is_batch=first.ndim == 4)
-            raise Unreadable(
-                path,
-                f"holds bytes of shape {list(first.shape)}; give a picture as height × width × "
-                f"{port.channels} bytes, or the prepared input as floats",
-            )
+        if (frames := self.frames_in(first, path)) is not None:
+            return self.of_frames(frames, path)._replace(is_batch=first.ndim == 4)
+        if len(arrays) == 1 and port.channels == 1 and first.ndim == len(port.shape) - 1 > 0:
+            arrays = [first := np.expand_dims(first, -1 if port.channels_last else 0)]
         is_batch = first.ndim == len(port.shape) + 1
         batches = [array if is_batch else array[None] for array in arrays]
         for port, array, batch in zip(self.ports, arrays, batches, strict=True):
@@ -125,16 +90,44 @@ class SampleReader(NamedTuple):
         pairs = zip(batches, self.ports, strict=True)
         return Sample([_values_for(port, batch, path) for batch, port in pairs], is_batch)
 
-    def of_frames(self, frames: np.ndarray) -> Sample:
-        """For a batch of pictures as height × width × channels bytes."""
-        grey = frames.shape[-1] == 1
-        each = [self.of_picture(Image.fromarray(x[..., 0] if grey else x)) for x in frames]
+    def frames_in(self, array: np.ndarray, path: Path | str) -> np.ndarray | None:
+        """An array of 8 or 16 bits for a model that takes pictures, as a batch of frames."""
+        port = self.ports[0]
+        if not self.takes_pictures or array.dtype not in (np.uint8, np.uint16):
+            return None
+        frames = array if array.ndim == 4 else np.atleast_3d(array)[None]
+        if array.size and frames.shape[3:] == (port.channels,):
+            return frames
+        raise Unreadable(
+            path,
+            f"holds {array.dtype} of shape {list(array.shape)}; give a picture as height × width × "
+            f"{port.channels} such numbers, or the prepared input as floats",
+        )
+
+    def of_frames(self, frames: np.ndarray, name: Path | str = "the frames") -> Sample:
+        """For a batch of pictures as height × width × channels numbers of 8 or 16 bits."""
+        each = [self.of_picture(Picture.of_frame(frame), name) for frame in frames]
         return each[0]._replace(inputs=[np.concatenate([sample.inputs[0] for sample in each])])
 
     def _wanted(self) -> str:
         if len(self.ports) == 1:
             return f"{self.ports[0]}; give it as an .npy array"
         return ", ".join(f"`{p.name}` ({p})" for p in self.ports) + "; give them in an .npz file"
+
+
+def _as_frame(levels: np.ndarray, dtype: np.dtype, name: Path | str) -> np.ndarray:
+    """A picture's levels as whole numbers of 8 or 16 bits."""
+    if levels.dtype == dtype:
+        return levels
+    if dtype == np.uint8 and 0 < np.ptp(levels) < _FEWEST_LEVELS:
+        raise Unreadable(
+            name,
+            "would lose its content in the 8 bits that the file takes; export the model with "
+            "`bits: 16` in its `preprocess`",
+        )
+    white = np.iinfo(dtype).max
+    frame: np.ndarray = (levels * np.float32(white / WHITE)).round().clip(0, white).astype(dtype)
+    return frame
 
 
 def _values_for(port: Port, batch: np.ndarray, path: Path | str) -> np.ndarray:
@@ -176,7 +169,8 @@ def real_inputs(given: Any, reader: SampleReader, most: int) -> tuple[list[np.nd
         raise next(iter(errors.values()))
     batches = [np.concatenate(each) for each in zip(*samples, strict=True)]
     warnings = [skipped_note(list(errors))] if errors else []
-    warnings += [NO_PREPROCESS] * reader.assumes(files)
+    if reader.assumes(files):
+        warnings.append(NO_PREPROCESS)
     return _spread(batches, most), warnings
 
 
@@ -194,7 +188,7 @@ def _even_steps(count: int, most: int) -> list[int]:
     return [index * count // taken for index in range(taken)]
 
 
-def _arrays_in(path: Path) -> dict[str, np.ndarray]:
+def arrays_in(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)

@@ -25,6 +25,8 @@ _Sides = Annotated[
     Expects(f"a whole number from 1 to {_LONGEST_SIDE:,}, or [height, width]"),
 ]
 _PREPROCESS_KEY, _LABELS_KEY, _TASK_KEY = "archspec.preprocess", "archspec.labels", "archspec.task"
+CLASSES_KEY = "archspec.classes"
+"""In an ONNX file's metadata, the `classes` param of the spec that it came from."""
 
 
 class Cut(NamedTuple):
@@ -74,6 +76,9 @@ class Preprocess(BaseModel):
         Positive | Annotated[tuple[Positive, ...], MinLen(1)],
         Expects("a number above 0, or a list with one per channel"),
     ] = Field(default=1.0, description="The deviation, by which they are then divided.")
+    bits: Literal[8, 16] = Field(
+        default=8, description="The depth of the frames that a file with --preprocess takes."
+    )
 
     def misfit(self, channels: int) -> tuple[str, str] | None:
         """The field that doesn't suit an input with this many channels, and why."""
@@ -96,6 +101,10 @@ class Preprocess(BaseModel):
         else:
             resize = resize[0] * size[0] // crop[0], resize[1] * size[1] // crop[1]
         return self.model_copy(update={"resize": resize, "crop": size})
+
+    def at_own_size(self) -> "Preprocess":
+        """For a network that takes each picture at the size that it has."""
+        return self.model_copy(update={"resize": None, "crop": None, "pad": False})
 
     def cuts(self, picture: tuple[Any, Any], larger: Callable[[Any, Any], Any] = max) -> list[Cut]:
         """What becomes of a picture's height and of its width. Without a `crop`, nothing does.
@@ -167,7 +176,9 @@ class Processing(NamedTuple):
             field, _ = misfit
             values = getattr(preprocess, field)
             preprocess = preprocess.model_copy(update={field: round(sum(values) / len(values), 6)})
-        return Processing(preprocess, self.labels if len(self.labels) == classes else (), self.task)
+        # One score may stand for two classes.
+        are_labels_right = len(self.labels) == classes or (len(self.labels), classes) == (2, 1)
+        return Processing(preprocess, self.labels if are_labels_right else (), self.task)
 
     def to_metadata(self) -> dict[str, str]:
         """As entries for a safetensors or an ONNX file."""

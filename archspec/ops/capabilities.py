@@ -50,6 +50,8 @@ class Capabilities:
     """It is the identity in eval mode."""
     elementwise: ClassVar[bool] = False
     """It applies one weightless function to each value of its one input."""
+    moves_at_random: ClassVar[bool] = False
+    """In training it moves a sample's positions, by draws that don't depend on its shape."""
     commutes: ClassVar[bool] = False
     """The order of its inputs doesn't matter."""
     only_reshapes: ClassVar[bool] = False
@@ -65,6 +67,11 @@ class Capabilities:
     @property
     def is_identity(self) -> bool:
         """It passes its input on, in training too."""
+        return False
+
+    @property
+    def lacks_black_level(self) -> bool:
+        """It scales brightness, and its field `black` is left for the compiler to fill in."""
         return False
 
     @property

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from annotated_types import Ge, Le
 from pydantic import Field
 
+from archspec.ops.arithmetic import PerChannel
 from archspec.ops.base import Op
 from archspec.ops.fields import NonNegative, Probability
 from archspec.ops.shapes import Fault, Shape, show, spatial_rank
@@ -21,15 +22,18 @@ class Stochastic(Op):
     def eval_meaning(self, x: Shape) -> dict[str, Any]:
         return {"type": self.keyword} if self.training_only else super().eval_meaning(x)
 
-    def _per_sample(self, name: str, body: str, site: TorchSite) -> Module:
+    def _per_sample(
+        self, name: str, body: str, site: TorchSite, **lists: tuple[float, ...]
+    ) -> Module:
         """A module whose `body` fills `draw`, which holds one number for each sample."""
         field = str(self.main_field)
         opening = (
             f"if not self.training or self.{field} == 0:\n    return x\n"
             "draw = x.new_empty((x.shape[0], 1{ones}))\n"
         )
-        helper = function_module(name + "{n}d", opening + dedent(body).strip(), f"{field}: float")
-        return Module(helper.of_rank(site.rank), {field: getattr(self, field)})
+        fields = f"{field}: float", *(f"{each}: tuple" for each in lists)
+        helper = function_module(name + "{n}d", opening + dedent(body).strip(), *fields)
+        return Module(helper.of_rank(site.rank), {field: getattr(self, field), **lists})
 
 
 class Dropping(Stochastic):
@@ -110,6 +114,7 @@ class RandomFlip(Stochastic):
     """Mirrors each sample along its last axis with probability `p`."""
 
     keyword = "random_flip"
+    moves_at_random = True
     main_field = "p"
 
     p: Probability = Field(default=0.5, description="The chance of a flip.")
@@ -127,6 +132,7 @@ class RandomRotate(Stochastic):
     """Turns each sample about its centre by an angle within ±`degrees`, filling with zeros."""
 
     keyword = "random_rotate"
+    moves_at_random = True
     main_field = "degrees"
 
     degrees: Annotated[float, Ge(0), Le(360)] = Field(description="The largest angle.")
@@ -139,25 +145,48 @@ class RandomRotate(Stochastic):
 
     def to_torch(self, site: TorchSite) -> Module:
         body = """
-            angle = draw.flatten().uniform_(-1, 1) * math.radians(self.degrees)
-            cos, sin, zero = angle.cos(), angle.sin(), angle * 0
-            aspect = x.shape[-2] / x.shape[-1]
-            turn = torch.stack([cos, -sin * aspect, zero, sin / aspect, cos, zero], 1)
-            planes = x.flatten(1, -3)
-            grid = F.affine_grid(turn.view(-1, 2, 3), planes.shape, align_corners=False)
-            return F.grid_sample(planes, grid, align_corners=False).view_as(x)
+            # In half precision the grid would be off by up to a pixel.
+            exact = torch.promote_types(x.dtype, torch.float32)
+            angle = draw.to(exact).uniform_(-1, 1).view(-1, 1, 1) * math.radians(self.degrees)
+            height, width = x.shape[-2], x.shape[-1]
+            across = (angle.new_ones(width).cumsum(0) * 2 - 1 - width).view(1, -1)
+            down = (angle.new_ones(height).cumsum(0) * 2 - 1 - height).view(-1, 1)
+            columns = (angle.cos() * across - angle.sin() * down) / width
+            rows = (angle.sin() * across + angle.cos() * down) / height
+            planes, grid = x.flatten(1, -3).to(exact), torch.stack([columns, rows], -1)
+            return F.grid_sample(planes, grid, align_corners=False).view_as(x).to(x.dtype)
         """
         return self._per_sample("RandomRotate", body, site)
 
 
 class RandomBrightness(Stochastic):
-    """Multiplies each sample by a factor within 1 ± `amount`."""
+    """Multiplies each sample's brightness by a factor within 1 ± `amount`."""
 
     keyword = "random_brightness"
     main_field = "amount"
 
     amount: Probability = Field(description="The largest change.")
+    black: PerChannel | None = Field(
+        default=None,
+        description="The value of black, which stays as it is. "
+        "By default it follows from `preprocess` and any normalisation before this layer.",
+    )
+
+    @property
+    def lacks_black_level(self) -> bool:
+        return self.black is None
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        if isinstance(self.black, tuple) and len(self.black) not in (1, channels := inputs[0][0]):
+            message = f"`black` lists {len(self.black)} numbers for {channels} channels"
+            raise Fault("shape-mismatch", message, of_channels=True)
+        return inputs[0]
 
     def to_torch(self, site: TorchSite) -> Module:
-        body = "return x * draw.uniform_(1 - self.amount, 1 + self.amount)"
-        return self._per_sample("RandomBrightness", body, site)
+        factor = "draw.uniform_(1 - self.amount, 1 + self.amount)"
+        if not self.black:
+            return self._per_sample("RandomBrightness", f"return x * {factor}", site)
+        body = f"black = {site.per_channel('x.new_tensor(self.black)')}\n"
+        body += f"return (x - black) * {factor} + black"
+        levels = self.black if isinstance(self.black, tuple) else (self.black,)
+        return self._per_sample("RandomBrightnessAbout", body, site, black=levels)

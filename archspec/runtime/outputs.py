@@ -1,22 +1,21 @@
-"""Writing what a model gave: as arrays, or a class map as a picture."""
+"""Writing what a model gave: as arrays, a class map or a picture."""
 
-from collections import Counter
 from collections.abc import Sequence
-from colorsys import hsv_to_rgb
 from itertools import chain
 from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
-from PIL import Image
 
+from archspec.data.encoding import write_class_map, write_picture
+from archspec.data.pictures import MODES
+from archspec.data.samples import Sample
 from archspec.diagnostics.errors import ArchspecError
-from archspec.ir.preprocess import Size
+from archspec.runtime.meaning import CLASS_TASKS
 from archspec.runtime.predictor import Predictor
 from archspec.support.files import claim, replacing
+from archspec.support.names import UniqueNames
 
-_PALETTE_SIZE = 256
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 _FILE_SUFFIXES = ".npy", ".npz", ".png"
 
 
@@ -24,8 +23,8 @@ class OutputWriter:
     """Writes the outputs for `files` to `target`. It refuses at once what it couldn't write.
 
     An `.npy` file gets the one output, with a row for each sample of all the files, and an `.npz`
-    file each output likewise. A `.png` file gets one class map. A folder gets each file's arrays
-    and class map under that file's name.
+    file each output likewise. A `.png` file gets one class map or picture. A folder gets each
+    file's arrays, and its `.png` if there can be one, under that file's name.
     """
 
     def __init__(
@@ -45,8 +44,11 @@ class OutputWriter:
         self._count = len(files)
         if is_folder:
             suffixes = [".npy" if len(predictor.outputs) == 1 else ".npz"]
-            suffixes += [".png"] * predictor.outputs[0].is_map
-            for file, stem in zip(files, _distinct_stems(files), strict=True):
+            if not self._why_no_png():
+                suffixes.append(".png")
+            stems = UniqueNames(ignore_case=True)
+            for file in files:
+                stem = stems.unique(file.stem, separator="-")
                 self._paths[file] = [target / f"{stem}{suffix}" for suffix in suffixes]
         else:
             self._check_file(target)
@@ -64,24 +66,45 @@ class OutputWriter:
             raise ArchspecError(f"-o takes an .npy, .npz or .png file, or a folder, not `{target}`")
         if suffix == ".npy" and len(outputs) > 1:
             raise ArchspecError(f"the model has {len(outputs)} outputs; name an .npz file")
-        if suffix == ".png" and not outputs[0].is_map:
-            raise ArchspecError(
-                f"`{outputs[0].name}` is {outputs[0]}, which is no class map; name an .npy file"
-            )
+        if suffix == ".png" and (reason := self._why_no_png()):
+            raise ArchspecError(reason)
         if suffix == ".png" and self._count > 1:
-            raise ArchspecError(f"one picture can't hold {self._count} class maps; name a folder")
+            raise ArchspecError(f"one picture can't hold {self._count} results; name a folder")
 
-    def add(self, file: Path, outputs: Sequence[np.ndarray], seen: Size | None) -> None:
-        """`seen` is the size that a class map should have, if not its own."""
+    def _why_no_png(self) -> str | None:
+        output, task = self._predictor.outputs[0], self._predictor.meaning.task
+        opening = f"`{output.name}` is {output}"
+        if not output.is_map:
+            return (
+                f"{opening}, and a .png is for a map, as with --task segment or --task restore; "
+                "name an .npy file"
+            )
+        if task is None:
+            return (
+                f"{opening}, and the model doesn't say what that means. For a class map, add "
+                "--task segment; for a picture, --task restore; or name an .npy file"
+            )
+        if task == "restore" and output.channels not in (None, *MODES):
+            return f"{opening}, and a picture has 1 to 4 channels; name an .npy file"
+        if task == "regress" or (task == "multilabel" and output.channels != 1):
+            return (
+                f"a map for `{task}` is no picture; name an .npy file, or choose --task segment "
+                "or --task restore"
+            )
+        if len(self._predictor.reader.ports[0].shape) != len(output.shape) and task != "restore":
+            return f"{opening}, but the input is no picture over which to lay it; name an .npy file"
+        return None
+
+    def add(self, file: Path, sample: Sample, outputs: Sequence[np.ndarray]) -> None:
         if self._joined:
             self._rows.append(outputs)
         for path in self._paths.get(file, ()):
             if path.suffix.lower() != ".png":
                 self._write_arrays(path, outputs)
             elif len(outputs[0]) == 1:
-                self._write_class_map(path, outputs[0][0], seen)
+                self._write_png(path, sample, outputs[0])
             elif len(self._paths[file]) == 1:
-                raise ArchspecError(f"`{file}` holds a batch, and one picture only one class map")
+                raise ArchspecError(f"`{file}` holds a batch, and one picture only one result")
 
     def finish(self) -> list[Path]:
         """The files that were written."""
@@ -98,48 +121,28 @@ class OutputWriter:
         self._write_arrays(path, [np.concatenate(each) for each in columns])
 
     def _write_arrays(self, path: Path, arrays: Sequence[np.ndarray]) -> None:
+        ports = self._predictor.outputs
+        if len(arrays) < len(ports):
+            raise ArchspecError(
+                f"`{path}` wasn't written: the picture ran in tiles, which give only "
+                f"`{ports[0].name}`; name a .png file"
+            )
         with replacing(path) as (draft,), draft.open("wb") as file:
             if path.suffix.lower() == ".npy":
                 np.save(file, arrays[0])
             else:  # `np.savez` would take an output called `file` for its own argument.
                 with ZipFile(file, "w") as archive:
-                    for port, array in zip(self._predictor.outputs, arrays, strict=True):
+                    for port, array in zip(ports, arrays, strict=True):
                         with archive.open(f"{port.name}.npy", "w", force_zip64=True) as member:
                             np.save(member, array)
         self._written.append(path)
 
-    def _write_class_map(self, path: Path, scores: np.ndarray, size: Size | None) -> None:
-        scores = np.moveaxis(scores, -1, 0) if self._predictor.outputs[0].channels_last else scores
-        threshold = 0.5 if self._predictor.gives_probabilities else 0
-        classes = scores.argmax(0) if len(scores) > 1 else scores[0] > threshold
-        if len(scores) > _PALETTE_SIZE:
-            picture = Image.fromarray(classes.astype(np.uint16))
-        else:
-            picture = Image.fromarray(classes.astype(np.uint8))
-            picture.putpalette(_palette())
-        if size:
-            picture = picture.resize(size[::-1], Image.Resampling.NEAREST)
+    def _write_png(self, path: Path, sample: Sample, output: np.ndarray) -> None:
+        predictor = self._predictor
         with replacing(path) as (draft,):
-            picture.save(draft, "PNG")
+            if predictor.meaning.task in CLASS_TASKS:
+                count = predictor.outputs[0].channels_first(output).shape[1]
+                write_class_map(draft, predictor.class_map(sample, output), count)
+            else:
+                write_picture(draft, predictor.restored(sample, output), is_deep=sample.is_deep)
         self._written.append(path)
-
-
-def _palette() -> list[int]:
-    """Black for class 0, and then hues that lie far from the ones before."""
-    colours = (
-        hsv_to_rgb(n * _GOLDEN_RATIO % 1, 0.8, 1 - n % 3 / 5) for n in range(1, _PALETTE_SIZE)
-    )
-    return [0, 0, 0, *(round(255 * part) for colour in colours for part in colour)]
-
-
-def _distinct_stems(files: Sequence[Path]) -> list[str]:
-    """Namesakes, as from two folders, are numbered from the second on."""
-    stems: dict[str, str] = {}
-    namesakes = Counter[str]()
-    for file in files:
-        stem = file.stem
-        while stem.casefold() in stems:
-            namesakes[file.stem] += 1
-            stem = f"{file.stem}-{namesakes[file.stem] + 1}"
-        stems[stem.casefold()] = stem
-    return list(stems.values())

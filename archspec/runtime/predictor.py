@@ -1,134 +1,147 @@
-"""A model in ONNX Runtime, with what it takes to read its inputs and to name its outputs."""
+"""A model ready to run on samples, which knows what its first output means and where it lies."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
 
-from archspec.backends.onnx.export import write_model
-from archspec.backends.onnx.model import OnnxOptions, for_inference
-from archspec.backends.onnx.runtime import open_session, run_session
-from archspec.data.ports import Port, is_scores, ports_of, ports_of_onnx, preprocess_for
+from archspec.analysis.coverage import Coverage
+from archspec.data.pictures import WHITE, Picture
+from archspec.data.placement import Placement, gathered, uncut
+from archspec.data.ports import Port, preprocess_for
 from archspec.data.samples import Sample, SampleReader
 from archspec.diagnostics.errors import ArchspecError
-from archspec.ir.preprocess import Processing
-from archspec.models.opening import LoadedModel
-from archspec.ops.shapes import Shape
-from archspec.support.files import scratch_folder
-from archspec.weights.origin import TRAINING_KEY
-from archspec.weights.tensors import untrained
-
-_GIVE_PROBABILITIES = {"Softmax", "Sigmoid"}
-_KEEP_PROBABILITIES = {
-    *("Identity", "Cast", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
-    *("QuantizeLinear", "DequantizeLinear"),
-    *("GlobalAveragePool", "AveragePool"),
-}
+from archspec.ir.preprocess import Preprocess, Processing
+from archspec.ops.capabilities import Distribution
+from archspec.runtime.meaning import Meaning, meaning_of
+from archspec.runtime.tiles import Forward, Sizing, run_in_tiles
 
 
-class Guess(NamedTuple):
-    label: str
-    probability: float
+class Backend(NamedTuple):
+    """A network in some runtime, with what is known of it.
 
+    `form` is that of the first output. `coverage` tells where that lies, from the spatial sizes of
+    the input and the output. With a `sizing`, the network restores samples at their own size.
+    """
 
-class Answer(NamedTuple):
-    """What is shown of one sample's outputs: the best classes, or else the one number that it
-    gave, or else only the shapes."""
-
-    top: Sequence[Guess]
-    value: float | None
-    shapes: Mapping[str, Shape]
-
-    def to_json(self) -> dict[str, object]:
-        if self.top:
-            return {"top": [guess._asdict() for guess in self.top]}
-        return {"outputs": self.shapes} if self.value is None else {"value": self.value}
+    forward: Forward
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    form: Distribution | None
+    coverage: Callable[[tuple[int, ...], tuple[int, ...]], Coverage]
+    sizing: Sizing | None = None
 
 
 class Predictor:
-    """An ONNX file, ready to run. `structure` is its model, with or without the weights."""
+    """Runs a backend on samples, and turns its maps into class maps and pictures."""
 
     def __init__(
-        self,
-        path: Path,
-        structure: onnx.ModelProto,
-        ports: tuple[Sequence[Port], Sequence[Port]],
-        processing: Processing,
-        training: str,
+        self, backend: Backend, processing: Processing, classes: int | None = None
     ) -> None:
-        self.inputs, self.outputs = ports
-        self._labels = processing.labels
-        preprocess = preprocess_for(processing.preprocess, *ports)
-        is_stated = bool(processing.preprocess) or self.inputs[0].dtype == np.uint8
-        self.reader = SampleReader(self.inputs, preprocess, is_stated)
-        self.gives_probabilities = _last_operation(structure.graph) in _GIVE_PROBABILITIES
-        self.training = training
-        self._session = open_session(path)
+        """`classes` is the spec's param of that name."""
+        self._backend = backend
+        self.outputs = backend.outputs
+        self.meaning: Meaning = meaning_of(processing, backend.outputs[0], backend.form, classes)
+        inputs, stated = backend.inputs, processing.preprocess
+        if backend.sizing:
+            inputs = [inputs[0].at_any_size()]
+            stated = stated and stated.at_own_size()
+        preprocess = preprocess_for(stated, inputs, backend.outputs)
+        self.reader = SampleReader(inputs, preprocess, bool(stated) or inputs[0].takes_frames)
 
-    @staticmethod
-    def of_file(path: Path) -> "Predictor":
-        """Any ONNX file whose inputs and outputs are tensors with the batch first."""
+    @property
+    def keeps_own_size(self) -> bool:
+        return self._backend.sizing is not None
+
+    def run(self, inputs: Sequence[np.ndarray], name: object) -> list[np.ndarray]:
+        """The outputs for a batch. `name` is how messages call it."""
         try:
-            model = onnx.load(path, "protobuf", load_external_data=False)
-        except DecodeError:
-            raise ArchspecError(f"`{path}` isn't a whole ONNX file") from None
-        inputs, outputs = ports_of_onnx(model.graph)
-        if not (inputs and outputs):
-            raise ArchspecError(f"`{path}` holds no network with an input and an output")
-        metadata = {entry.key: entry.value for entry in model.metadata_props}
-        processing, training = Processing.from_metadata(metadata), metadata.get(TRAINING_KEY)
-        return Predictor(path, model, (inputs, outputs), processing, training or "trained")
-
-    @staticmethod
-    def of_model(model: LoadedModel) -> "Predictor":
-        """Weights that the model lacks are drawn at random."""
-        graph, processing = model.network.graph, model.network.processing
-        tensors = untrained(graph, 0) | dict(model.tensors)
-        exported, fused = for_inference(graph, tensors, OnnxOptions())
-        with scratch_folder() as folder:
-            write_model(exported, fused, path := folder / "model.onnx")
-            return Predictor(path, exported.structure, ports_of(graph), processing, model.training)
-
-    def run_file(self, path: Path) -> tuple[Sample, list[np.ndarray]]:
-        """What a file holds, and the outputs for it."""
-        sample = self.reader.read(path)
-        try:
-            outputs = run_session(self._session, sample.inputs)
+            outputs = self._outputs(inputs)
         except ArchspecError as error:
-            raise ArchspecError(f"`{path}`: {error}") from None
+            raise ArchspecError(f"`{name}`: {error}") from None
         if any(y.dtype.kind == "f" and (np.isnan(y) | np.isposinf(y)).any() for y in outputs):
-            raise ArchspecError(f"the model gives NaN or infinity for `{path}`")
-        return sample, outputs
+            raise ArchspecError(f"the model gives NaN or infinity for `{name}`")
+        return outputs
 
-    def answers(self, outputs: Sequence[np.ndarray], batch: int, top: int) -> Iterator[Answer]:
-        """One for each sample of a batch."""
-        shapes = {port.name: y.shape[1:] for port, y in zip(self.outputs, outputs, strict=True)}
-        first = outputs[0]
-        if not (first.size and first.shape[:1] == (batch,) and is_scores(first.shape[1:])):
-            yield from [Answer((), None, shapes)] * batch
-            return
-        for scores in first.reshape(batch, -1).astype(np.float64):
-            if len(scores) == 1 and not self.gives_probabilities:
-                yield Answer((), float(scores[0]), shapes)
-            else:
-                yield Answer(self._best(scores, top), None, shapes)
+    def _outputs(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        backend = self._backend
+        if not backend.sizing:
+            return backend.forward(inputs)
+        source, result = backend.inputs[0], backend.outputs[0]
+        forward = with_channels_first(backend.forward, source, result)
+        first, *others = run_in_tiles(forward, backend.sizing, source.channels_first(inputs[0]))
+        return [result.as_stored(first), *others]
 
-    def _best(self, scores: np.ndarray, count: int) -> list[Guess]:
-        if not self.gives_probabilities:
-            scores = np.exp(scores - scores.max())
-            scores /= scores.sum()
-        labels = self._labels if len(self._labels) == len(scores) else range(len(scores))
-        order = np.argsort(-scores, kind="stable")[:count]
-        return [Guess(str(labels[index]), float(scores[index])) for index in order]
+    def placement(self, sample: Sample, map_sizes: tuple[int, ...]) -> Placement:
+        """Where a first output of these spatial sizes lies over the sample."""
+        sizes = self.reader.ports[0].channels_first(sample.inputs[0]).shape[2:]
+        if sample.picture_size and self.reader.preprocess:
+            sizes = sample.picture_size
+            cuts = self.reader.preprocess.cuts(sample.picture_size)
+        else:
+            cuts = uncut(sizes)
+        seen = tuple(cut.size for cut in cuts)
+        return Placement(sizes, cuts, self._backend.coverage(seen, map_sizes))
+
+    def class_map(self, sample: Sample, output: np.ndarray) -> np.ndarray:
+        """The best class at each of a lone sample's own positions, or `NOTHING`."""
+        classes = self.meaning.classes(self.outputs[0].channels_first(output)[0])
+        return self.placement(sample, classes.shape).laid_over(classes)
+
+    def restored(self, sample: Sample, output: np.ndarray) -> np.ndarray:
+        """A lone sample's output with the channels last, and NaN where nothing is predicted.
+
+        For a picture it is one too: from 0 to 1, and at that one's size times the network's scale.
+        """
+        values: np.ndarray = np.moveaxis(self.outputs[0].channels_first(output)[0], 0, -1)
+        values = values.astype(np.float32)
+        if sample.picture_size:
+            scale, shift = self.to_picture
+            values = values * scale + shift
+        if self.keeps_own_size or len(self.reader.ports[0].shape) != values.ndim:
+            return values
+        placement = self.placement(sample, values.shape[:-1])
+        factor = float(len(values) / placement.coverage[0].length)
+        positions = placement.map_positions(values.shape[:-1], factor)
+        if sample.picture_size:
+            values, positions = _smoothly_resized(values, positions)
+        return gathered(values, positions, np.nan)
+
+    @cached_property
+    def to_picture(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scale and the shift that take the first output to a picture from 0 to 1.
+
+        An output is on the input's scale, unless it is certain to run from 0 to 1 already.
+        """
+        preprocess = self.reader.preprocess
+        if preprocess is None or self._backend.form == "independent_probabilities":
+            preprocess = Preprocess()
+        mean, std = (np.atleast_1d(x).astype(np.float32) for x in (preprocess.mean, preprocess.std))
+        if self.outputs[0].channels != self.reader.ports[0].channels:
+            return std.mean(keepdims=True), mean.mean(keepdims=True)
+        return std, mean
 
 
-def _last_operation(graph: onnx.GraphProto) -> str | None:
-    """The type of the first output's last node that does more than move or average values."""
-    makers = {value: node for node in graph.node for value in node.output}
-    node = makers.pop(graph.output[0].name, None)
-    while node and node.op_type in _KEEP_PROBABILITIES:
-        node = makers.pop(node.input[0], None)
-    return node.op_type if node else None
+def with_channels_first(forward: Forward, source: Port, result: Port) -> Forward:
+    """The same model, with the channels first in its one input and its first output."""
+
+    def moved(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        first, *others = forward([np.ascontiguousarray(source.as_stored(inputs[0]))])
+        return [result.channels_first(first), *others]
+
+    return moved
+
+
+def _smoothly_resized(
+    values: np.ndarray, positions: Sequence[np.ndarray]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """A picture resized to about as many pixels as are taken from it, and their places in that."""
+    sizes, moved = [], []
+    for size, along in zip(values.shape, positions, strict=False):
+        taken = along[~np.isnan(along)]
+        spacing = taken[1] - taken[0] if len(taken) > 1 else 1
+        sizes.append(max(round(size / spacing), 1))
+        moved.append(along * sizes[-1] / size)
+    picture = Picture.of_levels(values * WHITE, values.shape[-1])
+    return picture.resized((sizes[0], sizes[1]), "bilinear").levels() / WHITE, moved

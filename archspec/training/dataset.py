@@ -6,8 +6,8 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from archspec.analysis.memory import available_memory
+from archspec.data.files import skipped_note
 from archspec.data.ports import ports_of, preprocess_for
-from archspec.data.samples import skipped_note
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Preprocess

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from archspec.data.pictures import PICTURE_SUFFIXES, files_under, visible
+from archspec.data.files import PICTURE_SUFFIXES, files_under, visible
 from archspec.diagnostics.errors import ArchspecError
 from archspec.training.request import CHECKPOINT_SUFFIX, CURVES_SUFFIX, MODEL_SUFFIX
 

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from archspec.data.pictures import Unreadable, load_picture, pixels_of
+from archspec.data.decoding import load_picture
+from archspec.data.files import Unreadable
+from archspec.data.pictures import pixels_of
 from archspec.ir.preprocess import Preprocess
 from archspec.training.folders import Example
 

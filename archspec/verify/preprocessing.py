@@ -7,7 +7,7 @@ import onnx
 import torch
 
 from archspec.backends.onnx.runtime import open_session
-from archspec.data.pictures import scale_and_shift
+from archspec.data.pictures import LEVELS_OF_16_BITS, scale_and_shift
 from archspec.data.ports import Port
 from archspec.data.samples import SampleReader
 from archspec.diagnostics.errors import ArchspecError
@@ -29,16 +29,24 @@ def verify_frames(
     Raises if not.
     """
     assert port.size
-    (height, width), reader = port.size, SampleReader([port], preprocess)
-    level = scale_and_shift(preprocess)[0].reshape(-1, *[1, 1] * (not port.channels_last))
+    height, width = port.size
+    reader = SampleReader([port], preprocess)
+    level = scale_and_shift(preprocess)[0]
+    if not port.channels_last:
+        level = level.reshape(-1, 1, 1)
     preparing = open_session(front.SerializeToString())
     sessions = open_session(whole), open_session(rest)
     names = [output.name for output in sessions[0].get_outputs()]
     # With odd sides, no pixel's centre falls on the border between two.
     sizes = [(2 * height + 1, 3 * width | 1), (height | 1, width // 2 | 1)]
+    if not preprocess.crop:  # Frames keep their size, so the network must take it.
+        sizes = [port.size]
     random, worst = np.random.default_rng(0), 0
     for size in sizes:
         frames = random.integers(*_MIDDLE_LEVELS, (2, *size, port.channels or 0), np.uint8)
+        if preprocess.bits == 16:
+            fractions = random.integers(0, LEVELS_OF_16_BITS, frames.shape, np.uint16)
+            frames = frames.astype(np.uint16) * LEVELS_OF_16_BITS + fractions
         (prepared,) = outputs_in(preparing, [torch.from_numpy(frames)])
         difference = prepared.float().numpy() - reader.of_frames(frames).inputs[0]
         worst = max(worst, round(float(np.abs(difference / level).max())))

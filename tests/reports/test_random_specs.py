@@ -24,7 +24,9 @@ def path(request, tmp_path):
 
 
 def run(*arguments, exit_code=0):
-    done = CliRunner().invoke(make_app(arguments[0]), [*map(str, arguments)], catch_exceptions=False)
+    done = CliRunner().invoke(
+        make_app(arguments[0]), [*map(str, arguments)], catch_exceptions=False
+    )
     assert done.exit_code == exit_code, done.output
     return done.stdout
 

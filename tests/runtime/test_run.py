@@ -26,7 +26,7 @@ PREPARE = transforms.Compose(
         transforms.Normalize([0.5, 0.4, 0.3], 0.25),
     ]
 )
-SEGMENTER = "input: [3, 12, 16]\nlayers: [instancenorm, conv: {out: 4, kernel: 1}]"
+SEGMENTER = "task: segment\ninput: [3, 12, 16]\nlayers: [instancenorm, conv: {out: 4, kernel: 1}]"
 
 
 def prepared(path):
@@ -77,7 +77,9 @@ def test_labels_reach_the_terminal_as_text(saved, photos, command):
     ],
 )
 def test_probabilities_suit_the_last_layer(ending, to_probabilities, saved, command):
-    model = saved(f"input: [2, 3, 3]\nlayers: [conv: {{out: 3, kernel: 3}}, {ending}]")
+    model = saved(
+        f"task: classify\ninput: [2, 3, 3]\nlayers: [conv: {{out: 3, kernel: 3}}, {ending}]"
+    )
     x = torch.randn(2, 2, 3, 3)
     np.save("x.npy", x.double())
     got = records(command("run m.safetensors x.npy --json"))

@@ -35,17 +35,39 @@ _OF_ALL_INPUTS: dict[str, Rule] = {
 }
 
 
-def output_distribution(graph: onnx.GraphProto) -> Distribution | None:
-    """The form in which the first output scores classes, if it is certain to."""
-    numbers = _numbers(graph)
-    steps = (_step(node, numbers) for node in graph.node)
-    steps_by_result = [
-        step._replace(result=result)
-        for node, step in zip(graph.node, steps, strict=True)
-        if step
-        for result in node.output[: None if node.op_type == "Split" else 1]
-    ]
-    return distributions(steps_by_result).get(graph.output[0].name)
+def output_distribution(model: onnx.ModelProto, map_channels: int | None) -> Distribution | None:
+    """The form in which the first output scores classes, if it is certain to.
+
+    `map_channels` are that output's, if it is a map.
+    """
+    numbers = _numbers(model.graph)
+    heat_maps = _heat_maps(model, map_channels) if map_channels else set()
+    steps = []
+    for node in model.graph.node:
+        if node.output[0] in heat_maps:
+            steps.append(Step(node.output[0], "independent_probabilities", ()))
+        elif step := _step(node, numbers):
+            results = node.output if node.op_type == "Split" else node.output[:1]
+            steps += [step._replace(result=result) for result in results]
+    return distributions(steps).get(model.graph.output[0].name)
+
+
+def _heat_maps(model: onnx.ModelProto, channels: int) -> set[str]:
+    """The results of softmaxes that aren't shown to run over the channels."""
+    axes = {
+        node.output[0]: next((each.i for each in node.attribute if each.name == "axis"), -1)
+        for node in model.graph.node
+        if node.op_type == "Softmax"
+    }
+    doubtful = {result for result, axis in axes.items() if axis != 1}
+    if not doubtful:
+        return doubtful
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    for value in (*graph.value_info, *graph.output):
+        dims = value.type.tensor_type.shape.dim
+        if value.name in doubtful and dims and dims[axes[value.name]].dim_value == channels:
+            doubtful.remove(value.name)
+    return doubtful
 
 
 def _step(node: onnx.NodeProto, numbers: Mapping[str, float]) -> Step | None:

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 
+from archspec.backends.onnx.pool_guards import explain_failed_guard, guard_pools, needs_guards
 from archspec.diagnostics.errors import ArchspecError
 
 # Recent releases report on their use over the network, unless this is set before they start.
@@ -13,7 +15,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 
-__all__ = ["in_batches", "onnxruntime", "open_session", "run_session"]
+__all__ = ["in_batches", "onnxruntime", "open_guarded", "open_session", "run_session"]
 
 _FATAL_ONLY = 4
 
@@ -27,9 +29,23 @@ def open_session(
     try:
         return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no common base.
-        raise ArchspecError(
-            f"ONNX Runtime {onnxruntime.__version__} can't run it: {error}"
-        ) from None
+        unexplained = f"ONNX Runtime {onnxruntime.__version__} can't run it: {error}"
+        raise ArchspecError(explain_failed_guard(str(error)) or unexplained) from None
+
+
+def open_guarded(path: Path, model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    """A session for a file, read as `model`, that refuses inputs too small for its pools."""
+    if not needs_guards(model):
+        return open_session(path)
+    guarded = onnx.ModelProto()
+    guarded.CopyFrom(model)
+    guard_pools(guarded.graph)
+    settings = onnxruntime.SessionOptions()
+    folder = str(path.resolve().parent)
+    settings.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", folder
+    )
+    return open_session(guarded.SerializeToString(), settings)
 
 
 def run_session(
@@ -56,4 +72,5 @@ def _run(session: onnxruntime.InferenceSession, inputs: Sequence[np.ndarray]) ->
     try:
         return list(session.run(None, feed))
     except Exception as error:
-        raise ArchspecError(f"ONNX Runtime can't run it on this input: {error}") from None
+        unexplained = f"ONNX Runtime can't run it on this input: {error}"
+        raise ArchspecError(explain_failed_guard(str(error)) or unexplained) from None

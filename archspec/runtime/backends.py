@@ -1,0 +1,222 @@
+"""Opening a model or an ONNX file in ONNX Runtime, with what its structure tells about it."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from fractions import Fraction
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from archspec.analysis.coverage import Coverage, Stretch, coverage_of
+from archspec.analysis.probabilities import distribution_of
+from archspec.backends.onnx.export import write_model
+from archspec.backends.onnx.front import remove_front
+from archspec.backends.onnx.layer_list import listed_graph
+from archspec.backends.onnx.model import OnnxOptions, for_inference
+from archspec.backends.onnx.probabilities import output_distribution
+from archspec.backends.onnx.runtime import open_guarded, open_session, run_session
+from archspec.data.ports import Port, ports_of, ports_of_onnx
+from archspec.diagnostics.errors import ArchspecError
+from archspec.frontend.draft import Options
+from archspec.ir.graph import Graph
+from archspec.ir.preprocess import CLASSES_KEY, Processing, Size, Task, task_misfit
+from archspec.models.opening import LoadedModel, open_network
+from archspec.ops.capabilities import Distribution
+from archspec.ops.types import Type
+from archspec.runtime.predictor import Backend, Predictor, with_channels_first
+from archspec.runtime.tiles import Forward, Sizing, probed_sizing, sizing_of
+from archspec.support.files import scratch_folder
+from archspec.weights.origin import TRAINING_KEY
+from archspec.weights.record import training_from_metadata
+from archspec.weights.tensors import untrained
+
+_TRIAL_SIDES = 128, 256, 512
+"""Sizes at which to read the layers of a file whose sides are free."""
+
+
+class Runnable(NamedTuple):
+    """A predictor, the `files` that it came from, and the record of its `training`, if any."""
+
+    predictor: Predictor
+    files: list[Path]
+    training: Mapping[str, object] | None
+
+
+def open_runnable(
+    model: object,
+    load: Callable[[], LoadedModel],
+    is_as_it_stands: bool,
+    task: Task | None,
+    untrained: bool,
+) -> Runnable:
+    """Any model, which `load` opens unless it is an ONNX file that can run as it stands.
+
+    `task` wins over the model's own. Random weights are refused unless `untrained` allows them.
+    """
+
+    def refuse_random(name: object, mark: str) -> None:
+        if mark != "trained" and not untrained:
+            raise ArchspecError(
+                f"`{name}` is {mark}, so its answers would mean nothing; train it with "
+                "`archspec train`, give it --weights, or run it as it is with --untrained"
+            )
+
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    if path and path.suffix.lower() == ".onnx" and is_as_it_stands and path.is_file():
+        try:
+            proto = onnx.load(path, "protobuf", load_external_data=False)
+        except DecodeError:
+            raise ArchspecError(f"`{path}` isn't a whole ONNX file") from None
+        metadata = {entry.key: entry.value for entry in proto.metadata_props}
+        refuse_random(path, metadata.get(TRAINING_KEY, "trained"))
+        return _of_file(path, proto, metadata, task)
+    loaded = load()
+    refuse_random(path or loaded.network.name, loaded.training)
+    return _of_loaded(loaded, task)
+
+
+def graph_backend(graph: Graph, forward: Forward, sizing: Sizing | None) -> Backend:
+    """For a graph that `forward` computes."""
+    output = graph.eval_outputs[0].node
+    coverage = cache(lambda *sizes: coverage_of(graph, output))
+    return Backend(forward, *ports_of(graph), distribution_of(graph, output), coverage, sizing)
+
+
+def _of_loaded(model: LoadedModel, task: Task | None) -> Runnable:
+    """Weights that the model lacks are drawn at random."""
+    network, graph = model.network, model.network.graph
+    processing = _with_task(network.processing, task, ports_of(graph)[1][0])
+    tensors = untrained(graph, 0) | dict(model.tensors)
+    sizing = sizing_of(graph) if processing.task == "restore" else None
+    exported, fused = for_inference(graph, tensors, OnnxOptions(dynamic=bool(sizing)))
+    with scratch_folder() as folder:
+        write_model(exported, fused, path := folder / "model.onnx")
+        forward = partial(run_session, open_session(path))
+    predictor = Predictor(graph_backend(graph, forward, sizing), processing, _classes_param(model))
+    training = network.record.training if network.record else None
+    return Runnable(predictor, network.files, training)
+
+
+def _classes_param(model: LoadedModel) -> int | None:
+    record = model.network.record
+    param = record.draft().bindings.params.get("classes") if record else None
+    return param.value if param and isinstance(param.value, int) else None
+
+
+def _of_file(
+    path: Path, model: onnx.ModelProto, metadata: Mapping[str, str], task: Task | None
+) -> Runnable:
+    """Any ONNX file whose inputs and outputs are tensors with the batch first."""
+    inputs, outputs = ports_of_onnx(model.graph)
+    if not (inputs and outputs):
+        raise ArchspecError(f"`{path}` holds no network with an input and an output")
+    processing = _with_task(Processing.from_metadata(metadata), task, outputs[0])
+    forward = partial(run_session, open_guarded(path, model))
+    file = _OnnxFile(path, model)
+    form = file.distribution(outputs[0])
+    sizing = file.sizing(forward, inputs, outputs[0]) if processing.task == "restore" else None
+    backend = Backend(forward, inputs, outputs, form, cache(file.coverage), sizing)
+    classes = metadata.get(CLASSES_KEY, "")
+    predictor = Predictor(backend, processing, int(classes) if classes.isdecimal() else None)
+    return Runnable(predictor, [path], training_from_metadata(metadata))
+
+
+def _with_task(processing: Processing, task: Task | None, output: Port) -> Processing:
+    if task is None:
+        return processing
+    if output.shape and (misfit := task_misfit(task, tuple(size or 0 for size in output.shape))):
+        raise ArchspecError(f"--task {misfit}")
+    return processing._replace(task=task)
+
+
+class _OnnxFile:
+    """Tells about a file's first output, from its layers as we listed them or from its nodes."""
+
+    def __init__(self, path: Path, model: onnx.ModelProto) -> None:
+        remove_front(model.graph)
+        self._path, self._model = path, model
+        self._inputs = ports_of_onnx(model.graph)[0]
+
+    def distribution(self, output: Port) -> Distribution | None:
+        if graph := self._own_graph:
+            return distribution_of(graph, graph.eval_outputs[0].node)
+        return output_distribution(self._model, None if output.is_vector else output.channels)
+
+    def coverage(self, sizes: tuple[int, ...], map_sizes: tuple[int, ...]) -> Coverage:
+        whole = tuple(map(Stretch.whole, sizes))
+        ratios = [Fraction(out, size) for out, size in zip(map_sizes, sizes, strict=False)]
+        if len(map_sizes) != len(sizes) or all(ratio.denominator == 1 for ratio in ratios):
+            return whole
+        graph = self._listed(sizes)
+        if graph is None and not any(map(_loses_a_margin, self._model.graph.node)):
+            return whole
+        if graph := graph or self._imported(sizes):
+            return coverage_of(graph, graph.eval_outputs[0].node)
+        raise ArchspecError(
+            f"`{self._path}` has unpadded windows and can't be imported, so there is no telling "
+            "where its map lies; write the map as it is, to an .npy file"
+        )
+
+    def sizing(self, forward: Forward, inputs: list[Port], output: Port) -> Sizing | None:
+        if len(inputs) > 1 or len(inputs[0].shape) != 3 or len(output.shape) != 3:
+            return None
+        if size := self._inputs[0].size:
+            graph = self._own_graph or self._imported(size)
+            sizing = sizing_of(graph) if graph else None
+            return sizing and sizing.only(size)
+        if self._own_graph:
+            return sizing_of(self._own_graph)
+
+        def blank(size: Size) -> np.ndarray:
+            return np.zeros((1, inputs[0].channels or 1, *size), inputs[0].dtype)
+
+        return probed_sizing(with_channels_first(forward, inputs[0], output), blank)
+
+    @cached_property
+    def _own_graph(self) -> Graph | None:
+        """The listed layers, at the file's size or, along free axes, at one that they take."""
+        for side in _TRIAL_SIDES:
+            if graph := self._listed(tuple(size or side for size in self._inputs[0].sides)):
+                return graph
+        return None
+
+    def _listed(self, sizes: tuple[int, ...]) -> Graph | None:
+        return listed_graph(self._model, self._path.stem, list(map(Type, self._shapes(sizes))))
+
+    def _imported(self, sizes: tuple[int, ...]) -> Graph | None:
+        names = (port.name for port in self._inputs)
+        shapes = dict(zip(names, map(list, self._shapes(sizes)), strict=True))
+        with suppress(ArchspecError, ImportError):
+            return open_network(self._path, Options(input=shapes)).graph
+        return None
+
+    def _shapes(self, sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
+        """The inputs' shapes, with the first at these spatial sizes."""
+        first, *others = self._inputs
+        channels = first.channels or 1
+        own = (*sizes, channels) if first.channels_last else (channels, *sizes)
+        return [own, *(tuple(size or 1 for size in port.shape) for port in others)]
+
+
+def _loses_a_margin(node: onnx.NodeProto) -> bool:
+    """Whether it slides overlapping windows without padding, or cuts a part out."""
+    attributes = {each.name: each for each in node.attribute}
+    if node.op_type == "Slice":
+        return True
+    if node.op_type not in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
+        return False
+    if "auto_pad" in attributes and attributes["auto_pad"].s.startswith(b"SAME"):
+        return False
+    if "kernel_shape" not in attributes:
+        return True
+    kernel = np.array(attributes["kernel_shape"].ints)
+    dilations, strides, pads = (
+        np.array(attributes[name].ints if name in attributes else default)
+        for name, default in (("dilations", 1), ("strides", 1), ("pads", [0, 0]))
+    )
+    return bool(((kernel - 1) * dilations + 1 - strides > pads.reshape(2, -1).sum(0)).any())
