@@ -22,6 +22,7 @@ from archspec.frontend.draft import Draft, Options
 from archspec.frontend.problems import brief
 from archspec.ir.graph import Graph
 from archspec.network import Network, network_of
+from archspec.reports.labels import uncounted_label
 from archspec.reports.table import csv_table, markdown_table, table
 
 if TYPE_CHECKING:
@@ -158,9 +159,11 @@ class Checker(NamedTuple):
     def _over_budget(self, network: Network, start: Span) -> list[Diagnostic]:
         diagnostics = []
         for field, unit in ("params", "parameters"), ("macs", "MACs"):
-            total, budget = getattr(network, field), self.budgets[field]
-            if budget is not None and total > budget:
-                largest = max(network.layers, key=lambda row: row[field])
+            total, budget = getattr(network.graph, field), self.budgets[field]
+            if budget is not None and field == "macs" and network.graph.uncounted_layers:
+                diagnostics.append(_unknown_cost(network.graph, budget, start))
+            elif budget is not None and total > budget:
+                largest = max(network.layers, key=lambda row: row[field] or 0)
                 node = next(node for node in network.graph.layers if node.path == largest.name)
                 message = (
                     f"`{network.name}` has {total:,} {unit}, {total - budget:,} over the budget of "
@@ -170,6 +173,16 @@ class Checker(NamedTuple):
                     Diagnostic("over-budget", message, node.span or start, node.path)
                 )
         return diagnostics
+
+
+def _unknown_cost(graph: Graph, budget: int, start: Span) -> Diagnostic:
+    """A network whose MACs aren't all known meets no budget."""
+    node = graph.uncounted_layers[0]
+    message = (
+        f"`{graph.name}` may be over the budget of {budget:,} MACs: {uncounted_label(graph)}; "
+        "`torch.utils.flop_counter.register_flop_formula` gives an operator its cost"
+    )
+    return Diagnostic("over-budget", message, node.span or start, node.path)
 
 
 def _fixed(draft: Draft) -> tuple[Draft, list["Applied"]]:

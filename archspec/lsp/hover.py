@@ -14,7 +14,7 @@ from archspec.lsp.grammar import GrammarPlace, blocks_in, fields_of, kind_named,
 from archspec.lsp.hints import result_label, sure_uses
 from archspec.lsp.workspace import DraftedFile
 from archspec.ops.shapes import show
-from archspec.reports.labels import layer_label
+from archspec.reports.labels import layer_label, macs_label
 from archspec.reports.table import markdown_text
 
 _MOST_USES = 8
@@ -74,7 +74,7 @@ def _facts(draft: Draft, uses: Sequence[LayerRecord]) -> str:
         arithmetic += head.op.formulas(*head.input_shapes)
     costs = [
         f"{sum(node.params for node in nodes):,} parameters",
-        f"{sum(node.macs for node in nodes):,} MACs",
+        f"{macs_label(nodes)} MACs",
     ]
     if field := _receptive_field(draft, first.values[-1]):
         costs.append(f"receptive field {show(field)}")

@@ -230,6 +230,8 @@ class Emitter:
 
 def _following(node: Node, inputs: Sequence[Free]) -> Free:
     """Which axes of a node follow the marked axes of its inputs; all, if its rule can't tell."""
+    if node.is_input:
+        return node.type.position_axes
     with suppress(Fault, ValueError, IndexError):  # Guessed shapes needn't have the right ranks.
         seen = free_as_seen(node.op, node.input_types, inputs)
         if len(axes := node.op.free_axes(node.input_shapes, seen)) == len(node.shape):
