@@ -17,8 +17,11 @@ from archspec.ops.shapes import Fault
 def rebuilt(
     graph: Graph, *, types: Types | None = None, ops: Mapping[Node, Op] = {}, reason: str = ""
 ) -> Graph:
-    """With inputs of other `types`, or with other operators for some layers. With a `reason`, each
-    input is held to its size. Raises `Fault` where a layer doesn't take what it then gets."""
+    """A copy of a graph, with inputs of other `types` or with other `ops` for some layers.
+
+    With a `reason`, each input is held to its size. Raises `Fault` where a layer doesn't take what
+    it then gets.
+    """
     builder, copies = GraphBuilder(graph.root), dict[Node, Node]()
     for node, type in zip(
         graph.inputs, types.values() if types else [x.type for x in graph.inputs], strict=True

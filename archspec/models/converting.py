@@ -59,6 +59,7 @@ def convert_model(model: LoadedModel, path: Path, form: str, *, force: bool) -> 
 
 
 def _rewritten(model: "Model", form: str, has_weights: bool) -> "Model":
+    """The model after the pass for this form."""
     from archspec.passes.conv_to_linear import to_dense
     from archspec.passes.fuse import fuse, leftovers
     from archspec.passes.linear_to_conv import to_fully_conv

@@ -38,7 +38,10 @@ _MOST_VERIFIED_INPUTS = 32
 
 
 class ExportOptions(NamedTuple):
-    """`verify` is true, or real inputs to compare on as well. `seed` draws missing weights."""
+    """How a model is exported.
+
+    `verify` is true, or real inputs to compare on as well. `seed` draws missing weights.
+    """
 
     opset: int = 18
     dynamic: bool = False
@@ -112,7 +115,10 @@ def export_onnx(
 
 
 def _may_replace(path: Path, new: Training, named: bool) -> bool:
-    """Random weights never replace real ones."""
+    """Whether an export with weights of the `new` origin may replace a file without `force`.
+
+    Random weights never replace real ones.
+    """
     old = training_of_export(path)
     if old == "untrained" or not named:
         return old == "untrained"

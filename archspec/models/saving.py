@@ -36,12 +36,15 @@ def save_module(
         model = with_weights(network, module, partial=False)
     network = model.network
     processing = _given(network, labels, preprocess, task).or_else(network.processing)
+    if labels is not None and not len(labels):
+        processing = processing._replace(labels=())
     with replacing(path) as (draft,):
         record = network.record and network.record._replace(processing=processing)
         save_model(draft, record, network.graph, model.tensors, model.training)
 
 
 def _as_its_own_spec(module: nn.Module) -> LoadedModel:
+    """A built module as a model of the spec that it records."""
     record = record_of(unwrapped(module))
     if record is None:
         raise ArchspecError(f"this module doesn't know its spec. {_ADVICE}")

@@ -21,7 +21,7 @@ from archspec.weights.record import Record
 
 
 def standalone_text(network: Network, record: Record) -> str:
-    """The main file, such that without any option it is this network."""
+    """The text of the spec's main file, edited so that it is this network without any option."""
     draft = record.draft()
     assert draft.document is not None
     edits = _param_edits(record, draft.document)
@@ -30,6 +30,7 @@ def standalone_text(network: Network, record: Record) -> str:
 
 
 def _param_edits(record: Record, document: Document) -> list[Edit]:
+    """The edits that make the chosen variant and params the defaults."""
     section = document.body.get("params")
     if not isinstance(section, Map):
         return []
@@ -40,6 +41,7 @@ def _param_edits(record: Record, document: Document) -> list[Edit]:
 
 
 def _sections(network: Network, record: Record, draft: Draft) -> dict[str, object]:
+    """The top-level sections in which the network differs from its spec's text."""
     sections: dict[str, object] = {}
     if record.input is not None and draft.document:
         written = {node.name: written_input(node.type) for node in network.graph.inputs}

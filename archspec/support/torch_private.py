@@ -31,6 +31,14 @@ def dispatch_mode_class() -> Any:
     return _global("torch.utils._python_dispatch", "TorchDispatchMode", feature)
 
 
+def forward_hook_count(module: "nn.Module") -> int:
+    """How many hooks run around a module's `forward`. Any may change what it computes, and no
+    public call lists them."""
+    feature = "taking a built module as a model or as weights"
+    tables = (_attribute(module, x, feature) for x in ("_forward_hooks", "_forward_pre_hooks"))
+    return sum(map(len, tables))
+
+
 def operator_schema(overload: object) -> Any:
     """The names, types and defaults of an ATen operator's arguments, which no public call gives."""
     return _attribute(overload, "_schema", "importing a PyTorch module")

@@ -1,1 +1,6 @@
-"""Named tensors: read from checkpoints, drawn afresh, and saved."""
+"""Named tensors, without torch: read from checkpoints, drawn afresh, and saved.
+
+`tensors` is the lazy tensor that all else passes around. `locations` finds a checkpoint's files,
+`formats` tells their kind, and `checkpoints` reads them. `record` is what weights say about their
+network, and `origin` and `drawn` tell whether they were learned.
+"""

@@ -27,22 +27,22 @@ _DEPTH = 6
 class Checkpoint:
     """All the tensors of a file or a mapping, under dotted names.
 
-    `{"model": {"fc.bias": t}}` has one tensor, `model.fc.bias`, whose `holder` is `model.`: the
+    `{"model": {"fc.bias": t}}` has one tensor, `model.fc.bias`, whose `container` is `model.`: the
     prefix of the mapping that it stood in. `records` say which network the tensors under a prefix
     belong to. `name` is how messages call the checkpoint.
     """
 
     name: str
     tensors: dict[str, Tensor] = field(default_factory=dict)
-    holders: dict[str, str] = field(default_factory=dict)
+    containers: dict[str, str] = field(default_factory=dict)
     records: dict[str, Record] = field(default_factory=dict)
     processing: Processing = field(default_factory=Processing)
     files: list[Path] = field(default_factory=list)
 
     @staticmethod
     def of(name: str, tensors: Tensors, record: Record | None = None) -> "Checkpoint":
-        holders = dict.fromkeys(tensors, "")
-        return Checkpoint(name, dict(tensors), holders, {"": record} if record else {})
+        containers = dict.fromkeys(tensors, "")
+        return Checkpoint(name, dict(tensors), containers, {"": record} if record else {})
 
     def origin(self, prefix: str = "") -> Training:
         """Whether the tensors under a prefix were learned, as far as files and records say."""
@@ -62,7 +62,10 @@ class Checkpoint:
 
 
 def read_checkpoint(location: str | os.PathLike[str]) -> Checkpoint:
-    """A file, an index of shards, a folder or `hf://...`. `FILE#PART` keeps one part of it."""
+    """The checkpoint in a file, an index of shards, a folder or `hf://...`.
+
+    `FILE#PART` keeps one part of it.
+    """
     name, part = os.fspath(location), ""
     if "#" in name and not os.path.exists(name):  # noqa: PTH110 (it never raises)
         name, _, part = name.rpartition("#")
@@ -82,7 +85,7 @@ def read_checkpoint(location: str | os.PathLike[str]) -> Checkpoint:
 
 
 def checkpoint_of(data: object, name: str) -> Checkpoint:
-    """A `state_dict`, or a training checkpoint with some inside."""
+    """The tensors of a `state_dict`, or of a training checkpoint with some inside."""
     checkpoint = Checkpoint(name)
     _add_data(checkpoint, data, _in_memory)
     return checkpoint
@@ -133,7 +136,7 @@ def _add_safetensors(checkpoint: Checkpoint, path: Path, name: str) -> None:
         entry = file.get_slice(key)
         shape = tuple(entry.get_shape())
         checkpoint.tensors[key] = Tensor(shape, partial(read, key, entry.get_dtype()))
-        checkpoint.holders[key] = ""
+        checkpoint.containers[key] = ""
     if text := (file.metadata() or {}).get(RECORD_KEY):
         checkpoint.records[""] = Record.from_json(text, name)
 
@@ -180,6 +183,7 @@ def _add_pickle(checkpoint: Checkpoint, path: Path, name: str, format: formats.F
 def _add_data(
     checkpoint: Checkpoint, data: object, as_tensor: Callable[[object, str], Tensor | None]
 ) -> None:
+    """Add the tensors and records in nested mappings and lists. `as_tensor` recognises tensors."""
     seen: set[int] = set()
     before = len(checkpoint.tensors)
 
@@ -193,7 +197,7 @@ def _add_data(
                 if not isinstance(key, str | int):
                     continue
                 if tensor := as_tensor(value, name := f"{prefix}{key}"):
-                    checkpoint.tensors[name], checkpoint.holders[name] = tensor, prefix
+                    checkpoint.tensors[name], checkpoint.containers[name] = tensor, prefix
                 else:
                     visit(value, f"{name}.", depth + 1)
         elif isinstance(container, list | tuple) and not isinstance(container, Tensor):
@@ -210,7 +214,7 @@ def _add_data(
 
 
 def _add_records(checkpoint: Checkpoint, state: Mapping[Any, Any], prefix: str) -> None:
-    """`_metadata` has a dict for each submodule, in which a built one puts its record."""
+    """Add a `state_dict`'s records: each built submodule puts its own into `_metadata`."""
     metadata = getattr(state, "__dict__", {}).get("_metadata")
     for path, entries in metadata.items() if isinstance(metadata, Mapping) else ():
         if isinstance(entries, Mapping) and RECORD_KEY in entries:
@@ -219,6 +223,7 @@ def _add_records(checkpoint: Checkpoint, state: Mapping[Any, Any], prefix: str) 
 
 
 def _in_memory(value: Any, key: str) -> Tensor | None:
+    """A NumPy array or a torch tensor as a lazy tensor; None for anything else."""
     if isinstance(value, np.ndarray):
         return Tensor.of(value)
     if not hasattr(type(value), "detach"):

@@ -80,6 +80,7 @@ _BY_MEMBER = {
 
 
 def format_of(path: Path) -> Format:
+    """A file's format, from its first bytes or else from its suffix."""
     with path.open("rb") as file:
         head = file.read(512)
     if head.startswith(b"PK\x03\x04"):

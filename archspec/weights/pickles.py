@@ -4,7 +4,7 @@ A pickle builds its objects by calling what it names. Here no name is ever impor
 make tensors lead to functions of this file, and every other one to an inert `InertObject`.
 
     saved:  {"model": OrderedDict(w=tensor), "args": Namespace(lr=0.1)}
-    read:   {"model": OrderedDict(w=Tensor), "args": <Placeholder argparse.Namespace>}
+    read:   {"model": OrderedDict(w=Tensor), "args": <InertObject argparse.Namespace>}
 """
 
 import io
@@ -94,7 +94,7 @@ class _Storage(NamedTuple):
 
 
 def read_archive(path: Path) -> object:
-    """The ZIP format, which `torch.save` writes by default. Tensors are read when needed."""
+    """The object in torch's ZIP format, its default. Tensors are read when needed."""
     archive = zipfile.ZipFile(path)
     for member in archive.infolist():
         member.CRC = member.CRC or None  # type: ignore[assignment]  # torch can leave it out.

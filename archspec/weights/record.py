@@ -61,7 +61,7 @@ class Record(NamedTuple):
 
     @staticmethod
     def of_text(file_name: str, text: str, processing: Processing | None = None) -> "Record":
-        """For a spec that uses no other file."""
+        """The record of a spec that uses no other file."""
         bundle = Draft(Source(file_name, text, Path(file_name)), Options()).bundle()
         return Record(bundle, processing=processing or Processing())
 
@@ -88,6 +88,8 @@ class Record(NamedTuple):
         return not (self.edited or self.hooked)
 
     def has_same_spec(self, other: "Record") -> bool:
+        """Whether both have the same files and options, and so the same network."""
+
         def spec(record: Record) -> object:
             return record.bundle, record.params, record.variant, record.input
 
@@ -113,7 +115,7 @@ class Record(NamedTuple):
 
     @staticmethod
     def from_json(text: object, name: str) -> "Record":
-        """`text` is untrusted; `name` is how messages call what held it."""
+        """The record in an untrusted text. `name` is how messages call what held it."""
         try:
             entries = _checked(json.loads(_checked(text, str)), dict)
             version = _checked(entries["version"], int)

@@ -88,6 +88,7 @@ def _lifted(
 def _gathered(
     entries: dict[str, Terms], our_keys: Collection[str], their_keys: Collection[str]
 ) -> dict[str, str]:
+    """The entries as a section, with `*` patterns wherever one can stand for several."""
     families, ours, theirs = _families(entries), Names(our_keys), Names(their_keys)
     section: dict[str, str] = {}
     while entries:

@@ -25,6 +25,15 @@ def test_a_dispatch_mode_sees_operators():
     assert seen == [torch.ops.aten.relu.default]
 
 
+def test_hooks_before_and_after_forward_are_counted():
+    module = nn.ReLU()
+    module.register_forward_pre_hook(lambda *_: None)
+    handle = module.register_forward_hook(lambda *_: None)
+    assert torch_private.forward_hook_count(module) == 2
+    handle.remove()
+    assert torch_private.forward_hook_count(module) == 1
+
+
 def test_a_schema_names_an_operators_arguments():
     schema = torch_private.operator_schema(torch.ops.aten.leaky_relu.default)
     assert [each.name for each in schema.arguments] == ["self", "negative_slope"]

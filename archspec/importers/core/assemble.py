@@ -112,6 +112,7 @@ class Translation:
         return {n: x.samples[sample] if x.samples else x.type for n, x in self._inputs.items()}
 
     def _assembled(self, results: Mapping[str, Term]) -> Imported:
+        """The graph of the terms that the `results` need, with its weights."""
         terms = [term for term in in_order(results.values()) if not term.is_input]
         builder, measurable, tensors = GraphBuilder(), Measurable(), {}
         nodes = self.nodes = {t: builder.input(name, t.type) for name, t in self._inputs.items()}
@@ -141,6 +142,7 @@ class Translation:
 
 
 def _reason(error: Exception) -> str:
+    """Why an operation can't be imported, from the error that its rule raised."""
     if isinstance(error, Inexpressible | Fault):
         return str(error)
     if isinstance(error, ValidationError):

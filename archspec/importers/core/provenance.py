@@ -36,4 +36,5 @@ def remembered(rule: Callable[Operands, View]) -> Callable[Operands, View]:
 
 
 def step_of(value: object) -> RuleUse | None:
+    """The use of a rule that made a view, if it was remembered."""
     return value.term.made_by if isinstance(value, View) else None

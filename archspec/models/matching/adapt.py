@@ -26,10 +26,10 @@ class _Table(NamedTuple):
 
 def adapt(target: Target, loaded: Loaded) -> None:
     """Move the misfits that can be adapted among the tensors, each with a note."""
-    holders = {key: node for node in target.nodes if not node.owner for key in node.weights}
+    layers = {key: node for node in target.nodes if not node.owner for key in node.weights}
     for misfit in loaded.misfits[:]:
         key, given, wanted, _ = misfit
-        node = holders[key]
+        node = layers[key]
         if _is_first_conv(node, target) and _has_other_channels(given.shape, wanted):
             loaded.tensors[key] = _with_channels(given, wanted)
             note = f"adapted `{key}` from {given.shape[1]} input channels to {wanted[1]}"
@@ -43,6 +43,7 @@ def adapt(target: Target, loaded: Loaded) -> None:
 
 
 def _is_first_conv(node: Node, target: Target) -> bool:
+    """Whether a layer is an ungrouped conv with no weights between it and the input."""
     product = node.op.linear_map(node.input_shape)
     if not (product and product.kind == "conv" and product.groups == 1):
         return False
@@ -58,9 +59,11 @@ def _has_other_channels(given: Shape, wanted: Shape) -> bool:
 
 
 def _with_channels(kernel: Tensor, shape: Shape) -> Tensor:
-    """As timm does it: summed for a grey input, and else repeated and scaled to the same sum.
+    """A first conv's kernel for another number of input channels, adapted as timm does it.
 
-    [r, g, b] → [r + g + b]        [r, g, b] → [r, g, b, r] · 3/4
+    It is summed for a grey input, and else repeated and scaled to the same sum:
+
+        [r, g, b] → [r + g + b]        [r, g, b] → [r, g, b, r] · 3/4
     """
     old, new = kernel.shape[1], shape[1]
 
@@ -75,6 +78,7 @@ def _with_channels(kernel: Tensor, shape: Shape) -> Tensor:
 
 
 def _table(node: Node, key: str) -> _Table | None:
+    """The layout of a weight that is a position table; None for any other."""
     op, shapes = node.op, node.input_shapes
     if acts_as(op, Position):
         grid = per_axis(op.size or 1, len(shapes[-1]) - 1, "size")
@@ -96,7 +100,7 @@ def _given_grid(misfit: Misfit, new: _Table) -> Shape | None:
 
 
 def _resampled(table: Tensor, old: Shape, new: _Table, shape: Shape) -> Tensor:
-    """As the layer itself would treat its table at another size."""
+    """A position table on a new grid, resampled as the layer itself would at another size."""
 
     def read() -> np.ndarray:
         import torch

@@ -5,7 +5,7 @@ record on, and `load_state_dict` checks one. Pickles name the two hooks, so they
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from copy import copy
 from functools import cache
 from typing import Any
@@ -18,6 +18,7 @@ from archspec.models.matching.by_record import layers_under, pairs_by_path, unch
 from archspec.models.matching.changes import Changes
 from archspec.models.matching.drawn import drawn_after_loading, drawn_now, watch_replacements
 from archspec.models.matching.report import Difference
+from archspec.support.torch_private import PrivateNameMissing, forward_hook_count, uncompiled
 from archspec.weights.drawn import Drawn
 from archspec.weights.record import MODULE_ATTRIBUTE, RECORD_KEY, Record
 
@@ -25,13 +26,8 @@ _AS_BUILT = "_archspec_as_built"
 _TRAINING_ONLY = {"training", "momentum"}
 """Attributes that change nothing in eval mode."""
 _DROPOUTS = nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d
-_WRAPPERS = {
-    "DataParallel": "module",
-    "DistributedDataParallel": "module",
-    "AveragedModel": "module",
-    "OptimizedModule": "_orig_mod",
-}
-"""torch's modules that compute just what the one inside them does, with that one's name."""
+_WRAPPERS = "DataParallel", "DistributedDataParallel", "AveragedModel"
+"""torch's modules that compute just what their child `module` does."""
 
 
 def attach_record(module: nn.Module, record: Record) -> None:
@@ -46,15 +42,17 @@ def attach_record(module: nn.Module, record: Record) -> None:
 def unwrapped(module: nn.Module) -> nn.Module:
     """The module inside `DataParallel`, `torch.compile` and the like."""
     kind = type(module)
-    if kind.__module__.startswith("torch.") and kind.__name__ in _WRAPPERS and not _hooks(module):
-        return unwrapped(getattr(module, _WRAPPERS[kind.__name__]))
-    return module
+    if not kind.__module__.startswith("torch.") or _hooks(module):
+        return module
+    inner = module.get_submodule("module") if kind.__name__ in _WRAPPERS else uncompiled(module)
+    return module if inner is module else unwrapped(inner)
 
 
 def record_of(module: nn.Module) -> Record | None:
     """The record of a module that archspec built, with what has been changed in it since."""
     if MODULE_ATTRIBUTE not in vars(module):
         return None
+    forward_hook_count(module)  # It raises if hooks can't be seen, as then no module is sure.
     record = _current_record(module)
     edited = dict.fromkeys([*record.edited, *_with_other_constants(module)])
     return record._replace(edited=tuple(edited))
@@ -161,15 +159,19 @@ def _as_built(module: nn.Module) -> dict[str, Any]:
 
     Pickles hold this, so it is plain data and keeps its form.
     """
+    keys = module.state_dict(keep_vars=True).keys()
     return {
-        path: ((*_code(part), _hooks(part)), _settings(part), _constants(part))
+        path: ((*_code(part), _hooks(part)), _settings(part), _constants(part, path, keys))
         for path, part in module.named_modules(remove_duplicate=False)
     }
 
 
 def _code(part: nn.Module) -> tuple[object, ...]:
     """What decides which code runs."""
-    children = tuple(part._modules) if isinstance(part, nn.Sequential | nn.ModuleList) else ()
+    children: tuple[str, ...] = ()
+    if isinstance(part, nn.Sequential | nn.ModuleList):
+        paths = (path for path, _ in part.named_modules(remove_duplicate=False))
+        children = tuple(path for path in paths if path and "." not in path)
     kind: type = type(part)
     is_patched = not _methods(kind).isdisjoint(vars(part))
     return kind.__module__, kind.__name__, children, is_patched
@@ -181,7 +183,11 @@ def _methods(kind: type) -> frozenset[str]:
 
 
 def _hooks(part: nn.Module) -> int:
-    return len(part._forward_hooks) + len(part._forward_pre_hooks)
+    """How many forward hooks a submodule has. Building doesn't depend on knowing that."""
+    try:
+        return forward_hook_count(part)
+    except PrivateNameMissing:
+        return 0
 
 
 def _settings(part: nn.Module) -> dict[str, Any]:
@@ -195,10 +201,12 @@ def _settings(part: nn.Module) -> dict[str, Any]:
     }
 
 
-def _constants(part: nn.Module) -> dict[str, Tensor]:
-    """The tensors that the `state_dict` leaves out. A hook may set its own at every call."""
-    held = {name: part._buffers.get(name) for name in part._non_persistent_buffers_set}
-    if not _hooks(part):
+def _constants(part: nn.Module, path: str, keys: Container[str]) -> dict[str, Tensor]:
+    """Copies of a submodule's tensors that aren't among the `keys` of the `state_dict`."""
+    prefix = f"{path}." if path else ""
+    buffers = part.named_buffers(recurse=False)
+    held = {name: tensor for name, tensor in buffers if prefix + name not in keys}
+    if not _hooks(part):  # A hook may set its own at every call.
         held |= {name: value for name, value in vars(part).items() if name[0] != "_"}
     return {name: each.detach().clone() for name, each in held.items() if isinstance(each, Tensor)}
 

@@ -28,8 +28,8 @@ def under_our_keys(target: Target, checkpoint: Checkpoint) -> Checkpoint:
     shapes = {key: weight.shape for key, weight in draft.graph.weights.items()}
     for prefix in prefixes_in(section, checkpoint.tensors)[:_MOST_PREFIXES]:
         inside = [name for name in checkpoint.tensors if name.startswith(prefix)]
-        holder = checkpoint.holders[inside[0]] if prefix and inside else ""
-        inside = [name for name in inside if checkpoint.holders[name] == holder]
+        container = checkpoint.containers[inside[0]] if prefix and inside else ""
+        inside = [name for name in inside if checkpoint.containers[name] == container]
         given = {name.removeprefix(prefix): checkpoint.tensors[name] for name in inside}
         reading = read(section, shapes, given)
         renamed = reading.applied(given, shapes)
@@ -37,8 +37,8 @@ def under_our_keys(target: Target, checkpoint: Checkpoint) -> Checkpoint:
             gone = set(inside)
             tensors = {name: each for name, each in checkpoint.tensors.items() if name not in gone}
             tensors |= {prefix + key: tensor for key, tensor in renamed.items()}
-            holders = checkpoint.holders | {prefix + key: holder for key in renamed}
-            checkpoint = replace(checkpoint, tensors=tensors, holders=holders)
+            containers = checkpoint.containers | {prefix + key: container for key in renamed}
+            checkpoint = replace(checkpoint, tensors=tensors, containers=containers)
     return checkpoint
 
 

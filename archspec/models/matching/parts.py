@@ -47,22 +47,23 @@ class CheckpointPart(NamedTuple):
 
 
 def part_for(target: Target, checkpoint: Checkpoint) -> CheckpointPart:
+    """The part of a checkpoint that fits the target best, with notes on what was passed over."""
     checkpoint = _without_wrappers(checkpoint)
     wanted = {key.removeprefix(target.prefix): target.weights[key].shape for key in target.needed}
     named, fitting = Counter[str](), Counter[str]()
-    holders: dict[str, set[str]] = {}
+    containers: dict[str, set[str]] = {}
     for name, tensor in checkpoint.tensors.items():
         for start in (0, *(dot.end() for dot in re.finditer(r"\.", name))):
             if name[start:] in wanted:
                 named[name[:start]] += 1
                 fitting[name[:start]] += tensor.shape == wanted[name[start:]]
-                holders.setdefault(name[:start], set()).add(checkpoint.holders[name])
+                containers.setdefault(name[:start], set()).add(checkpoint.containers[name])
     fits = {p: (named[p], f".{p}".endswith(f".{target.prefix}"), fitting[p]) for p in named}
     best = max(fits.values(), default=None)
     rivals = [prefix for prefix, fit in fits.items() if fit == best] or [_fullest(checkpoint)]
     prefix = _preferred(rivals, checkpoint, list(wanted) if fitting[rivals[0]] else [])
-    held = holders.get(prefix) or set(checkpoint.holders.values())
-    beside = {k: t for k, t in checkpoint.tensors.items() if checkpoint.holders[k] in held}
+    held = containers.get(prefix) or set(checkpoint.containers.values())
+    beside = {k: t for k, t in checkpoint.tensors.items() if checkpoint.containers[k] in held}
     tensors = {k.removeprefix(prefix): t for k, t in beside.items() if k.startswith(prefix)}
 
     notes = []
@@ -81,26 +82,29 @@ def part_for(target: Target, checkpoint: Checkpoint) -> CheckpointPart:
 
 
 def _without_wrappers(checkpoint: Checkpoint) -> Checkpoint:
-    """Without what `torch.compile` and FSDP put into names."""
+    """The checkpoint without what `torch.compile` and FSDP put into names."""
     names = {_WRAPPER.sub("", name): name for name in checkpoint.tensors}
     if len(names) < len(checkpoint.tensors):
         return checkpoint
     return replace(
         checkpoint,
         tensors={new: checkpoint.tensors[old] for new, old in names.items()},
-        holders={new: checkpoint.holders[old] for new, old in names.items()},
+        containers={new: checkpoint.containers[old] for new, old in names.items()},
         records={_WRAPPER.sub("", prefix): each for prefix, each in checkpoint.records.items()},
     )
 
 
 def _fullest(checkpoint: Checkpoint) -> str:
-    """Where to look when no name is the network's."""
-    holders = Counter(checkpoint.holders.values())
-    return next(iter(checkpoint.records), max(holders, key=holders.__getitem__, default=""))
+    """The prefix at which to look when no name is the network's."""
+    containers = Counter(checkpoint.containers.values())
+    return next(iter(checkpoint.records), max(containers, key=containers.__getitem__, default=""))
 
 
 def _preferred(rivals: Sequence[str], checkpoint: Checkpoint, keys: Sequence[str]) -> str:
-    """Of prefixes that fit equally well, the model's own. Those that hold equal `keys` are one."""
+    """Of prefixes that fit equally well, that of the model's own weights.
+
+    Rivals of the same rank are an error, unless they hold equal values under `keys`.
+    """
 
     def rank(prefix: str) -> tuple[bool, ...]:
         is_inner = any(prefix.startswith(other) for other in rivals if other != prefix)
@@ -127,6 +131,7 @@ def _preferred(rivals: Sequence[str], checkpoint: Checkpoint, keys: Sequence[str
 
 
 def _is_average(prefix: str, checkpoint: Checkpoint) -> bool:
+    """Whether a prefix holds a moving average of the weights."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Za-z][a-z]*", prefix)
     counter = prefix.removesuffix("module.") + "n_averaged"  # As torch's `AveragedModel` has.
     return counter in checkpoint.tensors or any(_AVERAGE.fullmatch(w.lower()) for w in words)

@@ -51,6 +51,7 @@ class Target:
 
     @cached_property
     def entering(self) -> list[Node]:
+        """The values that its layers read from outside it."""
         if not self.scope:
             return list(self.graph.inputs)
         inside = set(self.nodes)

@@ -107,9 +107,9 @@ def test_copying_into_a_built_module_and_from_a_file(tmp_path):
 @pytest.mark.slow
 def test_copying_into_a_bundled_specs_twin():
     model = responsive(network := small("mobilenet_v3_small"))
-    twin = archspec.copy_weights(model, into=twin_of("mobilenet_v3_small"))
-    assert twin.training
-    assert_same(twin, model, network)
+    reference = archspec.copy_weights(model, into=twin_of("mobilenet_v3_small"))
+    assert reference.training
+    assert_same(reference, model, network)
 
 
 class Sliced(nn.Module):

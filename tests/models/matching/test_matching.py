@@ -107,9 +107,9 @@ def test_twin_branches_are_told_apart_by_what_follows():
 
 
 def test_an_untrained_source_is_matched_tensor_for_tensor():
-    twin = torchvision.models.resnet18(zero_init_residual=True)
-    model = archspec.build("resnet18", input=[3, 32, 32], weights=twin)
-    torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=0, atol=0)
+    reference = torchvision.models.resnet18(zero_init_residual=True)
+    model = archspec.build("resnet18", input=[3, 32, 32], weights=reference)
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.slow
@@ -119,11 +119,13 @@ def test_an_inserted_se_and_a_new_head_cost_only_their_own_weights(by_name):
     text = (BUNDLED / "resnet50.yaml").read_text("utf-8")
     text = text.replace(last_conv, f"{last_conv}            - se: 16\n")
     network = load_text(text, params={"classes": 10}, input=[3, 32, 32])
-    twin = torchvision.models.resnet50()
-    loaded = load_weights(network, twin.state_dict() if by_name else twin, partial=True)
+    reference = torchvision.models.resnet50()
+    loaded = load_weights(network, reference.state_dict() if by_name else reference, partial=True)
     assert len(loaded.fresh) == 16 * 4 + 2
     assert all(".se1." in key or key.startswith("fc.") for key in loaded.fresh)
-    assert all((t.read() == twin.state_dict()[k].numpy()).all() for k, t in loaded.tensors.items())
+    assert all(
+        (t.read() == reference.state_dict()[k].numpy()).all() for k, t in loaded.tensors.items()
+    )
 
 
 def test_a_classifier_fills_a_backbone():
@@ -132,20 +134,20 @@ def test_a_classifier_fills_a_backbone():
         input: [3, 32, 32]
         layers: [resnet18: {name: backbone, until: layer3}, linear: {name: head, out: 2}]
     """)
-    twin, head = torchvision.models.resnet18(), nn.Linear(1024, 2)
-    for given in twin, twin.state_dict():
+    reference, head = torchvision.models.resnet18(), nn.Linear(1024, 2)
+    for given in reference, reference.state_dict():
         model = archspec.build(network, weights={"backbone": given, "head": head})
-        assert torch.equal(model.backbone.layer3[1].conv2.weight, twin.layer3[1].conv2.weight)
+        assert torch.equal(model.backbone.layer3[1].conv2.weight, reference.layer3[1].conv2.weight)
         assert torch.equal(model.head.weight, head.weight)
 
 
 @pytest.mark.hub
 def test_published_weights_by_library_name_and_from_the_hub():
     network = archspec.load("resnet18", input=[3, 64, 64])
-    inputs, twin = random_inputs(network), timm.create_model("resnet18.a1_in1k", True).eval()
+    inputs, reference = random_inputs(network), timm.create_model("resnet18.a1_in1k", True).eval()
     for given in "timm:resnet18.a1_in1k", "hf://timm/resnet18.a1_in1k":
         model = archspec.build(network, weights=given).eval()
-        assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
+        assert_close(outputs_of(model, inputs), outputs_of(reference, inputs))
 
 
 def test_a_first_conv_for_other_channels_is_adapted():

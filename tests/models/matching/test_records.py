@@ -50,8 +50,8 @@ def weights(request, model, tmp_path):
     if request.param == "saved":
         return archspec.save(model, tmp_path / "run.safetensors")
     if request.param in ("checkpoint", "wrapped"):
-        holder = nn.ModuleDict({"net": model}) if request.param == "wrapped" else model
-        torch.save({"model": holder.state_dict(), "epoch": 1}, tmp_path / "last.pt")
+        parent = nn.ModuleDict({"net": model}) if request.param == "wrapped" else model
+        torch.save({"model": parent.state_dict(), "epoch": 1}, tmp_path / "last.pt")
         return tmp_path / "last.pt"
     return model if request.param == "module" else model.state_dict()
 
@@ -106,12 +106,49 @@ def test_load_state_dict_checks_the_record_unless_it_is_not_strict(model):
     assert torch.equal(other.fc.weight, model.fc.weight)
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda model: model.register_forward_hook(lambda *_: None),
+        lambda model: model.act.register_forward_pre_hook(lambda *_: None),
+        lambda model: setattr(model, "fc", nn.Sequential(nn.Linear(4, 3))),
+        lambda model: setattr(model.conv1, "padding", (0, 0)),
+    ],
+)
+def test_a_hook_or_an_edit_elsewhere_does_not_switch_the_check_off(edit, model):
+    other = archspec.build(network(act="relu"))
+    edit(model)
+    for source, target in (model, other), (other, model):
+        with pytest.raises(RuntimeError, match="`act` was"):
+            target.load_state_dict(source.state_dict())
+    with pytest.raises(archspec.WeightsError, match="`act` was silu"):
+        archspec.build(network(act="relu"), weights=model.state_dict())
+
+
+def test_a_replaced_activation_loads_with_a_note(model, caplog):
+    other = archspec.build(network())
+    model.act = nn.Tanh()
+    for source, target in (model, other), (other, model):
+        caplog.clear()
+        target.load_state_dict(source.state_dict())
+        assert "`act` had been changed in Python" in caplog.text
+
+
+def test_a_replaced_head_of_the_right_shape_loads(model):
+    model.fc = nn.Linear(4, 7)
+    other, edited = archspec.build(network(classes=7)), archspec.build(network())
+    edited.fc = nn.Linear(4, 7)
+    other.load_state_dict(model.state_dict())
+    edited.load_state_dict(other.state_dict())
+    assert torch.equal(edited.fc.weight, model.fc.weight)
+
+
 def test_the_record_survives_copies_and_changes_no_key(model):
-    for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
-        assert list(twin.state_dict()) == list(network().graph.weights)
-        twin.load_state_dict(archspec.build(network(p=0)).state_dict())
+    for copied in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert list(copied.state_dict()) == list(network().graph.weights)
+        copied.load_state_dict(archspec.build(network(p=0)).state_dict())
         with pytest.raises(archspec.WeightsError, match="was silu"):
-            archspec.build(network(act="relu"), weights=twin.state_dict())
+            archspec.build(network(act="relu"), weights=copied.state_dict())
 
 
 def test_plain_and_optimised_weights_do_not_pass_for_each_other():

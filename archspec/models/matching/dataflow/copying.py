@@ -16,9 +16,9 @@ from archspec.weights.tensors import Tensors
 
 
 def copy_into(target: Target, tensors: Tensors, module: nn.Module) -> list[str]:
-    """The module is changed only once it is shown to give the network's outputs.
+    """Write a target's tensors into a module, once that is shown to give the same outputs.
 
-    Gives the keys of its parameters that were left as they were.
+    Gives the keys of the module's parameters that were left as they were.
     """
     found = Correspondence(target, module)
     if found.differences:

@@ -37,7 +37,7 @@ class Correspondence:
         self._target = target
         self.graph, self._trace = self._traced()
         pairing = Pairing(self.graph, self._trace, target.prefix, self._ends_alike)
-        self.differences = [difference_at(node, pairing) for node in pairing.stuck]
+        self.differences = [difference_at(node, pairing) for node in pairing.unfitted]
         if not (self.differences or self._ends_alike(pairing)):
             self.differences = [difference_at_the_end(self.graph, pairing)]
         self.pieces = {
@@ -78,8 +78,10 @@ class Correspondence:
         return len(self._trace.outputs) > len(self.graph.eval_outputs)
 
     def verify(self, tensors: Tensors, state: Mapping[str, Tensor] = {}) -> Agreement:
-        """The last word: with real weights, both give the same outputs. `state` replaces tensors
-        of the module's. Raises `Mismatch`."""
+        """Check that both give the same outputs with real weights. Raises `Mismatch`.
+
+        `state` replaces tensors of the module's.
+        """
         module = working_copy(self.module)
         held = module.state_dict(keep_vars=True)
         for key, tensor in state.items():
@@ -98,6 +100,7 @@ class Correspondence:
         return compare_module(names, model, reference, random_inputs(self.graph, batch=2))
 
     def _call(self, module: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The module's outputs. Raises `CannotRun`."""
         nodes = self._target.nodes
         if self._target.scope and nodes[0].op.flattens and isinstance(module, nn.Linear):
             inputs = [x.flatten(1) for x in inputs]
@@ -117,6 +120,7 @@ class Correspondence:
             return ValueTrace(working_copy(self.module), self._call, inputs, randomise=randomise)
 
     def _traced(self) -> tuple[Graph, ValueTrace]:
+        """The target's graph, and a trace of the module on an input that both take."""
         target = self._target
         try:
             try:
@@ -135,7 +139,8 @@ class Correspondence:
         """The target for the channels and the size that the module declares, where it does."""
         target = self._target
         own = list(target.graph.inputs[0].shape)
-        weighted = (x for x in self.module.modules() if hasattr(x, "in_channels") and x._parameters)
+        convs = (x for x in self.module.modules() if hasattr(x, "in_channels"))
+        weighted = (x for x in convs if any(True for _ in x.parameters(recurse=False)))
         config = getattr(self.module, "pretrained_cfg", None) or {}
         size = getattr(self.module, "image_size", None)
         sizes = config.get("input_size", ())[1:] or ([size] * 2 if isinstance(size, int) else ())
@@ -146,10 +151,10 @@ class Correspondence:
         return graph and Target(graph, target.scope).alone
 
     def _ends_alike(self, pairing: Pairing) -> bool:
-        """A backbone may end anywhere. Anything else gives the module's first outputs, in order."""
+        """Whether the target gives the module's first outputs. A backbone may end anywhere."""
         ours = [pairing.outcomes[output.node] for output in self.graph.eval_outputs]
         if self._target.is_backbone:
-            return all(each.holders and not each.is_reordered for each in ours)
+            return all(each.equal_steps and not each.is_reordered for each in ours)
         values, theirs = [each.value for each in ours], self._trace.outputs
         if self._target.scope:
             return all(x is not None and any(equal(x, y) for y in theirs) for x in values)
@@ -157,8 +162,11 @@ class Correspondence:
         return len(values) <= len(theirs) and all(x is not None and equal(x, y) for x, y in pairs)
 
     def _add_by_name(self) -> None:
-        """Batch counters go with their layers. Layers that only training runs can't be traced, so
-        they pair by name, if every other layer turned out to."""
+        """Pair by name the tensors that no traced value depends on.
+
+        Batch counters go with their layers. Layers that only training runs pair by name if every
+        other layer turned out to.
+        """
         prefix, by_key = self._target.prefix, self._trace.by_key
         names = {key: p.step.key for key, (p, *_) in self.pieces.items() if p.step and p.step.key}
         has_our_names = all(key == prefix + name for key, name in names.items())

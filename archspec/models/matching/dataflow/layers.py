@@ -13,7 +13,7 @@ from archspec.ops.types import Type
 
 
 class LayerRunner:
-    """Keeps a module for each kind of layer that it has run. `runs` counts the runs."""
+    """Runs single layers, and keeps a module for each kind. `runs` counts the runs."""
 
     def __init__(self) -> None:
         self.runs = 0

@@ -70,8 +70,11 @@ def assembled(
 def proposals(
     weights: Sequence[Weight], stored: Sequence[TracedValue], computed: Sequence[TracedValue]
 ) -> Iterator[Proposal]:
-    """The likeliest first, and each once. The source's constants are in their order of use: those
-    that it has `stored`, and those `computed` from them, as by weight standardisation."""
+    """The ways to make a layer's weights of a source's constants, the likeliest first.
+
+    The constants are in their order of use: those that the source has `stored`, and those
+    `computed` from them, as by weight standardisation.
+    """
     seen: list[Proposal] = []
     pools = [stored, [*computed, *stored]] if computed else [stored]
     for pool, (transposed, loose, nameless) in product(pools, product([False, True], repeat=3)):
@@ -86,8 +89,10 @@ def proposals(
 def _row_orders(
     weights: Sequence[Weight], pool: Sequence[TracedValue]
 ) -> Iterator[Sequence[TracedValue]]:
-    """For a layer with several matrices, which a source may have cut differently: the orders in
-    which the rows of the source's could follow each other."""
+    """The orders in which the rows of a source's matrices could follow each other.
+
+    They matter for a layer with several matrices, which the source may have cut differently.
+    """
     if sum(len(weight.shape) == 2 for weight in weights) > 1:
         matrices = [step for step in pool if step.tensor.ndim > 1]
         yield from ([*first, *matrices[3:]] for first in permutations(matrices[:3]))
@@ -99,6 +104,7 @@ def _proposed(
     guess: _Guess,
     rows: Sequence[TracedValue],
 ) -> Proposal | None:
+    """The proposal that one guess leads to, if the pool has enough for it."""
     proposal: Proposal = {}
     left = dict.fromkeys(rows, 0)  # How much of each has been taken.
     for weight in sorted(weights, key=lambda each: _partner(each, weights) is not None):
@@ -129,6 +135,7 @@ def _renamed(key: str, old: str, new: str) -> str:
 
 
 def _whole(weight: Weight, free: Sequence[TracedValue], guess: _Guess) -> tuple[Piece, ...] | None:
+    """The first free constant that has as many elements as the weight."""
     count, name = prod(weight.shape), weight.name.rpartition(".")[2]
     fitting = [step for step in free if step.tensor.numel() == count]
     if not guess.ignores_names:
@@ -141,6 +148,7 @@ def _whole(weight: Weight, free: Sequence[TracedValue], guess: _Guess) -> tuple[
 
 
 def _next_rows(weight: Weight, left: dict[TracedValue, int]) -> tuple[Piece, ...] | None:
+    """The rows that come next in the source's matrices. `left` is advanced past them."""
     pieces, needed = [], prod(weight.shape)
     for step, start in left.items():
         count = min(needed, step.tensor.numel() - start)

@@ -82,7 +82,7 @@ class ValueTrace:
             if step.value is not None:
                 self._by_count.setdefault(step.value.numel(), []).append((_size(step.value), step))
 
-    def holders(self, value: Tensor) -> tuple[list[TracedValue], Tensor | None]:
+    def steps_equal_to(self, value: Tensor) -> tuple[list[TracedValue], Tensor | None]:
         """The steps that have these values, and their own copy in the shape of `value`.
 
         There is no copy if they have them in another order than channels first or last.
