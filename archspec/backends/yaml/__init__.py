@@ -1,13 +1,13 @@
-"""Writing a graph as a spec that a person would want to edit.
+"""The YAML writer: a decompiler from a graph to a spec that a person would want to edit.
 
-The stages, in order:
+`writer.write_spec` is the entry point, and `contents.contents_of` runs the middle stages:
 
-    recover/tidy                    drop what the language implies; chain DenseNet-like concats
-    recover/scopes, lists, fields   which scopes stay, and each one's layers as instances
-    recover/containers, composites  `residual`, `parallel`, `se` and `inception`
-    recover/blocks, stretches       calls that no scope marks
-    fold/folding                    alike calls become one block (slots, references, params, naming)
-    fold/repeats, series            alike neighbours become one `repeat`, `each` or `split`
-    emit                            `defaults`, and the text
-    check                           the text, loaded back, is the same computation
+    recover       graph to instances: layers with their norm and activation, containers, calls
+    fold          instances to slots: alike calls become one block, alike neighbours one `repeat`
+    emit          slots to text
+    round_trip    the text is loaded back, and must be the same computation
+
+Two terms recur. An *instance* (`instances.py`) is one use of a layer at one place in the graph. A
+*slot* (`fold/slots.py`) is one line of the spec, which stands for an instance in each call of its
+block.
 """

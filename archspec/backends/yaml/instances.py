@@ -1,72 +1,71 @@
-"""A layer as it will be written, for one place in the graph."""
+"""The writer's intermediate form: a tree of instances over the graph's nodes.
 
-import re
+    nodes        a = conv(x); b = batchnorm(a); c = relu(b); d = add(c, x)
+    instances    residual[conv with norm and act], which reads x and gives d
+
+Instances have no names or references yet: their inputs and outputs are the graph's own values.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import Any
 
-from archspec.frontend.parse.names import RESERVED, legal_name
-from archspec.frontend.parse.syntax import resolve
 from archspec.ir.graph import Node
 from archspec.ir.structure.columns import ABSENT, options_of
 
 CALL = "<call>"
 """The kind of a call whose block isn't made yet. Its one list is the block's body."""
+SHARED_CALL = "<shared call>"
+"""The kind of a call that runs an earlier one's layers again, with the same weights."""
 NESTING = ("residual", "parallel", "group")
-SWITCHES = {"freeze": False, "recompute": False}
+"""The containers that give their contents a scope of their own."""
+INHERITED_FLAGS = {"freeze": False, "recompute": False}
 """The fields that every call and container has, and that hold for all inside it."""
-_LEGAL = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,199}")
-
-
-class Naming(Enum):
-    """How much the graph's names count."""
-
-    EXACT = auto()
-    """They come from a spec, so the language can give every one of them again."""
-    KEPT = auto()
-    """They come from elsewhere, and the aim is the same `state_dict` keys."""
-    FREE = auto()
-    """They are kept where that costs no clarity."""
 
 
 @dataclass(eq=False, slots=True)
 class Instance:
-    """One use of a written layer, container or call, with the graph's values that it connects."""
+    """One use of a layer, container or call, with the graph's values that it connects."""
 
     kind: str
+    """A layer type, a block's name, `CALL` or `SHARED_CALL`."""
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
-    """The values that it gives, its plain value last."""
+    """The values that it gives. The last is the one that its bare name stands for."""
     nodes: list[Node]
     """What it expands to, in order."""
     fields: dict[str, Any] = field(default_factory=dict)
     lists: list[list["Instance"]] = field(default_factory=list)
-    """A call's or a container's body, then a residual's shortcut, or else the branches."""
+    """A call's or a container's body, then a residual's shortcut; or a `parallel`'s branches."""
     name: str | None = None
-    """The name that it would like. `titles` has those of its `norm` and `act`."""
+    """Its preferred name. It gets another where that one is taken."""
     index: int | None = None
-    """Its number in a numbered series."""
-    titles: dict[str, str] = field(default_factory=dict)
+    """Its number among its neighbours, as for an item of an `nn.Sequential`."""
+    attachment_names: dict[str, str] = field(default_factory=dict)
+    """The preferred names of its `norm` and `act`."""
     members: dict[str, Node] = field(default_factory=dict)
     """What `name.member` reads."""
-    roles: tuple[str, ...] = ()
-    """For each of its last inputs, the field that names it, or nothing if only a formula, or
-    a layer inside, does."""
-    formulas: str = ""
+    input_fields: tuple[str, ...] = ()
+    """For each of its last inputs, the field that names it, such as `like`. The entry is empty if
+    only a size formula, or a layer inside, reads that input."""
+    size_formulas: str = ""
     """Its fields that follow the input's size, in a form that can be compared."""
-    operands: tuple[int, ...] = ()
-    """In a series whose applications read different values: how many of `inputs` each place has."""
-    is_plural: bool = False
+    operand_counts: tuple[int, ...] = ()
+    """In a series whose applications read different values: how many of `inputs` belong to each
+    operand."""
+    is_multi_valued: bool = False
     """It is an `each` or a `split`, whose values are read only by number."""
     share: tuple[Node, ...] = ()
     """The value of the instance whose weights it uses, or one for each repetition."""
-    label: str = ""
-    """For a call, what its source called the block."""
-    ports: tuple[str, ...] = ()
-    twin: "Instance | None" = None
-    """The call that this one repeats with the same weights."""
     is_shared: bool = False
+    """Another instance uses its weights."""
+    label: str = ""
+    """For a call, what its source called the block. The writer's own are in angle brackets."""
+    ports: tuple[str, ...] = ()
+    """For a call, what its source called each input."""
+    original: "Instance | None" = None
+    """For a `SHARED_CALL`, the call that it runs again."""
     projection: list["Instance"] = field(default_factory=list)
     """What a residual's `shortcut: project` stands for."""
 
@@ -76,7 +75,7 @@ class Instance:
 
     @property
     def first_input(self) -> Node | None:
-        """None for a learned tensor, and for a call that holds only those."""
+        """The main input. A learned tensor has none, nor has a call that holds only those."""
         return self.inputs[0] if self.inputs else None
 
     @property
@@ -88,13 +87,13 @@ class Instance:
         return self.value.shape[0] if self.value.shape else ABSENT
 
     @property
-    def switches(self) -> dict[str, bool]:
-        """Those of `SWITCHES` that are on."""
-        return {name: True for name in SWITCHES if self.fields.get(name)}
+    def flags(self) -> dict[str, bool]:
+        """Those of `INHERITED_FLAGS` that are on."""
+        return {name: True for name in INHERITED_FLAGS if self.fields.get(name)}
 
     @property
-    def is_plain(self) -> bool:
-        """One value goes in and one comes out."""
+    def is_unary(self) -> bool:
+        """Whether one value goes in and one comes out."""
         return len(self.inputs) == len(self.outputs) == 1
 
     @property
@@ -107,16 +106,19 @@ class Instance:
 
     @property
     def would_unnest(self) -> bool:
-        """In a block, its contents would stand directly in the block's scope."""
+        """Whether, in a block, its contents would stand directly in the block's scope.
+
+        The language does that for a block's first unnamed container and first unnamed repeat.
+        """
         return self.name is None and (self.kind in NESTING or "repeat" in self.fields)
 
 
 def identity(value: Node, name: str | None = None) -> Instance:
+    """An `identity` layer that isn't in the graph, to give a value a name or fill a branch."""
     return Instance("identity", (value,), (value,), [], name=name)
 
 
 def is_identity_layer(node: Node) -> bool:
-    """Whether it is the layer `identity`, which a spec adds or drops only to place a name."""
     return node.op.keyword == "identity"
 
 
@@ -128,19 +130,27 @@ def walk(instances: Sequence[Instance]) -> Iterator[Instance]:
     """These instances and those in their containers, without entering calls."""
     for instance in instances:
         yield instance
-        for inner in () if instance.kind == CALL else instance.lists:
-            yield from walk(inner)
+        if instance.kind != CALL:
+            for inner in instance.lists:
+                yield from walk(inner)
+
+
+def calls_in(instances: Sequence[Instance]) -> Iterator[Instance]:
+    """Every call at any depth, each after those that it holds."""
+    for instance in walk(instances):
+        if instance.kind == CALL:
+            yield from calls_in(instance.lists[0])
+            yield instance
+
+
+def use_counts(instances: Sequence[Instance], live_out: Sequence[Node]) -> Counter[Node]:
+    """How often each value is read in a list. Those that are `live_out` are read after it too."""
+    uses = Counter(live_out)
+    for instance in instances:
+        uses.update(instance.inputs)
+    return uses
 
 
 def involves_sharing(instance: Instance) -> bool:
+    """Whether it, or anything in its containers, uses another's weights or has its own used."""
     return any(each.share or each.is_shared for each in walk([instance]))
-
-
-def usable_name(text: str) -> str:
-    """The name itself where a spec can write it, and otherwise one like it."""
-    name = text if _LEGAL.fullmatch(text) and text not in RESERVED else legal_name(text)
-    return name if isinstance(resolve(name), str) else f"{name}_"
-
-
-def stem_of(name: str) -> str:
-    return re.sub(r"_?[0-9]+$", "", name)

@@ -1,4 +1,8 @@
-"""The values that a field can hold while a spec is being written."""
+"""The values that a field can hold while a spec is being written.
+
+Beside plain constants, those are the classes here, a `Formula` in params, and a `Choice` among
+spellings that mean the same.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,20 +14,20 @@ from archspec.ops.composite import COMPOSITES
 from archspec.ops.fields import FieldSpec, field_specs
 from archspec.ops.registry import BUILT_IN, operators
 
-CHANNELS = Formula("$in")
-RATE_NOISE = 1e-6
-"""How far a chance that only training uses may move, so that a schedule can be a formula."""
+IN_CHANNELS = Formula("$in")
+RATE_TOLERANCE = 1e-6
+"""How far a drop rate may move, so that a schedule of them can be a formula."""
 
 
 @dataclass(frozen=True)
-class Row:
-    """A value for each repetition."""
+class PerRepetition:
+    """A value for each repetition of a `repeat`. It is written as a formula in `$i`."""
 
     values: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class SizedFormula:
+class SizeFormula:
     """A formula in the sizes of values. `{2}` in it stands for the name of the layer's input 2."""
 
     template: str
@@ -37,50 +41,58 @@ class Attached:
     fields: dict[str, Any]
 
     @property
-    def is_word(self) -> bool:
-        """Whether its type alone says it all, whatever `defaults` the file gets."""
+    def is_bare_word(self) -> bool:
+        """Whether its type alone says it all, as `relu` does, whatever `defaults` the file gets."""
+        if self.kind not in BUILT_IN or BUILT_IN[self.kind].family != "activation":
+            return False
         specs = specs_of(self.kind)
-        plain = all(
-            value == (specs[name].default if name in specs else False)
-            for name, value in self.fields.items()
-        )
-        return plain and self.kind in BUILT_IN and BUILT_IN[self.kind].family == "activation"
+        for name, value in self.fields.items():
+            default = specs[name].default if name in specs else False
+            if value != default:
+                return False
+        return True
 
 
 def specs_of(kind: str) -> dict[str, FieldSpec]:
+    """The fields of a layer type, by their written names."""
     return field_specs(BUILT_IN.get(kind) or COMPOSITES.get(kind) or operators()[kind])
 
 
 def is_rate(field: str) -> bool:
-    """Whether a field, or the param that is named after it, is a chance of dropping."""
+    """Whether a field, or the param that is named after it, is a drop rate."""
     return quantity_of(field) == RATE
 
 
-def portable(value: Any) -> Any:
-    """The best option that keeps its meaning when it is passed as an argument."""
+def as_argument(value: Any) -> Any:
+    """A value's best spelling that keeps its meaning at a call, which `$in` and `none` don't."""
     if not isinstance(value, Choice):
         return value
-    return next(option for option in value.options if option not in (None, CHANNELS))
+    return next(option for option in value.options if option not in (None, IN_CHANNELS))
 
 
-def term(value: Any) -> str | None:
-    """A value as part of an expression, if an expression can hold it."""
-    match portable(value):
+def expression_text(value: Any) -> str | None:
+    """A value as part of an expression, or None if an expression can't hold it."""
+    match as_argument(value):
         case Formula(text):
             return f"({text})" if " if " in text else text
         case Attached(kind) as layer:
-            return f"'{kind}'" if layer.is_word else None
+            return f"'{kind}'" if layer.is_bare_word else None
         case str(word):
             return f"'{word}'" if word.isidentifier() else None
         case tuple(items):
-            terms = [term(item) for item in items]
-            return None if None in terms else f"[{', '.join(map(str, terms))}]"
-        case bool() | int() | float() | None as atom:
-            return atom_text(atom)
+            texts = [expression_text(item) for item in items]
+            return None if None in texts else f"[{', '.join(map(str, texts))}]"
+        case bool() | int() | float() | None as scalar:
+            return scalar_text(scalar)
     return None
 
 
-def atom_text(value: bool | int | float | None) -> str:
+def scalar_text(value: bool | int | float | None) -> str:
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return str(value).lower()
+
+
+def whole_if_exact(value: float) -> int | float:
+    """2 for 2.0. A spec writes both as 2, so they must count as one value."""
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -1,31 +1,38 @@
-"""A graph as the text of a spec, checked by loading it back."""
+"""The writer's driver: it writes a graph under each naming mode in turn, and keeps the best text.
+
+Every text is loaded back and compared with the graph before it is used.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from archspec.backends.yaml.check import Unfaithful, matched_keys
-from archspec.backends.yaml.emit.contents import contents_of
-from archspec.backends.yaml.emit.printing import comment, spec_text
-from archspec.backends.yaml.instances import Naming, usable_name
-from archspec.backends.yaml.recover.tidy import tidied
+from archspec.backends.yaml.contents import contents_of
+from archspec.backends.yaml.emit.lines import comment
+from archspec.backends.yaml.emit.printing import spec_text
+from archspec.backends.yaml.names import Naming, usable_name
+from archspec.backends.yaml.recover.canonicalise import canonicalise
+from archspec.backends.yaml.round_trip import RoundTripError, matched_keys
 from archspec.diagnostics.record import errors_of
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
-from archspec.frontend.parse.names import Namespace
 from archspec.ir.builder import flattened
 from archspec.ir.graph import Graph, Node
 from archspec.ir.preprocess import Processing
 from archspec.support.collector import collector_paused
+from archspec.support.names import UniqueNames
 
 _NO_PROCESSING = Processing()
-_SHORT = 40
-_PRICE_OF_KEYS = 1.3
+_SHORT_SPEC_LINES = 40
+_MOST_GROWTH_FOR_KEYS = 1.3
 """How many times as long a spec that isn't short may get, for keeping the source's keys."""
 
 
 class Written(NamedTuple):
-    """A spec's text and its graph, with the `state_dict` key there for each of the given graph."""
+    """A spec's text and the graph that it loads as.
+
+    `keys` maps each `state_dict` key of the given graph to the same tensor's key in this one.
+    """
 
     text: str
     graph: Graph
@@ -43,56 +50,60 @@ def write_spec(
     """
     try:
         written = _structured(graph, processing)
-    except Unfaithful:
+    except RoundTripError:
         written = _flat(graph, processing)
     return written._replace(text=comment(notes) + written.text)
 
 
 def _structured(graph: Graph, processing: Processing) -> Written:
-    """The first of the namings that serves. Only the last one's failure is raised."""
-    if any(node.span for node in graph.nodes):
-        with suppress(Unfaithful):
+    """The spec with blocks and containers, under the first naming mode that serves."""
+    is_from_spec = any(node.span for node in graph.nodes)
+    if is_from_spec:
+        with suppress(RoundTripError):
             return _Candidate(graph, Naming.EXACT, processing).checked()
     free = None
-    with suppress(Unfaithful):
+    with suppress(RoundTripError):
         kept = _Candidate(graph, Naming.KEPT, processing)
-        if kept.lines > _SHORT:
+        if kept.lines > _SHORT_SPEC_LINES:
             free = _Candidate(graph, Naming.FREE, processing)
-        if free is None or kept.lines <= _PRICE_OF_KEYS * free.lines:
+        if free is None or kept.lines <= _MOST_GROWTH_FOR_KEYS * free.lines:
             written = kept.checked()
             if all(old == new for old, new in written.keys.items()):
                 return written
-    return (free or _Candidate(graph, Naming.FREE, processing)).checked()
+    if free is None:
+        free = _Candidate(graph, Naming.FREE, processing)
+    return free.checked()
 
 
 def _flat(graph: Graph, processing: Processing) -> Written:
-    """The last resort, where structure comes out wrong: each layer under its path as one name."""
-    names = Namespace()
+    """The spec as one flat list, each layer named after its path. It is the last resort."""
+    names = UniqueNames()
 
     def name_of(node: Node) -> str:
-        return names.derive(node.name if node.is_input else usable_name(node.path))
+        return names.unique(node.name if node.is_input else usable_name(node.path), start=1)
 
     flat, keys = flattened(graph, name_of)
     written = _Candidate(flat, Naming.KEPT, processing).checked()
-    return written._replace(keys=_composed(keys, written.keys))
+    return written._replace(keys=_compose(keys, written.keys))
 
 
 class _Candidate:
-    """A text for the graph under one naming, not yet known to be right."""
+    """A text for the graph under one naming mode, not yet known to be right."""
 
     def __init__(self, graph: Graph, naming: Naming, processing: Processing) -> None:
-        self._graph, self._keys = tidied(graph, naming)
+        self._graph, self._keys = canonicalise(graph, naming)
         self._contents = contents_of(self._graph, naming)
         self._text = spec_text(self._graph, self._contents, processing)
         self.lines = self._text.count("\n")
 
     def checked(self) -> Written:
+        """Load the text back. Raises `RoundTripError` unless that gives the same network."""
         draft = Draft(Source("<written>", self._text), Options())
         if draft.graph is None:
-            raise Unfaithful(errors_of(draft.diagnostics)[0].message)
+            raise RoundTripError(errors_of(draft.diagnostics)[0].message)
         keys = matched_keys(self._graph, self._contents.order, draft.graph)
-        return Written(self._text, draft.graph, _composed(self._keys, keys))
+        return Written(self._text, draft.graph, _compose(self._keys, keys))
 
 
-def _composed(first: dict[str, str], then: dict[str, str]) -> dict[str, str]:
+def _compose(first: dict[str, str], then: dict[str, str]) -> dict[str, str]:
     return {old: then[new] for old, new in first.items()}

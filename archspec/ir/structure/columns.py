@@ -1,11 +1,16 @@
-"""Columns: the values that one constant has in several blocks that are to be written as one."""
+"""Columns: the values that one constant has in several blocks that are to be written as one.
 
-from collections.abc import Iterable, Sequence
+[3, 3, ABSENT]                  constant: 3 serves for all three
+[Choice("same", 1), 1, 1]       constant: 1 is one of the first block's spellings
+[64, 128, 256]                  needs a parameter
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 ABSENT: Any = object()
-"""In place of a value that nothing depends on, so that any will do."""
+"""A don't-care: it stands for a value that nothing depends on, so that any will do."""
 
 Column = Sequence[Any]
 
@@ -22,6 +27,7 @@ def options_of(value: Any) -> tuple[Any, ...]:
 
 
 def choice(options: Iterable[Any]) -> Any:
+    """A `Choice`, or the option itself if there is only one."""
     listed = tuple(options)
     return listed[0] if len(listed) == 1 else Choice(listed)
 
@@ -30,11 +36,17 @@ def known(column: Column) -> list[Any]:
     return [value for value in column if value is not ABSENT]
 
 
+def map_known(function: Callable[[Any], Any], column: Column) -> list[Any]:
+    """The function of each value. What is `ABSENT` stays so."""
+    return [value if value is ABSENT else function(value) for value in column]
+
+
 def first_known(column: Column) -> Any:
     return next((value for value in column if value is not ABSENT), ABSENT)
 
 
 def is_constant(column: Column) -> bool:
+    """Whether one value serves for the whole column."""
     return first_known(column) is ABSENT or common(column) is not ABSENT
 
 

@@ -12,20 +12,22 @@ from archspec.ir.graph import Graph, Node, Tree
 Joins = Callable[[Node, Node], bool]
 """A further condition on a group's first layer and one that would follow it."""
 
-_PLACES = {"norm": 1, "activation": 2}
+_ORDER = {"norm": 1, "activation": 2}
 
 
 def followers(node: Node, graph: Graph, joins: Joins) -> list[Node]:
-    """The norm, then the activation, each of which is all that reads the value before it."""
-    group = [node]
-    while len(readers := graph.readers[last := group[-1]]) == 1:
-        (reader,) = readers
+    """The rest of a node's group: a norm, then an activation, each its input's only reader."""
+    following = []
+    last = node
+    while len(graph.readers[last]) == 1:
+        (reader,) = graph.readers[last]
         is_output = graph.last_reads[last] != reader.index
-        comes_next = _PLACES.get(reader.op.family, 0) > _PLACES.get(last.op.family, 0)
+        comes_next = _ORDER.get(reader.op.family, 0) > _ORDER.get(last.op.family, 0)
         if is_output or not comes_next or len(reader.inputs) > 1 or not joins(node, reader):
             break
-        group.append(reader)
-    return group[1:]
+        following.append(reader)
+        last = reader
+    return following
 
 
 def layer_groups(tree: Tree, graph: Graph, joins: Joins) -> Iterator[Tree | list[Node]]:

@@ -42,17 +42,15 @@ def entering(nodes: Sequence[Node]) -> list[Node]:
 def signature(
     steps: Iterable[Operation], inputs: Sequence[Hashable] = (), outputs: Sequence[Hashable] = ()
 ) -> Signature:
-    """Equal for blocks that are alike. Values are numbered as they appear, `inputs` first."""
+    """A key that is equal for alike blocks. Values are numbered as they appear, `inputs` first."""
     numbers: dict[Hashable, int] = {}
 
     def numbered(values: Sequence[Hashable]) -> tuple[int, ...]:
         return tuple([numbers.setdefault(value, len(numbers)) for value in values])
 
     numbered(inputs)
-    body = tuple(
-        [Operation(kind, numbered(reads), numbered(gives)) for kind, reads, gives in steps]
-    )
-    return Signature(len(inputs), body, numbered(outputs))
+    body = [Operation(kind, numbered(reads), numbered(gives)) for kind, reads, gives in steps]
+    return Signature(len(inputs), tuple(body), numbered(outputs))
 
 
 def correspondence(model: Sequence[Operation], copy: Sequence[Operation]) -> dict[Any, Any] | None:
@@ -67,8 +65,9 @@ def correspondence(model: Sequence[Operation], copy: Sequence[Operation]) -> dic
         if ours.kind != theirs.kind or len(ours.reads) != len(theirs.reads):
             return None
         pairs = zip((*ours.reads, *ours.gives), (*theirs.reads, *theirs.gives), strict=True)
-        if any(values.setdefault(our, their) != their for our, their in pairs):
-            return None
+        for our, their in pairs:
+            if values.setdefault(our, their) != their:
+                return None
     return values
 
 
@@ -77,17 +76,17 @@ def switched_off(block: Signature, is_off: Callable[[Any], bool]) -> Signature |
 
     None if one of them couldn't, as it has no input or several results.
     """
-    passed: dict[Hashable, Hashable] = {}
+    replacements: dict[Hashable, Hashable] = {}
 
-    def through(values: Sequence[Hashable]) -> list[Hashable]:
-        return [passed.get(value, value) for value in values]
+    def replaced(values: Sequence[Hashable]) -> list[Hashable]:
+        return [replacements.get(value, value) for value in values]
 
     kept = []
     for kind, reads, gives in block.steps:
         if not is_off(kind):
-            kept.append(Operation(kind, through(reads), gives))
+            kept.append(Operation(kind, replaced(reads), gives))
         elif reads and len(gives) == 1:
-            passed[gives[0]] = through(reads)[0]
+            replacements[gives[0]] = replaced(reads)[0]
         else:
             return None
-    return signature(kept, range(block.inputs), through(block.outputs))
+    return signature(kept, range(block.inputs), replaced(block.outputs))

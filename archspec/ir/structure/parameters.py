@@ -1,4 +1,4 @@
-"""One block for many calls: the constants that differ become formulas over a few parameters.
+"""Parameter inference: constants that differ between a block's calls become formulas over a few.
 
                     first call    second call       written
     conv1.out           64           128            width
@@ -14,17 +14,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from archspec.ir.structure.columns import ABSENT, Column, common, fits, is_constant, known
+from archspec.ir.structure.columns import (
+    ABSENT,
+    Column,
+    common,
+    fits,
+    is_constant,
+    known,
+    map_known,
+)
 from archspec.ir.structure.quantities import RATE, WIDTH, may_follow, may_widen, quantity_of
 from archspec.ir.structure.ramps import alternates, doubles, ramp_of
 
 _RECENT = 24
 """How many of the latest parameters a constant is tried against, which bounds the work."""
-_TELLING = 8
+_LEAST_DISTINCTIVE = 8
 """From here on, equal numbers are hardly a coincidence."""
-_LARGEST_TERM = 16
+_LARGEST_RATIO_TERM = 16
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,15 @@ class Formula:
     """An expression, in the writer's own syntax."""
 
     text: str
+
+
+class _Base(NamedTuple):
+    """A named column from which others may be derived."""
+
+    name: str
+    column: Column
+    quantity: str
+    is_declared: bool = False
 
 
 class Parameters(ABC):
@@ -71,8 +88,10 @@ class Parameters(ABC):
         return self.derived(column, hints[0]) or self.add(column, hints)
 
     def add(self, column: Column, hints: Sequence[str]) -> Formula:
+        """Add a parameter with these arguments, and give the formula that reads it."""
         name = self.new_name(hints)
-        self.columns[name], self.quantities[name] = list(column), quantity_of(hints[0])
+        self.columns[name] = list(column)
+        self.quantities[name] = quantity_of(hints[0])
         return Formula(self.sigil + name)
 
     @property
@@ -81,29 +100,33 @@ class Parameters(ABC):
         return [self._adopted[name] for name in self._declared if name in self._adopted]
 
     def recent(self) -> list[str]:
-        return [*islice(reversed(self.columns), _RECENT)][::-1]
+        """The names of the latest parameters, the oldest first."""
+        latest_first = list(islice(reversed(self.columns), _RECENT))
+        return latest_first[::-1]
 
     def derived(
         self, column: Column, hint: str, widths: Mapping[str, Column] | None = None
     ) -> Formula | None:
-        """The column in terms of the parameters so far, or of the further `widths` in scope."""
+        """The column in terms of the parameters so far, or of the further `widths` in scope.
+
+        That is a parameter itself, a multiple of a width, or half of a kernel or a window.
+        """
         quantity = quantity_of(hint)
-        declared = sorted(self._declared, key=lambda name: name != hint)
-        bases = [(name, self._declared[name], quantity_of(name), True) for name in declared]
-        bases += [(x, self.columns[x], self.quantities[x], False) for x in self.recent()]
-        for name, base, other, is_declared in bases:
-            if fits(base, column) and (may_follow(quantity, other) or _is_telling(column)):
-                return Formula(self._reference(name, is_declared))
-        bases += [(name, base, WIDTH, False) for name, base in (widths or {}).items()]
-        for name, base, other, is_declared in bases:
-            if quantity == WIDTH and (other == WIDTH or (is_declared and _is_wide(base))):
-                scaling = self._factor(column, base) or _scaling(column, base)
-            elif quantity != other and may_follow(quantity, other):
-                scaling = " // 2" if fits([_half(value) for value in base], column) else None
-            else:
-                continue
+        bases = []
+        for name in sorted(self._declared, key=lambda name: name != hint):
+            bases.append(_Base(name, self._declared[name], quantity_of(name), is_declared=True))
+        for name in self.recent():
+            bases.append(_Base(name, self.columns[name], self.quantities[name]))
+        for base in bases:
+            is_equal = fits(base.column, column)
+            if is_equal and (may_follow(quantity, base.quantity) or _is_distinctive(column)):
+                return Formula(self._reference(base.name, base.is_declared))
+        for name, values in (widths or {}).items():
+            bases.append(_Base(name, values, WIDTH))
+        for base in bases:
+            scaling = self._scaling(column, quantity, base)
             if scaling is not None:
-                return Formula(self._reference(name, is_declared) + scaling)
+                return Formula(self._reference(base.name, base.is_declared) + scaling)
         return None
 
     def by_index(self, rows: Sequence[Column], hints: Sequence[str]) -> Any:
@@ -130,7 +153,10 @@ class Parameters(ABC):
             start = argument([row[0] if row else ABSENT for row in rows])
             return Formula(f"2 ** {index}" if start == "1" else f"{start} * 2 ** {index}")
         filler = known([value for row in rows for value in row])[0]
-        lists = [tuple(filler if x is ABSENT else x for x in row) or ABSENT for row in rows]
+        lists = []
+        for row in rows:
+            filled = tuple(filler if value is ABSENT else value for value in row)
+            lists.append(filled or ABSENT)
         return self.item(self.value(lists, [f"{hint}_list" for hint in hints]))
 
     def condition(self, present: Column, among: Sequence[str]) -> Formula | None:
@@ -141,25 +167,39 @@ class Parameters(ABC):
                     return Formula(text)
         # A parameter that only this layer reads can say by itself that the layer is off.
         for name in among:
-            values, off = self.columns[name], int(name.startswith("expand"))
+            values = self.columns[name]
+            is_factor = name.startswith("expand")
+            off = 1 if is_factor else 0
             is_own = [value is not ABSENT for value in values] == [on is True for on in present]
-            can_be_off = off or self.quantities[name] in (WIDTH, RATE)
+            can_be_off = is_factor or self.quantities[name] in (WIDTH, RATE)
             if is_own and can_be_off and all(_is_number(x) and x > off for x in known(values)):
                 values[:] = [off if value is ABSENT else value for value in values]
                 return Formula(f"{self.sigil}{name} > {off}")
         return None
 
     def _reference(self, name: str, is_declared: bool) -> str:
+        """The text that reads a parameter. A declared one is adopted at its first use."""
         if not is_declared:
             return self.sigil + name
         if name not in self._adopted:
-            self._adopted[name] = self.add(self._declared[name], [name]).text.removeprefix(
-                self.sigil
-            )
+            formula = self.add(self._declared[name], [name])
+            self._adopted[name] = formula.text.removeprefix(self.sigil)
         return self.sigil + self._adopted[name]
 
-    def _factor(self, column: Column, base: Column) -> str | None:
-        """As in ` * expand`, with a declared parameter."""
+    def _scaling(self, column: Column, quantity: str, base: _Base) -> str | None:
+        """What to write after the base to get the column, if people would write that."""
+        base_is_width = base.quantity == WIDTH or (base.is_declared and _is_wide(base.column))
+        if quantity == WIDTH and base_is_width:
+            return self._declared_factor(column, base.column) or _constant_ratio(
+                column, base.column
+            )
+        is_related = quantity != base.quantity and may_follow(quantity, base.quantity)
+        if is_related and fits([_half(value) for value in base.column], column):
+            return " // 2"
+        return None
+
+    def _declared_factor(self, column: Column, base: Column) -> str | None:
+        """The scaling by a declared parameter, as in ` * expand`."""
         rows = [row for row, value in enumerate(column) if value is not ABSENT]
         for name, factors in self._declared.items():
             is_whole = all(type(each[row]) is int for each in (factors, base) for row in rows)
@@ -171,7 +211,7 @@ class Parameters(ABC):
         return None
 
     def _either(self, first: str, second: str, test: str, opposite: str) -> str:
-        """`first` where the test holds, and otherwise `second`."""
+        """A formula that is `first` where the test holds, and otherwise `second`."""
         no, yes = self.term(False), self.term(True)
         if second == no:
             return test if first == yes else f"{first} and {test}"
@@ -185,10 +225,10 @@ def _is_number(value: object) -> bool:
 
 
 def _is_wide(column: Column) -> bool:
-    return all(type(value) is int and value >= _TELLING for value in known(column))
+    return all(type(value) is int and value >= _LEAST_DISTINCTIVE for value in known(column))
 
 
-def _is_telling(column: Column) -> bool:
+def _is_distinctive(column: Column) -> bool:
     """Whether another column could hardly have these values by chance."""
     values = known(column)
     are_rare = _is_wide(values) or any(type(value) is float for value in values)
@@ -199,24 +239,30 @@ def _half(value: Any) -> Any:
     return value // 2 if type(value) is int else ABSENT
 
 
-def _scaling(column: Column, base: Column) -> str | None:
-    """What to write after the base to get the column, as in ` * 4` or ` * 3 // 2`."""
+def _constant_ratio(column: Column, base: Column) -> str | None:
+    """The scaling by one simple fraction, as in ` * 4` or ` * 3 // 2`."""
     pairs = [(a, b) for a, b in zip(column, base, strict=True) if a is not ABSENT]
     if not all(type(x) is int and x > 0 for pair in pairs for x in pair):
         return None
-    ratio = Fraction(*pairs[0])
-    top, bottom = ratio.as_integer_ratio()
-    is_simple = min(top, bottom) == 1 or max(top, bottom) <= _LARGEST_TERM
+    top, bottom = Fraction(*pairs[0]).as_integer_ratio()
+    is_simple = min(top, bottom) == 1 or max(top, bottom) <= _LARGEST_RATIO_TERM
     if not is_simple or any(a * bottom != b * top for a, b in pairs):
         return None
-    return (f" * {top}" if top > 1 else "") + (f" // {bottom}" if bottom > 1 else "")
+    text = ""
+    if top > 1:
+        text += f" * {top}"
+    if bottom > 1:
+        text += f" // {bottom}"
+    return text
 
 
 def _tests(name: str, values: Column) -> Iterator[tuple[str, list[Any]]]:
     """Simple conditions on a parameter, each with its outcome in each call."""
     if all(type(value) is bool for value in known(values)):
         yield name, list(values)
-        yield f"not {name}", [x if x is ABSENT else not x for x in values]
-    elif all(map(_is_number, known(values))) and (least := min(known(values))) in (0, 1):
-        yield f"{name} > {least:g}", [x if x is ABSENT else x > least for x in values]
-        yield f"{name} == {least:g}", [x if x is ABSENT else x == least for x in values]
+        yield f"not {name}", map_known(lambda value: not value, values)
+    elif all(map(_is_number, known(values))):
+        least = min(known(values))
+        if least in (0, 1):
+            yield f"{name} > {least:g}", map_known(lambda value: value > least, values)
+            yield f"{name} == {least:g}", map_known(lambda value: value == least, values)

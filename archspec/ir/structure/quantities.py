@@ -23,7 +23,10 @@ _GEOMETRY = ("kernel", "stride", "padding", "dilation", "window", "depth", "head
 
 @cache
 def quantity_of(name: str) -> str:
-    """`stride` for `conv2_stride`, and `width` for `out_channels`. A flag is its own quantity."""
+    """What a name measures: `stride` for `conv2_stride`, and `width` for `out_channels`.
+
+    A flag such as `has_se` is a quantity of its own.
+    """
     if "has_" in name:
         return name[name.index("has_") :]
     words = re.sub(r"_?\d+$", "", name).split("_")

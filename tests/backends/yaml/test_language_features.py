@@ -6,7 +6,6 @@ from random_graphs import RandomSeries, as_imported
 from support import load_text
 
 import archspec
-from archspec.backends.yaml import writer
 from archspec.backends.yaml.writer import write_spec
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Output
@@ -15,11 +14,6 @@ from archspec.ops.adaptive import AdaptiveAvgPool
 from archspec.ops.arithmetic import Affine
 from archspec.ops.size_dependent import size_dependent
 from archspec.ops.symbolic import SizeExpr
-
-
-@pytest.fixture(autouse=True)
-def no_last_resort(monkeypatch):
-    monkeypatch.delattr(writer, "_flat")
 
 
 def written_lines(text, *, imported=False):

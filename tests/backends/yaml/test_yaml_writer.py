@@ -11,8 +11,8 @@ from support import assert_close, load_text, random_inputs, responsive
 
 import archspec
 from archspec.backends.yaml import writer
-from archspec.backends.yaml.check import Unfaithful, matched_keys
-from archspec.backends.yaml.emit.printing import WIDTH
+from archspec.backends.yaml.emit.lines import WIDTH
+from archspec.backends.yaml.round_trip import RoundTripError, matched_keys
 from archspec.backends.yaml.writer import write_spec
 from archspec.frontend.parse.library import bundled_names
 from archspec.ir.builder import GraphBuilder
@@ -42,8 +42,11 @@ def assert_same_function(network, written):
     assert_close(outputs_of(copy, inputs), outputs_of(model, inputs))
 
 
-def keeps_keys(written):
-    return all(old == new for old, new in written.keys.items())
+def keeps_keys(graph, written):
+    """By the text itself, loaded anew: `written.keys` is only the writer's claim."""
+    loaded = load_text(written.text).graph
+    is_claimed = written.keys == {key: key for key in graph.weights}
+    return is_claimed and loaded.weights == graph.weights
 
 
 # Round trips
@@ -57,7 +60,7 @@ def test_a_bundled_spec_keeps_its_keys(name):
     again = load_text(written.text)
     assert {written.keys[key]: w for key, w in graph.weights.items()} == again.graph.weights
     # There the calls of one `each` differ in their wiring, which only the spec's own `if`s can say.
-    assert keeps_keys(written) or name == "hrnet_w18"
+    assert keeps_keys(graph, written) or name == "hrnet_w18"
     assert (again.name, again.macs, again.outputs) == (name, graph.macs, Network(graph).outputs)
     assert not [each.message for each in again.diagnostics]
     assert write_spec(again.graph).text == written.text
@@ -84,7 +87,7 @@ def random_network(seed):
 @pytest.mark.parametrize("seed", range(120, 220))
 def test_random_graphs_can_be_written(seed):
     graph = random_network(seed).graph
-    assert keeps_keys(write_spec(graph))
+    assert keeps_keys(graph, write_spec(graph))
     for scopes in True, False:
         imported = as_imported(graph, scopes=scopes, seed=seed)
         assert len(set(write_spec(imported).keys.values())) == len(graph.weights)
@@ -145,7 +148,7 @@ WIRED = {
 def test_wiring_keeps_its_names(case):
     network = load_text(WIRED[case])
     written = write_spec(network.graph)
-    assert keeps_keys(written)
+    assert keeps_keys(network.graph, written)
     assert list(Network(written.graph).outputs) == list(network.outputs)
     assert_same_function(network, written)
 
@@ -186,8 +189,9 @@ def test_resnet50_without_any_scopes():
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "resnext50_32x4d", "seresnet50"])
 def test_an_imported_resnet_keeps_its_keys(name):
-    written = write_spec(as_imported(archspec.load(name).graph, scopes=True))
-    assert keeps_keys(written)
+    graph = as_imported(archspec.load(name).graph, scopes=True)
+    written = write_spec(graph)
+    assert keeps_keys(graph, written)
     assert "layer2.0.downsample.1.running_var" in written.graph.weights
 
 
@@ -383,7 +387,7 @@ CHECKED = """
 )
 def test_the_check_finds_a_difference(old, new, aspect):
     graph, other = load_text(CHECKED).graph, load_text(CHECKED.replace(old, new)).graph
-    with pytest.raises(Unfaithful, match=aspect):
+    with pytest.raises(RoundTripError, match=aspect):
         matched_keys(graph, graph.layers, other)
 
 
@@ -413,11 +417,12 @@ def test_a_norms_groups_follow_the_norms_own_input():
 
 
 @pytest.mark.parametrize("seed", range(120, 150))
-def test_the_flat_form_serves_where_structure_fails(seed, monkeypatch):
+def test_the_flat_form_serves_where_structure_fails(seed, monkeypatch, flat_form):
     def fail(*arguments):
-        raise Unfaithful("as a test")
+        raise RoundTripError("as a test")
 
     monkeypatch.setattr(writer, "_structured", fail)
+    monkeypatch.setattr(writer, "_flat", flat_form)
     graph = random_network(seed).graph
     written = write_spec(graph)
     assert written.keys.keys() == graph.weights.keys()

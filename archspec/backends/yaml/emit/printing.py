@@ -1,18 +1,18 @@
-"""The text of a spec: a layer on a line, and containers in block style."""
+"""The pretty-printer: a spec's contents as YAML, with a line for each layer."""
 
 import re
-import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
 
-from archspec.backends.yaml.emit.contents import Contents
+from archspec.backends.yaml.contents import Contents
 from archspec.backends.yaml.emit.defaults import Defaults
-from archspec.backends.yaml.emit.wiring import wired
-from archspec.backends.yaml.fold.folding import Block
+from archspec.backends.yaml.emit.lines import SOFT_BREAK, unbreakable, wrapped
+from archspec.backends.yaml.emit.wiring import with_wiring
+from archspec.backends.yaml.fold.blocks import Block
 from archspec.backends.yaml.fold.slots import Slot
-from archspec.backends.yaml.values import Attached, atom_text
+from archspec.backends.yaml.values import Attached, scalar_text
 from archspec.frontend.parse.syntax import resolve
 from archspec.ir.graph import Graph, Output
 from archspec.ir.preprocess import Processing
@@ -22,152 +22,159 @@ from archspec.ops.registry import operators
 from archspec.ops.shapes import MAX_AXES
 from archspec.ops.types import Type
 
-WIDTH = 110
-_LONG = 60
-_FIRST = (
-    "name",
-    "each",
-    "from",
-    "carry",
-    "out",
-    "width",
-    "repeat",
-    "kernel",
-    "stride",
-    "padding",
-    "dilation",
+_LONG_VALUE = 60
+"""The number of characters from which a list or a formula may be broken over lines."""
+_MOST_UNBROKEN_ITEMS = 4
+_FIELD_ORDER = (
+    *("name", "each", "from", "carry", "out", "width", "repeat"),
+    *("kernel", "stride", "padding", "dilation"),
+    "<any other>",
+    *("bias", "shortcut", "drop_path", "norm", "act", "gate", "init"),
+    *("share", "freeze", "recompute", "if"),
 )
-_LAST = (
-    "bias",
-    "shortcut",
-    "drop_path",
-    "norm",
-    "act",
-    "gate",
-    "init",
-    "share",
-    "freeze",
-    "recompute",
-    "if",
-)
-_RANKS = {name: rank - len(_FIRST) for rank, name in enumerate(_FIRST)} | {
-    name: rank + 1 for rank, name in enumerate(_LAST)
-}
-_PLAIN = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
+_FIELD_RANKS = {name: rank for rank, name in enumerate(_FIELD_ORDER)}
+_BEFORE_CONTAINERS_LAYERS = ("name", "from", "merge")
+_PLAIN_WORD = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 _NEEDS_QUOTES = re.compile(r"[\[\]{},']")
-_ONE_LINE: dict[str, Any] = {"allow_unicode": True, "width": 10**9}
-_BREAK = "\0"
-"""Marks the spaces at which a long line may be broken."""
+_ON_ONE_LINE: dict[str, Any] = {"allow_unicode": True, "width": 10**9}
 
 
 def spec_text(graph: Graph, contents: Contents, processing: Processing) -> str:
     return "\n".join(_Printer(contents).spec(graph, processing)) + "\n"
 
 
-def comment(notes: Iterable[str]) -> str:
-    """Comment lines, from which no character can break out."""
-    plain = ("".join(c if c.isprintable() else " " for c in note) for note in notes)
-    wrapper = textwrap.TextWrapper(WIDTH, initial_indent="# ", subsequent_indent="#   ")
-    return "".join(f"{line}\n" for note in plain for line in wrapper.wrap(note))
+def written_input(type: Type) -> Any:
+    """An input's type as a spec gives it: a list, or named axes where a list could be misread."""
+    shape = type.shape
+    looks_channels_first = len(shape) == 3 and (shape[2] > 4 or shape[1] <= 4)
+    if type == Type(shape) and (len(shape) < 2 or looks_channels_first):
+        return shape
+    most_names = MAX_AXES if type.dtype == "float" else MAX_AXES - 1
+    has_names = 0 < len(type.named_sizes()) <= most_names
+    written: dict[str, Any] = dict(type.named_sizes()) if has_names else {"shape": type.stored}
+    usual = Type(shape)._asdict()
+    return written | {key: value for key, value in type._asdict().items() if value != usual[key]}
 
 
-class _Text(str):
-    """Words that must stay words, though they may look like `none` or `no`."""
+class _Label(str):
+    """A class's label, which must stay text though it may look like `none` or `no`."""
 
 
 class _Printer:
+    """Gives a spec's lines. Throughout, `margin` is what stands before a line's text."""
+
     def __init__(self, contents: Contents) -> None:
-        self._spec = contents
+        self._contents = contents
         self._defaults = Defaults(contents)
         self._main_fields = {
             kind: layer.main_field for kind, layer in {**operators(), **COMPOSITES}.items()
         }
 
     def spec(self, graph: Graph, processing: Processing) -> Iterator[str]:
-        contents = self._spec
-        about = {"name": _file_stem(graph.name), "description": graph.description}
-        for key, text in about.items():
-            if text:
-                style = None if text.isprintable() else '"'
-                dumped = yaml.safe_dump(text, default_style=style, **_ONE_LINE)
-                yield f"{key}: {dumped.splitlines()[0] if style is None else dumped.rstrip()}"
-        yield from self._section("params", contents.params)
-        shapes = {node.name: written_input(node.type) for node in graph.inputs}
-        if list(shapes) == ["input"]:
-            yield f"input: {self._flow(shapes['input'])}".replace(_BREAK, " ")
-        else:
-            yield from self._section("inputs", shapes)
-        if [output.name for output in contents.outputs] != ["prev"]:
-            yield from self._section("outputs", [*map(_output, contents.outputs)])
+        yield from self._header(graph)
         if processing.task:
             yield f"task: {processing.task}"
         if processing.preprocess:
-            yield from _wrapped("", f"preprocess: {self._flow(processing.preprocess.to_fields())}")
-        yield from self._section("labels", [*map(_Text, processing.labels)])
+            yield from wrapped("", f"preprocess: {self._flow(processing.preprocess.to_fields())}")
+        yield from self._section("labels", [_Label(label) for label in processing.labels])
         yield from self._section("round", self._defaults.round)
-        if len(defaults := self._section("defaults", self._defaults.chosen)) < 2:
-            yield from defaults
-        else:
-            yield "defaults:"
-            for kind, fields in self._defaults.chosen.items():
-                yield from self._section(kind, fields, "  ")
-        if contents.blocks:
-            yield from ("", "blocks:")
-            for block in contents.blocks:
+        yield from self._defaults_section()
+        if self._contents.blocks:
+            yield ""
+            yield "blocks:"
+            for block in self._contents.blocks:
                 yield from self._block(block)
-        yield from ("", "layers:", *self._layers(contents.slots, "  "))
+        yield ""
+        yield "layers:"
+        yield from self._layers(self._contents.slots, "  ")
+
+    # Sections
+
+    def _header(self, graph: Graph) -> Iterator[str]:
+        if graph.name:
+            yield f"name: {_free_text(_as_file_stem(graph.name))}"
+        if graph.description:
+            yield f"description: {_free_text(graph.description)}"
+        yield from self._section("params", self._contents.params)
+        inputs = {node.name: written_input(node.type) for node in graph.inputs}
+        if list(inputs) == ["input"]:
+            yield unbreakable(f"input: {self._flow(inputs['input'])}")
+        else:
+            yield from self._section("inputs", inputs)
+        outputs = self._contents.outputs
+        if [output.name for output in outputs] != ["prev"]:
+            yield from self._section("outputs", [_written_output(output) for output in outputs])
+
+    def _defaults_section(self) -> list[str]:
+        """`defaults` on one line if it fits, and otherwise with a line for each layer type."""
+        lines = self._section("defaults", self._defaults.section)
+        if len(lines) > 1:
+            lines = ["defaults:"]
+            for kind, fields in self._defaults.section.items():
+                lines += self._section(kind, fields, "  ")
+        return lines
 
     def _block(self, block: Block) -> Iterator[str]:
         yield f"  {block.name}:"
         yield from self._section("params", _in_order(block.params), "    ")
         yield from self._section("inputs", block.inputs, "    ")
         yield from self._section("outputs", block.outputs, "    ")
-        yield from ("    layers:", *self._layers(block.slots, "      "))
+        yield "    layers:"
+        yield from self._layers(block.slots, "      ")
 
     def _section(self, key: str, value: Any, margin: str = "") -> list[str]:
-        return _wrapped(margin, f"{key}: {self._flow(value)}") if value else []
+        """`key: value`, or no lines for an empty value."""
+        return wrapped(margin, f"{key}: {self._flow(value)}") if value else []
+
+    # Layers
 
     def _layers(self, slots: Sequence[Slot], margin: str) -> Iterator[str]:
         for slot in slots:
             if slot.lists:
                 yield from self._container(slot, margin)
             else:
-                yield from _wrapped(
-                    f"{margin}- ", self._layer(slot.sample.kind, self._fields(slot))
-                )
+                yield from wrapped(f"{margin}- ", self._layer(slot.sample.kind, self._fields(slot)))
 
     def _container(self, slot: Slot, margin: str) -> Iterator[str]:
         kind, fields = slot.sample.kind, _in_order(self._fields(slot))
         yield f"{margin}- {kind}:"
         margin += "    "
-        has_shortcut = kind == "residual" and bool(slot.lists[1])
-        if not fields and not has_shortcut:
-            yield from self._contents(slot, margin)
+        lists_shortcut = kind == "residual" and bool(slot.lists[1])
+        if not fields and not lists_shortcut:
+            yield from self._body_or_branches(slot, margin)
             return
-        for name in [name for name in fields if name in ("name", "from", "merge")]:
-            yield from _wrapped(margin, f"{name}: {self._flow(fields.pop(name))}")
+        for name in _BEFORE_CONTAINERS_LAYERS:
+            if name in fields:
+                yield from wrapped(margin, f"{name}: {self._flow(fields.pop(name))}")
         yield f"{margin}{self._main_fields[kind]}:"
-        yield from self._contents(slot, f"{margin}  ")
-        if has_shortcut:
+        yield from self._body_or_branches(slot, f"{margin}  ")
+        if lists_shortcut:
             fields.pop("shortcut", None)
-            yield from (f"{margin}shortcut:", *self._layers(slot.lists[1], f"{margin}  "))
+            yield f"{margin}shortcut:"
+            yield from self._layers(slot.lists[1], f"{margin}  ")
         for name, value in fields.items():
-            yield from _wrapped(margin, f"{name}: {self._flow(value)}")
+            yield from wrapped(margin, f"{name}: {self._flow(value)}")
 
-    def _contents(self, slot: Slot, margin: str) -> Iterator[str]:
+    def _body_or_branches(self, slot: Slot, margin: str) -> Iterator[str]:
         if slot.sample.kind != "parallel":
             yield from self._layers(slot.lists[0], margin)
             return
         for branch in slot.lists:
             first, *rest = self._layers(branch, f"{margin}  ")
             layer = first.lstrip().removeprefix("- ")
-            yield from (f"{margin}- - {layer}", *rest) if rest else [f"{margin}- [{layer}]"]
+            if rest:
+                yield f"{margin}- - {layer}"
+                yield from rest
+            else:
+                yield f"{margin}- [{layer}]"
 
     def _fields(self, slot: Slot) -> dict[str, Any]:
-        fields = wired(slot, self._defaults.needed(slot.sample.kind, slot.fields))
+        """All that a slot has to write."""
+        fields = with_wiring(slot, self._defaults.needed(slot.sample.kind, slot.fields))
         return {"name": slot.name, **fields} if slot.shows_name else fields
 
     def _layer(self, kind: str, fields: Mapping[str, Any]) -> str:
+        """A layer in its shortest form: `relu`, `conv: 8` or `conv: {out: 8, kernel: 1}`."""
         if not fields:
             return kind
         main = self._main_fields.get(kind)
@@ -175,68 +182,67 @@ class _Printer:
             return f"{kind}: {self._flow(fields[main])}"
         return f"{kind}: {self._flow(_in_order(fields))}"
 
+    # Values
+
     def _flow(self, value: Any) -> str:
+        """A value in YAML's flow style, with soft breaks."""
         match value:
             case Formula(text):
-                if not _NEEDS_QUOTES.search(text):
-                    return text
-                return '"' + (text.replace(", ", f",{_BREAK}") if len(text) > _LONG else text) + '"'
+                return _formula_text(text)
             case Attached(kind, fields):
                 text = self._layer(kind, self._defaults.needed(kind, fields))
-                return text if text == kind else f"{{{text}}}".replace(_BREAK, " ")
+                return text if text == kind else unbreakable("{" + text + "}")
             case dict():
                 pairs = [f"{self._flow(key)}: {self._flow(item)}" for key, item in value.items()]
-                return f"{{{f',{_BREAK}'.join(pairs)}}}"
+                return "{" + f",{SOFT_BREAK}".join(pairs) + "}"
             case list() | tuple():
                 items = [self._flow(item) for item in value]
-                is_long = len(items) > 4 or sum(map(len, items)) > _LONG
-                return f"[{(',' + (_BREAK if is_long else ' ')).join(items)}]"
-            case str() if not _PLAIN.fullmatch(value) or _could_be_misread(value):
-                dumped = yaml.safe_dump(str(value), default_style='"', **_ONE_LINE)
-                return str(dumped.rstrip())
+                is_long = len(items) > _MOST_UNBROKEN_ITEMS or sum(map(len, items)) > _LONG_VALUE
+                separator = f",{SOFT_BREAK}" if is_long else ", "
+                return "[" + separator.join(items) + "]"
             case str():
-                return value
-        return atom_text(value)
+                return value if _is_plain_word(value) else _quoted(value)
+        return scalar_text(value)
 
 
-def _could_be_misread(word: str) -> bool:
-    return isinstance(word, _Text) and not resolve(word) == yaml.safe_load(word) == word
+def _formula_text(text: str) -> str:
+    if not _NEEDS_QUOTES.search(text):
+        return text
+    if len(text) > _LONG_VALUE:
+        text = text.replace(", ", f",{SOFT_BREAK}")
+    return f'"{text}"'
+
+
+def _is_plain_word(word: str) -> bool:
+    """Whether a string can go without quotes."""
+    if not _PLAIN_WORD.fullmatch(word):
+        return False
+    return not isinstance(word, _Label) or resolve(word) == yaml.safe_load(word) == word
+
+
+def _quoted(text: str) -> str:
+    dumped: str = yaml.safe_dump(str(text), default_style='"', **_ON_ONE_LINE)
+    return dumped.rstrip()
+
+
+def _free_text(text: str) -> str:
+    """A name or a description as a scalar, quoted only if it has to be."""
+    if not text.isprintable():
+        return _quoted(text)
+    dumped: str = yaml.safe_dump(text, **_ON_ONE_LINE)
+    return dumped.splitlines()[0]  # A second line would be `...`.
 
 
 def _in_order(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return dict(sorted(fields.items(), key=lambda pair: _RANKS.get(pair[0], 0)))
+    names = sorted(fields, key=lambda name: _FIELD_RANKS.get(name, _FIELD_RANKS["<any other>"]))
+    return {name: fields[name] for name in names}
 
 
-def _wrapped(margin: str, text: str) -> list[str]:
-    """A line, continued under its first field where it would be too long."""
-    first, *pieces = text.split(_BREAK)
-    opening = re.search(r"[\[{]", first)
-    indent = " " * (len(margin) + (opening.end() if opening else 2))
-    lines = [margin + first]
-    for piece in pieces:
-        if len(lines[-1]) + len(piece) < WIDTH:
-            lines[-1] += f" {piece}"
-        else:
-            lines.append(indent + piece)
-    return lines
-
-
-def written_input(type: Type) -> Any:
-    """The axes are named where a list could be mistaken for another layout."""
-    shape = type.shape
-    is_clear = len(shape) < 2 or (len(shape) == 3 and (shape[2] > 4 or shape[1] <= 4))
-    if type == Type(shape) and is_clear:
-        return shape
-    plain = Type(shape)._asdict()
-    has_names = 0 < len(type.named_sizes()) < MAX_AXES + (type.dtype == "float")
-    sizes = type.named_sizes() if has_names else {"shape": type.stored}
-    return sizes | {key: x for key, x in type._asdict().items() if x != plain[key]}
-
-
-def _output(output: Output) -> Any:
+def _written_output(output: Output) -> Any:
     modes = {mode: True for mode in ("train_only", "eval_only") if getattr(output, mode)}
     return {"name": output.name, **modes} if modes else output.name
 
 
-def _file_stem(name: str) -> str:
+def _as_file_stem(name: str) -> str:
+    """A network's name without what would be unsafe in a path, since files are named after it."""
     return re.sub(r"[^\w .+()-]|\.(?=\.)|^\W", "_", name[:200])

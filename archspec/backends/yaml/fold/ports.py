@@ -1,55 +1,70 @@
-"""A block's `inputs` and `outputs`."""
+"""A block's ports: the names under its `inputs`, and the layers that its `outputs` name."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
-from archspec.backends.yaml.fold.references import Unwirable, wire
+from archspec.backends.yaml.fold.references import WiringError, wire
 from archspec.backends.yaml.fold.slots import Reference, Slot
 from archspec.backends.yaml.instances import Instance, identity, walk
-from archspec.frontend.parse.names import Namespace
 from archspec.ir.graph import Node
+from archspec.support.names import UniqueNames
 
 
 def wire_block(
     slots: Sequence[Slot], calls: Sequence[Instance]
 ) -> tuple[list[str], list[Reference]]:
-    """Wire a block, and give its inputs' names and its outputs. A lone input is just `input`,
-    unless a container's layers read it on the side."""
+    """Wire a block's slots, and give the names of its inputs and the references to its outputs.
+
+    A lone input is just `input` and needs no name, unless a container's layers read it on the side.
+    """
     if len(calls[0].inputs) <= 1:
-        with suppress(Unwirable):
+        with suppress(WiringError):
             return [], wire(slots, calls, [])
-    ports = _port_names(calls)
-    return ports, wire(slots, calls, ports)
+    inputs = _input_names(calls)
+    return inputs, wire(slots, calls, inputs)
 
 
-def _port_names(calls: Sequence[Instance]) -> list[str]:
-    call, taken = calls[0], Namespace()
-    for name in {
-        instance.name for each in calls for instance in walk(each.lists[0]) if instance.name
-    }:
-        taken.derive(name)
-    usual = ["x", *(_role_of(value, call) for value in call.inputs[1:])]
+def _input_names(calls: Sequence[Instance]) -> list[str]:
+    """The source's own names, or else `x` and words such as `skip`. No layer has one of them."""
+    layers = [instance for call in calls for instance in walk(call.lists[0])]
+    names = UniqueNames(instance.name for instance in layers if instance.name)
+    call = calls[0]
+    usual = ["x", *(_name_after_use(value, call) for value in call.inputs[1:])]
     if len(set(usual)) < len(usual):
         usual = [f"x{number}" for number in range(1, len(usual) + 1)]
-    own = call.ports or [""] * len(call.inputs)
-    return [taken.derive(*filter(None, pair)) for pair in zip(own, usual, strict=False)]
+    declared = call.ports or [""] * len(call.inputs)
+    result = []
+    for own, fallback in zip(declared, usual, strict=False):
+        candidates = [own, fallback] if own else [fallback]
+        result.append(names.unique(*candidates, start=1))
+    return result
 
 
-def _role_of(value: Node, call: Instance) -> str:
+def _name_after_use(value: Node, call: Instance) -> str:
     """A name for a block's further input, after the use that the block makes of it."""
-    readers = [x for x in call.nodes if value in x.inputs[: len(x.inputs) - x.op.measured_inputs]]
+    readers = []
+    for node in call.nodes:
+        operands = node.inputs[: len(node.inputs) - node.op.measured_inputs]
+        if value in operands:
+            readers.append(node)
     if not readers:
-        return "like"
+        return "like"  # Only its size is used.
     if any(reader.op.mixes_tokens for reader in readers):
         return "context"
-    return "embedding" if len(value.shape) <= 1 < len(call.inputs[0].shape) else "skip"
+    is_vector_beside_map = len(value.shape) <= 1 < len(call.inputs[0].shape)
+    return "embedding" if is_vector_beside_map else "skip"
 
 
-def with_plain_outputs(body: list[Instance], outputs: Sequence[Node]) -> list[Instance]:
-    """A block's output must be a layer of its own, not a member of one."""
-    wanted, result = set(outputs), []
+def with_output_layers(body: list[Instance], outputs: Sequence[Node]) -> list[Instance]:
+    """The body with an `identity` for each output that is only a member of some layer.
+
+    A block's `outputs` can name a layer, but not `layer.member`.
+    """
+    result = []
     for instance in body:
-        plain = None if instance.is_plural else instance.value
-        held = dict.fromkeys(value for value in instance.members.values() if value is not plain)
-        result += [instance, *(identity(value) for value in held if value in wanted)]
+        result.append(instance)
+        for value in dict.fromkeys(instance.members.values()):
+            has_bare_name = value is instance.value and not instance.is_multi_valued
+            if value in outputs and not has_bare_name:
+                result.append(identity(value))
     return result

@@ -1,135 +1,157 @@
-"""Choosing, for each value that a slot reads, a name that is right in every call."""
+"""Name resolution in reverse: for each value that a slot reads, a name that reaches it.
+
+    first call      a = conv(x);  b = conv(a);  add(b, a)
+    second call     p = conv(y);  q = conv(p);  add(q, p)       add: {from: [prev, conv1]}
+
+A slot stands for an instance in each call, so a name has a value in each call, and must have the
+right one in all of them. The slots are walked in order with a symbol table that follows the
+language's scoping. `prev` is preferred, then `input`, then the latest layer.
+"""
 
 from collections import ChainMap
-from collections.abc import Sequence
-from itertools import filterfalse
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from archspec.backends.yaml.check import Unfaithful
 from archspec.backends.yaml.fold.slots import Reference, Slot
 from archspec.backends.yaml.instances import Instance
+from archspec.backends.yaml.round_trip import RoundTripError
 from archspec.ir.graph import Node
 
 PREV, INPUT = Reference("prev"), Reference("input")
 
-Key = Node | tuple[Node, ...]
-"""A value, or the values by which an owner of weights is known."""
-Keys = Sequence[Key | None]
+_Referent = Node | tuple[Node, ...]
+"""What a name can stand for: a value, or in `share` the values of the weights' owner."""
+_Referents = Sequence[_Referent | None]
 """One for each call. None stands where a call has none, or where any will do."""
 
 
-class Unwirable(Unfaithful):
+class WiringError(RoundTripError):
     """No one name serves all the calls."""
 
 
-class _Named(NamedTuple):
+class _Binding(NamedTuple):
+    """A name, and what it stands for in each call."""
+
     reference: Reference
-    keys: Keys
+    referents: _Referents
 
 
-_Visible = ChainMap[tuple[int, Key], list[_Named]]
+_Symbols = ChainMap[tuple[int, _Referent], list[_Binding]]
+"""For each list around a slot, its bindings by a call's position and what they stand for there."""
 
 
 def wire(slots: Sequence[Slot], calls: Sequence[Instance], ports: Sequence[str]) -> list[Reference]:
-    """Set each slot's `sources` and `share`. Gives the references to the calls' outputs.
+    """Set each slot's `sources` and `share`, and give the references to the calls' outputs.
 
     `ports` name the inputs, unless there is just `input`.
     """
-    visible: _Visible = ChainMap()
-    for place, port in enumerate(ports):
-        _offer(visible, Reference(port), [call.inputs[place] for call in calls])
-    last = _wire_list(slots, [call.first_input for call in calls], visible, is_named=bool(ports))
+    symbols: _Symbols = ChainMap()
+    for position, port in enumerate(ports):
+        _bind(symbols, Reference(port), [call.inputs[position] for call in calls])
+    first_inputs = [call.first_input for call in calls]
+    prev = _wire_list(slots, first_inputs, symbols, has_named_inputs=bool(ports))
     outputs = list(zip(*(call.outputs for call in calls), strict=True))
-    shortcuts = [last] if len(outputs) == 1 else []
+    preferred = [prev] if len(outputs) == 1 else []
     # A caller reads an output by its name, which can't have a member of its own.
-    return [Reference(_find(values, visible, shortcuts).reference.target) for values in outputs]
+    return [Reference(_look_up(values, symbols, preferred).reference.target) for values in outputs]
 
 
 def _wire_list(
-    slots: Sequence[Slot], entered: Keys, visible: _Visible, *, is_named: bool = False
-) -> _Named:
-    prev = _Named(PREV, entered)
-    start = [] if is_named else [_Named(INPUT, entered)]
+    slots: Sequence[Slot], inputs: _Referents, symbols: _Symbols, *, has_named_inputs: bool = False
+) -> _Binding:
+    """Wire one list, and give what `prev` is at its end."""
+    prev = _Binding(PREV, inputs)
+    list_input = [] if has_named_inputs else [_Binding(INPUT, inputs)]
     for slot in slots:
-        sample, instances = slot.sample, slot.instances
         sources = [
-            _find(
-                [instance.inputs[place] if instance else None for instance in instances],
-                visible,
-                [prev],
-                start,
-            )
-            for place in range(len(sample.inputs))
+            _look_up(_inputs_at(slot, position), symbols, [prev, *list_input])
+            for position in range(len(slot.sample.inputs))
         ]
         slot.sources = [source.reference for source in sources]
-        if sample.share:
-            owners = [instance.share if instance else None for instance in instances]
-            slot.share = _find(owners, visible).reference
+        if slot.sample.share:
+            owners = [instance.share if instance else None for instance in slot.instances]
+            slot.share = _look_up(owners, symbols).reference
         for inner in slot.lists:
-            given = [instance.inputs[0] if instance else None for instance in instances]
-            # A layer that is switched off passes on its first input, which may not be `prev`.
-            _find(_ends(inner, given), ChainMap(), [_wire_list(inner, given, visible.new_child())])
-        passed = zip(instances, (sources[0] if sources else prev).keys, strict=True)
-        prev = _Named(PREV, [instance.value if instance else value for instance, value in passed])
-        if sample.is_plural:  # Its plain name stands for all its values at once.
-            prev = _Named(PREV, [None] * len(instances))
-        _offer_slot(visible, slot, prev.keys)
+            _wire_container_list(inner, _inputs_at(slot, 0), symbols)
+        if slot.sample.is_multi_valued:  # Its bare name stands for all its values at once.
+            prev = _Binding(PREV, [None] * len(slot.instances))
+        else:  # A layer that is switched off passes on its first input.
+            passed_on = sources[0] if sources else prev
+            prev = _Binding(PREV, _values_or(slot, passed_on.referents))
+        _bind_slot(symbols, slot, prev.referents)
     return prev
 
 
-def _ends(slots: Sequence[Slot], entered: Keys) -> Keys:
-    """The value of the list's last layer in each call."""
-    ends = entered
+def _wire_container_list(slots: Sequence[Slot], inputs: _Referents, symbols: _Symbols) -> None:
+    """Wire a body or a branch, and check that it ends in each call's last layer."""
+    prev = _wire_list(slots, inputs, symbols.new_child())
+    results = inputs
     for slot in slots:
-        ends = [
-            instance.value if instance else end
-            for instance, end in zip(slot.instances, ends, strict=True)
-        ]
-    return ends
+        results = _values_or(slot, results)
+    # That can fail where the last slot is off, and its first input isn't `prev`.
+    _look_up(results, ChainMap(), [prev])
 
 
-def _offer_slot(visible: _Visible, slot: Slot, values: Keys) -> None:
+def _inputs_at(slot: Slot, position: int) -> _Referents:
+    return [instance.inputs[position] if instance else None for instance in slot.instances]
+
+
+def _values_or(slot: Slot, otherwise: _Referents) -> _Referents:
+    """The slot's value in each call that has the layer, and `otherwise` in the others."""
+    pairs = zip(slot.instances, otherwise, strict=True)
+    return [instance.value if instance else other for instance, other in pairs]
+
+
+def _bind_slot(symbols: _Symbols, slot: Slot, values: _Referents) -> None:
+    """Bind a slot's name and its members.
+
+    The latest binding wins, and `x` reads better than `x.3`, but `x.c5` better than `x`.
+    """
     is_shared = any(instance.is_shared for instance in slot.present)
     members = dict.fromkeys(member for instance in slot.present for member in instance.members)
-    held = {
-        name: [instance.members.get(name) if instance else None for instance in slot.instances]
-        for name in members
-    }
-    # The latest offer wins: `x` reads better than `x.3`, and `x.c5` better than `x`.
-    for member in filter(str.isdecimal, members):
-        _offer(visible, Reference(slot, member), held[member])
-        if is_shared:
-            _offer(visible, Reference(slot, member), [(x,) if x else None for x in held[member]])
-    _offer(visible, Reference(slot), values)
-    for member in filterfalse(str.isdecimal, members):
-        _offer(visible, Reference(slot, member), held[member])
+    for member in members:
+        if member.isdecimal():
+            repetitions = _member_values(slot, member)
+            _bind(symbols, Reference(slot, member), repetitions)
+            if is_shared:
+                as_owners = [(value,) if value else None for value in repetitions]
+                _bind(symbols, Reference(slot, member), as_owners)
+    _bind(symbols, Reference(slot), values)
+    for member in members:
+        if not member.isdecimal():
+            _bind(symbols, Reference(slot, member), _member_values(slot, member))
     if is_shared:
-        _offer(
-            visible,
-            Reference(slot),
-            [_as_owner(instance) if instance else None for instance in slot.instances],
-        )
+        owners = [_as_owner(instance) if instance else None for instance in slot.instances]
+        _bind(symbols, Reference(slot), owners)
+
+
+def _member_values(slot: Slot, member: str) -> list[Node | None]:
+    return [instance.members.get(member) if instance else None for instance in slot.instances]
 
 
 def _as_owner(instance: Instance) -> tuple[Node, ...]:
+    """The `share` of an instance that uses this one's weights."""
     repetitions = [value for member, value in instance.members.items() if member.isdecimal()]
     return tuple(repetitions) or (instance.value,)
 
 
-def _offer(visible: _Visible, reference: Reference, keys: Keys) -> None:
-    named = _Named(reference, keys)
-    for call, key in enumerate(keys):
-        if key is not None:
-            visible.maps[0].setdefault((call, key), []).append(named)
+def _bind(symbols: _Symbols, reference: Reference, referents: _Referents) -> None:
+    binding = _Binding(reference, referents)
+    for call, referent in enumerate(referents):
+        if referent is not None:
+            symbols.maps[0].setdefault((call, referent), []).append(binding)
 
 
-def _find(
-    wanted: Keys, visible: _Visible, first: Sequence[_Named] = (), last: Sequence[_Named] = ()
-) -> _Named:
-    needs = [(call, key) for call, key in enumerate(wanted) if key is not None]
-    earlier = (named for level in visible.maps for named in reversed(level.get(needs[0], [])))
-    for candidates in first, last, earlier:
-        for named in candidates:
-            if all(named.keys[call] == key for call, key in needs):
-                return named
-    raise Unwirable("a layer uses a value or weights that no name reaches")
+def _look_up(wanted: _Referents, symbols: _Symbols, preferred: Iterable[_Binding] = ()) -> _Binding:
+    """The first binding that stands for what is wanted in every call."""
+    needs = [(call, referent) for call, referent in enumerate(wanted) if referent is not None]
+
+    def latest_first() -> Iterator[_Binding]:
+        for scope in symbols.maps:
+            yield from reversed(scope.get(needs[0], []))
+
+    for binding in chain(preferred, latest_first()):
+        if all(binding.referents[call] == referent for call, referent in needs):
+            return binding
+    raise WiringError("a layer uses a value or weights that no name reaches")

@@ -1,4 +1,4 @@
-"""Folding neighbours of one type into a `repeat`.
+"""Loop rerolling: folding neighbours of one type into a `repeat`.
 
     - unit: {stride: 2}
     - unit: {stride: 1}             - unit: {repeat: 3, stride: 2 if $i == 0 else 1}
@@ -10,9 +10,11 @@ This decides which neighbours belong together; `series` makes one instance of th
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from archspec.backends.yaml.fold.series import as_each, as_repeat, as_split, carried
-from archspec.backends.yaml.instances import Instance, Naming, stem_of
+from archspec.backends.yaml.instances import Instance, use_counts
+from archspec.backends.yaml.names import Naming, stem_of
 from archspec.backends.yaml.values import is_rate
 from archspec.ir.graph import Node
 from archspec.ir.structure.columns import is_constant
@@ -20,79 +22,88 @@ from archspec.ir.structure.columns import is_constant
 _MOST_EXCEPTIONS = 3
 """In how many fields the first repetition may differ from the others."""
 _FEWEST_NAMED = 3
+"""How many layers it takes to make up for the loss of their own names."""
 
 
-def with_repeats(
-    instances: list[Instance], exported: Sequence[Node], naming: Naming
+def fold_repeats(
+    instances: list[Instance], live_out: Sequence[Node], naming: Naming
 ) -> list[Instance]:
-    reads = Counter([*exported, *(x for instance in instances for x in instance.inputs)])
-    sizes = Counter[str | None](x.name for x in instances if x.index is not None and x.name)
+    """A list with a `repeat`, an `each` or a `split` in the place of alike neighbours."""
+    uses = use_counts(instances, live_out)
+    numbered_counts = Counter[str | None](
+        instance.name for instance in instances if instance.name and instance.index is not None
+    )
     result: list[Instance] = []
-    owners: set[tuple[Node, ...]] = {()}
+    values_of_series: set[tuple[Node, ...]] = set()
 
-    def is_taken(series: Instance | None, applications: Sequence[Instance]) -> bool:
-        # Repetitions can share one layer's weights, or each those of its number in another series.
-        if series is None or not (len(series.share) == 1 or series.share in owners):
+    def try_append(series: Instance | None, applications: Sequence[Instance]) -> bool:
+        if series is None:
             return False
-        owners.add(tuple(instance.value for instance in applications))
+        # Repetitions can share one layer's weights, or each those of its number in another series.
+        if len(series.share) > 1 and series.share not in values_of_series:
+            return False
+        values_of_series.add(tuple(instance.value for instance in applications))
         result.append(series)
         return True
 
-    for alike in _split_where(instances, lambda a, b: not _are_alike(a, b, naming)):
-        chains = _split_where(alike, lambda a, b: not _continues(a, b))
-        if len(chains) > 1 and is_taken(_branching(alike, naming, exported), alike):
+    for alike in _runs(instances, partial(_are_alike, naming=naming)):
+        chains = _runs(alike, _is_chained)
+        if len(chains) > 1 and try_append(_fold_unchained(alike, naming, live_out), alike):
             continue
         for chain in chains:
-            is_whole = len(chain) == (sizes[chain[0].name] or len(instances))
-            if naming is Naming.EXACT and sizes[chain[0].name] > len(chain):
-                result += map(_unnumbered, chain)  # No one layer gives the whole series.
-            elif not is_taken(_numbered(chain, naming, is_whole), chain):
-                result += _stretches(chain, reads) if naming is Naming.FREE else chain
+            with_this_name = numbered_counts[chain[0].name]
+            if naming is Naming.EXACT and with_this_name > len(chain):
+                result += map(_number_into_name, chain)  # No one layer gives the whole series.
+                continue
+            is_whole = len(chain) == (with_this_name or len(instances))
+            if try_append(_fold_numbered(chain, naming, is_whole), chain):
+                continue
+            result += _fold_equal_parts(chain, uses) if naming is Naming.FREE else chain
     return result
 
 
-def _unnumbered(instance: Instance) -> Instance:
-    if instance.index is None or not instance.name:
-        return instance
-    return replace(instance, name=f"{instance.name}_{instance.index}", index=None)
-
-
-def _split_where(
-    instances: Sequence[Instance], is_cut: Callable[[Instance, Instance], bool]
+def _runs(
+    instances: Sequence[Instance], belong_together: Callable[[Instance, Instance], bool]
 ) -> list[list[Instance]]:
-    parts: list[list[Instance]] = []
+    """The list, cut between all neighbours that don't belong together."""
+    runs: list[list[Instance]] = []
     for instance in instances:
-        if not parts or is_cut(parts[-1][-1], instance):
-            parts.append([])
-        parts[-1].append(instance)
-    return parts
+        if runs and belong_together(runs[-1][-1], instance):
+            runs[-1].append(instance)
+        else:
+            runs.append([instance])
+    return runs
 
 
 def _are_alike(before: Instance, after: Instance, naming: Naming) -> bool:
     """Whether two neighbours could be applications of one written layer."""
-    if not (_can_repeat(before) and _can_repeat(after)):
+    if not (_can_repeat(before) and _can_repeat(after)) or before.kind != after.kind:
         return False
-    if len({(each.kind, each.roles, len(each.inputs)) for each in (before, after)}) > 1:
+    if before.input_fields != after.input_fields or len(before.inputs) != len(after.inputs):
         return False
-    if naming is Naming.FREE and not (before.name and before.index is not None):
+    is_in_named_series = before.name and before.index is not None
+    if naming is Naming.FREE and not is_in_named_series:
         return stem_of(after.name or "") == stem_of(before.name or "")
-    is_next = before.index is not None and after.index is not None and after.index > before.index
-    return is_next and after.name == before.name
+    is_later = before.index is not None and after.index is not None and after.index > before.index
+    return is_later and after.name == before.name
 
 
-def _continues(before: Instance, after: Instance) -> bool:
-    """Whether it reads the one before, and further only what that one read too."""
-    fed = len(carried(before, after))
-    is_fed = fed > 0 and after.inputs[fed:] == before.inputs[fed:]
-    return is_fed and bool(after.share) == bool(before.share)
+def _is_chained(before: Instance, after: Instance) -> bool:
+    """Whether the second reads the first, and beside that only what the first read too."""
+    count = len(carried(before, after))
+    if count == 0 or after.inputs[count:] != before.inputs[count:]:
+        return False
+    return bool(after.share) == bool(before.share)
 
 
 def _can_repeat(instance: Instance) -> bool:
-    is_single = not (instance.lists or instance.is_plural or "repeat" in instance.fields)
-    return is_single and bool(instance.inputs) and not instance.formulas
+    is_single = not (instance.lists or instance.is_multi_valued or "repeat" in instance.fields)
+    return is_single and bool(instance.inputs) and not instance.size_formulas
 
 
-def _branching(alike: list[Instance], naming: Naming, exported: Sequence[Node]) -> Instance | None:
+def _fold_unchained(
+    alike: list[Instance], naming: Naming, live_out: Sequence[Node]
+) -> Instance | None:
     """Neighbours that are no plain chain as one series, where that keeps names or saves lines."""
     first = alike[0]
     if naming is Naming.EXACT:
@@ -100,77 +111,114 @@ def _branching(alike: list[Instance], naming: Naming, exported: Sequence[Node]) 
             return None
         name = first.name
         return as_split(alike, name) or as_repeat(alike, name) or as_each(alike, name)
-    is_short = len(alike) < _FEWEST_NAMED or any(_differences(first, x) > 1 for x in alike)
-    is_exported = any(instance.value in exported for instance in alike)  # It would need a name.
-    if (split := as_split(alike, None)) or is_short or is_exported or naming is not Naming.FREE:
+    split = as_split(alike, None)
+    if split or naming is not Naming.FREE:
         return split
+    if len(alike) < _FEWEST_NAMED or any(_differences(first, other) > 1 for other in alike):
+        return None
+    if any(instance.value in live_out for instance in alike):
+        return None  # That value would need a name of its own.
     return as_each(alike, _common_name(alike))
 
 
-def _numbered(chain: list[Instance], naming: Naming, is_whole: bool) -> Instance | None:
-    """The chain as one `repeat` whose repetitions keep their numbers."""
+def _fold_numbered(chain: list[Instance], naming: Naming, is_whole: bool) -> Instance | None:
+    """A chain as one `repeat` whose repetitions keep their numbers, and so their keys.
+
+    `is_whole` says that no other instance of the list is numbered with these.
+    """
+    first = chain[0]
     numbers = [instance.index for instance in chain if instance.index is not None]
-    if len(numbers) < len(chain) or not _can_repeat(chain[0]):
+    if len(numbers) < len(chain) or not _can_repeat(first):
         return None
     if naming is Naming.EXACT:
         by_number = dict(zip(numbers, chain, strict=True))
-        return as_repeat(
-            [by_number.get(number) for number in range(numbers[-1] + 1)], chain[0].name
-        )
-    if naming is Naming.FREE and len(chain) == 1 and not chain[0].name:
+        return as_repeat([by_number.get(number) for number in range(numbers[-1] + 1)], first.name)
+    if naming is Naming.FREE and len(chain) == 1 and not first.name:
         return None
-    if not is_whole or numbers != list(range(len(chain))) or not chain[0].label:
+    if not is_whole or numbers != list(range(len(chain))) or not first.label:
         return None
-    is_regular = all(_agree(a, b) for a, b in zip(chain[1:], chain[3:], strict=False))
-    is_regular &= len(chain) != 3 or _agree(chain[1], chain[2])
-    is_one_stage = all(instance.value.shape == chain[0].value.shape for instance in chain)
-    is_worth_it = is_regular and (is_one_stage or len(chain) > 2)
-    return as_repeat(chain, chain[0].name) if is_worth_it else None
+    changes_shape = any(instance.value.shape != first.value.shape for instance in chain)
+    if not _is_regular(chain) or (changes_shape and len(chain) <= 2):
+        return None
+    return as_repeat(chain, first.name)
 
 
-def _stretches(chain: list[Instance], reads: Counter[Node]) -> Iterator[Instance]:
-    """Repeats of equal layers, of which the first may differ a little, as by its stride."""
+def _is_regular(chain: Sequence[Instance]) -> bool:
+    """Whether the repetitions after the first are equal or, if there are enough, alternate."""
+    later = chain[1:]
+    if len(later) == 2:
+        return _have_equal_fields(*later)
+    return all(map(_have_equal_fields, later, later[2:]))
+
+
+def _fold_equal_parts(chain: list[Instance], uses: Counter[Node]) -> Iterator[Instance]:
+    """A chain with a `repeat` for each part of equal layers, whatever their names and numbers."""
     start = 0
     while start < len(chain):
-        end = start + 1
-        while end < len(chain) and reads[chain[end - 1].value] == 1:
-            if not _agree(chain[start + 1], chain[end]):
-                break
-            end += 1
-        if end - start > 1 and not _leads(chain[start], chain[start + 1], end - start):
-            end = start + 1
-        stretch = chain[start:end]
-        is_named = len({instance.name for instance in stretch}) > 1
-        name = _common_name(stretch) if len(stretch) == len(chain) else None
-        is_stages = is_named and len({instance.value.shape[1:] for instance in stretch}) > 1
-        is_long = len(stretch) >= (_FEWEST_NAMED if is_named else 2)
-        is_worth_it = is_long and stretch[0].has_weights and not is_stages
-        is_private = not any(instance.is_shared or instance.share for instance in stretch)
-        run = as_repeat(stretch, name) if is_worth_it and is_private else None
-        yield from [run] if run else map(_unnumbered, stretch)
-        start = end
+        part = chain[start : _end_of_equal_part(chain, start, uses)]
+        repeat = None
+        if _is_worth_a_repeat(part):
+            repeat = as_repeat(part, _common_name(part) if len(part) == len(chain) else None)
+        if repeat:
+            yield repeat
+        else:
+            yield from map(_number_into_name, part)
+        start += len(part)
+
+
+def _end_of_equal_part(chain: list[Instance], start: int, uses: Counter[Node]) -> int:
+    """Where the equal layers from `start` end. The first may differ a little, as by its stride."""
+    end = start + 1
+    while end < len(chain) and uses[chain[end - 1].value] == 1:
+        if not _have_equal_fields(chain[start + 1], chain[end]):
+            break
+        end += 1
+    length = end - start
+    if length > 1 and not _can_be_first(chain[start], chain[start + 1], length):
+        return start + 1
+    return end
+
+
+def _can_be_first(first: Instance, second: Instance, length: int) -> bool:
+    """Whether `first` is close enough to the others to be repetition 0 of `length`."""
+    differences = _differences(first, second)
+    if differences == 0:
+        return True
+    is_call = bool(first.label)
+    has_same_shape = first.value.shape == second.value.shape
+    return is_call and has_same_shape and differences <= min(length - 1, _MOST_EXCEPTIONS)
+
+
+def _is_worth_a_repeat(part: Sequence[Instance]) -> bool:
+    if not part[0].has_weights or any(instance.is_shared or instance.share for instance in part):
+        return False
+    has_own_names = len({instance.name for instance in part}) > 1
+    if not has_own_names:
+        return len(part) >= 2
+    is_one_resolution = len({instance.value.shape[1:] for instance in part}) == 1
+    return is_one_resolution and len(part) >= _FEWEST_NAMED
+
+
+def _number_into_name(instance: Instance) -> Instance:
+    """Item 2 of the series `stage` as a layer of its own, `stage_2`."""
+    if instance.index is None or not instance.name:
+        return instance
+    return replace(instance, name=f"{instance.name}_{instance.index}", index=None)
 
 
 def _common_name(alike: Sequence[Instance]) -> str | None:
     """`conv` for `conv1` and `conv2`."""
-    first, *others = {instance.name for instance in alike}
-    return stem_of(first or "") or None if others else first
+    first = alike[0].name
+    if all(instance.name == first for instance in alike):
+        return first
+    return stem_of(first or "") or None
 
 
 def _differences(a: Instance, b: Instance) -> int:
-    """Rates of dropping don't count, since a schedule makes them differ everywhere."""
-    fields = [field for field in a.fields if not is_rate(field)]
-    return sum(not is_constant([a.fields[field], b.fields[field]]) for field in fields)
+    """In how many fields two instances differ. Drop rates don't count: a schedule varies them."""
+    names = [name for name in a.fields if not is_rate(name)]
+    return sum(not is_constant([a.fields[name], b.fields[name]]) for name in names)
 
 
-def _agree(a: Instance, b: Instance) -> bool:
+def _have_equal_fields(a: Instance, b: Instance) -> bool:
     return _differences(a, b) == 0
-
-
-def _leads(first: Instance, second: Instance, length: int) -> bool:
-    differences = _differences(first, second)
-    if not differences:
-        return True
-    is_call = bool(first.label)
-    fits = first.value.shape == second.value.shape
-    return is_call and fits and differences <= min(length - 1, _MOST_EXCEPTIONS)

@@ -1,4 +1,4 @@
-"""Several applications of one layer as one instance: a `repeat`, an `each` or a `split`.
+"""A series: several applications of one layer as one instance, a `repeat`, `each` or `split`.
 
     a = f(x);  b = f(a)                     f: {repeat: 2}
     a = f(x, p);  b = f(a, q)               f: {repeat: 2, from: [x, "['p', 'q'][$i]"]}
@@ -6,7 +6,8 @@
     a = f(x);  b = f(y)                     f: {each: [x, y]}
     a = x[:8];  b = x[8:]                   split: 2
 
-Fields that differ between the applications become rows, which are written in terms of `$i`.
+A field that differs between the applications becomes a `PerRepetition`, written in terms of `$i`.
+Each function here gives None where the language can't say it.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,13 @@ from itertools import pairwise
 from typing import Any
 
 from archspec.backends.yaml.instances import Instance, nodes_of
-from archspec.backends.yaml.values import RATE_NOISE, Row, is_rate, portable, term
+from archspec.backends.yaml.values import (
+    RATE_TOLERANCE,
+    PerRepetition,
+    as_argument,
+    expression_text,
+    is_rate,
+)
 from archspec.frontend import limits
 from archspec.ir.graph import Node
 from archspec.ir.structure.columns import ABSENT, Column, common, is_constant, known
@@ -23,48 +30,61 @@ from archspec.ir.structure.ramps import ramp_of
 from archspec.ops.base import acts_as
 from archspec.ops.layout import Slice
 
+_BARE_VALUE = ("",)
+"""What is `carried` in a plain chain."""
+
+_Operand = tuple[Node, ...]
+"""One operand of a series: the value that all applications read there, or else each one's."""
+
 
 def carried(before: Instance, after: Instance) -> tuple[str, ...]:
-    """The outputs of one application that are the next one's first inputs, by name."""
-    names = {before.value: ""} | {value: name for name, value in before.members.items()}
-    count = next((at for at, x in enumerate(after.inputs) if x not in names), len(after.inputs))
-    return tuple(names[value] for value in after.inputs[:count])
+    """The loop-carried values: the members of `before` that are the first inputs of `after`."""
+    member_of = {before.value: ""} | {value: name for name, value in before.members.items()}
+    names = []
+    for value in after.inputs:
+        if value not in member_of:
+            break
+        names.append(member_of[value])
+    return tuple(names)
 
 
 def as_repeat(repetitions: Sequence[Instance | None], name: str | None) -> Instance | None:
-    """The chain as one `repeat`, if it can be. A repetition that is missing is switched off."""
+    """A chain as one `repeat`. A repetition that is None is switched off."""
     present = [instance for instance in repetitions if instance]
     first, last = present[0], present[-1]
-    carry, *others = {carried(*pair) for pair in pairwise(present)} or [("",)]
+    carries = {carried(before, after) for before, after in pairwise(present)} or {_BARE_VALUE}
+    carry = carries.pop()
     has_gaps = len(present) < len(repetitions)
-    if others or not carry or (has_gaps and len(first.outputs) > 1):
+    if carries or not carry or (has_gaps and len(first.outputs) > 1):
         return None
-    operands = [(x,) for x in first.inputs[: len(carry)]] + _operands(present)[len(carry) :]
-    if (has_gaps or first.roles) and any(len(each) > 1 for each in operands):
+    initial: list[_Operand] = [(value,) for value in first.inputs[: len(carry)]]
+    operands = initial + _operands(present)[len(carry) :]
+    if (has_gaps or first.input_fields) and _varies(operands):
         return None
     series = _series(repetitions, operands, name)
     if series is None:
         return None
     if first.members:
-        is_doubtful = len(first.inputs) > 1 and len(first.members) > 1
-        is_plain = carry in (("",), (list(first.members)[-1],))
-        names = carry if any(carry) else (list(first.members)[-1],)
-        series.fields["carry"] = None if is_plain and not is_doubtful else names
+        series.fields["carry"] = _carry_field(first, carry)
     series.members |= last.members
     return series
 
 
 def as_each(applications: Sequence[Instance], name: str | None) -> Instance | None:
-    """Applications that don't read each other as one `each`, if they can be."""
+    """Applications that don't read each other as one `each`."""
     made = {value for instance in applications for value in instance.outputs}
-    first = applications[0]
-    if first.roles or any(x in made for instance in applications for x in instance.inputs):
+    read = {value for instance in applications for value in instance.inputs}
+    if applications[0].input_fields or made & read:
         return None
+    # `each` lists the first operands, up to the last that varies, and `from` the rest.
     operands = _operands(applications)
-    width = max((at + 1 for at, values in enumerate(operands) if len(values) > 1), default=1)
-    operands[:width] = zip(*(instance.inputs[:width] for instance in applications), strict=True)
+    varying = [position for position, values in enumerate(operands) if len(values) > 1]
+    for position in range(max(varying, default=0) + 1):
+        operands[position] = tuple(instance.inputs[position] for instance in applications)
     series = _series(applications, operands, name)
-    return series and replace(series, is_plural=True)
+    if series is not None:
+        series.is_multi_valued = True
+    return series
 
 
 def as_split(slices: Sequence[Instance], name: str | None) -> Instance | None:
@@ -75,29 +95,48 @@ def as_split(slices: Sequence[Instance], name: str | None) -> Instance | None:
         if not acts_as(op, Slice) or instance.inputs != first.inputs:
             return None
         end = start + instance.out_channels
-        x = instance.value.input_shape
-        if op.meaning(x) != Slice(start=start, end=end).meaning(x):
+        shape = instance.value.input_shape
+        if op.meaning(shape) != Slice(start=start, end=end).meaning(shape):
             return None
         start = end
     if start != first.in_channels or len(slices) < 2:
         return None
     widths = tuple(instance.out_channels for instance in slices)
     values = tuple(instance.value for instance in slices)
-    fields = {"parts": len(widths) if len(set(widths)) == 1 else widths}
-    members = {str(number): value for number, value in enumerate(values)}
-    split = Instance("split", first.inputs, values, [*values], fields, name=name, members=members)
-    return replace(split, is_plural=True)
+    return Instance(
+        "split",
+        first.inputs,
+        values,
+        list(values),
+        fields={"parts": len(widths) if len(set(widths)) == 1 else widths},
+        name=name,
+        members={str(number): value for number, value in enumerate(values)},
+        is_multi_valued=True,
+    )
 
 
-def _operands(applications: Sequence[Instance]) -> list[tuple[Node, ...]]:
-    """For each place among the inputs, the one value that all read there, or else each one's."""
+def _carry_field(call: Instance, carry: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The `carry` of a block with named outputs. None leaves it at its default, the last one."""
+    default = (list(call.members)[-1],)
+    is_ambiguous = len(call.inputs) > 1 and len(call.members) > 1
+    if carry in (_BARE_VALUE, default) and not is_ambiguous:
+        return None
+    return carry if any(carry) else default
+
+
+def _operands(applications: Sequence[Instance]) -> list[_Operand]:
     columns = zip(*(instance.inputs for instance in applications), strict=True)
     return [values[:1] if len(set(values)) == 1 else values for values in columns]
 
 
+def _varies(operands: Sequence[_Operand]) -> bool:
+    return any(len(values) > 1 for values in operands)
+
+
 def _series(
-    applications: Sequence[Instance | None], operands: Sequence[tuple[Node, ...]], name: str | None
+    applications: Sequence[Instance | None], operands: Sequence[_Operand], name: str | None
 ) -> Instance | None:
+    """What `repeat` and `each` have in common: one instance, with the applications as members."""
     present = [instance for instance in applications if instance]
     first, *later = present
     columns = {
@@ -106,39 +145,50 @@ def _series(
     }
     columns["if"] = [instance is not None for instance in applications]
     owners = tuple(dict.fromkeys(value for instance in present for value in instance.share))
-    if later and not first.share and all(each.share == (first.value,) for each in later):
+    all_share_first = later and all(each.share == (first.value,) for each in later)
+    if all_share_first and not first.share:
         columns |= {"share": [True], "freeze": [first.fields["freeze"]]}
         owners = ()
-    elif len(owners) not in (0, 1, len(applications)) or len({not x.share for x in present}) > 1:
-        return None
-    fields = {field: _across(column) for field, column in columns.items()}
-    if any(isinstance(row, Row) and not _has_formula(row, field) for field, row in fields.items()):
-        return None
+    elif owners:
+        all_share = all(instance.share for instance in present)
+        if not all_share or len(owners) not in (1, len(applications)):
+            return None
+    fields = {field: _merge_column(column) for field, column in columns.items()}
+    for field, value in fields.items():
+        if isinstance(value, PerRepetition) and not _has_formula(value.values, field):
+            return None
     numbered = {str(number): each for number, each in enumerate(applications) if each}
-    inner = {f"{n}.{key}": x for n, each in numbered.items() for key, x in each.members.items()}
+    members = {number: each.value for number, each in numbered.items()}
+    for number, each in numbered.items():
+        members |= {f"{number}.{member}": value for member, value in each.members.items()}
     return replace(
         first,
         inputs=tuple(value for values in operands for value in values),
-        operands=tuple(map(len, operands)) if any(values[1:] for values in operands) else (),
+        operand_counts=tuple(map(len, operands)) if _varies(operands) else (),
         outputs=tuple(value for instance in present for value in instance.outputs),
         nodes=nodes_of(present),
         fields={"repeat": len(applications), **fields},
         name=name,
         index=None,
-        titles={},
-        members={number: each.value for number, each in numbered.items()} | inner,
+        attachment_names={},
+        members=members,
         share=owners,
         is_shared=any(instance.is_shared for instance in present),
     )
 
 
-def _across(column: Column) -> Any:
-    return common(column) if is_constant(column) else Row(tuple(map(portable, column)))
+def _merge_column(column: Column) -> Any:
+    if is_constant(column):
+        return common(column)
+    return PerRepetition(tuple(map(as_argument, column)))
 
 
-def _has_formula(row: Row, field: str) -> bool:
-    if ramp_of([row.values], RATE_NOISE if is_rate(field) else 0):
+def _has_formula(column: Column, field: str) -> bool:
+    """Whether an expression in `$i`, within the front end's limit, can give these values."""
+    if ramp_of([column], RATE_TOLERANCE if is_rate(field) else 0):
         return True
-    values = known(row.values)
-    listed = term(tuple(values[:2] if is_constant(row.values[1:]) else values))
+    values = known(column)
+    if is_constant(column[1:]):
+        values = values[:2]
+    listed = expression_text(tuple(values))
     return listed is not None and len(listed) < limits.EXPRESSION_CHARACTERS // 2
