@@ -148,7 +148,8 @@ def _rows(parts: Sequence[_Projected], name: str) -> Const:
     held = [part.layer.weights[name] for part in parts]
     rows = torch.cat([w.tensor[part.rows] for w, part in zip(held, parts, strict=True)])
     origin = "+".join(dict.fromkeys(w.origin for w in held)) * all(w.origin for w in held)
-    return Const(rows, any(w.learned for w in held), origin, any(w.is_derived for w in held))
+    keys = tuple(key for w in held for key in w.source_keys)
+    return Const(rows, any(w.learned for w in held), origin, any(w.is_derived for w in held), keys)
 
 
 def _undone(term: Term, readers: Readers) -> Term | None:
