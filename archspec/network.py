@@ -11,6 +11,7 @@ from archspec.diagnostics.record import Diagnostic
 from archspec.frontend.draft import Draft
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import TASKS, Processing, Task, task_misfit
+from archspec.passes.black_levels import with_black_levels
 from archspec.weights.record import Record
 
 
@@ -30,6 +31,7 @@ class Network:
 
     `diagnostics` are the warnings, and `files` those from which it was read. `record` is its spec
     as a weights file stores it. If it was opened from a whole model, `own_weights` gives those.
+    `classes` is the spec's param of that name, if that is a whole number.
     """
 
     def __init__(
@@ -39,8 +41,11 @@ class Network:
         files: Sequence[Path] = (),
         record: Record | None = None,
         own_weights: Callable[[], object] | None = None,
+        classes: int | None = None,
     ) -> None:
-        self.graph = graph
+        self._written_graph = graph
+        self.graph = with_black_levels(graph, record.processing.preprocess if record else None)
+        self.classes = classes
         self.diagnostics = list(diagnostics)
         self.files = list(files)
         self.record = record
@@ -60,7 +65,8 @@ class Network:
         if fitted.task and task_misfit(fitted.task, ends[1]):
             fitted = fitted._replace(task=None)
         record = self.record and self.record._replace(processing=fitted, training=training)
-        return Network(self.graph, self.diagnostics, files, record, own_weights or self.own_weights)
+        weights = own_weights or self.own_weights
+        return Network(self._written_graph, self.diagnostics, files, record, weights, self.classes)
 
     @property
     def processing(self) -> Processing:
@@ -154,4 +160,7 @@ def network_of(draft: Draft) -> Network:
         from archspec.frontend.repair.fixes import with_fixes
 
         raise SpecError(with_fixes(draft))
-    return Network(draft.graph, draft.diagnostics, draft.paths, Record.of_draft(draft))
+    param = draft.bindings.params.get("classes")
+    classes = param.value if param and type(param.value) is int else None
+    record = Record.of_draft(draft)
+    return Network(draft.graph, draft.diagnostics, draft.paths, record, classes=classes)

@@ -68,7 +68,7 @@ def _section(source: TorchSource, spec: LoadedSpec) -> dict[str, str]:
         if terms:
             found[key] = terms
     origins = _spelled_apart({key: found[key] for key in spec.graph.weights if key in found}, state)
-    if origins == {key: (KeyTerm(key),) for key in state}:
+    if origins == {key: (KeyTerm(key),) for key in {*state, *spec.graph.weights}}:
         return {}
     return written(origins, spec.graph.weights, state)
 

@@ -14,11 +14,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 import onnx
 
+from archspec.analysis.sizes import fitting
 from archspec.backends.onnx.export import data_file, fits_one_file, write_model
 from archspec.backends.onnx.front import add_front
 from archspec.backends.onnx.model import OnnxModel, OnnxOptions, for_inference
 from archspec.data.ports import NO_PREPROCESS, mark_channels, ports_of, preprocess_for
 from archspec.diagnostics.errors import ArchspecError
+from archspec.ir.graph import Graph
+from archspec.ir.preprocess import CLASSES_KEY, Preprocess
 from archspec.models.opening import LoadedModel
 from archspec.support.files import claim, refuse_inputs, replacing, scratch_folder
 from archspec.weights.origin import TRAINING_KEY, Training, training_of_export
@@ -35,6 +38,7 @@ RealInputs = _File | Sequence[_File] | np.ndarray | Mapping[str, np.ndarray]
 DTYPES = "float32", "float16", "int8"
 _MOST_CALIBRATION_INPUTS = 256
 _MOST_VERIFIED_INPUTS = 32
+_SIZE_STEPS = 1, 2, 3, 5
 
 
 class ExportOptions(NamedTuple):
@@ -127,6 +131,15 @@ def _may_replace(path: Path, new: Training, named: bool) -> bool:
     return new == old
 
 
+def _takes_every_size(graph: Graph) -> bool:
+    """Whether a network of one picture takes its neighbouring sizes, and its output follows."""
+    if not any(graph.free_axes[graph.eval_outputs[0].node]):
+        return False
+    channels, *sides = graph.inputs[0].shape
+    larger = [((channels, *(side + step for side in sides)),) for step in _SIZE_STEPS]
+    return all(fitting(graph.nodes, larger))
+
+
 class _Export:
     """The stages of one export. Those that aren't asked for aren't even imported."""
 
@@ -135,7 +148,9 @@ class _Export:
         self._tensors = untrained(self._graph, options.seed) | dict(model.tensors)
         self._inputs, self._outputs = ports_of(self._graph)
         self._stated = model.network.processing
-        self._training_run = training_to_metadata(model.report.training)
+        self._entries = training_to_metadata(model.report.training)
+        if model.network.classes is not None:
+            self._entries[CLASSES_KEY] = str(model.network.classes)
         self._preprocess = preprocess_for(self._stated.preprocess, self._inputs, self._outputs)
         self.report = ExportReport(model.training)
         if options.preprocess and not (self._preprocess and len(self._inputs) == 1):
@@ -143,6 +158,18 @@ class _Export:
                 "--preprocess is for a network with one input, a picture of 1 to 4 channels, "
                 f"but `{self._graph.name}` takes {', '.join(map(str, self._inputs))}"
             )
+        self._for_frames = self._preprocess
+        if options.preprocess and self._stated.task == "restore":
+            self._keep_frames_whole()
+
+    def _keep_frames_whole(self) -> None:
+        """Never crop a picture that is to be restored; leave it at its own size if possible."""
+        uncropped = (self._stated.preprocess or Preprocess()).at_own_size()
+        size = self._inputs[0].size
+        assert size
+        self._preprocess = self._for_frames = uncropped.at(size, keep_whole=True)
+        if self._options.dynamic or _takes_every_size(self._graph):
+            self._options, self._for_frames = self._options._replace(dynamic=True), uncropped
 
     def write(self, path: Path) -> None:
         options = self._options
@@ -167,9 +194,9 @@ class _Export:
 
     def _write_stage(self, model: OnnxModel, tensors: Tensors, path: Path) -> None:
         is_known = self._stated.preprocess or self._options.preprocess
-        processing = self._stated._replace(preprocess=self._preprocess if is_known else None)
+        processing = self._stated._replace(preprocess=self._for_frames if is_known else None)
         others = {entry.key: entry.value for entry in model.structure.metadata_props}
-        own = {TRAINING_KEY: self.report.training, **processing.to_metadata(), **self._training_run}
+        own = {TRAINING_KEY: self.report.training, **processing.to_metadata(), **self._entries}
         onnx.helper.set_model_props(model.structure, own | others)  # The mark must come first.
         write_model(model, tensors, path)
 
@@ -206,15 +233,16 @@ class _Export:
     ) -> None:
         from archspec.backends.onnx.preprocessing import preprocess_model
 
-        assert self._preprocess
+        preprocess, port = self._for_frames, self._inputs[0]
+        assert preprocess
         if not self._stated.preprocess:
             self.report.warn(NO_PREPROCESS)
-        front = preprocess_model(model.structure, self._inputs[0], self._preprocess)
+        front = preprocess_model(model.structure, port, preprocess)
         add_front(model.structure.graph, front.graph)
         self._write_stage(model, tensors, path)
         if self._options.verifies:
             from archspec.verify.preprocessing import verify_frames
 
             dtype = self._options.before_quantising.dtype
-            verdict = verify_frames(path, front, earlier, self._inputs[0], self._preprocess, dtype)
+            verdict = verify_frames(path, front, earlier, port, preprocess, dtype)
             self.report.lines.append(verdict)

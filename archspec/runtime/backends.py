@@ -97,15 +97,9 @@ def _of_loaded(model: LoadedModel, task: Task | None) -> Runnable:
     with scratch_folder() as folder:
         write_model(exported, fused, path := folder / "model.onnx")
         forward = partial(run_session, open_session(path))
-    predictor = Predictor(graph_backend(graph, forward, sizing), processing, _classes_param(model))
+    predictor = Predictor(graph_backend(graph, forward, sizing), processing, network.classes)
     training = network.record.training if network.record else None
     return Runnable(predictor, network.files, training)
-
-
-def _classes_param(model: LoadedModel) -> int | None:
-    record = model.network.record
-    param = record.draft().bindings.params.get("classes") if record else None
-    return param.value if param and isinstance(param.value, int) else None
 
 
 def _of_file(

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from PIL import Image
 from support import responsive
 from torch import nn
 
@@ -88,3 +91,21 @@ def test_an_import_that_ends_early_has_none(until, task):
     network = archspec.import_model(model, "a.yaml", input=[1, 4, 4], until=until)
     assert network.task == archspec.load("a.safetensors").task == task
     assert bool(network.labels) == bool(task)
+
+
+def test_an_export_states_the_classes_param():
+    path = archspec.export_onnx("{params: {classes: 3}, input: [4], layers: [linear: 3]}", "m.onnx")
+    assert ("archspec.classes", "3") in [(x.key, x.value) for x in onnx.load(path).metadata_props]
+
+
+@pytest.mark.parametrize(
+    ("last", "size"), [("identity", (11, 14)), ("pixel_unshuffle: 2, pixel_shuffle: 2", (8, 8))]
+)
+def test_frames_that_are_restored_are_never_cropped(last, size):
+    text = "{task: restore, preprocess: {resize: 12, crop: 8}, input: [3, 8, 8], layers: [%s]}"
+    path = archspec.export_onnx(text % last, "m.onnx", preprocess=True, verify=True)
+    frame = np.random.default_rng(0).integers(0, 256, (11, 14, 3), np.uint8)
+    session = onnxruntime.InferenceSession(path)
+    (restored,) = session.run(None, {session.get_inputs()[0].name: frame[None]})
+    whole = np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BILINEAR))
+    np.testing.assert_allclose(restored[0].transpose(1, 2, 0) * 255, whole, atol=2.01)
