@@ -31,6 +31,7 @@ _NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def to_dense(model: Model) -> Model:
+    """The model without convs. It computes the same, but only at its present input size."""
     model = unparametrise(model)
     _require_small(model.graph)
     rewriter = Rewriter(model)
@@ -38,7 +39,8 @@ def to_dense(model: Model) -> Model:
         if not _is_conv(node):
             rewriter.keep(node)
             continue
-        rows, columns = prod(node.shape), prod(x := node.inputs[0].shape)
+        x = node.inputs[0].shape
+        rows, columns = prod(node.shape), prod(x)
         weights = {
             "weight": Tensor((rows, columns), partial(_matrix, model, node)),
             "bias": Tensor((rows,), partial(_bias, model, node)),
@@ -62,13 +64,14 @@ def _is_conv(node: Node) -> bool:
     return bool((product := linear_map(node)) and product.windows)
 
 
-def _product(node: Node) -> LinearMap:
+def _conv(node: Node) -> LinearMap:
     product = linear_map(node)
     assert product
     return product
 
 
 def _entries(node: Node) -> int:
+    """The size of a conv's matrix."""
     return prod(node.shape) * prod(node.inputs[0].shape)
 
 
@@ -93,23 +96,24 @@ def _savings(node: Node) -> str:
 
 def _connections(node: Node) -> int:
     """How many of the matrix's entries the kernel reaches."""
-    reached = [sum(len({*row} - {-1}) for row in axis.T.tolist()) for axis in _reads(node)]
+    reached = [sum(len({*row} - {-1}) for row in axis.T.tolist()) for axis in _taps_by_axis(node)]
     return prod(node.tensors[0].shape[:2]) * prod(reached)
 
 
-def _reads(node: Node) -> list[np.ndarray]:
+def _taps_by_axis(node: Node) -> list[np.ndarray]:
     """Per axis, taps × window positions: where on the other side each tap falls, or −1.
 
     A conv's windows belong to its outputs and fall on its input; a transpose's the reverse.
     """
-    conv = _product(node)
+    conv = _conv(node)
     if conv.kind == "conv_transpose":
         axes = zip(conv.windows, node.shape[1:], strict=True)
-        return [_falls(w._replace(size=size), w.size, "zeros") for w, size in axes]
-    return [_falls(window, window.out, conv.pad_mode) for window in conv.windows]
+        return [_tap_positions(w._replace(size=size), w.size, "zeros") for w, size in axes]
+    return [_tap_positions(window, window.out, conv.pad_mode) for window in conv.windows]
 
 
-def _falls(window: Window, count: int, mode: str) -> np.ndarray:
+def _tap_positions(window: Window, count: int, mode: str) -> np.ndarray:
+    """Taps × `count` windows: the position that each tap reads, or −1 in zero padding."""
     positions, amounts = np.arange(window.size), (window.before, max(window.after, 0))
     if mode == "zeros":
         padded = np.pad(positions, amounts, constant_values=-1)
@@ -120,11 +124,12 @@ def _falls(window: Window, count: int, mode: str) -> np.ndarray:
 
 
 def _matrix(model: Model, node: Node) -> np.ndarray:
+    """The conv as a matrix of outputs × inputs, filled in one tap of the kernel at a time."""
     x, out = node.inputs[0].shape, node.shape
-    groups, reads = _product(node).groups, _reads(node)
+    groups, reads = _conv(node).groups, _taps_by_axis(node)
     matrix = np.zeros((prod(out), prod(x)), np.float32)
     blocks = matrix.reshape(groups, out[0] // groups, *out[1:], groups, x[0] // groups, *x[1:])
-    if _product(node).kind == "conv_transpose":
+    if _conv(node).kind == "conv_transpose":
         blocks = blocks.transpose(np.roll(range(blocks.ndim), blocks.ndim // 2))
     weight = model.weights_of(node)["weight"].read()
     kernels = weight.reshape(groups, -1, *weight.shape[1:])

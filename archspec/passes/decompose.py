@@ -15,6 +15,7 @@ from archspec.passes.rewriter import Model, Rewriter
 
 
 def decompose(model: Model) -> Model:
+    """The model with each layer that has a decomposition replaced by it."""
     parts = {node: found for node in model.graph.eval_nodes if (found := _parts(node, model))}
     if not parts:
         return model
@@ -41,10 +42,12 @@ def _parts(node: Node, model: Model) -> Model | None:
 
 def _retyped(rewriter: Rewriter, x: Node, wanted: Type, node: Node) -> Node:
     """The same tensor, with another of its axes taken for the channels."""
+    if x.type.layout == wanted.layout:
+        return x
     axes = len(x.shape)
     steps: list[Op] = [Permute(order=tuple(range(axes)))]  # Its result has the channels first.
     if wanted.layout == "channels_last":
         steps = [Permute(order=(axes - 1, *range(axes - 1))), ChannelsLast()]
-    for op in steps if x.type.layout != wanted.layout else ():
+    for op in steps:
         x = rewriter.insert(op, x, f"{node.name}_{op.keyword}", node.scope)
     return x

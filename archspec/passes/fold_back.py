@@ -15,6 +15,7 @@ from archspec.passes.scaling import bias_of, by_group, composed, fold_chains, we
 
 
 def fold_back(model: Model, scalings: Set[Node]) -> Model:
+    """The model without those of `scalings` that directly follow a conv or a linear layer."""
     graph, reader_of = model.graph, sole_readers(model.graph)
     chains: dict[Node, list[Node]] = {}
     for node in graph.layers:

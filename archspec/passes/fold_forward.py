@@ -23,32 +23,33 @@ from archspec.passes.scaling import (
 
 
 def fold_forward(model: Model, scalings: Set[Node]) -> Model:
+    """The model without those of `scalings` that only convs and linear layers read."""
     return fold_chains(
         model, _chains(model, scalings), _weight, _bias, "folded into the layer after"
     )
 
 
 def _chains(model: Model, scalings: Set[Node]) -> dict[Node, list[Node]]:
-    """For each layer, the scalings that it can take in, in the order in which they run."""
+    """For each host, the scalings that it can absorb, in the order in which they run."""
     graph = model.graph
     outputs = {output.node for output in graph.outputs}
-    lenders = {node.owner for node in graph.layers}
+    owners = {node.owner for node in graph.layers}
     chains: dict[Node, list[Node]] = {}
-    takers: dict[Node, list[Node]] = {}  # Who would take in a scaling of this node's input.
+    hosts_of: dict[Node, list[Node]] = {}  # What would absorb a scaling of this node's input.
     for node in reversed(graph.layers):
         if linear_map(node):
             if not (node.op.flattens and node.inputs[0].type.layout == "channels_last"):
-                takers[node] = [node]
-        elif node not in outputs and all(reader in takers for reader in graph.readers[node]):
-            hosts = [host for reader in graph.readers[node] for host in takers[reader]]
+                hosts_of[node] = [node]
+        elif node not in outputs and all(reader in hosts_of for reader in graph.readers[node]):
+            hosts = [host for reader in graph.readers[node] for host in hosts_of[reader]]
             if _commutes(node):
-                takers[node] = hosts
+                hosts_of[node] = hosts
             elif node in scalings and (not may_shift(node) or all(map(_takes_shift, hosts))):
                 # A shared layer may yet back out, which would leave the others scaling twice.
-                shared = len(hosts) > 1 and any(host.owner or host in lenders for host in hosts)
+                shared = len(hosts) > 1 and any(host.owner or host in owners for host in hosts)
                 if shared or cancels(model, node):
                     continue
-                takers[node] = hosts
+                hosts_of[node] = hosts
                 for host in hosts:
                     chains.setdefault(host, []).insert(0, node)
     return chains

@@ -25,6 +25,7 @@ _GROWTHS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
 def to_fully_conv(model: Model) -> Model:
+    """The model without flattening linear layers. Its flat outputs gain spatial axes of size 1."""
     model = unparametrise(model)
     sliding = _convert(model, _final_pools(model.graph))
     # Pools of several depths that are joined only line up for as long as they are global.
@@ -61,12 +62,13 @@ def _final_pools(graph: Graph) -> set[Node]:
 
 
 def _convert(model: Model, pools: set[Node]) -> Model:
+    """Replace the linear layers by convs, and these fixed-size `pools` by sliding ones."""
     graph, rewriter = model.graph, Rewriter(model)
     rank = max(len(node.shape) for node in graph.inputs) - 1
     for node in graph.layers:
         op, x = node.op, rewriter.values[node.inputs[0]] if node.inputs else None
         if x is None or x.type.layout == "channels_last" or x.type.dtype == "int" or not x.shape:
-            rewriter.keep(node, [_as_before(rewriter, source, node) for source in node.inputs])
+            rewriter.keep(node, [_in_old_shape(rewriter, source, node) for source in node.inputs])
         elif op.flattens and linear_map(node) and (rank > 0 or len(x.shape) > 1):
             _replace_linear(rewriter, node, rank)
         elif node in pools:
@@ -79,12 +81,12 @@ def _convert(model: Model, pools: set[Node]) -> Model:
         elif _takes_maps(node, rewriter.inputs_of(node)):
             rewriter.keep(node)
         else:
-            rewriter.keep(node, [_as_before(rewriter, source, node) for source in node.inputs])
+            rewriter.keep(node, [_in_old_shape(rewriter, source, node) for source in node.inputs])
     for name, node, *_ in graph.outputs:
         if (value := rewriter.values[node]).shape[:1] != node.shape[:1]:
             rewriter.values[node] = rewriter.insert(Flatten(), value, f"{name}_flat", graph.root)
             rewriter.note("still giving flat features as an output", node)
-    return rewriter.finish()
+    return rewriter.finish(reshapes=True)
 
 
 def _replace_linear(rewriter: Rewriter, node: Node, rank: int) -> None:
@@ -158,7 +160,8 @@ def _is_elementwise(node: Node) -> bool:
     return node.op.elementwise or node.op.training_only or shares_one_weight
 
 
-def _as_before(rewriter: Rewriter, source: Node, reader: Node) -> Node:
+def _in_old_shape(rewriter: Rewriter, source: Node, reader: Node) -> Node:
+    """The new value of `source`, flattened again if it was flat and is now a map."""
     value = rewriter.values[source]
     if value.shape == source.shape:
         return value

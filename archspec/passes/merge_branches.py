@@ -17,7 +17,14 @@ import numpy as np
 from archspec.ir.graph import Node
 from archspec.ops.capabilities import LinearMap
 from archspec.ops.window import Window
-from archspec.passes.rewriter import Model, Rewriter, agreed, identity_of, linear_map, sole_readers
+from archspec.passes.rewriter import (
+    Model,
+    Rewriter,
+    fingerprint,
+    keeping_weights_shared,
+    linear_map,
+    sole_readers,
+)
 from archspec.passes.scaling import absorb, bias_of, cancels, composed, weight_of
 
 
@@ -29,13 +36,19 @@ class Merger(NamedTuple):
 
 
 def merge_branches(model: Model, scalings: Set[Node]) -> Model:
+    """The model with parallel branches merged into convs, their *hosts*.
+
+    `scalings` are the layers besides convs that may count as branches.
+    """
     graph, reader_of = model.graph, sole_readers(model.graph)
     inner = {node for node, reader in reader_of.items() if node.op.is_sum and reader.op.is_sum}
     sums = {n: _terms(n, inner) for n in graph.layers if n.op.is_sum and n not in inner}
     summed = {term for terms in sums.values() for term in terms}
     scalings = {node for node in summed & scalings if not cancels(model, node)}
     mergers = dict(each for terms in sums.values() for each in _mergers(terms, reader_of, scalings))
-    mergers = agreed(graph, mergers, lambda each: (identity_of(each.branches), each.identities))
+    mergers = keeping_weights_shared(
+        graph, mergers, lambda each: (fingerprint(each.branches), each.identities)
+    )
     if not mergers:
         return model
     rewriter = Rewriter(model)
@@ -64,6 +77,7 @@ def _terms(total: Node, inner: Set[Node]) -> list[Node]:
 def _mergers(
     terms: list[Node], reader_of: Mapping[Node, Node], scalings: Set[Node]
 ) -> Iterator[tuple[Node, Merger]]:
+    """The hosts among the terms of one sum, each with what it absorbs. Large kernels come first."""
     counts = Counter(terms)
     by_source: dict[Node, list[Node]] = {}
     for term in terms:
@@ -74,8 +88,9 @@ def _mergers(
         while host := next(filter(_conv, branches), None):
             fits = {node: _place(node, host) is not None for node in branches if node is not host}
             identities = counts.pop(source, 0) if _place(None, host) is not None else 0
-            if (guests := [node for node in fits if fits[node]]) or identities:
-                yield host, Merger(guests, identities)
+            absorbed = [node for node in fits if fits[node]]
+            if absorbed or identities:
+                yield host, Merger(absorbed, identities)
             branches = [node for node in fits if not fits[node]]
 
 
@@ -111,6 +126,7 @@ def _place(branch: Node | None, host: Node) -> list[list[int]] | None:
 
 
 def _are_alike(branch: LinearMap | None, host: LinearMap | None) -> bool:
+    """Whether two convs pad and group so alike that their kernels can be added."""
     if not (branch and host):
         return True
     if branch.padding_follows_size or host.padding_follows_size:
@@ -126,7 +142,8 @@ def _shorten(
     left = Counter(terms)
     for host in terms:
         if merger := mergers.get(host):
-            left.subtract([*merger.branches, *[host.inputs[0]] * merger.identities])
+            left.subtract(merger.branches)
+            left[host.inputs[0]] -= merger.identities
     operands = [rewriter.values[term] for term in left.elements()]
     if len(operands) > 1:
         rewriter.keep(total, operands)

@@ -1,4 +1,8 @@
-"""Scalings: layers that in eval mode are `x · scale + shift`, channel by channel."""
+"""What the folding passes share.
+
+A *scaling* is a layer that in eval mode is `x · scale + shift`, channel by channel, such as a batch
+norm. A *host* is a conv or a linear layer that absorbs other layers into its weights.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -8,13 +12,20 @@ import numpy as np
 
 from archspec.ir.graph import Node
 from archspec.ops.base import Op
-from archspec.passes.rewriter import Model, Rewriter, agreed, identity_of, linear_map
+from archspec.passes.rewriter import (
+    Model,
+    Rewriter,
+    fingerprint,
+    keeping_weights_shared,
+    linear_map,
+)
 from archspec.weights.tensors import Tensor
 
 _LARGEST_SHIFT = 256
 
 
 def is_scaling(node: Node) -> bool:
+    """Whether the layer is a scaling, whatever its weights are."""
     overrides = type(node.op).scale_and_shift is not Op.scale_and_shift
     return (
         overrides
@@ -25,6 +36,7 @@ def is_scaling(node: Node) -> bool:
 
 
 def may_shift(node: Node) -> bool:
+    """Whether a scaling's shift can be other than 0."""
     return bool(np.any(_for_any_weights(node)[1]))
 
 
@@ -35,7 +47,7 @@ def _for_any_weights(node: Node) -> Any:
 
 
 def composed(model: Model, chain: Iterable[Node], size: int) -> tuple[np.ndarray, np.ndarray]:
-    """What scalings come to, applied in order, for `size` channels or flattened features."""
+    """The one scale and shift that a chain of scalings comes to, for `size` features."""
     scale, shift = np.ones(size), np.zeros(size)
     for node in chain:
         weights = {name: t.read().astype(np.float64) for name, t in model.weights_of(node).items()}
@@ -68,28 +80,30 @@ def weight_of(model: Model, node: Node) -> np.ndarray:
 
 
 def bias_of(model: Model, node: Node) -> np.ndarray:
+    """Its bias in float64, or zeros if it has none."""
     bias = model.weights_of(node).get("bias")
     return bias.read().astype(np.float64) if bias else np.zeros(node.shape[0])
 
 
 Compute = Callable[[Model, Node, list[Node]], np.ndarray]
+"""A host's new weight or bias, from the model, the host and the layers that it absorbs."""
 
 
 def absorb(
-    rewriter: Rewriter, host: Node, guests: list[Node], weight: Compute, bias: Compute
+    rewriter: Rewriter, host: Node, absorbed: list[Node], weight: Compute, bias: Compute
 ) -> None:
     """Replace a conv or linear layer by one whose weights, computed when they are read, do the
-    work of `guests` too."""
+    work of `absorbed` too."""
     model, op = rewriter.model, host.op
     old = model.weights_of(host)
-    new = {"weight": Tensor(old["weight"].shape, partial(weight, model, host, guests))}
-    if "bias" in old or any(map(_adds_bias, guests)):
+    new = {"weight": Tensor(old["weight"].shape, partial(weight, model, host, absorbed))}
+    if "bias" in old or any(map(_adds_bias, absorbed)):
         op = op.model_copy(update={"bias": True})
-        new["bias"] = Tensor(host.shape[:1], partial(bias, model, host, guests))
+        new["bias"] = Tensor(host.shape[:1], partial(bias, model, host, absorbed))
     rewriter.replace(host, op, weights=new)
-    for guest in guests:
-        if guest.frozen != host.frozen and guest.inference.params:
-            rewriter.note(f"now part of a {'frozen' if host.frozen else 'trainable'} layer", guest)
+    for layer in absorbed:
+        if layer.frozen != host.frozen and layer.inference.params:
+            rewriter.note(f"now part of a {'frozen' if host.frozen else 'trainable'} layer", layer)
 
 
 def fold_chains(
@@ -99,7 +113,8 @@ def fold_chains(
 
     With nothing to fold, this gives `model` itself.
     """
-    if not (chains := agreed(model.graph, chains, identity_of)):
+    chains = keeping_weights_shared(model.graph, chains, fingerprint)
+    if not chains:
         return model
     rewriter, folded = Rewriter(model), {node for chain in chains.values() for node in chain}
     for node in model.graph.layers:

@@ -10,6 +10,7 @@ from archspec.passes.rewriter import Model, Rewriter
 
 
 def strip(model: Model) -> Model:
+    """The model without the layers and outputs that only matter in training."""
     graph = model.graph
     if len(graph.eval_outputs) == len(graph.outputs) and not any(map(_is_idle, graph.layers)):
         return model

@@ -16,6 +16,7 @@ from archspec.weights.tensors import Tensor, Tensors
 
 
 def unparametrise(model: Model) -> Model:
+    """The model with plain weights in the place of reparametrised ones."""
     if not any(node.op.unparametrised() for node in model.graph.layers):
         return model
     rewriter = Rewriter(model)
