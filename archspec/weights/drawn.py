@@ -17,7 +17,7 @@ from archspec.weights.origin import Training
 if TYPE_CHECKING:  # Reading a record needs no NumPy.
     from archspec.weights.tensors import Tensors
 
-_SAMPLE_SIZE = 4096
+_SAMPLE_SIZE = 1024
 Array = TypeVar("Array", bound=Any)
 
 
