@@ -1,5 +1,6 @@
 """A compiler for convolutional networks: YAML to checked shapes, PyTorch and ONNX."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -39,15 +40,20 @@ __all__ = [
     "save",
 ]
 
-_HOMES = ("archspec.diagnostics.errors", "archspec.ops", "archspec.api")
+# ONNX Runtime and the Hub's client report on their use unless these are set before they load. That
+# is done here because this module runs before any other of ours, and before a source's code.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+_DEFINING_MODULES = ("archspec.diagnostics.errors", "archspec.ops", "archspec.api")
 
 
 def __getattr__(name: str) -> Any:
     """Names are imported on first use, so that the command line can prepare for its imports."""
     if name not in __all__:
         raise AttributeError(f"module 'archspec' has no attribute {name!r}")
-    homes = (vars(import_module(home)) for home in _HOMES)
-    return next(home[name] for home in homes if name in home)
+    namespaces = (vars(import_module(module)) for module in _DEFINING_MODULES)
+    return next(namespace[name] for namespace in namespaces if name in namespace)
 
 
 def __dir__() -> list[str]:

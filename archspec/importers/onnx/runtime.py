@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnx import ModelProto, ValueInfoProto, helper
 from onnx.reference import ReferenceEvaluator
 from torch import Tensor
 
+from archspec.backends.onnx.runtime import onnxruntime
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.source import brief
 
@@ -63,6 +63,7 @@ class Runtime:
         return {name: x[samples].numpy().astype(dtype) for (name, dtype), x in pairs}
 
     def _session(self, names: Sequence[str]) -> Any:
+        """A session that gives these values, which are among the outputs while it is made."""
         outputs = self._model.graph.output
         own, count = {port.name for port in outputs}, len(outputs)
         outputs.extend(ValueInfoProto(name=name) for name in names if name not in own)
@@ -101,7 +102,7 @@ def _reference(model: ModelProto, folder: Path) -> ReferenceEvaluator:
 
 
 def _reason(error: Exception) -> str:
-    """Without ONNX Runtime's codes and the place in its own source."""
+    """An error's message, without ONNX Runtime's codes and the place in its own source."""
     text = str(error).rpartition("Status Message: ")[2]
     text = re.sub(r"\S+\.(cc|h):\d+ .*?(was false\.|\)) +(?=[A-Z])", "", text.split(" : ", 3)[-1])
     return brief(Exception(text))
