@@ -14,7 +14,10 @@ _ADDRESS = re.compile(
 
 
 class HubPath:
-    """A repository at a revision, and perhaps a file in it: `hf://owner/repo@revision/file`."""
+    """A repository at a revision, and perhaps a file in it: `hf://owner/repo@revision/file`.
+
+    The `file` may be a folder too, which only the Hub can tell.
+    """
 
     def __init__(self, repository: str, revision: str | None = None, file: str | None = None):
         self.repository = repository
@@ -24,7 +27,7 @@ class HubPath:
     @staticmethod
     def parse(address: str) -> "HubPath":
         found = _ADDRESS.fullmatch(address.removeprefix(HUB).rstrip("/"))
-        if not found:
+        if not found or ".." in address.split("/"):
             raise WeightsError(
                 f"`{address}` must read `{HUB}owner/repo`, perhaps with `@revision` and `/file` "
                 "after it"
@@ -35,13 +38,21 @@ class HubPath:
     def __str__(self) -> str:
         return f"{HUB}{self.repository}" + (f"@{self.revision}" if self.revision else "")
 
+    @property
+    def address(self) -> str:
+        """The whole address, with its file or folder."""
+        return f"{self}/{self.file}" if self.file else str(self)
+
     def fetch(self, name: str) -> Path | None:
-        """A file's place in the cache, or None if it is absent: offline, from the cache."""
+        """Download a file, named from the repository's root, and give its place in the cache.
+
+        It is None for a file that is absent. Offline, only the cache is asked.
+        """
         from huggingface_hub import hf_hub_download
         from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
         try:
-            return Path(
+            path = Path(
                 hf_hub_download(
                     self.repository, name, revision=self.revision, local_files_only=self.is_offline
                 )
@@ -51,19 +62,23 @@ class HubPath:
             if isinstance(error, EntryNotFoundError) and not has_failed:
                 return None
             raise WeightsError(self._refusal(error)) from None
+        return path if path.is_file() else None  # The cache answers for a folder too.
+
+    def fetch_inside(self, name: str) -> Path | None:
+        """Like `fetch`, for a name in the folder that this address stands for."""
+        return self.fetch(self._folder + name)
 
     def listing(self) -> list[str]:
-        """The names of the repository's files, if the Hub tells them."""
+        """The names of the files below this address's folder, if the Hub gives them."""
         from huggingface_hub import HfApi
 
+        if self.is_offline:
+            return []
         try:
-            return (
-                []
-                if self.is_offline
-                else HfApi().list_repo_files(self.repository, revision=self.revision)
-            )
+            names = HfApi().list_repo_files(self.repository, revision=self.revision)
         except Exception:  # A mirror may serve files and no listing.
             return []
+        return [name.removeprefix(self._folder) for name in names if name.startswith(self._folder)]
 
     def lacks(self, what: str) -> WeightsError:
         """The error for something that `fetch` didn't find."""
@@ -73,9 +88,16 @@ class HubPath:
             )
         return WeightsError(f"`{self}` has no {what}")
 
+    @property
+    def _folder(self) -> str:
+        return f"{self.file}/" if self.file else ""
+
     @cached_property
     def is_offline(self) -> bool:
-        """Asked once, because the client retries at length over each file not in its cache."""
+        """Whether the Hub is out of reach.
+
+        It is asked once, because the client retries at length over each file not in its cache.
+        """
         from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
         from huggingface_hub.errors import HfHubHTTPError
 
@@ -88,6 +110,7 @@ class HubPath:
         return False
 
     def _refusal(self, error: BaseException) -> str:
+        """Why the Hub didn't give a file, and what to do about it."""
         from huggingface_hub import errors
 
         name = f"`{HUB}{self.repository}`"

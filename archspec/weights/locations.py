@@ -29,29 +29,32 @@ class Location(NamedTuple):
 
 
 def locate(name: str) -> Location:
+    """The files of the checkpoint with this path or address, downloaded if need be."""
     if name.startswith(HUB):
         return _on_the_hub(HubPath.parse(name))
     path = Path(name)
     if not os.path.isdir(path):  # noqa: PTH112 (it never raises)
         return Location(_shards(path, _in_folder(path.parent), name))
     fetch = _in_folder(path)
-    files = _usual(fetch, name) or _only(fetch, [each.name for each in path.iterdir()], name)
+    listing = [each.name for each in path.iterdir()]
+    files = _by_usual_name(fetch, name) or _only_checkpoint(fetch, listing, name)
     if not files:
         raise WeightsError(f"the directory `{name}` holds no weights file")
     return Location(files, fetch)
 
 
 def _on_the_hub(hub: HubPath) -> Location:
-    name = str(hub)
-    if hub.file is None:
-        files = _usual(hub.fetch, name) or _only(hub.fetch, hub.listing(), name)
-        if not files:
-            error = hub.lacks("model.safetensors or pytorch_model.bin")
-            raise WeightsError(f"{error}; name another file after a `/`")
-        return Location(files, hub.fetch)
-    path = hub.fetch(hub.file)
-    if path is None:
-        raise hub.lacks(f"file `{hub.file}`")
+    """The file that an address names, or else the checkpoint in its folder."""
+    name = hub.address
+    path = hub.fetch(hub.file) if hub.file else None
+    if hub.file is None or path is None:
+        fetch = hub.fetch_inside
+        if files := _by_usual_name(fetch, name) or _only_checkpoint(fetch, hub.listing(), name):
+            return Location(files, fetch)
+        if hub.file:
+            raise hub.lacks(f"file `{hub.file}`, and no such folder with weights")
+        error = hub.lacks("model.safetensors or pytorch_model.bin")
+        raise WeightsError(f"{error}; name another file after a `/`")
     folder = PurePosixPath(hub.file).parent
 
     def beside(other: str) -> Path | None:
@@ -64,12 +67,12 @@ def _in_folder(folder: Path) -> Fetch:
     return lambda name: folder / name if (folder / name).is_file() else None
 
 
-def _usual(fetch: Fetch, name: str) -> list[Path]:
+def _by_usual_name(fetch: Fetch, name: str) -> list[Path]:
     path = next(filter(None, map(fetch, _USUAL_NAMES)), None)
     return _shards(path, fetch, name) if path else []
 
 
-def _only(fetch: Fetch, listing: list[str], name: str) -> list[Path]:
+def _only_checkpoint(fetch: Fetch, listing: list[str], name: str) -> list[Path]:
     """The one checkpoint among files with other names than the usual ones."""
     for endings in (_INDEX,), _SUFFIXES[:1], _SUFFIXES:
         found = sorted(each for each in listing if each.endswith(endings))
@@ -86,7 +89,7 @@ def _only(fetch: Fetch, listing: list[str], name: str) -> list[Path]:
 
 
 def _are_numbered_shards(names: list[str]) -> bool:
-    """`model-00001-of-00002.safetensors` and its fellows."""
+    """Whether they are one series, as from `model-00001-of-00002.safetensors` on."""
     return len(names) > 1 and len({name.partition("-of-")[2] or name for name in names}) == 1
 
 

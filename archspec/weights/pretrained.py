@@ -1,9 +1,11 @@
-"""The preprocessing and the labels that come with published weights.
+"""The preprocessing, the labels and the task that come with published weights.
 
-Each library describes them in its own way. What can't be understood is left out, never guessed.
+Each library describes them in its own way. They are read here without importing it, and what can't
+be understood is left out. An import then compares the preprocessing with the library's own.
 """
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
@@ -11,35 +13,60 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from archspec.diagnostics.errors import WeightsError
-from archspec.ir.preprocess import Preprocess, Processing
-from archspec.weights.hub import HubPath
+from archspec.ir.preprocess import Preprocess, Processing, Task
+from archspec.weights.image_processors import tested_reading
 from archspec.weights.locations import Fetch
 
 T = TypeVar("T")
+Config = Mapping[str, Any]
 
-_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _TIMM_SYNSETS = {
     1000: "imagenet",
+    11221: "imagenet21k_miil",
     11821: "imagenet12k",
     21841: "imagenet22k",
+    21842: "imagenet22k_ms",
     21843: "imagenet21k_goog",
 }
-_CONVNEXT_SQUASHES_FROM = 384
+_EMBEDDING_WIDTH_STEP = 128
+"""timm counts the width of CLIP's embeddings as classes. Those widths are multiples of this."""
+_MOST_CLASSES = 2**20
+
+_TORCHVISION_TASKS: dict[str, Task] = {
+    "ImageClassification": "classify",
+    "VideoClassification": "classify",
+    "SemanticSegmentation": "segment",
+}
+_TRANSFORMERS_TASKS: dict[str, Task] = {
+    r"(Image|Video|Audio|Sequence)Classification\w*": "classify",
+    "SemanticSegmentation": "segment",
+    "ImageSuperResolution": "restore",
+}
+"""By the end of a model's class name, after `For`."""
+_PROBLEM_TYPES: dict[str, Task] = {
+    "single_label_classification": "classify",
+    "multi_label_classification": "multilabel",
+    "regression": "regress",
+}
 
 
-def of_timm(config: Mapping[str, Any]) -> Processing:
+def of_timm(config: Config) -> Processing:
     """From a timm model's `pretrained_cfg`."""
-    return Processing(_or_none(_timm_preprocess, config), _or_none(_timm_labels, config) or ())
+    labels = or_none(_timm_labels, config) or ()
+    return Processing(or_none(_timm_preprocess, config), labels, or_none(_timm_task, config))
 
 
 def of_torchvision(weights: Any) -> Processing:
     """From a member of one of torchvision's `Weights` enums."""
-    labels = tuple(weights.meta.get("categories", ()))
-    return Processing(_or_none(_torchvision_preprocess, weights.transforms()), labels)
+    preset, labels = weights.transforms(), tuple(weights.meta.get("categories") or ())
+    task = _TORCHVISION_TASKS.get(type(preset).__name__) if labels else None
+    return Processing(or_none(_torchvision_preprocess, preset), labels, task)
 
 
-def of_hub(repository: str, revision: str | None = None) -> Processing:
-    return of_configs(HubPath(repository, revision).fetch)
+def of_transformers(config: Config, class_name: str) -> Processing:
+    """The labels and the task of a model of this class, from its `config.json`."""
+    labels = or_none(_transformers_labels, config) or ()
+    return Processing(None, labels, or_none(_transformers_task, config, class_name))
 
 
 def of_configs(fetch: Fetch) -> Processing:
@@ -47,100 +74,119 @@ def of_configs(fetch: Fetch) -> Processing:
     config = read_config(fetch, "config.json")
     if isinstance(inner := config.get("pretrained_cfg"), dict):
         return of_timm(inner | config)
-    return Processing(
-        _or_none(_transformers_preprocess, read_config(fetch, "preprocessor_config.json")),
-        _or_none(_transformers_labels, config) or (),
-    )
+    if "architecture" in config and "model_type" not in config:  # timm's older, flat form.
+        return of_timm({"label_names": config.get("labels")} | config)
+    class_name = or_none(lambda: str(config["architectures"][0])) or ""
+    preprocess = or_none(tested_reading, processor_settings(fetch), config.get("model_type"))
+    return of_transformers(config, class_name)._replace(preprocess=preprocess)
+
+
+def processor_settings(fetch: Fetch) -> dict[str, Any]:
+    """The settings of transformers' image processor, from either file that may hold them."""
+    nested = read_config(fetch, "processor_config.json").get("image_processor")
+    return nested if isinstance(nested, dict) else read_config(fetch, "preprocessor_config.json")
 
 
 def read_config(fetch: Fetch, name: str) -> dict[str, Any]:
     """A JSON file's entries; none if it is absent or unreadable, since weights load without it."""
-    with suppress(WeightsError, OSError, ValueError):
+    with suppress(WeightsError, OSError, ValueError, RecursionError):
         if (path := fetch(name)) and isinstance(config := json.loads(path.read_bytes()), dict):
             return config
     return {}
 
 
-def _or_none(read: Callable[[Any], T], config: object) -> T | None:
+def or_none(read: Callable[..., T | None], *arguments: object) -> T | None:
+    """What `read` makes of a configuration, or None where that lacks an entry or has an odd one."""
     try:
-        return read(config)
+        return read(*arguments)
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError):
         return None
 
 
-def _timm_preprocess(config: Mapping[str, Any]) -> Preprocess | None:
+def _timm_preprocess(config: Config) -> Preprocess | None:
+    """timm resizes to the input's size over `crop_pct`, then crops or pads to the input's size."""
     _, height, width = config["input_size"]
-    share, mode = config.get("crop_pct") or 0.875, config.get("crop_mode", "center")
-    if mode == "border":
-        return None
+    share, mode = config.get("crop_pct") or 0.875, config.get("crop_mode") or "center"
     resized = int(height / share), int(width / share)
+    geometry: dict[str, Any]
+    if mode == "squash":
+        geometry = {"resize": resized, "pad": share > 1}
+    elif mode == "center" and (height == width or share == 1):
+        geometry = {"resize": min(resized), "pad": share > 1}
+    elif mode == "border" and share == 1:
+        fill = tuple(round(round(255 * value) / 255, 6) for value in config["mean"])
+        geometry = {"pad": True, "fill": fill}
+    else:
+        return None
     return Preprocess(
-        resize=resized if mode == "squash" else min(resized),
+        **geometry,
         crop=height if height == width else (height, width),
-        interpolation=config.get("interpolation", "bilinear"),
+        interpolation=config.get("interpolation") or "bicubic",
         mean=tuple(config["mean"]),
         std=tuple(config["std"]),
     )
 
 
-def _timm_labels(config: Mapping[str, Any]) -> tuple[str, ...]:
-    if names := config.get("label_names"):
-        descriptions = config.get("label_descriptions") or {}
-        return tuple(str(descriptions.get(name, name)) for name in names)
-    # timm's own tables, read as files because importing it would import torch.
+def _timm_labels(config: Config) -> tuple[str, ...]:
+    """`label_names` is a list, or a mapping from indices, in which some may be missing."""
+    names = config.get("label_names")
+    if not names:
+        return _imagenet_labels(config["num_classes"])
+    if isinstance(names, Mapping):
+        by_index = {int(index): name for index, name in names.items()}
+        count = min(config.get("num_classes") or max(by_index) + 1, _MOST_CLASSES)
+        names = [by_index.get(index, index) for index in range(count)]
+    descriptions = config.get("label_descriptions") or {}
+    return tuple(str(descriptions.get(name, name)) for name in names)
+
+
+def _imagenet_labels(classes: int) -> tuple[str, ...]:
+    """From timm's own tables, read as files because importing it would import torch."""
     package: Any = find_spec("timm")
     tables = Path(package.origin).parent / "data" / "_info"
-    synsets = (tables / f"{_TIMM_SYNSETS[config['num_classes']]}_synsets.txt").read_text("utf-8")
+    synsets = (tables / f"{_TIMM_SYNSETS[classes]}_synsets.txt").read_text("utf-8")
     lines = (tables / "imagenet_synset_to_lemma.txt").read_text("utf-8").splitlines()
     lemmas = dict(line.split("\t") for line in lines)
     return tuple(lemmas[synset] for synset in synsets.split())
 
 
-def _torchvision_preprocess(preset: Any) -> Preprocess:
-    def sides(size: list[int] | None) -> Any:
-        return size and (size[0] if len(size) == 1 else tuple(size))
+def _timm_task(config: Config) -> Task | None:
+    classes = config["num_classes"]
+    may_be_embedding = classes % _EMBEDDING_WIDTH_STEP == 0 and not config.get("label_names")
+    return "classify" if classes > 1 and not may_be_embedding else None
 
+
+def _torchvision_preprocess(preset: Any) -> Preprocess:
+    """A preset without a crop gives each picture a size of its own, which the input's replaces."""
+    geometry = {}
+    if hasattr(preset, "crop_size"):
+        (resize,), (crop,) = preset.resize_size, preset.crop_size
+        geometry = {"resize": resize, "crop": crop}
     return Preprocess(
-        resize=sides(preset.resize_size),
-        crop=sides(getattr(preset, "crop_size", None)),
+        **geometry,
         interpolation=preset.interpolation.value,
         mean=tuple(preset.mean),
         std=tuple(preset.std),
     )
 
 
-def _transformers_preprocess(config: Mapping[str, Any]) -> Preprocess | None:
-    def sides(size: Any) -> Any:
-        if isinstance(size, Mapping):
-            return size.get("shortest_edge") or (size["height"], size["width"])
-        return size
+def _transformers_labels(config: Config) -> tuple[str, ...]:
+    """There are none where the library has only numbered them, as it does for any model."""
+    names = {int(index): str(name) for index, name in config["id2label"].items()}
+    if all(name == f"LABEL_{index}" for index, name in names.items()):
+        return ()
+    return tuple(names[index] for index in range(len(names)))
 
-    if config.get("do_flip_channel_order") or config.get("do_flip_channels"):
-        return None
-    resize, crop = sides(config["size"]), None
-    if config.get("crop_pct") and isinstance(resize, int):
-        squashes = resize >= _CONVNEXT_SQUASHES_FROM
-        resize, crop = (resize, resize) if squashes else int(resize / config["crop_pct"]), resize
-    elif config.get("do_center_crop"):
-        crop = sides(config["crop_size"])
-    elif isinstance(config["size"], int) and "max_size" not in config:
-        resize = resize, resize  # The older form of {height, width}.
-    if isinstance(resize, tuple):
-        crop = crop or resize
-    scale = 255 * config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 255
-    normalises = config.get("do_normalize", True)
-    mean, std = (config["image_mean"], config["image_std"]) if normalises else ([0], [1])
-    return Preprocess.model_validate(
-        {
-            "resize": resize,
-            "crop": crop,
-            "interpolation": _PILLOW_FILTERS[config.get("resample", 2)],
-            "mean": [round(value / scale, 10) for value in mean],
-            "std": [round(value / scale, 10) for value in std],
-        }
+
+def _transformers_task(config: Config, class_name: str) -> Task | None:
+    """A single score is a regression to the library's loss and a probability to its pipelines."""
+    head = class_name.rpartition("For")[2]
+    task = next(
+        (task for end, task in _TRANSFORMERS_TASKS.items() if re.fullmatch(end, head)), None
     )
-
-
-def _transformers_labels(config: Mapping[str, Any]) -> tuple[str, ...]:
-    names = config["id2label"]
-    return tuple(str(names[str(index)]) for index in range(len(names)))
+    if task != "classify":
+        return task
+    if problem := config.get("problem_type"):
+        return _PROBLEM_TYPES[problem]
+    classes = len(config.get("id2label") or ()) or config.get("num_labels", 2)
+    return task if classes > 1 else None

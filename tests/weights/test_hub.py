@@ -1,17 +1,13 @@
 """`hf://`, against a Hub of our own on localhost."""
 
-import hashlib
 import io
 import json
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
 
 import pytest
 import safetensors.torch
 import torch
-from huggingface_hub import constants, file_download
+from huggingface_hub import constants
+from local_hub import serving
 
 import archspec
 from archspec.ir.preprocess import Preprocess
@@ -20,67 +16,9 @@ from archspec.models.opening import open_model
 SPEC = {"input": [3, 4, 4], "layers": [{"conv": {"out": 2, "kernel": 1}}, {"linear": 2}]}
 
 
-class Hub(ThreadingHTTPServer):
-    """`files` maps (repository, revision) to contents by name."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.files = {}
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        status, headers, body = self.answer()
-        self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def answer(self):
-        found = re.match(r"(?:/api/models)?/(.+?)/(resolve|tree)/([^/?]+)/?([^?]*)", self.path)
-        repository, verb, revision, name = map(unquote, found.groups())
-        if repository == "me/gated":
-            return 401, {"X-Error-Code": "GatedRepo"}, b""
-        if all(repository != known for known, _ in self.server.files):
-            return 401, {"X-Error-Code": "RepoNotFound"}, b""
-        files = self.server.files.get((repository, revision))
-        if files is None:
-            return 404, {"X-Error-Code": "RevisionNotFound"}, b""
-        if verb == "tree":
-            listing = [{"type": "file", "path": each, "size": 1, "oid": "0"} for each in files]
-            return 200, {}, json.dumps(listing).encode()
-        commit = {"X-Repo-Commit": hashlib.sha1(revision.encode()).hexdigest()}
-        if name not in files:
-            return 404, commit | {"X-Error-Code": "EntryNotFound"}, b""
-        return 200, commit | {"ETag": hashlib.sha1(files[name]).hexdigest()}, files[name]
-
-    def log_message(self, *arguments):
-        pass
-
-
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    server = Hub()
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    address = f"http://127.0.0.1:{server.server_port}"
-    template = address + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "ENDPOINT", address)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    # Older clients copy it when they are imported.
-    monkeypatch.setattr(file_download, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    yield server
-    server.stop()
+    yield from serving(tmp_path, monkeypatch)
 
 
 def drawn():
@@ -148,6 +86,16 @@ def test_each_refusal_has_its_own_message(address, words, hub):
         archspec.load(f"hf://{address}")
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "other.safetensors"])
+def test_a_folder_in_a_repository(name, hub, monkeypatch):
+    root, inner = (safetensors.torch.save(state := drawn()) for _ in range(2))
+    hub.files["me/two", "main"] = {"model.safetensors": root, f"sub/{name}": inner}
+    assert_loads("hf://me/two/sub", state)
+    if name == "model.safetensors":
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+        assert_loads("hf://me/two/sub", state)
+
+
 def test_a_saved_model_on_the_hub(hub, tmp_path):
     path = archspec.save(model := archspec.build(SPEC), tmp_path / "run.safetensors")
     hub.files["me/run", "main"] = {"run.safetensors": path.read_bytes(), "README.md": b""}
@@ -169,5 +117,5 @@ def test_labels_and_preprocessing_come_along(hub):
     assert preprocess == Preprocess(resize=5, crop=4, **wanted)
 
     normalising = SPEC | {"layers": [{"normalize": {"mean": 0.5, "std": 0.25}}, *SPEC["layers"]]}
-    preprocess, _ = open_model(normalising, weights="hf://me/net").network.processing
+    preprocess, *_ = open_model(normalising, weights="hf://me/net").network.processing
     assert (preprocess.resize, preprocess.mean, preprocess.std) == (5, 0, 1)

@@ -1,8 +1,9 @@
-"""Opening the modules that a name stands for."""
+"""Making the module that a source's name stands for, with what its library says about it."""
 
 import difflib
 import sys
 import warnings
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from importlib import import_module, invalidate_caches
@@ -14,13 +15,30 @@ import torch
 from torch import nn
 
 from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.preprocessing import Reference, agrees
 from archspec.importers.source import brief
-from archspec.importers.torch.hub import not_fetched, transformers_inputs, transformers_model
+from archspec.importers.torch.hub import (
+    image_processor,
+    model_config,
+    not_fetched,
+    transformers_inputs,
+    transformers_model,
+    weights_folder,
+)
 from archspec.ir.preprocess import Processing
 from archspec.ops.types import Type
 from archspec.support.extras import require
 from archspec.weights.hub import HUB, HubPath
-from archspec.weights.pretrained import of_configs, of_timm, of_torchvision, read_config
+from archspec.weights.pretrained import of_timm, of_torchvision, of_transformers, processor_settings
+
+_UNKNOWN_PREPROCESS = (
+    "how pictures are prepared is unknown: no `preprocess` was found that does what {library} "
+    "does for this model. Write one, or give the network arrays that the library has prepared"
+)
+_SIZED_BY_PICTURE = (
+    "{library} gives each picture an input size of its own; the spec fits pictures to its `input`"
+)
+_FEATURES_ONLY = "these weights are for the model's `features` only, so its classifier is left out"
 
 
 class OpenedModule(NamedTuple):
@@ -34,7 +52,7 @@ class OpenedModule(NamedTuple):
 
 
 def opened(source: str | nn.Module, *, pretrained: bool = True) -> OpenedModule:
-    """A module, `torchvision:NAME`, `timm:NAME`, `hf://owner/repo` or `package.module:factory`."""
+    """Open a module, `torchvision:NAME`, `timm:NAME`, `hf://owner/repo` or `module:factory`."""
     if isinstance(source, nn.Module):
         return _described(source)
     library, _, model = (
@@ -50,35 +68,86 @@ def opened(source: str | nn.Module, *, pretrained: bool = True) -> OpenedModule:
             return _from_hub(source, pretrained)
         if library == "torchvision":
             return _from_torchvision(model, pretrained)
-        is_timm = library == "timm"
-        return _described(
-            _from_timm(model, pretrained) if is_timm else _from_factory(library, model)
-        )
+        if library == "timm":
+            return _described(_from_timm(model, pretrained))
+        return _described(_from_factory(library, model))
 
 
 def _described(module: nn.Module) -> OpenedModule:
-    """timm's and transformers' models carry their configurations."""
+    """A module with what its own configuration says, if it is timm's or transformers'."""
     config = getattr(module, "pretrained_cfg", None)
-    size: Any = config.get("input_size") if isinstance(config, dict) else None
-    if not (config and size) or len(size) != 3:
-        return OpenedModule(module, transformers_inputs(module, Processing()))
-    shape = (getattr(module, "in_chans", size[0]), *size[1:])
-    return OpenedModule(module, {"input": Type(shape)}, of_timm(config))
+    if isinstance(config, dict) and len(config.get("input_size") or ()) == 3:
+        return _described_by_timm(module, config)
+    processing = Processing()
+    if type(module).__module__.startswith("transformers.") and hasattr(module, "config"):
+        settings: Any = module.config
+        processing = of_transformers(settings.to_dict(), type(module).__name__)
+    return OpenedModule(module, transformers_inputs(module, processing), processing)
+
+
+def _described_by_timm(module: nn.Module, config: Mapping[str, Any]) -> OpenedModule:
+    """`config` is for the published weights, and the module may have another stem or head."""
+    channels, *sides = config["input_size"]
+    inputs = {"input": Type((getattr(module, "in_chans", channels), *sides))}
+    # A model made with `features_only` has no such attribute.
+    classes = getattr(module, "num_classes", 0)
+    processing = of_timm({**config, "num_classes": classes})
+    if classes != config.get("num_classes"):
+        processing = processing._replace(labels=())
+
+    def transform(picture: object) -> Any:
+        data = require("timm.data", "zoo")
+        return data.create_transform(**data.resolve_data_config(dict(config)))(picture)
+
+    processing, notes = _compared(processing, transform, "timm", channels)
+    return OpenedModule(module, inputs, processing, notes)
+
+
+def _compared(
+    processing: Processing, reference: Reference | None, library: str, channels: int = 3
+) -> tuple[Processing, list[str]]:
+    """`processing` without its `preprocess` unless that agrees with the library's, and notes."""
+    preprocess = processing.preprocess
+    if not (preprocess and reference and agrees(preprocess, reference, channels)):
+        return processing._replace(preprocess=None), [_UNKNOWN_PREPROCESS.format(library=library)]
+    return processing, [] if preprocess.crop else [_SIZED_BY_PICTURE.format(library=library)]
 
 
 def _from_hub(address: str, pretrained: bool) -> OpenedModule:
+    """The model of timm or transformers in a repository, or in one of its folders."""
     path = HubPath.parse(address)
-    config = read_config(path.fetch, "config.json")
-    if "architecture" in config and "model_type" not in config:
-        revision = f"@{path.revision}" if path.revision else ""
-        return _described(_from_timm(f"hf-hub:{path.repository}{revision}", pretrained))
-    processing = of_configs(path.fetch)
+    config = model_config(path)
+    if "model_type" not in config:
+        return _described(_from_timm(_timm_name(path, pretrained), pretrained))
     module, notes = transformers_model(path, config, pretrained)
+    if isinstance(timm_config := config.get("pretrained_cfg"), dict):  # A wrapped model of timm.
+        found = _described_by_timm(module, timm_config | config)
+        processing = _described(module).processing.or_else(found.processing)
+        return found._replace(processing=processing, notes=[*notes, *found.notes])
+    processing = _described(module).processing
+    if getattr(module, "main_input_name", None) == "pixel_values":
+        settings = processor_settings(path.fetch_inside)
+        candidate = image_processor(settings, module.config) if settings else None
+        preprocess, reference = candidate or (None, None)
+        channels = getattr(module.config, "num_channels", 3)
+        processing, more_notes = _compared(
+            processing._replace(preprocess=preprocess), reference, "transformers", channels
+        )
+        notes += more_notes
     return OpenedModule(module, transformers_inputs(module, processing), processing, notes)
 
 
+def _timm_name(path: HubPath, pretrained: bool) -> str:
+    """timm's name for an address. It reads only a repository's root, so a folder is downloaded."""
+    if not path.file:
+        return f"hf-hub:{str(path).removeprefix(HUB)}"
+    config = path.fetch_inside("config.json")
+    assert config
+    return f"local-dir:{weights_folder(path) if pretrained else config.parent}"
+
+
 def _from_torchvision(given: str, pretrained: bool) -> OpenedModule:
-    """`resnet50.IMAGENET1K_V1` names the weights too."""
+    """A model of torchvision. `given` may name its weights too: `resnet50.IMAGENET1K_V1`."""
     models = require("torchvision", "zoo").models
     name, _, tag = given.partition(".")
     if name.lower() not in models.list_models():
@@ -99,11 +168,19 @@ def _from_torchvision(given: str, pretrained: bool) -> OpenedModule:
             module: nn.Module = builder(**options)
     except (OSError, RuntimeError) as error:
         raise not_fetched(f"torchvision:{given}", error) from None
-    preset = weights and weights.transforms()
-    size = list(getattr(preset, "crop_size", None) or getattr(preset, "resize_size", None) or ())
-    if not size or ".video" in builder.__module__:
-        return OpenedModule(module)
-    return OpenedModule(module, {"input": Type((3, size[0], size[-1]))}, of_torchvision(weights))
+    return _described_by_torchvision(module, weights) if weights else OpenedModule(module)
+
+
+def _described_by_torchvision(module: nn.Module, weights: Any) -> OpenedModule:
+    preset, processing = weights.transforms(), of_torchvision(weights)
+    if not processing.preprocess:  # A model for detection, optical flow or video.
+        return OpenedModule(module, {}, processing)
+    (side,) = getattr(preset, "crop_size", preset.resize_size)
+    processing, notes = _compared(processing, preset, "torchvision")
+    if not processing.labels:  # The classifier's weights are then NaN.
+        module = nn.Sequential(OrderedDict(features=module.get_submodule("features")))
+        notes.append(_FEATURES_ONLY)
+    return OpenedModule(module, {"input": Type((3, side, side))}, processing, notes)
 
 
 def _from_timm(name: str, pretrained: bool) -> nn.Module:
@@ -124,6 +201,7 @@ def _from_timm(name: str, pretrained: bool) -> nn.Module:
 
 
 def _from_factory(path: str, name: str) -> nn.Module:
+    """The module that `name` in the Python module `path` is, or gives when it is called."""
     source, folder = f"{path}:{name}", str(Path.cwd())
     sys.path.insert(0, folder)
     try:
