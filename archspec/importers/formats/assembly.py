@@ -13,13 +13,14 @@ from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ops.base import Op
 from archspec.ops.shapes import Fault, Shape
 from archspec.ops.size_dependent import size_dependent
+from archspec.support.names import UniqueNames
 from archspec.weights.tensors import Tensor
 
 
 class Assembly:
     """The nodes made so far, with their tensors by key.
 
-    `notes` say where the spec and its source part ways, which is only ever in training.
+    `notes` say where the spec differs from its source.
     """
 
     def __init__(self) -> None:
@@ -27,7 +28,7 @@ class Assembly:
         self.notes: list[str] = []
         self._builder = GraphBuilder()
         self._scope = self._builder.root
-        self._taken: set[str] = set()
+        self._paths = UniqueNames()
         self._name = ""
 
     @contextmanager
@@ -47,7 +48,7 @@ class Assembly:
     def block(self, name: str, label: str, **inputs: Node) -> Iterator[None]:
         """The nodes added inside form one call of a block, which may name its inputs."""
         outer = self._scope
-        self._scope = Scope(self._free(name), outer, "block", label)
+        self._scope = Scope(self._unique(name), outer, "block", label)
         self._scope.ports = {node.path: port for port, node in inputs.items()}
         try:
             yield
@@ -55,13 +56,13 @@ class Assembly:
             self._scope = outer
 
     def input(self, name: str, shape: Shape) -> Node:
-        return self._builder.input(self._free(name), shape)
+        return self._builder.input(self._unique(name), shape)
 
     def add(self, op: Op, *inputs: Node, owner: Node | None = None, frozen: bool = False) -> Node:
-        name = f"{op.keyword}_{len(self._taken)}"  # The writer takes this for no name.
+        name = f"{op.keyword}_{len(self._paths)}"  # The YAML writer drops such names.
         if self._name and op.takes_norm_and_act:
             name, self._name = identifier(self._name, op.keyword), ""
-        name = self._free(name)
+        name = self._unique(name)
         return self._builder.add(op, inputs, name, self._scope, owner=owner, frozen=frozen)
 
     def add_sized(self, kind: type[Op], x: Node, **fields: object) -> Node:
@@ -86,14 +87,10 @@ class Assembly:
     def finish(self, name: str, outputs: Sequence[Output]) -> Graph:
         return self._builder.finish(name, outputs)
 
-    def _free(self, wish: str) -> str:
-        stem = name = identifier(wish)
-        count = 1
-        while self._scope.path_of(name) in self._taken:
-            count += 1
-            name = f"{stem}_{count}"
-        self._taken.add(self._scope.path_of(name))
-        return name
+    def _unique(self, name: str) -> str:
+        """`name` as an identifier that is not yet taken in the present scope."""
+        path = self._paths.unique(self._scope.path_of(identifier(name)), separator="_")
+        return path.removeprefix(self._scope.path_of(""))
 
 
 def identifier(text: str, stem: str = "layer") -> str:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from itertools import groupby
+from math import prod
 from pathlib import Path
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.formats.assembly import Assembly, identifier
-from archspec.importers.formats.caffe_layer import CaffeLayer, Stored, kind_of
+from archspec.importers.formats.caffe_layer import PHASES, CaffeLayer, Sharing, Stored, kind_of
 from archspec.importers.formats.caffe_types import RULES
 from archspec.importers.formats.caffemodel import read_caffemodel
 from archspec.importers.formats.records import FormatError, Section, read_prototxt
@@ -18,6 +19,11 @@ from archspec.ir.graph import Node, Output
 from archspec.ops.shapes import MAX_AXES, Shape
 
 _SOLVER_FIELDS = ("net", "train_net", "base_lr")
+_NET_FIELDS = (
+    *("name", "input", "input_shape", "input_dim", "layer", "layers"),
+    *("state", "force_backward", "debug_info"),
+)
+_CLASS_SCORE_READERS = ("softmaxwithloss", "softmaxloss", "accuracy")
 
 
 class CaffeReader:
@@ -34,7 +40,16 @@ class CaffeReader:
         net = read_prototxt(text)
         if any(field in net for field in _SOLVER_FIELDS):
             raise FormatError("this is a solver; import the `.prototxt` that its `net` names", 1)
-        layers = [each for each in (*net.records("layer"), *net.records("layers")) if _runs(each)]
+        if unknown := [name for name in net.values if name not in _NET_FIELDS]:
+            raise FormatError(f"the net's setting `{unknown[0]}` isn't known", 1)
+        stages = set(net.record("state").texts("stage"))
+        layers = [*net.records("layer"), *net.records("layers")]
+        layers = [layer for layer in layers if _runs(layer, stages)]
+        if any("transform_param" in layer for layer in layers):
+            self.assembly.note(
+                "the data layer's `transform_param` is left out: the spec takes what that layer "
+                "gave, with its mean subtracted and its scale applied"
+            )
         self._layers = [layer for layer in layers if layer.texts("bottom")]
         if not self._layers:
             raise FormatError("it has no `layer { ... }` that reads a `bottom`", 1)
@@ -45,12 +60,13 @@ class CaffeReader:
                 for blob, shape in shapes.items()
             }
         self._ends: list[str] = []
-        self._owners: dict[str, Node] = {}
+        self._sharing = Sharing(self._layers)
+        self._class_scores: set[Node] = set()
 
     def read(self, weights: Path | None) -> tuple[list[Output], str]:
-        """The outputs, and how much the weights file held."""
+        """Add all layers. Gives the outputs, and a summary of what the weights file held."""
         stored = read_caffemodel(weights) if weights else None
-        pairs, module_of = _merged(self._layers), _modules(self._layers)
+        pairs, module_of = _paired_with_scales(self._layers), _block_names(self._layers)
         for module, members in groupby(pairs, lambda pair: module_of.get(pair[0], "")):
             label = identifier(re.split(r"[\W_]*\d", module)[0] or "module")
             with self.assembly.block(module, label) if module else nullcontext():
@@ -69,18 +85,27 @@ class CaffeReader:
         count = sum(array.size for name in used for array in stored.get(name, ()))
         return self._outputs(self._ends), f"{count:,} numbers"
 
+    def is_classifier(self, outputs: Sequence[Output]) -> bool:
+        """Whether each output is a vector that a softmax gives, or that a softmax loss reads."""
+        nodes = [output.node for output in outputs]
+        return all(x in self._class_scores and x.shape[0] == prod(x.shape) > 1 for x in nodes)
+
     def _translate(self, record: Section, scale: Section | None, stored: Stored | None) -> None:
         kind, bottoms = kind_of(record), record.texts("bottom")
         if kind.endswith("loss") or kind == "accuracy":
             self.assembly.note("losses and accuracies are left out; what they read are the outputs")
+            if kind in _CLASS_SCORE_READERS and bottoms[0] in self._blobs:
+                self._class_scores.add(self._blobs[bottoms[0]])
             return
         if kind not in RULES:
             raise FormatError("no layer does what it does")
         if unknown := [blob for blob in bottoms if blob not in self._blobs]:
             raise FormatError(f"it reads `{unknown[0]}`, which no layer before it gives")
         inputs = [self._blobs[blob] for blob in bottoms]
-        layer = CaffeLayer(self.assembly, record, scale, inputs, stored, self._owners)
+        layer = CaffeLayer(self.assembly, record, scale, inputs, stored, self._sharing)
         self._blobs |= layer.results(RULES[kind])
+        if kind == "softmax" and layer.axis() == 0:
+            self._class_scores.update(self._blobs[blob] for blob in layer.tops)
         self._ends = [blob for blob in self._ends if blob not in bottoms + layer.tops] + layer.tops
 
     def _outputs(self, blobs: Sequence[str]) -> list[Output]:
@@ -89,18 +114,22 @@ class CaffeReader:
         return [Output(name, self._blobs[blob]) for name, blob in zip(names, blobs, strict=True)]
 
 
-def _runs(layer: Section) -> bool:
-    """Whether it is part of the net in the test phase, with no stage named."""
+def _runs(layer: Section, stages: set[str]) -> bool:
+    """Whether a layer is part of the net in the test phase, at level 0 and in these stages."""
 
     def holds(rule: Section) -> bool:
-        levels = rule.integer("min_level", 0) <= 0 <= rule.integer("max_level", 0)
-        return rule.text("phase", "TEST") in ("TEST", "1") and "stage" not in rule and levels
+        return (
+            rule.choice("phase", PHASES, default=1) == "TEST"
+            and rule.integer("min_level", 0) <= 0 <= rule.integer("max_level", 0)
+            and stages.issuperset(rule.texts("stage"))
+            and stages.isdisjoint(rule.texts("not_stage"))
+        )
 
     included = layer.records("include")
     return any(map(holds, included)) if included else not any(map(holds, layer.records("exclude")))
 
 
-def _modules(layers: Sequence[Section]) -> dict[Section, str]:
+def _block_names(layers: Sequence[Section]) -> dict[Section, str]:
     """The layers whose names put them in a block, as from `fire2/squeeze` to `fire2/concat`."""
     joins = [layer.text("name") for layer in layers if kind_of(layer) == "concat"]
     stems = sorted({name.partition("/")[0] for name in joins if "/" in name[1:]}, key=len)
@@ -112,7 +141,7 @@ def _modules(layers: Sequence[Section]) -> dict[Section, str]:
     }
 
 
-def _merged(layers: Sequence[Section]) -> list[tuple[Section, Section | None]]:
+def _paired_with_scales(layers: Sequence[Section]) -> list[tuple[Section, Section | None]]:
     """Each layer, and with a `BatchNorm` the `Scale` that holds its weight and bias."""
     pairs: list[tuple[Section, Section | None]] = []
     for index, layer in enumerate(layers):
@@ -124,6 +153,7 @@ def _merged(layers: Sequence[Section]) -> list[tuple[Section, Section | None]]:
 
 
 def _scales(layer: Section, norm: Section, later: Sequence[Section]) -> bool:
+    """Whether `layer` is a `Scale` that can become the weight and the bias of `norm`."""
     settings, blobs = layer.record("scale_param"), layer.texts("bottom")
     if (kind_of(norm), kind_of(layer)) != ("batchnorm", "scale") or norm.texts("top") != blobs:
         return False
@@ -131,11 +161,11 @@ def _scales(layer: Section, norm: Section, later: Sequence[Section]) -> bool:
         blobs[0] in x.texts("bottom") for x in later
     )
     by_channel = settings.integer("axis", 1) == settings.integer("num_axes", 1) == 1
-    return by_channel and settings.flag("bias_term") and not is_read_again
+    return by_channel and settings.boolean("bias_term") and not is_read_again
 
 
 def _input_shapes(net: Section, sources: Sequence[Section], given: object) -> Mapping[str, Shape]:
-    """By blob. Inputs are declared at the top, by `Input` layers or by layers that read data."""
+    """Each input's shape. They are declared at the top, by `Input` layers or by data layers."""
     names, sizes = net.texts("input"), net.integers("input_dim")
     shapes = [shape.integers("dim") for shape in net.records("input_shape")]
     shapes += [sizes[start : start + 4] for start in range(0, len(sizes), 4)]

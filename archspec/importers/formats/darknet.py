@@ -32,6 +32,8 @@ from archspec.ops.window import as_written, split
 _EPSILON = 1e-5
 """What Darknet adds to a variance when it folds a batch norm for inference. OpenCV adds 1e-6."""
 
+_LEAST_TEMPERATURE = 1e-30
+
 _ACTIVATIONS: dict[str, tuple[Op, ...]] = {
     "elu": (act.Elu(),),
     "gelu": (act.Gelu(approximate="tanh"),),
@@ -53,13 +55,27 @@ _SHORT_NAMES |= {"soft": "softmax", "local_avg": "local_avgpool", "silence": "em
 _REFUSED_OPTIONS = (
     *("antialiasing", "binary", "xnor", "coordconv", "maxpool_depth", "maxpool_zero_nonmax"),
     *("weights_type", "tree", "spatial", "reverse", "dontload", "dontloadscales", "alpha", "beta"),
+    *("bin_output", "numload", "background", "classfix", "map", "embedding_layer"),
 )
 """Options that change what a layer computes, or which numbers it reads, in ways that we don't."""
-_TRAINING_OPTIONS = ("stopbackward", "onlyforward", "dont_update", "dropblock", "cbn")
+_TRAINING_OPTIONS = (
+    *("stopbackward", "onlyforward", "dont_update", "dropblock", "cbn", "assisted_excitation"),
+    *("train_only_bn", "burnin_update", "grad_centr", "sway", "rotate", "stretch", "stretch_sway"),
+)
+_UNREADABLE = {
+    "region": "whose output each fork of Darknet arranges and activates in its own way",
+    "cost": "which holds errors in training and nothing otherwise",
+}
+"""The sections whose output no layer may read, and why."""
+_NORM_WEIGHTS = "weight", "running_mean", "running_var"
 
 
 class DarknetReader:
-    """Turns sections into nodes. `_values` has each section's result, by Darknet's numbering."""
+    """Turns a file's sections into nodes, by one rule for each kind of section.
+
+    `_values` has each section's result, by Darknet's numbering, and `_slots` the order in which a
+    weights file holds the nodes' weights.
+    """
 
     title = "Darknet"
 
@@ -69,7 +85,7 @@ class DarknetReader:
         self._values: list[Node] = []
         self._slots: list[StoredWeight] = []
         self._weighted: dict[int, Sequence[Node]] = {}
-        self._heads: list[yolo.Head] = []
+        self._heads: dict[int, yolo.Head] = {}
         net, *self._sections = read_cfg(text) or [Section("", 1)]
         if net.kind not in ("net", "network") or not self._sections:
             raise FormatError("a Darknet file starts with `[net]`, and goes on with its layers", 1)
@@ -77,17 +93,52 @@ class DarknetReader:
             self._input = self.assembly.input("input", _input_shape(net, input))
 
     def read(self, weights: Path | None) -> tuple[list[Output], str]:
-        """The outputs, and how much the weights file held."""
-        x = self._input
+        """Add all layers. Gives the outputs, and a summary of what the weights file held."""
         for index, section in enumerate(self._sections):
             kind = _SHORT_NAMES.get(section.kind, section.kind)
             with self.assembly.layer(f"`[{section.kind}]` (layer {index})", section.line):
                 self._check_options(section)
                 if kind not in _RULES:
                     raise FormatError("no layer does what it does")
-                self._values.append(x := _RULES[kind](self, section, x))
-        outputs = yolo.outputs(self.assembly, self._heads, self._input) or [Output("output", x)]
+                x = self._values[-1] if index else self._input
+                if index and kind not in ("route", "cost"):
+                    x = self._output_of(index - 1)
+                self._values.append(_RULES[kind](self, section, x))
+        with self.assembly.layer("the output", self._sections[-1].line):
+            outputs = self._outputs()
         return outputs, fill_from(weights, self._slots, self.assembly) if weights else ""
+
+    def is_classifier(self, outputs: Sequence[Output]) -> bool:
+        """Whether the network ends in a `[softmax]` over one score for each class."""
+        last = self._last_layer()
+        is_softmax = self._sections[last].kind in ("softmax", "soft")
+        scores = self._values[last - 1] if last else self._input
+        return is_softmax and len(outputs) == 1 and prod(scores.shape[1:]) == 1
+
+    def _last_layer(self) -> int:
+        """The number of the section that gives the network's output, which no `[cost]` does."""
+        return max((i for i, x in enumerate(self._sections) if x.kind != "cost"), default=0)
+
+    def _outputs(self) -> list[Output]:
+        """Each head's raw map, which a loss needs; the last layer if it is no head; the boxes."""
+        heads, last = [*self._heads.values()], self._last_layer()
+        outputs = [Output(f"head{number}", head.raw) for number, head in enumerate(heads, 1)]
+        if last not in self._heads:
+            outputs.append(Output("output", self._values[last]))
+        if heads:
+            boxes = yolo.decoded_boxes(self.assembly, heads, self._input)
+            outputs.append(Output("boxes", boxes, eval_only=True))
+        return outputs
+
+    def _output_of(self, number: int) -> Node:
+        """What a later layer gets when it reads an earlier section."""
+        kind = self._sections[number].kind
+        if kind in _UNREADABLE:
+            raise FormatError(f"it reads the `[{kind}]` at layer {number}, {_UNREADABLE[kind]}")
+        head = self._heads.get(number)
+        if head and self._values[number] is head.raw:
+            self._values[number] = yolo.activated_map(self.assembly, head)
+        return self._values[number]
 
     def _check_options(self, section: Section) -> None:
         for option in _REFUSED_OPTIONS:
@@ -98,17 +149,19 @@ class DarknetReader:
 
     def _number(self, index: int) -> int:
         """A section's number, from one that may count back from the present section."""
-        number = index + len(self._values) * (index < 0)
+        number = len(self._values) + index if index < 0 else index
         if not 0 <= number < len(self._values):
             raise FormatError(f"it reads layer {index}, and there is no such layer before it")
         return number
 
     def _earlier(self, section: Section, option: str) -> list[Node]:
+        """The outputs of the sections that an option lists."""
         if not (indices := section.integers(option)):
             raise FormatError(f"it needs `{option}`")
-        return [self._values[self._number(index)] for index in indices]
+        return [self._output_of(self._number(index)) for index in indices]
 
-    def _stored(self, node: Node, *weights: str, transposed: bool | None = False) -> None:
+    def _expect_weights(self, node: Node, *weights: str, transposed: bool | None = False) -> None:
+        """Note that these weights of a node come next in the weights file."""
         if not node.owner:
             self._slots += [
                 StoredWeight(len(self._values), node, name, transposed) for name in weights
@@ -144,26 +197,29 @@ class DarknetReader:
         if is_normed:
             last = self._add(BatchNorm(eps=_EPSILON), conv, owner=owners[1])
         self._weighted[len(self._values)] = conv.owner or conv, last.owner or last
-        self._stored(last, "bias", *("weight", "running_mean", "running_var") * is_normed)
-        self._stored(conv, "weight", transposed=section.flag("flipped"))
+        self._expect_weights(last, "bias")
+        if is_normed:
+            self._expect_weights(last, *_NORM_WEIGHTS)
+        self._expect_weights(conv, "weight", transposed=section.flag("flipped"))
         return self._activated(section, last, "logistic")
 
     def _connected(self, section: Section, x: Node) -> Node:
         is_normed = section.flag("batch_normalize")
         linear = self._add(Linear(out=section.count("output", 1), bias=not is_normed), x)
         last = self._add(BatchNorm(eps=_EPSILON), linear) if is_normed else linear
-        self._stored(last, "bias")
-        self._stored(linear, "weight", transposed=None)
-        self._stored(last, *("weight", "running_mean", "running_var") * is_normed)
+        self._expect_weights(last, "bias")
+        self._expect_weights(linear, "weight", transposed=None)
+        if is_normed:
+            self._expect_weights(last, *_NORM_WEIGHTS)
         return self._activated(section, last, "logistic")
 
     def _batch_norm(self, section: Section, x: Node) -> Node:
         norm = self._add(BatchNorm(eps=_EPSILON), x)
-        self._stored(norm, "bias", "weight", "running_mean", "running_var")
+        self._expect_weights(norm, "bias", *_NORM_WEIGHTS)
         return norm
 
     def _pool(self, section: Section, x: Node) -> Node:
-        """`padding` is that of both ends together, and never counts."""
+        """A max or an average pool. `padding` is for both ends together, and isn't averaged."""
         size = section.count("size", section.count("stride", 1))
         padding = split(section.integer("padding", size - 1))
         window: dict[str, object] = {"kernel": size, "stride": _stride(section), "round": "floor"}
@@ -178,9 +234,11 @@ class DarknetReader:
         groups, chosen = section.count("groups", 1), section.integer("group_id", 0)
         if not 0 <= chosen < groups or any(part.shape[0] % groups for part in parts):
             raise FormatError(f"its channels have no group {chosen} of {groups}")
-        for index, part in enumerate(parts if groups > 1 else ()):
-            width = part.shape[0] // groups
-            parts[index] = self._add(Slice(start=chosen * width, end=(chosen + 1) * width), part)
+        if groups > 1:
+            for index, part in enumerate(parts):
+                width = part.shape[0] // groups
+                group = Slice(start=chosen * width, end=(chosen + 1) * width)
+                parts[index] = self._add(group, part)
         return self._add(Concat(), *parts) if parts[1:] else parts[0]
 
     def _shortcut(self, section: Section, x: Node) -> Node:
@@ -188,7 +246,7 @@ class DarknetReader:
         return self._activated(section, self._add(Add(), x, *others))
 
     def _fitted(self, x: Node, shape: Shape) -> Node:
-        """A shortcut of another shape is sampled, and added to the channels that both have."""
+        """A shortcut's value in this shape: sampled if larger, its channels cut or padded."""
         if x.shape[1:] != shape[1:] and len(x.shape) == len(shape) == 3:
             step = x.shape[1] // shape[1]
             if x.shape[1:] != (shape[1] * step, shape[2] * step):
@@ -206,28 +264,31 @@ class DarknetReader:
         return self._activated(section, self._add(Mul(), self._earlier(section, "from")[0], x))
 
     def _upsample(self, section: Section, x: Node) -> Node:
-        x, scale = (
-            self._add(Upsample(scale=section.count("stride", 2)), x),
-            section.number("scale", 1),
-        )
+        x = self._add(Upsample(scale=section.count("stride", 2)), x)
+        scale = section.number("scale", 1)
         return x if scale == 1 else self._add(Affine(mul=scale), x)
 
     def _softmax(self, section: Section, x: Node) -> Node:
-        """Over all the values of a sample."""
+        """A softmax over all the values of a sample."""
         if section.count("groups", 1) > 1:
             raise FormatError("no layer takes a softmax in `groups`")
-        temperature = section.number("temperature", 1) or 1
-        cooling = [Affine(mul=1 / temperature)] * (temperature != 1)
-        return self.assembly.chain(x, *[Flatten()] * bool(x.shape[1:]), *cooling, Softmax())
+        temperature = section.number("temperature", 1)
+        if abs(temperature) < _LEAST_TEMPERATURE:
+            raise FormatError(f"its `temperature` can't be {temperature:g}")
+        if len(x.shape) > 1:
+            x = self._add(Flatten(), x)
+        if temperature != 1:
+            x = self._add(Affine(mul=1 / temperature), x)
+        return self._add(Softmax(), x)
 
     def _crop(self, section: Section, x: Node) -> Node:
         self.assembly.note("`[crop]` takes the centre in training too, with no augmentation")
         size = compact((section.count("crop_height", 1), section.count("crop_width", 1)))
-        adjusting = [Affine(mul=2, add=-1)] * (not section.flag("noadjust"))
-        return self.assembly.chain(x, Crop(size=size), *adjusting)
+        x = self._add(Crop(size=size), x)
+        return x if section.flag("noadjust") else self._add(Affine(mul=2, add=-1), x)
 
     def _head(self, section: Section, x: Node) -> Node:
-        self._heads.append(yolo.head_of(section, x))
+        self._heads[len(self._values)] = yolo.head_of(section, x)
         return x
 
     def _detection(self, section: Section, x: Node) -> Node:
@@ -267,6 +328,7 @@ _RULES: dict[str, Callable[[DarknetReader, Section, Node], Node]] = {
 
 
 def _input_shape(net: Section, given: object) -> Shape:
+    """The shape that the caller has `given`, or else the one in `[net]`."""
     if given is None and "inputs" in net and "width" not in net:
         return (net.count("inputs", 0),)
     if given is None and all(axis in net for axis in ("channels", "height", "width")):

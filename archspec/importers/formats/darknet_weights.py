@@ -42,7 +42,8 @@ def fill_from(path: Path, slots: Sequence[StoredWeight], assembly: Assembly) -> 
         )
     start = 0
     for slot in filled:
-        values = numbers[start : (start := start + slot.size)]
+        values = numbers[start : start + slot.size]
+        start += slot.size
         if slot.transposed or (slot.transposed is None and is_transposed):
             values = values.reshape(-1, shape_of(slot.node, slot.weight)[0]).T
         assembly.fill(slot.node, slot.weight, values)

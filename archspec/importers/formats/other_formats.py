@@ -1,4 +1,4 @@
-"""Files that describe a network but can't be imported as they are, and the route for each."""
+"""Files that describe a network but can't be imported as they are, and the advice for each."""
 
 import re
 from pathlib import Path
@@ -26,14 +26,14 @@ _BY_CONTENT = {
 }
 
 
-def route_for(path: Path) -> str:
+def advice_for(path: Path) -> str:
     """What to do with this file, as the rest of a sentence; nothing if it isn't one of these."""
-    route = _BY_SUFFIX.get(path.suffix.lower(), "")
+    advice = _BY_SUFFIX.get(path.suffix.lower(), "")
     if path.suffix.lower() in (".json", ".yaml", ".yml") and path.is_file():
         with path.open("rb") as file:
             content = file.read(_MOST_READ)
         known = (
             text for text, marks in _BY_CONTENT.items() if all(re.search(m, content) for m in marks)
         )
-        route = next(known, "")
-    return route.replace("{name}", path.name)
+        advice = next(known, "")
+    return advice.replace("{name}", path.name)

@@ -6,12 +6,14 @@ stride=2              }
 """
 
 import re
-from collections.abc import Iterator
-from math import isfinite
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 _DEEPEST = 32
 _TOKEN = re.compile(r"""\#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[\w.+-]+|\S""")
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,10}(\.0*)?")
+_LARGEST_INTEGER, _LARGEST_FLOAT = 2**31 - 1, 3.4e38
+"""Both formats keep their numbers in 32 bits."""
 _CLOSING = {"{": "}", "<": ">"}
 
 
@@ -62,10 +64,23 @@ class Section:
         return next(iter(self.texts(name)), default)
 
     def flag(self, name: str, default: bool = False) -> bool:
+        """Darknet's kind of switch: any whole number but 0 is on."""
+        return bool(self.integer(name, int(default)))
+
+    def boolean(self, name: str, default: bool = False) -> bool:
+        """Caffe's kind of switch."""
         text = self.text(name, str(default)).lower()
-        return (
-            text.startswith("t") if text in ("true", "t", "false", "f") else bool(_real(name, text))
-        )
+        if text not in ("true", "t", "1", "false", "f", "0"):
+            raise FormatError(f"`{name}` must be true or false, not `{text}`")
+        return text in ("true", "t", "1")
+
+    def choice(self, name: str, members: Sequence[str], default: int = 0) -> str:
+        """A member of an enum, which a file gives by its name or by its place in `members`."""
+        text = self.text(name, members[default])
+        by_text = {str(index): member for index, member in enumerate(members)}
+        if by_text.get(text, text) not in members:
+            raise FormatError(f"`{name}` must be one of {', '.join(members)}, not `{text}`")
+        return by_text.get(text, text)
 
     def numbers(self, name: str) -> list[float]:
         return [_real(name, text) for text in self.texts(name)]
@@ -74,31 +89,45 @@ class Section:
         return next(iter(self.numbers(name)), default)
 
     def integers(self, name: str) -> list[int]:
-        numbers = self.numbers(name)
-        if odd := [number for number in numbers if not number.is_integer()]:
-            raise FormatError(f"`{name}` must be a whole number, not {odd[0]}")
-        return [int(number) for number in numbers]
+        return [_whole(name, text) for text in self.texts(name)]
 
     def integer(self, name: str, default: int) -> int:
         return next(iter(self.integers(name)), default)
 
     def count(self, name: str, default: int) -> int:
-        if (number := self.integer(name, default)) < 1:
-            raise FormatError(f"`{name}` must be 1 or more" + f", not {number}" * (name in self))
-        return number
+        """A whole number above 0. With a `default` of 0, the file must give it."""
+        number = self.integer(name, default)
+        if number >= 1:
+            return number
+        if name in self:
+            raise FormatError(f"`{name}` must be 1 or more, not {number}")
+        raise FormatError(f"it needs `{name}`")
 
     def _all(self, name: str) -> list["str | Section"]:
         self._asked.add(name)
         return self.values.get(name, [])
 
 
+def _whole(name: str, text: str) -> int:
+    """Only digits are taken, since Darknet stops at anything else: it reads `1e3` as 1."""
+    if _WHOLE_NUMBER.fullmatch(text) and abs(number := int(float(text))) <= _LARGEST_INTEGER:
+        return number
+    _real(name, text)
+    raise FormatError(
+        f"`{name}` must be a whole number in plain digits, up to {_LARGEST_INTEGER:,}, not `{text}`"
+    )
+
+
 def _real(name: str, text: str) -> float:
     try:
-        if isfinite(number := float(text.removesuffix("f"))):
-            return number
+        number = float(text.removesuffix("f"))
     except ValueError:
-        pass
-    raise FormatError(f"`{name}` must be a number, not `{text}`")
+        number = None
+    if number is None or "_" in text or not text.isascii():  # Only Python reads those.
+        raise FormatError(f"`{name}` must be a number, not `{text}`")
+    if not abs(number) <= _LARGEST_FLOAT:
+        raise FormatError(f"`{name}` must be a number that float32 holds, not `{text}`")
+    return number
 
 
 def read_cfg(text: str) -> list[Section]:
@@ -122,14 +151,16 @@ class _Token(NamedTuple):
 
 
 def read_prototxt(text: str) -> Section:
-    """Protocol buffers' text form. It is read with no schema, as each fork has its own."""
+    """A message in protocol buffers' text form, read with no schema: each fork has its own."""
     lines = enumerate(text.splitlines(), 1)
     tokens = (_Token(word, number) for number, line in lines for word in _TOKEN.findall(line))
     meaningful = (each for each in tokens if each.text[0] not in "#,;")
-    return _filled(Section("net", 1), meaningful, closing="", depth=0)
+    return _parse_fields(Section("net", 1), meaningful, closing="", depth=0)
 
 
-def _filled(record: Section, tokens: Iterator[_Token], closing: str, depth: int) -> Section:
+def _parse_fields(record: Section, tokens: Iterator[_Token], closing: str, depth: int) -> Section:
+    """`record`, with the fields that come before the `closing` bracket."""
+
     def following() -> _Token:
         if token := next(tokens, None):
             return token
@@ -137,7 +168,7 @@ def _filled(record: Section, tokens: Iterator[_Token], closing: str, depth: int)
 
     def value(name: str, token: _Token) -> str | Section:
         if token.text in _CLOSING and depth < _DEEPEST:
-            return _filled(Section(name, token.line), tokens, _CLOSING[token.text], depth + 1)
+            return _parse_fields(Section(name, token.line), tokens, _CLOSING[token.text], depth + 1)
         if len(token.text) == 1 and not token.text.isalnum():
             raise FormatError(f"`{name}` needs a value, not `{token.text}`", token.line)
         return token.text[1:-1] if token.text[0] in "\"'" else token.text

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from archspec.importers.formats.assembly import Assembly
 from archspec.importers.formats.records import FormatError, Section
-from archspec.ir.graph import Node, Output
+from archspec.ir.graph import Node
 from archspec.ops.activation import Sigmoid
 from archspec.ops.arithmetic import Affine
+from archspec.ops.base import Op
 from archspec.ops.coordinates import Grid
 from archspec.ops.functions import Exp, Pow
 from archspec.ops.layout import Reshape, Slice
@@ -25,6 +26,7 @@ from archspec.ops.symbolic import SizeExpr
 
 _BOX = 5
 """A box's centre, its size and its objectness, which its class scores follow."""
+_BY_ANCHOR = Rearrange(pattern="f h w a -> (a f) h w")
 
 
 class Head(NamedTuple):
@@ -36,6 +38,7 @@ class Head(NamedTuple):
 
 
 def head_of(section: Section, raw: Node) -> Head:
+    """The head that a section describes, checked against the map that it reads."""
     sizes, total = section.numbers("anchors"), section.count("num", 1)
     mask = section.integers("mask") or range(min(total, len(sizes) + 1))
     if not all(0 <= index < min(total, len(sizes) // 2) for index in mask):
@@ -48,40 +51,62 @@ def head_of(section: Section, raw: Node) -> Head:
     return Head(section, raw, tuple(sizes[2 * index + side] for index in mask for side in (0, 1)))
 
 
-def outputs(assembly: Assembly, heads: Sequence[Head], picture: Node) -> list[Output]:
-    """Each head's raw map, which a loss needs, and in eval mode the boxes of all."""
+def decoded_boxes(assembly: Assembly, heads: Sequence[Head], picture: Node) -> Node:
+    """The boxes of all heads, one after another."""
     rows = []
     for number, head in enumerate(heads, 1):
         with assembly.block(f"decode{number}", "decode", raw=head.raw, picture=picture):
             rows.append(_decoded(assembly, head, picture))
-    boxes = [assembly.add(Concat(), *rows)] if rows[1:] else rows
-    raw = [Output(f"head{number}", head.raw) for number, head in enumerate(heads, 1)]
-    return raw + [Output("boxes", each, eval_only=True) for each in boxes]
+    return assembly.add(Concat(), *rows) if len(rows) > 1 else rows[0]
+
+
+def activated_map(assembly: Assembly, head: Head) -> Node:
+    """What a later layer reads from a `[yolo]` section.
+
+    That is its map with the centres, the objectness and the classes activated, and the sizes raw.
+    """
+    add, chain, sigmoid = assembly.add, assembly.chain, _sigmoid(head)
+    fields = add(_by_field(head), head.raw)
+    offsets = chain(fields, Slice(end=2), *sigmoid, *_stretch(head))
+    sizes = chain(fields, Slice(start=2, end=4))
+    scores = chain(fields, Slice(start=4), *sigmoid)
+    return add(_BY_ANCHOR, add(Concat(), offsets, sizes, scores))
+
+
+def _by_field(head: Head) -> Op:
+    return Rearrange(pattern="(a f) h w -> f h w a", sizes={"a": len(head.anchors) // 2})
+
+
+def _sigmoid(head: Head) -> list[Op]:
+    """With `new_coords`, the conv before the head has already applied it."""
+    return [] if head.section.flag("new_coords") else [Sigmoid()]
+
+
+def _stretch(head: Head) -> list[Op]:
+    """`scale_x_y` lets a centre reach the edges of its cell."""
+    scale = head.section.number("scale_x_y", 1)
+    return [] if scale == 1 else [Affine(mul=scale, add=round((1 - scale) / 2, 9))]
 
 
 def _decoded(assembly: Assembly, head: Head, picture: Node) -> Node:
+    """One head's boxes."""
     add, chain, section = assembly.add, assembly.chain, head.section
-    is_region, count = section.kind == "region", len(head.anchors) // 2
-    by_field = Rearrange(pattern="(a f) h w -> f h w a", sizes={"a": count})
+    is_region, by_field, sigmoid = section.kind == "region", _by_field(head), _sigmoid(head)
     fields = add(by_field, head.raw)
-    # With `new_coords`, the conv before has already applied the sigmoid.
-    is_squashed = section.flag("new_coords")
-    sigmoid = [] if is_squashed else [Sigmoid()]
 
-    scale = section.number("scale_x_y", 1)
-    stretch = [Affine(mul=scale, add=round((1 - scale) / 2, 9))] * (scale != 1)
-    offsets = chain(fields, Slice(end=2), *sigmoid, *stretch)
+    offsets = chain(fields, Slice(end=2), *sigmoid, *_stretch(head))
     cells = chain(fields, Grid(), Slice(start=1))  # Its first channel counts the anchors.
     centres = _as_shares(assembly, add(Add(), offsets, cells), head.raw)
 
-    growth = [Affine(mul=2), Pow(exponent=2)] if is_squashed else [Exp()]
-    by_anchor = Rearrange(pattern="f h w a -> (a f) h w")
-    sizes = chain(fields, Slice(start=2, end=4), *growth, by_anchor, Affine(mul=head.anchors))
+    growth = [Affine(mul=2), Pow(exponent=2)] if section.flag("new_coords") else [Exp()]
+    sizes = chain(fields, Slice(start=2, end=4), *growth, _BY_ANCHOR, Affine(mul=head.anchors))
     sizes = _as_shares(assembly, add(by_field, sizes), head.raw if is_region else picture)
 
     objectness = chain(fields, Slice(start=4, end=_BOX), *sigmoid)
-    squash = [Softmax()] * section.flag("softmax") if is_region else sigmoid
-    scores = add(Mul(), chain(fields, Slice(start=_BOX), *squash), objectness)
+    class_activation = sigmoid
+    if is_region:
+        class_activation = [Softmax()] if section.flag("softmax") else []
+    scores = add(Mul(), chain(fields, Slice(start=_BOX), *class_activation), objectness)
     boxes = add(Concat(), centres, sizes, objectness, scores)
     return add(Rearrange(pattern="f h w a -> (h w a) f", layout="channels_first"), boxes)
 

@@ -7,6 +7,7 @@ from support import assert_close, outputs_of
 
 import archspec
 from archspec import ArchspecError
+from archspec.importers.formats.config_file import read_config
 
 cv2 = pytest.importorskip("cv2")
 
@@ -210,6 +211,76 @@ def test_a_net_for_training_gives_what_its_loss_reads(tmp_path):
     assert [each.requires_grad for each in model.parameters()] == [False]
 
 
+@pytest.mark.parametrize(
+    ("params", "dilation", "stored"),
+    [
+        ('param { name: "w" } param { name: "b" }', 1, 2),
+        ('param { name: "w" }', 1, 3),
+        ('param { } param { name: "b" }', 1, 3),
+        ('param { name: "w" } param { name: "b" }', 2, 4),
+    ],
+)
+def test_each_array_is_shared_by_its_own_name(params, dilation, stored, tmp_path):
+    text, first = INPUT, [normal(4, 4, 3, 3), normal(4)]
+    for name, bottom, rate in ("a", "data", 1), ("b", "a", dilation):
+        window = f"num_output: 4 kernel_size: 3 pad: {rate} dilation: {rate}"
+        text += layer(name, "Convolution", bottom, f"{params} convolution_param {{ {window} }}")
+    second = [
+        x if f'"{name}"' in params else normal(*x.shape)
+        for name, x in zip("wb", first, strict=True)
+    ]
+    model = imported(*write(tmp_path, text, {"a": first, "b": second}))
+    wanted = torch.conv2d(X, *map(torch.tensor, first), padding=1)
+    wanted = torch.conv2d(wanted, *map(torch.tensor, second), padding=dilation, dilation=dilation)
+    assert_close(outputs_of(model, [X]), [wanted])
+    assert len([*model.parameters()]) == stored
+    assert ("has a copy" in (tmp_path / "net.yaml").read_text()) == (dilation == 2)
+
+
+def test_a_weight_that_is_shared_transposed(tmp_path):
+    text, weight = 'input: "data" input_shape { dim: 1 dim: 3 }', normal(3, 3)
+    for name, bottom, flag in ("a", "data", "false"), ("b", "a", "true"):
+        settings = f"inner_product_param {{ num_output: 3 bias_term: false transpose: {flag} }}"
+        text += layer(name, "InnerProduct", bottom, 'param { name: "w" } ' + settings)
+    model, x = imported(*write(tmp_path, text, {"a": [weight], "b": [weight]})), X[:, 0, 0, :3]
+    assert_close(outputs_of(model, [x]), [x @ torch.tensor(weight.T @ weight)])
+
+
+def test_what_caffe_keeps_fixed_is_frozen(tmp_path):
+    fixed = "param { lr_mult: 0 } "
+    text = (
+        layer("a", "Convolution", "data", fixed + "convolution_param {num_output:4 kernel_size:1}")
+        + layer("b", "BatchNorm", "a", "batch_norm_param { use_global_stats: true }")
+        + layer("c", "Scale", "b", 2 * fixed + "scale_param { bias_term: true }", tops="b")
+    )
+    model = imported(*write(tmp_path, INPUT + text))
+    assert [x.shape for x in model.parameters() if x.requires_grad] == [(4,)]
+    assert_close(outputs_of(model.train(), [X]), outputs_of(model.eval(), [X]))
+
+
+def test_pooling_can_round_down_by_the_enums_number(tmp_path):
+    text = pool("a", "data", "kernel_size: 3 stride: 2 round_mode: 1")
+    model = imported(*write(tmp_path, INPUT + text))
+    assert_close(outputs_of(model, [X]), [torch.max_pool2d(X, 3, 2)])
+
+
+SCORES = layer("a", "InnerProduct", settings="inner_product_param { num_output: 3 }")
+
+
+@pytest.mark.parametrize(
+    ("text", "task"),
+    [
+        (SCORES + layer("b", "Softmax", "a"), "classify"),
+        (SCORES + layer("b", "SoftmaxWithLoss", "a label"), "classify"),
+        (SCORES + layer("b", "EuclideanLoss", "a label"), None),
+        (SCORES + layer("b", "Softmax", "a") + layer("boxes", "ReLU", "a"), None),
+        (layer("a", "Softmax"), None),
+    ],
+)
+def test_only_a_classifier_has_a_task(text, task, tmp_path):
+    assert read_config(write(tmp_path, INPUT + text)[0], None, None, "net").processing.task == task
+
+
 def test_layers_named_alike_become_a_block(tmp_path):
     text, x = INPUT, "data"
     for name in "fire2", "fire3":
@@ -241,6 +312,19 @@ ONE = conv("a", "data", "num_output: 2 kernel_size: 1")
         (INPUT + layer("a", "Concat", "data data", "concat_param { axis: 0 }"), {}, "batch"),
         ('net: "train.prototxt" base_lr: 0.1', {}, "this is a solver"),
         ("layer: 3", {}, "braces"),
+        *(
+            (INPUT + layer("a", kind, bottoms, settings), {}, message)
+            for kind, bottoms, settings, message in [
+                ("BatchNorm", "data", "batch_norm_param { use_global_stats: false }", "own stat"),
+                ("Dropout", "data", "phase: TRAIN", "always acts as in training"),
+                ("ReLU", "data", "quantization_param { bits: 8 }", "`quantization_param` isn't"),
+                ("PReLU", "data", "blobs { data: 1 }", "`blobs` isn't known"),
+                ("ReLU", "data data", "", "2 bottoms"),
+                ("Eltwise", "data data", "eltwise_param { operation: MAX coeff: [1, 2] }", "SUM"),
+                ("LRN", "data", "lrn_param { norm_region: BOTH }", "must be one of"),
+                ("Exp", "data", "exp_param { base: 0 }", "`base`"),
+            ]
+        ),
         (INPUT + ONE, {"b": [normal(2)]}, "nothing for `a`"),
         (INPUT + ONE, {"a": [normal(4, 2, 1, 1), normal(2)]}, "has 4×2×1×1, 2 .* needs 2×4×1×1, 2"),
     ],

@@ -7,6 +7,7 @@ from support import assert_close, cli, outputs_of
 
 import archspec
 from archspec import ArchspecError
+from archspec.importers.formats.config_file import read_config
 
 cv2 = pytest.importorskip("cv2")
 
@@ -144,6 +145,32 @@ def test_several_heads_give_raw_maps_and_in_eval_mode_all_boxes(tmp_path):
     assert len(outputs_of(model.train(), [x])) == 2
 
 
+@pytest.mark.parametrize("new_coords", [0, 1])
+@pytest.mark.parametrize("between", ["", section("route", layers=-1)])
+def test_a_layer_reads_a_yolo_section_with_its_activations(between, new_coords, tmp_path):
+    head = section("yolo", mask="0,1", scale_x_y=1.5, new_coords=new_coords, **ANCHORS)
+    text = NET + conv(14) + head + between + section("activation", activation="tanh")
+    raw, output, _ = outputs_of(imported(*write(tmp_path, text, numbers(14, 3))), [pictures()])
+    wanted = raw.unflatten(1, (2, 7)).clone()
+    for field in () if new_coords else (0, 1, 4, 5, 6):
+        wanted[:, :, field].sigmoid_()
+    wanted[:, :, :2] = wanted[:, :, :2] * 1.5 - 0.25
+    assert_close([output], [wanted.flatten(1, 2).tanh()])
+
+
+@pytest.mark.parametrize(
+    ("text", "task"),
+    [
+        (NETWORKS["classifier"][0], "classify"),
+        (conv(2) + section("softmax"), None),
+        (conv(2) + section("avgpool"), None),
+        (HEADS["yolo"], None),
+    ],
+)
+def test_only_a_classifier_has_a_task(text, task, tmp_path):
+    assert read_config(write(tmp_path, NET + text)[0], None, None, "net").processing.task == task
+
+
 def test_batch_norms_have_darknets_epsilon(tmp_path):
     """OpenCV's is ten times smaller, which shows only where variances are tiny."""
     bias, scale, mean, variance, filters = np.float32([[0.5], [2], [0.1], [1e-5], [1]])
@@ -223,6 +250,14 @@ def test_a_file_as_people_save_it(encoding, tmp_path):
         (NET + conv(4) + section("yolo", mask="0", **ANCHORS), "filters=7"),
         (NET + conv(7) + section("yolo", mask="3", **ANCHORS), "anchors"),
         ("[net]\n" + conv(4), "--input"),
+        (NET.replace("12", "1e9") + conv(4), "`height` must be a whole number in plain digits"),
+        (NET.replace("12", str(10**9)) + HEADS["yolo"], "has an axis beyond"),
+        (NET + conv(2**31), "`filters` must be a whole number"),
+        (NET + conv(4, batch_normalize="true"), "`batch_normalize` must be a number"),
+        (NET + section("upsample", scale="1e39"), "float32"),
+        (NET + section("softmax", temperature=0), "`temperature` can't be 0"),
+        (NET + HEADS["region"] + conv(2), r"reads the `\[region\]` at layer 1"),
+        (NET + section("cost") + section("route", layers=0), r"reads the `\[cost\]`"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_line(text, message, tmp_path):
