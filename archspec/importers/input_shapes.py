@@ -13,12 +13,15 @@ _TYPE_FIELDS = {"channels", "length", "shape", "dtype"}
 
 
 def given_shapes(input: object, names: Sequence[str]) -> dict[str, Shape]:
+    """The shapes of `given_types`, with their axes in the stored order."""
     return {name: each.stored for name, each in given_types(input, names).items()}
 
 
 def given_types(input: object, names: Sequence[str]) -> dict[str, Type]:
-    """`names` are the source's inputs. One shape serves them all; several go by name, or in order
-    where the names are the caller's own."""
+    """The types that a caller's `input` gives to a source whose inputs have these `names`.
+
+    One shape serves them all. Several go by name, or in order where the names are the caller's own.
+    """
     if input is None:
         example = " ".join(f"--input {name}=3x224x224" for name in names[:2])
         example = example if len(names) > 1 else "--input 3x224x224"
@@ -36,6 +39,7 @@ def given_types(input: object, names: Sequence[str]) -> dict[str, Type]:
 
 
 def _type(written: object) -> Type:
+    """One input's type, read by the front end as the `input` of a spec."""
     written = list(written) if isinstance(written, tuple) else written
     spec = {"input": written, "layers": ["identity"]}
     try:

@@ -16,10 +16,10 @@ from archspec.analysis.coverage import Coverage, Stretch, coverage_of
 from archspec.analysis.probabilities import distribution_of
 from archspec.backends.onnx.export import write_model
 from archspec.backends.onnx.front import remove_front
-from archspec.backends.onnx.layer_list import listed_graph
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.probabilities import output_distribution
 from archspec.backends.onnx.runtime import open_guarded, open_session, run_session
+from archspec.backends.onnx.unedited import listed_graph
 from archspec.data.ports import Port, ports_of, ports_of_onnx
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options

@@ -3,16 +3,17 @@
     {"layer": "conv", "name": "stem", "scope": 0, "from": [0], "fields": {"out": 8, "kernel": 3}}
 
 A layer such as `attention` is dozens of nodes, so this is how it imports as itself again. Values,
-scopes and owners of shared weights are given by their place in the lists.
+scopes and owners of shared weights are given by their place in the lists. The `digest` of the
+file's graph is kept too, so that a reader can tell whether the list still describes it.
 """
 
 import json
 from collections.abc import Sequence
-from typing import Any
-from zlib import crc32
+from typing import Any, NamedTuple
 
 from onnx import ModelProto
 
+from archspec.backends.onnx.digest import model_digest
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Graph, Node, Output, Scope
 from archspec.ops.registry import operators
@@ -24,12 +25,20 @@ from archspec.ops.types import Type
 _KEY = "archspec.layers"
 
 
+class LayerList(NamedTuple):
+    """The listed layers as a graph, and the file's digest when it was written; 0.2.0 kept none."""
+
+    graph: Graph
+    digest: str | None
+
+
 def add_layer_list(model: ModelProto, graph: Graph) -> None:
+    """List the layers of `graph` in its ONNX model, which doesn't hold the weights yet."""
     nodes = {node: index for index, node in enumerate(graph.eval_nodes)}
     lineages = (scope for node in nodes for scope in node.scope.lineage())
     scopes = {scope: index for index, scope in enumerate(dict.fromkeys(lineages))}
     listed = {
-        "nodes": _fingerprint(model),
+        "digest": model_digest(model, is_weight=lambda _: False),
         "inputs": [(node.name, *node.type) for node in graph.inputs],
         "scopes": [(x.name, scopes[x.parent], x.kind, x.label) for x in scopes if x.parent],
         "layers": [_entry(node, nodes, scopes) for node in nodes if not node.is_input],
@@ -38,15 +47,12 @@ def add_layer_list(model: ModelProto, graph: Graph) -> None:
     model.metadata_props.add(key=_KEY, value=json.dumps(listed, separators=(",", ":")))
 
 
-def listed_graph(model: ModelProto, name: str, inputs: Sequence[Type]) -> Graph | None:
-    """The graph of a file that has a list, for inputs of these stored shapes.
-
-    There is none if another tool has changed the nodes, or if the list doesn't make sense here.
-    """
+def read_layer_list(model: ModelProto, name: str, inputs: Sequence[Type]) -> LayerList | None:
+    """A file's list, for inputs of these stored shapes; None without one that makes sense here."""
     text = next((entry.value for entry in model.metadata_props if entry.key == _KEY), "{}")
     try:
         listed = json.loads(text)
-        return _graph(listed, name, inputs) if listed["nodes"] == _fingerprint(model) else None
+        return LayerList(_graph(listed, name, inputs), listed.get("digest"))
     except (
         Fault,
         ArithmeticError,
@@ -59,12 +65,9 @@ def listed_graph(model: ModelProto, name: str, inputs: Sequence[Type]) -> Graph 
         return None
 
 
-def _fingerprint(model: ModelProto) -> int:
-    nodes = (" ".join([x.op_type, *x.input, *x.output]) for x in model.graph.node)
-    return crc32("\n".join([*nodes, *(port.name for port in model.graph.output)]).encode())
-
-
 def _entry(node: Node, nodes: dict[Node, int], scopes: dict[Scope, int]) -> dict[str, Any]:
+    """One layer as JSON. A size expression is written as calls, such as `{"size()": [0, 1]}`."""
+
     def as_json(expression: SizeExpr) -> Any:
         return expression.fold(
             lambda operand, axis: {"size()": [nodes[node.inputs[operand]], axis]},
@@ -84,6 +87,7 @@ def _entry(node: Node, nodes: dict[Node, int], scopes: dict[Scope, int]) -> dict
 
 
 def _graph(listed: Any, name: str, inputs: Sequence[Type]) -> Graph:
+    """The graph that the parsed JSON lists. Every node goes through its type rule again."""
     builder, kinds = GraphBuilder(), operators()
     nodes, scopes = builder.nodes, [builder.root]
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from onnx import NodeProto
 
+from archspec.backends.onnx.unedited import weight_key
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import Value, View
-from archspec.importers.onnx.own_files import weight_key
 from archspec.importers.onnx.protos import evaluated
 from archspec.importers.onnx.shape_arithmetic import with_formulas
 from archspec.importers.rules.constants import known
@@ -37,6 +37,7 @@ _FEW = 4
 
 
 def constant(name: str, array: np.ndarray) -> Const:
+    """A stored tensor as a constant, with a guess at whether it was learned."""
     name = _PADDLE.sub(lambda kind: ".weight" if kind[1] == "w" else ".bias", weight_key(name))
     is_learned = array.dtype.kind == "f" and (
         names_parameter(name) or not (_BUFFER.search(name) or _looks_computed(array))
@@ -63,15 +64,13 @@ def folded(
 
 
 def _result_size(kind: str, inputs: Sequence[Const]) -> float:
-    """Roughly, for the operators that make much from little."""
+    """Roughly how many values an operator gives, if it makes much from little; otherwise 0."""
     if kind == "Range":
         start, stop, step = (x.tensor.item() for x in inputs)
         return float(abs((stop - start) / (step or 1)))
-    return (
-        inputs[-1].tensor.double().prod().item()
-        if kind in ("ConstantOfShape", "Expand", "Tile")
-        else 0
-    )
+    if kind in ("ConstantOfShape", "Expand", "Tile"):
+        return inputs[-1].tensor.double().prod().item()
+    return 0
 
 
 def is_mask(x: Value) -> bool:
@@ -91,7 +90,7 @@ def names_parameter(name: str) -> bool:
 
 
 def tensor_of(array: np.ndarray) -> torch.Tensor:
-    """Of ONNX's types, PyTorch computes well with few."""
+    """An array as a tensor, of a type with which PyTorch can compute."""
     if array.dtype.kind not in "biuf" or array.dtype.type.__module__ != "numpy":
         raise Inexpressible(
             f"it has a tensor of {'text' if array.dtype.kind in 'OSU' else array.dtype}"
@@ -101,7 +100,7 @@ def tensor_of(array: np.ndarray) -> torch.Tensor:
 
 
 def _looks_computed(array: np.ndarray) -> bool:
-    """Training leaves numbers with no pattern. Formulas leave round ones, ramps and waves."""
+    """Whether a formula made these values: round ones, ramps or waves. Training leaves none."""
     if array.size <= _FEW or not np.isfinite(array).all():
         return True
     if array.min() == array.max():  # A scale that is still as it started, or a blank map.

@@ -37,6 +37,7 @@ def is_quantised(model: ModelProto) -> bool:
 
 
 def dequantised(model: ModelProto, folder: Path) -> ModelProto:
+    """A copy of a quantised model that computes in floats."""
     result = ModelProto()
     result.CopyFrom(model)
     rewriter = _Rewriter(result, folder)
@@ -50,8 +51,8 @@ def dequantised(model: ModelProto, folder: Path) -> ModelProto:
             raise _refusal(node, reason) from None
     for port in result.graph.output:
         if port.name in rewriter.decoded:
-            maker = next(node for node in model.graph.node if port.name in node.output)
-            raise _refusal(maker, "it gives the network's output as integer codes")
+            producer = next(node for node in model.graph.node if port.name in node.output)
+            raise _refusal(producer, "it gives the network's output as integer codes")
     del result.graph.node[: len(model.graph.node)]
     return result
 
@@ -65,6 +66,7 @@ class _Rewriter:
     """Appends the float nodes to a model.
 
     `decoded` has the values that used to be codes, each with the names of its scale and its zero.
+    `_needs_no_relu` has those from which no quantiser can have dropped an activation.
     """
 
     def __init__(self, model: ModelProto, folder: Path) -> None:
@@ -75,13 +77,14 @@ class _Rewriter:
         nodes = self._graph.node
         self._stored = {tensor.name: tensor for tensor in self._graph.initializer}
         self._stored |= {x.output[0]: x.attribute[0].t for x in nodes if _is_tensor(x)}
-        self._makers = {name: node for node in nodes for name in node.output}
+        self._producers = {name: node for node in nodes for name in node.output}
         self._readers = {name: node for node in nodes for name in node.input}
-        self._unsigned = {port.name for port in self._graph.input}  # No activation made these.
-        self._sizes: set[str] = set()  # Quantisers take in arithmetic on shapes too.
-        self._scaled: set[str] = set()
+        self._needs_no_relu = {port.name for port in self._graph.input}
+        self._sizes: set[str] = set()  # Arithmetic on shapes, which quantisers encode too.
+        self._scaled: set[str] = set()  # Integer products whose weights now hold their scales.
 
     def keep(self, node: NodeProto) -> None:
+        """Copy a node that isn't one of the quantisation operators."""
         if node.op_type == "Identity" and node.input[0] in self._stored:
             self._stored[node.output[0]] = self._stored[node.input[0]]
         if any(name in self.decoded and name not in self._stored for name in node.input):
@@ -115,7 +118,7 @@ class _Rewriter:
             return self._fold(node)
         if x in self.decoded:
             return self._emit(node, "Identity", [x], node.output[0])
-        lookup = self._makers.get(x, node)
+        lookup = self._producers.get(x, node)
         if lookup.op_type == "Gather" and lookup.input[0] in self._stored:  # An embedding.
             inputs = self._real(lookup.input[0], scale, zero, axis=-1), lookup.input[1]
             name, settings = lookup.name and f"{lookup.name}_real", attributes_of(lookup)
@@ -140,7 +143,7 @@ class _Rewriter:
             raise _refusal(node, "its input doesn't come from a `DynamicQuantizeLinear`")
         cast = self._readers[node.output[0]].output[0]
         (scales,) = set(self._readers[cast].input) - {cast}
-        (scale,) = set(self._makers[scales].input) - self.decoded.keys()
+        (scale,) = set(self._producers[scales].input) - self.decoded.keys()
         kind = node.op_type.removesuffix("Integer")
         weight = self._real(codes, scale, zero, axis=0 if kind == "Conv" else -1)
         self._emit(node, kind, [x, weight], node.output[0], **attributes_of(node))
@@ -171,7 +174,7 @@ class _Rewriter:
         if bias:
             scale = self._array(operands[1]) * self._array(operands[4]) * settings.get("alpha", 1)
             values.append(self._store(np.float32(self._array(bias) * scale), _weight_name(bias)))
-        result = node.output[0] + "/real" * bool(limits)
+        result = f"{node.output[0]}/real" if limits else node.output[0]
         self._emit(node, kind, values, result, **settings)
         if limits:
             self._limit(node, result, *limits)
@@ -179,19 +182,20 @@ class _Rewriter:
     def _limit(self, node: NodeProto, x: str, scale: str, zero: str = "") -> None:
         """Give the node's result: `x`, through the activation that its range stands for."""
         zeros = self._array(zero) if zero else np.zeros(1, np.uint8)
-        result, self_limiting = node.output[0], zeros.dtype.kind in "iu" and x not in self._unsigned
+        result = node.output[0]
+        may_hide_relu = zeros.dtype.kind in "iu" and x not in self._needs_no_relu
         self.decoded[result] = scale, zero
-        if not (self_limiting and (zeros == (codes := np.iinfo(zeros.dtype)).min).all()):
+        if not (may_hide_relu and (zeros == (codes := np.iinfo(zeros.dtype)).min).all()):
             return self._emit(node, "Identity", [x], result)
         if not isclose(self._array(scale).max() * (codes.max - codes.min), 6, rel_tol=1e-4):
             return self._emit(node, "Relu", [x], result)
-        self._unsigned.add(result)
+        self._needs_no_relu.add(result)
         if self._opset < 11:
             return self._emit(node, "Clip", [x], result, min=0.0, max=6.0)
         return self._emit(node, "Clip", [x, self._number(0), self._number(6)], result)
 
     def _fold(self, node: NodeProto) -> None:
-        """Weights keep their rounding, since they may have been trained with it."""
+        """Evaluate a node on stored tensors. Weights keep their rounding."""
         plain = helper.make_node(node.op_type, node.input, node.output, **attributes_of(node))
         (array,) = evaluated(plain, {x: self._array(x) for x in node.input if x}, _OPSETS)
         name = _weight_name(node.input[0]) if array.dtype.kind == "f" else node.output[0]
@@ -220,21 +224,22 @@ class _Rewriter:
 
     def _append(self, node: NodeProto) -> None:
         operands = node.input if node.op_type in ("Add", "Mul", "Concat") else node.input[:1]
-        keeps_signs = node.op_type in _KEEPING_SIGNS and self._unsigned.issuperset(operands)
+        keeps_signs = node.op_type in _KEEPING_SIGNS and self._needs_no_relu.issuperset(operands)
         if keeps_signs or node.op_type in (*_NEVER_NEGATIVE, "Clip"):
-            self._unsigned.update(node.output)
+            self._needs_no_relu.update(node.output)
         if node.op_type == "Shape" or all(
             x in self._sizes or x in self._stored for x in filter(None, node.input)
         ):
             self._sizes.update(node.output)
-            self._unsigned.update(node.output)
+            self._needs_no_relu.update(node.output)
         self._graph.node.append(node)
 
     def _array(self, name: str) -> np.ndarray:
         return array_of(self._stored[name], self._folder)
 
     def _store(self, array: Any, name: str) -> str:
-        while name in self._stored or (name in self._makers and np.ndim(array)):
+        """Add an initializer, and give its name. Underscores are added while that is taken."""
+        while name in self._stored or (name in self._producers and np.ndim(array)):
             name += "_"
         self._graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
         self._stored[name] = self._graph.initializer[-1]

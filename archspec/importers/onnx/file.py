@@ -7,7 +7,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -21,26 +21,34 @@ from onnx import (
     numpy_helper,
 )
 
-from archspec.backends.onnx.front import remove_front
 from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.onnx.front import detach_front
 from archspec.importers.onnx.protos import REAL_TYPES, array_of, graphs_in, reads
 from archspec.importers.source import brief
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "softmax_precision")
 
 
-def read_model(path: Path) -> ModelProto:
-    """Its external data stays where it is, unless that has to be converted."""
+class ModelFile(NamedTuple):
+    """A file's network, and the preprocessing in `front` of it if archspec put any there."""
+
+    network: ModelProto
+    front: ModelProto | None
+
+
+def read_model(path: Path) -> ModelFile:
+    """Read and normalise a file. Its external data stays on disk, unless it must be converted."""
     model = _parsed(path)
     if not all(isinstance(text, str) for text in _texts(model)):
         raise ArchspecError(f"`{path}` is damaged: one of its names isn't text")
-    holders: list[Any] = [node for graph in graphs_in(model.graph) for node in graph.node]
-    for holder in *model.opset_import, *holders:
-        holder.domain = "" if holder.domain == "ai.onnx" else holder.domain
+    nodes: list[Any] = [node for graph in graphs_in(model.graph) for node in graph.node]
+    for each in *model.opset_import, *nodes:
+        if each.domain == "ai.onnx":
+            each.domain = ""
     if all(entry.domain for entry in model.opset_import):
         model.opset_import.add(version=1)
-    remove_front(model.graph)  # The file's metadata says the same, as a spec's `preprocess`.
     _sort(model.graph, path)
+    front = detach_front(model, path.parent)
     try:
         model = inliner.inline_local_functions(model) if model.functions else model
     except Exception as error:
@@ -50,7 +58,7 @@ def read_model(path: Path) -> ModelProto:
         graph.ClearField("sparse_initializer")
         graph.ClearField("value_info")  # It is often stale, and holds the file to one size.
         _to_float32(graph, path.parent)
-    return model
+    return ModelFile(model, front)
 
 
 def _parsed(path: Path) -> ModelProto:
@@ -75,7 +83,7 @@ def _parsed(path: Path) -> ModelProto:
 
 
 def _texts(model: ModelProto) -> Iterator[object]:
-    """Protocol buffers hands over a string that isn't UTF-8 as bytes."""
+    """Every name in the model. Protocol buffers gives one that isn't UTF-8 as bytes."""
     yield from (entry.domain for entry in model.opset_import)
     yield from (text for entry in model.metadata_props for text in (entry.key, entry.value))
     for graph in graphs_in(model.graph):
@@ -88,12 +96,14 @@ def _texts(model: ModelProto) -> Iterator[object]:
 
 def _sort(graph: GraphProto, path: Path) -> None:
     """Put each node after those that it reads, and otherwise keep their order."""
-    makers: dict[str, int] = {}
+    producers: dict[str, int] = {}
     for index, node in enumerate(graph.node):
         for name in filter(None, node.output):
-            if makers.setdefault(name, index) != index:
+            if producers.setdefault(name, index) != index:
                 raise ArchspecError(f"`{path}` is damaged: two of its nodes give `{name}`")
-    waiting = [{makers[name] for name in reads(node) if name in makers} for node in graph.node]
+    waiting = [
+        {producers[name] for name in reads(node) if name in producers} for node in graph.node
+    ]
     if all(max(sources, default=-1) < index for index, sources in enumerate(waiting)):
         return
     readers = defaultdict[int, list[int]](list)
@@ -108,7 +118,7 @@ def _sort(graph: GraphProto, path: Path) -> None:
             if not waiting[reader]:
                 heapq.heappush(ready, reader)
     if len(order) < len(graph.node):
-        stuck = next(name for name, index in makers.items() if waiting[index])
+        stuck = next(name for name, index in producers.items() if waiting[index])
         raise ArchspecError(f"`{path}` is damaged: its nodes form a circle before `{stuck}`")
     graph.node.extend(order)
     del graph.node[: len(order)]
@@ -128,7 +138,7 @@ def _dense(sparse: SparseTensorProto, folder: Path) -> TensorProto:
 
 
 def _to_float32(graph: GraphProto, folder: Path) -> None:
-    """Specs compute in float32, so that is how the file is read and run."""
+    """Convert every float type in the graph to float32, in which specs compute."""
     others = REAL_TYPES - {TensorProto.FLOAT}
     attributes = [each for node in graph.node for each in node.attribute]
     for tensor in *graph.initializer, *(each.t for each in attributes if each.HasField("t")):

@@ -38,15 +38,15 @@ def module_calls(nodes: Sequence[NodeProto], stored: Container[str], is_ours: bo
     for node, calls, after in zip(nodes, own, following[:0:-1], strict=True):
         if calls is None:
             around = [each for name in node.output for each in readers[name]]
-            calls = max(_shared([result[-1], after]), _shared(around), key=len)
+            calls = max(_common_prefix([result[-1], after]), _common_prefix(around), key=len)
         result.append(calls)
-    return list(_calls_apart(nodes, result[1:], stored))
+    return list(_numbered_calls(nodes, result[1:], stored))
 
 
-def _calls_apart(
+def _numbered_calls(
     nodes: Sequence[NodeProto], places: Sequence[Calls], stored: Container[str]
 ) -> Iterator[Calls]:
-    """Files don't number calls, but a module starts anew when its first weights are read again."""
+    """Number the calls of each module: a new one starts when its first weights are read again."""
     first: dict[Calls, list[str]] = {}
     counts = Counter[Calls]()
     for node, calls in zip(nodes, places, strict=True):
@@ -62,12 +62,13 @@ def _calls_apart(
         )
 
 
-def _shared(several: Sequence[Calls]) -> Calls:
+def _common_prefix(several: Sequence[Calls]) -> Calls:
     levels = takewhile(lambda level: len(set(level)) == 1, zip(*several, strict=False))
     return tuple(level[0] for level in levels) if several[1:] else ()
 
 
 def _own_calls(node: NodeProto, weights: Sequence[str], is_ours: bool) -> Calls | None:
+    """The modules that a node's own name, metadata or weights put it in; None if they don't."""
     if is_ours:
         return _calls([node.name.partition("/")[0]], call="layer")
     owners = [key.rpartition(".")[0] for key in weights if "." in key and _PATH.fullmatch(key)]
@@ -99,7 +100,7 @@ def _full_paths(steps: Sequence[str]) -> list[str]:
 
 
 def _calls(paths: Sequence[str], labels: Sequence[str] = (), call: str = "") -> Calls:
-    """Modules that `paths` pass over were never called, unless `call` says that all were."""
+    """The modules along `paths`. Those in between were never called, unless `call` is given."""
     calls: list[ModuleCall] = []
     for index, path in enumerate(paths):
         caller = paths[index - 1] if index else ""

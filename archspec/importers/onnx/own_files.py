@@ -1,57 +1,50 @@
 """Files that archspec wrote, whose layers come back as themselves."""
 
-import json
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, TensorProto
 
-from archspec.backends.onnx.layer_list import listed_graph
+from archspec.backends.onnx.unedited import listed_graph, weight_key
 from archspec.importers.onnx.protos import array_of
 from archspec.importers.source import Imported
-from archspec.ops.base import Op
-from archspec.ops.registry import operators
-from archspec.ops.shapes import Fault, Shape
+from archspec.ir.graph import Graph
+from archspec.ops.shapes import Shape
 from archspec.ops.types import Type
 from archspec.weights.tensors import Tensor
-
-_MARK = re.compile(r"/(T|[\dx]+)$")
-"""After a weight's key, it says that the file holds the weight transposed or in another shape."""
 
 
 def from_layer_list(
     model: ModelProto, folder: Path, name: str, inputs: Sequence[Type]
 ) -> Imported | None:
-    if not (graph := listed_graph(model, name, inputs)):
+    """The listed layers with the file's weights, or None if there is no list that still holds."""
+    graph = listed_graph(model, name, inputs, partial(array_of, folder=folder))
+    if graph is None:
         return None
-    stored = {weight_key(tensor.name): tensor for tensor in model.graph.initializer}
-    tensors = {
-        key: Tensor(weight.shape, partial(_values, stored[key], folder, weight.shape))
-        for key, weight in graph.weights.items()
-        if key in stored and np.prod(stored[key].dims) == np.prod(weight.shape)
-    }
-    is_whole = all(key in tensors or w.role == "counter" for key, w in graph.weights.items())
-    return Imported(graph, tensors, is_declared=True) if is_whole else None
+    tensors = {}
+    for key, forms in _stored_weights(model, graph).items():
+        shape = graph.weights[key].shape
+        if any(np.prod(each.dims) != np.prod(shape) for each in forms):
+            return None
+        first, *others = (partial(_values, each, folder, shape) for each in forms)
+        if not all(np.array_equal(first(), other()) for other in others):
+            return None
+        tensors[key] = Tensor(shape, first)
+    needed = {key for key, weight in graph.weights.items() if weight.role != "counter"}
+    return Imported(graph, tensors, is_declared=True) if needed <= tensors.keys() else None
 
 
-def weight_key(initializer: str) -> str:
-    return _MARK.sub("", initializer)
+def _stored_weights(model: ModelProto, graph: Graph) -> dict[str, list[TensorProto]]:
+    """The initializers of each weight. One that is used in two forms has two."""
+    stored: dict[str, list[TensorProto]] = {}
+    for tensor in model.graph.initializer:
+        if (key := weight_key(tensor.name)) in graph.weights:
+            stored.setdefault(key, []).append(tensor)
+    return stored
 
 
 def _values(stored: TensorProto, folder: Path, shape: Shape) -> np.ndarray:
     array = array_of(stored, folder)
     return (array.T if stored.name.endswith("/T") else array).reshape(shape)
-
-
-def noted_layer(node: NodeProto) -> tuple[Op, list[str]] | None:
-    """The files of 0.1.0 name a weightless layer and its inputs on the last of its nodes."""
-    if node.doc_string.startswith('{"layer"'):
-        with suppress(Fault, KeyError, TypeError, ValueError):
-            note = json.loads(node.doc_string)
-            op = operators()[note["layer"]].model_validate_json(json.dumps(note["fields"]))
-            return op, [str(name) for name in note["from"]]
-    return None

@@ -24,7 +24,7 @@ _LARGEST_BATCH = 2**16
 
 
 class Inputs(NamedTuple):
-    """`batch` is 0 unless the file fixes it. With `is_free`, it leaves another axis free."""
+    """A file's inputs. `batch` is 0 unless it is fixed, and `is_free` if another axis is free."""
 
     types: Types
     batch: int
@@ -32,7 +32,7 @@ class Inputs(NamedTuple):
 
 
 def input_types(model: ModelProto, given: object) -> Inputs:
-    """`given` is the caller's shapes, which the file needs where its axes are free."""
+    """The types of a model's inputs. The caller's shapes, `given`, fill in the free axes."""
     ports = _inputs(model)
     if not ports:
         raise ArchspecError("the file has no inputs")
@@ -62,9 +62,10 @@ def loosen(model: ModelProto, is_free: bool) -> None:
     for port in _inputs(model):
         if _dtype(port) == "float":
             port.type.tensor_type.elem_type = TensorProto.FLOAT
-    for port in [*_inputs(model), *model.graph.output] * is_free:
-        for axis in port.type.tensor_type.shape.dim:
-            axis.Clear()
+    if is_free:
+        for port in *_inputs(model), *model.graph.output:
+            for axis in port.type.tensor_type.shape.dim:
+                axis.Clear()
 
 
 def cut_at(model: ModelProto, name: str) -> None:
@@ -110,7 +111,7 @@ def _dtype(port: ValueInfoProto) -> DType:
 
 
 def _layout(model: ModelProto, name: str, shape: Shape) -> Layout:
-    """The channels are last if the first conv after the input takes that many."""
+    """An input's layout: the channels are last if the first conv after it takes that many."""
     reached, stored = {name}, {tensor.name: tensor.dims for tensor in model.graph.initializer}
     for node in model.graph.node:
         if node.op_type == "Shape" or reached.isdisjoint(node.input):
@@ -124,7 +125,7 @@ def _layout(model: ModelProto, name: str, shape: Shape) -> Layout:
 
 
 def _declared_shape(port: ValueInfoProto) -> Shape:
-    """With the batch. A free axis is 0, and there are no axes if the file doesn't say."""
+    """An input's shape with the batch. A free axis is 0; there are none if it isn't given."""
     tensor = port.type.tensor_type
     if tensor.HasField("shape") and not 1 <= len(tensor.shape.dim) <= MAX_AXES + 1:
         raise ArchspecError(f"the input `{port.name}` must have a batch and up to {MAX_AXES} axes")
@@ -132,7 +133,7 @@ def _declared_shape(port: ValueInfoProto) -> Shape:
 
 
 def _as_stored(given: object) -> object:
-    """Plain sizes are in the file's order, even where a spec's `input` would be doubted for it."""
+    """The caller's shapes, marked as being in the file's order so that no layout is guessed."""
     if isinstance(given, str) and re.fullmatch(r"\d+([x×]\d+)+", given):
         given = [*map(int, re.split("[x×]", given))]
     if isinstance(given, Mapping) and not {"channels", "length", "shape"} & given.keys():
@@ -144,9 +145,11 @@ def _given_shapes(declared: dict[str, Shape], given: object) -> list[Shape]:
     if given is None:
         name, shape = next(each for each in declared.items() if not (each[1] and all(each[1][1:])))
         example = "x".join(str(size or 224) for size in shape[1:] or (3, 0, 0))
+        if len(declared) > 1:
+            example = f"{name}={example}"
         raise ArchspecError(
-            f"the file leaves the size of `{name}` open; give it, as with `--input "
-            f"{f'{name}=' * (len(declared) > 1)}{example}` (in Python, `input=`)"
+            f"the file leaves the size of `{name}` open; give it, as with `--input {example}` "
+            "(in Python, `input=`)"
         )
     shapes = [*given_shapes(_as_stored(given), [*declared]).values()]
     if len(shapes) != len(declared):

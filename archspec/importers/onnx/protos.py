@@ -1,11 +1,19 @@
 """Reading the parts of an ONNX model: tensors, attributes, subgraphs, and nodes on constants."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 from onnx.reference import ReferenceEvaluator
 
 from archspec.diagnostics.errors import ArchspecError
@@ -15,7 +23,7 @@ REAL_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, Tensor
 
 
 def array_of(stored: TensorProto, folder: Path) -> np.ndarray:
-    """`folder` holds the file's external data."""
+    """A stored tensor's values. `folder` holds the file's external data."""
     copy = TensorProto()  # Reading external data stores it in the message.
     copy.CopyFrom(stored)
     try:
@@ -51,6 +59,38 @@ def reads(node: NodeProto) -> list[str]:
     inside = [name for graph in graphs for each in graph.node for name in each.input]
     given = [port.name for graph in graphs for port in graph.output]
     return [name for name in (*node.input, *inside, *given) if name]
+
+
+def nodes_leading_to(
+    nodes: Sequence[NodeProto],
+    results: Iterable[str],
+    *,
+    known: Container[str] = (),
+    inputs_of: Callable[[NodeProto], Iterable[str]] = reads,
+) -> list[NodeProto]:
+    """Those of some ordered nodes that are needed for `results`, given the `known` values."""
+    live, needed = set(results), []
+    for node in reversed(nodes):
+        if any(name in live and name not in known for name in filter(None, node.output)):
+            live.update(inputs_of(node))
+            needed.append(node)
+    return needed[::-1]
+
+
+def submodel(
+    model: ModelProto, folder: Path, inputs: Sequence[ValueInfoProto], output: ValueInfoProto
+) -> ModelProto:
+    """The part of a model between these values, with its own copy of the tensors that it reads."""
+    names = {port.name for port in inputs}
+    nodes = nodes_leading_to(model.graph.node, [output.name], known=names)
+    read = {name for node in nodes for name in reads(node)}
+    tensors = [
+        numpy_helper.from_array(array_of(tensor, folder), tensor.name)
+        for tensor in model.graph.initializer
+        if tensor.name in read
+    ]
+    graph = helper.make_graph(nodes, "part", inputs, [output], tensors)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
 
 
 def evaluated(

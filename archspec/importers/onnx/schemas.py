@@ -28,7 +28,7 @@ def arguments_of(node: NodeProto, opset: int) -> tuple[list[str], dict[str, Any]
 
 
 def expansion_of(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> FunctionBody | None:
-    """`types` are those of the node's inputs, on which some definitions depend."""
+    """The nodes by which ONNX defines this one, if it does. Some depend on the inputs' `types`."""
     try:
         schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
         body = FunctionProto.FromString(_definition(schema, node, opset, types))
@@ -54,7 +54,7 @@ def expansion_of(node: NodeProto, opset: int, types: Sequence[TypeProto]) -> Fun
 
 
 def _definition(schema: Any, node: NodeProto, opset: int, types: Sequence[TypeProto]) -> Any:
-    """Serialised. One that was written for a later opset than the operator's serves as well."""
+    """An operator's function, serialised. One that was written for a later opset serves too."""
     if not schema.has_context_dependent_function:
         version = max(opset, min(schema.function_opset_versions))
         return schema.get_function_with_opset_version(version)

@@ -61,7 +61,7 @@ def _each(function: Callable[..., Any], *operands: np.ndarray) -> np.ndarray:
 
 
 def _quotient(a: Any, b: Any) -> Any:
-    """Integers are divided toward zero."""
+    """ONNX's `Div`, which rounds integers toward zero."""
     if isinstance(a, float):
         return a / b
     return a // b if a * b >= 0 else -(-a // b)
@@ -127,7 +127,7 @@ def with_formulas(
 def _moved(
     node: NodeProto, inputs: Sequence[Const | None], opsets: Mapping[str, int]
 ) -> list[np.ndarray]:
-    """Run the node on the numbers' places in one list, and then look them up."""
+    """The results of a node that only moves numbers: it is run on their indices in one list."""
     pool: list[Any] = []
     arrays, is_moved = {}, range(len(inputs))[_MOVED[node.op_type]]
     for index, (name, value) in enumerate(zip(node.input, inputs, strict=True)):
@@ -140,7 +140,7 @@ def _moved(
 
 
 def _typed(numbers: np.ndarray, result: Const) -> Const:
-    """With the result's kind of number. Formulas that don't give its values are dropped."""
+    """`result` with the formulas in `numbers`, cast to its type, if those give its values."""
     if result.tensor.dtype == torch.bool or numbers.shape != result.shape:
         return result
     numbers = _each(sizes.as_float if result.tensor.is_floating_point() else math.trunc, numbers)

@@ -4,7 +4,7 @@ A node on constants is worked out. Any other gets the first of these that fits: 
 declares it, a rule of `operators.table`, and ONNX's own definition of it by other operators.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -21,10 +21,16 @@ from archspec.importers.core.terms import Const, Inexpressible, Place, Term
 from archspec.importers.core.views import View, plain
 from archspec.importers.onnx import schemas
 from archspec.importers.onnx.constants import constant, folded
+from archspec.importers.onnx.layer_notes import note_holds, noted_layer
 from archspec.importers.onnx.names import module_calls
 from archspec.importers.onnx.operators import table
-from archspec.importers.onnx.own_files import noted_layer
-from archspec.importers.onnx.protos import array_of, attributes_of, reads, subgraphs
+from archspec.importers.onnx.protos import (
+    array_of,
+    attributes_of,
+    nodes_leading_to,
+    reads,
+    subgraphs,
+)
 from archspec.importers.onnx.shape_arithmetic import Measured, measured, numbers_in
 from archspec.importers.rules import constants, declared
 from archspec.importers.rules.windows import Maxima
@@ -57,9 +63,10 @@ class OnnxTranslator:
         self._translation = Translation(name, named, batch, free=free)
         self._values: dict[str, Any] = dict(zip(types, self._translation.inputs, strict=True))
         self._stored: dict[str, TensorProto] = {}
-        self._makers: dict[str, NodeProto] = {}
+        self._producers: dict[str, NodeProto] = {}
 
     def translate(self) -> Imported:
+        """The graph of the model's outputs, with its weights."""
         opsets = {entry.domain: entry.version for entry in self._model.opset_import}
         ports = [port.name for port in self._model.graph.output]
         self._run(self._model.graph, opsets)
@@ -76,7 +83,7 @@ class OnnxTranslator:
         return self._translation.finish(dict(zip(names, results, strict=True)), next(self._steps))
 
     def counterparts(self) -> dict[Node, tuple[str, list[int]]]:
-        """After `translate`: the layers whose values the file has too.
+        """The layers whose values the file has too. Call `translate` first.
 
         Each has the file's name for it, and for each of that value's axes the layer's own.
         """
@@ -93,6 +100,7 @@ class OnnxTranslator:
         return found
 
     def _run(self, graph: GraphProto, opsets: Opsets) -> None:
+        """Translate the nodes of the model's graph, or of a branch in it."""
         self._stored |= {tensor.name: tensor for tensor in graph.initializer}
         nodes = _needed(graph)
         for node, calls in zip(
@@ -105,6 +113,7 @@ class OnnxTranslator:
                     made += result if isinstance(result, list) else [result]
 
     def _cut_before(self, node: NodeProto) -> str:
+        """The value to suggest for `--until`, should this node be refused."""
         for name in node.input:
             x = self._values.get(name)
             if isinstance(x, View) and not (x.term.is_constant or x.term.is_input):
@@ -112,25 +121,43 @@ class OnnxTranslator:
         return ""
 
     def _value(self, name: str) -> Any:
+        """The value of this name. A stored tensor is read when it is first needed."""
         if name and name not in self._values:
-            if maker := self._makers.get(name):
-                raise Inexpressible(f"no layer gives what `{maker.op_type}` gives as `{name}`")
+            if producer := self._producers.get(name):
+                raise Inexpressible(f"no layer gives what `{producer.op_type}` gives as `{name}`")
             if name not in self._stored:
                 raise Inexpressible(f"the file is damaged: nothing in it gives `{name}`")
             self._values[name] = constant(name, array_of(self._stored[name], self._folder))
         return self._values.get(name)
 
     def _evaluate(self, node: NodeProto, opsets: Opsets) -> Sequence[Any]:
-        if noted := noted_layer(node):
-            made: Any = plain(Term(noted[0], [materialise(self._value(x)) for x in noted[1]]))
-        else:
+        """Translate one node, and keep its results under their names."""
+        made: Any = self._noted(node, opsets)
+        if made is None:
             made = self._results(node, [*map(self._value, node.input)], opsets)
         results = _one_per_output(made)
         self._values |= {name: x for name, x in zip(node.output, results, strict=False) if name}
-        self._makers |= dict.fromkeys(node.output, node)
+        self._producers |= dict.fromkeys(node.output, node)
         return results
 
+    def _noted(self, node: NodeProto, opsets: Opsets) -> View | None:
+        """The layer that release 0.1.0 noted on this node, unless its nodes were edited since.
+
+        In that case the nodes before this one, which were passed over, are translated now.
+        """
+        if not (noted := noted_layer(node)):
+            return None
+        if all(isinstance(self._values.get(name), View) for name in noted.inputs):
+            terms = {name: materialise(self._values[name]) for name in noted.inputs}
+            types = {name: term.type for name, term in terms.items()}
+            if note_holds(noted, types, node.output[0], self._model, self._folder):
+                return plain(Term(noted.op, [terms[name] for name in noted.inputs]))
+        for inner in nodes_leading_to(self._model.graph.node, node.input, known=self._values):
+            self._evaluate(inner, opsets)
+        return None
+
     def _results(self, node: NodeProto, inputs: list[Any], opsets: Opsets) -> Any:
+        """What a node gives for these inputs: one value, or one for each output."""
         kind, settings = node.op_type, attributes_of(node)
         if node.domain:
             raise Inexpressible(f"it belongs to the domain `{node.domain}`")
@@ -158,7 +185,7 @@ class OnnxTranslator:
         return self._of_views(node, inputs, opsets)
 
     def _alias(self, name: str, value: Const) -> Const:
-        """Exporters store equal weights once, and name each further one by an `Identity`."""
+        """A weight of its own: exporters store equal ones once, and add an `Identity` for each."""
         own = constant(name, value.tensor.numpy())
         return replace(own, learned=own.learned or value.learned)
 
@@ -172,7 +199,10 @@ class OnnxTranslator:
     def _of_constants(
         self, node: NodeProto, inputs: list[Any], values: list[Const], opsets: Opsets
     ) -> Any:
-        """`values` are its results at this size. Where they follow the size, they become layers."""
+        """The results of a node whose inputs are all constants.
+
+        `values` are its results at this input size. Where they follow the size, they become layers.
+        """
         kind, is_sized = node.op_type, any(isinstance(x, Measured) for x in inputs)
         if kind == "Range" and is_sized:
             return constants.counting(*(numbers_in(x)[0] for x in inputs))
@@ -189,7 +219,7 @@ class OnnxTranslator:
             # What no layer can do stays as it is at this size, and the other sizes will show that.
             with suppress(Inexpressible, Fault):
                 results = _one_per_output(self._of_views(node, inputs, opsets))
-                return [*map(_knowing, results, values)]
+                return [*map(_with_values, results, values)]
         return values
 
     def _of_views(self, node: NodeProto, inputs: list[Any], opsets: Opsets) -> Any:
@@ -223,12 +253,12 @@ class OnnxTranslator:
     def _by_definition(
         self, node: NodeProto, inputs: list[Any], opsets: Opsets, refusal: Inexpressible
     ) -> list[Any]:
-        """If that fails too, the reason to give is the one for the operator itself."""
+        """Translate a node as the nodes by which ONNX defines it, or else raise `refusal`."""
         expansion = schemas.expansion_of(node, opsets[""], [*map(_type_proto, inputs)])
         if expansion is None:
             raise refusal
         try:
-            for inner in _leading_to(expansion.nodes, node.output):
+            for inner in nodes_leading_to(expansion.nodes, node.output):
                 self._evaluate(inner, expansion.opsets)
         except Inexpressible as inner_refusal:
             raise (refusal if str(refusal) else inner_refusal) from None
@@ -240,7 +270,7 @@ def _one_per_output(results: Any) -> Sequence[Any]:
     return results if isinstance(results, list | tuple) else [results]
 
 
-def _knowing(result: Any, value: Const) -> Any:
+def _with_values(result: Any, value: Const) -> Any:
     """A view of constants with its values, or just those if it doesn't follow the size."""
     if not isinstance(result, View) or sizes.fixed(result.shape) != value.shape:
         return value
@@ -263,20 +293,19 @@ def _type_proto(value: Any) -> TypeProto:
 
 
 def _forget_chance_sharing(term: Term) -> None:
-    """Exporters store equal tensors once, such as the ones and zeros of all untrained norms."""
+    """Keep a layer from sharing weights that are uniform, such as an untrained norm's.
+
+    Exporters store equal tensors once, which would look like sharing.
+    """
     if all(weight.is_uniform for weight in term.weights.values()):
         term.weights = {name: replace(w, origin="") for name, w in term.weights.items()}
 
 
 def _needed(graph: GraphProto) -> list[NodeProto]:
-    return _leading_to(graph.node, [port.name for port in graph.output])
+    """The nodes that the outputs need. Of a layer that 0.1.0 noted, that is only the last."""
 
+    def inputs_of(node: NodeProto) -> list[str]:
+        noted = noted_layer(node)
+        return noted.inputs if noted else reads(node)
 
-def _leading_to(nodes: Sequence[NodeProto], results: Iterable[str]) -> list[NodeProto]:
-    """The nodes whose values bear on these results."""
-    live, needed = set(results), []
-    for node in reversed(nodes):
-        if live.intersection(filter(None, node.output)):
-            live.update(noted[1] if (noted := noted_layer(node)) else reads(node))
-            needed.append(node)
-    return needed[::-1]
+    return nodes_leading_to(graph.node, [port.name for port in graph.output], inputs_of=inputs_of)

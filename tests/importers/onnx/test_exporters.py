@@ -9,8 +9,8 @@ from torch import nn
 
 import archspec
 from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.onnx.onnx_source import OnnxSource
 from archspec.importers.onnx.operators import table
-from archspec.importers.onnx.source import OnnxSource
 from archspec.importers.rules import elementwise
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.slow]

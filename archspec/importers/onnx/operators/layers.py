@@ -20,11 +20,12 @@ from archspec.ops.window import span_of, split
 
 
 def learned(value: Any) -> Any:
+    """A constant marked as a weight that trains; any other value as it is."""
     return replace(value, learned=True) if isinstance(value, Const) else value
 
 
 def add_or_bias(a: Any, b: Any) -> View:
-    """A number for each channel is a bias, after a layer that has a weight and lacks one."""
+    """`Add`. A constant for each channel is a bias, after a layer that has only a weight."""
     x, other = (a, b) if isinstance(a, View) else (b, a)
     weights = x.term.weights if isinstance(x, View) else {}
     lacks_bias = weights.keys() == {"weight"} and weights["weight"].learned and x.term.inputs
@@ -32,7 +33,7 @@ def add_or_bias(a: Any, b: Any) -> View:
 
 
 def multiply_or_scale(a: Any, b: Any) -> View:
-    """A number for each channel is a weight, after a norm that lacks one."""
+    """`Mul`. A constant for each channel is a weight, after a norm that lacks one."""
     x, other = (a, b) if isinstance(a, View) else (b, a)
     is_bare_norm = isinstance(x, View) and x.term.op.family == "norm" and not x.term.weights
     is_weight = is_bare_norm and _is_per_channel(other, x)
@@ -47,7 +48,7 @@ def _is_per_channel(value: object, x: View) -> bool:
 
 
 def _unless_all(number: float, value: Value | None) -> Value | None:
-    """Exporters fill in ones and zeros where the source had no weight."""
+    """A weight, or None if it is all `number`, as exporters fill in for one that was absent."""
     if not isinstance(value, Const) or names_parameter(value.origin):
         return value
     return None if (value.tensor == number).all() else learned(value)
@@ -62,6 +63,7 @@ def _slide(
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> Slide:
+    """The window of a conv or a pool, from the node's attributes."""
     rank = len(kernel_shape)
     slide = Slide(kernel_shape, strides or [1] * rank, dilations or [1] * rank, None)
     if auto_pad == "SAME_UPPER":
@@ -170,7 +172,7 @@ def _group_norm(x: View, scale: Any, shift: Any, *, num_groups: int, **settings:
 def _layer_norm(
     x: View, scale: Any, shift: Any = None, *, axis: int = -1, num_outputs: int, **settings: Any
 ) -> list[View]:
-    """Its further outputs are the mean and one over the deviation."""
+    """`LayerNormalization`, whose further outputs are the mean and one over the deviation."""
     over, epsilon = range(axis % x.rank, x.rank), settings.get("epsilon", 1e-5)
     results = [_rescaled(norms.normalised(x, over, epsilon), scale, shift, by_channel=False)]
     if num_outputs > 1:

@@ -37,7 +37,7 @@ def _expand(x: View, shape: Any) -> View:
 
 
 def _squeeze(x: View, axes: Any = None) -> View:
-    """Without `axes`, the first stays: it is the batch, which is 1 only in the file."""
+    """`Squeeze`. Without `axes` the first stays: it is the batch, which is 1 only in the file."""
     return ax.without(x, numbers_in(axes) or range(1, x.rank))
 
 
@@ -52,7 +52,7 @@ def _slice(x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 
 
 def _concat(*parts: Value, axis: int) -> View:
-    """A value's end before its start is how exporters write a roll."""
+    """`Concat`, or a roll where it puts a value's end before its start, as exporters do."""
     x = joins.concat(parts, axis)
     cuts = x.term.inputs if acts_as(x.term.op, Concat) else ()
     if len(cuts) != 2 or cuts[0].inputs != cuts[1].inputs or any(cut.following for cut in cuts):
@@ -112,7 +112,7 @@ def _gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> View:
 
 
 def _scatter_nd(x: Value, indices: Value, part: Value, *, reduction: str = "none") -> Value:
-    """As exporters write an assignment to a slice."""
+    """`ScatterND`, in the form in which exporters write an assignment to a slice."""
     count, whole = indices.shape[-1], sizes.fixed(x.shape)
     places = np.reshape(sizes.fixed(numbers_in(indices)), (-1, count)) % whole[:count]
     box = [range(column.min(), column.max() + 1) for column in places.T]
@@ -127,7 +127,7 @@ def _scatter_nd(x: Value, indices: Value, part: Value, *, reduction: str = "none
 def _scatter(
     x: Value, indices: Value, part: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    """As exporters write an assignment to one position."""
+    """`ScatterElements`, in the form in which exporters write an assignment to one position."""
     index = int(scalar(indices)) % x.shape[axis]
     if reduction != "none" or part.shape != replaced(x.shape, axis % len(x.shape), 1):
         raise Inexpressible("it does more than replace a slice")
@@ -153,7 +153,7 @@ def _pad(
 
 
 def _resize(x: View, roi: Any = None, scales: Any = None, size: Any = None, **how: Any) -> View:
-    """Any axes but the first two may change. Where the last doesn't, it is the channels."""
+    """`Resize`, of any axes but the batch and the channels, which may be the second or the last."""
     over = [axis % x.rank for axis in how.get("axes") or range(x.rank)]
     by_size = bool(numbers_in(size))
     given = dict(zip(over, numbers_in(size) or numbers_in(scales), strict=True))
@@ -181,7 +181,7 @@ def _in_proportion(shape: Sequence[int], given: dict[int, int], choose: Any) -> 
 
 
 def _resampled(x: View, size: Any, scale: Any, how: dict[str, Any]) -> View:
-    """In PyTorch's terms where that has the same rule, and else in ONNX's."""
+    """A resizing layer: in PyTorch's terms where that has the same rule, and else in ONNX's."""
     mode = {"cubic": "bicubic"}.get(how.get("mode", ""), how.get("mode", "nearest"))
     coordinates = how.get("coordinate_transformation_mode", "half_pixel")
     rounding = how.get("nearest_mode", "round_prefer_floor")

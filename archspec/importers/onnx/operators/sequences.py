@@ -22,7 +22,7 @@ _ACTIVATIONS = {"lstm": ["Sigmoid", "Tanh", "Tanh"], "gru": ["Sigmoid", "Tanh"]}
 def _attention(
     *operands: Any, q_num_heads: int = 0, kv_num_heads: int = 0, num_outputs: int, **settings: Any
 ) -> View:
-    """The usual form. ONNX's own definition of the operator serves for the others."""
+    """`Attention` in its usual form. ONNX's own definition of it serves for the others."""
     q, k, v = map(lifted, operands[:3])
     mask, *cache = *operands[3:], None
     scale, causal = settings.pop("scale", None), bool(settings.pop("is_causal", 0))
@@ -49,7 +49,7 @@ def _recurrent(
     *states: Any,
     **how: Any,
 ) -> list[View]:
-    """Its results are every step's output, and the last one."""
+    """`LSTM` or `GRU`. Its results are every step's output, and the last one."""
     directions, is_batch_first = w.shape[0], how.get("layout", 0)
     x = x if is_batch_first else x.swapped(0, 1)
     _require_plain(kind, how, directions)
@@ -79,8 +79,9 @@ def _torch_weights(kind: str, w: Value, r: Value, b: Value | None) -> dict[str, 
     parts: dict[str, Any] = {"weight_ih": w, "weight_hh": r}
     if isinstance(b, Const):
         parts |= zip(("bias_ih", "bias_hh"), map(b.holding, b.tensor.chunk(2, 1)), strict=True)
+    suffixes = "_l0", "_l0_reverse"
     return {
-        f"{name}_l0{'_reverse' * index}": Const(_reordered(tensor, _GATES[kind]), learned=True)
+        name + suffixes[index]: Const(_reordered(tensor, _GATES[kind]), learned=True)
         for name, part in parts.items()
         for index, tensor in enumerate(part.tensor)
     }

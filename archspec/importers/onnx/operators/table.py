@@ -29,7 +29,7 @@ _WHOLE_TYPES = (TensorProto.INT32, TensorProto.INT64)
 
 
 def _of_each(function: Rule) -> Rule:
-    """A size that is an operand goes in as its number, which keeps its formula."""
+    """The rule for an elementwise operator. An operand that is a size keeps its formula."""
 
     def operand(x: Any) -> Any:
         return x.numbers.item() if isinstance(x, Measured) and x.numbers.size == 1 else x
@@ -63,7 +63,7 @@ def _hard_sigmoid(x: View, *, alpha: float = 0.2, beta: float = 0.5) -> View:
 
 
 def _prelu(x: View, slopes: Const) -> View:
-    """Before opset 7, a list of slopes ran along the channels."""
+    """`PRelu`. Before opset 7, a list of slopes ran along the channels."""
     pairs = zip(slopes.shape[::-1], x.shape[::-1], strict=False)
     broadcasts = all(own in (1, size) for own, size in pairs)
     return elementwise.prelu(x, slopes if broadcasts else norms.per_channel(slopes, x))
@@ -82,7 +82,7 @@ def _divide(a: Any, b: Any) -> View:
 
 
 def cast(x: View, *, to: int, **_: Any) -> View:
-    """Masks are ones and zeros, and integers become floats where a layer needs them to."""
+    """`Cast`. Masks are ones and zeros, and integers become floats where a layer needs them to."""
     if to == TensorProto.BOOL:
         return x if is_mask(x) else compare("ne", x, 0)
     if to in REAL_TYPES:
