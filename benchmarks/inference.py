@@ -20,7 +20,7 @@ from benchmarks import peers
 from benchmarks.rows import Row, clock, compared, duration, race, summary
 
 BUNDLED = tuple(bundled_names())
-_CONVOLUTIONAL_TWINS = (
+_CONVOLUTIONAL = (
     *("resnet50", "googlenet", "inception_v3", "densenet121", "mobilenet_v3_small"),
     *("efficientnet_b0", "shufflenet_v2_x1_0", "convnext_tiny", "regnet_y_400mf"),
 )
@@ -46,7 +46,7 @@ def _beside_onnx_runtime(job: str, networks: Sequence[str], batch: int) -> Row:
     results = {}
     for name in networks:
         network = archspec.load(name, input=_SMALLER_AT_BATCH_8.get(name) if batch == 8 else None)
-        model, inputs = _lively(network), random_inputs(network.graph, batch)
+        model, inputs = _responsive(network), random_inputs(network.graph, batch)
         ours = partial(archspec.build(network, weights=model, optimize=True), *inputs)
         theirs = session_run(_exported(network, model), inputs)
         start = clock()
@@ -63,7 +63,7 @@ def _beside_onnx_runtime(job: str, networks: Sequence[str], batch: int) -> Row:
 def eager(networks: Sequence[str] = ("lenet5", "siamese", "tcn", "resnet50")) -> Iterator[Row]:
     results = {}
     for name in networks:
-        model = _lively(network := archspec.load(name))
+        model = _responsive(network := archspec.load(name))
         fast = archspec.build(network, weights=model, optimize=True)
         inputs = random_inputs(network.graph, 1)
         with torch.no_grad():
@@ -74,7 +74,7 @@ def eager(networks: Sequence[str] = ("lenet5", "siamese", "tcn", "resnet50")) ->
 def shapes(networks: Sequence[str] = ("resnet18", "mobilenet_v2")) -> Iterator[Row]:
     """Every call has a size that hasn't come before."""
     for name in networks:
-        model = _lively(network := archspec.load(name))
+        model = _responsive(network := archspec.load(name))
         fast = archspec.build(network, weights=model, optimize=True)
         session, times = _exported(network, model, dynamic=True), []
         for step in range(60):
@@ -85,7 +85,7 @@ def shapes(networks: Sequence[str] = ("resnet18", "mobilenet_v2")) -> Iterator[R
         yield compared("`optimize=True`, changing sizes", name, ours, theirs, notes)
 
 
-def runtime(networks: Sequence[str] = _CONVOLUTIONAL_TWINS) -> Iterator[Row]:
+def runtime(networks: Sequence[str] = _CONVOLUTIONAL) -> Iterator[Row]:
     yield summary("Our ONNX file, convolutional", {name: _files(name) for name in networks})
 
 
@@ -98,17 +98,17 @@ def attention(
 def _files(name: str) -> list[float]:
     network = archspec.load(name)
     inputs = random_inputs(network.graph, 1)
-    twin = make_responsive(peers.twin(name), random_inputs(network.graph, 2))
+    peer = make_responsive(peers.twin(name), random_inputs(network.graph, 2))
     with TemporaryDirectory() as folder:
-        peers.export_model(twin, inputs[0], path := Path(folder, "peer.onnx"))
+        peers.export_model(peer, inputs[0], path := Path(folder, "peer.onnx"))
         theirs = session_run(_session(path), inputs)
-    seconds = race(session_run(_exported(network, _lively(network)), inputs), theirs, 2)
+    seconds = race(session_run(_exported(network, _responsive(network)), inputs), theirs, 2)
     compared("batch 1", name, *seconds)
     return seconds
 
 
-def _lively(network: archspec.Network) -> nn.Module:
-    """A signal that dies away in an untrained network would end in slow denormal numbers."""
+def _responsive(network: archspec.Network) -> nn.Module:
+    """The module, scaled so that its signal lasts: one that dies away ends in slow denormals."""
     return make_responsive(archspec.build(network), random_inputs(network.graph, 2))
 
 

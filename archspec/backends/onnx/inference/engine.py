@@ -69,9 +69,10 @@ class Engine:
             return None
         with self._lock:
             session = self._session_for(workload, feed)
-        start = perf_counter()
-        outputs = session.run(feed) if session else None
-        self._waited_seconds += perf_counter() - start
+        if session is None:
+            return None
+        seconds, outputs = session.timed(feed)
+        self._waited_seconds += seconds
         return outputs
 
     def _takes(self, sizes: Sizes) -> bool:

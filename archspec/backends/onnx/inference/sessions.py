@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from time import perf_counter
 from weakref import WeakSet
 
 import numpy as np
@@ -39,6 +40,12 @@ class Session:
             return self._runtime.run(self._outputs, feed)  # type: ignore[no-any-return]
         except Exception:  # Its errors have no common base.
             return None
+
+    def timed(self, feed: Feed) -> tuple[float, list[np.ndarray] | None]:
+        """The seconds that a run takes, and its outputs."""
+        start = perf_counter()
+        outputs = self.run(feed)
+        return perf_counter() - start, outputs
 
     def _run_in_shards(self, feed: Feed) -> list[np.ndarray]:
         parts = zip(*(np.split(x, self._shards) for x in feed.values()), strict=True)

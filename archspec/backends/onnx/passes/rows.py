@@ -1,6 +1,6 @@
 """Feature maps as tables with one row a position, so that one `Gather` can cut any windows.
 
-A batch of 2×2 maps, and the same value as rows. A row holds every sample's channels:
+A 2×2 map, and the same value as rows. A row holds one position's channels:
 
     a b        row 0: a        where = [[0, 2],
     c d        row 1: c                 [1, 3]]
@@ -8,8 +8,8 @@ A batch of 2×2 maps, and the same value as rows. A row holds every sample's cha
                row 3: d
 
 The rows may lie in any order, so a layer leaves its result as it falls out of its matrix product,
-and the next layer's `Gather` undoes that order, pads and cuts its own windows in one pass. With the
-batch inside the rows, the same indices serve every batch size.
+and the next layer's `Gather` undoes that order, pads and cuts its own windows in one pass. Each
+sample has a table of its own, so the same indices serve every batch size.
 """
 
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ PADDING = -1
 
 
 class Rows(NamedTuple):
-    """A value in bands: ONNX matrices of (rows · batch) × channels, which together are its table.
+    """A value in bands: ONNX tensors of batch × rows × channels, which together are its table.
 
     Rows that no position names are spare: tiles overhang a map's edge, and crops drop positions.
     """
@@ -56,13 +56,13 @@ class RowWriter(ModelWriter):
 
     def to_rows(self, x: str) -> Rows:
         channels, *size = self.shapes[x]
-        table = self.op("Transpose", self.reshape(x, -1, prod(size)), perm=[1, 0])
-        return in_order(self.reshape(table, -1, channels), channels, size)
+        moved = self.op("Transpose", x, perm=[0, *range(2, len(size) + 2), 1])
+        return in_order(self.reshape(moved, -1, prod(size), channels), channels, size)
 
     def to_map(self, x: Rows, name: str) -> None:
-        """Give the ordinary value `name`."""
-        table = self.reshape(self.compacted(x).bands[0], x.where.size, -1)
-        self.reshape(self.op("Transpose", table, perm=[1, 0]), -1, x.channels, *x.where.shape)
+        """Turn rows back into the ordinary value `name`."""
+        moved = self.reshape(self.compacted(x).bands[0], -1, *x.where.shape, x.channels)
+        self.op("Transpose", moved, perm=[0, x.where.ndim + 1, *range(1, x.where.ndim + 1)])
         self.give(name)
 
     def compacted(self, x: Rows) -> Rows:
@@ -77,23 +77,22 @@ class RowWriter(ModelWriter):
         sources = np.zeros(sum(pattern.lengths), np.int64)
         sources[pattern.where] = x.where
         ends = pairwise(accumulate(pattern.lengths, initial=0))
-        bands = (self.reshape(self.gather(x, sources[a:b]), -1, x.channels) for a, b in ends)
+        bands = (self.gather(x, sources[start:end]) for start, end in ends)
         return pattern._replace(bands=tuple(bands), channels=x.channels)
 
     def gather(self, x: Rows, rows: np.ndarray) -> str:
-        """These rows of the table, with one more axis for the batch and the channels."""
+        """These rows of the table, between an axis for the batch and one for the channels."""
         padded = (x.bands, True) in self._tables or bool((rows == PADDING).any())
         if (x.bands, padded) not in self._tables:
             self._tables[x.bands, padded] = self._table(x, padded)
-        return self.op("Gather", self._tables[x.bands, padded], self.ints(rows))
+        return self.op("Gather", self._tables[x.bands, padded], self.ints(rows), axis=1)
 
     def _table(self, x: Rows, padded: bool) -> str:
         parts = list(x.bands)
         if padded:
-            shape = self.op("Concat", self._batch, self.ints([x.channels]), axis=0)
+            shape = self.op("Concat", self._batch, self.ints([1, x.channels]), axis=0)
             parts.append(self.op("ConstantOfShape", shape))
-        whole = self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
-        return self.reshape(whole, sum(x.lengths) + padded, -1)
+        return self.op("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
 
 
 def in_order(band: str, channels: int, size: Sequence[int]) -> Rows:

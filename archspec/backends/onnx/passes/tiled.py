@@ -2,10 +2,9 @@
 
     Conv → Relu → Conv → Softmax
 
-    Transpose → Gather → MatMul × 3 → Add → Relu → Gather → MatMul × 3 → Add
-              → Gather → Transpose → Softmax
+    Transpose → Gather → tile conv → Relu → Gather → tile conv → Gather → Transpose → Softmax
 
-The three products are the input transform, the sum over channels and the output transform. Changing
+A `Gather` cuts a map into tiles, and `TileConv` turns those into tiles of the output. Changing
 the layout costs as much as a narrow conv gains, so the layers between such convs follow them into
 `Rows` where they can.
 """
@@ -14,10 +13,11 @@ from collections.abc import Callable, Mapping
 from math import ceil, prod
 
 import numpy as np
-from onnx import NodeProto, numpy_helper
+from onnx import NodeProto, helper, numpy_helper
 
 from archspec.backends.onnx.passes.rows import PADDING, Rows, RowWriter, in_order, windows
-from archspec.backends.onnx.passes.tiling import LAYOUT_CHANGE, Axis, ConvShape, axes_of
+from archspec.backends.onnx.passes.tile_conv import TileConv
+from archspec.backends.onnx.passes.tiling import Axis, ConvShape, Costs, axes_of
 from archspec.backends.onnx.passes.winograd import transforms
 from archspec.backends.onnx.passes.writer import WeightedModel, attributes_of
 
@@ -27,27 +27,26 @@ _ELEMENTWISE = (
 )
 _MOST_SPARE = 0.08
 """The share of spare rows beyond which a matrix product first drops them."""
-_BAND_TILES = 512
-"""Tiles that go through the three products together, and so stay in the cache between them."""
+_BAND_SIZE = 1.5
+"""A band's transformed values for each thread, as a multiple of the transformed weights. Smaller
+bands stay in the cache between the steps, and each band fetches the weights again."""
 _MOST_BANDS = 32
-_PANEL = 16
-"""The width of the panels into which ONNX Runtime cuts the right side of a product."""
 
 
-def tile_convs(model: WeightedModel, batch: int) -> WeightedModel | None:
+def tile_convs(model: WeightedModel, batch: int, costs: Costs) -> WeightedModel | None:
     """The same function, arranged for about this batch size. None if no conv would gain.
 
     The result takes any batch, but only the sizes that the model's `value_info` gives.
     """
-    return _Tiler(model, batch).run()
+    return _Tiler(model, batch, costs).run()
 
 
 class _Tiler:
     """Each rule gives a node's result as rows, or None to leave the node as it is."""
 
-    def __init__(self, model: WeightedModel, batch: int) -> None:
+    def __init__(self, model: WeightedModel, batch: int, costs: Costs) -> None:
         graph = model.structure.graph
-        self._model, self._batch = model, batch
+        self._model, self._batch, self._costs = model, batch, costs
         self._writer = RowWriter(model)
         self._constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
         self._shapes = self._writer.shapes
@@ -94,15 +93,15 @@ class _Tiler:
         x, kernel = node.input[0], self._model.weights[node.input[1]]
         axes = axes_of(node, self._shapes[node.output[0]][1:])
         shape = ConvShape(self._batch, kernel.shape[1], len(kernel), axes)
-        if not (tile := shape.best_tile()):
+        if not (tile := shape.best_tile(self._costs)):
             return None
-        change = LAYOUT_CHANGE * self._batch * prod(self._shapes[x])
-        tiled_cost = shape.cost(tile) + change * (x not in self._rows)
+        change = self._costs.layout_change * self._batch * prod(self._shapes[x])
+        tiled_cost = shape.cost(tile, self._costs) + change * (x not in self._rows)
         if tiled_cost >= shape.direct_cost + change * (x in self._only_in_rows):
             return None
         if all(axis.taps == 1 for axis in axes):
             return self._biased(self._pointwise(self._as_rows(x), kernel, axes), node)
-        return self._biased(self._winograd(self._as_rows(x), kernel, axes, tile), node)
+        return self._winograd(self._as_rows(x), node, axes, tile)
 
     def _pointwise(self, x: Rows, kernel: np.ndarray, axes: list[Axis]) -> Rows:
         writer, size = self._writer, [axis.outputs for axis in axes]
@@ -113,39 +112,22 @@ class _Tiler:
         bands = tuple(writer.op("MatMul", band, matrix) for band in x.bands)
         return x._replace(bands=bands, channels=len(kernel))
 
-    def _winograd(
-        self, x: Rows, kernel: np.ndarray, axes: list[Axis], tile: tuple[int, ...]
-    ) -> Rows:
-        writer, out_channels = self._writer, len(kernel)
+    def _winograd(self, x: Rows, conv: NodeProto, axes: list[Axis], tile: tuple[int, ...]) -> Rows:
+        kernel, *bias = (self._model.weights[name] for name in conv.input[1:])
         matrices = transforms(tile, [axis.taps for axis in axes], [axis.stride for axis in axes])
-        reads = windows(x.where, list(map(Axis.reads, axes, tile)))
-        (span, tiles), count = reads.shape, len(matrices.kernel)
-        band_count = min(ceil(tiles * self._batch / _BAND_TILES), _MOST_BANDS, tiles)
-        # With few tiles, fetching the weights is much of the work: lay them out as they are read.
-        is_panelled = tiles * self._batch < 2 * out_channels and out_channels % _PANEL == 0
-        width = _PANEL if is_panelled else out_channels
-        taps = kernel.reshape(-1, width, x.channels, kernel[0, 0].size).transpose(3, 0, 2, 1)
-        mixed = matrices.kernel.astype(np.float32) @ taps.reshape(len(taps), -1)
-        weights = writer.weight(mixed.reshape(count, -1, x.channels, width))
-        into, out_of = writer.weight(matrices.input), writer.weight(matrices.output)
-
-        def band(reads: np.ndarray) -> str:
-            y = writer.op("MatMul", into, writer.reshape(writer.gather(x, reads), span, -1))
-            y = writer.op("MatMul", writer.reshape(y, count, 1, -1, x.channels), weights)
-            y = writer.op("MatMul", out_of, writer.reshape(y, count, -1))
-            if is_panelled:
-                y = writer.reshape(y, prod(tile), out_channels // width, -1, width)
-                y = writer.op("Transpose", y, perm=[0, 2, 1, 3])
-            return writer.reshape(y, -1, out_channels)
-
+        tile_conv = TileConv(self._writer, matrices, kernel, bias[0] if bias else None)
         size = [axis.outputs for axis in axes]
-        writes = windows(np.arange(prod(size)).reshape(size), list(map(Axis.writes, axes, tile)))
-        parts = np.array_split(writes, band_count, axis=1)
+        reads = windows(x.where, list(map(Axis.reads, axes, tile))).T
+        writes = windows(np.arange(prod(size)).reshape(size), list(map(Axis.writes, axes, tile))).T
+        tiles_like_weights = len(kernel) * x.channels / (len(kernel) + x.channels)
+        band_tiles = _BAND_SIZE * self._costs.threads * tiles_like_weights
+        band_count = min(ceil(len(reads) * self._batch / band_tiles), _MOST_BANDS, len(reads))
+        parts = np.array_split(reads, band_count)
         return Rows(
-            tuple(map(band, np.array_split(reads, band_count, axis=1))),
-            tuple(part.size for part in parts),
-            out_channels,
-            _rows_of(np.concatenate([part.ravel() for part in parts]), size),
+            tuple(tile_conv.write(self._writer.gather(x, part), len(part)) for part in parts),
+            tuple(len(part) * prod(tile) for part in parts),
+            len(kernel),
+            _rows_of(writes.ravel(), size),
         )
 
     def _conv_transpose(self, node: NodeProto) -> Rows | None:
@@ -179,7 +161,7 @@ class _Tiler:
             return None
         reads = np.where(reads == PADDING, reads.max(0), reads)  # Seeing a value twice is harmless.
         largest = writer.op("Max", *(writer.gather(x, tap) for tap in reads))
-        return in_order(writer.reshape(largest, -1, x.channels), x.channels, size)
+        return in_order(largest, x.channels, size)
 
     def _crop(self, node: NodeProto) -> Rows | None:
         x, *bounds = node.input
@@ -198,7 +180,8 @@ class _Tiler:
         if attributes_of(node)["axis"] != 1 or not self._only_in_rows.issuperset(maps):
             return None
         operands = {name: self._rows[name] for name in maps}
-        return self._by_band(node, operands, min(operands.values(), key=lambda x: x.spare_share))
+        joined = helper.make_node("Concat", maps, node.output, axis=2)
+        return self._by_band(joined, operands, min(operands.values(), key=lambda x: x.spare_share))
 
     def _elementwise(self, node: NodeProto) -> Rows | None:
         numbers = {name for name, values in self._constants.items() if not values.ndim} | {""}

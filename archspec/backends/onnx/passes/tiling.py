@@ -1,7 +1,6 @@
-"""Which tiles make a conv cheapest, by an estimate of what each step of it costs.
+"""The cost model that picks a conv's Winograd tile, or finds that none is worth it.
 
-Costs are in multiply-adds of ONNX Runtime's own conv, which runs near the processor's peak. The
-factors were measured on two AVX2 cores; the engine checks the outcome on the machine at hand.
+Costs are in multiply-adds of ONNX Runtime's own conv, which runs near the processor's peak.
 """
 
 from collections.abc import Sequence
@@ -12,23 +11,38 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from archspec.backends.onnx.passes.tile_conv import in_whole_blocks
 from archspec.backends.onnx.passes.winograd import MOST_PRODUCTS, products
 from archspec.backends.onnx.passes.writer import attributes_of
 
-_PRODUCT = 1.12
-"""A multiply-add between channels."""
-_TRANSFORM = 1.55
-"""A multiply-add in a transform, whose matrix is small."""
-_GATHER = 22
-"""Moving one value into a tile."""
-_FINISH = 45
-"""The bias, the activation and the padding of one output, which ONNX Runtime's conv does free."""
-_WEIGHT = 14
-"""Fetching one transformed weight from memory."""
-LAYOUT_CHANGE = 65
-"""Turning one value into rows, or back."""
+_GATHER = 1.5
+"""Moves for putting one value into a tile."""
+_REORDER = 0.8
+"""Moves for taking one transformed value into the layout of ONNX Runtime's conv, or out of it."""
+_FINISH = 2.0
+"""Moves for the activation and the padding of one output, which ONNX Runtime's conv does free."""
+_FETCH = 1.3
+"""Moves for fetching one weight from memory."""
+_LAYOUT_CHANGE = 5.0
+"""Moves for turning one value into rows, or back."""
 _LARGEST_TILE = 81
 """Input positions. The transforms are dense, so they grow as the square of this."""
+
+
+class Costs(NamedTuple):
+    """What the steps of a tiled conv cost on one processor, with one number of threads."""
+
+    product: float
+    """A multiply-add between channels."""
+    transform: float
+    """A multiply-add in a transform, whose matrix is small."""
+    move: float
+    """Copying one value."""
+    threads: int = 1
+
+    @property
+    def layout_change(self) -> float:
+        return _LAYOUT_CHANGE * self.move
 
 
 class Axis(NamedTuple):
@@ -67,6 +81,8 @@ def axes_of(node: onnx.NodeProto, out_size: Sequence[int]) -> list[Axis]:
 
 
 class ConvShape(NamedTuple):
+    """The sizes that decide what a dense conv costs."""
+
     batch: int
     in_channels: int
     out_channels: int
@@ -81,28 +97,31 @@ class ConvShape(NamedTuple):
         taps = prod(axis.taps for axis in self.axes)
         return self.positions * taps * self.in_channels * self.out_channels
 
-    def cost(self, tile: Sequence[int]) -> float:
+    def cost(self, tile: Sequence[int], costs: Costs) -> float:
         """In rows, with tiles of this many outputs along each axis."""
         pairs = list(zip(self.axes, tile, strict=True))
         span = prod(axis.span(size) for axis, size in pairs)
-        finish = _FINISH * self.positions * self.out_channels
+        finish = _FINISH * costs.move * self.positions * self.out_channels
         if span == 1:
             return self.direct_cost + finish
         tiles = self.batch * prod(len(axis.starts(size)) for axis, size in pairs)
         count = prod(sum(products(size, axis.taps, axis.stride)) for axis, size in pairs)
-        transforms = count * (span * self.in_channels + prod(tile) * self.out_channels)
-        weights = count * self.in_channels * self.out_channels
-        a_tile = _GATHER * span * self.in_channels + _TRANSFORM * transforms + _PRODUCT * weights
-        return tiles * a_tile + _WEIGHT * weights + finish
+        ins, outs = in_whole_blocks(self.in_channels), in_whole_blocks(self.out_channels)
+        transforms = count * (span * ins + prod(tile) * outs)
+        weights = count * ins * outs
+        moves = _GATHER * span * ins + _REORDER * count * (ins + outs)
+        a_weight = costs.product * tiles + _FETCH * costs.move
+        a_tile = costs.move * moves + costs.transform * transforms
+        return tiles * a_tile + weights * a_weight + finish
 
-    def best_tile(self) -> tuple[int, ...] | None:
+    def best_tile(self, costs: Costs) -> tuple[int, ...] | None:
         """None if the kernel is too large for any."""
         tiles = [
             tile
             for tile in product(*map(_tile_sizes, self.axes))
             if prod(map(Axis.span, self.axes, tile)) <= _LARGEST_TILE
         ]
-        return min(tiles, key=self.cost, default=None)
+        return min(tiles, key=lambda tile: self.cost(tile, costs), default=None)
 
 
 def _tile_sizes(axis: Axis) -> range:

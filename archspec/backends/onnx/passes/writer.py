@@ -11,6 +11,9 @@ from archspec.backends.onnx.model import OnnxModel
 from archspec.ops.shapes import Shape
 from archspec.weights.tensors import Tensors
 
+BLOCK = 16
+"""ONNX Runtime's fast convs take channels in blocks of this many, or of half as many."""
+
 
 class WeightedModel(NamedTuple):
     """An ONNX model, and by name the initializers that it doesn't hold itself."""
@@ -22,6 +25,15 @@ class WeightedModel(NamedTuple):
 def with_weights(model: OnnxModel, tensors: Tensors) -> WeightedModel:
     weights = {name: each.read(tensors) for name, each in model.initializers.items()}
     return WeightedModel(model.structure, weights)
+
+
+def with_fixed_batch(model: WeightedModel, batch: int) -> WeightedModel:
+    """The model for just this batch size."""
+    structure = onnx.ModelProto()
+    structure.CopyFrom(model.structure)
+    for port in structure.graph.input:
+        dims_of(port)[0].dim_value = batch
+    return model._replace(structure=structure)
 
 
 def attributes_of(node: NodeProto) -> dict[str, Any]:
@@ -68,8 +80,12 @@ class ModelWriter:
         return name
 
     def ints(self, values: Sequence[int] | np.ndarray) -> str:
+        return self.constant(np.asarray(values, np.int64))
+
+    def constant(self, values: np.ndarray) -> str:
+        """Unlike a weight, it lies in the model itself, where shape inference can read it."""
         name = f"{self._prefix}constant{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(np.asarray(values, np.int64), name))
+        self._constants.append(numpy_helper.from_array(values, name))
         return name
 
     def reshape(self, x: str, *shape: int) -> str:

@@ -7,6 +7,7 @@ from support import assert_close, load_text, responsive
 
 import archspec
 from archspec.backends.onnx.inference import engine, sessions, tuning
+from archspec.backends.onnx.passes.tiling import Costs
 from archspec.verify.compare import outputs_of
 
 WIDE = "input: [128, 24, 24]\nlayers: [conv: {out: 128, kernel: 3, padding: 1, act: relu}]"
@@ -26,12 +27,13 @@ def prepared(monkeypatch, threads):
     kinds = []
 
     def session(model, threads, shards):
-        is_tiled = all(node.op_type != "Conv" for node in model.structure.graph.node)
+        is_tiled = any(node.op_type == "Gather" for node in model.structure.graph.node)
         kind = "tiled" if is_tiled else "plain"
         kinds.append(kind if shards == 1 else f"{kind} in {shards}")
         return sessions.Session(model, threads, shards)
 
     monkeypatch.setattr(tuning, "Session", session)
+    monkeypatch.setattr(tuning, "measured_costs", lambda threads: Costs(1.1, 1.4, 10, threads))
     monkeypatch.setattr(tuning, "fastest", lambda plain, others, feed: [plain, *others][-1])
     return kinds
 
@@ -105,9 +107,9 @@ class Stub:
     def __init__(self, clock, seconds, value):
         self.clock, self.seconds, self.value = clock, seconds, value
 
-    def run(self, feed):
+    def timed(self, feed):
         self.clock[0] += self.seconds
-        return [np.full(3, self.value)]
+        return self.seconds, [np.full(3, self.value)]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from archspec.backends.onnx.inference.sessions import Session
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.passes import tiled
 from archspec.backends.onnx.passes.lrn import lrn_as_convs
-from archspec.backends.onnx.passes.tiling import ConvShape
+from archspec.backends.onnx.passes.tiling import ConvShape, Costs
 from archspec.backends.onnx.passes.winograd import MOST_PRODUCTS, transforms
 from archspec.backends.onnx.passes.writer import with_weights
 from archspec.verify.compare import outputs_of
@@ -26,8 +26,8 @@ def always(monkeypatch):
     """Every conv goes into rows, with any tile that it can take, and in several bands."""
     choose = random.Random(0).choice
     monkeypatch.setattr(ConvShape, "direct_cost", float("inf"))
-    monkeypatch.setattr(ConvShape, "cost", lambda shape, tile: choose(range(100)))
-    monkeypatch.setattr(tiled, "_BAND_TILES", 8)
+    monkeypatch.setattr(ConvShape, "cost", lambda shape, tile, costs: choose(range(100)))
+    monkeypatch.setattr(tiled, "_BAND_SIZE", 2)
 
 
 def exported(network, model):
@@ -36,7 +36,9 @@ def exported(network, model):
 
 
 def tiled_model(network, model, batch=2):
-    return tiled.tile_convs(exported(network, model), batch)
+    return tiled.tile_convs(
+        exported(network, model), batch, Costs(product=1.1, transform=1.5, move=12)
+    )
 
 
 def assert_tiled_agrees(network, model, rewritten):
@@ -49,7 +51,11 @@ def assert_tiled_agrees(network, model, rewritten):
 
 
 def kinds(model):
-    return [node.op_type for node in model.structure.graph.node]
+    """The operators, without the three that sum over channels inside a tiled conv."""
+    nodes = model.structure.graph.node
+    sums = [at for at, node in enumerate(nodes) if node.op_type == "Conv" and "#rows" in node.name]
+    inner = {at + step for at in sums for step in (-1, 0, 1)}
+    return [node.op_type for at, node in enumerate(nodes) if at not in inner]
 
 
 @pytest.mark.parametrize("stride", [1, 2, 3])
