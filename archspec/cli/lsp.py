@@ -18,4 +18,4 @@ def lsp(
     require("pygls", "editor")
     from archspec.lsp.server import serve
 
-    serve()
+    raise typer.Exit(serve())

@@ -75,7 +75,8 @@ def _keys(draft: Draft, place: GrammarPlace) -> Iterator[Completion]:
         if isinstance(place.kind, Definition):
             yield from _params(place.kind)
         for name, field in fields_of(place.kind).items():
-            yield Completion(name, Icon.Field, field_docs(field), "required" * field.required)
+            detail = "required" if field.required else ""
+            yield Completion(name, Icon.Field, field_docs(field), detail)
 
 
 def _values(draft: Draft, place: GrammarPlace, offset: int) -> Iterator[Completion]:
@@ -84,13 +85,17 @@ def _values(draft: Draft, place: GrammarPlace, offset: int) -> Iterator[Completi
         yield from _layers(draft, place)
     elif place.role in ("name", "outputs", "output"):
         for name, node in reversed(draft.index.names_at(draft.source, offset).items()):
-            yield Completion(name, Icon.Reference, detail=str(node.type) * draft.is_sure(node))
+            shape = str(node.type) if draft.is_sure(node) else ""
+            yield Completion(name, Icon.Reference, detail=shape)
     elif place.role == "use":
         yield from (Completion(name, Icon.File) for name in _files_beside(draft.source.path))
         yield from (Completion(name, Icon.Module, detail="bundled") for name in bundled_names())
+    elif place.fixed_values:
+        for word, docs in place.fixed_values.items():
+            yield Completion(word, Icon.EnumMember, docs)
     elif field:
         words = SHORTCUTS if field.holds == "shortcut" else sorted(field.keywords)
-        for word in [*words, *["true", "false"] * field.boolean]:
+        for word in [*words, "true", "false"] if field.boolean else words:
             yield Completion(word, Icon.EnumMember)
 
 

@@ -96,10 +96,12 @@ def _read(text: str, word: Span, ending: str) -> Cursor | None:
             if MARKER in value:
                 path = [each.key for each in stack[1 : -1 if is_key else None]]
                 closers = "".join(each.closer for each in reversed(stack))
-                ending += ": 0" * (is_key and ":" not in ending)
+                if is_key and ":" not in ending:
+                    ending += ": 0"
                 return Cursor(word, path, is_key, top.keys, ending, closers)
             top.key = value if is_key else None
-            top.keys += [value] * is_key
+            if is_key:
+                top.keys.append(value)
     return None
 
 

@@ -21,7 +21,8 @@ def kind_docs(kind: Kind) -> str:
         params = ", ".join(map(_written, kind.params.values()))
         return f"{about}\n\n{code(f'{kind.name}: {{{params}}}', 'yaml')}".strip()
     fields = ", ".join(f"`{name}`" for name in own_fields(kind))
-    return (inspect.getdoc(kind) or "") + f"\n\nFields: {fields}" * bool(fields)
+    about = inspect.getdoc(kind) or ""
+    return f"{about}\n\nFields: {fields}" if fields else about
 
 
 def field_docs(field: FieldSpec) -> str:

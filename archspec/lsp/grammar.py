@@ -11,13 +11,14 @@ from archspec.frontend.expand.calls import BACKBONE_FIELDS
 from archspec.frontend.expand.context import Kind
 from archspec.frontend.expand.outputs import OUTPUT_FIELDS
 from archspec.frontend.parse.document import BLOCK_SECTIONS, SECTIONS, Definition, Document
+from archspec.ir.preprocess import TASKS, Task
 from archspec.lsp.cursor import Cursor
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, Common, Wiring, own_fields
 from archspec.ops.fields import FieldSpec, field_specs
 from archspec.ops.registry import operators
 
-_Section = Literal["spec", "use", "inputs", "input", "outputs", "output", "defaults"]
+_Section = Literal["spec", "use", "inputs", "input", "outputs", "output", "defaults", "task"]
 _Definition = Literal["blocks", "block", "variants", "overrides"]
 _InLayer = Literal["branches", "layers", "layer", "fields", "swap", "name", "value"]
 Role = _Section | _Definition | _InLayer | Literal["nothing"]
@@ -28,6 +29,13 @@ _KEYS: dict[Role, Mapping[str, str]] = {
     "input": dict.fromkeys(INPUT_FIELDS, ""),
     "output": OUTPUT_FIELDS,
 }
+_TASKS: Mapping[Task, str] = {
+    "classify": "One class for each input.",
+    "multilabel": "Any number of labels for each input, each judged on its own.",
+    "regress": "Numbers, which are shown as they are.",
+    "segment": "A class for each pixel.",
+    "restore": "A picture from a picture, as in denoising or upscaling.",
+}
 _UNDER_KEY: dict[tuple[Role, str | None], Role] = {
     ("spec", "layers"): "layers",
     ("spec", "blocks"): "blocks",
@@ -36,6 +44,7 @@ _UNDER_KEY: dict[tuple[Role, str | None], Role] = {
     ("spec", "input"): "input",
     ("spec", "inputs"): "inputs",
     ("spec", "use"): "use",
+    ("spec", "task"): "task",
     ("spec", "outputs"): "outputs",
     ("block", "layers"): "layers",
     ("block", "outputs"): "outputs",
@@ -74,6 +83,11 @@ class GrammarPlace(NamedTuple):
         """The keys that can stand here and are neither fields nor params, with their docs."""
         is_backbone = self.role == "fields" and isinstance(self.kind, Document)
         return BACKBONE_FIELDS if is_backbone else _KEYS.get(self.role, {})
+
+    @property
+    def fixed_values(self) -> Mapping[str, str]:
+        """The words that can be a section's value here, with their docs."""
+        return {task: _TASKS[task] for task in TASKS} if self.role == "task" else {}
 
     @property
     def takes_layer_type(self) -> bool:

@@ -47,4 +47,6 @@ def _label(draft: Draft, records: Sequence[LayerRecord]) -> str:
     labels = list(dict.fromkeys(map(result_label, uses)))
     if len(labels) < 2:
         return "".join(labels)
-    return f"{labels[0]} …" + f" {labels[-1]}" * (len(uses[0].values) == 1)
+    if len(uses[0].values) > 1:
+        return f"{labels[0]} …"
+    return f"{labels[0]} … {labels[-1]}"

@@ -28,7 +28,7 @@ def hover_at(file: DraftedFile, offset: int) -> str:
         place = place_at(cursor, blocks)
         if place.takes_layer_type and (kind := kind_named(cursor.word.text, blocks)):
             docs = kind_docs(kind)
-        elif meaning := _key_docs(cursor, place) or _referent(file, offset):
+        elif meaning := _word_docs(cursor, place) or _referent(file, offset):
             return meaning
     records = draft.index.layers
     around = [at for at in records if at.source is source and at.start <= offset < at.end]
@@ -37,10 +37,10 @@ def hover_at(file: DraftedFile, offset: int) -> str:
     return "\n\n---\n\n".join(filter(None, [_facts(draft, uses) if uses else "", docs]))
 
 
-def _key_docs(cursor: Cursor, place: GrammarPlace) -> str:
+def _word_docs(cursor: Cursor, place: GrammarPlace) -> str:
     key = cursor.word.text
     if not cursor.is_key:
-        return ""
+        return f"**{key}**: {place.fixed_values[key]}" if key in place.fixed_values else ""
     if isinstance(place.kind, Definition) and key in place.kind.params:
         return f"A param of `{place.kind.name}`.\n\n{param_docs(place.kind.params[key])}"
     if place.role == "fields" and (field := fields_of(place.kind).get(key)):

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections import deque
+from collections.abc import Sequence
 from functools import cached_property
 from time import perf_counter
 
@@ -14,7 +15,10 @@ from archspec.lsp.completion import completions
 from archspec.lsp.diagnostics import Marker
 from archspec.lsp.hints import shape_hints
 from archspec.lsp.hover import hover_at
+from archspec.lsp.lifecycle import Lifecycle
+from archspec.lsp.markup import content
 from archspec.lsp.positions import Positions
+from archspec.lsp.watching import Watcher
 from archspec.lsp.workspace import Workspace
 from archspec.version import __version__
 
@@ -28,7 +32,9 @@ class Server(LanguageServer):
 
     def __init__(self) -> None:
         # Asked to apply ranges, pygls would alter them to fit its own idea of lines.
-        super().__init__("archspec", __version__, types.TextDocumentSyncKind.Full)
+        super().__init__(
+            "archspec", __version__, types.TextDocumentSyncKind.Full, protocol_cls=Lifecycle
+        )
         self.files = Workspace()
         self._published: dict[str, list[types.Diagnostic]] = {}
         self._changed: set[str] = set()
@@ -43,6 +49,18 @@ class Server(LanguageServer):
     def marker(self) -> Marker:
         return Marker(self.files, self.positions)
 
+    @cached_property
+    def watcher(self) -> Watcher:
+        return Watcher(self)
+
+    @property
+    def is_shut_down(self) -> bool:
+        return isinstance(self.protocol, Lifecycle) and self.protocol.is_shut_down
+
+    @property
+    def text_abilities(self) -> types.TextDocumentClientCapabilities:
+        return self.client_capabilities.text_document or types.TextDocumentClientCapabilities()
+
     def check_soon(self, uri: str | None = None) -> None:
         """`uri` is the file that has changed. Keys typed during a slow check get one more check."""
         self._changed |= {uri} if uri else set()
@@ -53,6 +71,8 @@ class Server(LanguageServer):
         )
 
     def _check(self) -> None:
+        if self.is_shut_down:
+            return
         start = perf_counter()
         try:
             marks = self.marker.marks()
@@ -62,13 +82,12 @@ class Server(LanguageServer):
         changed, self._changed = self._changed, set()
         for uri in marks | self._published:
             if uri in changed or marks.get(uri) != self._published.get(uri):
-                document = self.workspace.text_documents.get(uri)
+                version = self.files.versions.get(uri)
                 self.text_document_publish_diagnostics(
-                    types.PublishDiagnosticsParams(
-                        uri, marks.get(uri, []), document.version if document else None
-                    )
+                    types.PublishDiagnosticsParams(uri, marks.get(uri, []), version)
                 )
         self._published = marks
+        self.watcher.watch(self.files.used_paths())
         self._check_seconds.append(perf_counter() - start)
         # An editor asks for the hints of the file being edited, but not for those of the others.
         abilities = self.client_capabilities.workspace
@@ -80,16 +99,24 @@ class Server(LanguageServer):
 server = Server()
 
 
-def serve() -> None:
-    """Answer on standard input and output until the editor leaves."""
+def serve() -> int:
+    """Answer on standard input and output until the editor leaves, and give the exit code."""
     # Whatever an installed operator prints must not end up among the messages.
     messages, sys.stdout = sys.stdout.buffer, sys.stderr
     server.start_io(stdout=messages)
+    return 0 if server.is_shut_down else 1
+
+
+@server.feature(types.INITIALIZED)
+def _initialized(params: types.InitializedParams) -> None:
+    server.watcher.watch_workspace()
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_OPEN)
 def _opened(params: types.DidOpenTextDocumentParams) -> None:
-    server.files.put(params.text_document.uri, params.text_document.text)
+    server.files.put(
+        params.text_document.uri, params.text_document.text, params.text_document.version
+    )
     server.check_soon(params.text_document.uri)
 
 
@@ -101,7 +128,7 @@ def _edited(params: types.DidChangeTextDocumentParams) -> None:
         if isinstance(change, types.TextDocumentContentChangePartial):  # Some send these anyway.
             source, start, end = server.positions.span(server.files.sources[uri], change.range)
             text = source.text[:start] + text + source.text[end:]
-        server.files.put(uri, text)
+        server.files.put(uri, text, params.text_document.version)
     server.check_soon(uri)
 
 
@@ -140,16 +167,28 @@ def _hints(params: types.InlayHintParams) -> list[types.InlayHint]:
 @server.feature(types.TEXT_DOCUMENT_CODE_ACTION, types.CodeActionOptions([_QUICK_FIX, _FIX_ALL]))
 def _fixes(params: types.CodeActionParams) -> list[types.CodeAction]:
     """Fixing all is offered only to an editor that asks for it, as by a command or on saving."""
-    if {"source", _FIX_ALL} & set(params.context.only or ()):
-        return server.marker.fix_all(params.text_document.uri)
-    return server.marker.quick_fixes(params.text_document.uri, params.range)
+    uri, only = params.text_document.uri, params.context.only
+    actions = []
+    if not only or _includes(only, _QUICK_FIX):
+        actions += server.marker.quick_fixes(uri, params.range)
+    if only and _includes(only, _FIX_ALL):
+        actions += server.marker.fix_all(uri)
+    return actions
+
+
+def _includes(asked: Sequence[str], kind: types.CodeActionKind) -> bool:
+    """Kinds form a tree: `source` includes `source.fixAll`, and the empty kind includes all."""
+    return any(not each or (kind.value + ".").startswith(each + ".") for each in asked)
 
 
 @server.feature(types.TEXT_DOCUMENT_HOVER)
 def _hover(params: types.HoverParams) -> types.Hover | None:
     file = server.files.drafted(params.text_document.uri)
     text = file and hover_at(file, server.positions.offset(file.source, params.position))
-    return types.Hover(_markdown(text)) if text else None
+    # Before editors stated their formats, a hover was Markdown and a completion's docs plain text.
+    support = server.text_abilities.hover
+    formats = (support.content_format if support else None) or [types.MarkupKind.Markdown]
+    return types.Hover(content(text, formats)) if text else None
 
 
 @server.feature(types.TEXT_DOCUMENT_DEFINITION)
@@ -170,19 +209,18 @@ def _complete(params: types.CompletionParams) -> list[types.CompletionItem]:
         return []
     draft = analysis.draft
     word, offered = completions(draft, server.positions.offset(draft.source, params.position))
+    support = server.text_abilities.completion
+    item_support = support.completion_item if support else None
+    formats = item_support.documentation_format if item_support else None
     replaced = server.positions.range(word)
     return [
         types.CompletionItem(
             each.word,
             kind=each.icon,
             detail=each.detail or None,
-            documentation=_markdown(each.docs) if each.docs else None,
+            documentation=content(each.docs, formats) if each.docs else None,
             sort_text=f"{rank:05}",
-            text_edit=types.TextEdit(replaced, each.word + ": " * each.is_key),
+            text_edit=types.TextEdit(replaced, f"{each.word}: " if each.is_key else each.word),
         )
         for rank, each in enumerate(offered)
     ]
-
-
-def _markdown(text: str) -> types.MarkupContent:
-    return types.MarkupContent(types.MarkupKind.Markdown, text)

@@ -71,10 +71,12 @@ class Workspace:
 
     def __init__(self) -> None:
         self.sources: dict[str, Source] = {}
+        self.versions: dict[str, int] = {}
         self._paths: dict[str, Path] = {}
         self._analyses: dict[str, Analysis | None] = {}
 
-    def put(self, uri: str, text: str) -> None:
+    def put(self, uri: str, text: str, version: int) -> None:
+        self.versions[uri] = version
         name = to_fs_path(uri) if uri.startswith("file:") else None
         if name:
             self._paths[uri] = _real(Path(name))
@@ -84,6 +86,7 @@ class Workspace:
     def close(self, uri: str) -> None:
         self._outdate(uri)
         self.sources.pop(uri, None)
+        self.versions.pop(uri, None)
         self._paths.pop(uri, None)
 
     def outdate_all(self) -> None:
@@ -102,6 +105,10 @@ class Workspace:
 
     def analyses(self) -> Iterator[tuple[str, Analysis]]:
         return ((uri, found) for uri in self.sources if (found := self.analysis(uri)))
+
+    def used_paths(self) -> set[Path]:
+        """The files that the open specs use, missing ones included."""
+        return {_real(path) for _, each in self.analyses() for path in each.draft.library.paths}
 
     def drafted(self, uri: str) -> DraftedFile | None:
         """A file of blocks alone has no shapes, so it is seen through an open spec that uses it."""

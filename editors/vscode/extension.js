@@ -5,11 +5,10 @@ const { LanguageClient } = require("vscode-languageclient/node");
 
 let client;
 
-function start(watcher) {
+function start() {
   const server = { command: workspace.getConfiguration("archspec").get("path"), args: ["lsp"] };
   client = new LanguageClient("archspec", "archspec", server, {
     documentSelector: ["file", "untitled"].map((scheme) => ({ scheme, language: "yaml" })),
-    synchronize: { fileEvents: watcher },
   });
   // The client tells the user why a start failed.
   return client.start().catch(() => {});
@@ -18,14 +17,13 @@ function start(watcher) {
 const stop = () => (client?.isRunning() ? client.stop() : undefined);
 
 exports.activate = (context) => {
-  const watcher = workspace.createFileSystemWatcher("**/*.{yaml,yml}");
   const restarter = workspace.onDidChangeConfiguration(async (change) => {
     if (!change.affectsConfiguration("archspec.path")) return;
     await stop();
-    await start(watcher);
+    await start();
   });
-  context.subscriptions.push(watcher, restarter);
-  return start(watcher);
+  context.subscriptions.push(restarter);
+  return start();
 };
 
 exports.deactivate = stop;

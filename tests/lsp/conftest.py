@@ -11,18 +11,26 @@ from itertools import count
 import pytest
 
 CURSOR = "▮"
+ABILITIES = {
+    "workspace": {"inlayHint": {"refreshSupport": True}},
+    "textDocument": {
+        "hover": {"contentFormat": ["markdown", "plaintext"]},
+        "completion": {"completionItem": {"documentationFormat": ["markdown"]}},
+    },
+}
 
 
 class Editor:
-    def __init__(self):
+    def __init__(self, abilities=ABILITIES):
         command = [sys.executable, "-m", "archspec", "lsp", "--stdio"]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.diagnostics, self.unasked, self.files = {}, [], []
         self.numbers, self._messages = count(1), queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
-        abilities = {"workspace": {"inlayHint": {"refreshSupport": True}}}
-        self.abilities = self.ask("initialize", capabilities=abilities)["capabilities"]
-        self.tell("initialized")
+        self.watchers = []
+        if abilities is not None:
+            self.abilities = self.ask("initialize", capabilities=abilities)["capabilities"]
+            self.tell("initialized")
 
     def _listen(self):
         stream = self.process.stdout
@@ -40,9 +48,15 @@ class Editor:
     def tell(self, method, **params):
         self._send(method=method, **({"params": params} if method != "exit" else {}))
 
-    def ask(self, method, **params):
+    def reply_to(self, method, **params):
         self._send(id=(number := next(self.numbers)), method=method, params=params or None)
-        reply = self.wait(lambda message: message.get("id") == number and "method" not in message)
+        return self.wait(lambda message: message.get("id") == number and "method" not in message)
+
+    def open(self, path, text):
+        return File(self, path, text)
+
+    def ask(self, method, **params):
+        reply = self.reply_to(method, **params)
         assert "error" not in reply, reply["error"]
         return reply["result"]
 
@@ -55,6 +69,8 @@ class Editor:
                 self.diagnostics[params["uri"]] = params["diagnostics"]
             elif method:
                 self.unasked.append(method)
+                for each in (params or {}).get("registrations", ()):
+                    self.watchers += each["registerOptions"]["watchers"]
                 self._send(id=message["id"], result=None)
             if is_wanted(message):
                 return message
@@ -150,6 +166,21 @@ def editor():
     editor.ask("shutdown")
     editor.tell("exit")
     assert editor.process.wait(60) == 0
+
+
+@pytest.fixture
+def new_editor():
+    """Starts a server of its own for an editor with these abilities, or with None for no start."""
+    editors = []
+
+    def start(abilities):
+        editors.append(Editor(abilities))
+        return editors[-1]
+
+    yield start
+    for each in editors:
+        each.process.kill()
+        each.process.wait()
 
 
 @pytest.fixture
