@@ -1,15 +1,13 @@
 """One pass of the front end over a spec, whether or not it has mistakes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from archspec.diagnostics.errors import SpecError
-from archspec.diagnostics.record import Diagnostic, Fix
+from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.source import Source, Span
 from archspec.frontend import limits
-from archspec.frontend.dialects import translate as dialects
 from archspec.frontend.evaluate import params
 from archspec.frontend.evaluate.bindings import Bindings, Param
 from archspec.frontend.evaluate.inputs import INPUT_FIELDS, input_type
@@ -21,8 +19,6 @@ from archspec.frontend.expand.references import Visible
 from archspec.frontend.parse import reader
 from archspec.frontend.parse.bundle import Bundle, bundle_of
 from archspec.frontend.parse.document import Document
-from archspec.frontend.parse.edits import set_section
-from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.library import Library, Spec, open_spec, source_of
 from archspec.frontend.parse.names import Namespace
 from archspec.frontend.parse.syntax import Syntax
@@ -185,10 +181,9 @@ class Draft:
     def _inputs(self, document: Document) -> list[Node]:
         sections = {"`input`": document.inputs, "`layers`": document.layers}
         lacking = [key for key, section in sections.items() if not section]
-        fixes = list(_input_from_keras(document)) if lacking == ["`input`"] else []
-        if lacking and (fixes or not (document.broken or self._is_library(document))):
+        if lacking and not (document.broken or self._is_library(document)):
             message = f"the spec needs {' and '.join(lacking)}"
-            self._reporter.add(Problem("missing-field", message, _start(self.source), fixes))
+            self._reporter.add(Problem("missing-field", message, _start(self.source)))
         types: dict[str, Type] = {}
         for name, syntax in document.inputs.items():
             with self._reporter.catching():
@@ -251,13 +246,6 @@ def draft_of(spec: Spec, options: Options, edited: Mapping[Path, str] = {}) -> D
         return Draft(open_spec(spec), options, edited)
     except Problem as problem:
         raise SpecError([Diagnostic(problem.code, problem.message, problem.span)]) from None
-
-
-def _input_from_keras(document: Document) -> Iterator[Fix]:
-    with suppress(Problem):
-        if shape := dialects.input_of(Entry(document.layers[0])):
-            edit = set_section(document.body, "input", shape)
-            yield Fix(f"write `input: {shape}`", (edit,), "translation")
 
 
 def _start(source: Source) -> Span:

@@ -22,7 +22,7 @@ LOOP_STEPS = 3_000_000
 """List items made or visited by all of a spec's expressions together."""
 ERRORS = 100
 
-_LOOK_EVERY = 20_000
+_FORECAST_EVERY = 20_000
 _OPERANDS_A_LAYER = 8
 
 
@@ -46,7 +46,7 @@ class Budget:
         self.layers = 0
         self.steps = 0
         self._open: list[tuple[int, Ahead]] = []
-        self._next_look = _LOOK_EVERY
+        self._next_forecast = _FORECAST_EVERY
 
     def begin(self, ahead: Ahead) -> None:
         """Note that a layer starts to be expanded."""
@@ -60,8 +60,8 @@ class Budget:
 
     def spend_layers(self, count: int, span: Span) -> None:
         self.layers += count
-        if self.layers >= self._next_look:
-            self._next_look = min(self.layers + _LOOK_EVERY, LAYERS + 1)
+        if self.layers >= self._next_forecast:
+            self._next_forecast = min(self.layers + _FORECAST_EVERY, LAYERS + 1)
             to_come = 0
             for start, (times, others) in reversed(self._open):
                 to_come += int((self.layers - start + to_come) * times) + others

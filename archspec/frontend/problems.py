@@ -77,8 +77,7 @@ class Reporter:
         self._seen |= keys
         layer = (scope.path_of(name) if name else scope.path or None) if scope else None
         message = f"{layer}: {problem.message}" if layer else problem.message
-        calls = (note for note in _calls(scope, name) if not _repeats_place(note, problem.span))
-        notes = (*problem.notes, *calls)
+        notes = (*problem.notes, *_calls(scope, name, problem.span))
         diagnostic = Diagnostic(
             problem.code, message, problem.span, layer, severity, problem.fixes, notes
         )
@@ -107,24 +106,27 @@ class Reporter:
                 self.absorb(each, scope, name)
 
 
-def _repeats_place(note: Note, span: Span) -> bool:
-    here = note.span.source is span.source and note.span.line == span.line
-    return here and "repetition" not in note.text
+def _calls(scope: Scope | None, name: str | None, at: Span) -> Iterator[Note]:
+    """The block calls and repetitions that led to a mistake `at` some place, innermost first.
 
-
-def _calls(scope: Scope | None, name: str | None) -> Iterator[Note]:
-    """The block calls and repetitions that led to a layer, innermost first."""
-    if scope and scope.span and scope.kind == "repeat" and name and name.isdigit():
+    A call on the mistake's own line is left out, unless it tells which repetition this is.
+    """
+    if scope is None:
+        return
+    if scope.span and scope.kind == "repeat" and name and name.isdigit():
         yield Note(f"in repetition {name} of `{scope.path}`", scope.span)
-    for outer in reversed(scope.lineage() if scope else []):
-        repetition = f", repetition {outer.name}" if outer.name.isdigit() else ""
-        if outer.span and outer.kind == "block":
-            yield Note(f"in `{outer.path}`, a call of `{outer.label}`{repetition}", outer.span)
-        elif outer.span and repetition:
-            yield Note(f"in `{outer.path}`{repetition}", outer.span)
+    for outer in reversed(scope.lineage()):
+        if outer.span is None:
+            continue
+        call = f", a call of `{outer.label}`" if outer.kind == "block" else ""
+        is_elsewhere = outer.span.source is not at.source or outer.span.line != at.line
+        if outer.name.isdigit():
+            yield Note(f"in `{outer.path}`{call}, repetition {outer.name}", outer.span)
+        elif call and is_elsewhere:
+            yield Note(f"in `{outer.path}`{call}", outer.span)
 
 
-def brief(text: str) -> str:
+def brief(text: str, longest: int = 60) -> str:
     """Users' text, in backticks and short enough for a message."""
     text = " ".join(text[:200].split())
-    return f"`{text if len(text) <= 60 else text[:57] + '...'}`"
+    return f"`{text if len(text) <= longest else text[: longest - 3] + '...'}`"

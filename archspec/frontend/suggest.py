@@ -3,26 +3,28 @@
 import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from functools import lru_cache
 from os.path import commonprefix
 
 from archspec.diagnostics.record import Basis, Edit, Fix
 from archspec.diagnostics.source import Span
-from archspec.frontend.vocabulary import NEAR, TRANSLATIONS
+from archspec.frontend.vocabulary import FIELDS, NEAR, SYNONYMS
 
 _MOST_COMPARED = 2_000
 
 _SHORTEST_MISSPELLING = 6
 
 
+@lru_cache(maxsize=4096)
 def plain(word: str) -> str:
     """`nn.MaxPooling2D` and `max_pool` are both `maxpool`."""
     word = re.sub(r"^.*\.|[_\- ]|[123]d(?=$|_?transpose)", "", word[:200].lower())
     return word.replace("pooling", "pool").replace("average", "avg").replace("alization", "")
 
 
-def translated(word: str, known: Collection[str]) -> str | None:
-    """The known word for which this is another framework's."""
-    return _synonym(word, known, TRANSLATIONS)
+def our_field(name: str, known: Collection[str]) -> str | None:
+    """The known field for which this is another framework's name."""
+    return _synonym(name, known, FIELDS)
 
 
 def _synonym(word: str, known: Collection[str], table: Mapping[str, str]) -> str | None:
@@ -31,6 +33,7 @@ def _synonym(word: str, known: Collection[str], table: Mapping[str, str]) -> str
 
 
 def closest(word: str, known: Collection[str]) -> str | None:
+    """The known word that was most likely meant."""
     return _best(word, known)[0]
 
 
@@ -39,11 +42,11 @@ def _best(word: str, known: Collection[str]) -> tuple[str | None, Basis]:
     word, names = word[:60], list(known)[-_MOST_COMPARED:]
     by_plain = {plain(name): name for name in names}
     if name := by_plain.get(plain(word)):
-        alike = [each for each in names if _letters(each) == _letters(word)]
+        alike = [each for each in names if letters(each) == letters(word)]
         return (alike[0], "spelling") if len(alike) == 1 else (name, "guess")
-    if name := translated(word, known):
-        return name, "translation"
-    if name := _synonym(word, known, NEAR):
+    if name := _synonym(word, known, SYNONYMS):
+        return name, "spelling"
+    if name := our_field(word, known) or _synonym(word, known, NEAR):
         return name, "guess"
     if len(mistyped := [name for name in names if _is_slip(word.lower(), name.lower())]) == 1:
         return mistyped[0], "spelling"
@@ -52,7 +55,8 @@ def _best(word: str, known: Collection[str]) -> tuple[str | None, Basis]:
     return by_plain[matches[0]] if matches else None, "guess"
 
 
-def _letters(word: str) -> str:
+def letters(word: str) -> str:
+    """`Leaky_ReLU` and `leakyrelu` are both `leakyrelu`."""
     return re.sub(r"[_\- ]", "", word.lower())
 
 

@@ -95,7 +95,9 @@ def meaning(text):
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_another_frameworks_words_become_the_same_network(name, newline):
     text = fixed(textwrap.dedent(SPELLINGS[name]).lstrip().replace("\n", newline))
-    assert meaning(text) == meaning("round: floor\n" + MNIST)
+    order = "" if name == "PyTorch's" else "  - channels_last\n"
+    expected = MNIST.replace("  - flatten", f"{order}  - flatten")
+    assert meaning(text) == meaning("round: floor\n" + expected)
     assert text.count("\n") == text.count(newline)
 
 
@@ -104,8 +106,8 @@ def test_another_frameworks_words_become_the_same_network(name, newline):
     [
         ("nn.Dropout2d: {p: 0.1}", "channel_dropout: {p: 0.1}"),
         (
-            "BatchNormalization: {momentum: 0.9, epsilon: 0.001}",
-            "batchnorm: {momentum: 0.1, eps: 0.001}",
+            "BatchNormalization: {momentum: 0.8, epsilon: 0.001}",
+            "batchnorm: {momentum: 0.2, eps: 0.001}",
         ),
         ("nn.BatchNorm2d: {num_features: 4, momentum: 0.9}", "batchnorm: {momentum: 0.9}"),
         ("BatchNorm2d: 4", "batchnorm"),
@@ -114,23 +116,30 @@ def test_another_frameworks_words_become_the_same_network(name, newline):
         ("nn.ReflectionPad2d: 1", "pad: {padding: 1, pad_mode: reflect}"),
         ("DepthwiseConv2D: {kernel_size: 3}", "conv: {kernel: 3, out: $in, groups: depthwise}"),
         ("Conv2DTranspose(2, 3, strides=2)", "conv_transpose: {out: 2, kernel: 3, stride: 2}"),
+        ("Flatten: {data_format: channels_last}  # all", "channels_last\n  - flatten  # all"),
+        ("group: [ReLU(6.), Flatten]", "group: [relu6, channels_last, flatten]"),
+        (
+            "conv: {out: 2, kernel_size: 3, padding: half}",
+            "conv: {out: 2, kernel: 3, padding: half}",
+        ),
+        ("flatten\n  - linear: {units: 2}", "flatten\n  - linear: {out: 2}"),
         ("nn.GroupNorm(2, 4)", "groupnorm: 2"),
         ("nn.AdaptiveAvgPool2d: {output_size: [1, 1]}", "adaptive_avgpool: {size: [1, 1]}"),
         ("LeakyReLU: {alpha: 0.2}", "leaky_relu: {slope: 0.2}"),
         ("nn.Softmax(dim=2)", "softmax: 1"),
         (
-            "MultiheadAttention: {embed_dim: 4, num_heads: 2, batch_first: true}",
-            "attention: {heads: 2}",
+            "tokens\n  - MultiheadAttention: {embed_dim: 4, num_heads: 2, batch_first: true}",
+            "tokens\n  - attention: {heads: 2}",
         ),
         ("Rescaling(1./255)", "affine: {mul: 1.0 / 255}"),
-        ("tokens\n  - LSTM: {units: 3}", "tokens\n  - LSTM: {out: 3, last: true}"),
-        ("tokens\n  - GRU: {units: 3, return_sequences: true}", "tokens\n  - GRU: {out: 3}"),
-        ("tokens\n  - nn.LSTM(4, 3, num_layers=2)", "tokens\n  - lstm: {out: 3, layers: 2}"),
+        ("tokens\n  - LSTM: {units: 3}", "tokens\n  - lstm: {out: 3, last: true}"),
+        ("tokens\n  - GRU: {units: 3, return_sequences: true}", "tokens\n  - gru: {out: 3}"),
+        ("tokens\n  - nn.LSTM(4, 3, 2, batch_first=True)", "tokens\n  - lstm: {out: 3, layers: 2}"),
         ("nn.Sequential:\n    - Swish  # smooth", "group:\n    - silu  # smooth"),
         ("conv: {out: 2, kernal: 3, act: rleu}", "conv: {out: 2, kernel: 3, act: relu}"),
         (
             "Conv2d:  # stem\n      in_channels: 4  # RGBA\n      # wide\n      out_channels: 2\n"
-            "      kernel_size: 1\n      in_planes: 4",
+            "      kernel_size: 1\n      stride: 1",
             "conv:  # stem\n      # RGBA\n      # wide\n      out: 2\n      kernel: 1",
         ),
     ],
@@ -188,7 +197,7 @@ def test_a_misfit_leads_with_what_pytorch_and_keras_do():
     [
         ("loss: mse\ninput: [4]\nlayers: [relu]", "`archspec train"),
         ("input: [4]\nlayers: [capsule]", "register_module"),
-        ("input: [4]\nlayers: [SeparableConv2D]", "`groups: depthwise`"),
+        ("input: [4]\nlayers: [Cropping2D]", "`crop`"),
     ],
 )
 def test_messages_point_the_way(text, words):

@@ -167,7 +167,7 @@ layers:
 FOREIGN = """\
 model:
   - Input(shape=(28, 28, 1))
-  - Conv2D: {filters: 32, kernel_size: (3, 3), activation: relu, data_format: last}
+  - Conv2D: {filters: 32, kernel_size: (3, 3), activation: relu, use_bias: false}
   - type: BatchNormalization
     momentum: 0.9
     axis: -1
@@ -177,7 +177,8 @@ model:
       depth_multiplier: 2
   - MaxPooling2D
   - Activation: relu
-  - nn.Linear: [1, 10]
+  - nn.Flatten
+  - nn.Linear: [64 * 15 * 13, 10]
   - nn.Softmax: {dim: 1}
 loss: mse
 """

@@ -8,6 +8,7 @@ from archspec.diagnostics.record import Basis, Edit, Fix
 from archspec.frontend import limits
 from archspec.frontend.evaluate.bindings import Bindings
 from archspec.frontend.parse.document import as_items
+from archspec.frontend.parse.edits import replace_value
 from archspec.frontend.parse.keys import unknown_key
 from archspec.frontend.parse.syntax import Map, Scalar, Seq, Syntax, flow_text, resolve, syntax_of
 from archspec.frontend.problems import Problem
@@ -27,7 +28,7 @@ def input_type(
 ) -> tuple[Type, Problem | None]:
     """An input's type, with a problem to report if its first window shows it to be channels-last.
 
-    `replaces` is the spec's own type when this one overrides it, which settles most doubts.
+    `replaces` is the spec's own type when this one overrides it, which answers most doubts.
     """
     syntax = _split(written) or bindings.resolved(written)
     dtype, layout = (replaces.dtype, replaces.layout) if replaces else ("float", "channels_first")
@@ -45,9 +46,13 @@ def input_type(
     ]
     if len(items) > 1 and getattr(items[0], "value", 0) in (None, -1):
         rest = texts[1:]
-        if _ends_in_channels(tuple(_size(item, bindings, written) for item in items[1:])):
+        sample = tuple(_size(item, bindings, written) for item in items[1:])
+        if _ends_in_channels(sample):
             rest = [rest[-1], *rest[:-1]]
-        raise _ambiguous("starts with the batch", [rest], written, "translation")
+        starts_with_channels = len(sample) == 1 or (len(sample) == 3 and sample[0] in (1, 3))
+        is_clear = starts_with_channels or _ends_in_channels(sample)
+        basis: Basis = "translation" if is_clear else "guess"
+        raise _ambiguous("starts with the batch", [rest], written, basis)
     stored = tuple(_size(item, bindings, written) for item in items)
     if replaces and len(stored) != len(replaces.shape):
         message = f"the input must keep its {len(replaces.shape)} axes, as in {replaces}"
@@ -104,7 +109,10 @@ def _sizes(syntax: Syntax, bindings: Bindings, dtype: DType, layout: Layout) -> 
     if listed and not (given or isinstance(listed, Map)):
         return _sizes(listed, bindings, dtype, layout)
     has_channels = dtype == "float" or "channels" in given
-    axes = axis_names((0,) * min(len(given) + (not has_channels), MAX_AXES))[not has_channels :]
+    if has_channels:
+        axes = axis_names((0,) * min(len(given), MAX_AXES))
+    else:
+        axes = axis_names((0,) * min(len(given) + 1, MAX_AXES))[1:]
     if set(axes) != set(given) or shape or not syntax.pairs:
         message = (
             "an input has `channels`, and then `length`, or `height` and `width` (and `depth`); "
@@ -136,7 +144,7 @@ def _refuse_missing_or_extra_axis(
 ) -> None:
     if len(shape) == 2 and (is_text or shape[0] == shape[1]):
         meant = [["1", *texts], ["3", *texts]]
-        raise _ambiguous("seems to lack the channels", meant, written, "convention", shape)
+        raise _ambiguous("seems to lack the channels", meant, written, "guess", shape)
     if len(shape) == 4 and shape[:2] in ((1, 1), (1, 3)):
         raise _ambiguous("seems to start with the batch", [texts[1:]], written, "convention", shape)
 
@@ -171,14 +179,9 @@ def _rewrites(choices: list[str], written: Syntax, basis: Basis) -> Iterator[Fix
     if isinstance(written, Scalar) and written.is_expression:
         basis = "guess"  # It would put numbers in the place of params.
     for number, choice in enumerate(choices):
-        yield Fix(f"write `{choice}`", (_replace(written, choice),), "guess" if number else basis)
-
-
-def _replace(written: Syntax, text: str) -> Edit:
-    """A value on lines of its own moves up beside its key."""
-    if isinstance(written, Seq | Map) and not written.flow:
-        return Edit(written.source.text.rfind(":", 0, written.start) + 1, written.end, f" {text}")
-    return Edit(written.start, written.end, text)
+        yield Fix(
+            f"write `{choice}`", (replace_value(written, choice),), "guess" if number else basis
+        )
 
 
 def resize_edits(written: Syntax, old: Type, shape: Shape, bindings: Bindings) -> list[Edit]:
@@ -186,7 +189,7 @@ def resize_edits(written: Syntax, old: Type, shape: Shape, bindings: Bindings) -
     stored = in_layout(shape, old.layout)
     is_plain = old == Type(old.shape)
     if isinstance(written, Scalar) and is_plain:
-        return [_replace(written, show(stored).replace("×", "x"))]
+        return [replace_value(written, show(stored).replace("×", "x"))]
     if not isinstance(written, Scalar):
         places = map(bindings.origin, _sizes(written, bindings, old.dtype, old.layout))
         sizes = set(zip(places, stored, old.stored, strict=True))
@@ -194,4 +197,4 @@ def resize_edits(written: Syntax, old: Type, shape: Shape, bindings: Bindings) -
         if is_clear and all(at.source is written.source for at, _, _ in sizes):
             return sorted(Edit(at.start, at.end, str(new)) for at, new, was in sizes if new != was)
     fields = {"shape": stored, "dtype": old.dtype, "layout": old.layout}
-    return [_replace(written, flow_text(stored if is_plain else fields))]
+    return [replace_value(written, flow_text(stored if is_plain else fields))]

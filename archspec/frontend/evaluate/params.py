@@ -103,11 +103,11 @@ def open_file(
             rounding = value.lower()
     for kind, pair in document.defaults.items():
         with reporter.catching():
-            defaults[kind] = _defaults(document, pair, settled(document, params, outer), reporter)
+            defaults[kind] = _defaults(document, pair, file_wide(document, params, outer), reporter)
     return File(document, params, rounding, defaults)
 
 
-def settled(document: Document, params: Mapping[str, Param], outer: Bindings) -> Bindings:
+def file_wide(document: Document, params: Mapping[str, Param], outer: Bindings) -> Bindings:
     """The file's params that are the same for all its layers, since no block has its own."""
     hidden = {name for block in document.blocks.values() for name in block.params}
     same = {k: param for k, param in params.items() if k not in hidden and not param.failure}

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from archspec.diagnostics.record import Edit, Fix
-from archspec.frontend.dialects.translate import arguments_of, converted
 from archspec.frontend.evaluate.bindings import Bindings, params_read
 from archspec.frontend.evaluate.expressions import is_expression
 from archspec.frontend.evaluate.functions import BOOLEAN_WORDS
@@ -157,21 +156,16 @@ class Settings:
         self, error: ValidationError, values: dict[str, Any], bindings: Bindings, failed: set[str]
     ) -> list[Problem]:
         problems, missing = [], []
-        written = arguments_of(self.entry)[2] if self.unknown else {}
-        meant = {
-            field
-            for name in written.keys() - self._specs.keys()
-            for field in converted(self.layer, name, written) or [closest(name, self._specs)]
-        }
+        misspelt = self.entry.fields.keys() - self._specs.keys() if self.unknown else ()
+        meant = {closest(name, self._specs) for name in misspelt}
         details = {
             str(detail["loc"][0]) if detail["loc"] else "": detail for detail in error.errors()
         }
         for name, detail in details.items():
             spec = self._specs.get(name)
             if spec is None:  # An own operator's rule over several fields.
-                problems.append(
-                    Problem("bad-value", detail["msg"].split(", ", 1)[-1], self.entry.span)
-                )
+                reason = detail.get("ctx", {}).get("error", detail["msg"])
+                problems.append(Problem("bad-value", str(reason), self.entry.span))
             elif spec.holds and name in self.held:
                 continue
             elif name in values:

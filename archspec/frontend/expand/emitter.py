@@ -73,7 +73,7 @@ class Emitter:
         return SizeExpr.of(node, axis) if self.free_axes(node)[axis] else node.shape[axis]
 
     def measure(self, node: Node, quantity: str, span: Span) -> object:
-        """What `$x.height` and its kin give."""
+        """What `$x.height` and other such sizes give."""
         if node in self.unknowns:
             raise Unknown
         names = node.type.axis_names
@@ -81,7 +81,8 @@ class Emitter:
             return tuple(self.size(node, axis) for axis, n in enumerate(names) if n != "channels")
         if quantity not in names:
             message = f"`{node.path}` is {node.type}, which has no {quantity}"
-            message += f"; it has {either(list(names), 'and')}" * bool(names)
+            if names:
+                message += f"; it has {either(list(names), 'and')}"
             raise Problem("bad-expression", message, span) if self.is_sure(node) else Unknown()
         return self.size(node, names.index(quantity))
 
@@ -136,7 +137,7 @@ class Emitter:
         the operator's own. `operands` name the inputs in a report.
         """
         if self.suspects and inputs and op.family in ("conv", "pool"):
-            self._settle_suspicion(op, inputs[0])
+            self._check_suspect_input(op, inputs[0])
         owner = self._owner(op, site, span) if site.originals else None
         frozen = owner.frozen if owner else site.frozen
         try:
@@ -170,7 +171,7 @@ class Emitter:
             return (True,) * len(node.shape)
         return _following(node, [self._doubts.get(x, (False,) * len(x.shape)) for x in node.inputs])
 
-    def _settle_suspicion(self, op: Op, x: Node) -> None:
+    def _check_suspect_input(self, op: Op, x: Node) -> None:
         """The first window on a suspect input tells whether its channels came last."""
         if (problem := self.suspects.pop(x.shape, None)) and lint.outreaches(op, x.shape):
             self._reporter.add(problem)
@@ -193,11 +194,11 @@ class Emitter:
             problem = mismatch.explain(problem, node, operands, self._resizers)
         if fault.remedies and node.op.keyword != settings.layer.keyword:
             problem.message += f". Try `{flow_text(dict(fault.remedies[0]))[1:-1]}`"
-        problem.fixes += mismatch.integer_input(node, problem.span)
         if fault.code == "window-misfit":
             is_chosen = getattr(node.op, "round", None) == "exact"
             basis: Basis = "guess" if is_chosen else "convention"
-            problem.fixes = mismatch.rounding_first(problem, site.frame.file.document, basis)
+            problem.fixes = mismatch.rounding_first(fault, problem, site.frame.file.document, basis)
+        problem.fixes += mismatch.integer_input(node, problem.span)
         if diagnostic := self._reporter.add(problem, site.scope, node.name):
             self.faults[node] = diagnostic
         if fault.nearest:

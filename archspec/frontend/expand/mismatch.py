@@ -13,7 +13,7 @@ from archspec.frontend.parse.syntax import flow_text
 from archspec.frontend.problems import Problem
 from archspec.ir.graph import Node
 from archspec.ops.fields import either, field_specs
-from archspec.ops.shapes import axis_names
+from archspec.ops.shapes import Fault, axis_names
 from archspec.ops.types import Type
 
 _SHOWN_OPERANDS = 6
@@ -27,7 +27,7 @@ def explain(
     names = [*names, *[""] * len(node.inputs)]
     is_mixed = len({source.type.layout for source in node.inputs if source.shape[1:]}) > 1
     operands = dict.fromkeys(
-        f"{_label(name, source)} is {source.type}" + _channels_end(source) * is_mixed
+        f"{_label(name, source)} is {source.type}" + (_channels_end(source) if is_mixed else "")
         for name, source in zip(names, node.inputs[:_SHOWN_OPERANDS], strict=False)
     )
     problem.message += f": {either(list(operands), 'and')}"
@@ -152,17 +152,23 @@ def integer_input(node: Node, at: Span) -> tuple[Fix, ...]:
     return (Fix(f"make the input `{text}`", (Edit(x.span.start, x.span.end, text),), "spelling"),)
 
 
-def rounding_first(problem: Problem, document: Document, basis: Basis) -> tuple[Fix, ...]:
+def rounding_first(
+    fault: Fault, problem: Problem, document: Document, basis: Basis
+) -> tuple[Fix, ...]:
     """A misfit's fixes, led by rounding down, which is what PyTorch and Keras do.
 
-    That is done in the whole file where one misfit would only lead to the next.
+    That is done in the whole file where one misfit would only lead to the next. The problem has a
+    fix for each of the fault's remedies, or none.
     """
-    floor = [fix for fix in problem.fixes if fix.title == "set `round: floor`"]
-    others = [fix for fix in problem.fixes if fix not in floor]
-    habit = ", as PyTorch and Keras do"
-    leading = [Fix(fix.title + habit, fix.edits, basis) for fix in floor]
+    precedent = ", as PyTorch and Keras do"
+    leading, others = [], []
+    for remedy, fix in zip(fault.remedies, problem.fixes, strict=False):
+        if remedy == {"round": "floor"}:
+            leading.append(Fix(fix.title + precedent, fix.edits, basis))
+        else:
+            others.append(fix)
     if "round" not in document.body.pairs and problem.span.source is document.source:
         edit = set_section(document.body, "round", "floor")
-        title = f"set `round: floor` for the whole file{habit}"
+        title = f"set `round: floor` for the whole file{precedent}"
         leading.append(Fix(title, (edit,), basis, fallback=True))
     return *leading, *others

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from archspec.diagnostics.source import Span
 from archspec.frontend import limits
 from archspec.frontend.evaluate.bindings import NO_OUTER_INDEX, Bindings, Word, params_read
-from archspec.frontend.evaluate.params import settled
+from archspec.frontend.evaluate.params import file_wide
 from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.evaluate.unknown import unknown_layer
 from archspec.frontend.expand.context import CallFrame, Kind, Site, Step, label_of
@@ -54,7 +54,7 @@ class Planner:
         return planned
 
     def bindings(self, site: Site) -> Bindings:
-        """What a layer's type, `name` and `from` see, which are settled before it is applied."""
+        """What a layer's type, `name` and `from` see, which are fixed before it is applied."""
         bindings = Bindings(self._budget, site.frame.params, site.repetition)
         bindings.no_index = NO_OUTER_INDEX
         return bindings
@@ -104,7 +104,7 @@ class Planner:
     def check_default_layers(self, site: Site) -> None:
         """Report mistakes in each `norm` and `act` under `defaults`, even if it goes unused."""
         file = site.frame.file
-        bindings = settled(file.document, file.params, self.bindings(site))
+        bindings = file_wide(file.document, file.params, self.bindings(site))
         for word, fields in file.defaults.items():
             layer = None if word in file.document.callables else built_in(word)
             for name, (_, value) in fields.items():
@@ -209,4 +209,4 @@ class Planner:
                     span,
                 )
         blocks = [found[0].name for each in documents for found in each.callables.values()]
-        raise unknown_layer(entry, word, span, blocks, bindings.params)
+        raise unknown_layer(word, span, blocks, bindings.params)

@@ -38,7 +38,7 @@ class Primitives:
         self._strict = strict
         self._operators: dict[tuple[type[Op], str], Op] = {}
         self._bare: dict[Settings, Op] = {}
-        """Layers without fields, such as most norms and activations, need no second look."""
+        """Layers without fields, such as most norms and activations, are validated once."""
         self._attachments: dict[tuple[Settings, str], Step | None] = {}
 
     def expand(self, step: Step, kind: type[Op], name: str, operands: Operands, site: Site) -> Node:
@@ -191,14 +191,14 @@ class Primitives:
             x = self.attach(norm, norm_names(name, _is_batchnorm(norm)), x, site)
         return self.attach(act, [f"{name}_act"], x, site) if act else x
 
-    def attach(self, step: Step, wishes: Sequence[str], x: Node, site: Site) -> Node:
+    def attach(self, step: Step, candidates: Sequence[str], x: Node, site: Site) -> Node:
         expander = self._expander
         if step.failure:
-            return expander.failed(step.failure, step, wishes[0], [x], site, True).value
+            return expander.failed(step.failure, step, candidates[0], [x], site, True).value
         if getattr(step.kind, "takes_norm_and_act", False):  # `defaults` can make this endless.
             site = site.deeper(step.span)
         if (written := step.entry.get("name")) is None or site.scope.kind in ("repeat", "sequence"):
-            name = site.names.derive(*wishes)
+            name = site.names.derive(*candidates)
         else:
             name = site.names.claim(str(expander.bindings(site, x).value(written)), written.span)
         start = len(expander.nodes)

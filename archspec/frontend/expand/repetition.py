@@ -91,9 +91,9 @@ def _chain(
     varying = (
         n for n, item in enumerate(sources or ()) if n and _READS_INDEX.search(item.span.text)
     )
-    settled = next(varying, len(sources or ()))
-    first = _operands(expander, step, sources and sources[:settled], site)
-    later = sources[settled:] if sources else ()
+    fixed_count = next(varying, len(sources or ()))
+    first = _operands(expander, step, sources and sources[:fixed_count], site)
+    later = sources[fixed_count:] if sources else ()
     count = _count(expander, repeat, first[0][1], site)
     carried = _carried(expander, step, count, site)
 

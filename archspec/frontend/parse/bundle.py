@@ -12,6 +12,7 @@ from archspec.frontend import limits
 from archspec.frontend.parse.document import Document
 from archspec.frontend.parse.edits import with_sections, yaml_text
 from archspec.frontend.parse.syntax import Scalar
+from archspec.support.names import UniqueNames
 
 _UNPORTABLE = re.compile(r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]|^\.')
 _LONGEST_NAME = 255
@@ -83,19 +84,19 @@ def bundle_of(documents: Sequence[Document]) -> Bundle:
     main, *used = documents
     bundled = {each: each.source.stem for each in used if each.source.is_bundled}
     names = dict(bundled)
+    taken = UniqueNames(bundled.values(), ignore_case=True)
     for document in documents:
         if document not in bundled:
-            names[document] = _free_name(document.source, {n.lower() for n in names.values()})
+            names[document] = _free_name(document.source, taken)
     files = {names[each]: _relocated(each, names) for each in documents if each not in bundled}
     return Bundle(names[main], files, {n: _relocated(each, names) for each, n in bundled.items()})
 
 
-def _free_name(source: Source, taken: set[str]) -> str:
+def _free_name(source: Source, taken: UniqueNames) -> str:
     stem = _UNPORTABLE.sub("_", source.stem)[:200]
     suffix = PurePath(source.name).suffix.lower()
     suffix = suffix if suffix in (".yml", ".json") else ".yaml"
-    names = (f"{stem}{f'_{n}' * (n > 1)}{suffix}" for n in range(1, len(taken) + 2))
-    return next(name for name in names if name.lower() not in taken)
+    return taken.unique(stem, separator="_", suffix=suffix)
 
 
 def _relocated(document: Document, names: Mapping[Document, str]) -> str:

@@ -37,12 +37,20 @@ def set_section(body: Map, key: str, value: str) -> Edit:
         return Edit(pair.key.end, pair.value.end, f": {value}")
     own = {name: pair.key for name, pair in body.pairs.items() if _inside(pair.key, body)}
     before = own.get("blocks") or own.get("layers") or next(iter(own.values()))
-    separator = ", " if body.flow else _newline(body) + " " * (before.span.column - 1)
+    separator = ", " if body.flow else newline_of(body) + " " * (before.span.column - 1)
     return Edit(before.start, before.start, f"{key}: {value}{separator}")
 
 
-def _newline(syntax: Syntax) -> str:
+def newline_of(syntax: Syntax) -> str:
+    """The line ending of the file in which something is written."""
     return "\r\n" if "\r\n" in syntax.source.text else "\n"
+
+
+def replace_value(written: Syntax, text: str) -> Edit:
+    """The edit that replaces a key's value. One on lines of its own moves up beside the key."""
+    if isinstance(written, Seq | Map) and not written.flow:
+        return Edit(written.source.text.rfind(":", 0, written.start) + 1, written.end, f" {text}")
+    return Edit(written.start, written.end, text)
 
 
 def set_fields(entry: Entry, main_field: str | None, values: dict[str, object]) -> list[Edit]:
@@ -66,7 +74,7 @@ def set_fields(entry: Entry, main_field: str | None, values: dict[str, object]) 
     if isinstance(body, Map) and body.flow:
         end = body.start + len(written[:-1].rstrip().rstrip(","))
         return [*edits, Edit(end, end, f", {listed}" if body.pairs else listed)]
-    newline = _newline(body)
+    newline = newline_of(body)
     if isinstance(body, Map):
         key = next(iter(own.values())).key if own else body
         margin = newline + " " * (key.span.column - 1)
@@ -100,7 +108,7 @@ def replace_fields(
     """The edits that put other fields, or none, in the place of each of `changes`, and add some."""
     body = entry.body
     assert isinstance(body, Map)
-    separator = ", " if body.flow else _newline(body) + " " * (body.span.column - 1)
+    separator = ", " if body.flow else newline_of(body) + " " * (body.span.column - 1)
 
     def written(fields: Mapping[str, object]) -> str:
         return separator.join(f"{k}: {flow_text(v, quoting=True)}" for k, v in fields.items())

@@ -9,6 +9,7 @@ from archspec.frontend.problems import Problem, brief
 from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES
 from archspec.ops.registry import BUILT_IN
+from archspec.support.names import UniqueNames
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,199}")
 _NUMBERED_CONV = re.compile(r"conv([0-9]+)")
@@ -133,35 +134,26 @@ class Namespace:
     """The names of one scope."""
 
     def __init__(self) -> None:
-        self._taken: dict[str, Span | None] = {}
-        self._counts: dict[str, int] = {}
+        self._names = UniqueNames()
+        self._spans: dict[str, Span] = {}
 
     def claim(self, name: str, span: Span) -> str:
         """An explicit name."""
-        if check_name(name, span) in self._taken:
-            first = self._taken[name]
+        if check_name(name, span) in self._names:
+            first = self._spans.get(name)
             where = f"on line {first.line}" if first else "for another layer"
             raise Problem("bad-name", f"the name `{name}` is already used {where}", span)
         self.reserve(name, span)
         return name
 
     def reserve(self, name: str, span: Span) -> None:
-        self._taken[name] = span
+        self._names.add(name)
+        self._spans[name] = span
 
     def count(self, kind: str) -> str:
         """The name of the next unnamed layer of a type."""
-        stem = f"{kind}_" if kind[-1].isdigit() else kind
-        number = self._counts.get(kind, 0) + 1
-        while f"{stem}{number}" in self._taken:
-            number += 1
-        self._counts[kind] = number
-        self._taken[name := f"{stem}{number}"] = None
-        return name
+        return self._names.numbered(kind)
 
-    def derive(self, *wishes: str) -> str:
+    def derive(self, *candidates: str) -> str:
         """The first free one of these names, for a layer that the compiler makes."""
-        for name in wishes:
-            if name not in self._taken:
-                self._taken[name] = None
-                return name
-        return self.count(wishes[-1])
+        return self._names.unique(*candidates, start=1)

@@ -250,11 +250,11 @@ class _Attempt:
 
     def _attach(self, node: Syntax, at: int) -> None:
         parent = self._open[-1]
-        holder, key = parent.node, parent.key
-        holder.end = node.end
-        if isinstance(holder, Seq):
-            holder.items.append(node)
-            size = len(holder.items)
+        container, key = parent.node, parent.key
+        container.end = node.end
+        if isinstance(container, Seq):
+            container.items.append(node)
+            size = len(container.items)
         elif key is None:
             if not isinstance(node, Scalar):
                 raise Problem(
@@ -265,21 +265,21 @@ class _Attempt:
         else:
             parent.key = None
             if (
-                holder.flow
+                container.flow
                 and node.start == node.end
                 and isinstance(node, Scalar)
                 and not node.text
             ):
                 raise typos.valueless(key.text, self._text, at)
-            self._pair(parent, holder, key, node)
-            size = len(holder.pairs)
+            self._pair(parent, container, key, node)
+            size = len(container.pairs)
         if size > limits.LIST_ITEMS:
-            raise limits.exceeded("this holds too many items", limits.LIST_ITEMS, holder.span)
+            raise limits.exceeded("this holds too many items", limits.LIST_ITEMS, container.span)
 
-    def _pair(self, parent: _Open, holder: Map, key: Scalar, value: Syntax) -> None:
+    def _pair(self, parent: _Open, container: Map, key: Scalar, value: Syntax) -> None:
         if key.text == "<<":
             parent.merged += value.items if isinstance(value, Seq) else [value]
-        elif (first := holder.pairs.setdefault(key.text, Pair(key, value))).key is not key:
+        elif (first := container.pairs.setdefault(key.text, Pair(key, value))).key is not key:
             message = (
                 f"{brief(key.text)} is given twice; the first is on line {first.key.span.line}"
             )

@@ -12,8 +12,10 @@ from typing import NamedTuple
 from archspec.diagnostics.record import Basis, Diagnostic, Edit, Fix, errors_of
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft
+from archspec.frontend.repair.translation import is_foreign, with_translations
 
 _MOST_ROUNDS = 200
+_YAML_CODES = ("yaml-syntax", "bad-expression")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -32,11 +34,15 @@ def safely_fixed(draft: Draft) -> tuple[Draft, list[Applied]]:
     """The draft after all its safe fixes. No file is written."""
     applied: list[Applied] = []
     seen = {_texts(draft)}
+    has_conventions = False
     for _ in range(_MOST_ROUNDS):
-        is_foreign = any(fix.basis == "translation" for _, fix in applied)
-        found = safe_fixes(draft) or (_fixes(draft, "convention") if is_foreign else [])
-        turn = min(map(_turn, found), default=0)
-        chosen = list(_apart(each for each in found if _turn(each) == turn))
+        has_conventions = has_conventions or is_foreign(draft)
+        found = safe_fixes(draft)
+        if has_conventions and not found:
+            found = _fixes(draft, "convention")
+        # The YAML comes first, since other fixes go by places in it.
+        of_yaml = [each for each in found if each.diagnostic.code in _YAML_CODES]
+        chosen = list(_apart(of_yaml or found))
         edits: dict[Source, list[Edit]] = {}
         for diagnostic, fix in chosen:
             edits.setdefault(diagnostic.span.source, []).extend(fix.edits)
@@ -54,6 +60,7 @@ def safely_fixed(draft: Draft) -> tuple[Draft, list[Applied]]:
 
 
 def safe_fixes(draft: Draft) -> list[Applied]:
+    """For each error that has one, the fix that has only one meaning."""
     return _fixes(draft, "spelling", "translation")
 
 
@@ -61,18 +68,10 @@ def _fixes(draft: Draft, *bases: Basis) -> list[Applied]:
     """For each error in a file that can be edited, its first fix on one of these bases."""
     return [
         Applied(error, fix)
-        for error in errors_of(draft.diagnostics)
+        for error in errors_of(with_translations(draft, draft.diagnostics))
         if draft.can_edit(error.span.source)
         for fix in [fix for fix in error.fixes if fix.basis in bases and fix.edits][:1]
     ]
-
-
-def _turn(applied: Applied) -> int:
-    """The YAML comes first, since other fixes go by places in it. Then Keras's `input_shape` is
-    copied to `input`, before it is removed from its layer."""
-    return {"yaml-syntax": 0, "bad-expression": 0, "missing-field": 1}.get(
-        applied.diagnostic.code, 2
-    )
 
 
 def _apart(found: Iterable[Applied]) -> Iterator[Applied]:

@@ -16,6 +16,7 @@ from archspec.diagnostics.record import Diagnostic, Fix, errors_of
 from archspec.frontend.draft import Draft
 from archspec.frontend.evaluate.inputs import resize_edits
 from archspec.frontend.repair.size_search import SizeSearch
+from archspec.frontend.repair.translation import with_translations
 from archspec.ops.fields import either
 from archspec.ops.shapes import show
 from archspec.ops.types import in_layout
@@ -31,6 +32,7 @@ def with_fixes(draft: Draft) -> list[Diagnostic]:
         replace(diagnostic, fixes=tuple(_working(diagnostic, draft, effort)))
         for diagnostic in _with_sizes(draft)
     ]
+    checked = with_translations(draft, checked)
     files = {name: rank for rank, name in enumerate(dict.fromkeys(d.file for d in checked))}
     return sorted(checked, key=lambda d: (files[d.file], d.span.start))
 

@@ -24,11 +24,11 @@ class SizeSearch:
 
     `faults` are its errors that another size might cure, and `others` the rest. Expanding it again
     spends `expanding`, and running its rules spends `running`. The channel counts of the first
-    `settled` nodes are known to be the draft's own.
+    `unchanged` nodes are known to be the draft's own.
     """
 
     def __init__(
-        self, draft: Draft, expanding: Effort, running: Effort | None = None, settled: int = 0
+        self, draft: Draft, expanding: Effort, running: Effort | None = None, unchanged: int = 0
     ) -> None:
         self._draft = draft
         self._expanding, self._running = expanding, running
@@ -44,7 +44,7 @@ class SizeSearch:
         if not all(node in known for node in draft.inputs):
             self.faults = []
         read = (x for x in known if x in self._varying and x in emitter.channels_read)
-        self._read = next((x for x in read if x.index >= settled), None)
+        self._read = next((x for x in read if x.index >= unchanged), None)
         self._nodes = [x for x in known if not self._read or x.index <= self._read.index]
         self._groups: dict[int, SizeSearch | None] = {}
 
