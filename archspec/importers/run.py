@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options, draft_of
 from archspec.frontend.parse.edits import with_sections
-from archspec.importers.formats.source import is_config, read_config
+from archspec.importers.formats.config_file import is_config, read_config
 from archspec.importers.source import Imported, Verified, written
 from archspec.ir.preprocess import Task
 from archspec.network import Network, check_task, network_of
@@ -123,13 +123,13 @@ def _from_config(file: Path, request: ImportRequest, name: str) -> Verified:
             "`--until` is for modules and ONNX files; cut the spec once it is written"
         )
     weights = Path(request.weights) if request.weights and request.pretrained else None
-    graph, tensors, checks, notes = read_config(file, weights, request.input, name)
-    return Verified(written(Imported(graph, tensors, notes)), checks, notes)
+    graph, tensors, checks, notes, processing = read_config(file, weights, request.input, name)
+    return Verified(written(Imported(graph, tensors, notes), processing), checks, notes, processing)
 
 
 def _from_onnx(file: Path, request: ImportRequest, name: str) -> Verified:
     from archspec.importers.checks.verification import verified
-    from archspec.importers.onnx.source import OnnxSource
+    from archspec.importers.onnx.onnx_source import OnnxSource
 
     source = OnnxSource(file, request.input, name, request.until)
     return verified(source, source.processing, request.advance)

@@ -219,7 +219,7 @@ def _on_the_hub(address: str, options: Options, fetch: bool) -> Opened:
     hub = HubPath.parse(address)
     if hub.file and _is_import_source(hub.file):
         return _imported(locate(address).files[0], options, True)
-    config = {} if hub.file else read_config(hub.fetch, "config.json")
+    config = read_config(hub.fetch_inside, "config.json")
     if "model_type" in config or "architecture" in config or "_class_name" in config:
         return _imported(address, options, fetch)
     return _saved(address, address, locate(address).files, options)

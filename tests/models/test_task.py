@@ -109,3 +109,12 @@ def test_frames_that_are_restored_are_never_cropped(last, size):
     (restored,) = session.run(None, {session.get_inputs()[0].name: frame[None]})
     whole = np.asarray(Image.fromarray(frame).resize(size[::-1], Image.Resampling.BILINEAR))
     np.testing.assert_allclose(restored[0].transpose(1, 2, 0) * 255, whole, atol=2.01)
+
+
+def test_a_darknet_classifier_states_its_task():
+    sections = "[net]\nwidth=4\nheight=4\nchannels=1\n[connected]\noutput=2\nactivation=linear\n"
+    Path("net.cfg").write_text(f"{sections}[softmax]\n")
+    header = np.array([0, 2, 0, 0, 0], "<i4").tobytes()
+    Path("net.weights").write_bytes(header + np.ones(2 + 2 * 16, "<f4").tobytes())
+    assert archspec.import_model("net.cfg", "net.yaml", weights="net.weights").task == "classify"
+    assert archspec.load("net.safetensors").task == archspec.load("net.cfg").task == "classify"

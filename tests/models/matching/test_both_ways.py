@@ -161,7 +161,7 @@ def zeroed(module):
     return module
 
 
-@pytest.mark.parametrize("make", [Apart, Packed, Sliced, Tied])
+@pytest.mark.parametrize("make", [Apart, Packed, Crossed, SplitByHand, Sliced, Tied])
 def test_a_later_checkpoint_loads_under_the_sources_keys(make, tmp_path):
     path = tmp_path / "imported.yaml"
     network = archspec.import_model(zeroed(make()), path, input=[8, 5])
