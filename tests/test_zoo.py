@@ -26,7 +26,7 @@ from torchvision.ops import StochasticDepth
 from twins import TIMM, TORCHVISION, TWINS, responsive_pair, small, twin_of
 
 import archspec
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.frontend.parse.library import BUNDLED, bundled_names
 from archspec.verify.compare import outputs_of, responds
 

@@ -69,7 +69,7 @@ class GraphBuilder:
     def finish(self, name: str, outputs: Sequence[Output], description: str = "") -> Graph:
         """The graph of the nodes that `outputs` need.
 
-        Where a dropped node lent its weights, the first node left that shares them takes them over.
+        Where a dropped node owned shared weights, the first node left that shares them owns them.
         """
         live = needed(self.nodes, [output.node for output in outputs])
         if len(live) == len(self.nodes):
@@ -77,12 +77,12 @@ class GraphBuilder:
         builder = GraphBuilder(self.root)
         builder._inferences = self._inferences
         copies: dict[Node, Node] = {}
-        heirs: dict[Node, Node] = {}
+        new_owners: dict[Node, Node] = {}
         for node in live:
-            lender = node.owner or node
+            old_owner = node.owner or node
             inputs = [copies[source] for source in node.inputs]
-            copies[node] = builder.copy(node, inputs, owner=heirs.get(lender))
-            heirs.setdefault(lender, copies[node])
+            copies[node] = builder.copy(node, inputs, owner=new_owners.get(old_owner))
+            new_owners.setdefault(old_owner, copies[node])
         outputs = [output._replace(node=copies[output.node]) for output in outputs]
         return Graph(name, builder.nodes, outputs, description)
 

@@ -22,7 +22,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import archspec
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.ops.registry import operators
 
 HIGHEST_RANKS = [row for row in ROWS if row.values[2] == row.values[1].ranks[-1]]

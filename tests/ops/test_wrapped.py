@@ -10,7 +10,7 @@ from support import assert_close, assert_onnx_agrees, errors_in, load_text, resp
 from torch import nn
 
 import archspec
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.ops import registry
 
 X = torch.randn(3, 4, 6, 5, generator=torch.Generator().manual_seed(0))

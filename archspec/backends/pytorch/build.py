@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from archspec.analysis.memory import require_memory, weight_bytes
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.backends.pytorch.live import instantiate
 from archspec.ir.graph import Graph
 from archspec.weights.tensors import Tensors

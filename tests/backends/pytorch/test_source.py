@@ -10,7 +10,7 @@ from support import load_text
 from torch import nn
 
 import archspec
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.backends.pytorch.codegen.wrapping import rewrapped
 from archspec.frontend.parse.library import bundled_names
 

@@ -1,7 +1,13 @@
-"""The arguments of a generated class: the constants that differ between its instances."""
+"""The parameters of a generated class: the constants that differ between its instances.
+
+    nn.Conv2d(64, 256, 1)           def __init__(self, in_channels):
+    nn.Conv2d(128, 512, 1)              self.conv = nn.Conv2d(in_channels, in_channels * 4, 1)
+
+`ir.structure.parameters` infers them, as it does for the YAML writer. This is their Python syntax.
+"""
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from archspec.backends.pytorch.codegen.text import Identifiers, Symbol, Text, flat, literal
@@ -17,7 +23,7 @@ class Arguments(Parameters):
 
     rate_noise = 1e-12
 
-    def __init__(self, declared: Mapping[str, Column], taken: Container[str]) -> None:
+    def __init__(self, declared: Mapping[str, Column], taken: Iterable[str]) -> None:
         numbers = _itemised(declared)
         super().__init__({name: x for name, x in numbers.items() if not is_constant(x)})
         self._names = Identifiers(taken)
@@ -40,11 +46,15 @@ class Arguments(Parameters):
         return self._text(self.value(column, hints))
 
     def fill_by_index(self, rows: Sequence[Column], hints: Sequence[str]) -> Text:
+        """An expression in `i`. `rows` has for each instance the value in each repetition."""
         value = self.by_index(rows, hints)
         return self._text(value) if isinstance(value, Formula) else value
 
     def flag(self, present: Column, name: str, constructors: Sequence[Text]) -> str:
-        """The test for optional layers: of an argument that they read, or else of a new one."""
+        """The condition under which optional layers are built, given where they are `present`.
+
+        It tests an argument that their `constructors` read, or else a new one, `has_NAME`.
+        """
         read = set(re.findall(r"\w+(?![\w=])", " ".join(map(flat, constructors))))
         test = self.condition(present, [each for each in self.recent() if each in read])
         return (test or self.add(present, [f"has_{name}"])).text
@@ -58,10 +68,12 @@ class Arguments(Parameters):
         return dict(sorted(columns.items(), key=lambda pair: ABSENT in pair[1]))
 
     def signature(self) -> list[str]:
-        return [
-            f"{name}: {_annotation(column)}{' = None' * (ABSENT in column)}"
-            for name, column in self.ordered().items()
-        ]
+        """Each as `__init__` declares it. One that some instance lacks has a default."""
+        parameters = []
+        for name, column in self.ordered().items():
+            default = " = None" if ABSENT in column else ""
+            parameters.append(f"{name}: {_annotation(column)}{default}")
+        return parameters
 
     def _text(self, value: Any) -> Text:
         if isinstance(value, Formula):
@@ -85,7 +97,9 @@ def _itemised(declared: Mapping[str, Column]) -> dict[str, Column]:
 
 
 def _annotation(column: Column) -> str:
+    """The type of a parameter that takes these values."""
     names = {Symbol: "type", type(None): "None", type(ABSENT): "None"}
     kinds = {names.get(type(value), type(value).__name__) for value in column}
-    kinds -= {"int"} if "float" in kinds else set()
+    if "float" in kinds:
+        kinds.discard("int")
     return " | ".join(sorted(kinds, key=lambda kind: (kind == "None", kind)))

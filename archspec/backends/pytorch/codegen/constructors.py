@@ -18,16 +18,16 @@ LIST = "nn.ModuleList"
 
 
 class Chain(NamedTuple):
-    """An `nn.Sequential` or the like, as stretches of like modules."""
+    """An `nn.Sequential` or the like, as runs of modules that one loop can build."""
 
-    stretches: list[list["Module | Chain"]]
+    runs: list[list["Module | Chain"]]
     callee: str
 
 
 def skeleton(value: object) -> object:
-    """What two constructor calls must have in common to be written as one."""
+    """A constructor call without its constants. Calls with one skeleton can be written as one."""
     if isinstance(value, Chain):
-        return (value.callee, *(skeleton(stretch[0]) for stretch in value.stretches))
+        return (value.callee, *(skeleton(run[0]) for run in value.runs))
     if not isinstance(value, Module):
         return None
     inner = map(skeleton, (*value.positional.values(), *value.keywords.values()))
@@ -35,7 +35,11 @@ def skeleton(value: object) -> object:
 
 
 class Loop:
-    """A `for i in range(...)`. Its columns run through each instance's repetitions."""
+    """A `for i in range(...)`, which each instance of the class runs one of `counts` times.
+
+    Within it, a column lists the repetitions of the first instance, then those of the second, and
+    so on.
+    """
 
     def __init__(self, arguments: Arguments, counts: Column) -> None:
         self._arguments = arguments
@@ -48,13 +52,16 @@ class Loop:
         return f"for {'i' if self._uses_index else '_'} in range({count})"
 
     def index(self) -> str:
+        """The loop's variable, which the header names only if this was asked for."""
         self._uses_index = True
         return "i"
 
     def varies(self, column: Column) -> bool:
+        """Whether the value changes from one repetition to the next, in any instance."""
         return not all(map(is_constant, self._rows(column)))
 
     def fill(self, column: Column, hints: Sequence[str]) -> Text:
+        """The expression that has these values, in terms of `i` if they vary."""
         rows = self._rows(column)
         if not self.varies(column):
             return self._arguments.fill([first_known(row) for row in rows], hints)
@@ -62,17 +69,21 @@ class Loop:
         return self._arguments.fill_by_index(rows, hints)
 
     def _rows(self, column: Column) -> list[Column]:
+        """The column cut into one piece for each instance."""
         values = iter(column)
         return [[] if n is ABSENT else [next(values) for _ in range(n)] for n in self._counts]
 
 
 def construction(column: Column, source: Arguments | Loop, name: str) -> Text:
-    """One expression for these calls, which have the same skeleton. `name` is their submodule's."""
+    """One expression for these calls, which have the same skeleton.
+
+    `source` turns each column of constants into an expression. `name` is the submodule's.
+    """
     first = first_known(column)
     if isinstance(first, Chain):
         assert isinstance(source, Arguments)  # A repeat of repeats is a block, so a function.
-        stretches = [_stretch(column, i, source, name) for i in range(len(first.stretches))]
-        return _container(first.callee, stretches)
+        runs = [_run(column, i, source, name) for i in range(len(first.runs))]
+        return _container(first.callee, runs)
 
     callees = [call if call is ABSENT else Symbol(call.callee) for call in column]
     callee = flat(source.fill(callees, [f"{name}_layer"]))
@@ -87,9 +98,11 @@ def construction(column: Column, source: Arguments | Loop, name: str) -> Text:
         if isinstance(first_known(columns[key]), Module | Chain):
             texts[key] = construction(columns[key], source, name)
         else:
-            hints = [key, *["width"] * (key == "in_channels"), f"{name}_{key}"]
-            texts[key] = source.fill(columns[key], hints)
-    arguments = [prefixed(f"{key}=" * (key in first.keywords), texts[key]) for key in columns]
+            hints = [key, "width"] if key == "in_channels" else [key]
+            texts[key] = source.fill(columns[key], [*hints, f"{name}_{key}"])
+    arguments = [
+        prefixed(f"{key}=", texts[key]) if key in first.keywords else texts[key] for key in columns
+    ]
     return Bracketed(f"({callee})(" if " " in callee else f"{callee}(", arguments)
 
 
@@ -99,8 +112,8 @@ def _arguments(calls: Column) -> dict[str, Column]:
     columns: dict[str, Column] = {}
     for key in first_known(given):
         values = [each if each is ABSENT else each[key] for each in given]
-        is_usual = all(isinstance(x, Unless) and x.value == x.default for x in known(values))
-        if not is_usual or key in first_known(calls).positional:
+        is_default = all(isinstance(x, Unless) and x.value == x.default for x in known(values))
+        if not is_default or key in first_known(calls).positional:
             columns[key] = [x.value if isinstance(x, Unless) else x for x in values]
     return columns
 
@@ -114,10 +127,11 @@ def _container(callee: str, items: Sequence[Text]) -> Bracketed:
     return Bracketed(f"{callee}([", items, "])")
 
 
-def _stretch(column: Column, index: int, arguments: Arguments, name: str) -> Text:
-    stretches = [ABSENT if chain is ABSENT else chain.stretches[index] for chain in column]
-    if all(len(stretch) == 1 for stretch in known(stretches)):
-        return construction([x if x is ABSENT else x[0] for x in stretches], arguments, name)
-    loop = Loop(arguments, [x if x is ABSENT else len(x) for x in stretches])
-    body = construction([call for stretch in known(stretches) for call in stretch], loop, name)
+def _run(column: Column, index: int, arguments: Arguments, name: str) -> Text:
+    """One run of a column of chains: a single constructor, or `*(... for i in range(n))`."""
+    runs = [ABSENT if chain is ABSENT else chain.runs[index] for chain in column]
+    if all(len(run) == 1 for run in known(runs)):
+        return construction([x if x is ABSENT else x[0] for x in runs], arguments, name)
+    loop = Loop(arguments, [x if x is ABSENT else len(x) for x in runs])
+    body = construction([call for run in known(runs) for call in run], loop, name)
     return Bracketed("*(", [body, loop.header()], separator="")

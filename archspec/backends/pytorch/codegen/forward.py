@@ -1,4 +1,11 @@
-"""The body of a `forward`."""
+"""Writing a plan's calls as the statements of a `forward`.
+
+out = self.conv(x)                      a call
+if self.norm is not None:               one that some instances lack
+    out = self.norm(out)
+for layer in self.children():           a `Repeat`
+    out = layer(out)
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -11,7 +18,7 @@ from archspec.ir.graph import Node
 def submodule(path: str, plan: Plan) -> str:
     """Source for the module at a dotted path below the plan's."""
     first, *rest = path.split(".")
-    if rest and any(call.name == first and not call.results for call in plan.calls):
+    if rest and any(call.name == first and not call.result_count for call in plan.calls):
         first = f"{first}[{rest.pop(0)}]"
     named = all(part[0].isalpha() for part in (first, *rest))
     return ".".join(["self", first, *rest]) if named else f'self.get_submodule("{path}")'
@@ -25,15 +32,15 @@ def numbered_key(number: str, suffix: str) -> str:
 class Forward:
     """The `forward` of one plan, with a variable for each value.
 
-    `optional` maps each submodule that some instances lack to the one whose presence tells.
+    `optional` maps each submodule that some instances lack to the one that its `if` tests.
     """
 
     def __init__(self, plan: Plan, optional: Mapping[str, str], taken: Collection[str]) -> None:
         self._plan = plan
         self._optional = optional
         self._names = Identifiers(taken)
-        wishes = [self._input_name(slot, node) for slot, node in enumerate(plan.inputs)] or ["x"]
-        self.inputs = [self._names.new(wish) for wish in wishes]
+        names = [self._input_name(slot, node) for slot, node in enumerate(plan.inputs)] or ["x"]
+        self.inputs = [self._names.new(name) for name in names]
         self._modules = [self._names.new(f"shared_{owner.name}") for owner in plan.shared]
         arguments = {Ref("", slot): x for slot, x in enumerate([*self.inputs, *self._modules])}
         self._variables = name_values(plan, arguments, optional, self._names)
@@ -47,9 +54,10 @@ class Forward:
         return lines(Bracketed("def forward(", ["self", *parameters], f") -> {returns}:"), 1)
 
     def body(self, calls: Sequence[Call], result: Text, depth: int = 2) -> list[str]:
-        """The calls, then the return of `result`."""
-        for last in calls[-1:]:
-            is_plain = last.name not in self._optional and last.results == 1
+        """The calls, then the return of `result`, into which the last call may move."""
+        if calls:
+            last = calls[-1]
+            is_plain = last.name not in self._optional and last.result_count == 1
             if isinstance(last.module, Repeat):
                 result = last.module.result or result
             elif is_plain and result == self._value(Ref(last.name)):
@@ -57,23 +65,25 @@ class Forward:
         return [*self.statements(calls, depth), *lines(prefixed("return ", result), depth)]
 
     def statements(self, calls: Sequence[Call], depth: int = 2) -> list[str]:
+        """An assignment or a loop for each call. Optional neighbours share their `if`."""
         body: list[str] = []
-        guard = None
+        open_guard = None
         for call in calls:
-            targets = ", ".join(self._value(Ref(call.name, slot)) for slot in range(call.results))
-            flag, source = self._optional.get(call.name), self._value(call.args[0])
-            if flag and targets != source:
+            results = (Ref(call.name, slot) for slot in range(call.result_count))
+            targets, source = ", ".join(map(self._value, results)), self._value(call.args[0])
+            guard = self._optional.get(call.name)
+            if guard and targets != source:  # Without the layer, its input is its result.
                 body += lines(f"{targets} = {source}", depth)
-                guard = None
+                open_guard = None
             if isinstance(call.module, Repeat):
-                loop = self._loop(call, call.module, targets)
-                body += [line for each in loop for line in lines(each, depth)]
+                for statement in self._loop(call, call.module, targets):
+                    body += lines(statement, depth)
             else:
-                if flag and flag != guard:
-                    body += lines(f"if self.{flag} is not None:", depth)
+                if guard and guard != open_guard:
+                    body += lines(f"if self.{guard} is not None:", depth)
                 assignment = prefixed(f"{targets} = ", self._call(call))
-                body += lines(assignment, depth + bool(flag))
-            guard = flag
+                body += lines(assignment, depth + 1 if guard else depth)
+            open_guard = guard
         return body
 
     def _input_name(self, slot: int, node: Node) -> str:
@@ -85,7 +95,7 @@ class Forward:
         return "x" if name == "input" else name
 
     def _value(self, ref: Ref) -> str:
-        return submodule(ref.call, self._plan) if ref.slot < 0 else self._variables[ref]
+        return submodule(ref.call, self._plan) if ref.is_module else self._variables[ref]
 
     def _viewed(self, refs: Sequence[Ref], views: Sequence[str]) -> list[str]:
         return [self._value(ref) + view for ref, view in zip(refs, views, strict=True)]
@@ -95,9 +105,10 @@ class Forward:
         return Bracketed(f"{callee}(", self._viewed(call.args, call.views))
 
     def _loop(self, call: Call, repeat: Repeat, target: str) -> list[str]:
+        """The statements of a `Repeat`, which carries its values in the variables `target`."""
         values = self._viewed(call.args, call.views)
-        sources = ", ".join(values[: call.results])
-        arguments = ", ".join([target, *values[call.results :]])
+        sources = ", ".join(values[: call.result_count])
+        arguments = ", ".join([target, *values[call.result_count :]])
         start = [f"{target} = {sources}"] if target != sources and repeat.is_chain else []
         if not repeat.is_chain:
             keys = [numbered_key("i", each.suffix) for each in repeat.repetitions[0]]

@@ -6,6 +6,7 @@
 Instances that lack an optional layer hold None in its place.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -14,65 +15,74 @@ from archspec.backends.pytorch.codegen.plans import Call, Plan, Ref
 from archspec.ir.structure.likeness import Operation, Signature, signature, switched_off
 
 _TRIED_GROUPS = 8
+"""How many of the longest groups a plan is tried against, which keeps grouping linear."""
 
 
 class PlanGroup(NamedTuple):
-    """The `plans` that share a class, of which the `fullest` has all of its submodules."""
+    """The `plans` that share a class. The `template` among them has all of its submodules."""
 
-    fullest: Plan
+    template: Plan
     plans: list[Plan]
 
 
-class _Kind(NamedTuple):
+class _CallKey(NamedTuple):
     """What two calls must have in common to be written as one."""
 
     name: str
     skeleton: object
     usage: object
-    can_be_off: bool = False
+    can_be_optional: bool = False
 
 
 def plan_groups(plans: Sequence[Plan], skeleton_of: Callable[[Call], object]) -> list[PlanGroup]:
+    """The plans in groups, in the order in which they first run."""
     alike: dict[Signature, list[Plan]] = {}
     for plan in plans:
         alike.setdefault(_signature(plan, skeleton_of), []).append(plan)
-    hosted: dict[Signature, list[Plan]] = {}
-    for each in sorted(alike, key=lambda each: -len(each.steps)):
-        hosts = islice(hosted, _TRIED_GROUPS)
-        host = next((host for host in hosts if _is_part(each, host)), each)
-        hosted.setdefault(host, []).extend(alike[each])
-    groups = [PlanGroup(x[0], sorted(x, key=lambda plan: plan.last)) for x in hosted.values()]
-    return sorted(groups, key=lambda group: group.plans[0].last)
+    members: dict[Signature, list[Plan]] = {}  # By the signature of each group's template.
+    for own in sorted(alike, key=lambda each: -len(each.steps)):
+        longer = islice(members, _TRIED_GROUPS)
+        template = next((other for other in longer if _is_part(own, other)), own)
+        members.setdefault(template, []).extend(alike[own])
+    groups = [
+        PlanGroup(group[0], sorted(group, key=lambda plan: plan.last_index))
+        for group in members.values()
+    ]
+    return sorted(groups, key=lambda group: group.plans[0].last_index)
 
 
 def _signature(plan: Plan, skeleton_of: Callable[[Call], object]) -> Signature:
+    """The plan's dataflow without its constants: equal for plans that one class can serve."""
     steps = []
     for call in plan.calls:
-        submodules = tuple(ref for ref in call.args if ref.slot < 0)
+        submodules = tuple(ref for ref in call.args if ref.is_module)
         usage = call.views, call.shared, submodules, call.frozen
-        kind = _Kind(
-            call.name, skeleton_of(call), usage, not call.shared and call.name[0].isalpha()
-        )
-        steps.append(
-            Operation(kind, call.args, [Ref(call.name, slot) for slot in range(call.results)])
-        )
-    steps.append(Operation(_Kind("", None, (plan.views, plan.scope.recompute)), plan.returns, ()))
+        can_be_optional = not call.shared and call.name[0].isalpha()
+        key = _CallKey(call.name, skeleton_of(call), usage, can_be_optional)
+        results = [Ref(call.name, slot) for slot in range(call.result_count)]
+        steps.append(Operation(key, call.args, results))
+    returning = _CallKey("", None, (plan.views, plan.scope.recompute))
+    steps.append(Operation(returning, plan.returns, ()))
     slots = range(plan.tensor_arguments + len(plan.shared))
     return signature(steps, [Ref("", slot) for slot in slots])
 
 
 def _is_part(part: Signature, whole: Signature) -> bool:
     """Whether `part` is `whole` with some layers switched off."""
-    kinds = {step.kind for step in part.steps}
-    return part == switched_off(whole, lambda kind: kind.can_be_off and kind not in kinds)
+    keys = {step.kind for step in part.steps}
+    return part == switched_off(whole, lambda key: key.can_be_optional and key not in keys)
 
 
 def in_dependency_order(root: Plan) -> Iterator[list[Plan]]:
-    """The plans below the root by kind, each kind after those that it holds."""
-    waiting: dict[Plan, int] = {}
+    """The plans below the root, children before parents, in batches of one kind of scope.
+
+    It is a topological sort that holds a kind back until all its plans are ready, since only the
+    plans of one batch can share a class.
+    """
+    waiting: dict[Plan, int] = {}  # How many of its children haven't been given yet.
     parents: dict[Plan, Plan] = {}
     ready: dict[tuple[str, str], list[Plan]] = {}
-    left: dict[tuple[str, str], int] = {}
+    left: Counter[tuple[str, str]] = Counter()
 
     def kind(plan: Plan) -> tuple[str, str]:
         return plan.scope.kind, plan.scope.label
@@ -84,14 +94,14 @@ def in_dependency_order(root: Plan) -> Iterator[list[Plan]]:
         parents |= dict.fromkeys(children, plan)
         waiting[plan] = len(children)
         if plan is not root:
-            left[kind(plan)] = left.get(kind(plan), 0) + 1
+            left[kind(plan)] += 1
             if not children:
                 ready.setdefault(kind(plan), []).append(plan)
     while ready:
         # Kinds can hold each other, as residuals do; then whatever is ready goes first.
-        whole = [key for key, plans in ready.items() if len(plans) == left[key]]
-        for key in whole or [next(iter(ready))]:
-            batch = sorted(ready.pop(key), key=lambda plan: plan.last)
+        complete = [key for key, plans in ready.items() if len(plans) == left[key]]
+        for key in complete or [next(iter(ready))]:
+            batch = sorted(ready.pop(key), key=lambda plan: plan.last_index)
             left[key] -= len(batch)
             yield batch
             for parent in (parents[plan] for plan in batch):

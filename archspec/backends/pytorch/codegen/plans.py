@@ -1,4 +1,11 @@
-"""Each scope as the plan of a module: what it holds, reads and returns, and how it is wired."""
+"""The generator's intermediate form. A *plan* is the `forward` of one module, as a list of calls.
+
+    residual: [conv]        Call("conv1", nn.Conv2d(...), args=[Ref("", 0)])
+                            Call("add1", Add(), args=[Ref("conv1"), Ref("", 0)])
+                            returns = [Ref("add1")]
+
+Each value is defined once, and is referred to by its call. Variables are chosen later.
+"""
 
 from typing import NamedTuple
 
@@ -18,19 +25,24 @@ class Ref(NamedTuple):
     call: str
     slot: int = 0
 
+    @property
+    def is_module(self) -> bool:
+        return self.slot < 0
+
 
 class Call(NamedTuple):
     """One call in a `forward`: of a submodule built from `module`, or of the `shared` one.
 
-    `views` are written after the arguments, as in `.mT`. `mode` is the one mode that needs it.
-    With no `results` it only declares a list, whose items are then called as shared ones.
+    `views` has for each argument what is written after it, such as `.mT`. `mode` is `training` or
+    `eval` if only that mode needs the call. One with a `result_count` of 0 only declares an
+    `nn.ModuleList`, whose items are then called as shared modules.
     """
 
     name: str
     module: "Module | Plan | Repeat | None"
     args: tuple[Ref, ...]
     views: tuple[str, ...] = ()
-    results: int = 1
+    result_count: int = 1
     shared: Ref | None = None
     frozen: bool = False
     mode: str = ""
@@ -44,13 +56,15 @@ class Call(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """Numbered calls that feed each other in a chain; each repetition is a layer, its norm and
-    its act. `collected` are the repetitions whose values it returns, if not just the last's."""
+    """A loop over numbered submodules. Each repetition is a layer, perhaps with its norm and act.
+
+    `collected` are the repetitions whose values it returns, if not just the last's.
+    """
 
     repetitions: list[list[Call]]
     collected: tuple[int, ...] = ()
     is_chain: bool = True
-    """Otherwise each repetition starts from an argument of its own."""
+    """Each repetition reads the one before. Otherwise each starts from an argument of its own."""
 
     @property
     def result(self) -> str:
@@ -67,7 +81,8 @@ Owner = Node | Scope
 class Plan:
     """The module of one scope. Its `forward` takes `inputs`, then the `shared` outside modules.
 
-    It returns `outputs`, which are `returns` with `views`. `last` is the index of its last node.
+    `outputs` are the nodes whose values leave it, and `returns` refer to those, each with one of
+    `views`. `last_index` is that of its last node. With `is_list`, it is an `nn.ModuleList`.
     A scope of learned tensors has no `inputs`, and takes any one value for its batch size.
     """
 
@@ -79,26 +94,30 @@ class Plan:
         self.outputs: list[Node] = []
         self.returns: tuple[Ref, ...] = ()
         self.views: tuple[str, ...] = ()
-        self.last = 0
+        self.last_index = 0
         self.is_list = False
 
     @property
     def invoked(self) -> list[Call]:
-        return [call for call in self.calls if call.results]
+        """The calls that `forward` makes, without the mere declarations."""
+        return [call for call in self.calls if call.result_count]
 
     @property
     def tensor_arguments(self) -> int:
+        """How many tensors `forward` takes."""
         return len(self.inputs) or 1
 
     @property
     def children(self) -> list["Plan"]:
+        """The plans of its submodules."""
         calls = [call for each in self.calls for call in _unrolled(each)]
         return [call.module for call in calls if isinstance(call.module, Plan)]
 
     @property
     def is_sequential(self) -> bool:
         """Whether an `nn.Sequential`, or a list, of its submodules is all that it needs."""
-        (call, *others), repeat = self.calls, self.calls[0].module
+        call, *others = self.calls
+        repeat = call.module
         if others or not isinstance(repeat, Repeat) or any((*call.views, *self.views)):
             return False
         return not repeat.collected and len(repeat.repetitions[0]) == len(call.args) == 1

@@ -1,29 +1,28 @@
-"""Python source text: the one printer of literals, identifiers and wrapped calls."""
+"""A small pretty-printer for Python: literals, identifiers, and calls that wrap.
+
+A `Text` is a string or a `Bracketed` list of texts. `flat` prints it on one line, and `lines`
+breaks it at its brackets to fit the page. All that a spec says reaches generated source through
+`literal` or `Identifiers`, so none of it can become code.
+"""
 
 import builtins
 import keyword
 import math
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from archspec.ir.structure.columns import ABSENT
 from archspec.ir.structure.parameters import Formula
+from archspec.support.names import UniqueNames
 
 WIDTH = 88
 _WORD = re.compile(r"[A-Za-z0-9_.]*")
 _GLOBALS = {
     *keyword.kwlist,
     *dir(builtins),
-    "self",
-    "torch",
-    "nn",
-    "F",
-    "math",
-    "Tensor",
-    "l",
-    "O",
-    "I",
+    *("self", "torch", "nn", "F", "math", "Tensor"),
+    *("l", "O", "I"),  # Linters object to these.
 }
 
 
@@ -47,6 +46,7 @@ Text = str | Bracketed
 
 
 def literal(value: object) -> Text:
+    """Source that evaluates to `value`. Raises `TypeError` for a kind that has none."""
     match value:
         case Symbol(text) | Formula(text):
             return text
@@ -70,6 +70,7 @@ def literal(value: object) -> Text:
 
 
 def flat(text: Text) -> str:
+    """The text on one line."""
     if isinstance(text, str):
         return text
     return text.opening + f"{text.separator} ".join(map(flat, text.items)) + text.closing
@@ -109,23 +110,15 @@ def camel_case(name: str) -> str:
 
 
 class Identifiers:
-    """A supply of names that clash neither with each other nor with the `outer` ones."""
+    """A supply of legal Python names that clash neither with each other nor with the `outer` ones.
 
-    def __init__(self, outer: Container[str] = (), *, builtins_too: bool = True) -> None:
-        self._outer = outer
-        self._reserved = _GLOBALS if builtins_too else ()
-        self.taken: set[str] = set()
-        self._next: dict[str, int] = {}
+    With `builtins_too`, they also hide no keyword, builtin or import of the generated file.
+    """
 
-    def new(self, *wishes: str) -> str:
-        legal = [re.sub(r"\W", "_", wish, flags=re.ASCII) for wish in wishes]
-        legal = [wish if wish[:1].isalpha() else f"x{wish}" for wish in legal]
-        name = next(filter(self._is_free, legal), None)
-        while name is None or not self._is_free(name):
-            number = self._next[legal[-1]] = self._next.get(legal[-1], 1) + 1
-            name = f"{legal[-1]}{'_' if legal[-1][-1].isdigit() else ''}{number}"
-        self.taken.add(name)
-        return name
+    def __init__(self, outer: Iterable[str] = (), *, builtins_too: bool = True) -> None:
+        self.taken = UniqueNames(reserved={*outer, *_GLOBALS} if builtins_too else {*outer})
 
-    def _is_free(self, name: str) -> bool:
-        return not (name in self.taken or name in self._outer or name in self._reserved)
+    def new(self, *candidates: str) -> str:
+        """The first candidate that is free, or else the last with a number."""
+        words = [re.sub(r"\W", "_", name, flags=re.ASCII) for name in candidates]
+        return self.taken.unique(*(word if word[:1].isalpha() else f"x{word}" for word in words))

@@ -1,4 +1,4 @@
-"""Naming the values of a `forward`.
+"""Naming the values of a `forward`, much as a register allocator would.
 
     out = self.conv1(x)                 # only passed along
     skip = self.skip(out)               # kept for later
@@ -18,39 +18,15 @@ from archspec.backends.pytorch.codegen.text import Identifiers
 def name_values(
     plan: Plan, arguments: dict[Ref, str], optional: Container[str], names: Identifiers
 ) -> dict[Ref, str]:
-    calls = sorted(plan.invoked, key=lambda call: call.mode)
-    readers = {ref: call for call in calls for ref in call.args}
-    reads = Counter([*plan.returns, *(ref for call in calls for ref in call.args)])
-    unread, variables = reads.copy(), dict(arguments)
-    scratch = [name for name in arguments.values() if name == "x"]
-    busy = set(scratch)
-    for call, following in zip(calls, [*calls[1:], None], strict=False):
-        unread.subtract(call.args)
-        dying = [variables[ref] for ref in call.args if ref.slot >= 0 and not unread[ref]]
-        reusable = [variables[ref] for ref in _reusable(call, optional) if not unread[ref]]
-        free = (*reusable, *(each for each in scratch if each not in busy))
-        name = next((each for each in free if each in scratch), "")
-        result = Ref(call.name)
-        if reader := readers.get(result):
-            is_next = reader is following
-            fits = reader.args[0] == result or (is_next and bool(name or len(scratch) < 2))
-            is_item = "." in call.name and not is_next  # Such values read best by their number.
-            passed_along = reads[result] == 1 and len(reader.args) <= 2 and fits and not is_item
-        else:
-            passed_along = plan.returns == (result,)
-        busy.difference_update(dying)
-        if passed_along and call.results == 1:
-            if not name:
-                scratch.append(name := names.new("out", "branch"))
-            targets = [name]
-        elif isinstance(call.module, Repeat) and len(reusable) == call.results > 1:
-            targets = reusable
-        else:
-            wishes = (_value_name(call, slot) for slot in range(call.results))
-            targets = [names.new(wish, f"{wish}_out") for wish in wishes]
-        variables |= {Ref(call.name, slot): target for slot, target in enumerate(targets)}
-        busy.update(targets)
-    return variables
+    """The variable of each value, given those of the `arguments` of `forward`.
+
+    `optional` are the submodules that some instances lack. New variables come from `names`.
+    """
+    calls = sorted(plan.invoked, key=lambda call: call.mode)  # As they are written.
+    allocator = _Allocator(plan, calls, arguments, optional, names)
+    for call, next_call in zip(calls, [*calls[1:], None], strict=False):
+        allocator.assign(call, next_call)
+    return allocator.variables
 
 
 def layer_name(name: str) -> str:
@@ -58,20 +34,87 @@ def layer_name(name: str) -> str:
     return re.sub(r"_(act|bn|norm)$", "", name).lstrip("_")
 
 
-def _reusable(call: Call, optional: Container[str]) -> list[Ref]:
+class _Allocator:
+    """Goes through the calls in order, and knows which variables hold live values."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        calls: list[Call],
+        arguments: dict[Ref, str],
+        optional: Container[str],
+        names: Identifiers,
+    ) -> None:
+        self.variables = dict(arguments)
+        self._returns, self._optional, self._names = plan.returns, optional, names
+        self._last_reader = {ref: call for call in calls for ref in call.args}
+        self._uses = Counter([*plan.returns, *(ref for call in calls for ref in call.args)])
+        self._uses_left = self._uses.copy()
+        self._scratch = ["x"] if "x" in arguments.values() else []
+        self._live = set(self._scratch)
+
+    def assign(self, call: Call, next_call: Call | None) -> None:
+        """Choose the variables for a call's results."""
+        self._uses_left.subtract(call.args)
+        reusable = self._dead(_overwritable(call, self._optional))
+        free = self._free_scratch(reusable)
+        if call.result_count == 1 and self._is_passed_along(call, next_call, free):
+            targets = [free or self._new_scratch()]
+        elif isinstance(call.module, Repeat) and len(reusable) == call.result_count > 1:
+            targets = reusable  # A loop carries its values in the variables that it got them in.
+        else:
+            names = [_value_name(call, slot) for slot in range(call.result_count)]
+            targets = [self._names.new(name, f"{name}_out") for name in names]
+        self._live.difference_update(self._dead([x for x in call.args if not x.is_module]))
+        self._live.update(targets)
+        for slot, target in enumerate(targets):
+            self.variables[Ref(call.name, slot)] = target
+
+    def _dead(self, refs: list[Ref]) -> list[str]:
+        """The variables of those values that nothing reads any more."""
+        return [self.variables[ref] for ref in refs if not self._uses_left[ref]]
+
+    def _free_scratch(self, reusable: list[str]) -> str | None:
+        """A scratch variable that can be written, if possible one of the `reusable` arguments."""
+        for name in reusable:
+            if name in self._scratch:
+                return name
+        return next((name for name in self._scratch if name not in self._live), None)
+
+    def _new_scratch(self) -> str:
+        self._scratch.append(self._names.new("out", "branch"))
+        return self._scratch[-1]
+
+    def _is_passed_along(self, call: Call, next_call: Call | None, free: str | None) -> bool:
+        """Whether the call's result is read once, and so plainly that it needs no name."""
+        result = Ref(call.name)
+        reader = self._last_reader.get(result)
+        if reader is None:
+            return self._returns == (result,)
+        if self._uses[result] > 1 or len(reader.args) > 2:
+            return False
+        is_first_operand = reader.args[0] == result
+        if reader is next_call:
+            return is_first_operand or free is not None or len(self._scratch) < 2
+        is_list_item = "." in call.name  # Such values read best by their number.
+        return is_first_operand and not is_list_item
+
+
+def _overwritable(call: Call, optional: Container[str]) -> list[Ref]:
     """The arguments whose variables could take the call's results.
 
     A loop or an optional layer sets its result before it reads its further arguments.
     """
-    is_loop = isinstance(call.module, Repeat)
-    if isinstance(call.module, Repeat) and not call.module.is_chain:
-        return []
-    candidates = call.args[: call.results] if is_loop or call.name in optional else call.args
-    return [x for x in candidates if x.slot >= 0 and not (is_loop and call.args.count(x) > 1)]
+    if isinstance(call.module, Repeat):
+        carried = call.args[: call.result_count] if call.module.is_chain else ()
+        return [ref for ref in carried if not ref.is_module and call.args.count(ref) == 1]
+    candidates = call.args[: call.result_count] if call.name in optional else call.args
+    return [ref for ref in candidates if not ref.is_module]
 
 
 def _value_name(call: Call, slot: int) -> str:
-    if call.results == 1:
+    """A name for one result of a call: its layer's, or the one that the block gave it."""
+    if call.result_count == 1:
         return layer_name(call.name)
     port = call.ports[slot] if call.ports else ""
     return port + call.name.partition(".")[2] if port else f"{layer_name(call.name)}_{slot}"

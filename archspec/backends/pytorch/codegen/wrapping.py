@@ -18,6 +18,7 @@ _STATEMENT = re.compile(r"((?: {4})+)([ -\"$-~]+)")  # ASCII, so offsets hold, a
 
 
 def rewrapped(line: str) -> list[str]:
+    """A line of a helper, broken to fit the page if it is too long and a whole statement."""
     parts = _STATEMENT.fullmatch(line) if len(line) > WIDTH else None
     if parts is None:
         return [line]
@@ -30,7 +31,7 @@ def rewrapped(line: str) -> list[str]:
 
 
 def _grouped(tree: ast.AST, source: str, start: int, end: int) -> Text:
-    """This stretch of the source, as a group around the items of its widest call or tuple."""
+    """This part of the source, as a group around the items of its widest call or tuple."""
     lists = [items for node in ast.walk(tree) if (items := _items(node, source))]
     if not lists:
         return source[start:end]

@@ -8,7 +8,7 @@ from support import assert_close, load_text, random_inputs, responsive
 
 import archspec
 from archspec.backends.pytorch.codegen.helpers import Helpers
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.ir.builder import flattened
 from archspec.network import Network
 from archspec.ops.torch_site import Helper, Module
