@@ -51,7 +51,7 @@ def sizes(
     """
     from archspec.analysis.sizes import SEARCH_STEPS, Effort, leading, working_sizes
     from archspec.frontend.repair.size_search import SizeSearch
-    from archspec.reports.sizes import describe
+    from archspec.reports.size_ranges import describe
 
     draft = options.drafted(spec, options.spec_options(set_, variant, input, strict))
     search = SizeSearch(draft, Effort(SEARCH_STEPS * (_PATIENCE if span else 1)))

@@ -108,7 +108,8 @@ class Affine(Constants):
             else f"({fields[name]})"
             for name, value in self
         )
-        return ForwardBody("return x" + f" * {mul}" * (mul != "(1)") + f" + {add}" * (add != "(0)"))
+        scaled = "x" if mul == "(1)" else f"x * {mul}"
+        return ForwardBody(f"return {scaled}" if add == "(0)" else f"return {scaled} + {add}")
 
     def to_onnx(self, site: OnnxSite) -> str:
         return self._apply(site, "Add", self._apply(site, "Mul", site.x, self.mul, 1), self.add, 0)

@@ -193,7 +193,7 @@ class Split(Layer):
                 require_divisible(size, parts, what, f"`parts` of {parts}")
             return [size * number // parts for number in range(1, parts)]
         if parts.count(-1) > 1 or (follows and -1 not in parts):
-            why = f", since the {axis} follows the input's size" * follows
+            why = f", since the {axis} follows the input's size" if follows else ""
             message = f"just one of `parts` must be -1, to take the rest{why}"
             raise Fault("bad-value", message, field="parts")
         given = sum(part for part in parts if part > 0)

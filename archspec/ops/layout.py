@@ -211,7 +211,9 @@ class Slice(AlongAxes):
 
     def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         leading = ":, " * site.dim(*self.axes(site.inputs[0]))
-        bounds = [fields["start"], fields["end"], *[str(self.step)] * (self.step > 1)]
+        bounds = [fields["start"], fields["end"]]
+        if self.step > 1:
+            bounds.append(str(self.step))
         return ForwardBody(f"return x[{leading}{' : '.join(bounds)}]")
 
     def to_onnx(self, site: OnnxSite) -> str:

@@ -195,7 +195,7 @@ class ClassToken(Table):
         return None
 
     def summary(self, x: Shape) -> str:
-        return f"×{self.count}" * (self.count > 1)
+        return f"×{self.count}" if self.count > 1 else ""
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module(_CLASS_TOKEN, self._start((self.count, site.channels)))
@@ -337,7 +337,7 @@ class Position(Table):
             name="PositionLike" if self.like else "Position",
             takes="x: Tensor, like: Tensor" if self.like else "x: Tensor",
             sizes=site.sizes("like", 1) if self.like else sizes,
-            shaped=".reshape(x.shape[1:])" * (site.rank > 1),
+            shaped=".reshape(x.shape[1:])" if site.rank > 1 else "",
         )
         return Module(
             Helper(source),

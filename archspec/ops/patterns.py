@@ -65,7 +65,7 @@ class Patterned(Op):
 
 def _require_axes(count: int, x: Shape, what: str, field: str) -> None:
     if count != len(x):
-        batch = "; leave out the batch" * (count == len(x) + 1)
+        batch = "; leave out the batch" if count == len(x) + 1 else ""
         message = f"{what} names {count} axes, but that value is {show(x)}{batch}"
         raise Fault("bad-value", message, field=field)
 
@@ -268,14 +268,17 @@ class Rearrange(Patterned):
             if prod(parts[name] for name in group) != size:
                 given = ", ".join(f"{n} = {parts[n]}" for n in group if n in (self.sizes or {}))
                 message = f"an axis of {size} doesn't split into `({' '.join(group)})`"
-                raise Fault("shape-mismatch", message + f" with {given}" * bool(given), nearest=out)
+                if given:
+                    message += f" with {given}"
+                raise Fault("shape-mismatch", message, nearest=out)
         return out
 
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
         before, after = self.groups
-        names = {
-            name for group, is_free in zip(before, free[0], strict=True) for name in group * is_free
-        }
+        names: set[str] = set()
+        for group, is_free in zip(before, free[0], strict=True):
+            if is_free:
+                names.update(group)
         names -= (self.sizes or {}).keys()
         return self._channels_first(tuple(not names.isdisjoint(group) for group in after))
 

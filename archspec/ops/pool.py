@@ -125,9 +125,9 @@ class Pool(Sliding):
         if self.padding not in (0, "valid") or self._is_dilated:
             message = "a window that follows the input's size takes no padding or dilation"
             raise Fault("bad-value", message, field="kernel")
-        window = f"{fields['kernel']}, {fields['stride']}" + ", ceil_mode=True" * (
-            self.round == "ceil"
-        )
+        window = f"{fields['kernel']}, {fields['stride']}"
+        if self.round == "ceil":
+            window += ", ceil_mode=True"
         return ForwardBody(f"return F.{kind}_pool{site.rank}d(x, {window})")
 
     def _torch_native(self, kind: str, site: TorchSite, **keywords: object) -> Module | None:
@@ -202,7 +202,8 @@ def _pairs(pads: list[int]) -> list[Pair]:
 
 
 def _padding_after(window: Window) -> int:
-    return min(window.after + (window.stride - 1) * window.ceil, window.span - 1)
+    overhang = window.stride - 1 if window.ceil else 0
+    return min(window.after + overhang, window.span - 1)
 
 
 class MaxPool(Pool):

@@ -94,8 +94,9 @@ class Recurrent(Op):
         return (False,) if self.last else (False, free[0][1])
 
     def summary(self, x: Shape) -> str:
-        stack = f" ×{self.layers}" * (self.layers > 1)
-        return f"{x[0]}→{self.out}{stack}{' both ways' * self.bidirectional}"
+        stack = f" ×{self.layers}" if self.layers > 1 else ""
+        ways = " both ways" if self.bidirectional else ""
+        return f"{x[0]}→{self.out}{stack}{ways}"
 
     def to_torch(self, site: TorchSite) -> Module:
         kind, result = self.keyword.upper(), "return recurrent_outputs(self, x)"

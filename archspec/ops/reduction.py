@@ -76,7 +76,8 @@ class Reduce(AlongAxes):
     def to_torch(self, site: TorchSite) -> Module:
         dims = tuple(sorted(map(site.dim, self.axes(site.inputs[0]))))
         formula = _TORCH_STATISTICS[self.op].format(
-            keep=", keepdim=True" * self.keep, unbiased=", correction=0" * (not self.unbiased)
+            keep=", keepdim=True" if self.keep else "",
+            unbiased="" if self.unbiased else ", correction=0",
         )
         name = f"Reduce{self.op.title()}" if self.keep else f"{self.op.title()}Over"
         helper = function_module(name, f"return {formula}", "dim: int | tuple")

@@ -55,7 +55,7 @@ def torch_resampler(kind: Filter, coordinates: Coordinates, rounding: NearestRou
         reading = _TORCH_TAPS.format(first=0, end=2, weights="1 - d")
     else:
         reading = _TORCH_TAPS.format(first=-1, end=3, weights=_TORCH_CUBIC)
-    name = "_".join([kind, coordinates, *[rounding] * (kind == "nearest")])
+    name = f"{kind}_{coordinates}_{rounding}" if kind == "nearest" else f"{kind}_{coordinates}"
     return Helper(f"""
 def resample_{name}(
     x: Tensor, dim: int, target: int, scale: float

@@ -117,8 +117,10 @@ class ToMap(Resizing):
         spatial_rank(out)
         if (extra := x[1] - prod(out[1:])) != 0:
             message = f"{x[1]} tokens don't fill a map of {show(out[1:])}"
-            advice = f"; drop the first {extra} with `slice: {{axis: length, start: {extra}}}`"
-            raise Fault("shape-mismatch", message + advice * (0 < extra <= 8), nearest=out)
+            if 0 < extra <= 8:
+                message += f"; drop the first {extra} with "
+                message += f"`slice: {{axis: length, start: {extra}}}`"
+            raise Fault("shape-mismatch", message, nearest=out)
         return out
 
     def output_layout(self, inputs: Sequence[Type], out: Shape) -> Layout:

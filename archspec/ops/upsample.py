@@ -150,11 +150,11 @@ class Upsample(Resizing):
         if self.scale is None:
             source = f", that of `{self.like}`" if self.like else ""
             return [f"{axis}: input {old} → size {new}{source}" for axis, old, new in axes]
-        return [
-            f"{axis}: input {old} · scale {scale:g} = {old * scale:g}"
-            + f" → {new}" * (old * scale != new)
-            for (axis, old, new), scale in zip(axes, self.scales(len(axes)), strict=True)
-        ]
+        formulas = []
+        for (axis, old, new), scale in zip(axes, self.scales(len(axes)), strict=True):
+            rounding = "" if old * scale == new else f" → {new}"
+            formulas.append(f"{axis}: input {old} · scale {scale:g} = {old * scale:g}{rounding}")
+        return formulas
 
     def summary(self, x: Shape) -> str:
         scales = dict.fromkeys(f"{scale:g}" for scale in self.scales(len(x) - 1))
@@ -191,7 +191,8 @@ class Upsample(Resizing):
         size, scale = fields.get("size"), fields.get("scale")
         if not self.coordinates:
             options = [f"size={size}" if size else f"scale_factor={scale}"]
-            options += [f'mode="{self._torch_mode(site.rank)}"'] * (self.mode != "nearest")
+            if self.mode != "nearest":
+                options.append(f'mode="{self._torch_mode(site.rank)}"')
             options += [f"{flag}=True" for flag in _FLAGS if getattr(self, flag)]
             if self.antialias:  # PyTorch's kernel for the CPU needs float32 at least.
                 wide = "wide = x * x.new_ones(1, dtype=torch.float32)"

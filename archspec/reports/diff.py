@@ -102,7 +102,7 @@ def _rows(difference: Difference) -> Iterator[_Row]:
     for first, name, text in _stretches(difference.b, set(difference.added)):
         yield first.index, "+", name, text
     for pair, *others in _alike_changes(difference.changed):
-        more = f", and so in {len(others):,} more" * bool(others)
+        more = f", and so in {len(others):,} more" if others else ""
         yield pair.b.index, "~", pair.b.path, _change(pair) + more
     for name, (old, new) in difference.outputs.items():
         sign = "~" if old and new else "-" if old else "+"
@@ -150,7 +150,7 @@ def _stretch(run: Sequence[Tree | Node]) -> tuple[Node, str, str]:
     return (
         nodes[0],
         name,
-        f"{text}, {nodes[-1].type}" + f", {params:,} params" * bool(params),
+        f"{text}, {nodes[-1].type}" + (f", {params:,} params" if params else ""),
     )
 
 
@@ -162,7 +162,8 @@ def _change(pair: LayerPair) -> str:
         facts.append(f"receives {old} → {new}")
     if a.params != b.params:
         facts.append(f"{b.params - a.params:+,} params")
-    return ", ".join(facts) + f" (was {a.path})" * (a.path != b.path)
+    text = ", ".join(facts)
+    return text if a.path == b.path else f"{text} (was {a.path})"
 
 
 def _side_effects(difference: Difference) -> Iterator[str]:

@@ -155,7 +155,8 @@ def _name(source: Source) -> str:
 
 
 def _where(span: Span) -> str:
-    return _name(span.source) + f":{span.line}:{span.column}" * bool(span.source.text)
+    name = _name(span.source)
+    return f"{name}:{span.line}:{span.column}" if span.source.text else name
 
 
 def _last_line(span: Span) -> int:

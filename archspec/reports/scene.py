@@ -118,8 +118,8 @@ class Scene:
         start = len(self.arrows)
         inside = [self._place(inner, depth - 1) for inner in prototype.parts]
         # What leaves a fold comes from its last copy, for which the first stands.
-        twins = zip(part.nodes[-len(prototype.nodes) :], prototype.nodes, strict=True)
-        self._ends |= {node: self._ends[twin] for node, twin in twins if twin in self._ends}
+        pairs = zip(part.nodes[-len(prototype.nodes) :], prototype.nodes, strict=True)
+        self._ends |= {node: self._ends[drawn] for node, drawn in pairs if drawn in self._ends}
         return Frame(part, [*self._forks(part, start), *inside])
 
     def _connect(self, values: Sequence[Node], head: End) -> None:

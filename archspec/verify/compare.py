@@ -33,7 +33,9 @@ class Agreement(NamedTuple):
 
     def __str__(self) -> str:
         closeness = f"within {self.error:.0e} of their scale" if self.error else "exactly"
-        return closeness + " in float64 (float32's rounding grows too much)" * self.in_float64
+        if self.in_float64:
+            return f"{closeness} in float64 (float32's rounding grows too much)"
+        return closeness
 
 
 class Mismatch(ArchspecError):

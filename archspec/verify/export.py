@@ -62,24 +62,25 @@ def verify_export(
         lines.append("found no other input size that works, so only the spec's own was compared")
     if real_inputs:
         count, error = len(real_inputs[0]), comparison.on_real(real_inputs)
-        lines.append(f"verified: on {count} real input{'s' * (count > 1)}, within {error:.0e}")
+        noun = "inputs" if count > 1 else "input"
+        lines.append(f"verified: on {count} real {noun}, within {error:.0e}")
     if not agreement.responds:
-        lines.append(_with_livelier_weights(graph, model, options, second_size))
+        lines.append(_with_responsive_weights(graph, model, options, second_size))
     return lines
 
 
-def _with_livelier_weights(
+def _with_responsive_weights(
     graph: Graph, model: nn.Module, options: OnnxOptions, second_size: Shapes | None
 ) -> str:
     """Outputs that ignore the input would match for a wrong network too, so try other weights."""
     if graph.weights:
         make_responsive(model, random_inputs(graph, seed=1))
         with scratch_folder() as folder:
-            path = folder / "lively.onnx"
+            path = folder / "responsive.onnx"
             write_onnx(graph, from_mapping(model.state_dict(), ""), path, options)
             error, responds, _ = _Comparison(path, graph, model, options).on_noise(second_size)
         if responds:
-            return f"these weights hardly respond to the input; with livelier ones, {error:.0e}"
+            return f"these weights hardly respond to the input; with ones that do, {error:.0e}"
     return "its outputs hardly depend on its input, so that shows little"
 
 
@@ -99,7 +100,9 @@ class _Comparison:
         self._graph, self._model, self._dtype = graph, model, options.dtype
 
     def on_noise(self, second_size: Shapes | None) -> Agreement:
-        trials = [(BATCH, None), (1, None)] + [(2, second_size)] * bool(second_size)
+        trials: list[tuple[int, Shapes | None]] = [(BATCH, None), (1, None)]
+        if second_size:
+            trials.append((2, second_size))
         agreements = []
         for batch, shapes in trials:
             noise = random_inputs(self._graph, batch, shapes=shapes)
