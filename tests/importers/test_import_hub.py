@@ -127,6 +127,15 @@ def test_a_processor_fetches_no_other_repository(hub):
     assert all(path.startswith("/me/net/") for path in hub.requests)
 
 
+def test_a_picture_that_the_library_keeps_whole_is_not_cropped(hub):
+    model = resnet()
+    model.config.architectures = ["ResNetModel"]
+    processor = {"image_processor_type": "DetrImageProcessor", "size": 64, "max_size": 96}
+    hub.files["me/net", "main"] = files_of(model, **processor)
+    preprocess = opened("hf://me/net", pretrained=False).processing.preprocess
+    assert all(cut.resized == cut.size for cut in preprocess.cuts((300, 500)))
+
+
 def test_a_processor_without_a_name_is_the_models_usual_one(hub):
     hub.files["me/net", "main"] = files_of(resnet(), size=28)
     preprocess = opened("hf://me/net", pretrained=False).processing.preprocess

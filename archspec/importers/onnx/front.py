@@ -12,6 +12,7 @@ from PIL import Image
 
 from archspec.backends.onnx.front import FRONT_OUTPUT, remove_front
 from archspec.backends.onnx.runtime import open_session, run_session
+from archspec.data.pictures import LEVELS_OF_16_BITS
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.onnx.protos import submodel
 from archspec.importers.preprocessing import agrees
@@ -40,7 +41,10 @@ def front_agrees(front: ModelProto, preprocess: Preprocess, input: Type) -> bool
         return False
 
     def prepared(picture: Image.Image) -> object:
-        (values,) = run_session(session, [np.atleast_3d(np.asarray(picture))[None]])
+        frames = np.atleast_3d(np.asarray(picture))[None]
+        if preprocess.bits == 16:
+            frames = frames.astype(np.uint16) * LEVELS_OF_16_BITS
+        (values,) = run_session(session, [frames])
         return np.moveaxis(values[0], -1, 0) if input.layout == "channels_last" else values[0]
 
     return agrees(preprocess, prepared, input.shape[0])

@@ -134,7 +134,13 @@ def _from_hub(address: str, pretrained: bool) -> OpenedModule:
             processing._replace(preprocess=preprocess), reference, "transformers", channels
         )
         notes += more_notes
-    return OpenedModule(module, transformers_inputs(module, processing), processing, notes)
+    inputs = transformers_inputs(module, processing)
+    if processing.preprocess and not (processing.preprocess.crop or processing.task):
+        # A detector must see the whole picture, as it does in the library.
+        *_, height, width = inputs["input"].shape
+        whole = processing.preprocess.at((height, width), keep_whole=True)
+        processing = processing._replace(preprocess=whole)
+    return OpenedModule(module, inputs, processing, notes)
 
 
 def _timm_name(path: HubPath, pretrained: bool) -> str:

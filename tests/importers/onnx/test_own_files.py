@@ -147,8 +147,10 @@ CLASSIFIER = """
 """
 
 
-def test_an_edited_front_makes_the_preprocessing_unknown(tmp_path):
-    path = archspec.export_onnx(load_text(CLASSIFIER), tmp_path / "model.onnx", preprocess=True)
+@pytest.mark.parametrize("bits", [8, 16])
+def test_an_edited_front_makes_the_preprocessing_unknown(bits, tmp_path):
+    network = load_text(CLASSIFIER.replace("resize:", f"bits: {bits}, resize:"))
+    path = archspec.export_onnx(network, tmp_path / "model.onnx", preprocess=True)
     assert archspec.import_model(path, tmp_path / "a.yaml").processing.preprocess.resize == 20
     model = onnx.load(path)
     shift = [x for x in model.graph.node if x.op_type == "Add" and "preprocess" in x.name][-1]
