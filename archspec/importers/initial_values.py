@@ -1,4 +1,4 @@
-"""How a source starts its weights, where their values still show it.
+"""Inferring each layer's `init` from the statistics of a source's weights.
 
     a conv whose weights are normal, with a variance of 2 / fan-out    init: kaiming_out
     a batch norm whose scales are all 0                                init: zeros
@@ -10,7 +10,7 @@ Training leaves weights that fit no rule, and then only constants are kept.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from math import sqrt
+from math import ceil, sqrt
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from archspec.ir.graph import Node
 from archspec.ops.base import Draw, Op
 from archspec.ops.shapes import Fault
 
-_SAMPLE = 20_000
+_SAMPLE_SIZE = 20_000
 _DEVIATIONS = 4.5
 """How many standard errors a statistic may be off. A network has hundreds of tensors."""
 _LEAST_EXPLAINED = 0.75
@@ -35,26 +35,33 @@ _RULES: tuple[Any, ...] = (
 
 
 def with_inits(imported: Imported) -> Imported:
+    """The import with the `init` and `bias_init` that its weights show."""
     layers = [
         _Layer(node, imported)
         for node in imported.graph.layers
         if "init" in type(node.op).model_fields and node.tensors and not node.owner
     ]
-    drawn = [layer for layer in layers if layer.constant is None and not layer.node.frozen]
-    fitting = {layer: [*layer.fitting_rules()] for layer in drawn}
-    telling = [layer for layer in drawn if layer.node.op.family != "norm"]
-    is_fresh = sum(bool(fitting[each]) for each in telling) >= _LEAST_EXPLAINED * len(telling)
-    votes = Counter(
-        (layer.node.op.keyword, repr(rule)) for layer in drawn for rule in fitting[layer]
-    )
-    ops = {}
+    fitting: dict[_Layer, list[Any]] = {}  # For each layer with random weights, the rules that fit.
+    votes = Counter[tuple[str, str]]()
     for layer in layers:
-        rules: Sequence[Any] = ["zeros"] * (layer.constant == 0) + [layer.constant]
-        if layer.constant is None:
-            keyword = layer.node.op.keyword
-            ranked = sorted(fitting.get(layer, ()), key=lambda rule: -votes[keyword, repr(rule)])
-            rules = [*ranked, *layer.own_rule()] if is_fresh and layer in fitting else []
-        ops[layer.node] = layer.started(rules)
+        if layer.constant is None and not layer.node.frozen:
+            fitting[layer] = list(layer.fitting_rules())
+            votes.update(layer.ballot(rule) for rule in fitting[layer])
+    evidence = [rules for layer, rules in fitting.items() if layer.node.op.family != "norm"]
+    explained = [rules for rules in evidence if rules]
+    is_untrained = len(explained) >= _LEAST_EXPLAINED * len(evidence)
+
+    def rules_for(layer: _Layer) -> list[Any]:
+        if layer.constant == 0:
+            return ["zeros", layer.constant]
+        if layer.constant is not None:
+            return [layer.constant]
+        if not is_untrained or layer not in fitting:
+            return []
+        by_votes = sorted(fitting[layer], key=lambda rule: -votes[layer.ballot(rule)])
+        return [*by_votes, *layer.measured_normal()]
+
+    ops = {layer.node: layer.op_with_init(rules_for(layer)) for layer in layers}
     return imported._replace(graph=rebuilt(imported.graph, ops=ops))
 
 
@@ -63,46 +70,57 @@ class _Layer:
 
     def __init__(self, node: Node, imported: Imported) -> None:
         self.node = node
-        held = {
+        parameters = {
             weight.name: imported.tensors[key].read().ravel()
             for key, weight in node.weights.items()
             if weight.role == "parameter" and key in imported.tensors
         }
-        is_bias = {name: name.endswith("bias") and len(held) > 1 for name in held}
-        self._biases = [values for name, values in held.items() if is_bias[name]]
-        self._weights = {
-            name: values[:: -(-values.size // _SAMPLE)].astype(float)
-            for name, values in held.items()
-            if not is_bias[name] and not name.endswith("table")
-        }
+        self._biases: list[np.ndarray] = []
+        self._weights: dict[str, np.ndarray] = {}
+        for name, values in parameters.items():
+            if name.endswith("bias") and len(parameters) > 1:
+                self._biases.append(values)
+            elif not name.endswith("table"):
+                step = ceil(values.size / _SAMPLE_SIZE)
+                self._weights[name] = values[::step].astype(float)
         self.constant = _constant(
-            [*self._weights.values()], any_size=node.op.family in ("math", "embedding")
+            list(self._weights.values()), any_size=node.op.family in ("math", "embedding")
         )
+        """The number that fills its weights, if there is one."""
+
+    def ballot(self, rule: Any) -> tuple[str, str]:
+        """The key under which layers of one type vote for a rule."""
+        return self.node.op.keyword, repr(rule)
 
     def fitting_rules(self) -> Iterator[Any]:
+        """The values of `init` that could have drawn its weights, its present one first."""
+        if not self._weights:
+            return
         for rule in (self.node.op.init, *_RULES):  # type: ignore[attr-defined]
-            if op := self._changed(init=rule):
-                draws = {w.name: w.draw for w in op.weight_rule(self.node.input_shapes)}
-                if self._weights and all(
-                    _fits(v, draws[name]) for name, v in self._weights.items()
-                ):
-                    yield rule
+            op = self._changed(init=rule)
+            if op is None:
+                continue
+            draws = {weight.name: weight.draw for weight in op.weight_rule(self.node.input_shapes)}
+            if all(_fits(values, draws[name]) for name, values in self._weights.items()):
+                yield rule
 
-    def own_rule(self) -> Iterator[Any]:
-        """A normal distribution that has the weights' deviation."""
+    def measured_normal(self) -> Iterator[Any]:
+        """A normal distribution with the weights' own deviation, if their mean is 0."""
         values = np.concatenate([*self._weights.values(), []])
         if values.size and abs(values.mean()) < _DEVIATIONS * values.std() / sqrt(values.size):
             yield {"normal": float(f"{values.std():.1g}")}
 
-    def started(self, rules: Sequence[Any]) -> Op:
-        """With the first of these rules that it takes, and its biases' constant."""
-        op = next(filter(None, (self._changed(init=rule) for rule in rules)), self.node.op)
+    def op_with_init(self, rules: Sequence[Any]) -> Op:
+        """Its operator with the first of these rules that it takes, and its biases' constant."""
+        candidates = (self._changed(init=rule) for rule in rules)
+        op = next((each for each in candidates if each), self.node.op)
         bias = _constant(self._biases, any_size=False)
         if bias is not None and "bias_init" in type(op).model_fields:
             return op.model_copy(update={"bias_init": bias})
         return op
 
     def _changed(self, **fields: Any) -> Op | None:
+        """Its operator with other fields, or None if that refuses them."""
         op = self.node.op
         with suppress(Fault, ValidationError):
             return type(op)(**{name: getattr(op, name) for name in op.model_fields_set} | fields)
@@ -110,7 +128,10 @@ class _Layer:
 
 
 def _constant(arrays: Sequence[np.ndarray], *, any_size: bool) -> float | None:
-    """The number that fills them. One number alone shows nothing, unless it is a round one."""
+    """The number that fills these arrays, if there is one.
+
+    A single value shows nothing, unless it is 0 or, with `any_size`, a round number.
+    """
     values = np.concatenate([*arrays, []])
     if not values.size or values.min() != values.max():
         return None
@@ -131,8 +152,10 @@ def _fits(values: np.ndarray, draw: Draw) -> bool:
         return False
     squares = (values / draw.value) ** 2
     second, fourth, eighth = moments
-    tests = (squares, second, fourth), (squares**2, fourth, eighth)
-    return all(
-        abs(x.mean() - mean) <= _DEVIATIONS * sqrt((square - mean**2) / x.size)
-        for x, mean, square in tests
-    )
+    return _has_mean(squares, second, fourth) and _has_mean(squares**2, fourth, eighth)
+
+
+def _has_mean(samples: np.ndarray, mean: float, mean_square: float) -> bool:
+    """A z-test: whether the samples' mean fits a distribution with these first two moments."""
+    standard_error = sqrt((mean_square - mean**2) / samples.size)
+    return bool(abs(samples.mean() - mean) <= _DEVIATIONS * standard_error)

@@ -27,20 +27,21 @@ _NAMES = {
 
 
 def module_of(op: Op, inputs: Sequence[Type], frozen: bool = False) -> nn.Module:
-    """In eval mode. It takes its inputs in the operator's `operand_layouts`."""
+    """An operator's module, in eval mode. It takes its inputs in its `operand_layouts`."""
     return _constructed(op.to_torch(torch_site(op, inputs, frozen))).eval()  # type: ignore[no-any-return]
 
 
 def _constructed(value: object) -> Any:
+    """What a lowering's description of a module, or of one of its arguments, evaluates to."""
     if isinstance(value, Unless):
         return _constructed(value.value)
     if not isinstance(value, Module):
         return value
-    keywords = {
-        name: _constructed(each)
-        for name, each in value.keywords.items()
-        if not (isinstance(each, Unless) and each.value == each.default)
-    }
+    keywords = {}
+    for name, argument in value.keywords.items():
+        is_left_out = isinstance(argument, Unless) and argument.value == argument.default
+        if not is_left_out:
+            keywords[name] = _constructed(argument)
     return _callee(value.callee)(*map(_constructed, value.positional.values()), **keywords)
 
 

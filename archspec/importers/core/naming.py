@@ -1,12 +1,21 @@
-"""Scopes and names for terms, after the source's module tree."""
+"""Giving terms their scopes and names, after the source's module tree.
 
-from collections import Counter
+    the term's modules          its operator        its path
+    layer1, 0, conv1            conv                layer1.0.conv1
+    layer1, 0                   add                 layer1.0.add1
+    layer1, 0, relu (again)     relu                layer1.0.relu_1
+
+A module that is one layer gives that layer its name, and any other becomes a scope. So the paths
+are the source's `state_dict` keys wherever that is possible.
+"""
+
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from archspec.importers.core.terms import ModuleCall, Term
 from archspec.ir.graph import Scope
+from archspec.support.names import UniqueNames
 
 
 class _Member(NamedTuple):
@@ -14,29 +23,6 @@ class _Member(NamedTuple):
 
     term: Term
     frames: tuple[ModuleCall, ...]
-
-
-class _Names:
-    """The names given out in one scope."""
-
-    def __init__(self, taken: Sequence[str], reserved: Sequence[str]) -> None:
-        self._taken = set(taken)
-        self._reserved = set(reserved)
-        self._counts = Counter[str]()
-
-    def own(self, name: str) -> str:
-        """The source's own name; a module's second call is `name_1`."""
-        if name in self._taken:
-            return self.numbered(f"{name}_")
-        self._taken.add(name)
-        return name
-
-    def numbered(self, stem: str) -> str:
-        while True:
-            self._counts[stem] += 1
-            name = f"{stem}{self._counts[stem]}"
-            if name not in self._taken and name not in self._reserved:
-                return self.own(name)
 
 
 def named(
@@ -49,31 +35,46 @@ def named(
 def _fill(
     members: Sequence[_Member], scope: Scope, taken: Sequence[str] = ()
 ) -> Iterator[tuple[Term, Scope, str]]:
+    """Name the members of one scope, and of the scopes below it."""
     members = _made_contiguous(members)
-    names = _Names(taken, [member.frames[0].name for member in members if member.frames])
-    for heads, run in groupby(members, lambda member: member.frames[:1]):
+    submodules = {member.frames[0].name for member in members if member.frames}
+    names = UniqueNames(taken, reserved=submodules)
+    for module, run in groupby(members, _submodule_of):
         inside = [_Member(term, frames[1:]) for term, frames in run]
-        if not heads:
-            yield from ((term, scope, _loose_name(term, names)) for term, _ in inside)
+        if module is None:
+            for member in inside:
+                yield member.term, scope, _name_without_module(member.term, names)
             continue
-        name = names.own(heads[0].name)
+        name = _source_name(module.name, names)
         if _is_one_layer(inside):
             yield inside[0].term, scope, name
             for term, _ in inside[1:]:
                 suffix = "act" if term.op.family == "activation" else term.op.keyword
-                yield term, scope, names.own(f"{name}_{suffix}")
+                yield term, scope, _source_name(f"{name}_{suffix}", names)
         else:
-            yield from _fill(inside, Scope(name, scope, "block", heads[0].label))
+            yield from _fill(inside, Scope(name, scope, "block", module.label))
 
 
-def _loose_name(term: Term, names: _Names) -> str:
-    """A lone parameter, such as `gamma`, gives its name to its layer."""
-    if len(term.weights) == 1 and (weight := next(iter(term.weights.values()))).learned:
+def _submodule_of(member: _Member) -> ModuleCall | None:
+    return member.frames[0] if member.frames else None
+
+
+def _source_name(name: str, names: UniqueNames) -> str:
+    """Take a name from the source, even if it is reserved. A module's second call is `name_1`."""
+    if name in names:
+        return names.numbered(name, separator="_")
+    names.add(name)
+    return name
+
+
+def _name_without_module(term: Term, names: UniqueNames) -> str:
+    """The name of a term that `forward` makes itself: its parameter's, as in `gamma`, or `add1`."""
+    if len(term.weights) == 1:
+        (weight,) = term.weights.values()
         name = weight.origin.rpartition(".")[2]
-        if name.isidentifier() and name not in term.weights:
-            return names.own(name)
-    keyword = term.op.keyword
-    return names.numbered(f"{keyword}_" if keyword[-1].isdigit() else keyword)
+        if weight.learned and name.isidentifier() and name not in term.weights:
+            return _source_name(name, names)
+    return names.numbered(term.op.keyword)
 
 
 def _is_one_layer(members: Sequence[_Member]) -> bool:
@@ -81,37 +82,40 @@ def _is_one_layer(members: Sequence[_Member]) -> bool:
     first, *others = members
     if first.frames or (others and first.term.op.family not in ("conv", "linear", "norm")):
         return False
-    return all(not t.weights and t.op.family in ("activation", "random") for t, _ in others)
+    return all(
+        not term.weights and term.op.family in ("activation", "random") for term, _ in others
+    )
 
 
 def _made_contiguous(members: Sequence[_Member]) -> Sequence[_Member]:
-    """A list of modules is never called itself, so other work can come between its items.
+    """The members, changed so that those of each `ModuleList` are consecutive, as a scope's are.
 
-    Weightless steps in between join it. Where that isn't enough, its items take its name as a
-    prefix: `convs_0`, `bns_0`, `convs_1`.
+    Such a list is never called itself, so other work can come between its items. Weightless steps
+    there move into it. Where that isn't enough, the list is inlined: `convs_0`, `bns_0`, `convs_1`.
     """
     result = list(members)
-    latest: dict[ModuleCall, int] = {}
-    broken: set[ModuleCall] = set()
-    last_fixed = -1
+    last_index_of: dict[ModuleCall, int] = {}
+    interrupted: set[ModuleCall] = set()
+    last_immovable = -1
     for index, (term, frames) in enumerate(members):
-        if len(frames) > 1 and not (head := frames[0]).call:
-            if head in latest and latest[head] != last_fixed:
-                broken.add(head)
-            elif head in latest:
-                for between in range(last_fixed + 1, index):
-                    result[between] = _Member(
-                        members[between].term, (head, *members[between].frames)
-                    )
-            latest[head] = last_fixed = index
+        if len(frames) > 1 and not frames[0].call:
+            module_list = frames[0]
+            if last_index_of.get(module_list) == last_immovable:
+                for between in range(last_immovable + 1, index):
+                    moved = members[between]
+                    result[between] = _Member(moved.term, (module_list, *moved.frames))
+            elif module_list in last_index_of:
+                interrupted.add(module_list)
+            last_index_of[module_list] = last_immovable = index
         elif term.weights or len(frames) > 1:
-            last_fixed = index
-    if not broken:
+            last_immovable = index
+    if not interrupted:
         return result
-    return _made_contiguous([_dissolved(member, broken) for member in members])
+    return _made_contiguous([_inlined(member, interrupted) for member in members])
 
 
-def _dissolved(member: _Member, containers: set[ModuleCall]) -> _Member:
+def _inlined(member: _Member, containers: set[ModuleCall]) -> _Member:
+    """The member without its outermost module, if that is one of these, whose name is a prefix."""
     if len(member.frames) < 2 or member.frames[0] not in containers:
         return member
     outer, inner, *rest = member.frames

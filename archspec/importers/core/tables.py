@@ -1,8 +1,8 @@
-"""Constants as terms: a `fill` for one number, and else a `parameter`."""
+"""Tables: constants as terms without inputs, a `fill` for one number and else a `parameter`."""
 
 from archspec.importers.core import sizes
 from archspec.importers.core.terms import Const, Term, shortest, sized
-from archspec.importers.core.views import REPEAT, View
+from archspec.importers.core.views import View
 from archspec.ops.base import acts_as
 from archspec.ops.indexing import Fill
 from archspec.ops.learned import Parameter
@@ -14,7 +14,7 @@ LOWEST = -1e30
 
 
 def table(values: Const, layout: Layout = "channels_first") -> Term:
-    """`values` have the channels first."""
+    """The term that gives these values. They come with the channels first, and without a batch."""
     tensor = values.tensor.float().clamp(LOWEST, -LOWEST)
     if values.is_uniform and not values.learned and values.rank:
         return filling(values.shape, float(tensor.flatten()[0]))
@@ -25,7 +25,7 @@ def table(values: Const, layout: Layout = "channels_first") -> Term:
 
 
 def filling(shape: Shape, value: float) -> Term:
-    """It is given a value to take its batch from once it becomes a layer."""
+    """A `fill` term. Only when it becomes a layer does it get an input to take its batch from."""
     return sized(Fill, [], shape=tuple(shape), value=shortest(value))
 
 
@@ -34,19 +34,21 @@ def is_table(term: Term) -> bool:
 
 
 def values_of(term: Term) -> Const:
-    """Those of a `parameter`, with the channels first."""
+    """The values of a `parameter` term, with the channels first."""
     values = term.weights["weight"]
     return values.holding(values.tensor.movedim(-1, 0)) if term.is_channels_last else values
 
 
 def rearranged_table(x: View, layout: Layout) -> Term | None:
-    """A view of a table as a table of its own, which spares layout layers. The view has the batch
-    and then the channels first."""
+    """A view of a table as a table of its own, which spares layout layers. None for other views.
+
+    The view has the batch and then the channels first.
+    """
     if not is_table(x.term) or x.axes[0]:
         return None
     if acts_as(x.term.op, Fill):
         return filling(x.shape[1:], x.term.op.value) if x.rank > 1 else None
-    if any(atom.axis == REPEAT for atom in x.atoms):
+    if x.repeats:
         return None
     values, atoms = values_of(x.term), x.stored
     split = values.tensor.reshape(sizes.fixed([atom.size for atom in atoms]))

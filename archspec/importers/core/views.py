@@ -1,4 +1,4 @@
-"""A source's tensor as an arrangement of a term's values.
+"""Views: a source's tensor as an arrangement of a term's values.
 
 Sources permute, reshape and expand all the time, mostly to undo it soon after. A view follows
 that without making any layer, much as strides do. For a term of 8×6×10, with axes counted from
@@ -21,12 +21,13 @@ from archspec.ops.shapes import Shape
 from archspec.ops.types import in_layout
 
 REPEAT, BATCH, CHANNELS = -1, 0, 1
+"""Values of an atom's `axis`. The spatial axes come after `CHANNELS`."""
 
 
 class Atom(NamedTuple):
-    """`size` positions, `step` apart, along one of a term's axes, counted with the batch.
+    """A factor of one of a term's axes: `size` positions along it, `step` apart.
 
-    The axis `REPEAT` stands for copies.
+    Axes are counted with the batch. The axis `REPEAT` stands for copies, as a stride of 0 does.
     """
 
     axis: int
@@ -38,8 +39,9 @@ Atoms = tuple[Atom, ...]
 
 
 class View:
-    """Each of `axes` runs through its atoms, the outermost first. One of size 1 has none.
+    """A tensor whose values are those of `term`, arranged as `axes` say.
 
+    Each of `axes` runs through its atoms, the outermost first. One of size 1 has none.
     A view of a constant term may know its values at the imported size, as `constant`.
     """
 
@@ -47,7 +49,7 @@ class View:
 
     def __init__(self, term: Term, axes: Iterable[Iterable[Atom]]) -> None:
         self.term = term
-        self.axes = tuple(_whole(term, _joined(atoms)) for atoms in axes)
+        self.axes = tuple(_with_own_sizes(term, _coalesced(atoms)) for atoms in axes)
         self.constant: Const | None = None
         self.shape = tuple(size_of(atoms) for atoms in self.axes)
 
@@ -67,21 +69,26 @@ class View:
 
     @property
     def repeats(self) -> bool:
+        """Whether it holds any value more than once."""
         return any(atom.axis == REPEAT for atom in self.atoms)
 
     @property
     def is_plain(self) -> bool:
+        """Whether it is the term itself, with the batch and then the channels first."""
         return self.axes == plain(self.term).axes
 
     @property
     def is_as_stored(self) -> bool:
+        """Whether it is the term's own tensor, in the term's layout."""
         return self.axes == as_stored(self.term).axes
 
     @property
     def batch_axis(self) -> int | None:
         """The axis that runs through the batch. There is none for a batch of 1."""
-        found = (i for i, atoms in enumerate(self.axes) if any(a.axis == BATCH for a in atoms))
-        return next(found, None)
+        for axis, atoms in enumerate(self.axes):
+            if any(atom.axis == BATCH for atom in atoms):
+                return axis
+        return None
 
     def permuted(self, order: Iterable[int]) -> "View":
         return View(self.term, [self.axes[axis] for axis in order])
@@ -92,59 +99,74 @@ class View:
         return self.permuted(order)
 
     def moved(self, sources: Sequence[int], targets: Sequence[int]) -> "View":
+        """The view after `torch.movedim`."""
         moves = {to % self.rank: at % self.rank for at, to in zip(sources, targets, strict=True)}
         others = (axis for axis in range(self.rank) if axis not in moves.values())
         return self.permuted(moves[to] if to in moves else next(others) for to in range(self.rank))
 
     def expanded(self, shape: Sequence[int]) -> "View":
-        axes = [()] * (len(shape) - self.rank) + list(self.axes)
-        stretched = [
-            [Atom(REPEAT, size, 0)]
-            if not atoms or (follows(size) and only_repeats(atoms))
-            else atoms
-            for atoms, size in zip(axes, shape, strict=True)
-        ]
-        return View(self.term, stretched)
+        """The view broadcast to a shape."""
+        padded = [()] * (len(shape) - self.rank) + list(self.axes)
+        axes = []
+        for atoms, size in zip(padded, shape, strict=True):
+            # An axis that repeats already takes the new size's formula, if that has one.
+            if not atoms or (follows(size) and only_repeats(atoms)):
+                atoms = (Atom(REPEAT, size, 0),)
+            axes.append(atoms)
+        return View(self.term, axes)
 
     def unexpanded(self) -> "View":
-        """With size 1 for the axes that only repeat."""
+        """The view with size 1 for the axes that only repeat."""
         kept = [() if only_repeats(atoms) else atoms for atoms in self.axes]
         return View(self.term, kept)
 
+    def flattened(self, start: int, end: int) -> "View":
+        """The view with the axes from `start` up to, and without, `end` as one."""
+        joined = [atom for atoms in self.axes[start:end] for atom in atoms]
+        return View(self.term, [*self.axes[:start], joined, *self.axes[end:]])
+
     def regrouped(self, shape: Sequence[int]) -> "View | None":
-        """Reshaped, unless the new axes would begin in the middle of its own."""
-        axes = _cut(self.atoms, shape)
+        """The view in another shape, or None if that takes a copy, as when `Tensor.view` fails."""
+        axes = _regroup(self.atoms, shape)
         return None if axes is None else View(self.term, axes)
 
     def carried(
         self, term: Term, sizes: Mapping[Atom, int] = {}, order: Sequence[Atom] | None = None
     ) -> "View":
-        """The same arrangement of another term, which holds the atoms in `order`, some resized."""
+        """The same arrangement of another term, usually a layer's result on this view's term.
+
+        That term holds the atoms in `order`, by default as `stored`. `sizes` has any new sizes.
+        """
         order = self.stored if order is None else order
-        parts = _cut(plain(term).atoms, [sizes.get(atom, atom.size) for atom in order])
+        parts = _regroup(plain(term).atoms, [sizes.get(atom, atom.size) for atom in order])
         assert parts is not None
-        new = dict(zip(order, parts, strict=True))
-        return View(term, [[p for a in atoms for p in new.get(a, [a])] for atoms in self.axes])
+        new_atoms = dict(zip(order, parts, strict=True))
+        axes = []
+        for atoms in self.axes:
+            axes.append([new for atom in atoms for new in new_atoms.get(atom, [atom])])
+        return View(term, axes)
 
     def permutation(self) -> list[int] | None:
-        """For each axis, the term's axis that it is, if that is all there is to this view."""
+        """For each axis, the term's axis that it is. None unless the view only permutes those."""
         own = plain(self.term).axes
-        units = iter(axis for axis, atoms in enumerate(own) if not atoms)
         if sorted(self.axes) != sorted(own):
             return None
-        return [atoms[0].axis if atoms else next(units) for atoms in self.axes]
+        axes_of_size_one = (axis for axis, atoms in enumerate(own) if not atoms)
+        return [atoms[0].axis if atoms else next(axes_of_size_one) for atoms in self.axes]
 
 
 Value = View | Const
+"""A source's tensor, as rules get it."""
 
 
 def plain(term: Term) -> View:
+    """The view of a term with the batch and then the channels first, whatever its layout."""
     sizes = (term.batch, *term.shape)
     return View(term, [[Atom(axis, size)] for axis, size in enumerate(sizes)])
 
 
 def as_stored(term: Term) -> View:
-    """With the axes in the order of the term's own tensor."""
+    """The view of a term with the axes in the order of the term's own tensor."""
     batch, *axes = plain(term).axes
     return View(term, [batch, *in_layout(tuple(axes), term.type.layout)])
 
@@ -158,45 +180,52 @@ def size_of(atoms: Iterable[Atom]) -> int:
 
 
 def filled_in(shape: Sequence[int], count: int) -> Shape:
-    """With a −1 replaced by what is left of `count` values."""
+    """The shape with a −1 replaced by what is left of `count` values."""
     return tuple(count // -product(shape) if size < 0 else size for size in shape)
 
 
-def _joined(atoms: Iterable[Atom]) -> Atoms:
-    joined: list[Atom] = []
+def _coalesced(atoms: Iterable[Atom]) -> Atoms:
+    """The atoms with contiguous neighbours as one, and without those of size 1."""
+    result: list[Atom] = []
     for atom in atoms:
-        if joined and (joined[-1].axis, joined[-1].step) == (atom.axis, atom.step * atom.size):
-            joined[-1] = atom._replace(size=joined[-1].size * atom.size)
+        if result and (result[-1].axis, result[-1].step) == (atom.axis, atom.step * atom.size):
+            result[-1] = atom._replace(size=result[-1].size * atom.size)
         elif atom.size > 1:
-            joined.append(atom)
-    return tuple(joined)
+            result.append(atom)
+    return tuple(result)
 
 
-def _whole(term: Term, atoms: Atoms) -> Atoms:
-    """An axis that was split and joined again has its own size, and not `H // 7 * 7`."""
-    return tuple(
-        Atom(atom.axis, term.shape[atom.axis - 1])
-        if atom.axis > BATCH and atom.size == term.shape[atom.axis - 1]
-        else atom
-        for atom in atoms
-    )
+def _with_own_sizes(term: Term, atoms: Atoms) -> Atoms:
+    """The atoms, with the term's own size for each whole axis, and not such as `H // 7 * 7`."""
+    result = []
+    for atom in atoms:
+        if atom.axis > BATCH and atom.size == term.shape[atom.axis - 1]:
+            atom = Atom(atom.axis, term.shape[atom.axis - 1])
+        result.append(atom)
+    return tuple(result)
 
 
-def _cut(atoms: Iterable[Atom], shape: Sequence[int]) -> list[Atoms] | None:
-    left, axes = list(_joined(atoms))[::-1], []
-    rest = None
-    for wanted in shape:
-        taken = []
-        while wanted > 1:
-            atom = left.pop()
-            if atom is rest and atom.size == wanted:  # The source's formula for it is the better.
-                atom = atom._replace(size=wanted)
-            elif int(wanted) % int(atom.size):
-                if int(atom.size) % int(wanted):
+def _regroup(atoms: Iterable[Atom], shape: Sequence[int]) -> list[Atoms] | None:
+    """Deal the atoms out, in order, to axes of these sizes, splitting them where needed.
+
+    None if an axis would end at a place that doesn't divide an atom.
+    """
+    stack = list(reversed(_coalesced(atoms)))
+    remainder = None  # The inner part of the atom that was last split.
+    axes = []
+    for needed in shape:
+        axis = []
+        while needed > 1:
+            atom = stack.pop()
+            if atom is remainder and atom.size == needed:
+                atom = atom._replace(size=needed)  # The source's formula for it is the better.
+            elif int(needed) % int(atom.size):
+                if int(atom.size) % int(needed):
                     return None
-                left.append(rest := atom._replace(size=atom.size // wanted))
-                atom = Atom(atom.axis, wanted, atom.step * rest.size)
-            taken.append(atom)
-            wanted = 1 if wanted == atom.size else wanted // atom.size
-        axes.append(tuple(taken))
+                remainder = atom._replace(size=atom.size // needed)
+                stack.append(remainder)
+                atom = Atom(atom.axis, needed, atom.step * remainder.size)
+            axis.append(atom)
+            needed = 1 if needed == atom.size else needed // atom.size
+        axes.append(tuple(axis))
     return axes

@@ -1,1 +1,9 @@
-"""Rewrites that turn the steps of a source into the layers that its author had in mind."""
+"""Idioms: peephole rewrites that turn a source's steps into the layers its author had in mind.
+
+simplify        all idioms in their order
+rewriting       applying one to every term
+recognition     hand-written activations and norms
+convnets        biases, norms' weights, gates, crops
+attention       the projections and padding around attention
+tokens          class tokens, position tables, stacked recurrence
+"""

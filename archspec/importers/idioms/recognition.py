@@ -17,6 +17,7 @@ from torch import Tensor
 
 from archspec.importers.core.lowering import module_of
 from archspec.importers.core.terms import Const, Term, shortest
+from archspec.importers.idioms.rewriting import Readers
 from archspec.ops.activation import Gelu, LeakyRelu
 from archspec.ops.arithmetic import L2Norm
 from archspec.ops.base import Op
@@ -31,27 +32,28 @@ _ROUNDING = 3e-7
 """What writing a formula's constants in float32 can change."""
 
 
-def recognised(term: Term) -> Term | None:
-    """One layer that does what the longest run of steps up to this term does."""
-    for source, steps in reversed(list(_runs(term))):
-        if (
-            source.type != term.type
-            or source.type.dtype != "float"
-            or (steps == [term] and _is_named(term))
-        ):
+def recognise(term: Term, readers: Readers) -> Term | None:
+    """The idiom: one layer that does what the largest subgraph that ends in this term does."""
+    for source, steps in reversed(list(_single_input_subgraphs(term))):
+        if source.type != term.type or source.type.dtype != "float":
             continue
-        found = (
-            _activation(source, steps) if all(map(_is_pointwise, steps)) else _norm(source, steps)
-        )
-        if found:
-            weights = {name: w for step in steps for name, w in step.weights.items()}
-            return Term(found, [source], weights, term.place)
+        if steps == [term] and not _is_clamp(term):
+            continue  # It is one layer already. Only a `clamp` may have a better name, as `relu6`.
+        if all(map(_is_pointwise, steps)):
+            op = _equal_activation(source, steps)
+        else:
+            op = _equal_norm(source, steps)
+        if op:
+            return Term(op, [source], _weights_of(steps), term.place)
     return None
 
 
-def _is_named(term: Term) -> bool:
-    """Whether it needs no better name. A `clamp` may be a `relu6`."""
-    return term.op.family != "activation" or "min" not in type(term.op).model_fields
+def _is_clamp(term: Term) -> bool:
+    return term.op.family == "activation" and "min" in type(term.op).model_fields
+
+
+def _weights_of(steps: Sequence[Term]) -> dict[str, Const]:
+    return {name: weight for step in steps for name, weight in step.weights.items()}
 
 
 def _is_pointwise(term: Term) -> bool:
@@ -72,29 +74,35 @@ def _is_step(term: Term) -> bool:
     return _is_pointwise(term) or bool(keeps_axes and is_statistic and len(term.inputs) == 1)
 
 
-def _runs(last: Term) -> Iterator[tuple[Term, list[Term]]]:
-    """Each value that alone decides `last`, with the steps from there."""
-    waiting, steps = [last], list[Term]()
+def _single_input_subgraphs(last: Term) -> Iterator[tuple[Term, list[Term]]]:
+    """Each value that alone decides `last`, the nearest first, with the steps from there."""
+    frontier = [last]
+    steps: list[Term] = []
     while len(steps) < _MOST_STEPS:
-        # Terms of one place aren't ordered by it, so one that another still reads has to wait.
-        latest = max(term.at.step for term in waiting)
-        tied = [term for term in waiting if term.at.step == latest]
-        term = next(each for each in tied if not any(_reads(other, each) for other in tied))
+        term = _latest(frontier)
         if not _is_step(term):
             return
         steps.insert(0, term)
-        waiting = [each for each in dict.fromkeys([*waiting, *term.inputs]) if each is not term]
-        if len(waiting) == 1:
-            yield waiting[0], steps[:]
+        frontier = [each for each in dict.fromkeys([*frontier, *term.inputs]) if each is not term]
+        if len(frontier) == 1:
+            yield frontier[0], list(steps)
+
+
+def _latest(terms: Sequence[Term]) -> Term:
+    """The term that runs last. Among those of one operation, it is one that no other reads."""
+    step = max(term.at.step for term in terms)
+    tied = [term for term in terms if term.at.step == step]
+    return next(term for term in tied if not any(_reads(other, term) for other in tied))
 
 
 def _reads(reader: Term, term: Term) -> bool:
-    near = [source for source in reader.inputs if source.at.step == term.at.step]
-    return any(source is term or _reads(source, term) for source in near)
+    """Whether one term depends on another of the same operation."""
+    sources = [source for source in reader.inputs if source.at.step == term.at.step]
+    return any(source is term or _reads(source, term) for source in sources)
 
 
 def _computed(op: Op, inputs: Sequence[Tensor], weights: Sequence[str] = ()) -> Tensor:
-    """Weights of one name get the same made-up values in any layer."""
+    """An operator's result. Weights of one name get the same made-up values in any layer."""
     module = module_of(op, [Type(tuple(x.shape[1:])) for x in inputs]).double()
     with torch.no_grad():
         for name in weights:
@@ -110,37 +118,44 @@ def _run(source: Term, steps: Sequence[Term], probe: Tensor) -> Tensor:
     return values[steps[-1]]
 
 
-def _activation(source: Term, steps: Sequence[Term]) -> Op | None:
-    if all(step.op.is_sum or step.op.scale_and_shift({}) for step in steps):
+def _equal_activation(source: Term, steps: Sequence[Term]) -> Op | None:
+    """The activation that gives what the steps give, all along the number line."""
+    is_affine = all(step.op.is_sum or step.op.scale_and_shift({}) for step in steps)
+    if is_affine:
         return None
-    probe = _line()
+    probe = _number_line()
     got = _run(source, steps, probe)
     # Formulas with eˣ in them overflow far out, where the layers themselves don't.
-    matters = got.isfinite() | (probe.abs() < 80)
-    curves = [*_curves()]
-    if isfinite(slope := shortest(float(got[0, 0] / probe[0, 0]))) and slope != 1:
-        curves.append((leaky := LeakyRelu(slope=slope), _computed(leaky, [probe])))
+    compared = got.isfinite() | (probe.abs() < 80)
+    curves = list(_curves())
+    slope = shortest(float(got[0, 0] / probe[0, 0]))
+    if isfinite(slope) and slope != 1:
+        leaky = LeakyRelu(slope=slope)
+        curves.append((leaky, _computed(leaky, [probe])))
     for op, wanted in curves:
-        if ((got - wanted).abs() <= _ROUNDING * wanted.abs().clamp_min(1))[matters].all():
+        is_close = (got - wanted).abs() <= _ROUNDING * wanted.abs().clamp_min(1)
+        if is_close[compared].all():
             return op
     return None
 
 
 @cache
 def _curves() -> list[tuple[Op, Tensor]]:
-    """Each activation that needs no fields, with its values."""
+    """Each activation that needs no fields, with its values on the number line."""
     ops: list[Op] = [Gelu(approximate="tanh")]
     for kind in BUILT_IN.values():
-        with suppress(Fault, ValidationError):
-            if kind.family == "activation" and (op := kind()).elementwise:
-                ops.append(op)
-    return [(op, _computed(op, [_line()])) for op in ops]
+        if kind.family == "activation":
+            with suppress(Fault, ValidationError):
+                ops.append(kind())
+    return [(op, _computed(op, [_number_line()])) for op in ops if op.elementwise]
 
 
-def _norm(source: Term, steps: Sequence[Term]) -> Op | None:
-    weights: dict[str, Const] = {name: w for step in steps for name, w in step.weights.items()}
-    candidates = [*_norms_like(steps, bool(weights))]
-    if not (source.shape and candidates) or len(weights) < sum(len(s.weights) for s in steps):
+def _equal_norm(source: Term, steps: Sequence[Term]) -> Op | None:
+    """The norm that gives what the steps give, on random samples."""
+    weights = _weights_of(steps)
+    has_name_clash = len(weights) < sum(len(step.weights) for step in steps)
+    candidates = list(_candidate_norms(steps, bool(weights)))
+    if not source.shape or not candidates or has_name_clash:
         return None
     shape = (source.type.shape[0], *(min(size, 3) for size in source.type.shape[1:]))
     noise = torch.randn(5, *shape, generator=torch.Generator().manual_seed(0)).double()
@@ -157,24 +172,27 @@ def _norm(source: Term, steps: Sequence[Term]) -> Op | None:
     return None
 
 
-def _norms_like(steps: Sequence[Term], has_weights: bool) -> Iterator[Op]:
-    """The norms that these steps might be: any number that they add may be an epsilon."""
-    if not any(len(step.inputs) > 1 for step in steps) and len(steps) != 2:
+def _candidate_norms(steps: Sequence[Term], has_weights: bool) -> Iterator[Op]:
+    """The norms that these steps might be. Any small number that they add may be an epsilon."""
+    has_merge = any(len(step.inputs) > 1 for step in steps)
+    if not has_merge and len(steps) != 2:  # Two steps may be a softmax and a log.
         return
     if not has_weights:
         yield from (L2Norm(), Softmax(), LogSoftmax())
     for step in steps:
-        _, eps = (not step.weights and step.op.scale_and_shift({})) or (1, 0)
+        affine = None if step.weights else step.op.scale_and_shift({})
+        if not affine:
+            continue
+        _, eps = affine
         if isinstance(eps, float) and 0 < eps < 1:
             yield GlobalResponseNorm(eps=eps)
             if not has_weights:
-                yield from (
-                    kind(eps=eps, affine=False) for kind in (LayerNorm, InstanceNorm, RmsNorm)
-                )
+                for kind in LayerNorm, InstanceNorm, RmsNorm:
+                    yield kind(eps=eps, affine=False)
 
 
 @cache
-def _line() -> Tensor:
-    """Closely spaced where activations bend, and reaching far enough to show any bound."""
+def _number_line() -> Tensor:
+    """A probe that is dense where activations bend, and reaches far enough to show any bound."""
     far = torch.logspace(-4, 12, 65, dtype=torch.float64)
     return torch.cat([-far.flip(0), torch.linspace(-8, 8, 257, dtype=torch.float64), far])[None]

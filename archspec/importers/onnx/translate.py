@@ -33,7 +33,7 @@ from archspec.importers.onnx.protos import (
 )
 from archspec.importers.onnx.shape_arithmetic import Measured, measured, numbers_in
 from archspec.importers.rules import constants, declared
-from archspec.importers.rules.windows import Maxima
+from archspec.importers.rules.pools import Maxima
 from archspec.importers.source import Imported, Types
 from archspec.ir.graph import Node
 from archspec.ops.shapes import Fault

@@ -1,7 +1,14 @@
-"""Joining views along an axis, and writing one into a part of another."""
+"""Joining views along an axis, and writing one into a part of another.
+
+cat([a, b], 1)                              concat
+cat([zeros, a], 1)                          pad: {channels: [n, 0]}
+cat([a[..., -1:], a, a[..., :1]], -1)       pad: {pad_mode: circular}
+a[:, :4] = b                                slice, concat
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 
 import torch
 
@@ -45,18 +52,20 @@ def concat(parts: Sequence[Value], axis: int) -> View:
     axis %= lead.rank
     if len(parts) == 1:
         return lead
-    if lead.axes[axis] == plain(lead.term).axes[BATCH] != ():
+    if lead.axes[axis] and lead.axes[axis] == plain(lead.term).axes[BATCH]:
         return _along_batch(parts, lead, axis)
     if lead.batch_axis == axis:
         raise Inexpressible(MIXES_SAMPLES)
-    before, after = (part.shape[axis] if _is_zero(part) else 0 for part in (parts[0], parts[-1]))
+    before = parts[0].shape[axis] if _is_zero(parts[0]) else 0
+    after = parts[-1].shape[axis] if _is_zero(parts[-1]) else 0
     if (before or after) and not sizes.follows(lead.shape[axis]):
-        middle = concat(parts[bool(before) : len(parts) - bool(after)], axis)
-        return over_axis(Pad(channels=(before, after)), middle, axis)
+        middle = parts[1:] if before else parts
+        middle = middle[:-1] if after else middle
+        return over_axis(Pad(channels=(before, after)), concat(middle, axis), axis)
     if _is_stack(parts, lead, axis):
-        copies = Atom(CHANNELS, len(parts), lead.term.shape[0])
+        new_axis = Atom(CHANNELS, len(parts), lead.term.shape[0])
         joined = Term(Concat(), [constants.lifted(part).term for part in parts])
-        return View(joined, replaced(lead.axes, axis, (copies,)))
+        return View(joined, replaced(lead.axes, axis, (new_axis,)))
     if axis == 1 and is_sequence(lead):
         lead = as_stored(materialise_last(lead))
     return _joined(parts, lead, axis)
@@ -67,13 +76,13 @@ def _is_zero(part: Value) -> bool:
 
 
 def _is_stack(parts: Sequence[Value], lead: View, axis: int) -> bool:
-    """Whether they are arranged alike, and to be joined along a new axis."""
-    alike = (
-        isinstance(x, View) and (x.axes, x.term.shape) == (lead.axes, lead.term.shape)
-        for x in parts
+    """Whether the parts are arranged alike, and to be joined along an axis that no term has."""
+    if lead.shape[axis] != 1 or not lead.term.shape or lead.permutation() is not None:
+        return False
+    return all(
+        isinstance(part, View) and part.axes == lead.axes and part.term.shape == lead.term.shape
+        for part in parts
     )
-    is_new = lead.shape[axis] == 1 and bool(lead.term.shape) and lead.permutation() is None
-    return is_new and all(alike)
 
 
 def _along_batch(parts: Sequence[Value], lead: View, axis: int) -> View:
@@ -84,66 +93,70 @@ def _along_batch(parts: Sequence[Value], lead: View, axis: int) -> View:
 
 
 def _joined(parts: Sequence[Value], lead: View, axis: int) -> View:
-    """In the order in which the leader's term has its axes, if the leader only permutes those."""
-    views = [
-        part
-        if isinstance(part, View)
-        else constants.lifted(constants.unrepeated(part, [lead.batch_axis or 0]))
-        for part in parts
-    ]
-    shapes = [replaced(lead.shape, axis, part.shape[axis]) for part in parts]
-    views = [view.expanded(shape) for view, shape in zip(views, shapes, strict=True)]
-    if all(view.term.is_constant for view in views):
-        idle = {a for a in range(lead.rank) if all(only_repeats(x.axes[a]) for x in views)} - {axis}
-        lead, *views = (
-            View(x.term, [() if a in idle else atoms for a, atoms in enumerate(x.axes)])
-            for x in (lead, *views)
-        )
+    """The general case: a `concat` layer, on the axes of `lead`'s term if it only permutes them."""
+    shape = lead.shape
+    views = []
+    for part in parts:
+        if isinstance(part, Const):
+            view = constants.lifted(constants.unrepeated(part, [lead.batch_axis or 0]))
+        else:
+            view = part
+        views.append(view.expanded(replaced(shape, axis, part.shape[axis])))
+    if all(view.term.is_constant for view in views):  # Join one copy, and expand the result.
+        for other in range(lead.rank):
+            if other != axis and all(only_repeats(view.axes[other]) for view in views):
+                lead, *views = (View(x.term, replaced(x.axes, other, ())) for x in (lead, *views))
+    restore: Callable[[View], View]
     order = lead.permutation()
     if order is None or order[axis] == BATCH:
         samplewise = Samplewise(lead, [axis])
-        arranged, index = [*map(samplewise, views)], samplewise.axis(axis)
-        undone: Callable[[View], View] = samplewise.undone
+        arranged = [samplewise(view) for view in views]
+        term_axis, restore = samplewise.axis(axis), samplewise.restore
     else:
         arranged = [view.permuted(map(order.index, range(view.rank))) for view in views]
-        index, undone = order[axis], partial(View.permuted, order=order)
+        term_axis, restore = order[axis], partial(View.permuted, order=order)
     terms = [materialise_like(view, lead.term) for view in arranged]
-    name = axis_of(terms[0], index - 1)
-    result = undone(plain(_wrapped(terms, name) or Term(Concat(axis=name), terms)))
-    return result.expanded(replaced(shapes[0], axis, result.shape[axis]))
+    name = axis_of(terms[0], term_axis - 1)
+    result = restore(plain(_as_circular_pad(terms, name) or Term(Concat(axis=name), terms)))
+    return result.expanded(replaced(shape, axis, result.shape[axis]))
 
 
-def _wrapped(parts: Sequence[Term], axis: Axis) -> Term | None:
+def _as_circular_pad(parts: Sequence[Term], axis: Axis) -> Term | None:
     """Circular padding, which exporters write as a value between its own two ends."""
-    whole = next((part for part in parts if any(part in p.inputs for p in parts)), None)
+    whole = next((part for part in parts if any(part in other.inputs for other in parts)), None)
     if whole is None or axis == "channels" or len(whole.shape) > MAX_AXES:
         return None
     shape = whole.type.shape
-    at, index = parts.index(whole), axis_index(axis, shape)
-    size = shape[index]
-    before, after = (
-        sum(p.type.shape[index] for p in side) for side in (parts[:at], parts[at + 1 :])
-    )
-    ends = [range(size - before, size)] * bool(before) + [range(after)] * bool(after)
-    cuts = [p.op for p in parts if p.inputs == (whole,) and acts_as(p.op, Slice)]
-    if len(parts) != len(ends) + 1 or [c.kept(shape) for c in cuts if c.axis == axis] != ends:
+    position, index = parts.index(whole), axis_index(axis, shape)
+    before = sum(part.type.shape[index] for part in parts[:position])
+    after = sum(part.type.shape[index] for part in parts[position + 1 :])
+    ends = []
+    if before:
+        ends.append(range(shape[index] - before, shape[index]))
+    if after:
+        ends.append(range(after))
+    slices = [part.op for part in parts if part.inputs == (whole,) and acts_as(part.op, Slice)]
+    sliced_out = [op.kept(shape) for op in slices if op.axis == axis]
+    if len(parts) != len(ends) + 1 or sliced_out != ends:
         return None
     amounts = ((0, 0),) * (len(shape) - 1)
-    pad = whole.op if acts_as(whole.op, Pad) and whole.op.pad_mode == "circular" else None
-    if pad and not any(pad.channels + pad.amounts(shape)[index - 1]):
-        amounts, whole = pad.amounts(shape), whole.inputs[0]
+    pad = whole.op
+    if acts_as(pad, Pad) and pad.pad_mode == "circular":
+        pads_only_other_axes = not any(pad.channels) and not any(pad.amounts(shape)[index - 1])
+        if pads_only_other_axes:  # One layer does both.
+            amounts, whole = pad.amounts(shape), whole.inputs[0]
     padding = as_written(replaced(amounts, index - 1, (before, after)))
     return Term(Pad(padding=padding, pad_mode="circular"), [whole])
 
 
 def overwritten(x: Value, part: Value, box: Mapping[int, range | slice]) -> Value:
-    """With `part` in the place of these positions, by axis. The bounds count from the start."""
+    """`x` after `x[box] = part`. `box` has the positions by axis, counted from the start."""
     if not box:
         return part
-    (axis, kept), *others = box.items()
-    cuts = (0, kept.start), (kept.start, kept.stop), (kept.stop, x.shape[axis])
-    pieces = [_narrowed(x, axis, *cut) for cut in cuts if cut[0] < cut[1]]
-    middle = int(kept.start > 0)
+    (axis, written), *others = box.items()
+    bounds = pairwise([0, written.start, written.stop, x.shape[axis]])
+    pieces = [_narrowed(x, axis, start, end) for start, end in bounds if start < end]
+    middle = 1 if written.start > 0 else 0
     pieces[middle] = overwritten(pieces[middle], part, dict(others))
     tables = [piece for piece in pieces if isinstance(piece, Const)]
     if len(tables) < len(pieces):

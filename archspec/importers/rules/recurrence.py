@@ -1,5 +1,7 @@
-"""LSTMs and GRUs. Each stacked layer is a term, so that any final state can be read; an idiom
-joins them again."""
+"""LSTMs and GRUs.
+
+Each stacked layer is a term of its own, so that any final state can be read. An idiom joins them.
+"""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -28,20 +30,24 @@ def recurrent(
     `weights` are by their names in a `state_dict`.
     """
     samplewise = Samplewise(x, [1, 2])
-    if (rows := samplewise(x)).rank > 3:
+    rows = samplewise(x)
+    if rows.rank > 3:
         raise Inexpressible("it runs along several rows of each sample, and `lstm` along one")
-    term, states = materialise_last(rows), []
-    op = (Lstm if kind == "lstm" else Gru)(
-        out=hidden, bidirectional=bidirectional, bias="bias_ih_l0" in weights
-    )
+    op_type = Lstm if kind == "lstm" else Gru
+    op = op_type(out=hidden, bidirectional=bidirectional, bias="bias_ih_l0" in weights)
+    term = materialise_last(rows)
+    states = []
     for layer in range(layers):
         own = {
             name.replace(f"_l{layer}", "_l0"): weight
             for name, weight in weights.items()
             if name.removesuffix("_reverse").endswith(f"_l{layer}")
         }
-        term = Term(op, [Term(Dropout(p=dropout), [term]) if layer and dropout else term], own)
+        if layer > 0 and dropout:
+            term = Term(Dropout(p=dropout), [term])
+        term = Term(op, [term], own)
         outputs = as_stored(term)
+        # The forward direction ends at the last position, and the backward one at the first.
         states.append(sliced(selected(outputs, 1, -1), 1, 0, hidden))
         if bidirectional:
             states.append(sliced(selected(outputs, 1, 0), 1, hidden, None))

@@ -12,7 +12,7 @@ import torch
 
 from archspec.importers.core.terms import Const
 from archspec.importers.core.views import View
-from archspec.importers.rules.windows import Maxima
+from archspec.importers.rules.pools import Maxima
 from archspec.support.torch_private import operator_schema
 
 _SYNONYMS = {

@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 from archspec.importers.core import sizes
+from archspec.importers.core.arranging import apply_layer
 from archspec.importers.core.terms import Const, Inexpressible, shortest
 from archspec.importers.core.views import CHANNELS, Value, View
 from archspec.importers.onnx.constants import names_parameter
 from archspec.importers.rules import axes as ax
-from archspec.importers.rules import elementwise, linear, norms, reductions, windows
+from archspec.importers.rules import convs, elementwise, linear, norms, pools, reductions
+from archspec.importers.rules.einsum import einsum
 from archspec.importers.rules.elementwise import add, apply, divide, multiply, power
-from archspec.importers.rules.windows import Maxima, Slide
+from archspec.importers.rules.pools import Maxima
+from archspec.importers.rules.windows import Slide
 from archspec.ops.activation import Abs
 from archspec.ops.arithmetic import L2Norm
 from archspec.ops.norm import LocalResponseNorm
@@ -82,7 +85,7 @@ def _conv(x: Value, w: Value, b: Any = None, *, group: int = 1, **window: Any) -
         axes = zip(x.shape[2:], slide.kernel, slide.dilation, slide.stride, strict=True)
         totals = [sizes.maximum(span_of(k, d) - 1 - (size - 1) % s, 0) for size, k, d, s in axes]
         slide = slide._replace(padding=[split(total)[::-1] for total in totals])
-    return windows.conv(x, learned(w), learned(b), slide, group)
+    return convs.conv(x, learned(w), learned(b), slide, group)
 
 
 def _conv_transpose(
@@ -106,30 +109,30 @@ def _conv_transpose(
         pairs = [split(max(total, 0)) for total in excess]
         slide = slide._replace(padding=pairs if mode == "SAME_UPPER" else [x[::-1] for x in pairs])
         extra = [more - min(total, 0) for more, total in zip(extra, excess, strict=True)]
-    return windows.conv_transpose(x, learned(w), learned(b), slide, group, extra)
+    return convs.conv_transpose(x, learned(w), learned(b), slide, group, extra)
 
 
 def _avg_pool(x: View, *, count_include_pad: int = 0, **window: Any) -> View:
     slide = _slide(x, **window)
     if window.get("auto_pad", "").startswith("SAME") and max(slide.dilation) > 1:
         raise Inexpressible("runtimes disagree on `auto_pad` with dilations; give it `pads`")
-    return windows.avg_pool(x, slide, bool(count_include_pad))
+    return pools.avg_pool(x, slide, bool(count_include_pad))
 
 
 def _max_pool(x: View, *, storage_order: int = 0, **window: Any) -> tuple[View, Maxima]:
     slide = _slide(x, **window)
-    return windows.max_pool(x, slide), Maxima(x, slide)
+    return pools.max_pool(x, slide), Maxima(x, slide)
 
 
 def _max_unpool(x: View, maxima: object, output_shape: Any = None, **window: Any) -> View:
-    return windows.max_unpool(x, maxima)
+    return pools.max_unpool(x, maxima)
 
 
 def _lp_pool(x: View, *, p: float = 2, **window: Any) -> View:
     if window.get("ceil_mode"):
         raise Inexpressible("it rounds its size up")
     slide = _slide(x, **window)
-    mean = windows.avg_pool(power(apply(Abs(), x), p), slide, counts_padding=True)
+    mean = pools.avg_pool(power(apply(Abs(), x), p), slide, counts_padding=True)
     return power(multiply(mean, sizes.product(slide.kernel)), 1 / p)
 
 
@@ -190,7 +193,7 @@ def _lrn(x: View, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
     if size % 2 == 0:
         raise Inexpressible("an even window leans the other way from PyTorch's")
     constants = {"alpha": shortest(alpha), "beta": shortest(beta), "k": shortest(bias)}
-    return windows.layer(LocalResponseNorm(size=size, alpha_over_size=True, **constants), x)
+    return apply_layer(LocalResponseNorm(size=size, alpha_over_size=True, **constants), x)
 
 
 def _lp_norm(x: View, *, axis: int = -1, p: int = 2) -> View:
@@ -204,14 +207,14 @@ RULES: dict[str, Callable[..., Any]] = {
     "AveragePool": _avg_pool,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
-    "GlobalAveragePool": lambda x: windows.adaptive_pool(x, [1] * (x.rank - 2), largest=False),
+    "GlobalAveragePool": lambda x: pools.adaptive_pool(x, [1] * (x.rank - 2), largest=False),
     "GlobalLpPool": lambda x, p=2: reductions.vector_norm(x, p, range(2, x.rank), keep=True),
-    "GlobalMaxPool": lambda x: windows.adaptive_pool(x, [1] * (x.rank - 2), largest=True),
+    "GlobalMaxPool": lambda x: pools.adaptive_pool(x, [1] * (x.rank - 2), largest=True),
     "LpPool": _lp_pool,
     "MaxPool": _max_pool,
     "MaxUnpool": _max_unpool,
     # Products
-    "Einsum": lambda *operands, equation: linear.einsum(equation, operands),
+    "Einsum": lambda *operands, equation: einsum(equation, operands),
     "Gemm": _gemm,
     "MatMul": _matmul,
     # Norms

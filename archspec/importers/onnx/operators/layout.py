@@ -13,8 +13,9 @@ from archspec.importers.core.views import Value, View
 from archspec.importers.onnx.operators.layers import learned
 from archspec.importers.onnx.shape_arithmetic import numbers_in
 from archspec.importers.rules import axes as ax
-from archspec.importers.rules import joins, lookup, windows
+from archspec.importers.rules import joins, lookup, pools
 from archspec.importers.rules.constants import scalar
+from archspec.importers.rules.padding import pad
 from archspec.ops.base import acts_as
 from archspec.ops.layout import Slice
 from archspec.ops.merge import Concat
@@ -149,7 +150,7 @@ def _pad(
     modes = {"constant": "zeros", "edge": "replicate", "wrap": "circular"}
     amounts = [pairs.get(axis, (0, 0)) for axis in range(x.rank)]
     is_filled = mode == "constant" and value and 0 not in getattr(value, "shape", ())
-    return windows.pad(x, amounts, modes.get(mode, mode), scalar(value) if is_filled else 0)
+    return pad(x, amounts, modes.get(mode, mode), scalar(value) if is_filled else 0)
 
 
 def _resize(x: View, roi: Any = None, scales: Any = None, size: Any = None, **how: Any) -> View:
@@ -191,7 +192,7 @@ def _resampled(x: View, size: Any, scale: Any, how: dict[str, Any]) -> View:
     sharpness = how.get("cubic_coeff_a", -0.75) if mode == "bicubic" else None
     smooths, stays_inside = mode != "nearest" and how.get("antialias"), how.get("exclude_outside")
     if smooths and is_centred and stays_inside and sharpness in (None, -0.5):
-        return windows.resize(x, size, scale, mode, False, antialias=True)
+        return pools.resize(x, size, scale, mode, False, antialias=True)
     if (
         (smooths and min(factors) < 1)
         or sharpness not in (None, -0.75)
@@ -203,19 +204,17 @@ def _resampled(x: View, size: Any, scale: Any, how: dict[str, Any]) -> View:
         is_floored = rounding == "floor" and coordinates in ("asymmetric", "tf_half_pixel_for_nn")
         is_plain = is_whole and (is_floored or (is_centred and rounding.startswith("round")))
         if is_plain or (is_floored and coordinates == "asymmetric"):
-            return windows.resize(x, size, scale, mode, False)
+            return pools.resize(x, size, scale, mode, False)
         rounding = _ROUNDINGS.get(rounding, rounding)
         if coordinates == "tf_half_pixel_for_nn" and rounding == "floor":
             coordinates, rounding = "half_pixel", "half_up"
-        return windows.resize(
-            x, size, scale, mode, False, coordinates=coordinates, rounding=rounding
-        )
+        return pools.resize(x, size, scale, mode, False, coordinates=coordinates, rounding=rounding)
     is_single = coordinates == "pytorch_half_pixel" and 1 in (size or ())
     if (is_centred and not is_single and (size or is_whole)) or coordinates == "align_corners":
-        return windows.resize(x, size, scale, mode, coordinates == "align_corners")
+        return pools.resize(x, size, scale, mode, coordinates == "align_corners")
     if coordinates == "tf_crop_and_resize":
         raise Inexpressible("it crops a region of interest")
-    return windows.resize(x, size, scale, mode, False, coordinates=coordinates)
+    return pools.resize(x, size, scale, mode, False, coordinates=coordinates)
 
 
 def _old_resize(x: View, scales: Any, *, mode: str = "nearest") -> View:

@@ -1,4 +1,7 @@
-"""Arithmetic, comparisons, reductions and products."""
+"""PyTorch's arithmetic, comparisons, reductions and products.
+
+Functions that are one layer as they stand, such as `relu`, are in that operator's `imports`.
+"""
 
 from functools import partial
 from math import log
@@ -7,6 +10,7 @@ from typing import Any
 from archspec.importers.core.terms import Const, Inexpressible
 from archspec.importers.core.views import Value, View
 from archspec.importers.rules import axes, elementwise, linear, norms, reductions
+from archspec.importers.rules.einsum import einsum
 from archspec.importers.rules.elementwise import (
     Operand,
     add,
@@ -35,25 +39,22 @@ def _elu(x: View, alpha: float, scale: float = 1, input_scale: float = 1) -> Vie
 @rule("softplus")
 def _softplus(x: View, beta: float, threshold: float) -> View:
     smooth = divide(apply(act.Softplus(), multiply(x, beta)), beta)
-    return (
-        smooth if threshold >= 20 else where(compare("gt", multiply(x, beta), threshold), x, smooth)
-    )
+    if threshold >= 20:  # From there on, it equals `x` in float32 anyway.
+        return smooth
+    return where(compare("gt", multiply(x, beta), threshold), x, smooth)
 
 
 def truncated(x: View) -> View:
+    """Each value rounded toward 0."""
     return multiply(apply(Floor(), apply(act.Abs(), x)), apply(Sign(), x))
 
 
 @rule("div divide true_divide")
 def _div(a: Operand, b: Operand, rounding: str | None = None) -> View:
     quotient = divide(a, b)
-    return (
-        quotient
-        if not rounding
-        else apply(Floor(), quotient)
-        if rounding == "floor"
-        else truncated(quotient)
-    )
+    if not rounding:
+        return quotient
+    return apply(Floor(), quotient) if rounding == "floor" else truncated(quotient)
 
 
 def _product(a: Value, b: Value) -> Value:
@@ -70,7 +71,7 @@ def _add_product(bias: Value, a: Value, b: Value, beta: float, alpha: float) -> 
 def _extreme(largest: bool, x: View, other: Any = None, keep: bool = False) -> Any:
     """`max` and `min`: of two values, along an axis with the indices, or of everything."""
     if isinstance(other, View | Const):
-        return (elementwise.maximum if largest else elementwise.minimum)(x, other)
+        return elementwise.maximum(x, other) if largest else elementwise.minimum(x, other)
     values = _reduce("max" if largest else "min", x, other, keep)
     return values if other is None else (values, Inexpressible("it reads where the extremes are"))
 
@@ -79,18 +80,19 @@ def _reduce(statistic: Any, x: View, dims: Any = None, keep: bool = False, *_: A
     return reductions.reduce(statistic, x, listed(dims), keep)
 
 
-def _spread(
+def _variance(
     root: bool, x: View, dims: Any = None, correction: Any = None, keep: bool = False
 ) -> View:
-    dims = None if isinstance(dims, bool) else dims
+    """`var`, or with `root`, `std`."""
+    dims = None if isinstance(dims, bool) else dims  # The overload `var(x, unbiased)` has none.
     correction = 1 if correction is None else correction
     return reductions.variance(x, listed(dims), correction, keep, root=root)
 
 
-def _with_mean(
+def _variance_and_mean(
     root: bool, x: View, dims: Any = None, correction: Any = None, keep: bool = False
 ) -> Any:
-    return _spread(root, x, dims, correction, keep), _reduce("mean", x, dims, keep)
+    return _variance(root, x, dims, correction, keep), _reduce("mean", x, dims, keep)
 
 
 @rule("linalg_vector_norm linalg_norm norm")
@@ -112,9 +114,9 @@ def _cosine_similarity(a: View, b: View, axis: int, eps: float) -> View:
     return _reduce("sum", multiply(a, b), axis)
 
 
-@rule("bitwise_not logical_not invert", python=True, site=True)
-def _not(site: RuleContext, x: View) -> View:
-    if site.call.results.dtype.is_signed:
+@rule("bitwise_not logical_not invert", python=True, context=True)
+def _not(context: RuleContext, x: View) -> View:
+    if context.call.results.dtype.is_signed:
         raise Inexpressible("it works on the bits of integers")
     return compare("eq", x, 0)
 
@@ -126,6 +128,7 @@ rules(
     {
         "and bitwise_and logical_and": multiply,
         "or bitwise_or logical_or": elementwise.maximum,
+        "cumsum": lambda x, dim, dtype=None: axes.cumsum(x, dim),
         "floordiv floor_divide": lambda a, b: _div(a, b, "floor"),
         "mod remainder": lambda a, b: subtract(a, multiply(_div(a, b, "floor"), b)),
     },
@@ -171,7 +174,7 @@ rules(
         "where": where,
         # Products
         "addmm baddbmm": _add_product,
-        "einsum": lambda equation, operands, *_: linear.einsum(equation, operands),
+        "einsum": lambda equation, operands, *_: einsum(equation, operands),
         "linear": linear.linear,
         "matmul mm bmm mv": linear.matmul,
         "outer": lambda a, b: multiply(axes.unsqueezed(a, 1), b),
@@ -182,11 +185,10 @@ rules(
         "max": partial(_extreme, True),
         "mean": partial(_reduce, "mean"),
         "min": partial(_extreme, False),
-        "std": partial(_spread, True),
-        "std_mean": partial(_with_mean, True),
+        "std": partial(_variance, True),
+        "std_mean": partial(_variance_and_mean, True),
         "sum": partial(_reduce, "sum"),
-        "var": partial(_spread, False),
-        "var_mean": partial(_with_mean, False),
+        "var": partial(_variance, False),
+        "var_mean": partial(_variance_and_mean, False),
     }
 )
-rule("cumsum", python=True)(lambda x, dim, dtype=None: axes.cumsum(x, dim))

@@ -1,4 +1,8 @@
-"""From a recorded call to the rule that translates it."""
+"""Dispatch: from a recorded call to the rule that translates it.
+
+The first that applies is taken: a rule that takes Python's arguments, one that an operator
+declares in its `imports`, and one that takes the schema's arguments.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,9 +13,9 @@ from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import View, plain
 from archspec.importers.rules import declared, elementwise
 from archspec.importers.rules.constants import lifted
-from archspec.importers.rules.windows import Maxima
+from archspec.importers.rules.pools import Maxima
 from archspec.importers.torch.aten import arithmetic, factories, indexing, layers, layout, windows
-from archspec.importers.torch.aten.table import NEEDS_SITE, PYTHON_RULES, RULES, RuleContext
+from archspec.importers.torch.aten.table import NEEDS_CONTEXT, PYTHON_RULES, RULES, RuleContext
 from archspec.importers.torch.recording.numbers import value_of
 from archspec.importers.torch.recording.trace import (
     RecordedCall,
@@ -32,11 +36,12 @@ _DRAWS = re.compile("rand|normal$|uniform|bernoulli|multinomial|poisson|exponent
 
 
 def draws(call: RecordedCall) -> bool:
+    """Whether a call gives random numbers."""
     return bool(_DRAWS.match(call.name)) and not isinstance(call.function, WholeLayer)
 
 
 def only_moves(call: RecordedCall) -> bool:
-    """Whether its result holds its operands' own numbers."""
+    """Whether a call only rearranges or selects its operands' numbers."""
     found = PYTHON_RULES.get(call.name) or RULES.get(call.name)
     return found in layout.MOVES or call.name in _ALSO_MOVE
 
@@ -47,7 +52,8 @@ def run(call: RecordedCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         view, index = call.function
         base, values = args[0].clone(), args[1]
         settings, options = replaced_leaves(value_of, (view.args[1:], view.kwargs))
-        [*leaves(view.function(base, *settings, **options))][index].copy_(values)
+        results = list(leaves(view.function(base, *settings, **options)))
+        results[index].copy_(values)
         return base
     if isinstance(call.function, WholeLayer):
         return call.function.module(*args)
@@ -55,42 +61,48 @@ def run(call: RecordedCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     return args[0] if result is None else result
 
 
-def translated(site: RuleContext, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    call, name = site.call, site.call.name
+def translated(context: RuleContext, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The view or views that a call gives, from its arguments as views and constants."""
+    call, name = context.call, context.call.name
     if isinstance(call.function, WriteBack):
         return indexing.written_back(args[0], args[1], *call.function)
     if isinstance(call.function, WholeLayer):
-        return _whole_layer(call.function, args, site)
+        return _whole_layer(call.function, args, context)
     if any(isinstance(each, Maxima) for each in args) and "unpool" not in name:
         raise Inexpressible("it reads the indices of a max pool")
-    if not any(isinstance(each, View) for each in leaves((args, kwargs))) and args:
-        first = replaced_leaves(
-            lambda each: lifted(each) if isinstance(each, Const) else each, args[0]
-        )
-        args = first, *args[1:]
-    if name == "where" and getattr(call.function, "__objclass__", None):  # The method's own order.
+    has_view = any(isinstance(each, View) for each in leaves((args, kwargs)))
+    if args and not has_view:  # Rules need at least one.
+        args = replaced_leaves(_lift_constant, args[0]), *args[1:]
+    is_method = getattr(call.function, "__objclass__", None) is not None
+    if name == "where" and is_method:  # `x.where(condition, y)` is `where(condition, x, y)`.
         args = args[1], args[0], *args[2:]
-    extra = [site] * (name in NEEDS_SITE)
+    extra = [context] if name in NEEDS_CONTEXT else []
     if name in PYTHON_RULES:
         return PYTHON_RULES[name](*extra, *args, **kwargs)
-    if not (binding := bound(name, args, kwargs)):
-        raise Inexpressible("archspec has no rule for this form of it" * (name in RULES))
+    binding = bound(name, args, kwargs)
+    if binding is None:
+        raise Inexpressible("archspec has no rule for this form of it" if name in RULES else "")
     (_, x), *others = binding.arguments.items()
-    if isinstance(x, View) and (
-        layer := declared.translated("aten", name, x, dict(others), binding.defaults)
-    ):
-        return layer
+    if isinstance(x, View):
+        result = declared.translated("aten", name, x, dict(others), binding.defaults)
+        if result:
+            return result
     if name not in RULES:
         raise Inexpressible
     return RULES[name](*extra, *binding.arguments.values())
 
 
-def _whole_layer(layer: WholeLayer, operands: Sequence[Any], site: RuleContext) -> View:
-    views = [*map(lifted, operands)]
+def _lift_constant(argument: Any) -> Any:
+    return lifted(argument) if isinstance(argument, Const) else argument
+
+
+def _whole_layer(layer: WholeLayer, operands: Sequence[Any], context: RuleContext) -> View:
+    """The result of a module that the recorder knows to be one operator."""
+    views = [lifted(operand) for operand in operands]
     if layer.op.training_only and len(views) == 1 and layer.op.storage == "either":
         return elementwise.apply(layer.op, views[0])
-    prefix = f"{site.call.path}." if site.call.path else ""
-    weights = {name: site.stored(prefix + name) for name in layer.weights}
+    prefix = f"{context.call.path}." if context.call.path else ""
+    weights = {name: context.stored(prefix + name) for name in layer.weights}
     terms = [_operand(x, each, layer.op) for x, each in zip(views, layer.layouts, strict=True)]
     for index, own in enumerate(layer.op.operand_layouts([term.type for term in terms])):
         if own != layer.layouts[index]:  # It takes this one, such as a mask, as it is stored.
@@ -100,7 +112,10 @@ def _whole_layer(layer: WholeLayer, operands: Sequence[Any], site: RuleContext) 
 
 
 def _operand(x: View, layout: Layout, op: Op) -> Term:
-    """Back ends move the axes for a layer, unless it takes its inputs as they are stored."""
+    """The term for an operand that the module got in this layout.
+
+    Back ends move the axes for a layer, unless it takes its inputs as they are stored.
+    """
     is_last = layout == "channels_last" and x.rank > 2
     if op.storage == "raw":
         return materialise_last(x) if is_last else materialise_stored(x)

@@ -1,5 +1,9 @@
-"""Tensors that are made from numbers, where those follow the input's size."""
+"""Factories such as `zeros` and `arange`.
 
+These rules run only where an argument follows the input's size. Other calls are folded.
+"""
+
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -8,7 +12,7 @@ from archspec.importers.rules import constants, elementwise, joins
 from archspec.importers.torch.aten.table import rule, rules
 
 
-def sizes_in(given: tuple[Any, ...], options: dict[str, Any] = {}) -> tuple[int, ...]:  # noqa: B006
+def sizes_in(given: tuple[Any, ...], options: Mapping[str, Any] = {}) -> tuple[int, ...]:
     """A shape, given as one list or as several numbers."""
     given = given or (options.get("size", options.get("shape")),)
     return tuple(given[0]) if isinstance(given[0], tuple | list) else given
@@ -20,8 +24,16 @@ def _full(size: Any, fill_value: Any, **_: Any) -> Value:
     return elementwise.add(constants.filled(size, 0), fill_value).expanded(size)
 
 
-def _filled_with(value: float, *size: Any, **options: Any) -> Value:
+def _filled(value: float, *size: Any, **options: Any) -> Value:
     return constants.filled(sizes_in(size, options), value)
+
+
+def _new_filled(value: float, _: Value, *size: Any, **options: Any) -> Value:
+    return _filled(value, *size, **options)
+
+
+def _filled_like(value: float, x: Value, **_: Any) -> Value:
+    return constants.filled(x.shape, value)
 
 
 @rule("arange", python=True)
@@ -43,17 +55,14 @@ def _tensor(data: Any, *_: Any, **__: Any) -> Value:
     return data if isinstance(data, Value) else _full((), data)
 
 
-for _name, _value in ("zeros", 0), ("empty", 0), ("ones", 1):
-    rules(
-        {
-            _name: partial(_filled_with, _value),
-            f"new_{_name}": lambda _, *size, fill=_value, **more: _filled_with(fill, *size, **more),
-            f"{_name}_like": lambda x, fill=_value, **_: constants.filled(x.shape, fill),
-        },
-        python=True,
-    )
 rules(
     {
+        "zeros empty": partial(_filled, 0),
+        "ones": partial(_filled, 1),
+        "new_zeros new_empty": partial(_new_filled, 0),
+        "new_ones": partial(_new_filled, 1),
+        "zeros_like empty_like": partial(_filled_like, 0),
+        "ones_like": partial(_filled_like, 1),
         "full": _full,
         "full_like": lambda x, fill_value, **_: _full(x.shape, fill_value),
         "new_full": lambda _, *given, **options: _full(*given, **options),

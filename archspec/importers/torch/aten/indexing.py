@@ -1,4 +1,10 @@
-"""Reading and writing with square brackets, and the operators that do the same."""
+"""Reading and writing with square brackets, and the operators that do the same.
+
+x[:, 1:, None]              slice
+x[:, [2, 0, 1]]             gather
+table[ids]                  embedding
+x[:, :4] = y                slice, concat
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,19 +29,18 @@ from archspec.importers.torch.schemas import bound
 
 
 def _items(index: Any, rank: int) -> list[Any]:
-    """One for each axis, and None for each new one."""
-    is_several = isinstance(index, tuple) or (
-        isinstance(index, list) and not all(isinstance(each, int) for each in index)
-    )
-    items = [_item(each) for each in (index if is_several else [index])]
-    if not any(each is Ellipsis for each in items):
-        items.append(Ellipsis)
-    at = next(i for i, each in enumerate(items) if each is Ellipsis)
-    missing = rank - sum(each is not None for each in items) + 1
-    return [*items[:at], *[slice(None)] * missing, *items[at + 1 :]]
+    """An index with `...` spelled out: an item for each axis, and None for each new one."""
+    is_list_of_items = isinstance(index, list) and not all(isinstance(each, int) for each in index)
+    written = index if isinstance(index, tuple) or is_list_of_items else [index]
+    items = [_item(each) for each in written]
+    dots = next((at for at, each in enumerate(items) if each is Ellipsis), len(items))
+    before, after = items[:dots], items[dots + 1 :]
+    indexed = [each for each in before + after if each is not None]
+    return before + [slice(None)] * (rank - len(indexed)) + after
 
 
 def _item(item: Any) -> Any:
+    """One item of an index, with an int for a scalar tensor and a tensor for a list."""
     if isinstance(item, slice):
         return slice(*(_item(bound) for bound in (item.start, item.stop, item.step)))
     if isinstance(item, Const) and not item.rank:
@@ -48,69 +53,75 @@ def _getitem(x: Value, index: Any) -> View:
     items = _items(index, x.rank)
     if isinstance(x, Const) and isinstance(items[0], View):
         return lookup.embedding(x, items[0])
-    x, axis, picks = lifted(x), 0, {}
+    x = lifted(x)
+    axis = 0
+    tensors = {}
     for item in items:
+        if isinstance(item, int):
+            x = axes.selected(x, axis, item)
+            continue  # That axis is gone.
         if item is None:
             x = axes.with_axes(x, [axis])
-        elif isinstance(item, int):
-            x, axis = axes.selected(x, axis, item), axis - 1
         elif isinstance(item, slice):
             x = axes.sliced(x, axis, item.start, item.stop, item.step or 1)
         else:
-            picks[axis] = item
+            tensors[axis] = item
         axis += 1
-    return _picked(x, picks) if picks else x
+    return _advanced_index(x, tensors) if tensors else x
 
 
 def _indices(index: Value) -> torch.Tensor:
-    if not (table := known(index)):
+    table = known(index)
+    if table is None:
         raise Inexpressible("its indices depend on the input")
     return table.tensor
 
 
-def _run(index: Value) -> tuple[int, int] | None:
+def _as_range(index: Value) -> tuple[int, int] | None:
     """The start and the end of indices that count up, along one of their axes."""
     indices = _indices(index)
     if indices.dtype == torch.bool or indices.numel() != max(indices.shape, default=0):
         return None
     first, count = int(indices.flatten()[0]), sizes.product(index.shape)
-    is_run = first >= 0 and torch.equal(indices.flatten().long(), torch.arange(int(count)) + first)
-    return (first, count + first) if is_run else None
+    counts_up = torch.equal(indices.flatten().long(), torch.arange(int(count)) + first)
+    return (first, count + first) if counts_up and first >= 0 else None
 
 
-def _picked(x: View, given: dict[int, Value]) -> View:
-    """Indices into neighbouring axes are indices into those axes joined."""
+def _advanced_index(x: View, given: dict[int, Value]) -> View:
+    """Index some axes with tensors: by slices if those are ranges, and else by one `gather`."""
     first, *others = given
-    if others != [*range(first + 1, first + len(given))]:
+    end = first + len(given)
+    if others != list(range(first + 1, end)):
         raise Inexpressible("it indexes axes that aren't neighbours at once")
-    end, shape = first + len(given), elementwise.broadcast([*given.values()])
-    runs = [*map(_run, given.values())]
-    if all(runs) and _are_in_order(given, shape):
-        for axis, run in zip(given, runs, strict=True):
-            x = axes.sliced(x, axis, *run)  # type: ignore[misc]
+    shape = elementwise.broadcast(list(given.values()))
+    ranges = [_as_range(index) for index in given.values()]
+    if all(ranges) and _are_in_order(given, shape):
+        for axis, bounds in zip(given, ranges, strict=True):
+            x = axes.sliced(x, axis, *bounds)  # type: ignore[misc]
         return reshape(x, (*x.shape[:first], *shape, *x.shape[end:]))
-    picks = {axis: _indices(index) for axis, index in given.items()}
-    indices = picks[first]
+    # Indices into neighbouring axes are one row-major index into those axes, flattened.
+    flat = _indices(given[first])
+    if others:
+        flat = flat % int(x.shape[first])
     for axis in others:
-        indices = indices % int(x.shape[axis - 1]) if axis == first + 1 else indices
-        indices = indices * int(x.shape[axis]) + picks[axis] % int(x.shape[axis])
-    joined = View(x.term, [*x.axes[:first], sum(x.axes[first:end], ()), *x.axes[end:]])
-    return axes.taken(joined, first, indices)
+        size = int(x.shape[axis])
+        flat = flat * size + _indices(given[axis]) % size
+    return axes.taken(x.flattened(first, end), first, flat)
 
 
 def _are_in_order(given: dict[int, Value], shape: Sequence[int]) -> bool:
     """Whether each index runs along a later axis of the result than the one before."""
-    places = [
-        axis
-        for index in given.values()
-        for axis, size in enumerate(index.shape, len(shape) - index.rank)
-        if size > 1
-    ]
-    return places == sorted({*places})
+    varying = []
+    for index in given.values():
+        for axis, size in enumerate(index.shape, len(shape) - index.rank):
+            if size > 1:
+                varying.append(axis)
+    return varying == sorted(set(varying))
 
 
 @rule("setitem", python=True)
 def _setitem(x: Value, index: Any, value: Any) -> Value:
+    """`x` after `x[index] = value`, where the index is a mask or a box."""
     if isinstance(index, View | Const) and index.shape == x.shape:
         return elementwise.where(index, value, x)
     items = [item for item in _items(index, x.rank) if item is not None]
@@ -121,10 +132,12 @@ def _setitem(x: Value, index: Any, value: Any) -> Value:
     ]
     if 0 in shape:
         return x
-    kept = [size for size, item in zip(shape, items, strict=True) if isinstance(item, slice)]
+    # The value broadcasts against the box without the axes that an int has selected.
+    target = [size for size, item in zip(shape, items, strict=True) if isinstance(item, slice)]
     part = value if isinstance(value, View | Const) else as_constant(value)
-    part = axes.reshaped_value(part, part.shape[max(part.rank - len(kept), 0) :])
-    return joins.overwritten(x, axes.reshaped_value(axes.expanded(part, kept), shape), box)
+    extra_axes = max(part.rank - len(target), 0)
+    part = axes.expanded(axes.reshaped_value(part, part.shape[extra_axes:]), target)
+    return joins.overwritten(x, axes.reshaped_value(part, shape), box)
 
 
 def _box(items: Sequence[Any], shape: Sequence[int]) -> Iterator[tuple[int, slice]]:
@@ -141,26 +154,27 @@ def _box(items: Sequence[Any], shape: Sequence[int]) -> Iterator[tuple[int, slic
 
 
 def written_back(base: Value, values: Value, view: RecordedCall, index: int) -> Value:
-    """A tensor after its view, result `index` of this call, was given new values."""
+    """A tensor after an in-place change to a view of it: result `index` of the call `view`."""
     args, kwargs = replaced_leaves(value_of, (view.args, view.kwargs))
     if view.name == "getitem":
         return _setitem(base, args[1], values)
     if view.name in ("permute", "transpose", "movedim", "swapaxes", "t", "T", "mT"):
+        # On a tensor whose axis i has size i + 2, the result's shape shows the permutation.
         order = view.function(torch.empty(*range(2, base.rank + 2)), *args[1:], **kwargs).shape
         return axes.permuted(values, [order.index(axis + 2) for axis in range(base.rank)])
     parts: Sequence[TensorRef] = refs_in(view.results)
     if len(parts) == 1 and torch.Size(parts[0].shape).numel() == torch.Size(args[0].shape).numel():
         return reshape(lifted(values), base.shape)
     binding = bound(view.name, (base, *args[1:]), kwargs)
-    if not binding or "dim" not in (given := binding.arguments):
+    if not binding or "dim" not in binding.arguments:
         raise Inexpressible(f"it writes through a view made by `{view.name}`")
+    given = binding.arguments
     axis = given["dim"] % base.rank
-    if values.rank < base.rank:
+    if values.rank < base.rank:  # `select` or `unbind`
         at = given.get("index", index)
-    else:
-        start = (
-            given.get("start", sum(part.shape[axis] for part in parts[:index])) % base.shape[axis]
-        )
+    else:  # `narrow` or `split`
+        earlier = sum(part.shape[axis] for part in parts[:index])
+        start = given.get("start", earlier) % base.shape[axis]
         at = slice(start, start + values.shape[axis])
     return _setitem(base, (slice(None),) * axis + (at,), values)
 
@@ -176,16 +190,21 @@ def _gather(x: Value, axis: int, index: Value, *_: Any) -> Value:
     return axes.taken(lifted(x), axis, line)
 
 
+@rule("embedding")
+def _embedding(table: Value, indices: Value, padding_index: int, *_: Any) -> View:
+    return lookup.embedding(table, indices, padding_index if padding_index >= 0 else None)
+
+
+@rule("index_select")
+def _index_select(x: Value, axis: int, index: Value) -> View:
+    axes_before = (slice(None),) * (axis % x.rank)
+    return _getitem(x, (*axes_before, index))
+
+
 rules(
     {
         "copy": lambda target, source, *_: axes.expanded(source, target.shape),
-        "embedding": lambda table, at, padding, *_: lookup.embedding(
-            table, at, padding if padding >= 0 else None
-        ),
         "fill": lambda x, value: _setitem(x, ..., value),
-        "index_select": lambda x, axis, index: _getitem(
-            x, (slice(None),) * (axis % x.rank) + (index,)
-        ),
         "zero": lambda x: _setitem(x, ..., 0),
     }
 )

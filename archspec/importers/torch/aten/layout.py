@@ -1,15 +1,15 @@
-"""Operators that rearrange values, or change their type."""
+"""PyTorch's operators that rearrange values, or change their type. Most only change the view."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import torch
 
+from archspec.importers.core.arranging import apply_layer
 from archspec.importers.core.materialise import reshape
 from archspec.importers.core.terms import Inexpressible
 from archspec.importers.core.views import Value, View
-from archspec.importers.rules import axes, elementwise, joins, windows
+from archspec.importers.rules import axes, elementwise, joins
 from archspec.importers.rules.constants import lifted, scalar
 from archspec.importers.torch.aten.arithmetic import truncated
 from archspec.importers.torch.aten.factories import sizes_in
@@ -24,18 +24,21 @@ from archspec.importers.torch.aten.table import (
 )
 from archspec.ops.layout import ChannelShuffle, PixelShuffle, PixelUnshuffle
 
-_OTHERS = {*PYTHON_RULES.values(), *RULES.values()}
+_RULES_OF_OTHER_FILES = {*PYTHON_RULES.values(), *RULES.values()}
 
 
 @rule(
-    "to type type_as _to_copy float double half bfloat16 bool long int byte", python=True, site=True
+    "to type type_as _to_copy float double half bfloat16 bool long int byte",
+    python=True,
+    context=True,
 )
-def _cast(site: RuleContext, x: Value, *_: Any, **__: Any) -> View:
-    """Masks and whole numbers are floats too."""
-    x, old, new = lifted(x), site.call.args[0].dtype, site.call.results.dtype
+def _cast(context: RuleContext, x: Value, *_: Any, **__: Any) -> View:
+    """A change of type. A spec holds masks and whole numbers as floats, so this only rounds."""
+    x = lifted(x)
+    old, new = context.call.args[0].dtype, context.call.results.dtype
     if new in (torch.float16, torch.bfloat16) or new.is_complex:
         raise Inexpressible(f"its result is of type {new}")
-    if new == torch.bool != old:
+    if new == torch.bool and old != torch.bool:
         return elementwise.compare("ne", x, 0)
     return truncated(x) if old.is_floating_point and not new.is_floating_point else x
 
@@ -43,7 +46,7 @@ def _cast(site: RuleContext, x: Value, *_: Any, **__: Any) -> View:
 @rule("flatten")
 def _flatten(x: View, start: int, end: int) -> View:
     start, end = (axis % max(x.rank, 1) for axis in (start, end))
-    return View(x.term, [*x.axes[:start], sum(x.axes[start : end + 1], ()), *x.axes[end + 1 :]])
+    return x.flattened(start, end + 1)
 
 
 @rule("unflatten")
@@ -85,21 +88,23 @@ def _repeat_interleave(x: View, count: Any, axis: int | None, *_: Any) -> View:
 def _tensor_split(x: View, cuts: int | Ints, axis: int) -> list[View]:
     if isinstance(cuts, int):
         size, longer = x.shape[axis] // cuts, x.shape[axis] % cuts
-        return axes.split(x, axis, [size + (part < longer) for part in range(cuts)])
+        return axes.split(x, axis, [size + 1 if part < longer else size for part in range(cuts)])
     return [axes.sliced(x, axis, start, end) for start, end in pairwise([0, *cuts, None])]
 
 
 @rule("meshgrid", python=True)
 def _meshgrid(*vectors: Any, indexing: str = "ij") -> list[Value]:
-    lines: Sequence[View] = [*map(lifted, sizes_in(vectors))]  # type: ignore[arg-type]
-    order = [*range(len(lines))]
+    given = vectors[0] if isinstance(vectors[0], tuple | list) else vectors
+    lines = [lifted(vector) for vector in given]
+    order = list(range(len(lines)))  # For each axis of the grid, the vector that runs along it.
     if indexing == "xy":
-        order[:2] = order[1::-1]
+        order[:2] = reversed(order[:2])
     shape = [lines[index].shape[0] for index in order]
-    return [
-        View(x.term, [x.axes[0] if i == own else () for i in order]).expanded(shape)
-        for own, x in enumerate(lines)
-    ]
+    grids: list[Value] = []
+    for own, line in enumerate(lines):
+        grid_axes = [line.axes[0] if index == own else () for index in order]
+        grids.append(View(line.term, grid_axes).expanded(shape))
+    return grids
 
 
 @rule("unfold")
@@ -134,8 +139,8 @@ rules(
         "movedim moveaxis": lambda x, source, target: x.moved(listed(source), listed(target)),
         "narrow": lambda x, axis, start, count: axes.sliced(x, axis, start, count + start or None),
         "permute": lambda x, order: x.permuted(order),
-        "pixel_shuffle": lambda x, factor: windows.layer(PixelShuffle(factor=factor), x),
-        "pixel_unshuffle": lambda x, factor: windows.layer(PixelUnshuffle(factor=factor), x),
+        "pixel_shuffle": lambda x, factor: apply_layer(PixelShuffle(factor=factor), x),
+        "pixel_unshuffle": lambda x, factor: apply_layer(PixelUnshuffle(factor=factor), x),
         "repeat tile": axes.tiled,
         "select": axes.selected,
         "slice": axes.sliced,
@@ -150,5 +155,5 @@ rules(
     }
 )
 
-MOVES = {*PYTHON_RULES.values(), *RULES.values()} - _OTHERS
-"""The rules of this file."""
+MOVES = {*PYTHON_RULES.values(), *RULES.values()} - _RULES_OF_OTHER_FILES
+"""The rules of this file, which only move numbers: a weight keeps its origin through them."""

@@ -1,4 +1,14 @@
-"""The table of rules, by the operator's name without its overload or its in-place mark."""
+"""The table of rules, by the operator's name without its overload or its in-place mark.
+
+    @rule("log1p")
+    def _log1p(x: View) -> View:
+        return apply(Log(), add(x, 1))
+
+A rule gets every argument of the operator's schema, by position and with the defaults filled in.
+`torch.ops.aten.log1p.default._schema` shows them. Tensors come as views or constants, and the rule
+gives a view, or one for each result. In the place of a result that no layer gives, it can put an
+`Inexpressible`, which is raised only if the source reads that result.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -16,7 +26,7 @@ RULES: dict[str, Rule] = {}
 """These take every argument of the operator's schema, in order."""
 PYTHON_RULES: dict[str, Rule] = {}
 """These take the arguments as the source wrote them."""
-NEEDS_SITE: set[str] = set()
+NEEDS_CONTEXT: set[str] = set()
 """These take their `RuleContext` first."""
 
 
@@ -33,19 +43,30 @@ class RuleContext(NamedTuple):
     dropout: float
 
 
-def rule(names: str, *, python: bool = False, site: bool = False) -> Callable[[_Rule], _Rule]:
+def rule(names: str, *, python: bool = False, context: bool = False) -> Callable[[_Rule], _Rule]:
+    """A decorator that makes a function the rule for the operators in `names`, split at spaces.
+
+    Use `python` where no schema has the arguments as sources write them, as with `x.view(2, -1)`.
+    With `context`, the function takes a `RuleContext` first.
+    """
+
     def register(function: _Rule) -> _Rule:
-        (PYTHON_RULES if python else RULES).update(dict.fromkeys(names.split(), function))
-        NEEDS_SITE.update(names.split() if site else ())
+        table = PYTHON_RULES if python else RULES
+        for name in names.split():
+            table[name] = function
+            if context:
+                NEEDS_CONTEXT.add(name)
         return function
 
     return register
 
 
 def rules(table: Mapping[str, Rule], *, python: bool = False) -> None:
+    """`rule` for several short functions at once."""
     for names, function in table.items():
         rule(names, python=python)(function)
 
 
 def listed(values: int | Ints | None) -> list[int]:
+    """An argument that may be one number, several or none, as a list."""
     return [values] if isinstance(values, int) else list(values or ())

@@ -1,0 +1,66 @@
+"""Padding along any axes of a view.
+
+pad(x, [1, 1, 1, 1])                        pad: 1
+pad(x.permute(0, 2, 3, 1), [0, 8])          pad: {channels: [0, 8]}
+pad(x, [0, -1])                             slice
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from archspec.importers.core import sizes
+from archspec.importers.core.arranging import Samplewise, as_map
+from archspec.importers.core.materialise import MIXES_SAMPLES, materialise, reshape
+from archspec.importers.core.tables import LOWEST
+from archspec.importers.core.terms import Inexpressible, Term, shortest, sized
+from archspec.importers.core.views import BATCH, CHANNELS, Value, View, plain
+from archspec.importers.rules.axes import over_axis, sliced
+from archspec.importers.rules.constants import lifted
+from archspec.ops.padding import Pad
+from archspec.ops.shapes import MAX_AXES
+from archspec.ops.window import Pair, as_written
+
+
+def pad(x: Value, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0) -> View:
+    """Pad by a pair of amounts for each axis of `x`. A negative amount cuts."""
+    x = lifted(x)
+    for axis, (before, after) in enumerate(amounts):
+        x = sliced(x, axis, -before if before < 0 else 0, after if after < 0 else None)
+    amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
+    padded = {axis: pair for axis, pair in enumerate(amounts) if not sizes.same(pair, (0, 0))}
+    if not padded:
+        return x
+    if x.batch_axis in padded:
+        raise Inexpressible(MIXES_SAMPLES)
+    fields = {"pad_mode": mode, "value": max(shortest(fill), LOWEST) if mode == "zeros" else 0}
+    x = as_map(x)
+    order = x.permutation()
+    if order is None or x.rank - 1 > MAX_AXES or BATCH in (order[axis] for axis in padded):
+        return _pad_as_spatial(x, padded, fields)
+    # The view only permutes its term's axes, so the term itself can be padded.
+    _, channels, *spatial = (amounts[order.index(axis)] for axis in range(x.rank))
+    channel_axis = order.index(CHANNELS)
+    if channel_axis in padded:
+        if mode != "zeros" or fill or sizes.follows(channels):  # `channels` can't say that.
+            return _pad_as_spatial(x, padded, fields)
+        if len(padded) == 1:
+            return over_axis(Pad(channels=channels), x, channel_axis)
+    return plain(_pad_term(x.term, spatial, channels=channels, **fields)).permuted(order)
+
+
+def _pad_as_spatial(x: View, amounts: dict[int, Pair], fields: dict[str, Any]) -> View:
+    """The general case: the padded axes become a term's spatial ones, and the rest its channels."""
+    samplewise = Samplewise(x, list(amounts))
+    padded = [samplewise.axis(axis) for axis in amounts]
+    x = samplewise(x)
+    unpadded = [axis for axis in range(x.rank) if axis not in padded]
+    order = unpadded + padded
+    x = x.permuted(order)
+    term = _pad_term(materialise(x.flattened(1, len(unpadded))), list(amounts.values()), **fields)
+    result = reshape(plain(term), (*x.shape[: len(unpadded)], *term.shape[1:]))
+    return samplewise.restore(result.permuted(map(order.index, range(x.rank))))
+
+
+def _pad_term(x: Term, amounts: Sequence[Pair], **fields: Any) -> Term:
+    padding = tuple(amounts) if sizes.follows(amounts) else as_written(amounts)
+    return sized(Pad, [x], padding=padding, **fields)
