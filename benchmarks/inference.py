@@ -29,20 +29,27 @@ _SMALLER_AT_BATCH_8 = {"unet": [1, 284, 284], "deeplabv3_resnet50": [3, 256, 256
 
 
 def optimize_1(networks: Sequence[str] = BUNDLED) -> Iterator[Row]:
-    yield _beside_onnx_runtime("`optimize=True`, batch 1", networks, 1)
+    """Networks that take under a millisecond, where the call itself shows, get their own row."""
+    results = _beside_onnx_runtime(networks, 1)
+    tiny = {name: seconds for name, seconds in results.items() if seconds[1] < 0.001}
+    if others := {name: seconds for name, seconds in results.items() if name not in tiny}:
+        yield summary("`optimize=True`, batch 1", others)
+    if tiny:
+        yield summary("`optimize=True`, batch 1, under 1 ms", tiny)
 
 
 def optimize_8(networks: Sequence[str] = BUNDLED) -> Iterator[Row]:
-    yield _beside_onnx_runtime("`optimize=True`, batch 8", networks, 8)
+    yield summary("`optimize=True`, batch 8", _beside_onnx_runtime(networks, 8))
 
 
 def winograd(
     networks: Sequence[str] = ("vgg16", "resnet34", "repvgg_a0", "unet", "yolo"),
 ) -> Iterator[Row]:
-    yield _beside_onnx_runtime("`optimize=True`, batch 4, 3×3 convs", networks, 4)
+    yield summary("`optimize=True`, batch 4, 3×3 convs", _beside_onnx_runtime(networks, 4))
 
 
-def _beside_onnx_runtime(job: str, networks: Sequence[str], batch: int) -> Row:
+def _beside_onnx_runtime(networks: Sequence[str], batch: int) -> dict[str, list[float]]:
+    """For each network, the seconds of the optimised module and of ONNX Runtime."""
     results = {}
     for name in networks:
         network = archspec.load(name, input=_SMALLER_AT_BATCH_8.get(name) if batch == 8 else None)
@@ -57,7 +64,7 @@ def _beside_onnx_runtime(job: str, networks: Sequence[str], batch: int) -> Row:
         results[name] = race(ours, theirs, 1)
         notes = f"first call {duration(first)}, {agreement}"
         compared(f"batch {batch}", name, *results[name], notes)
-    return summary(job, results)
+    return results
 
 
 def eager(networks: Sequence[str] = ("lenet5", "siamese", "tcn", "resnet50")) -> Iterator[Row]:

@@ -219,10 +219,10 @@ def test_an_input_that_does_not_fit_gets_the_usual_error(shape, says):
 
 
 @pytest.mark.parametrize("layer", ["maxpool: {kernel: 4, stride: 3}", "avgpool: {kernel: 4}"])
-@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize("size", [0, 1, 2, 3])
 def test_an_input_smaller_than_a_window_is_refused_as_in_pytorch(layer, size):
     fast = archspec.build(load_text(f"input: [8, 16, 16]\nlayers: [{layer}]"), optimize=True)
-    with pytest.raises(RuntimeError, match="too small"):
+    with pytest.raises(RuntimeError, match="too small" if size else "got"):
         fast(torch.randn(1, 8, size, size))
 
 

@@ -8,6 +8,7 @@ general session than tuning will take, so no stream of shapes spends its time pr
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from math import gcd, inf
+from operator import ge
 from threading import Lock
 from time import perf_counter
 from typing import NamedTuple
@@ -41,7 +42,7 @@ class Engine:
     """Runs one program with one set of weights on one number of threads.
 
     ONNX Runtime doesn't check that a pool's window fits its map, and may end the process if it
-    doesn't. So a size that the program can't vouch for runs only if the caller's `fits` accepts it.
+    doesn't. So where the program knows no size from which all are safe, `fits` is asked of each.
     """
 
     def __init__(
@@ -72,7 +73,8 @@ class Engine:
         if session is None:
             return None
         seconds, outputs = session.timed(feed)
-        self._waited_seconds += seconds
+        if outputs is not None:
+            self._waited_seconds += seconds
         return outputs
 
     def _takes(self, sizes: Sizes) -> bool:
@@ -80,7 +82,10 @@ class Engine:
             return True
         if not self._program.dynamic:
             return False
-        return self._program.is_large_enough(sizes) or self._fits(sizes)
+        if (least := self._program.safe_from) is None:
+            return self._fits(sizes)
+        pairs = zip(sizes, least, strict=True)
+        return all(len(a) == len(b) and all(map(ge, a, b)) for a, b in pairs)
 
     def _session_for(self, workload: Workload, feed: Feed) -> Session | None:
         if workload != self._waiting:
@@ -111,10 +116,10 @@ class Engine:
 
 @lru_cache
 def _workload_of(shapes: tuple[Shape, ...], threads: int) -> Workload | None:
-    """None unless the inputs share a batch that isn't empty."""
-    batches = {shape[0] if shape else 0 for shape in shapes}
-    if len(batches) != 1 or not (batch := batches.pop()):
+    """None unless the inputs share a batch, and none is empty."""
+    if len({shape[:1] for shape in shapes}) != 1 or any(not s or 0 in s for s in shapes):
         return None
+    batch = shapes[0][0]
     shards = gcd(batch, threads)
     shard_batch = next(size for size in _BATCH_CLASSES if size <= batch // shards)
     return Workload(tuple(shape[1:] for shape in shapes), shards, shard_batch)

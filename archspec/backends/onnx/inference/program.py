@@ -3,7 +3,6 @@
 from contextlib import suppress
 from itertools import compress
 from math import ceil
-from operator import ge
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,13 +79,6 @@ class Program(NamedTuple):
         if sizes == self.own_sizes or not self.dynamic:
             return self.fixed
         return _with_input_sizes(self.dynamic, sizes)
-
-    def is_large_enough(self, sizes: Sizes) -> bool:
-        """Whether these sizes are sure to leave every window room."""
-        if self.safe_from is None:
-            return False
-        pairs = zip(sizes, self.safe_from, strict=True)
-        return all(len(a) == len(b) and all(map(ge, a, b)) for a, b in pairs)
 
 
 def _may_shrink_as_inputs_grow(node: Node) -> bool:

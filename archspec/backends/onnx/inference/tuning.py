@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from math import inf
+from statistics import median
 from time import perf_counter
 
 import numpy as np
@@ -20,13 +20,19 @@ from archspec.diagnostics.errors import ArchspecError
 _TOLERANCE = 5e-5
 """Of an output's scale: half of what the docs promise."""
 _RACE_SECONDS = 0.5
-_TURN_SECONDS = 0.004
+_TURN_SECONDS = 0.006
 """Long enough for the last session's threads to stop spinning and leave the cores."""
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 6
 """ONNX Runtime allocates memory in a session's first two runs, which slows them."""
-_CLEAR_LEAD = 1.2
+_CLEAR_LEAD = 1.3
+"""A candidate that is this far ahead needs no more rounds, once the time is up."""
+_LEAST_GAIN = 1.02
+"""A smaller lead over the reference may be chance."""
 _FEW_MACS = 10**7
 """Below this, one thread may be done before a second has been woken."""
+_MANY_MACS = 3 * 10**10
+"""Below this, fetching the weights may be so much of the work that threads do better to share them
+out than to take a shard each. Above it, one more candidate would take long to try."""
 _TILING_MEMORY = 12
 """Times the weights' size: tiles take up to 5.4 times as much, and are copied once."""
 
@@ -48,27 +54,38 @@ def tuned(
 def _candidates(
     model: WeightedModel, batch: int, macs: int, threads: int, shards: int
 ) -> Iterator[Session | None]:
-    """Each group of rewrites may lose on some processor, so each gives a candidate of its own."""
-    shard_batch = batch // shards
-    rewritten = lrn_as_convs(model) or model
-    rewritten = merge_groups(rewritten) or rewritten
-    if shard_batch == 1:
-        rewritten = spread_gates(rewritten) or rewritten
-    is_small = batch * macs < _FEW_MACS
-    tiled = None if is_small else _tiled(rewritten, shard_batch, threads // shards)
-    models = [tiled] if tiled else []
+    """Each of these loses on some network or processor, so none is taken on trust."""
+    work, rewritten = batch * macs, _rewritten(model, batch // shards)
+    tiled = _tiled(rewritten, batch, threads, shards) if work >= _FEW_MACS else None
+    yield tiled
+    if tiled and shards > 1 and work < _MANY_MACS:
+        yield _tiled(_rewritten(model, batch), batch, threads, shards=1)
     if rewritten is not model or (shards > 1 and not tiled):
-        models.append(rewritten)
-    for each in models:
-        yield opened(with_fixed_batch(each, 1) if shard_batch == 1 else each, threads, shards)
-    if is_small and threads > 1:
+        yield _opened_for(rewritten, batch, threads, shards)
+    if threads > 1 and work < _FEW_MACS:
         yield opened(model, 1)
 
 
-def _tiled(model: WeightedModel, batch: int, threads: int) -> WeightedModel | None:
+def _rewritten(model: WeightedModel, batch: int) -> WeightedModel:
+    """The model after the passes that avoid ONNX Runtime's slow paths, or else the same object."""
+    model = lrn_as_convs(model) or model
+    model = merge_groups(model) or model
+    if batch == 1:
+        model = spread_gates(model) or model
+    return model
+
+
+def _tiled(model: WeightedModel, batch: int, threads: int, shards: int) -> Session | None:
+    """A session with Winograd tiles, if any conv should gain and there is the memory for it."""
     if _TILING_MEMORY * sum(x.nbytes for x in model.weights.values()) > available_memory():
         return None
-    return tile_convs(model, batch, measured_costs(threads))
+    tiled = tile_convs(model, batch // shards, measured_costs(threads // shards))
+    return _opened_for(tiled, batch, threads, shards) if tiled else None
+
+
+def _opened_for(model: WeightedModel, batch: int, threads: int, shards: int) -> Session | None:
+    """With one sample a shard, ONNX Runtime is told so, and can then rule out broadcasting."""
+    return opened(with_fixed_batch(model, 1) if batch == shards else model, threads, shards)
 
 
 def opened(model: WeightedModel, threads: int, shards: int = 1) -> Session | None:
@@ -92,15 +109,21 @@ def fastest(reference: Session, candidates: Sequence[Session], feed: Feed) -> Se
         if _agree(got, wanted):
             best[candidate] = seconds
     for rounds in range(1, _MOST_ROUNDS):
-        leader, runner_up, *_ = *sorted(best.values()), inf
-        is_decided = rounds >= _FEWEST_ROUNDS or runner_up > _CLEAR_LEAD * leader
+        is_decided = rounds >= _FEWEST_ROUNDS or best[reference] > _CLEAR_LEAD * min(best.values())
         if len(best) == 1 or (is_decided and perf_counter() > deadline):
             break
         for session in best:
-            turn_end = perf_counter() + _TURN_SECONDS
-            while perf_counter() < turn_end:
-                best[session] = min(best[session], session.timed(feed)[0])
+            best[session] = min(best[session], _turn(session, feed))
+    best[reference] /= _LEAST_GAIN
     return min(best, key=best.__getitem__)
+
+
+def _turn(session: Session, feed: Feed) -> float:
+    """The median time of a few runs in a row."""
+    times: list[float] = []
+    while sum(times) < _TURN_SECONDS:
+        times.append(session.timed(feed)[0])
+    return median(times)
 
 
 def _agree(got: list[np.ndarray] | None, wanted: list[np.ndarray] | None) -> bool:

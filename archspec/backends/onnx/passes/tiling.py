@@ -15,13 +15,13 @@ from archspec.backends.onnx.passes.tile_conv import in_whole_blocks
 from archspec.backends.onnx.passes.winograd import MOST_PRODUCTS, products
 from archspec.backends.onnx.passes.writer import attributes_of
 
-_GATHER = 1.5
+_GATHER = 2.0
 """Moves for putting one value into a tile."""
-_REORDER = 0.8
+_REORDER = 1.0
 """Moves for taking one transformed value into the layout of ONNX Runtime's conv, or out of it."""
 _FINISH = 2.0
 """Moves for the activation and the padding of one output, which ONNX Runtime's conv does free."""
-_FETCH = 1.3
+_FETCH = 2.0
 """Moves for fetching one weight from memory."""
 _LAYOUT_CHANGE = 5.0
 """Moves for turning one value into rows, or back."""

@@ -6,7 +6,7 @@ import torch
 from support import assert_close, load_text, responsive
 
 import archspec
-from archspec.backends.onnx.inference import engine, sessions, tuning
+from archspec.backends.onnx.inference import calibration, engine, sessions, tuning
 from archspec.backends.onnx.passes.tiling import Costs
 from archspec.verify.compare import outputs_of
 
@@ -23,7 +23,7 @@ def threads():
 
 @pytest.fixture
 def prepared(monkeypatch, threads):
-    """The kind of each session that was opened. The last candidate wins every race."""
+    """The kind of each session that was opened. The first candidate wins every race."""
     kinds = []
 
     def session(model, threads, shards):
@@ -34,7 +34,7 @@ def prepared(monkeypatch, threads):
 
     monkeypatch.setattr(tuning, "Session", session)
     monkeypatch.setattr(tuning, "measured_costs", lambda threads: Costs(1.1, 1.4, 10, threads))
-    monkeypatch.setattr(tuning, "fastest", lambda plain, others, feed: [plain, *others][-1])
+    monkeypatch.setattr(tuning, "fastest", lambda plain, others, feed: [*others, plain][0])
     return kinds
 
 
@@ -84,7 +84,7 @@ def test_other_sizes_earn_their_tuning_and_push_out_the_oldest(prepared, call, m
 def test_a_batch_is_shared_out_evenly_among_threads(prepared, call, threads, count, batch, kind):
     threads(count)
     call(batch, 24, 24)
-    assert prepared == ["plain", kind]
+    assert prepared[:2] == ["plain", kind]
 
 
 def test_nothing_is_tiled_without_the_memory_for_it(prepared, call, monkeypatch):
@@ -101,6 +101,39 @@ def test_a_model_that_onnx_runtime_refuses_runs_in_pytorch(call, monkeypatch, ca
     call(2, 24, 24)
     call(2, 24, 24)
     assert caplog.text.count("it is too old") == 1
+
+
+def test_every_candidate_agrees_and_takes_its_class_of_batches(monkeypatch, threads):
+    network = load_text("""
+        input: [128, 14, 14]
+        layers:
+          - conv: {out: 128, kernel: 3, padding: 1}
+          - conv: {out: 32, kernel: 1, groups: 4}
+          - se: 2
+    """)
+    plain, raced = responsive(network), []
+    monkeypatch.setattr(tuning, "measured_costs", lambda threads: Costs(1, 1, 1, threads))
+    monkeypatch.setattr(tuning, "fastest", lambda plain, others, feed: raced.extend(others))
+    threads(2)
+    for first, later, count in (1, 1, 2), (2, 2, 3), (4, 6, 3):
+        raced.clear()
+        archspec.build(network, weights=plain, optimize=True)(torch.randn(first, 128, 14, 14))
+        assert len(raced) == count
+        x = torch.randn(later, 128, 14, 14)
+        for session in raced:
+            (y,) = session.run({"input": x.numpy()})
+            assert_close([torch.from_numpy(y)], outputs_of(plain, [x]), must_respond=False)
+
+
+def test_costs_are_the_probes_times_beside_a_convs(monkeypatch):
+    def timed(session, feed):
+        assert session.run(feed)
+        return 1.0, None
+
+    monkeypatch.setattr(sessions.Session, "timed", timed)
+    conv = 24 * 24 * 128 * 128 * 9
+    costs = calibration.measured_costs.__wrapped__(1)
+    assert costs == pytest.approx((1, conv / (192 * 36 * 36 * 96), conv / (5 * 4096 * 96), 1))
 
 
 class Stub:

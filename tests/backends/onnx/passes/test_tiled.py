@@ -1,4 +1,4 @@
-"""Convs as Winograd tiles give PyTorch's values, whatever the windows and the layers between."""
+"""The passes give PyTorch's values, whatever a conv's windows and the layers between convs."""
 
 import random
 
@@ -13,10 +13,12 @@ import archspec
 from archspec.backends.onnx.inference.sessions import Session
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.passes import tiled
+from archspec.backends.onnx.passes.gates import spread_gates
+from archspec.backends.onnx.passes.groups import merge_groups
 from archspec.backends.onnx.passes.lrn import lrn_as_convs
 from archspec.backends.onnx.passes.tiling import ConvShape, Costs
 from archspec.backends.onnx.passes.winograd import MOST_PRODUCTS, transforms
-from archspec.backends.onnx.passes.writer import with_weights
+from archspec.backends.onnx.passes.writer import attributes_of, with_fixed_batch, with_weights
 from archspec.verify.compare import outputs_of
 from archspec.weights.tensors import Tensor
 
@@ -41,7 +43,7 @@ def tiled_model(network, model, batch=2):
     )
 
 
-def assert_tiled_agrees(network, model, rewritten):
+def assert_agrees(network, model, rewritten):
     session = Session(rewritten, 1)
     for batch in 2, 3:
         inputs = random_inputs(network, batch)
@@ -88,12 +90,12 @@ def test_the_transforms_give_a_correlation(taps, stride):
         ("5, 6, 7", "kernel: 3, padding: 1"),
     ],
 )
-@pytest.mark.parametrize("out", [5, 32])
-def test_a_conv_of_any_geometry(always, size, fields, out):
-    network = load_text(f"input: [6, {size}]\nlayers: [conv: {{out: {out}, {fields}}}]")
+@pytest.mark.parametrize(("channels", "out"), [(6, 5), (16, 32)])
+def test_a_conv_of_any_geometry(always, size, fields, channels, out):
+    network = load_text(f"input: [{channels}, {size}]\nlayers: [conv: {{out: {out}, {fields}}}]")
     rewritten = tiled_model(network, model := responsive(network))
     assert "Conv" not in kinds(rewritten)
-    assert_tiled_agrees(network, model, rewritten)
+    assert_agrees(network, model, rewritten)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,7 @@ def test_layers_between_convs_stay_in_rows(always, layers):
     """)
     rewritten = tiled_model(network, model := responsive(network))
     assert kinds(rewritten).count("Transpose") == 2
-    assert_tiled_agrees(network, model, rewritten)
+    assert_agrees(network, model, rewritten)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +133,43 @@ def test_a_local_response_norm_becomes_a_conv(layer):
     network = load_text(f"input: [6, 5, 7]\nlayers: [{layer}]")
     rewritten = lrn_as_convs(exported(network, model := responsive(network)))
     assert "LRN" not in kinds(rewritten)
-    assert_tiled_agrees(network, model, rewritten)
+    assert_agrees(network, model, rewritten)
+
+
+@pytest.mark.parametrize(
+    ("channels", "out", "groups", "merged"),
+    [(32, 32, 4, 2), (32, 64, 8, 2), (32, 16, 4, 1), (24, 24, 3, None), (32, 32, 2, None)],
+)
+def test_narrow_groups_merge_into_whole_blocks(channels, out, groups, merged):
+    conv = f"conv: {{out: {out}, kernel: 3, stride: 2, padding: 1, groups: {groups}}}"
+    network = load_text(f"input: [{channels}, 5, 7]\nlayers: [{conv}]")
+    rewritten = merge_groups(exported(network, model := responsive(network)))
+    if merged is None:
+        assert rewritten is None
+    else:
+        assert attributes_of(rewritten.structure.graph.node[0])["group"] == merged
+        assert_agrees(network, model, rewritten)
+
+
+@pytest.mark.parametrize("size", ["1, 3", "7, 7", "41, 47", "55, 61"])
+@pytest.mark.parametrize("channels", [6, 16])
+def test_a_gate_is_spread_over_its_map(size, channels):
+    network = load_text(
+        f"input: [3, {size}]\nlayers: [conv: {{out: {channels}, kernel: 1}}, se: 2]"
+    )
+    rewritten = spread_gates(exported(network, model := responsive(network)))
+    assert kinds(rewritten)[-2:] == ["Resize", "Mul"]
+    assert_agrees(network, model, rewritten)
+    (x,) = random_inputs(network, 1)
+    (y,) = Session(with_fixed_batch(rewritten, 1), 1).run({"input": x.numpy()})
+    assert_close([torch.from_numpy(y)], outputs_of(model, [x]), must_respond=False)
+
+
+def test_dearer_copying_leaves_more_convs_alone():
+    network = load_text("input: [64, 56, 56]\nlayers: [conv: {out: 64, kernel: 3, padding: 1}]")
+    model = exported(network, archspec.build(network))
+    assert tiled.tile_convs(model, 4, Costs(product=1.1, transform=1.5, move=5))
+    assert not tiled.tile_convs(model, 4, Costs(product=1.1, transform=1.5, move=50))
 
 
 @pytest.mark.slow
@@ -139,7 +177,7 @@ def test_random_specs(always):
     checked = 0
     for network in well_conditioned(RandomSpec(seed).spec for seed in range(80)):
         if rewritten := tiled_model(network, model := responsive(network)):
-            assert_tiled_agrees(network, model, rewritten)
+            assert_agrees(network, model, rewritten)
             checked += 1
     assert checked > 20
 
@@ -164,4 +202,4 @@ def test_only_convs_that_gain_are_tiled(input, fields, is_tiled):
 def test_pretrained_networks_stay_within_the_tolerance(name):
     network = archspec.load(name)
     model = archspec.build(network, weights=f"hf://timm/{name}.a1_in1k").eval()
-    assert_tiled_agrees(network, model, tiled_model(network, model, batch=4))
+    assert_agrees(network, model, tiled_model(network, model, batch=4))
