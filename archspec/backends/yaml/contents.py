@@ -15,6 +15,7 @@ from archspec.backends.yaml.recover.lists import ListBuilder
 from archspec.backends.yaml.recover.outlining import outline
 from archspec.backends.yaml.recover.residuals import complete_residuals
 from archspec.ir.graph import Graph, Node, Output
+from archspec.ir.preprocess import Processing
 
 
 class Contents(NamedTuple):
@@ -27,9 +28,9 @@ class Contents(NamedTuple):
     order: list[Node]
 
 
-def contents_of(graph: Graph, naming: Naming) -> Contents:
+def contents_of(graph: Graph, naming: Naming, processing: Processing) -> Contents:
     """Recover a graph's structure, and fold it into blocks and a top-level list."""
-    finals = final_layers(graph)
+    finals = final_layers(graph, processing)
     results = [output.node for output in graph.outputs]
     instances = ListBuilder(graph, naming, finals).instances()
     complete_residuals(instances, naming)

@@ -92,7 +92,7 @@ class _Candidate:
 
     def __init__(self, graph: Graph, naming: Naming, processing: Processing) -> None:
         self._graph, self._keys = canonicalise(graph, naming)
-        self._contents = contents_of(self._graph, naming)
+        self._contents = contents_of(self._graph, naming, processing)
         self._text = spec_text(self._graph, self._contents, processing)
         self.lines = self._text.count("\n")
 

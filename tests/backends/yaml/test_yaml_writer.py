@@ -12,11 +12,13 @@ from support import assert_close, load_text, random_inputs, responsive
 import archspec
 from archspec.backends.yaml import writer
 from archspec.backends.yaml.emit.lines import WIDTH
+from archspec.backends.yaml.names import Naming
 from archspec.backends.yaml.round_trip import RoundTripError, matched_keys
 from archspec.backends.yaml.writer import write_spec
 from archspec.frontend.parse.library import bundled_names
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Graph, Output, Scope
+from archspec.ir.preprocess import Processing
 from archspec.network import Network
 from archspec.ops.activation import Relu
 from archspec.ops.conv import Conv
@@ -153,6 +155,20 @@ def test_wiring_keeps_its_names(case):
     assert_same_function(network, written)
 
 
+def test_each_naming_mode_gives_what_the_others_cannot():
+    def results(graph):
+        """For each mode, whether it keeps the keys, and its lines."""
+        specs = {mode: writer._Candidate(graph, mode, Processing()) for mode in Naming}
+        keeping = {mode for mode, spec in specs.items() if keeps_keys(graph, spec.checked())}
+        return keeping, {mode: spec.lines for mode, spec in specs.items()}
+
+    assert results(archspec.load("tcn").graph)[0] == {Naming.EXACT}
+    regnet = archspec.load("regnet_y_400mf").graph
+    assert results(as_imported(regnet, scopes=True))[0] == {Naming.KEPT}
+    _, lines = results(as_imported(regnet, scopes=False))
+    assert 4 * lines[Naming.FREE] < min(lines[Naming.EXACT], lines[Naming.KEPT])
+
+
 # What a person would write
 
 
@@ -284,6 +300,24 @@ def test_classes_reaches_through_an_upsampling_but_not_a_sum():
     head = "{input: [4, 8, 8], layers: [conv: {out: 4, kernel: 1}, %s]}"
     assert "out: $classes" in rewritten(head % "upsample: 2")
     assert "classes" not in rewritten(head % "add: [input, prev]")
+
+
+@pytest.mark.parametrize(
+    ("ending", "has_classes"),
+    [
+        ("relu, maxpool: 2", False),  # VGG's features
+        ("batchnorm, relu6, global_avgpool, flatten", False),  # MobileNet's, pooled
+        ("global_avgpool, linear: 5, hardswish", False),
+        ("relu, global_avgpool, flatten", True),  # SqueezeNet's scores
+        ("batchnorm, relu, global_avgpool, softmax", True),
+        ("sigmoid", True),
+    ],
+)
+def test_features_are_not_classes_unless_the_source_says_so(ending, has_classes):
+    text = f"{{input: [3, 8, 8], layers: [conv: {{out: 5, kernel: 1}}, {ending}]}}"
+    graph = as_imported(load_text(text).graph, scopes=False)
+    assert ("$classes" in write_spec(graph).text) == has_classes
+    assert "$classes" in write_spec(graph, Processing(labels=tuple("abcde"))).text
 
 
 def test_training_outputs_sharing_and_freezing():
