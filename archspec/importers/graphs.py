@@ -15,24 +15,22 @@ from archspec.ops.shapes import Fault
 
 
 def rebuilt(
-    graph: Graph, *, types: Types | None = None, ops: Mapping[Node, Op] = {}, reason: str = ""
+    graph: Graph,
+    *,
+    types: Types | None = None,
+    ops: Mapping[Node, Op] = {},
+    checks: Mapping[Node, RequireSize] = {},
 ) -> Graph:
-    """A copy of a graph, with inputs of other `types` or with other `ops` for some layers.
-
-    With a `reason`, each input is held to its size. Raises `Fault` where a layer doesn't take what
-    it then gets.
-    """
+    """A copy with inputs of other `types`, other operators for some layers, or `checks` on the
+    sizes of some inputs. Raises `Fault` where a layer doesn't take what it then gets."""
     builder, copies = GraphBuilder(graph.root), dict[Node, Node]()
     for node, type in zip(
         graph.inputs, types.values() if types else [x.type for x in graph.inputs], strict=True
     ):
         copies[node] = builder.input(node.name, type)
-    for node in graph.inputs if reason else ():
-        if size := tuple(
-            n for n, free in zip(node.shape, graph.free_axes[node], strict=True) if free
-        ):
-            name = "require_size" if len(graph.inputs) == 1 else f"{node.name}_size"
-            copies[node] = builder.add(RequireSize(size=size, reason=reason), [copies[node]], name)
+    for node, check in checks.items():
+        name = "require_size" if len(graph.inputs) == 1 else f"{node.name}_size"
+        copies[node] = builder.add(check, [copies[node]], name)
     for node in graph.layers:
         inputs, owner = [copies[x] for x in node.inputs], node.owner and copies[node.owner]
         copies[node] = builder.copy(node, inputs, op=ops.get(node.owner or node), owner=owner)

@@ -1,13 +1,16 @@
 """What every kind of source gives, as plain records that need no PyTorch."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from archspec.backends.yaml.writer import write_spec
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Processing
 from archspec.ops.types import Type
 from archspec.weights.tensors import Tensors
+
+if TYPE_CHECKING:
+    from archspec.importers.core.guards import Guards
 
 Types = Mapping[str, Type]
 """The types of a source's inputs, by name and in order."""
@@ -24,15 +27,15 @@ class Shortfall(str):
 class Imported(NamedTuple):
     """A source as a graph with its weights.
 
-    `notes` say where it trains differently from the source. `forks` are input sizes at which the
-    source would have taken another branch than it did when it was read. One that `is_declared`
-    is the list of layers that the source itself gives, which hold at any size.
+    `notes` say where it trains differently from the source. A traced source has `guards`, under
+    which it takes the path that was read. One that `is_declared` is the list of layers that the
+    source itself gives, which hold at any size.
     """
 
     graph: Graph
     tensors: Tensors
     notes: Sequence[str] = ()
-    forks: Sequence[Types] = ()
+    guards: "Guards | None" = None
     is_declared: bool = False
 
 
@@ -72,4 +75,4 @@ def brief(error: BaseException) -> str:
 def listing(names: Sequence[str], most: int = 3) -> str:
     """As in "`a`, `b`, `c` and 2 more"."""
     shown = ", ".join(f"`{name}`" for name in names[:most])
-    return shown + (f" and {len(names) - most} more" if names[most:] else "")
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

@@ -54,9 +54,9 @@ def source_keys_section(source: TorchSource, spec: LoadedSpec) -> str:
 def _section(source: TorchSource, spec: LoadedSpec) -> dict[str, str]:
     if not spec.graph.weights:
         return {}
-    state = from_mapping(source._module.state_dict(), "the module")
-    randomised = source.lively()
-    random_state = from_mapping(randomised._module.state_dict(), "the module")
+    state = from_mapping(source.module.state_dict(), "the module")
+    randomised = source.with_responsive_weights()
+    random_state = from_mapping(randomised.module.state_dict(), "the module")
     counterparts = _counterparts(spec.tensors, captured(randomised)[1].tensors)
     found: dict[str, Terms] = {}
     for key, tensor in spec.tensors.items():

@@ -1,17 +1,19 @@
 """Layers that bring a value to a given size, or to another value's."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from math import inf
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from archspec.ops.base import Op, Reach
-from archspec.ops.fields import Like, PerAxis, either
+from archspec.ops.fields import Count, Expects, Like, PerAxis, either
 from archspec.ops.onnx_site import Extent, OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, axis_names, per_axis, show, spatial_rank
 from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 
 TWO_INPUTS = "x: Tensor, like: Tensor"
+_LONGEST_AXIS = 2**31 - 1
 
 
 class Resizing(Op):
@@ -104,8 +106,15 @@ class Crop(Resizing):
         return site.op("Slice", site.x, site.ints(starts), site.ints(ends), site.ints(axes))
 
 
+Limits = Annotated[
+    Count | tuple[Count | Literal["any"], ...],
+    Expects("a whole number above 0, or a list with one per axis, where `any` sets no limit"),
+]
+
+
 class RequireSize(Op):
-    """Passes its input on, and refuses any other size: for networks that hold at one size only."""
+    """Passes its input on, and refuses other sizes: for networks that hold at one size only, or
+    from a `min` to a `max`."""
 
     keyword = "require_size"
     value_rule = "selects"
@@ -114,43 +123,98 @@ class RequireSize(Op):
     storage = "either"
     dtypes = ("float", "int")
 
-    size: PerAxis = Field(description="The size along each spatial axis.")
+    size: PerAxis | None = Field(default=None, description="The size along each spatial axis.")
+    min: PerAxis | None = Field(default=None, description="The least size, in place of `size`.")
+    max: Limits | None = Field(default=None, description="The greatest size, in place of `size`.")
     reason: str = Field(default="", description="Why, for the error message.")
 
-    def _sizes(self, x: Shape) -> Shape:
-        """A flat value, such as a row of indices, is held to its one size."""
-        return per_axis(self.size, max(len(x) - 1, 1), "size")
+    def model_post_init(self, context: object) -> None:
+        has_range = self.min is not None or self.max is not None
+        if self.size is None and not has_range:
+            raise Fault("missing-field", "`require_size` needs `size`, `min` or `max`")
+        if self.size is not None and has_range:
+            raise Fault("bad-value", "give either `size`, or `min` and `max`", field="size")
+
+    def _bounds(self, x: Shape) -> tuple[Shape, tuple[float, ...]]:
+        """The least and greatest sizes. A flat value, such as a row of indices, has one axis."""
+        rank = max(len(x) - 1, 1)
+        if self.size is not None:
+            return per_axis(self.size, rank, "size"), per_axis(self.size, rank, "size")
+        given: Any = self.max or "any"
+        lows = per_axis(self.min or 1, rank, "min")
+        highs = tuple(inf if n == "any" else n for n in per_axis(given, rank, "max"))
+        if any(low > high for low, high in zip(lows, highs, strict=True)):
+            raise Fault("bad-value", "`min` is above `max`", field="min")
+        return lows, highs
+
+    def sizes_taken(self, x: Shape) -> str:
+        """As in "a size of 7×7" or "sizes from 16×1 up to any×1024"."""
+        lows, highs = self._bounds(x)
+        if self.size is not None:
+            return f"a size of {show(lows)}"
+        words = ["sizes"]
+        if self.min is not None:
+            words.append(f"from {show(lows)}")
+        if self.max is not None:
+            words.append("up to " + "×".join("any" if n == inf else str(n) for n in highs))
+        return " ".join(words)
 
     def _refusal(self, x: Shape) -> str:
-        return f"it takes a size of {show(self._sizes(x))} only" + f" ({self.reason})" * bool(
-            self.reason
-        )
+        refusal = f"it takes {self.sizes_taken(x)} only"
+        return f"{refusal} ({self.reason})" if self.reason else refusal
 
     def output_shape(self, *inputs: Shape) -> Shape:
-        x, sizes = inputs[0], self._sizes(inputs[0])
-        if (given := x[-len(sizes) :]) != sizes:
-            nearest = x[: -len(sizes)] + sizes
+        x, (lows, highs) = inputs[0], self._bounds(inputs[0])
+        given = x[-len(lows) :]
+        limits = zip(given, lows, highs, strict=True)
+        clamped = tuple(int(min(max(n, low), high)) for n, low, high in limits)
+        if given != clamped:
+            nearest = x[: -len(lows)] + clamped
             raise Fault("shape-mismatch", f"{self._refusal(x)}, not {show(given)}", nearest=nearest)
         return x
 
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
-        return (False,) * len(inputs[0])
+        return free[0] if self.size is None else (False,) * len(inputs[0])
 
     def meaning(self, x: Shape) -> dict[str, Any]:
-        return {"type": self.keyword, "size": self._sizes(x)}
+        lows, highs = self._bounds(x)
+        if self.size is not None:
+            return {"type": self.keyword, "size": lows}
+        return {"type": self.keyword, "min": lows, "max": highs}
 
     def to_torch(self, site: TorchSite) -> Module:
         sizes = site.sizes("x", 0) if site.rank else "x.shape[1:]"
+        lows, highs = self._bounds(site.inputs[0])
+        refusal = self._refusal(site.inputs[0]).replace("it", "the network", 1).replace("×", "x")
+        if self.size is not None:
+            body = f"""
+                if isinstance(x, Tensor) and {sizes} != self.size:  # A tracer has no sizes.
+                    raise ValueError(f"{{self.refusal}}, not {{tuple({sizes})}}")
+                return x
+            """
+            helper = function_module("RequireSize", body, "size: tuple", "refusal: str")
+            return Module(helper, {"size": lows, "refusal": refusal})
         body = f"""
-            if isinstance(x, Tensor) and {sizes} != self.size:  # A tracer has no sizes.
-                raise ValueError(f"{{self.refusal}}, not {{tuple({sizes})}}")
+            if isinstance(x, Tensor):  # A tracer has no sizes.
+                for size, low, high in zip({sizes}, self.lows, self.highs):
+                    if size < low or (high is not None and size > high):
+                        raise ValueError(f"{{self.refusal}}, not {{tuple({sizes})}}")
             return x
         """
-        helper = function_module("RequireSize", body, "size: tuple", "refusal: str")
-        refusal = self._refusal(site.inputs[0]).replace("it", "the network", 1).replace("×", "x")
-        return Module(helper, {"size": self._sizes(site.inputs[0]), "refusal": refusal})
+        fields = "lows: tuple", "highs: tuple", "refusal: str"
+        limits = tuple(None if n == inf else n for n in highs)
+        helper = function_module("RequireSizeInRange", body, *fields)
+        return Module(helper, {"lows": lows, "highs": limits, "refusal": refusal})
 
     def to_onnx(self, site: OnnxSite) -> str:
-        if any(site.free[0]):
+        if not any(site.free[0]):
+            return site.x
+        if self.size is not None:
             raise site.unsupported(self._refusal(site.shape))
-        return site.x
+        # ONNX has no assertion. Outside the range, this reshapes to a larger shape, which fails.
+        lows, highs = self._bounds(site.shape)
+        sizes = site.ints(site.extents() if site.rank else [site.extent(0)])
+        limits = [_LONGEST_AXIS if n == inf else int(n) for n in highs]
+        clamped = site.op("Min", site.op("Max", sizes, site.ints(lows)), site.ints(limits))
+        excess = site.op("ReduceSum", site.op("Abs", site.op("Sub", sizes, clamped)))
+        return site.op("Reshape", site.x, site.op("Add", site.op("Shape", site.x), excess))

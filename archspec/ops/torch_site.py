@@ -8,6 +8,9 @@ from typing import NamedTuple
 from archspec.ops.shapes import Shape
 from archspec.ops.types import Layout, tensor_dim
 
+STATED_LAYERS = "archspec_layers"
+"""The attribute in which a generated helper class lists the layers that it is the lowering of."""
+
 
 class TorchSite(NamedTuple):
     """Where a layer stands. A lowering must not depend on spatial sizes, which may change.

@@ -55,6 +55,17 @@ def test_an_operator_comes_back_from_its_source(keyword, case, rank):
         assert keywords(imported.graph) == keywords(network.graph)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("keyword", "case", "rank"), LAST_RANKS)
+def test_source_that_states_no_layers_imports_too(keyword, case, rank, monkeypatch):
+    """As releases up to 0.2.0 wrote it."""
+    network = load_text(spec_for(keyword, case, rank))
+    model, types = responsive(network), {node.name: node.type for node in network.graph.inputs}
+    for kind in {type(part) for part in model.modules()}:
+        monkeypatch.delattr(kind, "archspec_layers", raising=False)
+    assert_same_outputs(TorchSource(model, types, "again").capture(), network, model)
+
+
 @pytest.mark.parametrize(("keyword", "case", "rank"), LAST_RANKS)
 def test_an_operator_comes_back_from_its_onnx_file(keyword, case, rank, tmp_path):
     network = load_text(spec_for(keyword, case, rank))

@@ -105,10 +105,10 @@ def test_a_name_decides_nothing(tmp_path):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda m, x: m.keep(x) * len(range(x.shape[2])),
-        lambda m, x: m.keep(x).relu() if x.shape[3] > 100 else m.keep(x),
+        lambda m, x: m.keep(x) * len(range(x.shape[2] * x.shape[3])),
+        lambda m, x: m.keep(x) * sum(1 for _ in x.unbind(3)),
     ],
-    ids=["a lost formula", "a far threshold"],
+    ids=["a lost formula", "a count of results"],
 )
 def test_a_spec_that_would_differ_is_held_to_its_size(function, tmp_path):
     source, path = around(function), tmp_path / "new.yaml"

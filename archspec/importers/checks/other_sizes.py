@@ -1,51 +1,49 @@
-"""Comparing with the source at other input sizes, and holding the spec to one where they differ."""
+"""Deciding which input sizes an imported spec may take.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+The source was read at one size. Its translation is compared with it at a few others, and on the
+other side of each guard. The outcome is the first of these that holds:
+
+1. The translation, or one read at another size, equals the source in every trial.
+2. It does so inside the range in which certain guards hold. The spec refuses other sizes.
+3. The spec is held to the imported size.
+
+A spec takes any batch, so where the batch size changes the result, the import is refused.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from torch import Tensor
-
 from archspec.analysis.sizes import other_size
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.checks.outputs import agreement
-from archspec.importers.checks.protocol import Original
-from archspec.importers.graphs import at_size, rebuilt, runnable
-from archspec.importers.source import Imported, Types
-from archspec.ir.graph import Graph, Node
-from archspec.ops.base import Input
-from archspec.ops.shapes import Shape
-from archspec.verify.compare import Mismatch, compare, outputs_of, within_domain
-from archspec.verify.inputs import random_inputs
-
-Change = Callable[[int, int], int]
-"""From the size of an axis, and its place from the end, to another size."""
-
-_BATCH = 2
-_LARGE = 96
-"""From this size on, smaller inputs are tried first, as they are quicker."""
-
-_KINDS: tuple[tuple[Change, ...], ...] = (
-    # Odd
-    (lambda n, i: (n // 2 + 6 * i) | 1, lambda n, i: (n + 12 + 6 * i) | 1),
-    # Even, with odd halves
-    (lambda n, i: (n // 2 + 4 * i) // 4 * 4 + 2, lambda n, i: (n + 4 + 4 * i) // 4 * 4 + 2),
-    # Round
-    (
-        lambda n, i: n - 32 * (2 - i % 2),
-        lambda n, i: n + 32 * (1 + i % 2),
-        lambda n, i: n * (1 + (i == 0)),
-        lambda n, i: n + 32,
-        lambda n, i: n * 2,
-    ),
+from archspec.importers.checks.boundaries import (
+    HORIZON,
+    Range,
+    free_axes,
+    length,
+    range_around,
+    resized,
 )
-"""Of each kind, the first size at which the source runs is compared."""
+from archspec.importers.checks.probes import Cause, Probing
+from archspec.importers.checks.protocol import Branching, Original
+from archspec.importers.checks.trials import Change, Failure, Trial, Trials
+from archspec.importers.core.assemble import UnsupportedModel
+from archspec.importers.core.guards import Guard, Guards, InputSize
+from archspec.importers.graphs import at_size, rebuilt
+from archspec.importers.source import Imported
+from archspec.ir.graph import Node
+from archspec.ops.resize import RequireSize
+from archspec.ops.shapes import compact
+
+_MOST_NARROWINGS = 4
+_REREADING_BUDGET = 4
+"""In trials' budgets. A source is read again seldom, and that may free the spec of all limits."""
+_MOST_LISTED = 6
 _AWKWARD: tuple[Change, ...] = (
     # Odd after every halving, whether that rounds down or up
     lambda n, i: _round_above(n, i) - 1,
-    lambda n, i: _round_above(max(n, 256 * (n >= 32)), i) + 1,
+    lambda n, i: _round_above(max(n, 256) if n >= 32 else n, i) + 1,
     lambda n, i: n * 2,
 )
 """Sizes at which a source is likely to take every step that it has."""
@@ -55,135 +53,243 @@ def _round_above(size: int, place: int) -> int:
     return (2 + place % 2) << (size - 1).bit_length() >> 1
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """What the source gave at one size."""
-
-    types: Types
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
-
-    def __str__(self) -> str:
-        return _shown(self.types)
-
-
-class Sized(NamedTuple):
-    """An import whose behaviour at other sizes is settled. `check` says what was compared."""
+class SizeChecked(NamedTuple):
+    """An import that takes only the sizes at which it holds. `check` says what was compared."""
 
     imported: Imported
     check: str
 
 
-def settled(source: Original, imported: Imported, advance: Callable[[str], None]) -> Sized:
-    """`imported` is the source's own capture."""
-    if not any(map(any, (imported.graph.free_axes[x] for x in imported.graph.inputs))):
-        return Sized(imported, "")
-    witness = source.lively()
-    trials = [*_trials(witness, imported, advance)]
-    if not trials:
-        if (
-            not any(map(_may_hold_a_size, imported.graph.layers))
-            or other_size(imported.graph) is None
-        ):
-            return Sized(imported, "the source runs at no other size that was tried")
-        return _held(source, imported, "the source takes no other size")
-    failures = _failures(witness, witness.capture() if witness is not source else imported, trials)
-    if failures and (better := _reread(source, witness, imported.graph, trials, failures, advance)):
-        imported, failures = better, {}
-    wrong = [trial for trial, is_wrong in failures.items() if is_wrong]
-    if wrong or len(failures) == len(trials):
-        first = (wrong or [*failures])[0]
-        return _held(source, imported, f"at {first} it wouldn't equal its source")
-    if failures:
-        refused = ", ".join(map(str, failures))
-        note = f"the source also takes {refused}, but the spec refuses that size"
-        imported = imported._replace(notes=[*imported.notes, note])
-    equal = ", ".join(str(trial) for trial in trials if trial not in failures)
-    return Sized(imported, f"and at other sizes: {equal}")
-
-
-def _trials(
+def check_other_sizes(
     source: Original, imported: Imported, advance: Callable[[str], None]
-) -> Iterator[Trial]:
-    is_large = min(_free_sizes(source.types)) >= _LARGE
-    kinds = [kind if is_large else (*kind[1:], kind[0]) for kind in _KINDS]
-    choices = [[_changed(source.types, change) for change in kind] for kind in kinds]
-    if len(source.types) > 1:  # A context may have another length than what attends to it.
-        name = [*source.types][-1]
-        choices.append([{**source.types, name: each[name]} for each in choices[0]])
-    tried = [source.types]
-    for candidates in (*choices, *([fork] for fork in imported.forks)):
-        for types in candidates:
-            if types not in tried and all(n > 0 for each in types.values() for n in each.shape):
-                tried.append(types)
-                advance(f"comparing at {_shown(types)}")
-                if trial := _trial(source, imported.graph, types):
-                    yield trial
-                    break
+) -> SizeChecked:
+    """Compare a source's translation with it at other sizes, and limit it to those that agree."""
+    has_guards = imported.guards and imported.guards.all
+    if not has_guards and not free_axes(source.types.values()):
+        return SizeChecked(imported, "")
+    return _SizeCheck(source, imported, advance).result()
 
 
-def _trial(source: Original, graph: Graph, types: Types) -> Trial | None:
-    noise = random_inputs(graph, _BATCH, shapes=[each.shape for each in types.values()])
-    with suppress(ArchspecError):
-        inputs, outputs = within_domain(source.run, noise)
-        # `view(-1, 400)` takes a larger input too, by making more samples of it.
-        if all(y.shape[:1] == (_BATCH,) and y.numel() and not y.isnan().any() for y in outputs):
-            return Trial(types, inputs, outputs)
-    return None
+class _SizeCheck:
+    """Trials compare `_translation` with a copy of the source that has responsive weights.
+    `_imported` is the same translation with the source's own weights."""
 
+    def __init__(
+        self, source: Original, imported: Imported, advance: Callable[[str], None]
+    ) -> None:
+        self._source, self._imported, self._advance = source, imported, advance
+        responsive = source.with_responsive_weights()
+        self._trials = Trials(responsive, imported, advance)
+        self._own = self._trials.own
+        self._guards = imported.guards or Guards((), (), complete=True)
+        self._translation = imported
+        if responsive is not source:
+            try:
+                self._translation = responsive.capture()
+            except UnsupportedModel:  # Then `imported` has plain numbers for its sizes too.
+                self._translation = responsive.capture(fixed=True)
+        self._has_reread = False
 
-def _failures(
-    source: Original, imported: Imported, trials: Sequence[Trial | None]
-) -> dict[Trial, bool]:
-    """The trials that a translation fails, and whether it gives wrong values or only refuses."""
-    model, failures = runnable(imported), {}
-    names = [output.name for output in imported.graph.outputs]
-    for trial in filter(None, trials):
-        try:
-            got = outputs_of(model, [x.clone() for x in trial.inputs])
-        except Exception:
-            failures[trial] = at_size(imported, trial.types) is not None
-            continue
-        try:
-            compare(names, got, trial.outputs, least_scale=source.least_scale)
-        except (Mismatch, ValueError):
-            try:  # In float64, if it was near.
-                agreement(source, imported.graph, model, trial.inputs)
-            except ArchspecError:
-                failures[trial] = True
-                continue
-        if at_size(imported, trial.types) is None:
-            failures[trial] = False
-    return failures
+    def result(self) -> SizeChecked:
+        kept = [guard for guard in self._guards.all if guard.kind == "conversion"]
+        reason = "it wouldn't equal its source, which uses a size as a plain number"
+        for _ in range(_MOST_NARROWINGS):
+            within = range_around(self._own, self._guards, kept)
+            usual = self._trials.usual(within)
+            probes, unverified = self._probed(within, usual)
+            if not within.bounds:
+                return SizeChecked(self._imported, "")
+            if within.is_one_size:
+                break
+            if not usual and not probes and not unverified and within.is_unlimited:
+                return self._without_trials()
+            failures = self._failures(usual, probes)
+            wrong = [trial for trial, failure in failures.items() if failure == "differs"]
+            if wrong:
+                reason = f"at {wrong[0]} it wouldn't equal its source"
+            elif unverified:
+                reason = "the source takes a branch at other sizes that couldn't be compared"
+            elif usual and all(trial in failures for trial in usual):
+                return self._held(f"at {usual[0]} it wouldn't equal its source")
+            elif not self._guards.complete:
+                return self._held("the source's use of sizes couldn't be followed")
+            else:
+                return self._accepted(within, reason, usual, [*probes], failures)
+            agreeing = [trial for trial in (*usual, *probes) if trial not in failures]
+            blamed = [self._to_blame(trial, agreeing, probes) for trial in wrong]
+            if not all(blamed):
+                break
+            kept += [*unverified, *(guard for guards in blamed for guard in guards)]
+        return self._held(reason)
 
+    def _probed(
+        self, within: Range, usual: Sequence[Trial]
+    ) -> tuple[dict[Trial, Guard], list[Guard]]:
+        """The probes of the guards on the input's size, and those guards that have none.
+        The guards on the batch are checked here."""
+        source = self._trials.source
+        if not self._guards.all or not isinstance(source, Branching):
+            return {}, []
+        probing = Probing(source, self._trials, self._guards, within, usual)
+        self._check_batches(
+            {trial: cause for trial, cause in probing.probes.items() if cause.is_batch},
+            [cause.guard for cause in probing.unverified if cause.is_batch],
+        )
+        return (
+            {x: cause.guard for x, cause in probing.probes.items() if not cause.is_batch},
+            [cause.guard for cause in probing.unverified if not cause.is_batch],
+        )
 
-def _reread(
-    source: Original,
-    witness: Original,
-    graph: Graph,
-    trials: Sequence[Trial],
-    failures: Iterable[Trial],
-    advance: Callable[[str], None],
-) -> Imported | None:
-    """A source may skip a step at a size that needs none, such as padding, or windows on a small
-    map. Read at a size that does need it, it may be right at all of them."""
-    failed = sorted((trial.types for trial in failures), key=_area, reverse=True)
-    awkward = [_changed(source.types, change) for change in _AWKWARD]
-    everywhere = [*trials, _trial(witness, graph, source.types)]
-    for types in awkward[0], failed[0], *awkward[1:]:
-        advance(f"reading it again at {_shown(types)}")
+    def _check_batches(self, probes: Mapping[Trial, Cause], unverified: Sequence[Guard]) -> None:
+        for trial in self._trials.failures(self._translation, probes):
+            # The batch is only to blame if all is well without it.
+            control = self._trials.at(trial.size._replace(batch=self._own.batch))
+            if control and not self._trials.failures(self._translation, [control]):
+                effect = f"and gives other results in a batch of {trial.size.batch}"
+                raise _depends_on_batch(probes[trial].guard, effect)
+        for guard in unverified:
+            if guard.kind == "branch":
+                raise _depends_on_batch(guard, "and takes other steps in a large batch")
+            note = f"what the source does with a very large batch {guard.place} wasn't compared"
+            if note not in self._imported.notes:
+                self._imported = self._imported._replace(notes=[*self._imported.notes, note])
+
+    def _failures(
+        self, usual: Sequence[Trial], probes: Mapping[Trial, Guard]
+    ) -> dict[Trial, Failure]:
+        """The trials that fail, once the source has been read at another size if that helps.
+
+        A source may skip a step at a size that needs none, such as padding, or windows on a small
+        map. Read at a size that does need it, it may be right at all of them.
+        """
+        trials = [*dict.fromkeys([*usual, *probes])]
+        failures = self._trials.failures(self._translation, trials)
+        failed = [trial for trial in usual if trial in failures]
+        wrong = [trial for trial in probes if failures.get(trial) == "differs"]
+        if self._has_reread or not (failed or wrong):
+            return failures
+        self._has_reread = True
+        required = [*usual, *filter(None, [self._trials.at(self._own)])]
+        for size in self._sizes_to_reread(failed, wrong):
+            self._advance(f"reading it again at {size}")
+            with suppress(ArchspecError):
+                other = self._read_at(self._trials.source, size)
+                if other is None or self._trials.failures(other, required):
+                    continue
+                remaining = self._trials.failures(other, probes)
+                is_better = failed or len(remaining) < len(failures)
+                if is_better and (imported := self._read_at(self._source, size)):
+                    self._imported, self._translation = imported, other
+                    failures, failed = remaining, []
+            if not failed and "differs" not in failures.values():
+                break
+        return failures
+
+    def _sizes_to_reread(self, failed: Sequence[Trial], probes: Sequence[Trial]) -> list[InputSize]:
+        """`failed` are usual trials, and `probes` those that differ."""
+        own, sizes = self._own, []
+        if probes:  # Beyond the guards of all axes at once.
+            moved = {}
+            for axis in free_axes(own.types):
+                lengths = {length(trial.size, axis) for trial in probes} - {length(own, axis)}
+                if lengths:
+                    moved[axis] = max(lengths)
+            sizes.append(resized(own, moved))
+        if failed:
+            largest = max(failed, key=lambda trial: sum(prod(x.shape) for x in trial.size.types))
+            first, *others = map(self._trials.changed, _AWKWARD)
+            sizes = [first, largest.size, *others, *sizes]
+        return [size for size in sizes if self._trials.affords(size, _REREADING_BUDGET)]
+
+    def _read_at(self, source: Original, size: InputSize) -> Imported | None:
+        """The translation of a trace at another size, on inputs of the imported size."""
+        return at_size(source.at(size.named(source.types)).capture(), source.types)
+
+    def _to_blame(
+        self, wrong: Trial, agreeing: Sequence[Trial], probes: Mapping[Trial, Guard]
+    ) -> list[Guard]:
+        """The branches that go the other way in a wrong trial and in none that agrees, or else
+        the guard that it is a probe of."""
+
+        def is_crossed(guard: Guard, trial: Trial) -> bool:
+            return self._guards.differ(guard, self._own, trial.size)
+
+        branches = [
+            guard
+            for guard in self._guards.all
+            if guard.kind == "branch" and is_crossed(guard, wrong)
+            if not any(is_crossed(guard, trial) for trial in agreeing)
+        ]
+        if branches or wrong not in probes:
+            return branches
+        return [probes[wrong]]
+
+    def _without_trials(self) -> SizeChecked:
+        graph = self._imported.graph
+        if any(map(_may_hold_a_size, graph.layers)) and other_size(graph) is not None:
+            return self._held("the source takes no other size")
+        return SizeChecked(self._imported, "the source runs at no other size that was tried")
+
+    def _accepted(
+        self,
+        within: Range,
+        reason: str,
+        usual: Sequence[Trial],
+        probes: Sequence[Trial],
+        failures: Mapping[Trial, Failure],
+    ) -> SizeChecked:
+        imported = self._imported
+        if refused := ", ".join(str(trial) for trial in usual if trial in failures):
+            note = f"the source also takes {refused}, but the spec refuses that size"
+            imported = imported._replace(notes=[*imported.notes, note])
+        equal = [*dict.fromkeys(str(x) for x in (*usual, *probes) if x not in failures)]
+        if not equal:
+            return self._held(reason) if not within.is_unlimited else self._without_trials()
+        check = f"and at other sizes: {', '.join(equal[:_MOST_LISTED])}"
+        if len(equal) > _MOST_LISTED:
+            check += f" and {len(equal) - _MOST_LISTED} more"
+        if within.is_unlimited:
+            return SizeChecked(imported, check)
+        limits = _requirements(imported, within, reason)
+        sizes = " and ".join(each.sizes_taken(node.shape) for node, each in limits.items())
+        imported = imported._replace(graph=rebuilt(imported.graph, checks=limits))
+        return SizeChecked(imported, f"{check}; the spec is held to {sizes}, since {reason}")
+
+    def _held(self, reason: str) -> SizeChecked:
+        """Held to the imported size, with plain numbers in the place of formulas."""
+        imported, own = self._imported, self._own
         with suppress(ArchspecError):
-            general = at_size(witness.at(types).capture(), source.types)
-            if general and not _failures(witness, general, everywhere):
-                return at_size(source.at(types).capture(), source.types)
-    return None
+            imported = self._source.capture(fixed=True)
+        one_size = Range({axis: (length(own, axis),) * 2 for axis in free_axes(own.types)})
+        graph = rebuilt(imported.graph, checks=_requirements(imported, one_size, reason))
+        check = f"the spec is held to this input size, since {reason}"
+        return SizeChecked(imported._replace(graph=graph), check)
 
 
-def _held(source: Original, imported: Imported, reason: str) -> Sized:
-    with suppress(ArchspecError):
-        imported = source.capture(fixed=True)
-    held = imported._replace(graph=rebuilt(imported.graph, reason=reason))
-    return Sized(held, f"the spec is held to this input size, since {reason}")
+def _requirements(imported: Imported, within: Range, reason: str) -> dict[Node, RequireSize]:
+    """The layer that holds each input to its part of a range."""
+    layers = {}
+    for number, node in enumerate(imported.graph.inputs):
+        own = Range({axis: each for axis, each in within.bounds.items() if axis[0] == number})
+        if own.is_unlimited:
+            continue
+        lows, highs = zip(*own.bounds.values(), strict=True)
+        fields: dict[str, object] = {}
+        if own.is_one_size:
+            fields["size"] = lows
+        if not own.is_one_size and max(lows) > 1:
+            fields["min"] = compact(lows)
+        if not own.is_one_size and min(highs) < HORIZON:
+            fields["max"] = compact(tuple(n if n < HORIZON else "any" for n in highs))
+        layers[node] = RequireSize.model_validate({**fields, "reason": reason})
+    return layers
+
+
+def _depends_on_batch(guard: Guard, effect: str) -> ArchspecError:
+    return ArchspecError(
+        f"the source looks at the batch size {guard.place}, {effect}; nothing was written. "
+        "A spec treats each sample alike in any batch, so make the source do that first"
+    )
 
 
 def _may_hold_a_size(node: Node) -> bool:
@@ -200,31 +306,3 @@ def _may_hold_a_size(node: Node) -> bool:
     if op.family == "layout":
         return any(fields.get(name) for name in op.size_fields)
     return fields.get("op") in ("sum", "norm")
-
-
-def _shown(types: Types) -> str:
-    return " and ".join(map(str, types.values()))
-
-
-def _free(types: Types) -> list[Sequence[bool]]:
-    return [Input.model_construct(**each._asdict()).free_axes((), ()) for each in types.values()]
-
-
-def _free_sizes(types: Types) -> Shape:
-    pairs = zip(types.values(), _free(types), strict=True)
-    return tuple(
-        n for each, free in pairs for n, is_free in zip(each.shape, free, strict=True) if is_free
-    )
-
-
-def _changed(types: Types, change: Change) -> Types:
-    changed = {}
-    for (name, each), free in zip(types.items(), _free(types), strict=True):
-        axes = enumerate(zip(each.shape, free, strict=True), 1)
-        shape = tuple(change(n, len(free) - i) if is_free else n for i, (n, is_free) in axes)
-        changed[name] = each._replace(shape=shape)
-    return changed
-
-
-def _area(types: Types) -> int:
-    return sum(prod(each.shape) for each in types.values())

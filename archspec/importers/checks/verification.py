@@ -8,7 +8,7 @@ import torch
 from archspec.analysis.memory import activation_bytes, require_memory, weight_bytes
 from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.checks.other_sizes import settled
+from archspec.importers.checks.other_sizes import check_other_sizes
 from archspec.importers.checks.outputs import agreement, differs
 from archspec.importers.checks.protocol import Original
 from archspec.importers.core.assemble import UnsupportedModel
@@ -37,7 +37,7 @@ def verified(source: Original, processing: Processing, advance: Callable[[str], 
     require_memory(graph, 3 * weight_bytes(graph) + activation_bytes(graph, BATCH), "verifying")
     size_check = ""
     if not imported.is_declared:
-        imported, size_check = settled(source, imported, advance)
+        imported, size_check = check_other_sizes(source, imported, advance)
         imported = with_inits(imported)
     advance("writing the spec")
     processing = _fitted(processing, graph)
@@ -48,7 +48,7 @@ def verified(source: Original, processing: Processing, advance: Callable[[str], 
             model = build_module(spec.graph, spec.tensors).eval()
         equal = agreement(source, spec.graph, model, random_inputs(spec.graph))
         advance("comparing inside")
-        inside = source.look_inside(imported, spec)
+        inside = source.check_inside(imported, spec)
     except Mismatch as mismatch:
         raise differs(source, spec.graph, mismatch) from None
     except NotFinite as error:

@@ -1,32 +1,28 @@
 """From the terms that a front end has made to a graph and its weights."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from math import prod
-from typing import Any
 
 import numpy as np
 import torch
 from pydantic import ValidationError
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.core import sizes
 from archspec.importers.core.following import Measurable
 from archspec.importers.core.materialise import materialise_stored
 from archspec.importers.core.naming import named
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term, in_order
 from archspec.importers.core.views import View, as_stored, plain
 from archspec.importers.idioms.simplify import simplified
-from archspec.importers.source import Imported, Types, brief, listing
+from archspec.importers.source import Imported, brief, listing
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Node, Output
 from archspec.ops.activation import Identity
 from archspec.ops.shapes import Fault, Shape, show
 from archspec.ops.types import Type
 from archspec.weights.tensors import Tensor
-
-_MOST_FORKS = 2
 
 
 class UnsupportedModel(ArchspecError):
@@ -57,7 +53,6 @@ class Translation:
             for i, (name, each) in enumerate(types.items())
         }
         self._notes: dict[str, None] = {}
-        self._forks: dict[int, None] = {}
 
     @property
     def inputs(self) -> list[View]:
@@ -66,16 +61,6 @@ class Translation:
     def note(self, text: str) -> None:
         """Say where the spec will train differently from its source."""
         self._notes[text] = None
-
-    def decide(self, test: Callable[..., bool], *numbers: Any) -> None:
-        """The source branched on this test of sizes. It is verified where that fails, too."""
-        taken = test(*sizes.fixed(numbers))
-        others = [i for i in range(sizes.SAMPLES) if test(*sizes.sampled(numbers, i)) != taken]
-        if others and self._forks.keys().isdisjoint(others) and len(self._forks) < _MOST_FORKS:
-            smallest = min(
-                others, key=lambda i: sum(prod(x.shape) for x in self._types(i).values())
-            )
-            self._forks[smallest] = None
 
     @contextmanager
     def operation(self, place: Place) -> Iterator[list[object]]:
@@ -108,9 +93,6 @@ class Translation:
         with self.operation(Place(step, self.name, (), "as a whole")):
             return self._assembled(dict(zip(results.values(), simplified([*results]), strict=True)))
 
-    def _types(self, sample: int) -> Types:
-        return {n: x.samples[sample] if x.samples else x.type for n, x in self._inputs.items()}
-
     def _assembled(self, results: Mapping[str, Term]) -> Imported:
         """The graph of the terms that the `results` need, with its weights."""
         terms = [term for term in in_order(results.values()) if not term.is_input]
@@ -138,7 +120,7 @@ class Translation:
                     tensors[key] = Tensor(weight.shape, read, given.source_keys)
         graph = builder.finish(self.name, [Output(name, nodes[t]) for name, t in results.items()])
         notes = [*self._notes, *_weight_notes({t: nodes[t] for t in terms if not nodes[t].owner})]
-        return Imported(graph, tensors, notes, [*map(self._types, self._forks)])
+        return Imported(graph, tensors, notes)
 
 
 def _reason(error: Exception) -> str:

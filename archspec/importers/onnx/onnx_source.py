@@ -74,7 +74,7 @@ class OnnxSource:
         other.types = types
         return other
 
-    def lively(self) -> "OnnxSource":
+    def with_responsive_weights(self) -> "OnnxSource":
         return self
 
     def capture(self, *, fixed: bool = False) -> Imported:
@@ -91,7 +91,7 @@ class OnnxSource:
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return self._runtime.run(inputs)
 
-    def look_inside(self, imported: Imported, spec: LoadedSpec) -> list[str]:
+    def check_inside(self, imported: Imported, spec: LoadedSpec) -> list[str]:
         inputs = random_inputs(spec.graph, seed=1)
         lines = [self._compare_layers(imported, spec, inputs)]
         if self._is_quantised:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from archspec.importers.checks.other_sizes import settled
+from archspec.importers.checks.other_sizes import check_other_sizes
 from archspec.importers.checks.outputs import agreement, differs
 from archspec.importers.graphs import runnable
 from archspec.importers.torch.source import TorchSource
@@ -18,7 +18,7 @@ from archspec.weights.tensors import Tensors
 def equal_layers(module: nn.Module, types: Sequence[Type]) -> tuple[Graph, Tensors]:
     """A graph that is shown to give the module's outputs, held to its size if need be."""
     source = TorchSource(module, {f"input{i}": each for i, each in enumerate(types, 1)}, "module")
-    imported = settled(source, source.capture(), lambda _: None).imported
+    imported = check_other_sizes(source, source.capture(), lambda _: None).imported
     try:
         agreement(source, imported.graph, runnable(imported), random_inputs(imported.graph))
     except Mismatch as mismatch:

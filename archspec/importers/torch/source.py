@@ -1,6 +1,6 @@
-"""A module as something to import and to verify against."""
+"""A PyTorch module as a source: something to translate, and to verify the translation against."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -13,16 +13,18 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.checks.gradients import gradients_agree, with_gradient
 from archspec.importers.checks.outputs import agreement
 from archspec.importers.core.assemble import Translation
+from archspec.importers.core.guards import Guard, Guards, InputSize
 from archspec.importers.graphs import at_size, runnable
 from archspec.importers.source import Imported, LoadedSpec, Shortfall, Types, brief
 from archspec.importers.torch.calling import Caller, UnknownCut, named_outputs
 from archspec.importers.torch.copies import working_copy
 from archspec.importers.torch.recording.trace import Trace
-from archspec.importers.torch.recording.tracing import BATCH, trace
+from archspec.importers.torch.recording.tracing import BATCH, is_harmless_branch, trace
 from archspec.importers.torch.training import TrainingMode
-from archspec.importers.torch.translate import translate
+from archspec.importers.torch.translate import translate, translate_guards
 from archspec.ops.shapes import Shape
 from archspec.ops.types import Type
+from archspec.support.torch_private import PrivateNameMissing
 from archspec.verify.compare import (
     Agreement,
     Mismatch,
@@ -33,14 +35,15 @@ from archspec.verify.compare import (
 )
 from archspec.verify.inputs import noise, random_inputs
 
-_LIVELY = "and with weights under which every layer counts, {}"
-_DEAD = "with other weights too they hardly depend on the input, so that shows little"
+_RESPONSIVE = "and with weights under which every layer counts, {}"
+_UNRESPONSIVE = "with other weights too they hardly depend on the input, so that shows little"
 _SAME_GRADIENTS = "and so do the gradients by the input"
 _OTHER_GRADIENTS = "its gradients differ from the source's, which may have a `backward` of its own"
 
 
 class TorchSource:
-    """The module itself is never run or changed; working copies are."""
+    """An `Original` for a module. The user's module is never run or changed: `module` is a working
+    copy. The sources that `at` and `with_responsive_weights` give share its traces."""
 
     least_scale = 1e-30
 
@@ -53,35 +56,34 @@ class TorchSource:
         notes: Sequence[str] = (),
     ) -> None:
         self.types = types
+        self.module = working_copy(module)
         self._notes = notes
         self._name = name
-        self._module = working_copy(module)
         self._caller = Caller([*types], until)
-        self._fixed_keys = _fixed_keys(module, self._module)
         self._traces: dict[object, Trace] = {}
-        self._twin: TorchSource | None = None
+        self._responsive: TorchSource | None = None
         self._captures: dict[tuple[tuple[tuple[str, Type], ...], bool], Imported] = {}
-        self._taken = set[tuple[Shape, ...]]()
+        self._working_shapes = set[tuple[Shape, ...]]()
+        frozen = _frozen_keys(module, self.module)
         self._training = TrainingMode(
-            self._module, self._fixed_keys, self._trace(), self._caller, self._examples()
+            self.module, frozen, self._trace(), self._caller, self._examples()
         )
 
     def at(self, types: Types) -> "TorchSource":
         other = copy(self)
-        other.types, other._twin = types, None
+        other.types, other._responsive = types, None
         return other
 
-    def lively(self) -> "TorchSource":
-        """Scales near zero and fresh statistics hide whole branches, so give them other values."""
-        if self._twin is None:
-            self._twin = self
-            if any(True for _ in self._module.parameters()):
-                twin = copy(self)
-                twin._module, twin._captures = working_copy(self._module, shared=False), {}
+    def with_responsive_weights(self) -> "TorchSource":
+        if self._responsive is None:
+            self._responsive = self
+            if any(True for _ in self.module.parameters()):
+                other = copy(self)
+                other.module, other._captures = working_copy(self.module, shared=False), {}
                 with suppress(ArchspecError):
-                    twin._make_responsive(noise(self.types.values(), BATCH, seed=1))
-                    self._twin = twin._twin = twin
-        return self._twin
+                    other._make_responsive(noise(self.types.values(), BATCH, seed=1))
+                    self._responsive = other._responsive = other
+        return self._responsive
 
     def capture(self, *, fixed: bool = False) -> Imported:
         key = tuple(self.types.items()), fixed
@@ -89,36 +91,59 @@ class TorchSource:
             translation = Translation(self._name, self.types, BATCH, free=not fixed)
             for note in self._notes:
                 translation.note(note)
-            self._captures[key] = translate(
-                self._trace(), self._module, self._training, translation
-            )
+            self._captures[key] = translate(self._trace(), self.module, self._training, translation)
         return self._captures[key]
+
+    def guard_sites(self, size: InputSize) -> set[object]:
+        trace = self.at(size.named(self.types))._trace(size.batch)
+        return {guard.site for guard in trace.guards.values()}
+
+    def guards(self, size: InputSize, sites: Container[object]) -> Guards:
+        types = size.named(self.types)
+        translation = Translation(self._name, types, size.batch, free=True)
+        trace = self.at(types)._trace(size.batch)
+        return translate_guards(trace, self.module, self._training, translation, sites)
+
+    def is_harmless(self, guard: Guard, size: InputSize, *, is_batch: bool) -> bool:
+        other = self.at(size.named(self.types))
+        inputs, settings = other._examples(size.batch), other._trace(size.batch).settings
+        return is_harmless_branch(
+            self.module, self._caller, inputs, settings, guard, by_outputs=is_batch
+        )
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with torch.no_grad():
             outputs = self._outputs(inputs)
         if all(each.numel() and each.isfinite().all() for each in outputs):
-            self._taken.add(tuple(tuple(x.shape[1:]) for x in inputs))
+            self._working_shapes.add(tuple(tuple(x.shape[1:]) for x in inputs))
         return outputs
 
-    def look_inside(self, imported: Imported, spec: LoadedSpec) -> list[str]:
-        """Read the lively twin as the source was read, and compare its outputs and gradients."""
-        twin = self.lively()
+    def check_inside(self, imported: Imported, spec: LoadedSpec) -> list[str]:
+        """Compare outputs and gradients again, with weights under which every layer counts.
+
+        The copy that has those weights is translated at the size at which `imported` was.
+        """
+        other = self.with_responsive_weights()
         types, fixed = next(k for k, v in self._captures.items() if v.tensors is imported.tensors)
-        own = twin.at(dict(types)).capture(fixed=fixed)
-        shapes = [each.shape for each in twin._smallest_for(imported).values()]
-        equal, gradients = twin._compared(own, random_inputs(own.graph, BATCH, 2, shapes))
-        lines = [_LIVELY.format(equal) if equal.responds else _DEAD] * (twin is not self)
-        if gradients is None:
-            return lines
-        return [*lines, _SAME_GRADIENTS if gradients else Shortfall(_OTHER_GRADIENTS)]
+        translation = other.at(dict(types)).capture(fixed=fixed)
+        shapes = [each.shape for each in other._smallest_for(imported).values()]
+        inputs = random_inputs(translation.graph, BATCH, 2, shapes)
+        equal, gradients = other._compared(translation, inputs)
+        lines: list[str] = []
+        if other is not self:
+            lines.append(_RESPONSIVE.format(equal) if equal.responds else _UNRESPONSIVE)
+        if gradients is not None:
+            lines.append(_SAME_GRADIENTS if gradients else Shortfall(_OTHER_GRADIENTS))
+        return lines
 
     def _smallest_for(self, imported: Imported) -> Types:
-        """Of the sizes at which it has run, the quickest one that an import takes too."""
-        for row in sorted(self._taken, key=lambda shapes: sum(map(prod, shapes))):
+        """Of the sizes at which it has run, the quickest one that an import takes too. A tiny one,
+        as a probe may be, would leave little to compare."""
+        own = sum(prod(each.shape) for each in self.types.values())
+        for row in sorted(self._working_shapes, key=lambda shapes: sum(map(prod, shapes))):
             pairs = zip(self.types.items(), row, strict=True)
             types = {name: Type.of_stored(shape, x.layout, x.dtype) for (name, x), shape in pairs}
-            if at_size(imported, types):
+            if 5 * sum(map(prod, row)) >= own and at_size(imported, types):
                 return types
         return self.types
 
@@ -144,7 +169,7 @@ class TorchSource:
         return equal, ours is not None and theirs is not None and gradients_agree(ours, theirs)
 
     def _with_gradient(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Tensor | None]:
-        """Code that is written for inference may have no gradient."""
+        """The outputs and their gradient. Code that is written for inference may have none."""
         try:
             return with_gradient(self._outputs, inputs)
         except (ArchspecError, RuntimeError):
@@ -154,8 +179,9 @@ class TorchSource:
         is_precise = any(x.dtype == torch.float64 for x in inputs)
         is_usual = [x.shape[1:] for x in inputs] == [each.stored for each in self.types.values()]
         # A module may adapt itself to a size for good.
-        module = self._module if is_usual and not is_precise else working_copy(self._module)
-        module = module.double() if is_precise else module
+        module = self.module if is_usual and not is_precise else working_copy(self.module)
+        if is_precise:
+            module = module.double()
         try:
             return [*self._caller(module, [x.clone() for x in inputs]).values()]
         except Exception as error:
@@ -164,17 +190,18 @@ class TorchSource:
 
     def _make_responsive(self, inputs: Sequence[Tensor]) -> None:
         outputs: list[Tensor] = []
-        make_responsive(_Running(self._module, partial(self._keep, outputs)), inputs)
+
+        def forward(*given: Tensor) -> list[Tensor]:
+            outputs[:] = within_domain(self.run, given)[1]
+            return outputs
+
+        make_responsive(_WithForward(self.module, forward), inputs)
         if not all(each.isfinite().all() for each in outputs):
             raise ArchspecError("with other weights its outputs aren't finite")
 
-    def _keep(self, outputs: list[Tensor], *inputs: Tensor) -> list[Tensor]:
-        outputs[:] = within_domain(self.run, inputs)[1]
-        return outputs
-
-    def _examples(self) -> list[Tensor]:
+    def _examples(self, batch: int = BATCH) -> list[Tensor]:
         try:
-            return noise(self.types.values(), BATCH)
+            return noise(self.types.values(), batch)
         except RuntimeError:
             raise ArchspecError(
                 f"there isn't enough memory for an input of {self._sizes}"
@@ -184,13 +211,13 @@ class TorchSource:
     def _sizes(self) -> str:
         return " and ".join(map(str, self.types.values()))
 
-    def _trace(self) -> Trace:
-        key = tuple((each.stored, each.dtype) for each in self.types.values())
+    def _trace(self, batch: int = BATCH) -> Trace:
+        key = batch, *((each.stored, each.dtype) for each in self.types.values())
         if key not in self._traces:
-            inputs = self._examples()
+            inputs = self._examples(batch)
             try:
-                self._traces[key] = trace(self._module, self._caller, inputs)
-            except UnknownCut:
+                self._traces[key] = trace(self.module, self._caller, inputs)
+            except (UnknownCut, PrivateNameMissing):
                 raise
             except Exception as error:
                 raise ModuleFails(f"the module fails on {self._sizes}: {brief(error)}") from None
@@ -201,7 +228,7 @@ class ModuleFails(ArchspecError):
     """The module raises an error of its own on the inputs that it was to be read at."""
 
 
-class _Running(nn.Module):
+class _WithForward(nn.Module):
     """A module's weights, under a `forward` that calls it as the source is called."""
 
     def __init__(self, module: nn.Module, forward: object) -> None:
@@ -213,7 +240,7 @@ def _outputs_of(model: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
     return [*named_outputs(model(*inputs)).values()]
 
 
-def _fixed_keys(module: nn.Module, copy: nn.Module) -> set[str]:
+def _frozen_keys(module: nn.Module, copy: nn.Module) -> set[str]:
     """The keys in a working copy of the parameters that require no gradient in the module."""
     own = dict(module.named_parameters(remove_duplicate=False))
     prefix = len(next(iter(own), "")) - len(next((key for key, _ in copy.named_parameters()), ""))

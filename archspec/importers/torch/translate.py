@@ -1,7 +1,6 @@
 """A module's trace as a graph."""
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 
 from archspec.importers.core import sizes
 from archspec.importers.core.assemble import Translation
+from archspec.importers.core.guards import Guard, Guards
 from archspec.importers.core.terms import Const, Inexpressible, Place
 from archspec.importers.core.views import Value, View
 from archspec.importers.rules import constants, elementwise
@@ -19,6 +19,7 @@ from archspec.importers.source import Imported
 from archspec.importers.torch.aten import dispatch
 from archspec.importers.torch.aten.table import RuleContext
 from archspec.importers.torch.copies import own_tensors
+from archspec.importers.torch.guard_formulas import guards_over_terms
 from archspec.importers.torch.recording.numbers import is_traced
 from archspec.importers.torch.recording.recorder import READS_ONLY_SHAPE, TAKES_SHAPE_OF
 from archspec.importers.torch.recording.trace import (
@@ -35,32 +36,65 @@ from archspec.ops.shapes import show
 
 _COUNTING = "sum", "cumsum", "pad", "setitem", "tril", "triu"
 _REPEATS = "expand", "repeat", "tile", "broadcast_to", "repeat_interleave"
-_THRESHOLDS = operator.lt, operator.le, operator.gt, operator.ge
-"""Other tests of a size, such as whether it is even, fail at the sizes that are tried anyway."""
 
 
 def translate(
     trace: Trace, module: nn.Module, training: TrainingMode, translation: Translation
 ) -> Imported:
-    """`module` supplies the weights: it is the one that was traced, or a copy with other values."""
+    """A trace as a graph with its weights and guards.
+
+    `module` supplies the weights: it is the one that was traced, or a copy with other values.
+    """
     reader = _Reader(module, training, dict(zip(trace.inputs, translation.inputs, strict=True)))
     calls = trace.needed()
     with torch.no_grad():
         for step, call in enumerate(calls):
             with translation.operation(_place(step, call)) as results:
                 results += reader.read(call)
-    for test, *operands in trace.decisions:
-        if test in _THRESHOLDS and sizes.follows(numbers := [*map(reader.number, operands)]):
-            translation.decide(test, *numbers)
     for note in training.notes:
         translation.note(note)
     outputs = {name: reader.value(ref) for name, ref in trace.outputs.items()}
-    return translation.finish(outputs, len(calls))
+    imported = translation.finish(outputs, len(calls))
+    guards = _guards(trace, trace.guards, reader, translation, set(calls))
+    return imported._replace(guards=guards)
+
+
+def translate_guards(
+    trace: Trace,
+    module: nn.Module,
+    training: TrainingMode,
+    translation: Translation,
+    sites: Container[object],
+) -> Guards:
+    """Only the guards of a trace that stand at these sites."""
+    reader = _Reader(module, training, dict(zip(trace.inputs, translation.inputs, strict=True)))
+    logged = {number: guard for number, guard in trace.guards.items() if guard.site in sites}
+    return _guards(trace, logged, reader, translation, ())
+
+
+def _guards(
+    trace: Trace,
+    logged: Mapping[int, Guard],
+    reader: "_Reader",
+    translation: Translation,
+    done: Container[RecordedCall],
+) -> Guards:
+    """Logged guards over terms. The calls whose results only guards measure are read for this."""
+    for call in trace.needed([(guard.left, guard.right) for guard in logged.values()]):
+        if call not in done:
+            with torch.no_grad(), suppress(Exception):  # The guards are then incomplete.
+                reader.read(call)
+    inputs = [view.term for view in translation.inputs]
+    is_followed = trace.settings.traces_sizes and any(term.follows_size for term in inputs)
+    return guards_over_terms(logged.items(), reader.view, inputs, complete=is_followed)
 
 
 class _Reader:
-    """Works through a trace. Calls on constants are simply run again. If their results follow the
-    input's size, they are translated as well, where the rules can."""
+    """Translates a trace call by call.
+
+    Calls on constants are simply run again (constant folding). If their results follow the input's
+    size, they are translated as well, where the rules can.
+    """
 
     def __init__(
         self, module: nn.Module, training: TrainingMode, inputs: Mapping[TensorRef, View]
@@ -73,7 +107,7 @@ class _Reader:
         self._training = training
 
     def read(self, call: RecordedCall) -> list[object]:
-        """The views that it gives."""
+        """Translate a call, or run it if it is on constants. Returns its results' views."""
         refs = refs_in(call.results)
         if call.results is None:
             raise Inexpressible("what the source does next depends on the input's values")
@@ -87,6 +121,10 @@ class _Reader:
                 with suppress(Exception):  # The constant holds at this size, at least.
                     self._views.update(self._lifted(call, refs))
         return [self._views.get(ref) for ref in refs]
+
+    def view(self, ref: TensorRef) -> object:
+        """What a tensor was translated as, if it was."""
+        return self._views.get(ref)
 
     def value(self, ref: TensorRef) -> Any:
         if ref in self._views:

@@ -189,7 +189,7 @@ class _Planner:
             site = TorchSite(((prod(node.input_shape),),), node.frozen)
         key = id(node.op), site
         if key not in self._lowered:
-            self._lowered[key] = self._helpers.resolved(node.op.to_torch(site))
+            self._lowered[key] = self._helpers.lowered(node.op, site)
         return self._lowered[key]
 
     @staticmethod

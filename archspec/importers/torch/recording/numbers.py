@@ -1,44 +1,64 @@
-"""Sizes that remember how a source worked them out.
+"""Traced numbers: sizes that record what a source does with them.
 
 While a module is recorded, `x.shape[2]` gives a `TracedInt`, and `x.shape[2] // 4` gives another
-that knows its operands. Both act as the numbers that they stand for. PyTorch's own symbolic sizes
-do the same, but simplify every step with SymPy, which takes minutes on a MobileNet.
+that knows its operands. Both act as the numbers that they stand for. Whatever a formula can't
+hold is logged as a guard (see `core.guards`):
+
+    if h > 100:      a branch: the trace holds while `h > 100` comes out the same
+    h // 256         a piece of a piecewise formula
+    range(h)         a conversion to a plain number: the trace holds while `h` is the same
+
+They can't be the `int`s with formulas that the rules use (`core.sizes`): Python reads the value of
+an `int`'s subclass without asking it, so `range(h)` would leave no guard. PyTorch's own symbolic
+sizes would do, but simplify every step with SymPy, which takes minutes on a MobileNet.
 """
 
-import builtins
 import math
 import operator
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial, reduce
-from types import SimpleNamespace
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+from numbers import Real
 from typing import Any
 
 import torch
 
 from archspec.importers.core import sizes
+from archspec.importers.core.guards import Guard, GuardKind
 
-Namespace = dict[str, Any]
-"""The global names of one Python file."""
+_STEP_FUNCTIONS = {
+    *(operator.floordiv, operator.rshift, operator.and_, operator.or_, operator.xor),
+    *(math.floor, math.ceil, math.trunc, round),
+}
 
 
-class Ledger:
-    """What one recording learns of its sizes, apart from their formulas.
+class GuardLog:
+    """The guards of one recording, by number. `locate` gives the running module's path and line.
 
-    `decisions` are the comparisons that the source made. `lossy` are the files in which a size
-    passed through `int`, `max` or the like, which forget its formula unless they are `shadowed`.
+    The comparisons whose numbers are in `inverted` get the wrong answer, which shows what the
+    source's other branch does.
     """
 
-    def __init__(self) -> None:
-        self.decisions: list[tuple[Callable[..., bool], Any, Any]] = []
-        self.lossy: dict[int, Namespace] = {}
+    def __init__(
+        self, locate: Callable[[], tuple[str, str]], inverted: Container[int] = ()
+    ) -> None:
+        self.guards: dict[int, Guard] = {}
+        self.count = 0
+        self._visits = Counter[object]()
+        self._locate = locate
+        self._inverted = inverted
 
-    def suspect_caller(self) -> None:
-        frame = sys._getframe(2)
-        is_torch = frame.f_code.co_filename.startswith(torch.__path__[0])
-        if not is_torch and not STAND_INS.keys().isdisjoint(frame.f_code.co_names):
-            self.lossy[id(frame.f_globals)] = frame.f_globals
+    def add(self, kind: GuardKind, test: Callable[..., bool], left: Any, right: Any) -> None:
+        path, line = self._locate()
+        site = kind, test, path, line
+        self._visits[site] += 1
+        guard = Guard(kind, test, left, right, path, line, (*site, self._visits[site]))
+        self.guards[self.count] = guard
+        self.count += 1
+
+    def compare(self, test: Callable[..., bool], left: Any, right: Any) -> bool:
+        is_inverted = self.count in self._inverted
+        self.add("branch", test, left, right)
+        return bool(test(value_of(left), value_of(right))) != is_inverted
 
 
 class Traced:
@@ -48,12 +68,12 @@ class Traced:
     def __init__(
         self,
         value: Any,
-        ledger: Ledger,
+        log: GuardLog,
         function: Callable[..., Any] | None,
         operands: Sequence[Any],
     ) -> None:
         self.value = value
-        self.ledger = ledger
+        self.log = log
         self.function = function
         self.operands = operands
 
@@ -62,32 +82,41 @@ class Traced:
         """So that `isinstance(size, int)` holds."""
         return type(self.value)
 
+    def converted(self) -> Any:
+        """Its plain value, with the guard that this stays as it is."""
+        self.log.add("conversion", operator.eq, self, self.value)
+        return self.value
+
     def __hash__(self) -> int:
-        """By identity: a cache must not answer with what it worked out from another tensor."""
-        return id(self)
+        """A lookup that finds a key then compares it, which logs a guard."""
+        return hash(self.value)
 
     def __bool__(self) -> bool:
-        self.ledger.decisions.append((operator.ne, self, 0))
-        return bool(self.value)
+        return self.log.compare(operator.ne, self, 0)
 
     def __index__(self) -> int:
-        return operator.index(self.value)
+        return operator.index(self.converted())
 
     def __int__(self) -> int:
-        self.ledger.suspect_caller()
-        return int(self.value)
+        return int(self.converted())
 
     def __float__(self) -> float:
-        self.ledger.suspect_caller()
-        return float(self.value)
+        return float(self.converted())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return computed(round, self) if digits is None else round(self.value, digits)
+        return computed(round, self) if digits is None else round(self.converted(), digits)
 
     def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
+    def __rdivmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __pos__(self) -> Any:
+        return self
+
     def __repr__(self) -> str:
+        """Text logs no guard: sources format sizes for the messages of checks that pass."""
         return repr(self.value)
 
     def __format__(self, spec: str) -> str:
@@ -103,7 +132,8 @@ class TracedInt(Traced, torch.SymInt):
 
 
 class TracedFloat(Traced, torch.SymFloat):  # type: ignore[misc]
-    pass
+    def is_integer(self) -> bool:
+        return bool(self % 1 == 0)
 
 
 def is_traced(value: object) -> bool:
@@ -111,16 +141,39 @@ def is_traced(value: object) -> bool:
 
 
 def value_of(number: Any) -> Any:
+    """A number's plain value, without a guard: for the recorder's own use."""
     return number.value if is_traced(number) else number
 
 
 def computed(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)`, traced if an operand is."""
     value = function(*map(value_of, operands))
-    traced = next(filter(is_traced, operands), None)
-    if traced is None or not isinstance(value, int | float):
+    traced = [each for each in operands if is_traced(each)]
+    if not traced:
+        return value
+    if not isinstance(value, int | float):  # As in `[0] * h`.
+        for each in traced:
+            each.converted()
         return value
     kind = TracedInt if isinstance(value, int) else TracedFloat
-    return kind(value, traced.ledger, function, operands)
+    result = kind(value, traced[0].log, function, operands)
+    _log_piece(result)
+    return result
+
+
+def _log_piece(number: Traced) -> None:
+    """Log on which piece of a piecewise function a result lies. The importer can't tell a formula
+    from a simpler one that is equal nearby, such as `min(h, 16)` from 16."""
+    function, operands = number.function, number.operands
+    if function in _STEP_FUNCTIONS:
+        number.log.add("piece", operator.eq, number, number.value)
+    elif function in (sizes.minimum, sizes.maximum):
+        chosen = next(each for each in operands if value_of(each) == number.value)
+        number.log.add("piece", operator.eq, number, chosen)
+    elif function is abs:
+        number.log.add("piece", operator.ge, operands[0], 0)
+    elif function is operator.mod:
+        computed(operator.floordiv, *operands)
 
 
 def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -132,21 +185,31 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Callab
     return method
 
 
-def _comparison(function: Callable[..., bool]) -> Callable[..., Any]:
+def _comparison(test: Callable[..., bool]) -> Callable[..., Any]:
     def method(self: Traced, other: Any) -> Any:
-        if isinstance(other, int | float):
-            self.ledger.suspect_caller()
-            self.ledger.decisions.append((function, self, other))
-        return function(self.value, value_of(other))
+        if isinstance(other, torch.Tensor):
+            return NotImplemented
+        if isinstance(other, Real):
+            return self.log.compare(test, self, other)
+        is_array = hasattr(other, "__array__")
+        return test(self.converted() if is_array else self.value, other)
 
     return method
 
 
-for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift":
-    setattr(Traced, f"__{_name}__", _arithmetic(getattr(operator, _name)))
-    setattr(Traced, f"__r{_name}__", _arithmetic(getattr(operator, _name), reflected=True))
+def _plain_attribute(name: str) -> property:
+    return property(lambda self: getattr(self.converted(), name))
+
+
+_BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
+for _name in _BINARY.split():
+    _function = getattr(operator, f"__{_name}__")
+    setattr(Traced, f"__{_name}__", _arithmetic(_function))
+    setattr(Traced, f"__r{_name}__", _arithmetic(_function, reflected=True))
 for _name in "eq", "ne", "lt", "le", "gt", "ge":
     setattr(Traced, f"__{_name}__", _comparison(getattr(operator, _name)))
+for _name in "bit_length", "bit_count", "as_integer_ratio", "real", "numerator":
+    setattr(Traced, _name, _plain_attribute(_name))
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "neg": operator.neg,
     "abs": abs,
@@ -160,67 +223,3 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 for _name, _function in _FUNCTIONS.items():
     setattr(Traced, f"__{_name}__", _arithmetic(_function))
-
-
-class _Conversion(type):
-    """The class of stand-ins for `int` and `float`, which pass for those in type tests."""
-
-    function: Callable[..., Any]
-
-    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) == 1 and is_traced(arguments[0]):
-            return computed(cls.function, *arguments)
-        return cls.__mro__[1](*arguments, **keywords)
-
-    def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, cls.__mro__[1])
-
-    def __eq__(cls, other: object) -> bool:
-        return other is cls or other is cls.__mro__[1]
-
-    def __hash__(cls) -> int:
-        return hash(cls.__mro__[1])
-
-
-def _extreme(builtin: Any, function: Callable[..., Any], *items: Any, **options: Any) -> Any:
-    items = tuple(items[0]) if len(items) == 1 else items
-    if options or not any(map(is_traced, items)):
-        return builtin(items, **options)
-    return reduce(partial(computed, function), items)
-
-
-STAND_INS: Namespace = {
-    "int": _Conversion("int", (int,), {"function": math.trunc}),
-    "float": _Conversion("float", (float,), {"function": sizes.as_float}),
-    "max": partial(_extreme, max, sizes.maximum),
-    "min": partial(_extreme, min, sizes.minimum),
-    "sqrt": partial(computed, sizes.sqrt),
-}
-STAND_INS["math"] = SimpleNamespace(
-    **vars(math)
-    | {
-        "sqrt": STAND_INS["sqrt"],
-        "isqrt": lambda n: math.floor(STAND_INS["sqrt"](n)) if is_traced(n) else math.isqrt(n),
-        "pow": lambda base, exponent: STAND_INS["float"](base) ** exponent,
-        "log": partial(computed, sizes.log),
-        "log2": lambda number: computed(sizes.log, number, 2),
-    }
-)
-_ORIGINALS = {**vars(builtins), "math": math, "sqrt": math.sqrt}
-
-
-@contextmanager
-def shadowed(files: Iterable[Namespace]) -> Iterator[None]:
-    """Meanwhile, `int`, `max` and the like keep a size's formula in these files."""
-    before = [(names, name, names.get(name)) for names in files for name in STAND_INS]
-    before = [each for each in before if each[2] is None or each[2] is _ORIGINALS[each[1]]]
-    for names, name, _ in before:
-        names[name] = STAND_INS[name]
-    try:
-        yield
-    finally:
-        for names, name, original in before:
-            if original is None:
-                del names[name]
-            else:
-                names[name] = original

@@ -1,31 +1,26 @@
 """Recording the PyTorch functions that a module calls, while it runs on real tensors."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, reduce
-from operator import mul
-from pathlib import Path
-from types import CellType, FrameType, FunctionType
+from types import FunctionType
 from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn, overrides
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from archspec.importers.torch.recording.numbers import (
-    STAND_INS,
-    Ledger,
-    TracedInt,
-    is_traced,
-    value_of,
-)
+from archspec.importers.torch.copies import own_tensors
+from archspec.importers.torch.recording.instrumenting import Instrumenter
+from archspec.importers.torch.recording.location import ModuleStack, source_line, tracks_gradient
+from archspec.importers.torch.recording.numbers import GuardLog, TracedInt, is_traced, value_of
 from archspec.importers.torch.recording.trace import (
     RecordedCall,
+    Settings,
     TensorRef,
     Trace,
+    TracedShape,
     WholeLayer,
     WriteBack,
     leaves,
@@ -46,10 +41,16 @@ _LEAVES_PYTORCH = {
 }
 _WHOLE = {"local_response_norm", "normalize"}
 """Functions written in Python that are one layer, so their steps aren't recorded."""
-_CHECKS = "has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"
+_FROM_NUMBERS = {"tensor", "as_tensor", "scalar_tensor", "new_tensor"}
 _IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ipow", "iand", "ior"}
-_TORCH = torch.__path__[0]
-_OURS = str(Path(__file__).parents[2])
+_OVERRIDE_CHECKS = (
+    overrides.has_torch_function,
+    overrides.has_torch_function_unary,
+    overrides.has_torch_function_variadic,
+)
+_WITHOUT_OVERRIDES = Instrumenter(
+    dict.fromkeys(_OVERRIDE_CHECKS, lambda *_: False), includes_torch=True
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -68,21 +69,21 @@ class Recorder(TorchFunctionMode):
     In-place operations become plain ones. After `x[:, :2].relu_()` the trace writes the part back,
     so that `x` has a new `TensorRef`, and other views of `x` are taken again when next read.
 
-    `keys` names the module's own tensors, by their ids. `place` gives the fields of a call that
-    say where it was made. `strangers` are the tensors that came from neither.
+    It `has_unknown_tensors` once it meets one that is neither the module's nor a call's result,
+    and `has_failed_call` once a PyTorch function raises. For `inverted`, see `GuardLog`.
     """
 
     def __init__(
-        self, keys: dict[int, str], place: Callable[[], dict[str, Any]], *, traces_sizes: bool
+        self, module: nn.Module, settings: Settings, inverted: Container[int] = ()
     ) -> None:
         super().__init__()
-        self.trace = Trace()
-        self.ledger = Ledger()
-        self.strangers: list[Tensor] = []
+        self.trace = Trace(settings)
+        self.stack = ModuleStack(module)
+        self.has_unknown_tensors = False
+        self.has_failed_call = False
         self.is_paused = False
-        self._keys = keys
-        self._place = place
-        self._traces_sizes = traces_sizes
+        self._log = GuardLog(lambda: (self.stack.path, source_line()), inverted)
+        self._keys = {id(tensor): key for key, tensor in reversed([*own_tensors(module)])}
         self._variables = WeakIdKeyDictionary()
         self._entered: list[object] = []
 
@@ -90,6 +91,19 @@ class Recorder(TorchFunctionMode):
         ref = TensorRef(tuple(tensor.shape), tensor.dtype, is_live=True, is_sized=True)
         self._variables[tensor] = _Variable(ref)
         self.trace.inputs.append(ref)
+
+    @property
+    def guard_count(self) -> int:
+        return self._log.count
+
+    def drop_guards(self, first: int) -> None:
+        """Forget the guards from this number on."""
+        for number in range(first, self._log.count):
+            self._log.guards.pop(number, None)
+
+    def finish(self, outputs: Mapping[str, Tensor]) -> None:
+        self.trace.outputs = {name: self.ref_of(x) for name, x in outputs.items()}
+        self.trace.guards = dict(self._log.guards)  # The source may keep sizes, and use them on.
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -113,7 +127,7 @@ class Recorder(TorchFunctionMode):
             self._entered.append(func)
             try:
                 with self:
-                    return _unchecked(func)(*args, **kwargs)
+                    return _run_body(func, types, args, kwargs)
             finally:
                 self._entered.pop()
         return self.run(name, func, args, kwargs)
@@ -126,7 +140,13 @@ class Recorder(TorchFunctionMode):
             if isinstance(target, Tensor) and (own := self.ref_of(target)).tensor is target:
                 own.tensor = target.clone()
             plain_args, plain_kwargs = replaced_leaves(value_of, (args, kwargs))
-            result = function(*plain_args, **plain_kwargs)
+            try:
+                result = function(*plain_args, **plain_kwargs)
+            except Exception:
+                self.has_failed_call = True
+                raise
+            if args and isinstance(args[0], Tensor) and self._is_measured(args[0]):
+                self._log_bounds(call)
             if isinstance(target, Tensor):
                 call.results = self._result(call, target)
                 self.trace.calls.append(call)
@@ -135,6 +155,10 @@ class Recorder(TorchFunctionMode):
                 result = self._bind(call, args[0] if args else None, result)
             elif call.name in _LEAVES_PYTORCH and call.is_live:
                 self.trace.calls.append(call)
+            elif call.name in _LEAVES_PYTORCH:
+                for ref in refs_in(call.args):
+                    for size in ref.holds_sizes:
+                        size.converted()
         return result
 
     def stand_in(self, layer: WholeLayer, inputs: Sequence[TensorRef], result: Tensor) -> Tensor:
@@ -150,16 +174,17 @@ class Recorder(TorchFunctionMode):
         args, kwargs = replaced_leaves(
             lambda each: self.ref_of(each) if isinstance(each, Tensor) else each, given
         )
-        line, in_custom_function = _context(sys._getframe())
         return RecordedCall(
             stem[1:] if stem in _IN_PLACE_OPERATORS else stem,
             function,
             args,
             kwargs,
-            line=line,
+            modules=self.stack.calls,
+            path=self.stack.path,
+            line=source_line(),
+            finished=self.stack.finished,
             in_place=in_place,
-            tracks_gradient=in_custom_function or torch.is_grad_enabled(),
-            **self._place(),
+            tracks_gradient=tracks_gradient(),
         )
 
     def _bind(self, call: RecordedCall, first: Any, result: Any) -> Any:
@@ -189,16 +214,21 @@ class Recorder(TorchFunctionMode):
         if call.name in READS_ONLY_SHAPE or call.name in TAKES_SHAPE_OF:
             read = refs[1:] if call.name in READS_ONLY_SHAPE else refs[:1]
         is_sized = any(map(is_traced, operands)) or any(ref.is_sized for ref in refs)
-        return TensorRef(
-            tuple(tensor.shape), tensor.dtype, any(ref.is_live for ref in read), is_sized
-        )
+        is_live = any(ref.is_live for ref in read)
+        result = TensorRef(tuple(tensor.shape), tensor.dtype, is_live, is_sized)
+        if not is_live:
+            held = [size for ref in read for size in ref.holds_sizes]
+            if call.name in _FROM_NUMBERS:
+                held += filter(is_traced, operands)
+            result.holds_sizes = tuple({id(size): size for size in held}.values())
+        return result
 
     def _variable(self, tensor: Tensor) -> _Variable:
         if tensor not in self._variables:
             key = self._keys.get(id(tensor))
             ref = TensorRef(tuple(tensor.shape), tensor.dtype, key=key or "", tensor=tensor)
             self._variables[tensor] = _Variable(ref)
-            self.strangers += [tensor] * (key is None)
+            self.has_unknown_tensors |= key is None
         return self._variables[tensor]  # type: ignore[no-any-return]
 
     def _current(self, variable: _Variable) -> TensorRef:
@@ -224,29 +254,24 @@ class Recorder(TorchFunctionMode):
             self._write(variable.base, variable.seen)
 
     def _is_measured(self, tensor: Tensor) -> bool:
-        return self._traces_sizes and tensor in self._variables and self.ref_of(tensor).is_sized
+        is_known = self.trace.settings.traces_sizes and tensor in self._variables
+        return is_known and self._variables[tensor].ref.is_sized
 
     def _measure(self, name: str, tensor: Tensor, dim: int | None = None) -> Any:
         ref = self.ref_of(tensor)
-        shape = [TracedInt(n, self.ledger, None, (ref, axis)) for axis, n in enumerate(ref.shape)]
+        shape = TracedShape(self._size(ref, axis) for axis in range(len(ref.shape)))
         if name == "numel":
-            return reduce(mul, shape, 1)
-        return _Shape(shape) if dim is None else shape[dim]
+            return shape.numel()
+        return shape if dim is None else shape[dim]
 
+    def _size(self, ref: TensorRef, axis: int) -> TracedInt:
+        return TracedInt(ref.shape[axis], self._log, None, (ref, axis))
 
-class _Shape(tuple):  # type: ignore[type-arg]
-    """A `torch.Size` of traced numbers."""
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return torch.Size
-
-    def __getitem__(self, index: Any) -> Any:
-        item = super().__getitem__(index)
-        return _Shape(item) if isinstance(index, slice) else item
-
-    def numel(self) -> Any:
-        return reduce(mul, self, 1)
+    def _log_bounds(self, call: RecordedCall) -> None:
+        ref, rank = call.args[0], len(call.args[0].shape)
+        for axis, bound in _clamped_axes(call.name, rank, call.args, call.kwargs):
+            if ref.shape[axis] <= value_of(bound):
+                self._log.add("piece", operator.le, self._size(ref, axis % rank), bound)
 
 
 def _like(ref: TensorRef, cause: TensorRef) -> TensorRef:
@@ -259,33 +284,24 @@ def _memory(tensor: Tensor) -> object:
     return tensor.untyped_storage().data_ptr() or id(tensor)
 
 
-@cache
-def _unchecked(function: FunctionType) -> FunctionType:
-    """A copy of one of PyTorch's Python functions that runs its body, instead of asking the
-    recorder to. So `F.interpolate` shows as the operator that it chooses."""
-    names = function.__globals__ | dict.fromkeys(_CHECKS, lambda *_: False)
-    names |= {name: STAND_INS[name] for name in ("int", "float", "math")}
-    inner = [cell.cell_contents for cell in function.__closure__ or ()]
-    cells = [
-        CellType(
-            _unchecked(each) if isinstance(each, FunctionType) and each is not function else each
-        )
-        for each in inner
-    ]
-    copy = FunctionType(function.__code__, names, None, function.__defaults__, tuple(cells))
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+def _clamped_axes(name: str, rank: int, args: Any, kwargs: Any) -> Iterator[tuple[int, Any]]:
+    """The axes that a call cuts at a bound, with that bound. PyTorch compares the two itself:
+    `x[..., :1024]` changes nothing until the axis is longer."""
+    if name == "split" and len(args) > 1 and isinstance(args[1], int):
+        yield kwargs.get("dim", args[2] if args[2:] else 0), args[1]
+    elif name in ("getitem", "setitem"):
+        index = args[1] if isinstance(args[1], tuple) else (args[1],)
+        items, axis = [each for each in index if each is not None], 0
+        for item in items:
+            if isinstance(item, slice) and axis < rank:
+                bounds = (each for each in (item.start, item.stop) if type(each) is int)
+                yield from ((axis, abs(each)) for each in bounds if each)
+            axis += rank - len(items) + 1 if item is Ellipsis else 1
 
 
-def _context(frame: FrameType | None) -> tuple[str, bool]:
-    """The line of the source's own code that is running, and whether an `autograd.Function` is,
-    whose `forward` runs without gradients though it has them."""
-    line = ""
-    while frame and frame.f_code.co_name != "_call_impl":
-        file = frame.f_code.co_filename
-        if frame.f_code.co_name == "apply" and file.startswith(_TORCH):
-            return line, True
-        if not line and not file.startswith((_TORCH, _OURS)):
-            line = f"{file}:{frame.f_lineno}"
-        frame = frame.f_back
-    return line, False
+def _run_body(function: FunctionType, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Run one of PyTorch's Python functions past its opening, which hands it to the recorder.
+    So `F.interpolate` shows as the operator that it chooses."""
+    if redispatch := getattr(overrides, "redispatch_function", None):
+        return redispatch(function, types, args, kwargs)
+    return _WITHOUT_OVERRIDES.callee(function)(*args, **kwargs)  # PyTorch 2.6 has no such call.

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import mul
 from typing import Any, NamedTuple
 
 import torch
 
+from archspec.importers.core.guards import Guard
 from archspec.importers.core.terms import ModuleCall
 from archspec.importers.torch.recording.numbers import is_traced
 from archspec.ops.base import Op
@@ -18,7 +21,8 @@ class TensorRef:
 
     It `is_live` if its values depend on the input, and `is_sized` if its size or its values may
     depend on the input's size. One that no call made is the module's own, under `key`, or else
-    the constant `tensor`.
+    the constant `tensor`. `holds_sizes` are the traced sizes that its values were computed from,
+    as by `torch.tensor(h)`.
     """
 
     shape: tuple[int, ...]
@@ -27,6 +31,7 @@ class TensorRef:
     is_sized: bool = False
     key: str = ""
     tensor: torch.Tensor | None = None
+    holds_sizes: tuple[Any, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -78,25 +83,50 @@ class WholeLayer(NamedTuple):
     result_layout: Layout = "channels_first"
 
 
+class Settings(NamedTuple):
+    """How a module is recorded. If it `sees_scripts`, so are the steps of TorchScript functions.
+    If it `is_export`, the module is told that it is being exported."""
+
+    traces_sizes: bool = True
+    sees_scripts: bool = False
+    is_export: bool = False
+
+
 @dataclass
 class Trace:
-    """`decisions` are the comparisons of sizes on which the run's course may have depended.
-    In one that `is_export`, the module was told that it was being exported."""
+    """The calls of one run, and the `guards` on sizes under which another run makes the same."""
 
+    settings: Settings
     inputs: list[TensorRef] = field(default_factory=list)
     calls: list[RecordedCall] = field(default_factory=list)
     outputs: dict[str, TensorRef] = field(default_factory=dict)
-    decisions: Sequence[tuple[Callable[..., bool], Any, Any]] = ()
-    is_export: bool = False
+    guards: dict[int, Guard] = field(default_factory=dict)
 
-    def needed(self) -> list[RecordedCall]:
-        """The calls that bear on the outputs, and those whose values left PyTorch."""
-        live, seen, calls = set(self.outputs.values()), set[int](), []
+    def needed(self, values: Any = None) -> list[RecordedCall]:
+        """The calls that bear on some tensors or traced sizes, by default on the outputs, and
+        those whose values left PyTorch."""
+        seen, calls = set[int](), []
+        wanted = set(_read_by(self.outputs if values is None else values, seen))
         for call in reversed(self.calls):
-            if call.results is None or not live.isdisjoint(refs_in(call.results)):
+            if call.results is None or not wanted.isdisjoint(refs_in(call.results)):
                 calls.append(call)
-                live.update(_read_by((call.args, call.kwargs), seen))
+                wanted.update(_read_by((call.args, call.kwargs), seen))
         return calls[::-1]
+
+
+class TracedShape(tuple):  # type: ignore[type-arg]
+    """A `torch.Size` of traced numbers."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return torch.Size
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return TracedShape(item) if isinstance(index, slice) else item
+
+    def numel(self) -> Any:
+        return reduce(mul, self, 1)
 
 
 def leaves(value: Any) -> Iterator[Any]:
