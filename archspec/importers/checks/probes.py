@@ -79,7 +79,7 @@ class Probing:
             if any(any(self._sizes_beyond(path, guard, line)) for line in lines):
                 self.unverified.append(cause)
             return []
-        if not is_batch and (known := self._known_beyond(path, guard)):
+        if known := self._known_beyond(path, guard, is_batch):
             return known
         found: list[Trial] = []
         is_too_large = False
@@ -97,15 +97,25 @@ class Probing:
             self.unverified.append(cause)
         return found
 
-    def _known_beyond(self, path: _Path, guard: Guard) -> list[Trial]:
+    def _known_beyond(self, path: _Path, guard: Guard, is_batch: bool) -> list[Trial]:
         """The trials so far that serve as a guard's probes. One that lies off the guard's path
         says nothing of a branch, but does show whether a formula is followed."""
-        known: list[Trial] = []
+        known = [*self._usual] if guard.kind == "piece" or not path.cause else []
         if guard.kind == "piece":
-            known = [*self._usual, *(x for x, cause in self.probes.items() if not cause.is_batch)]
-        elif not path.cause:
-            known = [*self._usual]
-        return [x for x in known if path.guards.differ(guard, path.origin, x.size)]
+            known += self.probes
+
+        def moved(size: InputSize) -> InputSize:
+            """Only as far as the lines in question lead."""
+            if is_batch:
+                return path.origin._replace(batch=size.batch)
+            return path.origin._replace(types=size.types)
+
+        return [
+            trial
+            for trial in known
+            if (trial.size.batch != path.origin.batch) == is_batch
+            if path.guards.differ(guard, path.origin, moved(trial.size))
+        ]
 
     def _sizes_beyond(self, path: _Path, guard: Guard, line: Line) -> Iterator[list[InputSize]]:
         """For each crossing on a line, some sizes past it, the nearest first."""

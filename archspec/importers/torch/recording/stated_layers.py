@@ -9,7 +9,6 @@ A plug-in's module, or a helper from a release that stated nothing, is read by i
 Either way the result is a suggestion, which `whole_layers` then tries out.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -49,9 +48,8 @@ def suggestions(module: nn.Module, added: Sequence[type[Op]]) -> list[Suggestion
     if hasattr(module, STATED_LAYERS):
         return [*_stated(getattr(module, STATED_LAYERS), attributes)]
     kinds = list(added)
-    if is_generated(module):
-        stem = re.sub(r"(\dd)?_?\d*$", "", type(module).__name__)
-        kinds += [kind for kind in BUILT_IN.values() if kind.__name__ == stem]
+    if is_generated(module) and next(module.children(), None) is None:
+        kinds += [kind for kind in BUILT_IN.values() if kind.__name__ in type(module).__name__]
     return [(kind, fields) for kind in kinds for fields in _guessed(kind, attributes)]
 
 
@@ -66,24 +64,41 @@ def _stated(
 
 
 def _guessed(kind: type[Op], attributes: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-    """The fields that have an attribute's name, alone and with any attribute as one more."""
-    names = field_specs(kind).keys()
-    namesakes = {name: attributes[name] for name in names if name in attributes}
-    yield namesakes
-    for name in [each for each in names if each not in namesakes]:
-        for attribute, value in attributes.items():
-            if attribute not in namesakes:
-                yield namesakes | {name: value}
+    """The fields that have an attribute's name: alone, and with any value for one more field."""
+    specs, attributes = field_specs(kind), {**attributes, **_window_fields(attributes)}
+    known = {name: attributes[name] for name in specs if name in attributes}
+    known |= {name: name for name, each in specs.items() if each.holds == "name" and name != "like"}
+    yield known
+    unused = [value for name, value in attributes.items() if name not in known]
+    for name in [each for each in specs if each not in known]:
+        booleans = (True, False) if specs[name].boolean else ()
+        for value in (*sorted(specs[name].keywords), *booleans, *unused):
+            yield known | {name: value}
+
+
+def _window_fields(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a pool, from attributes under PyTorch's names."""
+    if "kernel_size" not in attributes:
+        return {}
+    fields = {"kernel": attributes["kernel_size"]}
+    fields["round"] = "ceil" if attributes.get("ceil_mode") else "floor"
+    if isinstance(pad := attributes.get("pad"), tuple):  # It runs from the last axis.
+        fields["padding"] = tuple(zip(pad[::2], pad[1::2], strict=False))[::-1]
+    elif pad is not None:
+        fields["padding"] = pad
+    return fields
 
 
 def lowered_alike(
     module: nn.Module, inputs: Sequence[Tensor], suggested: Sequence[Suggestion]
 ) -> Iterator[tuple[Op, Sequence[Type]]]:
     """The suggested layers that are constructed as this module was, with their inputs' types."""
-    wanted = description(module)
-    for kind, fields in suggested:
-        for layout in _LAYOUTS if inputs[0].ndim > 2 else _LAYOUTS[:1]:
-            types = [_type_of(x, layout) for x in inputs]
+    wanted, is_guess = description(module), not hasattr(module, STATED_LAYERS)
+    for layout in _LAYOUTS if inputs[0].ndim > 2 else _LAYOUTS[:1]:
+        types = [_type_of(x, layout) for x in inputs]
+        for kind, fields in suggested:
+            if layout == "channels_last" and is_guess and kind in BUILT_IN.values():
+                continue  # The rules read the steps of such a helper.
             with suppress(Exception):  # A suggestion may hold any values.
                 op = infer(kind.model_validate(fields), types).op
                 is_as_stored = op.operand_layouts(types)[0] == types[0].layout
