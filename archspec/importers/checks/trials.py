@@ -115,7 +115,7 @@ class Trials:
         work = linear = own * _values(size) / _values(self.own)
         if other := at_size(self._imported, size.named(self.source.types)):
             work = _work(other.graph)
-            work += _SUPERLINEAR_WEIGHT * max(work - linear, 0)
+            work += _SUPERLINEAR_WEIGHT * max(work - 2 * linear, 0)  # Padding to windows adds some.
         return size.batch * work <= budgets * (_FREE_WORK + _MOST_GROWTH * _BATCH * own)
 
     def failures(self, imported: Imported, trials: Iterable[Trial]) -> dict[Trial, Failure]:
