@@ -21,6 +21,8 @@ NUMBER = 2**63
 LOOP_STEPS = 3_000_000
 """List items made or visited by all of a spec's expressions together."""
 ERRORS = 100
+TRANSLATED_LAYERS = 400
+"""In Keras's or PyTorch's words. Each takes another pass over the spec."""
 
 _FORECAST_EVERY = 20_000
 _OPERANDS_A_LAYER = 8

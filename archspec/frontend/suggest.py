@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Mapping
-from difflib import get_close_matches
 from functools import lru_cache
 from os.path import commonprefix
 
@@ -39,6 +38,8 @@ def closest(word: str, known: Collection[str]) -> str | None:
 
 def _best(word: str, known: Collection[str]) -> tuple[str | None, Basis]:
     """The known word that was most likely meant, and why."""
+    from difflib import get_close_matches  # A sound spec is spared the import.
+
     word, names = word[:60], list(known)[-_MOST_COMPARED:]
     by_plain = {plain(name): name for name in names}
     if name := by_plain.get(plain(word)):

@@ -532,3 +532,8 @@ def test_a_layer_that_would_pass_as_ours_is_not_left_to_change_its_meaning():
 def test_merges_keep_what_they_read():
     text = "input: [3, 8, 8]\n" + listed(["Conv2D(2, 1, name='a')", "Concatenate: [a, input]"])
     assert fixed(text).endswith("name: a}\n  - concat: [a, input]\n")
+
+
+def test_too_long_a_list_is_refused():
+    errors = errors_in("input: [4]\n" + listed(["Dense(4)"] * 401))
+    assert any("the limit is 400" in error.message for error in errors)

@@ -136,6 +136,8 @@ def _calls(entry: Entry, foreign: ForeignClass) -> list[Call]:
 
 
 def _shares_text(entry: Entry) -> bool:
+    if entry.body is None:
+        return entry.span.text.startswith("&")
     return bool(re.search(r"(?<![\w)$])[&*][A-Za-z_]", re.sub("#.*", "", entry.span.text)))
 
 

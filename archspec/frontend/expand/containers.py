@@ -26,7 +26,6 @@ from archspec.ops.composite import (
     SqueezeExcite,
 )
 from archspec.ops.fields import field_specs
-from archspec.ops.merge import Gate
 from archspec.ops.registry import BUILT_IN
 from archspec.ops.shapes import Fault, compact
 from archspec.ops.symbolic import SizeExpr
@@ -146,6 +145,8 @@ class _Expansion:
         for name, out, after in ("fc1", hidden, act), ("fc2", channels, gate):
             x = self._emit("conv", name, [x], out=out, kernel=1, **common)
             x = self.primitives.follow(x, name, None, after, self.site)
+        from archspec.ops.merge import Gate  # It has no keyword of its own to be imported by.
+
         return self._emit(Gate, "scale", [self.x, x])
 
     def split(self) -> Named:

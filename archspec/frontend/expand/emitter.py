@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from archspec.analysis.sizes import Refit
 from archspec.diagnostics.record import Basis, Diagnostic
 from archspec.diagnostics.source import Span
 from archspec.frontend.evaluate.settings import Settings
-from archspec.frontend.expand import lint, mismatch
+from archspec.frontend.expand import lint
 from archspec.frontend.expand.context import Site
 from archspec.frontend.parse.syntax import flow_text
 from archspec.frontend.problems import Problem, Reporter, Unknown
@@ -18,6 +18,9 @@ from archspec.ops.fields import either
 from archspec.ops.shapes import Fault, Free, Shape
 from archspec.ops.symbolic import SizeExpr
 from archspec.ops.types import Type
+
+if TYPE_CHECKING:
+    from archspec.analysis.sizes import Refit
 
 
 class Placeholder(Op):
@@ -189,6 +192,8 @@ class Emitter:
     def _report(
         self, fault: Fault, node: Node, site: Site, settings: Settings, operands: Sequence[str]
     ) -> None:
+        from archspec.frontend.expand import mismatch  # A sound spec is spared the import.
+
         problem = settings.problem(fault)
         if len(node.inputs) > 1 and fault.code == "shape-mismatch":
             problem = mismatch.explain(problem, node, operands, self._resizers)

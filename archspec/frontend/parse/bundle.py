@@ -14,7 +14,7 @@ from archspec.frontend.parse.edits import with_sections, yaml_text
 from archspec.frontend.parse.syntax import Scalar
 from archspec.support.names import UniqueNames
 
-_UNPORTABLE = re.compile(r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]|^\.')
+_UNPORTABLE = r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]|^\.'
 _LONGEST_NAME = 255
 
 
@@ -52,7 +52,7 @@ class Bundle(NamedTuple):
 def _are_texts(texts: Any) -> TypeGuard[dict[str, str]]:
     return isinstance(texts, dict) and all(
         0 < len(name) <= _LONGEST_NAME
-        and not _UNPORTABLE.search(name)
+        and not re.search(_UNPORTABLE, name)
         and isinstance(text, str)
         and len(text) <= limits.FILE_BYTES
         for name, text in texts.items()
@@ -93,7 +93,7 @@ def bundle_of(documents: Sequence[Document]) -> Bundle:
 
 
 def _free_name(source: Source, taken: UniqueNames) -> str:
-    stem = _UNPORTABLE.sub("_", source.stem)[:200]
+    stem = re.sub(_UNPORTABLE, "_", source.stem)[:200]
     suffix = PurePath(source.name).suffix.lower()
     suffix = suffix if suffix in (".yml", ".json") else ".yaml"
     return taken.unique(stem, separator="_", suffix=suffix)

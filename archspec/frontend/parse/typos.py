@@ -20,9 +20,10 @@ _LOOKALIKES = {
     **dict.fromkeys("\u2013\u2212", "-"),
     "\uff04": "$",
 }
-_LOOKALIKE = re.compile(f"([{''.join(_LOOKALIKES)}])(?:(?<=[：，\u3001]) ?)?")
-_TUPLE = re.compile(r"(?<![\w)\]])\((?:[^()]|\([^()]*\))*\)")
-_QUOTED_OR_COMMENT = re.compile(r"""(?<![\w)\]])(?:"[^"]*"|'[^']*')|(?<!\S)#.*""")
+# These are compiled when a mistake needs them; a sound spec is spared that.
+_LOOKALIKE = f"([{''.join(_LOOKALIKES)}])(?:(?<=[：，\u3001]) ?)?"
+_TUPLE = r"(?<![\w)\]])\((?:[^()]|\([^()]*\))*\)"
+_QUOTED_OR_COMMENT = r"""(?<![\w)\]])(?:"[^"]*"|'[^']*')|(?<!\S)#.*"""
 _LONGEST_LINE = 2_000
 
 _PARSER_WORDS = {
@@ -93,15 +94,21 @@ def read_error(error: yaml.MarkedYAMLError, text: str) -> ReadError:
 
 def suspicion(text: str, in_flow: bool) -> str | None:
     """Why an unquoted scalar, though valid YAML, can't be what was meant."""
-    if _LOOKALIKE.search(text):
+    if not _LOOKALIKES.keys().isdisjoint(text):
         return "this holds a character that only looks like YAML's punctuation"
-    if re.match(r"[A-Za-z]\w*:\S|-[A-Za-z]\w*$", text) and not re.match(r"\w:[\\/]", text):
+    has_marks = ":" in text or text.startswith("-")
+    if (
+        has_marks
+        and re.match(r"[A-Za-z]\w*:\S|-[A-Za-z]\w*$", text)
+        and not re.match(r"\w:[\\/]", text)
+    ):
         return "a space is missing after the `:` or the `-`"
     if in_flow and text.count("(") > text.count(")"):
         return "a `(` isn't closed before the next `,`; put the whole expression in quotes"
-    if in_flow and re.search(r"\S for \$?\w+ in \S", text):
+    if in_flow and " for " in text and re.search(r"\S for \$?\w+ in \S", text):
         return "a list comprehension needs quotes around it"
-    if len(text) < _LONGEST_LINE and _TUPLE.fullmatch(text) and _top_level_comma(text):
+    may_be_tuple = text.startswith("(") and len(text) < _LONGEST_LINE
+    if may_be_tuple and re.fullmatch(_TUPLE, text) and _top_level_comma(text):
         return "a list is written in square brackets"
     return None
 
@@ -144,8 +151,10 @@ class _Line:
         self.text = text
         self.start = text.rfind("\n", 0, offset) + 1
         written = text[self.start : self.start + _LONGEST_LINE].partition("\n")[0]
-        self.code = _QUOTED_OR_COMMENT.sub(
-            lambda found: "" if found[0][0] == "#" else "?" * len(found[0]), written
+        self.code = re.sub(
+            _QUOTED_OR_COMMENT,
+            lambda found: "" if found[0][0] == "#" else "?" * len(found[0]),
+            written,
         ).rstrip("\r \t")
         self.indent = len(self.code) - len(self.code.lstrip(" "))
 
@@ -193,7 +202,7 @@ def _misplaced(text: str) -> int:
 
 def _lookalikes(line: _Line) -> Iterator[Typo]:
     code = re.sub(r"(description\s*[:：]\s*).*", r"\1", line.code)
-    if found := list(_LOOKALIKE.finditer(code)):
+    if found := list(re.finditer(_LOOKALIKE, code)):
         first = found[0][1]
         plain = _LOOKALIKES[first].strip()
         what = f"`{first}` is a full-width or typographic form of `{plain}`"
@@ -215,7 +224,7 @@ def _top_level_comma(text: str) -> bool:
 
 
 def _tuples(line: _Line) -> Iterator[Typo]:
-    for found in _TUPLE.finditer(line.code):
+    for found in re.finditer(_TUPLE, line.code):
         if _top_level_comma(found[0]):
             listed = re.sub(r"(?<!\w)\(([^()]*,[^()]*)\)", r"[\1]", f"[{found[0][1:-1]}]")
             message = (

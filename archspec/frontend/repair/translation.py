@@ -11,13 +11,16 @@ left. It is one fix because the layers explain each other: once `Conv2D` and `De
 nothing says that `Flatten` was Keras's.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from archspec.diagnostics.record import Diagnostic, Edit, Fix, errors_of
 from archspec.diagnostics.source import Source, Span
+from archspec.frontend import limits
 from archspec.frontend.dialects.inputs import input_edits, require_clear_order
 from archspec.frontend.dialects.pytorch import PYTORCH
 from archspec.frontend.dialects.readings import condensed, translate
@@ -32,7 +35,7 @@ from archspec.frontend.suggest import our_field
 from archspec.ir.graph import Node
 from archspec.ops.types import Type
 
-_MOST_STEPS = 200_000
+_MOST_STEPS = 60_000
 """The work after which the remaining layers are left for a later fix; see `Draft.cost`."""
 _SIGNS = ("unknown-layer", "unknown-field", "missing-field", "bad-value")
 """The codes of the errors that foreign words cause."""
@@ -131,12 +134,18 @@ def _files(draft: Draft) -> dict[Source, _File]:
 def _translate_all(draft: Draft, files: Mapping[Source, _File]) -> None:
     """Translate each item, or find why it can't be, until a round changes nothing."""
     items = [(source, item) for source, file in files.items() for item in file.items]
+    if len(items) > limits.TRANSLATED_LAYERS:
+        for _, item in items:
+            item.refusal = f"the limit is {limits.TRANSLATED_LAYERS} such layers in a spec"
+        return
     steps, has_changed = 0, bool(items)
     while has_changed and steps < _MOST_STEPS:
         fixes = {source: file.trial() for source, file in files.items()}
         trial = _Trial(draft.after_edits({s: fix.apply(s.text) for s, fix in fixes.items()}))
         steps += trial.draft.cost
-        places = {item: _moved(item.foreign.entry.span, fixes[source]) for source, item in items}
+        places: dict[_Item, _Place] = {}
+        for source, file in files.items():
+            places |= _places(file.items, fixes[source])
         trial.doubt_results([place for item, place in places.items() if item.layers is None])
         has_changed = False
         for source, item in items:
@@ -174,8 +183,17 @@ class _Place(NamedTuple):
     end: int
 
 
-def _moved(span: Span, fix: Fix) -> _Place:
-    return _Place(span.source.name, fix.forward(span.start), fix.forward(span.end))
+def _places(items: Sequence[_Item], fix: Fix) -> dict[_Item, _Place]:
+    """Where each item stands after a fix: `Fix.forward`, for many offsets at once."""
+    edits = sorted(fix.edits)
+    ends = [edit.end for edit in edits]
+    shifts = [0, *accumulate(len(text) - (end - start) for start, end, text in edits)]
+    places = {}
+    for item in items:
+        source, start, end = item.foreign.entry.span
+        start, end = (offset + shifts[bisect_right(ends, offset)] for offset in (start, end))
+        places[item] = _Place(source.name, start, end)
+    return places
 
 
 class _Trial:
