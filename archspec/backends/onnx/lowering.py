@@ -9,6 +9,7 @@ from archspec.ir.graph import Graph, Node, free_as_seen, site_layouts
 from archspec.ops.onnx_site import INT64, Constant, OnnxNode, OnnxSite, Unsupported, WeightUse
 from archspec.ops.shapes import Free
 from archspec.ops.types import Layout, in_layout
+from archspec.support.names import UniqueNames
 
 Dims = tuple[int | str, ...]
 
@@ -43,8 +44,9 @@ class _Lowering:
         fixed = {node: (False,) * len(node.shape) for node in graph.nodes}
         self._free: dict[Node, Free] = graph.free_axes if dynamic else fixed
         inputs = [node.name for node in graph.inputs]
-        names = (output.name for output in graph.eval_outputs)
-        outputs = [f"{name}_output" if name in inputs else name for name in names]
+        names = [output.name for output in graph.eval_outputs]
+        taken = UniqueNames([*inputs, *names])
+        outputs = [taken.unique(f"{name}_output") if name in inputs else name for name in names]
         self._lowered = Lowered(inputs, outputs, {}, {}, [], {}, {})
         self._ports = {o.node: name for o, name in zip(graph.eval_outputs, outputs, strict=True)}
         self._port_names = {*inputs, *outputs}

@@ -84,3 +84,11 @@ def test_a_module_in_training_mode_exports_as_in_eval_and_stays_as_it_was(tmp_pa
     assert model.training
     torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
     assert_close(run_onnx(tmp_path / "model.onnx", inputs), outputs_of(model.eval(), inputs))
+
+
+def test_an_input_that_is_an_output_takes_no_other_outputs_name(tmp_path):
+    network = load_text(
+        "{inputs: {x: [3]}, outputs: [x, x_output], layers: [relu: {name: x_output}]}"
+    )
+    path = archspec.export_onnx(network, tmp_path / "net.onnx", weights=archspec.build(network))
+    assert [output.name for output in onnx.load(path).graph.output] == ["x_output2", "x_output"]
