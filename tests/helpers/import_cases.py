@@ -123,6 +123,7 @@ def cases():
     gate = nn.Sequential(nn.Linear(8, 2), nn.ReLU(), nn.Linear(2, 8), nn.Sigmoid())
     return {
         # Activations
+        "logit": case(lambda x: torch.logit(x, 0.1), "clamp affine div log", portable=False),
         "swish": case(lambda x: x * torch.sigmoid(x), "silu"),
         "swish with exp": case(lambda x: x / (1 + torch.exp(-x)), "silu"),
         "hardswish": case(lambda x: x * F.relu6(x + 3) / 6, "hardswish"),

@@ -44,6 +44,13 @@ def _softplus(x: View, beta: float, threshold: float) -> View:
     return where(compare("gt", multiply(x, beta), threshold), x, smooth)
 
 
+@rule("logit special_logit")
+def _logit(x: View, eps: float | None) -> View:
+    if eps is not None:
+        x = elementwise.clamp(x, eps, 1 - eps)
+    return apply(Log(), divide(x, subtract(1, x)))
+
+
 def truncated(x: View) -> View:
     """Each value rounded toward 0."""
     return multiply(apply(Floor(), apply(act.Abs(), x)), apply(Sign(), x))
