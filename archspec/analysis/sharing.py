@@ -7,7 +7,7 @@ from archspec.ir.graph import Node, Scope, Tree
 from archspec.ir.structure.likeness import Operation, correspondence, steps_of
 
 
-class Twin(NamedTuple):
+class OriginalScope(NamedTuple):
     """An earlier scope that does the same work with the same weights.
 
     `values` maps each of its nodes, and each value that it reads, to the sharer's.
@@ -17,7 +17,8 @@ class Twin(NamedTuple):
     values: dict[Node, Node]
 
 
-def twin_of(tree: Tree, earlier: Mapping[Scope, Tree]) -> Twin | None:
+def original_of(tree: Tree, earlier: Mapping[Scope, Tree]) -> OriginalScope | None:
+    """The earlier scope that a scope runs again with the same weights, if there is one."""
     weighted = next((node for node in tree.nodes() if node.tensors), None)
     if weighted is None or weighted.owner is None:
         return None
@@ -26,7 +27,7 @@ def twin_of(tree: Tree, earlier: Mapping[Scope, Tree]) -> Twin | None:
     if depth >= len(owners) or (original := earlier.get(owners[-1 - depth])) is None:
         return None
     values = correspondence(_steps(original), _steps(tree))
-    return None if values is None else Twin(original, values)
+    return None if values is None else OriginalScope(original, values)
 
 
 def _steps(tree: Tree) -> list[Operation]:

@@ -4,7 +4,7 @@ A layer works over the channels and treats each sample alone, but a source may p
 at any axis, and may fold other axes into the batch:
 
     layer_norm(x.permute(0, 2, 3, 1))       `along` the last axis: the term of x, as it is
-    softmax(x.view(B * heads, L, L))        `Samplewise`: B × heads × L × L
+    softmax(x.view(B * heads, L, L))        `BatchFirst`: B × heads × L × L
 """
 
 from collections.abc import Callable, Sequence
@@ -66,7 +66,7 @@ def along(x: View, axes: Sequence[int]) -> tuple[Term, Callable[[Term], View]]:
     return term, back
 
 
-class Samplewise:
+class BatchFirst:
     """A function that puts the batch first and alone, in views that are arranged like `lead`.
 
     Sources fold windows or heads into the batch, or put the sequence before it. What shared an
@@ -120,11 +120,11 @@ class Samplewise:
 
 def with_real_copies(x: View) -> View:
     """The same tensor as a view that repeats nothing, of a term that holds the copies."""
-    samplewise = Samplewise(x)
-    return samplewise.restore(plain(materialise(samplewise(x))))
+    batch_first = BatchFirst(x)
+    return batch_first.restore(plain(materialise(batch_first(x))))
 
 
-def leader(views: Sequence[View]) -> View:
+def lead_operand(views: Sequence[View]) -> View:
     """The operand whose arrangement the others should take, which spares most layout layers."""
 
     def priority(x: View) -> tuple[int, ...]:

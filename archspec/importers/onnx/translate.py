@@ -33,7 +33,7 @@ from archspec.importers.onnx.protos import (
 )
 from archspec.importers.onnx.shape_arithmetic import Measured, measured, numbers_in
 from archspec.importers.rules import constants, declared
-from archspec.importers.rules.pools import Maxima
+from archspec.importers.rules.pools import PoolIndices
 from archspec.importers.source import Imported, Types
 from archspec.ir.graph import Node
 from archspec.ops.shapes import Fault
@@ -167,7 +167,7 @@ class OnnxTranslator:
             return constant(node.output[0], array_of(settings["value"], self._folder))
         if kind == "Identity" and type(inputs[0]) is Const and node.input[0] in self._stored:
             return self._alias(node.output[0], inputs[0])
-        if kind != "MaxUnpool" and any(isinstance(x, Maxima) for x in inputs):
+        if kind != "MaxUnpool" and any(isinstance(x, PoolIndices) for x in inputs):
             raise Inexpressible("it reads the indices of a max pool")
         if kind == "If":
             return self._branch(inputs[0], settings, opsets)

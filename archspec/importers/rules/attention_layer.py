@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from archspec.importers.core import sizes
-from archspec.importers.core.arranging import leader
+from archspec.importers.core.arranging import lead_operand
 from archspec.importers.core.materialise import materialise, materialise_last, reshape
 from archspec.importers.core.terms import Term, shortest
 from archspec.importers.core.views import BATCH, CHANNELS, Atom, Value, View, plain
@@ -103,7 +103,7 @@ def attention_layer(scores: Scores, v: View) -> View | None:
             View(x.term, [*View(x.term, x.axes[:-2]).unexpanded().axes, *x.axes[-2:]])
             for x in (q, k, v)
         )
-    lead = q if not q.term.is_constant else leader([k, v])
+    lead = q if not q.term.is_constant else lead_operand([k, v])
     is_batched = lead.term.batch == 1 or lead.batch_axis in range(len(leading))
     if not is_batched or sizes.follows((scale, q.shape[-1], v.shape[-1])) or scale <= 0:
         return None

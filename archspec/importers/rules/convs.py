@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.arranging import Samplewise
+from archspec.importers.core.arranging import BatchFirst
 from archspec.importers.core.materialise import materialise, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import Value, View, plain
@@ -19,7 +19,7 @@ from archspec.importers.rules import elementwise
 from archspec.importers.rules.axes import split
 from archspec.importers.rules.constants import WEIGHTS_FROM_INPUT, as_weight, lifted
 from archspec.importers.rules.padding import pad
-from archspec.importers.rules.windows import Slide, has_folded_batch
+from archspec.importers.rules.windows import SlidingWindow, has_folded_batch
 from archspec.ops.base import acts_as
 from archspec.ops.conv import Conv, ConvTranspose
 from archspec.ops.linear import Linear
@@ -31,7 +31,7 @@ _MOST_EXPERTS = 32
 _NO_CHANNELS = "its input lacks the batch or the channels"
 
 
-def conv(x: Value, filters: Value, bias: Value | None, window: Slide, groups: int) -> View:
+def conv(x: Value, filters: Value, bias: Value | None, window: SlidingWindow, groups: int) -> View:
     """A convolution. It takes in a `pad` before it, where its own fields can say the same."""
     x = lifted(x)
     if isinstance(filters, View) and not filters.constant:
@@ -56,29 +56,29 @@ def conv(x: Value, filters: Value, bias: Value | None, window: Slide, groups: in
 
 
 def _conv_of_folded_batch(
-    x: View, filters: Any, bias: Const | None, window: Slide, groups: int
+    x: View, filters: Any, bias: Const | None, window: SlidingWindow, groups: int
 ) -> View:
     """A conv on a batch into which the source has folded another axis.
 
     That axis becomes one more spatial axis. Under a fixed filter, such as a blur, it holds
     channels, and becomes groups that have the same filters.
     """
-    samplewise = Samplewise(x)
-    x = samplewise(x)
+    batch_first = BatchFirst(x)
+    x = batch_first(x)
     if (filters.learned or sizes.follows(x.shape[1])) and x.rank - 1 <= MAX_AXES:
         deeper = filters.holding(filters.tensor.unsqueeze(2))
         result = conv(x.swapped(1, 2), deeper, bias, window.with_leading_axis(), groups)
-        return samplewise.restore(result.swapped(1, 2))
+        return batch_first.restore(result.swapped(1, 2))
     batch, copies = x.shape[:2]
     filters = filters.holding(torch.cat([filters.tensor] * copies))
     if bias:
         bias = bias.holding(bias.tensor.repeat(copies))
     result = conv(reshape(x, (batch, -1, *x.shape[3:])), filters, bias, window, groups * copies)
-    return samplewise.restore(reshape(result, (batch, copies, -1, *result.shape[2:])))
+    return batch_first.restore(reshape(result, (batch, copies, -1, *result.shape[2:])))
 
 
 def _conv_of_experts(
-    x: View, filters: View, bias: Value | None, window: Slide, groups: int
+    x: View, filters: View, bias: Value | None, window: SlidingWindow, groups: int
 ) -> View:
     """A conv whose filters each sample mixes from a few fixed ones, as in CondConv.
 
@@ -107,7 +107,12 @@ def _conv_of_experts(
 
 
 def conv_transpose(
-    x: Value, filters: Value, bias: Value | None, window: Slide, groups: int, extra: Sequence[int]
+    x: Value,
+    filters: Value,
+    bias: Value | None,
+    window: SlidingWindow,
+    groups: int,
+    extra: Sequence[int],
 ) -> View:
     """A transposed convolution. `extra` is its output padding."""
     x = lifted(x)
@@ -126,12 +131,12 @@ def conv_transpose(
     return plain(Term(op, [term], {"weight": as_weight(filters), "bias": as_weight(bias)}))
 
 
-def im2col(x: View, window: Slide) -> View:
+def im2col(x: View, window: SlidingWindow) -> View:
     """Each window's values as channels: a conv whose filters pick one value each."""
     return conv(x, _one_hot_filters(window, x.shape[1]), None, window, x.shape[1])
 
 
-def col2im(x: View, window: Slide, size: Sequence[int]) -> View:
+def col2im(x: View, window: SlidingWindow, size: Sequence[int]) -> View:
     """The reverse of `im2col`, to a map of this size, with the sum where windows overlap."""
     channels, rank = x.shape[1] // sizes.product(window.kernel), len(window.kernel)
     unpadded = window._replace(padding=[(0, 0)] * rank)
@@ -142,6 +147,6 @@ def col2im(x: View, window: Slide, size: Sequence[int]) -> View:
     return pad(x, amounts)
 
 
-def _one_hot_filters(window: Slide, channels: int) -> Const:
+def _one_hot_filters(window: SlidingWindow, channels: int) -> Const:
     count = int(sizes.product(window.kernel))
     return Const(torch.eye(count).repeat(channels, 1).reshape(-1, 1, *window.kernel))

@@ -16,7 +16,7 @@ from functools import partial
 from math import inf, log
 from typing import Any
 
-from archspec.importers.core.arranging import Samplewise, along, leader
+from archspec.importers.core.arranging import BatchFirst, along, lead_operand
 from archspec.importers.core.materialise import materialise, materialise_like, reshape
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.sizes import follows, same
@@ -193,17 +193,17 @@ def merged(operands: Sequence[Operand], make_op: MergeMaker) -> View:
             return merged([x.expanded(smallest) for x in views], make_op).expanded(shape)
         views = [x.expanded(shape) for x in views]
         values = list(views)
-    lead = leader([x for x in views if not x.repeats] or views)
+    lead = lead_operand([x for x in views if not x.repeats] or views)
     if not lead.repeats:
         arranged = [_laid_out_like(x, lead) for x in values]
         terms = [term for term in arranged if term]
         if len(terms) == len(values):
             return lead.carried(Term(make_op(terms), terms))
-    samplewise = Samplewise(lead)
+    batch_first = BatchFirst(lead)
     views = [lifted(x).expanded(shape) for x in values]
-    terms = [materialise(samplewise(x).unexpanded()) for x in views]
-    result = plain(Term(make_op(terms), terms)).expanded(samplewise(lead).shape)
-    return samplewise.restore(result)
+    terms = [materialise(batch_first(x).unexpanded()) for x in views]
+    result = plain(Term(make_op(terms), terms)).expanded(batch_first(lead).shape)
+    return batch_first.restore(result)
 
 
 def broadcast(values: Sequence[Value]) -> Shape:

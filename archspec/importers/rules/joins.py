@@ -13,7 +13,7 @@ from itertools import pairwise
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.arranging import Samplewise, is_sequence, leader
+from archspec.importers.core.arranging import BatchFirst, is_sequence, lead_operand
 from archspec.importers.core.materialise import (
     MIXES_SAMPLES,
     axis_of,
@@ -48,7 +48,7 @@ def stack(parts: Sequence[Value], axis: int) -> View:
 
 def concat(parts: Sequence[Value], axis: int) -> View:
     parts = [part for part in parts if 0 not in part.shape]
-    lead = leader([part for part in parts if isinstance(part, View)])
+    lead = lead_operand([part for part in parts if isinstance(part, View)])
     axis %= lead.rank
     if len(parts) == 1:
         return lead
@@ -109,9 +109,9 @@ def _joined(parts: Sequence[Value], lead: View, axis: int) -> View:
     restore: Callable[[View], View]
     order = lead.permutation()
     if order is None or order[axis] == BATCH:
-        samplewise = Samplewise(lead, [axis])
-        arranged = [samplewise(view) for view in views]
-        term_axis, restore = samplewise.axis(axis), samplewise.restore
+        batch_first = BatchFirst(lead, [axis])
+        arranged = [batch_first(view) for view in views]
+        term_axis, restore = batch_first.axis(axis), batch_first.restore
     else:
         arranged = [view.permuted(map(order.index, range(view.rank))) for view in views]
         term_axis, restore = order[axis], partial(View.permuted, order=order)

@@ -3,7 +3,7 @@
 import torch
 
 from archspec.importers.core import sizes
-from archspec.importers.core.arranging import Samplewise
+from archspec.importers.core.arranging import BatchFirst
 from archspec.importers.core.materialise import materialise_stored, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import Value, View, as_stored
@@ -20,11 +20,11 @@ def embedding(table: Value, indices: Value, padding_index: int | None = None) ->
         return _rows(table, indices, indices.constant.tensor)
     if indices.term.type.dtype != "int":
         raise Inexpressible("its indices are computed, and a spec computes only in floating point")
-    samplewise = Samplewise(indices)
+    batch_first = BatchFirst(indices)
     rows = table.holding(table.tensor.reshape(table.shape[0], -1))
     op = Embedding(count=rows.shape[0], out=rows.shape[1], padding_index=padding_index)
-    found = as_stored(Term(op, [materialise_stored(samplewise(indices))], {"weight": rows}))
-    return reshape(samplewise.restore(found), (*indices.shape, *table.shape[1:]))
+    found = as_stored(Term(op, [materialise_stored(batch_first(indices))], {"weight": rows}))
+    return reshape(batch_first.restore(found), (*indices.shape, *table.shape[1:]))
 
 
 def _rows(table: Const, indices: View, values: torch.Tensor) -> View:

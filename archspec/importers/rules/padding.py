@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from archspec.importers.core import sizes
-from archspec.importers.core.arranging import Samplewise, as_map
+from archspec.importers.core.arranging import BatchFirst, as_map
 from archspec.importers.core.materialise import MIXES_SAMPLES, materialise, reshape
 from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Inexpressible, Term, shortest, sized
@@ -50,15 +50,15 @@ def pad(x: Value, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0)
 
 def _pad_as_spatial(x: View, amounts: dict[int, Pair], fields: dict[str, Any]) -> View:
     """The general case: the padded axes become a term's spatial ones, and the rest its channels."""
-    samplewise = Samplewise(x, list(amounts))
-    padded = [samplewise.axis(axis) for axis in amounts]
-    x = samplewise(x)
+    batch_first = BatchFirst(x, list(amounts))
+    padded = [batch_first.axis(axis) for axis in amounts]
+    x = batch_first(x)
     unpadded = [axis for axis in range(x.rank) if axis not in padded]
     order = unpadded + padded
     x = x.permuted(order)
     term = _pad_term(materialise(x.flattened(1, len(unpadded))), list(amounts.values()), **fields)
     result = reshape(plain(term), (*x.shape[: len(unpadded)], *term.shape[1:]))
-    return samplewise.restore(result.permuted(map(order.index, range(x.rank))))
+    return batch_first.restore(result.permuted(map(order.index, range(x.rank))))
 
 
 def _pad_term(x: Term, amounts: Sequence[Pair], **fields: Any) -> Term:

@@ -18,7 +18,7 @@ from archspec.importers.core.terms import Inexpressible, Term, sized
 from archspec.importers.core.views import Value, View, plain
 from archspec.importers.rules.constants import lifted
 from archspec.importers.rules.reductions import reduce
-from archspec.importers.rules.windows import Slide, on_each_channel
+from archspec.importers.rules.windows import SlidingWindow, on_each_channel
 from archspec.ops.adaptive import AdaptiveAvgPool, AdaptiveMaxPool, GlobalAvgPool, GlobalMaxPool
 from archspec.ops.base import acts_as
 from archspec.ops.padding import Pad
@@ -28,14 +28,14 @@ from archspec.ops.unpool import MaxUnpool
 from archspec.ops.upsample import Upsample
 
 
-class Maxima(NamedTuple):
+class PoolIndices(NamedTuple):
     """The indices that a max pool gives, as its input and window. Only unpooling can use them."""
 
     pooled: View
-    window: Slide
+    window: SlidingWindow
 
 
-def max_pool(x: View, window: Slide) -> View:
+def max_pool(x: View, window: SlidingWindow) -> View:
     def pool(term: Term) -> Term:
         if window.covers(term.shape):
             return Term(GlobalMaxPool(), [term])
@@ -48,7 +48,7 @@ def max_pool(x: View, window: Slide) -> View:
     return on_each_channel(pool, x, len(window.kernel))
 
 
-def avg_pool(x: View, window: Slide, counts_padding: bool) -> View:
+def avg_pool(x: View, window: SlidingWindow, counts_padding: bool) -> View:
     def pool(term: Term) -> Term:
         if window.covers(term.shape):
             return Term(GlobalAvgPool(), [term])
@@ -62,7 +62,7 @@ def avg_pool(x: View, window: Slide, counts_padding: bool) -> View:
     return on_each_channel(pool, x, len(window.kernel))
 
 
-def _avg_pool_term(x: Term, window: Slide, counts_padding: bool) -> Term:
+def _avg_pool_term(x: Term, window: SlidingWindow, counts_padding: bool) -> Term:
     fields = window.fields()
     by_default = AvgPool(**sizes.fixed(fields)).counts_padding
     if counts_padding != by_default and not window.is_unpadded:
@@ -71,7 +71,7 @@ def _avg_pool_term(x: Term, window: Slide, counts_padding: bool) -> Term:
 
 
 def max_unpool(x: View, indices: object) -> View:
-    if not isinstance(indices, Maxima):
+    if not isinstance(indices, PoolIndices):
         raise Inexpressible("its indices aren't those of a max pool")
     pooled, window = indices
     is_tiling = list(window.kernel) == list(window.stride) and max(window.dilation) == 1

@@ -8,7 +8,7 @@ The equation takes in whatever permutes the operands, so those need no layout la
 from collections.abc import Sequence
 from string import ascii_lowercase
 
-from archspec.importers.core.arranging import Samplewise, leader
+from archspec.importers.core.arranging import BatchFirst, lead_operand
 from archspec.importers.core.materialise import MIXES_SAMPLES, materialise_stored
 from archspec.importers.core.provenance import remembered
 from archspec.importers.core.terms import Inexpressible, Term
@@ -22,14 +22,14 @@ def product(a: View, b: View) -> View:
     """The product of the matrices in the last two axes. The axes before those broadcast."""
     leading = broadcast([View(x.term, x.axes[:-2]) for x in (a, b)])
     a, b = (x.expanded((*leading, *x.shape[-2:])) for x in (a, b))
-    lead = leader([a, b])
+    lead = lead_operand([a, b])
     if lead.batch_axis is not None and lead.batch_axis >= len(leading):
         return _with_table(a, b)
-    samplewise = Samplewise(lead, range(len(leading), lead.rank))
-    a, b = samplewise(a), samplewise(b)
+    batch_first = BatchFirst(lead, range(len(leading), lead.rank))
+    a, b = batch_first(a), batch_first(b)
     shared = ascii_lowercase[: a.rank - 3]
     result = _contracted([a, b], [shared + "ij", shared + "jk"], shared + "ik")
-    return samplewise.restore(result.expanded((*a.shape[:-1], b.shape[-1])))
+    return batch_first.restore(result.expanded((*a.shape[:-1], b.shape[-1])))
 
 
 def _with_table(a: View, b: View) -> View:
@@ -38,12 +38,12 @@ def _with_table(a: View, b: View) -> View:
         return _with_table(b.swapped(-1, -2), a.swapped(-1, -2)).swapped(-1, -2)
     if not b.term.is_constant or a.batch_axis != a.rank - 2:
         raise Inexpressible(MIXES_SAMPLES)
-    samplewise = Samplewise(a)
-    rows = samplewise(a)
+    batch_first = BatchFirst(a)
+    rows = batch_first(a)
     if rows.rank > a.rank:
-        return samplewise.restore(product(rows, b))
+        return batch_first.restore(product(rows, b))
     result = product(View(rows.term, [*rows.axes[:-1], (), rows.axes[-1]]), b)
-    return samplewise.restore(View(result.term, [*result.axes[:-2], result.axes[-1]]))
+    return batch_first.restore(View(result.term, [*result.axes[:-2], result.axes[-1]]))
 
 
 def _contracted(operands: Sequence[View], letters: Sequence[str], wanted: str) -> View:

@@ -6,7 +6,7 @@ Each stacked layer is a term of its own, so that any final state can be read. An
 from collections.abc import Mapping
 from typing import Literal
 
-from archspec.importers.core.arranging import Samplewise
+from archspec.importers.core.arranging import BatchFirst
 from archspec.importers.core.materialise import materialise_last
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import View, as_stored
@@ -29,8 +29,8 @@ def recurrent(
 
     `weights` are by their names in a `state_dict`.
     """
-    samplewise = Samplewise(x, [1, 2])
-    rows = samplewise(x)
+    batch_first = BatchFirst(x, [1, 2])
+    rows = batch_first(x)
     if rows.rank > 3:
         raise Inexpressible("it runs along several rows of each sample, and `lstm` along one")
     op_type = Lstm if kind == "lstm" else Gru

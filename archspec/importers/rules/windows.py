@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from archspec.importers.core import sizes
-from archspec.importers.core.arranging import Samplewise
+from archspec.importers.core.arranging import BatchFirst
 from archspec.importers.core.materialise import MIXES_SAMPLES, materialise, reshape
 from archspec.importers.core.terms import Inexpressible, Term
 from archspec.importers.core.views import View, plain
@@ -14,7 +14,7 @@ from archspec.ops.shapes import Shape, compact
 from archspec.ops.window import Geometry, Pair, as_written, padding_of
 
 
-class Slide(NamedTuple):
+class SlidingWindow(NamedTuple):
     """A window as a source gives it, with an item for each axis. No `padding` means `same`."""
 
     kernel: Sequence[int]
@@ -32,7 +32,7 @@ class Slide(NamedTuple):
         window = sizes.fixed((tuple(self.kernel), tuple(self.stride), tuple(self.dilation)))
         return padding_of(Geometry(*window, "same", "floor").windows(sizes.fixed(x)))
 
-    def absorbing(self, padded: Term) -> "Slide | None":
+    def absorbing(self, padded: Term) -> "SlidingWindow | None":
         """This window with the padding of the `pad` before it, if that is constant or `same`."""
         if not (acts_as(padded.op, Pad) and self.is_unpadded) or any(padded.op.channels):
             return None
@@ -58,10 +58,12 @@ class Slide(NamedTuple):
         kernel = tuple(self.kernel)
         return self.is_unpadded and sizes.follows(kernel) and sizes.same(kernel, x[1:])
 
-    def with_leading_axis(self) -> "Slide":
+    def with_leading_axis(self) -> "SlidingWindow":
         """This window with one more axis in front, along which it has size 1."""
         padding = self.padding and [(0, 0), *self.padding]
-        return Slide([1, *self.kernel], [1, *self.stride], [1, *self.dilation], padding, self.ceil)
+        return SlidingWindow(
+            [1, *self.kernel], [1, *self.stride], [1, *self.dilation], padding, self.ceil
+        )
 
 
 def has_folded_batch(x: View) -> bool:
@@ -73,9 +75,9 @@ def on_each_channel(layer: Callable[[Term], Term], x: View, rank: int) -> View:
     """Apply a layer that works on the last `rank` axes, and treats all before them as channels."""
     if x.rank == rank + 2 and not has_folded_batch(x):
         return plain(layer(materialise(x)))
-    samplewise = Samplewise(x, range(x.rank - rank, x.rank))
+    batch_first = BatchFirst(x, range(x.rank - rank, x.rank))
     if x.batch_axis is not None and x.batch_axis >= x.rank - rank:
         raise Inexpressible(MIXES_SAMPLES)
-    x = samplewise(x)
+    x = batch_first(x)
     term = layer(materialise(x.flattened(1, x.rank - rank)))
-    return samplewise.restore(reshape(plain(term), (*x.shape[:-rank], *term.shape[1:])))
+    return batch_first.restore(reshape(plain(term), (*x.shape[:-rank], *term.shape[1:])))

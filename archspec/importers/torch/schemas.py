@@ -12,7 +12,7 @@ import torch
 
 from archspec.importers.core.terms import Const
 from archspec.importers.core.views import View
-from archspec.importers.rules.pools import Maxima
+from archspec.importers.rules.pools import PoolIndices
 from archspec.support.torch_private import operator_schema
 
 _SYNONYMS = {
@@ -26,7 +26,7 @@ _SYNONYMS = {
 }
 _TENSOR, _NUMBER = (View, Const), (int, float)
 _CLASSES: dict[str, tuple[type, ...]] = {
-    "Tensor": (*_TENSOR, *_NUMBER, Maxima),
+    "Tensor": (*_TENSOR, *_NUMBER, PoolIndices),
     "bool": (int,),
     "float": (*_NUMBER, Const),
     "int": (int, Const, torch.dtype, torch.layout, torch.memory_format),

@@ -14,7 +14,7 @@ from keyword import iskeyword
 from math import prod
 from typing import NamedTuple, cast
 
-from archspec.analysis.sharing import twin_of
+from archspec.analysis.sharing import original_of
 from archspec.backends.pytorch.codegen.helpers import Helpers
 from archspec.backends.pytorch.codegen.loops import module_list_plan, needs_module_list, reroll
 from archspec.backends.pytorch.codegen.plans import Call, Owner, Plan, Ref
@@ -173,7 +173,7 @@ class _Planner:
 
     def _reuse(self, tree: Tree) -> _Child | None:
         """A second call of an earlier scope's module, if that does all that this scope does."""
-        original = twin_of(tree, self._trees)
+        original = original_of(tree, self._trees)
         if original is None:
             return None
         plan, inside = self._plans[original.tree.scope], list(tree.nodes())

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from archspec.analysis.sharing import Twin, twin_of
+from archspec.analysis.sharing import OriginalScope, original_of
 from archspec.backends.yaml.names import GENERIC_LABELS, Naming, usable_name
 from archspec.ir.graph import Graph, Node, Scope, Tree, scope_tree
 from archspec.ir.structure.likeness import entering
@@ -52,7 +52,7 @@ class KeptScopes:
     def __init__(self, graph: Graph, naming: Naming) -> None:
         self.tree = scope_tree(graph.root, graph.layers)
         self.regions: dict[Scope, Region] = {}
-        self.shared_calls: dict[Scope, Twin] = {}
+        self.shared_calls: dict[Scope, OriginalScope] = {}
         """The scopes that run an earlier one again with its weights, each with that one."""
         self.must_be_containers: set[Scope] = set()
         """The scopes that use weights from outside, which `share` can't name from a block."""
@@ -263,18 +263,18 @@ class KeptScopes:
                 if child.owner:
                     shares.append((child.scope, child.owner.scope))
                 continue
-            original = self._original_of(child, kept)
+            original = self._earlier_call(child, kept)
             if original:
                 self.shared_calls[child.scope] = original
                 shares.append((tree.scope, original.tree.scope.parent or self._graph.root))
             else:
                 self._find_shares(child, kept, shares)
 
-    def _original_of(self, tree: Tree, kept: dict[Scope, Tree]) -> Twin | None:
+    def _earlier_call(self, tree: Tree, kept: dict[Scope, Tree]) -> OriginalScope | None:
         """The earlier scope that this one runs again, if that gives all of this one's outputs."""
         if tree.scope not in kept:
             return None
-        original = twin_of(tree, kept)
+        original = original_of(tree, kept)
         if original is None or original.tree is tree or original.tree.scope in self.shared_calls:
             return None
         given = {original.values[node] for node in self.regions[original.tree.scope].outputs}

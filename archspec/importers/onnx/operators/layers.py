@@ -14,8 +14,8 @@ from archspec.importers.rules import axes as ax
 from archspec.importers.rules import convs, elementwise, linear, norms, pools, reductions
 from archspec.importers.rules.einsum import einsum
 from archspec.importers.rules.elementwise import add, apply, divide, multiply, power
-from archspec.importers.rules.pools import Maxima
-from archspec.importers.rules.windows import Slide
+from archspec.importers.rules.pools import PoolIndices
+from archspec.importers.rules.windows import SlidingWindow
 from archspec.ops.activation import Abs
 from archspec.ops.arithmetic import L2Norm
 from archspec.ops.norm import LocalResponseNorm
@@ -65,10 +65,10 @@ def _slide(
     pads: Sequence[int] = (),
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
-) -> Slide:
+) -> SlidingWindow:
     """The window of a conv or a pool, from the node's attributes."""
     rank = len(kernel_shape)
-    slide = Slide(kernel_shape, strides or [1] * rank, dilations or [1] * rank, None)
+    slide = SlidingWindow(kernel_shape, strides or [1] * rank, dilations or [1] * rank, None)
     if auto_pad == "SAME_UPPER":
         return slide
     if auto_pad == "SAME_LOWER":
@@ -119,9 +119,9 @@ def _avg_pool(x: View, *, count_include_pad: int = 0, **window: Any) -> View:
     return pools.avg_pool(x, slide, bool(count_include_pad))
 
 
-def _max_pool(x: View, *, storage_order: int = 0, **window: Any) -> tuple[View, Maxima]:
+def _max_pool(x: View, *, storage_order: int = 0, **window: Any) -> tuple[View, PoolIndices]:
     slide = _slide(x, **window)
-    return pools.max_pool(x, slide), Maxima(x, slide)
+    return pools.max_pool(x, slide), PoolIndices(x, slide)
 
 
 def _max_unpool(x: View, maxima: object, output_shape: Any = None, **window: Any) -> View:

@@ -13,7 +13,7 @@ from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import View, plain
 from archspec.importers.rules import declared, elementwise
 from archspec.importers.rules.constants import lifted
-from archspec.importers.rules.pools import Maxima
+from archspec.importers.rules.pools import PoolIndices
 from archspec.importers.torch.aten import arithmetic, factories, indexing, layers, layout, windows
 from archspec.importers.torch.aten.table import NEEDS_CONTEXT, PYTHON_RULES, RULES, RuleContext
 from archspec.importers.torch.recording.numbers import value_of
@@ -68,7 +68,7 @@ def translated(context: RuleContext, args: Sequence[Any], kwargs: Mapping[str, A
         return indexing.written_back(args[0], args[1], *call.function)
     if isinstance(call.function, WholeLayer):
         return _whole_layer(call.function, args, context)
-    if any(isinstance(each, Maxima) for each in args) and "unpool" not in name:
+    if any(isinstance(each, PoolIndices) for each in args) and "unpool" not in name:
         raise Inexpressible("it reads the indices of a max pool")
     has_view = any(isinstance(each, View) for each in leaves((args, kwargs)))
     if args and not has_view:  # Rules need at least one.

@@ -10,8 +10,8 @@ from archspec.importers.core.views import Value, View
 from archspec.importers.rules import convs, pools
 from archspec.importers.rules.elementwise import multiply
 from archspec.importers.rules.padding import pad
-from archspec.importers.rules.pools import Maxima
-from archspec.importers.rules.windows import Slide
+from archspec.importers.rules.pools import PoolIndices
+from archspec.importers.rules.windows import SlidingWindow
 from archspec.importers.torch.aten.table import Ints, listed, rule, rules
 
 
@@ -20,10 +20,12 @@ def _per_axis(values: int | Ints, rank: int) -> list[int]:
     return given * rank if len(given) == 1 else given
 
 
-def _window(kernel: Ints, stride: Ints, padding: Ints | str, dilation: int | Ints) -> Slide:
+def _window(kernel: Ints, stride: Ints, padding: Ints | str, dilation: int | Ints) -> SlidingWindow:
     """A window from PyTorch's arguments. An empty stride means the kernel's size."""
     rank = len(kernel)
-    window = Slide(kernel, _per_axis(stride or kernel, rank), _per_axis(dilation, rank), None)
+    window = SlidingWindow(
+        kernel, _per_axis(stride or kernel, rank), _per_axis(dilation, rank), None
+    )
     if padding == "same":
         return window
     amounts = _per_axis(0 if isinstance(padding, str) else padding, rank)
@@ -69,10 +71,10 @@ def _col2im(x: View, size: Ints, kernel: Ints, dilation: Ints, padding: Ints, st
     return convs.col2im(reshape(x, (*x.shape[:2], *counts)), window, size)
 
 
-def _max_pool(rank: int, x: View, kernel: Ints, *settings: Any) -> tuple[View, Maxima]:
+def _max_pool(rank: int, x: View, kernel: Ints, *settings: Any) -> tuple[View, PoolIndices]:
     stride, padding, dilation, ceil = settings
     window = _window(_per_axis(kernel, rank), stride, padding, dilation)._replace(ceil=ceil)
-    return pools.max_pool(x, window), Maxima(x, window)
+    return pools.max_pool(x, window), PoolIndices(x, window)
 
 
 def _avg_pool(rank: int, x: View, kernel: Ints, *settings: Any) -> View:
