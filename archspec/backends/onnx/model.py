@@ -38,7 +38,7 @@ class OnnxOptions(NamedTuple):
 class Initializer(NamedTuple):
     """A weight that a model reads: its `state_dict` key, and the shape and type that it takes.
 
-    Pickles of optimised modules name this class: add fields only at the end, with defaults.
+    Pickles from 0.2.0 name this class: add fields only at the end, with defaults.
     """
 
     key: str
@@ -56,7 +56,7 @@ class Initializer(NamedTuple):
 class OnnxModel(NamedTuple):
     """`structure` has everything but the `initializers`, which are by name.
 
-    Pickles of optimised modules name this class: add fields only at the end, with defaults.
+    Pickles from 0.2.0 name this class: add fields only at the end, with defaults.
     """
 
     structure: onnx.ModelProto

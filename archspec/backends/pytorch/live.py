@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from archspec.backends.pytorch.codegen.source import checksum
+from archspec.backends.pytorch.codegen.python_file import checksum
 from archspec.backends.pytorch.inputs import checked_call
 from archspec.support.torch_private import PrivateNameMissing, register_named_tuple
 

@@ -18,7 +18,9 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import archspec
+from archspec.backends.onnx.inference import tuning
 from archspec.backends.onnx.inference.sessions import Session
+from archspec.backends.onnx.passes.tiling import Costs
 from archspec.ops.activation import Relu
 from archspec.ops.onnx_site import Unsupported
 from archspec.verify.compare import outputs_of
@@ -48,6 +50,7 @@ def runs(monkeypatch):
         return results
 
     monkeypatch.setattr(Session, "run", recorded)
+    monkeypatch.setattr(tuning, "measured_costs", lambda threads: Costs(1.1, 1.4, 10, threads))
     return outputs
 
 

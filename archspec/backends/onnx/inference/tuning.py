@@ -26,7 +26,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 6
 """ONNX Runtime allocates memory in a session's first two runs, which slows them."""
 _CLEAR_LEAD = 1.3
 """A candidate that is this far ahead needs no more rounds, once the time is up."""
-_LEAST_GAIN = 1.02
+_LEAST_GAIN = 1.03
 """A smaller lead over the reference may be chance."""
 _FEW_MACS = 10**7
 """Below this, one thread may be done before a second has been woken."""

@@ -7,10 +7,15 @@ the same, batch included. A squeeze-and-excitation otherwise takes the whole map
 and back in.
 """
 
+from math import prod
+
 import numpy as np
 from onnx import NodeProto
 
 from archspec.backends.onnx.passes.writer import ModelWriter, WeightedModel
+
+_LARGEST_MAP = 2**16
+"""Values. Once it leaves the cache, the spread gate costs as much as the changes of layout."""
 
 
 def spread_gates(model: WeightedModel) -> WeightedModel | None:
@@ -37,6 +42,7 @@ def spread_gates(model: WeightedModel) -> WeightedModel | None:
 def _map_and_gate(writer: ModelWriter, mul: NodeProto) -> tuple[str, str] | None:
     for x, gate in mul.input, reversed(mul.input):
         shape, gate_shape = writer.shapes.get(x, ()), writer.shapes.get(gate)
-        if len(shape) == 3 and shape != gate_shape and gate_shape == (shape[0], 1, 1):
+        is_gate = len(shape) == 3 and shape != gate_shape and gate_shape == (shape[0], 1, 1)
+        if is_gate and prod(shape) <= _LARGEST_MAP:
             return x, gate
     return None
