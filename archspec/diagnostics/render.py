@@ -19,6 +19,7 @@ def plain(text: str, role: str) -> str:
 
 
 def render(diagnostic: Diagnostic, paint: Paint = plain, width: int | None = None) -> str:
+    """A diagnostic as the terminal shows it: its message, its line, its notes and its fixes."""
     span, role = diagnostic.span, diagnostic.severity
     label = f"{role}[{diagnostic.code}]"
     headline = f"{label}: {printable(diagnostic.message)}"

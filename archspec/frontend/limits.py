@@ -29,6 +29,7 @@ _OPERANDS_A_LAYER = 8
 
 
 def exceeded(what: str, limit: int, span: Span) -> Fatal:
+    """The error for passing a limit, which ends checking."""
     return Fatal("limit", f"{what}; the limit is {limit:,}", span)
 
 

@@ -58,6 +58,7 @@ def _words(words: list[str]) -> Schema:
 
 
 def json_schema() -> Schema:
+    """The JSON Schema of a spec, with every operator that is registered now."""
     layers = operators() | COMPOSITES
     output = _closed(
         {"name": _NAME, "if": _CONDITION, "train_only": _CONDITION, "eval_only": _CONDITION},

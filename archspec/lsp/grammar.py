@@ -123,6 +123,7 @@ def fields_of(kind: Kind | None) -> dict[str, FieldSpec]:
 
 
 def place_at(cursor: Cursor, blocks: Mapping[str, Definition]) -> GrammarPlace:
+    """The place in the language to which the keys around a cursor lead."""
     place = GrammarPlace("spec")
     for key in cursor.path:
         place = _under(place, key, blocks)

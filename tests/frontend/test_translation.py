@@ -6,7 +6,6 @@ across, and the two must give the same numbers.
 
 import ast
 import inspect
-import os
 from collections import defaultdict
 
 import numpy as np
@@ -211,9 +210,11 @@ TORCH_CASES = [
 
 
 @pytest.fixture(scope="module")
-def keras():
-    os.environ["KERAS_BACKEND"] = "torch"
-    return pytest.importorskip("keras")
+def keras(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERAS_BACKEND", "torch")
+        patch.setenv("KERAS_HOME", str(tmp_path_factory.mktemp("keras")))
+        yield pytest.importorskip("keras")
 
 
 def fixed(text):

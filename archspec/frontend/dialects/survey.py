@@ -55,6 +55,7 @@ class Survey(NamedTuple):
 
 
 def survey(document: Document) -> Survey:
+    """Find a file's foreign layers, and read the ambiguous ones as its other layers tell."""
     definitions = document, *document.blocks.values()
     written = [each for one in definitions for each in _entries(one.body.get("layers"), document)]
     layers = [found for entry, parent in written if (found := _foreign(entry, parent))]

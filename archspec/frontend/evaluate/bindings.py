@@ -284,6 +284,7 @@ class _Unbound(Exception):
 
 
 def params_read(syntax: Syntax) -> set[str]:
+    """The names that follow a `$` anywhere in a value."""
     return {name for s in syntax.scalars() if "$" in s.text for name in _PARAM.findall(s.text)}
 
 

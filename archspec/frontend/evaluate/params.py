@@ -34,6 +34,7 @@ def is_required(default: Syntax) -> bool:
 
 
 def unknown_param(span: Span) -> Param:
+    """A stand-in for a param that has no value, after that is reported."""
     return Param(None, span, Unknown())
 
 
@@ -73,12 +74,14 @@ def bind(
 
 
 def missing(definition: Definition, given: Mapping[str, object]) -> list[str]:
+    """The required params that aren't given."""
     return [
         n for n, pair in definition.params.items() if n not in given and is_required(pair.value)
     ]
 
 
 def variant_of(document: Document, name: str, span: Span) -> dict[str, Syntax]:
+    """The overrides of the variant of this name."""
     if name not in document.variants:
         ending, fixes = respell(name, document.variants, span)
         ending = ending if document.variants else "; it has none"
@@ -90,6 +93,7 @@ def variant_of(document: Document, name: str, span: Span) -> dict[str, Syntax]:
 def open_file(
     document: Document, given: Mapping[str, Param | Syntax], outer: Bindings, reporter: Reporter
 ) -> File:
+    """A file's params, `round` and `defaults`, evaluated for one call of it."""
     params = bind(document, given, outer, reporter)
     rounding, defaults = None, {}
     with reporter.catching():

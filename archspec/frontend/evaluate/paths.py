@@ -28,6 +28,7 @@ def has_index(syntax: Syntax) -> bool:
 
 
 def path_of(scalar: Scalar, bindings: Bindings) -> Path:
+    """A written reference as a path, with its indices evaluated."""
     if len(scalar.text) > limits.EXPRESSION_CHARACTERS:
         what = "the name has too many characters"
         raise limits.exceeded(what, limits.EXPRESSION_CHARACTERS, scalar.span)

@@ -17,6 +17,7 @@ _FARTHEST = 200
 
 
 def unused_params(document: Document, reporter: Reporter) -> None:
+    """Warn of each param that nothing reads."""
     defaults = document.body.get("defaults")
     in_defaults = params_read(defaults) if defaults else set()
     for definition in document, *document.blocks.values():
@@ -28,6 +29,7 @@ def unused_params(document: Document, reporter: Reporter) -> None:
 
 
 def idle_layers(graph: Graph, reporter: Reporter) -> None:
+    """Warn of layers that add nothing: a second linear in a row, or a softmax of one score."""
     code: Code
     for node in graph.layers:
         if node.op.family == "linear" and (earlier := _linear_before(node, graph)):

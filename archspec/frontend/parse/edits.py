@@ -140,6 +140,7 @@ def replace_fields(
 
 
 def remove_layer(entry: Entry) -> Edit:
+    """The edit that takes a layer out of its list."""
     text, (_, start, end) = entry.span.source.text, entry.span
     if dash := re.search(r"- +$", text[text.rfind("\n", 0, start) + 1 : start]):
         return _without_line(start - len(dash[0]), end, text)

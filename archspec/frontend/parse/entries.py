@@ -57,6 +57,7 @@ class Entry:
 
 
 def layer_list(syntax: Syntax, field: str) -> list[Syntax]:
+    """The items of a field that must be a list of layers."""
     if isinstance(syntax, Seq) and syntax.items:
         return syntax.items
     if isinstance(syntax, Seq) or not syntax.span.text:

@@ -15,6 +15,7 @@ _TRAINING_WORDS = """loss losses criterion optimizer optimiser optim epochs epoc
 def unknown_key(
     key: Scalar, owner: str, known: Collection[str], written: Collection[str]
 ) -> Problem:
+    """A key that `owner` can't have. Keys that are `written` already aren't suggested."""
     ending, fixes = respell(key.text, [name for name in known if name not in written], key.span)
     return Problem("unknown-field", f"{owner} has no {brief(key.text)}{ending}", key.span, fixes)
 

@@ -39,6 +39,7 @@ def is_yaml_text(spec: object) -> bool:
 
 
 def open_spec(spec: Spec) -> Source:
+    """The text of a spec, however it was given."""
     if isinstance(spec, Source):
         return spec
     if isinstance(spec, Mapping):

@@ -97,6 +97,7 @@ def built_in(word: str) -> type[Layer] | None:
 
 
 def check_spelling(name: str, span: Span) -> str:
+    """The name, if it has only the characters that a name can have."""
     if not _NAME.fullmatch(name):
         message = (
             f"{brief(name)} can't be a name: start with a letter, then use A-Z, a-z, 0-9 and _"
@@ -114,6 +115,7 @@ def check_name(name: str, span: Span) -> str:
 
 
 def legal_name(text: str) -> str:
+    """Any text made into a name that isn't reserved."""
     name = re.sub(r"[^A-Za-z0-9]+", "_", text[:100]).strip("_")
     name = name if name[:1].isalpha() else f"layer{name}"
     return f"{name}_" if name in RESERVED else name

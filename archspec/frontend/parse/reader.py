@@ -27,6 +27,7 @@ _NAMED_SECTIONS = {"params", "blocks", "variants", "defaults", "inputs"}
 
 
 def decode(data: bytes, name: str, path: Path | None = None) -> Source:
+    """A file's bytes as text, from UTF-8 or UTF-16."""
     if len(data) > limits.FILE_BYTES:
         nowhere = Span(Source(name, "", path), 0, 0)
         raise limits.exceeded("the file has too many bytes", limits.FILE_BYTES, nowhere)

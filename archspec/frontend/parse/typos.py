@@ -82,6 +82,7 @@ class Typo(NamedTuple):
 
 
 def read_error(error: yaml.MarkedYAMLError, text: str) -> ReadError:
+    """The YAML parser's error in plain words. Only its wording tells its kinds apart."""
     said = f"{error.context} {error.problem}"
     offset = error.problem_mark.index if error.problem_mark else 0
     opening = error.context_mark.index if error.context_mark else offset
