@@ -96,7 +96,7 @@ def test_slices_and_a_backbones_numbered_layers():
 )
 def test_the_message_about_i_fits_a_layer_that_repeats(layer):
     error = only_error(f"layers: [relu: {{name: r, repeat: 2}}, add: [prev, r.0], {layer}]")
-    assert "fixed before it repeats" in error.message
+    assert "settled before it repeats" in error.message
 
 
 @pytest.mark.parametrize("share", [False, True])

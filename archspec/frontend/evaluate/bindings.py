@@ -30,7 +30,7 @@ _NO_INDEX = (
     "its call's as an argument, as in `index: $i`"
 )
 NO_OUTER_INDEX = (
-    "a layer's type, `name`, `repeat` and first input are fixed before it repeats, so there `$i` "
+    "a layer's type, `name`, `repeat` and first input are settled before it repeats, so there `$i` "
     "is that of a `repeat` around the layer; wrap it in a `group` that repeats, or use `each`"
 )
 
