@@ -105,7 +105,7 @@ def attention(
 def _files(name: str) -> list[float]:
     network = archspec.load(name)
     inputs = random_inputs(network.graph, 1)
-    peer = make_responsive(peers.twin(name), random_inputs(network.graph, 2))
+    peer = make_responsive(peers.library_model(name), random_inputs(network.graph, 2))
     with TemporaryDirectory() as folder:
         peers.export_model(peer, inputs[0], path := Path(folder, "peer.onnx"))
         theirs = session_run(_session(path), inputs)

@@ -22,7 +22,7 @@ _FROM_TIMM = {
 _WITH_AUXILIARY_HEADS = ("googlenet", "inception_v3")
 
 
-def twin(name: str) -> Any:
+def library_model(name: str) -> Any:
     """The library's model with the same layers as the bundled spec."""
     if name in _FROM_TIMM:
         import timm
@@ -46,11 +46,11 @@ def images(name: str, batch: int = 1) -> Any:
 def check(name: str) -> str:
     import torchinfo
 
-    return str(torchinfo.summary(twin(name), input_data=images(name), verbose=0))
+    return str(torchinfo.summary(library_model(name), input_data=images(name), verbose=0))
 
 
 def export(name: str) -> None:
-    export_model(twin(name).eval(), images(name), Path("peer.onnx"))
+    export_model(library_model(name).eval(), images(name), Path("peer.onnx"))
 
 
 def export_model(model: Any, example: Any, path: Path) -> None:
@@ -65,7 +65,7 @@ def convert(name: str) -> None:
     from safetensors.torch import load_file, save_file
     from timm.utils import reparameterize_model
 
-    model = twin(name).eval()
+    model = library_model(name).eval()
     model.load_state_dict(load_file("peer.safetensors"))
     save_file(reparameterize_model(model, inplace=True).state_dict(), "peer-fused.safetensors")
 
@@ -120,7 +120,7 @@ def prepare(name: str) -> None:
 
     import archspec
 
-    save_file(twin(name).state_dict(), "peer.safetensors")
+    save_file(library_model(name).state_dict(), "peer.safetensors")
     preprocess = {"resize": 256, "crop": 224, "mean": [0.45] * 3, "std": [0.225] * 3}
     archspec.save(archspec.build(name), "ours.safetensors", preprocess=preprocess)
     photo(0, (4000, 3000)).save("photo.jpg", quality=90)

@@ -50,7 +50,7 @@ def _epoch_seconds(usage: Usage) -> float:
 def step(networks: Sequence[str] = _TWINS) -> Iterator[Row]:
     for name in networks:
         batch = 2 if name.startswith("deeplab") else 4
-        models = archspec.build(name), peers.twin(name)
+        models = archspec.build(name), peers.library_model(name)
         yield _steps("Training step", name, models, peers.images(name, batch))
 
 

@@ -33,7 +33,7 @@ def export_onnx(networks: Sequence[str] = ("resnet50",)) -> Iterator[Row]:
 
 def import_model(networks: Sequence[str] = (*_NETWORKS, "vit_tiny")) -> Iterator[Row]:
     for name in networks:
-        model, image = peers.twin(name).eval(), peers.images(name)
+        model, image = peers.library_model(name).eval(), peers.images(name)
         with TemporaryDirectory() as folder, chdir(folder):
             shape = list(image.shape[1:])
             ours = partial(archspec.import_model, model, "ours.yaml", input=shape, force=True)
@@ -42,13 +42,13 @@ def import_model(networks: Sequence[str] = (*_NETWORKS, "vit_tiny")) -> Iterator
 
 
 def build(networks: Sequence[str] = _NETWORKS) -> Iterator[Row]:
-    def loaded_twin(name: str, weights: Any) -> object:
-        return peers.twin(name).load_state_dict(weights)
+    def loaded_library_model(name: str, weights: Any) -> object:
+        return peers.library_model(name).load_state_dict(weights)
 
     for name in networks:
-        seconds = race(partial(archspec.build, name), partial(peers.twin, name), 2)
+        seconds = race(partial(archspec.build, name), partial(peers.library_model, name), 2)
         yield compared("`build`", name, *seconds)
     for name in networks:
         ours = partial(archspec.build, name, weights=archspec.build(name).state_dict())
-        theirs = partial(loaded_twin, name, peers.twin(name).state_dict())
+        theirs = partial(loaded_library_model, name, peers.library_model(name).state_dict())
         yield compared("`build` with weights", name, *race(ours, theirs, 2))
