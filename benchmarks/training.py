@@ -19,7 +19,7 @@ from benchmarks.rows import Row, compared, duration, race
 _EPOCHS = 3
 _PICTURES = {"train": 96, "val": 16}
 """Of each of two classes."""
-_TWINS = (
+_WITH_LIBRARY_MODELS = (
     *("resnet50", "vit_tiny", "swin_tiny", "mobilevit_xxs", "convnextv2_atto", "hrnet_w18"),
     "deeplabv3_resnet50",
 )
@@ -47,7 +47,7 @@ def _epoch_seconds(usage: Usage) -> float:
     return median(end - start for start, end in pairwise(ends))
 
 
-def step(networks: Sequence[str] = _TWINS) -> Iterator[Row]:
+def step(networks: Sequence[str] = _WITH_LIBRARY_MODELS) -> Iterator[Row]:
     for name in networks:
         batch = 2 if name.startswith("deeplab") else 4
         models = archspec.build(name), peers.library_model(name)
