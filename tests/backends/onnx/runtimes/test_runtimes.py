@@ -1,24 +1,25 @@
-"""OpenCV and OpenVINO run an export rightly or refuse it, and docs/runtimes.md says which.
+"""OpenCV and OpenVINO run an export rightly, or refuse just what `refusals.json` lists.
 
-To try another release, put it first on the path:
+`test_refusal_docs.py` holds docs/runtimes.md to that list. To try another release, put it first on
+the path. `PIN_REFUSALS=1` then writes what it refuses into the list:
 
     pip install --no-deps --target other opencv-python-headless==4.10.0.84
-    PYTHONPATH=other pytest tests/backends/onnx/runtimes
+    PYTHONPATH=other PIN_REFUSALS=1 pytest tests/backends/onnx/runtimes/test_runtimes.py
 
-Refusals are compared with the page only for the releases that it has a column for.
+A release that isn't listed may refuse only what the nearest earlier one does.
 """
 
-import re
-from collections import defaultdict
-from functools import cache
+import os
 
 import onnx
 import pytest
 import torch
-from operator_cases import CASES, spec_for
+from masked_attention import LAYERS, masked_inputs, masked_spec
+from operator_cases import AXES, ROWS, spec_for
 from random_networks import well_conditioned
 from random_specs import RandomSpec
-from support import ROOT, load_text, random_inputs, responsive
+from refusals import nearest_release, pin, pinned
+from support import load_text, random_inputs, responsive
 from twins import small
 
 import archspec
@@ -27,24 +28,11 @@ from archspec.verify.compare import Mismatch, compare, on_floats, outputs_of
 
 pytestmark = pytest.mark.slow
 
-
-@cache
-def documented_cells():
-    """By runtime and release, the cell of each layer or network that the page's tables name."""
-    cells, headings = defaultdict(dict), []
-    for line in (ROOT / "docs/runtimes.md").read_text("utf-8").splitlines():
-        row = [cell.strip() for cell in line.strip("|").split("|")]
-        if row[0] in ("layer", "network"):
-            headings = row
-        elif line.startswith("| `"):
-            for heading, cell in zip(headings, row, strict=False):
-                cells[heading] |= dict.fromkeys(re.findall(r"`(\w+)`", row[0]), cell)
-    return cells
-
-
-def assert_documented(runtime, name, cell):
-    if column := documented_cells().get(f"{runtime.name} {runtime.release}"):
-        assert column.get(name, "") == cell, f"{runtime.name} {runtime.release}, `{name}`"
+DYNAMIC_ROWS = [
+    row
+    for row in ROWS
+    if row.values[1].dynamic and 0 < row.values[2] == min(row.values[1].ranks[-1], 2)
+]
 
 
 def spread(x):
@@ -52,54 +40,76 @@ def spread(x):
     return x.sign() * (0.05 + 6.4 * x.abs().div(2).tanh())
 
 
-def refusing(runtimes, network, path, inputs=None, **options):
-    """The runtimes that refuse the export. The others must give PyTorch's outputs."""
-    model = responsive(network)
-    inputs = inputs or on_floats(spread, random_inputs(network))
-    archspec.export_onnx(network, path, weights=model, **options)
-    names = [output.name for output in onnx.load(path).graph.output]
-    feed = {name: x.numpy() for name, x in zip(network.inputs, inputs, strict=True)}
-    refused, wanted = [], outputs_of(model, inputs)
-    for runtime in runtimes:
-        if isinstance(got := runtime.run(path, feed, names), str):
-            refused.append(runtime)
-            continue
-        # OpenCV 4 has no arrays of one axis.
-        got = [y.ravel() if x.ndim == 1 else y for x, y in zip(wanted, got, strict=True)]
-        try:
-            compare(names, [torch.from_numpy(y) for y in got], wanted)
-        except Mismatch as mismatch:
-            pytest.fail(f"{runtime.name} differs {mismatch}: {network.graph.layers[-1].op!r}")
-    return refused
+def assert_is_pinned(runtime, key, reason):
+    """`reason` is the runtime's for refusing the case `key`, or None if it ran."""
+    release = f"{runtime.name} {runtime.release}"
+    if os.environ.get("PIN_REFUSALS"):
+        pin(release, key, is_refused=reason is not None)
+    elif reason is not None:
+        assert key in pinned()[nearest_release(release)], f"{release} refuses {key}: {reason}"
+    else:
+        assert key not in pinned().get(release, ()), f"{release} now runs {key}"
 
 
-@pytest.mark.parametrize("keyword", CASES)
-def test_every_operator_case(keyword, runtimes, tmp_path):
-    ranks = {runtime: set() for runtime in runtimes}
-    for case in CASES[keyword]:
-        for rank in case.ranks:
-            network = load_text(spec_for(keyword, case, rank))
-            for runtime in refusing(runtimes, network, tmp_path / "model.onnx"):
-                ranks[runtime].add(rank)
-    for runtime, refused in ranks.items():
-        assert_documented(runtime, keyword, ", ".join(f"{rank}-D" for rank in sorted(refused)))
+@pytest.fixture
+def check(runtimes, tmp_path):
+    """Exports a network. Each runtime must give PyTorch's outputs, or refuse it as is pinned."""
+
+    def run(key, network, inputs=None, **options):
+        model, path = responsive(network), tmp_path / "model.onnx"
+        inputs = inputs or on_floats(spread, random_inputs(network))
+        archspec.export_onnx(network, path, weights=model, **options)
+        names = [output.name for output in onnx.load(path).graph.output]
+        feed = {name: x.numpy() for name, x in zip(network.inputs, inputs, strict=True)}
+        wanted = outputs_of(model, inputs)
+        for runtime in runtimes:
+            got = runtime.run(path, feed, names)
+            is_refused = isinstance(got, str)
+            assert_is_pinned(runtime, key, got if is_refused else None)
+            if is_refused:
+                continue
+            # OpenCV 4 has no arrays of one axis.
+            got = [y.ravel() if x.ndim == 1 else y for x, y in zip(wanted, got, strict=True)]
+            try:
+                compare(names, [torch.from_numpy(y) for y in got], wanted)
+            except Mismatch as mismatch:
+                pytest.fail(f"{runtime.name} differs {mismatch}")
+
+    return run
 
 
-@pytest.mark.parametrize("keyword", CASES)
-def test_operator_cases_with_free_sizes(keyword, runtimes, tmp_path):
-    for case in CASES[keyword]:
-        if case.dynamic and (rank := min(case.ranks[-1], 2)) and rank in case.ranks:
-            network = load_text(spec_for(keyword, case, rank))
-            refused = refusing(runtimes, network, tmp_path / "model.onnx", dynamic=True)
-            assert "OpenVINO" not in [runtime.name for runtime in refused]
+@pytest.mark.parametrize(("keyword", "case", "rank"), ROWS)
+def test_every_operator_case(keyword, case, rank, check):
+    check(f"layer {keyword}({case.fields}) {rank}-D", load_text(spec_for(keyword, case, rank)))
+
+
+@pytest.mark.parametrize(("keyword", "case", "rank"), DYNAMIC_ROWS)
+def test_operator_cases_with_free_sizes(keyword, case, rank, check):
+    network = load_text(spec_for(keyword, case, rank))
+    check(f"dynamic {keyword}({case.fields}) {rank}-D", network, dynamic=True)
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+@pytest.mark.parametrize("fields", [*LAYERS, "all_masked: mean"])
+def test_queries_whose_keys_are_all_masked(fields, keeps, check):
+    key = f"layer attention({fields}, mask: m, mask_keeps: {str(keeps).lower()}) 1-D"
+    check(key, load_text(masked_spec(fields, keeps)), masked_inputs(fields, keeps))
+
+
+@pytest.mark.parametrize("sizes", [[9], [9, 9], [9, 9, 9]])
+def test_a_residual(sizes, check):
+    conv = {"conv": {"out": 4, "kernel": 3, "padding": 1}}
+    axes = dict(zip(AXES[len(sizes)], sizes, strict=True))
+    network = archspec.load(
+        {"input": {"channels": 4} | axes, "layers": [conv, {"residual": [conv]}]}
+    )
+    check(f"layer add(after a conv) {len(sizes)}-D", network)
 
 
 @pytest.mark.parametrize("name", bundled_names())
-def test_every_bundled_network(name, runtimes, tmp_path):
+def test_every_bundled_network(name, check):
     network = small(name)
-    refused = refusing(runtimes, network, tmp_path / "model.onnx", random_inputs(network))
-    for runtime in runtimes:
-        assert_documented(runtime, name, "refused" * (runtime in refused))
+    check(f"network {name}", network, random_inputs(network))
 
 
 @pytest.mark.parametrize(
@@ -112,15 +122,14 @@ def test_every_bundled_network(name, runtimes, tmp_path):
         "conv_transpose: {out: 4, kernel: 3, stride: 2, padding: 1, output_padding: 1}",
     ],
 )
-def test_forms_that_a_runtime_has_mistaken(layers, runtimes, tmp_path):
+def test_forms_that_a_runtime_has_mistaken(layers, check):
     network = load_text(f"input: [3, 9, 9]\nlayers: [conv: {{out: 8, kernel: 3}}, {layers}]")
-    assert not refusing(runtimes, network, tmp_path / "model.onnx")
+    check(f"form {layers}", network)
 
 
-def test_random_specs(runtimes, tmp_path):
-    networks = list(well_conditioned(RandomSpec(seed).spec for seed in range(60)))
-    refusals = [
-        refusing(runtimes, network, tmp_path / "model.onnx", random_inputs(network))
-        for network in networks
-    ]
-    assert refusals.count([]) > len(networks) / 3
+@pytest.mark.parametrize("seed", range(60))
+def test_random_specs(seed, check):
+    network = next(well_conditioned([RandomSpec(seed).spec]), None)
+    if network is None:
+        pytest.skip("the spec is faulty, ignores its input or magnifies rounding")
+    check(f"random {seed}", network, random_inputs(network))
