@@ -141,7 +141,7 @@ class Recorder(TorchFunctionMode):
                 own.tensor = target.clone()
             plain_args, plain_kwargs = replaced_leaves(value_of, (args, kwargs))
             try:
-                result = function(*plain_args, **plain_kwargs)
+                result = self.execute(call, plain_args, plain_kwargs)
             except Exception:
                 self.has_failed_call = True
                 raise
@@ -160,6 +160,10 @@ class Recorder(TorchFunctionMode):
                     for size in ref.holds_sizes:
                         size.converted()
         return result
+
+    def execute(self, call: RecordedCall, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Make a call, on tensors and plain numbers. A subclass may look at the values here."""
+        return call.function(*args, **kwargs)
 
     def stand_in(self, layer: WholeLayer, inputs: Sequence[TensorRef], result: Tensor) -> Tensor:
         """A copy of a module's result, recorded as coming from one call."""
