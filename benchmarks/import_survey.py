@@ -77,9 +77,10 @@ def outcome(source: str) -> str:
             _, _, checks, notes = run_import(model.module, Path(folder, "model.yaml"), request)
         except ArchspecError as error:
             return str(error).splitlines()[0]
-    doubts = "shows little", "wouldn't equal", "refuses that size", "gradients differ"
+    doubts = "shows little", "wasn't compared", "refuses that size", "gradients differ"
     for line in *checks, *notes:
-        if any(doubt in line for doubt in doubts):
+        is_held = "is held to" in line and "no other size" not in line
+        if is_held or any(doubt in line for doubt in doubts):
             return line
     return GOOD[any("no other size" in line for line in checks)]
 
@@ -101,8 +102,10 @@ def main() -> None:
             arguments.results.write_text(json.dumps(results, indent=1))
         print(f"{source:42} {results[source]}", flush=True)
     exact = sum(each in GOOD for each in results.values())
-    held = sum("wouldn't equal" in each for each in results.values())
-    print(f"{exact} of {len(results)} exact ({exact / len(results):.1%}), {held} more at one size")
+    held = sum("is held to" in each and each not in GOOD for each in results.values())
+    print(
+        f"{exact} of {len(results)} exact ({exact / len(results):.1%}), {held} held to sizes"
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What every kind of source gives, as plain records that need no PyTorch."""
+"""The results of an import's stages, for every kind of source. They need no PyTorch."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,7 +19,7 @@ _MOST_WRITTEN_LABELS = 30
 
 
 class Shortfall(str):
-    """Among the lines that say what was checked, one that belongs with the notes."""
+    """A check's line that reports a difference from the source, and so becomes a note."""
 
     __slots__ = ()
 
@@ -58,7 +58,8 @@ class Verified(NamedTuple):
 
 
 def written(imported: Imported, processing: Processing | None = None) -> LoadedSpec:
-    """The notes open the text. A long list of labels is left to the weights file."""
+    """An import as a spec, which opens with its notes. A long list of labels is left to the weights
+    file."""
     processing = processing or Processing()
     if len(processing.labels) > _MOST_WRITTEN_LABELS:
         processing = processing._replace(labels=())

@@ -122,13 +122,13 @@ class SizeExpr:
         """In Python's syntax, which is the specs' too. `call` spells a function's name."""
 
         def applied(name: str, *operands: Any) -> tuple[str, int]:
-            parts = [
-                x if isinstance(x, tuple) else (repr(x), _ATOM - 2 * (x < 0)) for x in operands
-            ]
+            """An operation's text and its precedence, from those of its operands."""
+            parts = [x if isinstance(x, tuple) else _number_text(x) for x in operands]
             if name not in _PRECEDENCE:
                 return f"{call(name)}({', '.join(text for text, _ in parts)})", _ATOM
             level = _PRECEDENCE[name]
-            least = [level + (name == "**"), level + 1][-len(parts) :]
+            left = level + 1 if name == "**" else level
+            least = [level + 1] if name == "neg" else [left, level + 1]
             texts = [t if own >= n else f"({t})" for (t, own), n in zip(parts, least, strict=True)]
             return f"-{texts[0]}" if name == "neg" else f" {name} ".join(texts), level
 
@@ -150,11 +150,16 @@ class Double:
     value: str
 
 
+def _number_text(number: float) -> tuple[str, int]:
+    return repr(number), _PRECEDENCE["neg"] if number < 0 else _ATOM
+
+
 def _is_integer(operand: Operand) -> bool:
     return operand.is_integer if isinstance(operand, SizeExpr) else isinstance(operand, int)
 
 
 def _onnx_operation(site: OnnxSite, name: str, operands: tuple[Any, ...]) -> Any:
+    """One operation as ONNX nodes, or as a number if no operand is known only at run time."""
     if not any(isinstance(each, Size | Double) for each in operands):
         return _OPERATIONS[name](*operands)
     if name in _REAL or not all(isinstance(each, Size | int) for each in operands):
@@ -177,6 +182,7 @@ def _double(site: OnnxSite, number: Any) -> str:
 
 
 def _onnx_real(site: OnnxSite, name: str, values: list[str]) -> Size | Double:
+    """An operation on real numbers, in float64 as Python does it."""
     if name == "floor":  # Not all runtimes have `Floor` in this precision.
         whole = site.cast(values[0], INT64)
         is_above = site.op("Less", values[0], site.cast(whole, FLOAT64))

@@ -24,8 +24,8 @@ Runner = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 
 class Agreement(NamedTuple):
-    """The largest error as a share of a value's scale, and whether the reference responded to
-    its input. One that didn't would agree with a wrong network too."""
+    """The result of a comparison: the largest error as a share of a value's scale, and whether the
+    reference responded to its input. One that didn't would agree with a wrong network too."""
 
     error: float
     responds: bool

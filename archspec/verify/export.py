@@ -72,7 +72,8 @@ def verify_export(
 def _with_responsive_weights(
     graph: Graph, model: nn.Module, options: OnnxOptions, second_size: Shapes | None
 ) -> str:
-    """Outputs that ignore the input would match for a wrong network too, so try other weights."""
+    """Export and compare again with other weights, and say how that went. Outputs that ignore the
+    input would match for a wrong network too."""
     if graph.weights:
         make_responsive(model, random_inputs(graph, seed=1))
         with scratch_folder() as folder:

@@ -39,7 +39,7 @@ def noise(types: Iterable[Type | Shape], batch: int = BATCH, seed: int = 0) -> l
 
 
 def _draw(type_: Type, batch: int, generator: torch.Generator, count: int | None = None) -> Tensor:
-    """Samples of floats differ in colour and contrast too, which survives global pooling."""
+    """A random batch. Samples of floats differ in colour and contrast, which survives pooling."""
     if type_.dtype == "int":
         high = count or _ALWAYS_VALID_INDICES
         return torch.randint(high, (batch, *type_.stored), generator=generator)

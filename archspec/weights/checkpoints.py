@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from archspec.diagnostics.errors import WeightsError
 from archspec.ir.preprocess import Processing
+from archspec.support.torch_private import state_metadata
 from archspec.weights import formats, pretrained
 from archspec.weights.locations import locate
 from archspec.weights.origin import Training, combined, training_of_file
@@ -215,7 +216,7 @@ def _add_data(
 
 def _add_records(checkpoint: Checkpoint, state: Mapping[Any, Any], prefix: str) -> None:
     """Add a `state_dict`'s records: each built submodule puts its own into `_metadata`."""
-    metadata = getattr(state, "__dict__", {}).get("_metadata")
+    metadata = state_metadata(state)
     for path, entries in metadata.items() if isinstance(metadata, Mapping) else ():
         if isinstance(entries, Mapping) and RECORD_KEY in entries:
             record = Record.from_json(entries[RECORD_KEY], checkpoint.name)

@@ -1,12 +1,16 @@
 """PyTorch's private names: each does what we need, and losing one costs only its feature."""
 
+import ast
 import io
+import pickle
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import torch
 from torch import nn
 
+import archspec
 from archspec.support import torch_private
 from archspec.support.torch_private import PrivateNameMissing
 
@@ -71,3 +75,86 @@ def test_a_lost_name_is_an_error_that_names_its_feature(monkeypatch):
         torch_private.dispatch_mode_class()
     with pytest.raises(PrivateNameMissing, match="importing a PyTorch module needs"):
         torch_private.operator_schema(object())
+
+
+def test_a_state_dict_has_its_modules_metadata():
+    assert torch_private.state_metadata(nn.BatchNorm1d(2).state_dict())[""]["version"] == 2
+
+
+def test_a_pickled_state_is_emptied():
+    module = pickle.loads(pickle.dumps(nn.Sequential(nn.BatchNorm1d(2))))
+    vars(module).update(torch_private.without_tensors_or_children(vars(module)))
+    assert not module.state_dict()
+    assert not [*module.children()]
+
+
+def test_hidden_weights_are_converted_saved_and_loaded_through_a_parent():
+    class Hiding(torch_private.HiddenWeights, nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inside = [nn.Linear(1, 1)]
+
+        def _convert(self, convert):
+            torch_private.convert_tensors(self.inside[0], convert)
+
+        def _save(self, state, prefix):
+            state[f"{prefix}w"] = self.inside[0].weight.detach()
+
+        def _check(self, state, prefix):
+            pass
+
+        def _load(self, state, prefix, *, assign):
+            return self.inside[0].load_state_dict({"weight": state[f"{prefix}w"]}, strict=False)
+
+    parent = nn.Sequential(Hiding()).double()
+    report = parent.load_state_dict({"0.w": torch.full((1, 1), 3.0)}, strict=False)
+    assert report.missing_keys == ["0.bias"]
+    assert parent.state_dict()["0.w"].dtype == torch.float64
+    assert parent.state_dict()["0.w"].item() == 3
+
+
+def test_plain_builds_outlive_the_names_that_other_features_need(monkeypatch):
+    monkeypatch.delattr("torch.utils._pytree._register_namedtuple")
+    monkeypatch.delattr(nn.Module, "_apply")
+    layers = "[linear: {name: first_of_two, out: 3}, linear: {name: b, out: 1}]"
+    text = f"{{input: [2], layers: {layers}, outputs: [first_of_two, b]}}"
+    assert archspec.build(text)(torch.ones(1, 2)).b.shape == (1, 1)
+    with pytest.raises(PrivateNameMissing, match="optimize=True"):
+        archspec.build(text, optimize=True)
+
+
+def private(names):
+    return {name for name in names if name.startswith("_") and not name.endswith("__")}
+
+
+def names_reached(tree):
+    """The private names that a file imports, defines as methods, or reads of other objects."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            module = getattr(node, "module", None) or ""
+            paths = [f"{module}.{each.name}" for each in node.names]
+            if not module.startswith("archspec"):
+                yield from (f"import {path}" for path in paths if private(path.split(".")))
+                yield from (f"import {path}" for path in paths if "unittest" in path)
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+            yield from private([node.attr])
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr"):
+            yield from private([str(getattr(node.args[1], "value", ""))])
+        elif isinstance(node, ast.ClassDef) and "nn.Module" in map(ast.unparse, node.bases):
+            used = {getattr(x, "attr", None) or getattr(x, "name", "") for x in ast.walk(node)}
+            yield from (f"Module.{x}" for x in private(dir(nn.Module())) if x in used)
+
+
+def test_no_other_file_uses_a_private_name_of_another_library():
+    of_named_tuples = {"_replace", "_asdict", "_fields", "_make", "_field_defaults"}
+    for path in Path(archspec.__file__).parent.rglob("*.py"):
+        if path.name != "torch_private.py":
+            tree = ast.parse(path.read_text("utf-8"))
+            own = set()
+            for node in ast.walk(tree):
+                if isinstance(node, ast.FunctionDef):
+                    own.add(node.name)
+                elif isinstance(getattr(node, "ctx", None), ast.Store):
+                    own.add(getattr(node, "attr", None) or getattr(node, "id", None))
+            own -= {*dir(nn.Module()), *dir(torch.Tensor)}
+            assert not {*names_reached(tree)} - own - of_named_tuples, path

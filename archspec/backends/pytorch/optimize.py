@@ -20,6 +20,11 @@ from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
 from archspec.ir.graph import Graph
 from archspec.passes.fuse import fuse
 from archspec.passes.rewriter import Model
+from archspec.support.torch_private import (
+    HiddenWeights,
+    convert_tensors,
+    without_tensors_or_children,
+)
 from archspec.weights.tensors import Tensor as LazyTensor
 from archspec.weights.tensors import Tensors, untrained
 
@@ -29,6 +34,7 @@ _FUSED_MARK = "_fused"
 
 def build_optimized(graph: Graph, tensors: Tensors) -> "Optimized":
     """The fused network as a sealed module. Missing weights are drawn as in a plain build."""
+    HiddenWeights.require_support()
     keys = {key for key, weight in graph.weights.items() if weight.role != "counter"}
     if not keys <= tensors.keys():
         with torch.device("cpu"):
@@ -58,7 +64,7 @@ def _program(graph: Graph) -> Program | None:
         return None
 
 
-class Optimized(nn.Module):
+class Optimized(HiddenWeights, nn.Module):
     """A fused network as a module without submodules, parameters or buffers.
 
     The network inside is immutable, so ONNX Runtime's copy of it can't go stale: `load_state_dict`
@@ -120,47 +126,29 @@ class Optimized(nn.Module):
             )
         return self
 
-    # PyTorch calls the next three on every module of a tree, for `to`, `state_dict` and
-    # `load_state_dict`.
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        if any(fn(x) is not x for x in tensors_of(self._network)):
+    def _convert(self, convert: Callable[[Tensor], Tensor]) -> None:
+        if any(convert(x) is not x for x in tensors_of(self._network)):
             with torch.inference_mode(False):
-                self._hold(copy_of(self._network)._apply(fn))  # type: ignore[no-untyped-call]
-        return self
+                network = copy_of(self._network)
+                convert_tensors(network, convert)
+                self._hold(network)
 
-    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+    def _save(self, state: dict[str, Any], prefix: str) -> None:
         state.update(deepcopy(self._network.state_dict(prefix=prefix)))
 
-    def _load_from_state_dict(
-        self,
-        state: Mapping[str, Any],
-        prefix: str,
-        metadata: dict[str, Any],
-        strict: bool,
-        missing: list[str],
-        unexpected: list[str],
-        errors: list[str],
-    ) -> None:
+    def _check(self, state: Mapping[str, Any], prefix: str) -> None:
         self._check_weights(_under(prefix, state))
-        # This only runs the hooks. If it were strict, it would find all the keys unexpected.
-        earlier_errors = len(errors)
-        super()._load_from_state_dict(state, prefix, metadata, False, missing, unexpected, errors)
-        if len(errors) > earlier_errors:
-            return
-        assign = metadata.get("assign_to_params_buffers", False)
+
+    def _load(
+        self, state: Mapping[str, Any], prefix: str, *, assign: bool
+    ) -> tuple[list[str], list[str]]:
         with torch.inference_mode(False):
             network, given = copy_of(self._network), _under(prefix, state)
             if assign:
                 given = {key: x.detach().clone() for key, x in given.items()}
-            try:
-                report = network.load_state_dict(given, strict=False, assign=assign)
-            except RuntimeError as error:
-                errors.append(str(error))
-                return
-        missing.extend(prefix + key for key in report.missing_keys)
-        unexpected.extend(prefix + key for key in report.unexpected_keys)
+            report = network.load_state_dict(given, strict=False, assign=assign)
         self._hold(network)
+        return report.missing_keys, report.unexpected_keys
 
     def _check_weights(self, given: Mapping[str, Any]) -> None:
         """Refuse the plain module's weights, and any that aren't finite, even without `strict`."""
@@ -239,14 +227,8 @@ def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
 
     They may have been edited, so it gets no program, and runs in PyTorch.
     """
-    empty: dict[str, Any] = {
-        "_modules": {},
-        "_parameters": {},
-        "_buffers": {},
-        "_non_persistent_buffers_set": set(),
-    }
     kept = {name: value for name, value in state.items() if name != "_accelerator"}
-    return {"_plain_keys": frozenset(), "_constants": {}} | kept | empty
+    return {"_plain_keys": frozenset(), "_constants": {}} | without_tensors_or_children(kept)
 
 
 def _under(prefix: str, state: Mapping[str, Any]) -> dict[str, Any]:

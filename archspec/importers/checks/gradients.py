@@ -32,8 +32,8 @@ def with_gradient(network: Network, inputs: Sequence[Tensor]) -> tuple[list[Tens
 
 
 def gradients_agree(got: Tensor, wanted: Tensor) -> bool:
-    """Wherever the source's is finite."""
-    counts = wanted.isfinite()
+    """Whether two gradients are equal but for rounding, wherever the source's is finite."""
+    finite = wanted.isfinite()
     return bool(
-        (got - wanted)[counts].double().norm() <= _TOLERANCE * wanted[counts].double().norm()
+        (got - wanted)[finite].double().norm() <= _TOLERANCE * wanted[finite].double().norm()
     )

@@ -20,7 +20,10 @@ class Differs(ArchspecError):
 def agreement(
     source: Original, graph: Graph, model: nn.Module, inputs: Sequence[Tensor]
 ) -> Agreement:
-    """Raises `Mismatch`, also where the module fails. The module is left in float32."""
+    """How closely a graph's module agrees with the source on these inputs.
+
+    Raises `Mismatch`, also where the module fails. The module is left in float32.
+    """
     names = [output.name for output in graph.outputs]
     try:
         return compare_module(names, model, source.run, inputs, least_scale=source.least_scale)
@@ -33,12 +36,12 @@ def agreement(
 
 
 def differs(source: Original, graph: Graph, mismatch: Mismatch) -> Differs:
-    """The source is only blamed for what it is seen to do."""
+    """The error for a mismatch, with its cause. The source is blamed only on evidence."""
     inputs = random_inputs(graph)
     cause = "This is a fault in archspec's translation, not in the source"
     with torch.random.fork_rng(devices=[]):
         first, again = source.run(inputs), source.run(inputs)
-    if _apart(first, again):
+    if _differ(first, again):
         cause = "The source gives other outputs each time that it runs, which no spec does"
     elif _depends_on_batch(source, inputs, first):
         cause = "The source's result for a sample depends on the rest of the batch; a spec's can't"
@@ -47,10 +50,10 @@ def differs(source: Original, graph: Graph, mismatch: Mismatch) -> Differs:
 
 def _depends_on_batch(source: Original, inputs: Sequence[Tensor], whole: Sequence[Tensor]) -> bool:
     try:
-        return _apart(source.run([x[:2] for x in inputs]), [y[:2] for y in whole])
+        return _differ(source.run([x[:2] for x in inputs]), [y[:2] for y in whole])
     except (ArchspecError, IndexError):
         return True
 
 
-def _apart(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
+def _differ(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
     return any(error_of(a, b) > TOLERANCE for a, b in zip(ours, theirs, strict=True))

@@ -44,7 +44,7 @@ _USUAL: tuple[tuple[Change, ...], ...] = (
     (
         lambda n, i: n - 32 * (2 - i % 2),
         lambda n, i: n + 32 * (1 + i % 2),
-        lambda n, i: n * (1 + (i == 0)),
+        lambda n, i: 2 * n if i == 0 else n,
         lambda n, i: n + 32,
         lambda n, i: n * 2,
     ),

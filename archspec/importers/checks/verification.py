@@ -30,7 +30,10 @@ _MOST_LISTED = 8
 
 
 def verified(source: Original, processing: Processing, advance: Callable[[str], None]) -> Verified:
-    """`advance` is told of each step as it begins. Raises if the spec isn't its source."""
+    """Translate a source, write its spec, and compare the two. Raises if they differ.
+
+    `advance` is told of each step as it begins.
+    """
     advance("reading the source")
     source, imported = captured(source)
     graph = imported.graph
@@ -107,5 +110,6 @@ def _moved_inputs(graph: Graph) -> set[int]:
 
 
 def _fitted(processing: Processing, graph: Graph) -> Processing:
+    """The part of the processing that suits the graph's input and output channels."""
     channels, classes = ((*x.shape, 0)[0] for x in (graph.inputs[0], graph.outputs[0].node))
     return processing.fitted(channels, classes)

@@ -33,7 +33,7 @@ _CALLS: dict[Callable[..., Any], str] = {
 
 
 class Measurable:
-    """The terms that have become layers so far, by their sizes."""
+    """The terms that have become layers so far, which later layers may measure."""
 
     def __init__(self) -> None:
         self._terms: dict[Term, None] = {}
@@ -46,7 +46,7 @@ class Measurable:
                 self._by_size.setdefault(_key(size), []).append(Measure(term, axis))
 
     def bound(self, term: Term) -> tuple[Op, Sequence[Term]]:
-        """A term's layer, and its inputs with those that it measures.
+        """A term's operator with its size expressions, and its inputs with those it measures.
 
         A field that the language can't let follow keeps its value at the imported size.
         """
@@ -70,6 +70,7 @@ class Measurable:
         return next(x for x in known if x.type.dtype == "float" and not x.is_constant)
 
     def _resized(self, term: Term, size: Sequence[int]) -> tuple[Op, Sequence[Term]] | None:
+        """A resize to `size` as one by a `scale`, or `like` another value, if it comes to that."""
         op, has = term.op, type(term.op).model_fields
         own = term.inputs[0].shape[1:] if term.inputs else ()
         if "scale" in op.exclusive and len(own) == len(size):
@@ -78,10 +79,10 @@ class Measurable:
                 scale = compact(tuple(map(int, factors)))
                 return op.model_copy(update={"size": None, "scale": scale}), term.inputs
         if "like" in has:
-            for model in self._candidates(next(filter(sizes.follows, size))):
-                if sizes.same(model.term.shape[1:], tuple(size)):
-                    liking = op.model_copy(update={"size": None, "like": "like"})
-                    return liking, [*term.inputs, model.term]
+            for other in self._candidates(next(filter(sizes.follows, size))):
+                if sizes.same(other.term.shape[1:], tuple(size)):
+                    resize = op.model_copy(update={"size": None, "like": "like"})
+                    return resize, [*term.inputs, other.term]
         return None
 
     def _candidates(self, size: Any) -> Iterator[Measure]:
@@ -95,6 +96,7 @@ class Measurable:
         yield from reversed(equal)
 
     def _expression(self, number: Any, reader: Term) -> Any:
+        """A number as a size expression over earlier layers, for a field of `reader`."""
         if not sizes.follows(number):
             return number
         equal = [*self._candidates(number)] if isinstance(number, int) else []

@@ -8,7 +8,8 @@ with it and compare it as usual. Arithmetic on it builds its formula:
 
 It also carries its values at a few other input sizes, its `samples`. Two formulas with the same
 samples are taken to be equal, which is how padding is seen to be `same`, or a size to be `like`
-another value's, however the source spelled the arithmetic.
+another value's, however the source spelled the arithmetic. Formulas that part only beyond the
+samples, as `min(h, 1024)` and `h` do, are caught by the source's guards (see `guards`).
 """
 
 import math
@@ -37,6 +38,8 @@ class Measure(NamedTuple):
 
 
 class SizeFormula(NamedTuple):
+    """`function(*operands)`, where some operands follow the input's size."""
+
     function: Callable[..., Any]
     operands: tuple[Any, ...]
 
@@ -49,11 +52,11 @@ class Following:
 
 
 class TracedSize(Following, int):
-    pass
+    """A whole number that follows the input's size."""
 
 
 class Ratio(Following, float):
-    pass
+    """A real number that follows the input's size."""
 
 
 def follows(value: object) -> bool:
@@ -109,12 +112,13 @@ def following(value: Any, formula: Measure | SizeFormula, samples: Sequence[Any]
 
 
 def varied(size: int, axis: int, place: int) -> list[int]:
-    """The samples of an axis of the input in this place.
+    """The samples of one axis of an input. `place` is the input's number.
 
     Each axis has its own, so a square hides no mix-up. Inputs of one size usually keep in step,
     but needn't, so they part at one sample.
     """
-    turned = (*_VARIATIONS[:2][:: -1 if axis % 2 else 1], *_VARIATIONS[2:])
+    first, second, *others = _VARIATIONS
+    turned = (second, first, *others) if axis % 2 else _VARIATIONS
     samples = [max(int(size * times), 1) + more * (1 + 2 * (axis % 3)) for times, more in turned]
     return [*samples[:-1], samples[-1] + place]
 
@@ -130,7 +134,7 @@ def computed(function: Callable[..., Any], *operands: Any) -> Any:
             samples.append(function(*row))
         except (ArithmeticError, ValueError):  # The source wouldn't run at this size.
             samples.append(value)
-    for operand in filter(follows, operands):
+    for operand in filter(follows, operands):  # An operation that changes nothing is left out.
         if type(operand.real) is type(value) and (*samples, value) == (*operand.samples, operand):
             return operand
     return following(value, SizeFormula(function, operands), samples)
@@ -162,6 +166,8 @@ def product(numbers: Sequence[int] | Shape) -> int:
 
 
 def _method(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    """An arithmetic method of `Following`."""
+
     def method(*operands: Any) -> Any:
         if not all(isinstance(each, int | float) for each in operands):
             others = fixed(operands[:1]) + operands[1:]

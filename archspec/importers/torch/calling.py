@@ -49,7 +49,7 @@ class Caller(NamedTuple):
         raise UnknownCut(f"the source has no module or output `{self.until}`{hint}")
 
     def _last_module(self, module: nn.Module) -> nn.Module | None:
-        """A list of modules is never called itself, so it ends with its last item."""
+        """The submodule that `until` names. A list is never called, so its last item stands in."""
         last = dict(module.named_modules(remove_duplicate=False)).get(self.until or ".")
         while isinstance(last, nn.ModuleList | nn.ModuleDict) and len(last):
             last = [*last.children()][-1]

@@ -14,7 +14,8 @@ from archspec.support.torch_private import uncompiled
 
 
 def working_copy(module: nn.Module, *, shared: bool = True) -> nn.Module:
-    """A copy in eval mode, in float32 on the CPU. If `shared`, parameters aren't copied."""
+    """A copy in eval mode, in float32 on the CPU. If `shared`, its parameters share their memory
+    with the module's."""
     while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         module = module.module
     module = uncompiled(module)

@@ -17,7 +17,10 @@ from archspec.ops.types import Type
 def open_source(
     source: object, name: str, input: object, until: str | None, pretrained: bool
 ) -> tuple[OpenedModule, TorchSource]:
-    """`name` is for the graph. Where a module takes no floats, a bare shape stands for integers."""
+    """Open a module or what names one, and trace it. `name` is for the graph.
+
+    Where the module fails on floats, a bare shape is tried as one of integers.
+    """
     if not isinstance(source, nn.Module | str):
         raise ArchspecError(f"a {type(source).__name__} is no source; give a module or its name")
     found = opened(source, pretrained=pretrained)
@@ -26,7 +29,8 @@ def open_source(
         return found, TorchSource(found.module, types, name, until, found.notes)
     except ModuleFails:
         choices = [dict.fromkeys([each, _as_integers(each)]) for each in types.values()]
-        for row in [*product(*choices)][:0:-1]:
+        _, *with_integers = product(*choices)
+        for row in reversed(with_integers):
             with suppress(ModuleFails):
                 other = dict(zip(types, row, strict=True))
                 return found, TorchSource(found.module, other, name, until, found.notes)

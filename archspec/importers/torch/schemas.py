@@ -36,14 +36,14 @@ _CLASSES: dict[str, tuple[type, ...]] = {
 
 
 class Bound(NamedTuple):
-    """`arguments` are in the schema's order. `defaults` has those that the call could omit."""
+    """A call's `arguments` by name, in the schema's order, and the `defaults` of optional ones."""
 
     arguments: dict[str, Any]
     defaults: dict[str, Any]
 
 
 def bound(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Bound | None:
-    """By the first overload that takes them, if the operator has any."""
+    """A call's arguments, bound to the first overload of the operator that takes them, if any."""
     for parameters in _overloads(name):
         names = [each.name for each in parameters]
         given = {key if key in names else _SYNONYMS.get(key, key): kwargs[key] for key in kwargs}
@@ -79,6 +79,7 @@ def _overloads(name: str) -> list[list[Any]]:
 
 
 def _fits(value: object, kind: str, has_default: bool) -> bool:
+    """Whether a value can be an argument of this type, as schemas spell types."""
     if value is None:
         return has_default or kind.startswith("Optional")
     kind = kind.removeprefix("Optional[").rstrip("]")

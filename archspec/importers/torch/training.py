@@ -30,20 +30,20 @@ _RANDOM_WITHOUT_LAYER = "alpha_dropout", "feature_alpha_dropout", "rrelu"
 class TrainingMode:
     """Which of a module's tensors learn, and how its trace in training differs from `in_eval`.
 
-    `fixed` are the keys of the parameters that don't require gradients.
+    `frozen` are the keys of the parameters that don't require gradients.
     """
 
     def __init__(
         self,
         module: nn.Module,
-        fixed: set[str],
+        frozen: set[str],
         in_eval: Trace,
         caller: Caller,
         inputs: Sequence[Tensor],
     ) -> None:
         parameters = {key for key, _ in module.named_parameters(remove_duplicate=False)}
         # A network that is frozen as a whole was only being used, and says nothing of training.
-        self._learned = (parameters - fixed) or parameters
+        self._learned = (parameters - frozen) or parameters
         self._in_eval = in_eval
         self._in_training: Trace | None = None
         with suppress(Exception):
@@ -53,7 +53,7 @@ class TrainingMode:
         return key in self._learned
 
     def rate(self, path: str) -> float:
-        """The dropout of the attention in this module."""
+        """The dropout rate, in training, of the attention in the module at `path`."""
         return self._rates.get(path, 0.0)
 
     @cached_property
@@ -72,38 +72,46 @@ class TrainingMode:
         return [*self._differences(self._in_training)]
 
     def _differences(self, training: Trace) -> Iterator[str]:
+        """A note for each kind of step in training that the spec lacks or does differently."""
         ours = self._in_eval.needed()
-        kept = [call.path for call in ours if isinstance(call.function, WholeLayer)]
-        theirs = [call for call in training.needed() if not _is_within(call.path, kept)]
+        whole = [call.path for call in ours if isinstance(call.function, WholeLayer)]
+        theirs = [call for call in training.needed() if not _is_within(call.path, whole)]
         added = _steps(theirs) - _steps(self._in_eval.calls)
-        dropped = _steps(c for c in ours if c.path not in kept) - _steps(training.calls)
+        dropped = _steps(c for c in ours if c.path not in whole) - _steps(training.calls)
         random = [c.path for c in theirs if draws(c) or c.name in _RANDOM_WITHOUT_LAYER]
         random += [path for path, name in added if "dropout" in name]
-        unused = self._learners(theirs) - self._learners(ours)
+        unused = self._learning_modules(theirs) - self._learning_modules(ours)
         extra = _outermost(sorted(unused), [call.path for call in ours])
         random = [path for path in random if not _is_within(path, extra)]
-        told = [*extra, *random, *(each.rpartition(".")[0] for each in extra)]
-        others = [p for p, _ in added + dropped if p not in told and not _is_within(p, extra)]
+        explained = [*extra, *random, *(each.rpartition(".")[0] for each in extra)]
+        others = [p for p, _ in added + dropped if p not in explained and not _is_within(p, extra)]
         norms = [call for call in theirs if call.name == "batch_norm" and call.is_live]
-        still = [call.path for call in norms if not call.args[5] and self._learners([call])]
-        moving = [
+        frozen_statistics = [
+            call.path for call in norms if not call.args[5] and self._learning_modules([call])
+        ]
+        updated_statistics = [
             call.path
             for call in norms
-            if call.args[5] and isinstance(call.args[1], TensorRef) and not self._learners([call])
+            if call.args[5]
+            and isinstance(call.args[1], TensorRef)
+            and not self._learning_modules([call])
         ]
         for paths, difference in (
             (random, "what {} does at random in training is left out"),
             (extra, "{} runs only in training, as auxiliary heads do, and is left out"),
             (others, "{} computes something else in training; the spec doesn't"),
-            (still, "{} keeps its statistics in training; here they are updated"),
-            (moving, "{} updates its statistics in training; here it is frozen as a whole"),
+            (frozen_statistics, "{} keeps its statistics in training; here they are updated"),
+            (
+                updated_statistics,
+                "{} updates its statistics in training; here it is frozen as a whole",
+            ),
         ):
             if paths:
                 yield difference.format(
                     listing([path or "forward" for path in dict.fromkeys(paths)])
                 )
 
-    def _learners(self, calls: Sequence[RecordedCall]) -> set[str]:
+    def _learning_modules(self, calls: Sequence[RecordedCall]) -> set[str]:
         """The modules whose learned tensors these calls read."""
         keys = (ref.key for call in calls for ref in refs_in((call.args, call.kwargs)))
         return {key.rpartition(".")[0] for key in keys if self.learns(key)}

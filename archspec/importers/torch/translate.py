@@ -162,6 +162,7 @@ class _Reader:
         return replaced_leaves(argument, (call.args, call.kwargs))
 
     def _folded(self, call: RecordedCall) -> list[Const]:
+        """The results of a call on constants, by running it."""
         operands: list[Const] = []
 
         def tensor(ref: TensorRef) -> Tensor:
@@ -194,6 +195,7 @@ class _Reader:
         return bool(is_token or is_blank) or sizes.follows(numbers)
 
     def _lifted(self, call: RecordedCall, refs: Sequence[TensorRef]) -> dict[TensorRef, View]:
+        """The results of a call on constants as layers, so that they follow the input's size."""
         views = {}
         for ref, made in zip(refs, self._translated(call, refs), strict=False):
             if isinstance(made, Const) and made.is_uniform:
@@ -217,6 +219,7 @@ class _Reader:
         return call.name.startswith("upsample") or not (has_sizes or call.name in _COUNTING)
 
     def _translated(self, call: RecordedCall, refs: Sequence[TensorRef]) -> list[Any]:
+        """The results of a call, as its rule gives them."""
         is_live = any(ref.is_live for ref in refs)
 
         def operand(ref: TensorRef) -> Any:
@@ -244,6 +247,7 @@ class _Reader:
 
     @staticmethod
     def _checked(result: View, ref: TensorRef, call: RecordedCall) -> Value:
+        """A rule's result, which must have the recorded shape, detached if the call was."""
         if result.shape != ref.shape and result.rank <= len(ref.shape):
             result = result.expanded(ref.shape)
         if result.shape != ref.shape:
