@@ -89,6 +89,11 @@ def half_of(size):
     return int(size * 0.5)
 
 
+class Factors(dict):
+    def get(self, key):
+        return super().get(str(key))
+
+
 class Halving:
     def sizes(self, x):
         return tuple(map(int, (x.shape[2] / 2, x.shape[3] / 2)))
@@ -100,10 +105,11 @@ FOLLOWED = {
     "a long slice": lambda m, x: m.conv(x[..., :1024]),
     "a rare step": lambda m, x: m.conv(x) * (1 + x.shape[3] // 1024),
     "assertions": asserting,
-    "an idle branch": lambda m, x: m.conv(x.contiguous() if x.numel() > 2**33 else x),
+    "an idle branch": lambda m, x: m.conv(x.mT.contiguous() if x.numel() > 2**33 else x.mT),
     "chunks": lambda m, x: torch.cat([*map(m.conv, x.split(4))]) if len(x) > 4 else m.conv(x),
     "a squeeze": lambda m, x: m.conv(x).mean((2, 3), True).squeeze() if len(x) else x,
     "PyTorch's checks": lambda m, x: F.group_norm(F.instance_norm(m.conv(x)), 2),
+    "an own get": lambda m, x: m.conv(x) * x.shape[2] * Factors({"1": 0.5}).get(1),
     "a cache": lambda m, x: F.interpolate(x, [half_of(n) for n in x.shape[2:]]),
     "a method": lambda m, x: F.interpolate(x, Halving().sizes(x)),
     "a decorator": lambda m, x: F.interpolate(x, torch.no_grad()(Halving().sizes)(x)),

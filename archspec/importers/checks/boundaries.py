@@ -7,6 +7,7 @@ takes ever larger strides and then bisects. Only guards are evaluated; no networ
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
+from math import prod
 from typing import Any, NamedTuple
 
 from archspec.importers.core.guards import Guard, Guards, InputSize
@@ -129,6 +130,11 @@ class Range(NamedTuple):
     def is_unlimited(self) -> bool:
         return all(each == (1, HORIZON) for each in self.bounds.values())
 
+    @property
+    def volume(self) -> int:
+        """How many sizes it includes."""
+        return prod(high - low + 1 for low, high in self.bounds.values())
+
     def clamped(self, size: InputSize) -> InputSize:
         bounds = self.bounds.items()
         return resized(size, {x: min(max(length(size, x), low), high) for x, (low, high) in bounds})
@@ -147,15 +153,20 @@ def range_around(origin: InputSize, guards: Guards, kept: Sequence[Guard]) -> Ra
             max((n + 1 for n in changes if n < line.start), default=1),
             min((n - 1 for n in changes if n > line.start), default=HORIZON),
         )
-    # A guard on several axes, such as `h * w > 10_000`, may still fail in a corner.
-    for tenths in range(10, 0, -1):
-        shrunk = {
-            axis: (
-                _toward(length(origin, axis), low, tenths),
-                _toward(length(origin, axis), high, tenths),
-            )
-            for axis, (low, high) in bounds.items()
-        }
+    # A guard on several axes, such as `h * w > 10_000`, may still fail in a corner. Then the
+    # bounds are drawn in, by tenths: the upper ones, or else the lower ones, or else both.
+    steps = range(9, 0, -1)
+    shares = [
+        (10, 10),
+        *((10, n) for n in steps),
+        *((n, 10) for n in steps),
+        *zip(steps, steps, strict=True),
+    ]
+    for below, above in shares:
+        shrunk = {}
+        for axis, (low, high) in bounds.items():
+            start = length(origin, axis)
+            shrunk[axis] = _toward(start, low, below), _toward(start, high, above)
         rows = product(*shrunk.values())
         corners = (resized(origin, dict(zip(shrunk, row, strict=True))) for row in rows)
         if not any(guards.differ(each, origin, corner) for corner in corners for each in kept):

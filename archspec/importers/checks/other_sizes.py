@@ -119,7 +119,7 @@ class _SizeCheck:
             blamed = [self._to_blame(trial, agreeing, probes) for trial in wrong]
             if not all(blamed):
                 break
-            kept += [*unverified, *(guard for guards in blamed for guard in guards)]
+            kept += [*unverified, *filter(None, blamed)]
         return self._held(reason)
 
     def _probed(
@@ -207,22 +207,22 @@ class _SizeCheck:
 
     def _to_blame(
         self, wrong: Trial, agreeing: Sequence[Trial], probes: Mapping[Trial, Guard]
-    ) -> list[Guard]:
-        """The branches that go the other way in a wrong trial and in none that agrees, or else
-        the guard that it is a probe of."""
+    ) -> Guard | None:
+        """A branch that goes the other way in a wrong trial and in none that agrees, or else the
+        guard that the trial is a probe of. Of several, the one that limits the spec least: if it
+        isn't the cause, the next round of trials shows that."""
 
         def is_crossed(guard: Guard, trial: Trial) -> bool:
             return self._guards.differ(guard, self._own, trial.size)
 
-        branches = [
-            guard
+        ranges = {
+            guard: range_around(self._own, self._guards, [guard])
             for guard in self._guards.all
             if guard.kind == "branch" and is_crossed(guard, wrong)
             if not any(is_crossed(guard, trial) for trial in agreeing)
-        ]
-        if branches or wrong not in probes:
-            return branches
-        return [probes[wrong]]
+        }
+        excluding = [guard for guard in ranges if not ranges[guard].includes(wrong.size)]
+        return max(excluding, key=lambda guard: ranges[guard].volume, default=probes.get(wrong))
 
     def _without_trials(self) -> SizeChecked:
         graph = self._imported.graph

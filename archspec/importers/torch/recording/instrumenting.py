@@ -72,8 +72,8 @@ class Instrumenter:
             return partial(self.callee(function.func), *function.args, **function.keywords)
         if kind is _CACHED_FUNCTION:
             return partial(self._call_cached, function)
-        if kind is BuiltinMethodType and function.__name__ == "get":
-            return self.container(function.__self__).get
+        if kind is BuiltinMethodType and type(function.__self__) is dict:
+            return ComparedKeys(function.__self__).get if function.__name__ == "get" else function
         return function
 
     def container(self, value: Any) -> Any:

@@ -1,8 +1,10 @@
 """Running a module under the recorder until its trace is complete."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from itertools import count
 from typing import Any
 
 import torch
@@ -22,6 +24,7 @@ from archspec.verify.compare import TOLERANCE, error_of
 
 BATCH = 2
 """The traced batch size. At 1 the batch couldn't be told from any other axis of size 1."""
+_COPIES = "contiguous", "clone"
 
 
 def trace(module: nn.Module, caller: Caller, inputs: Sequence[Tensor]) -> Trace:
@@ -90,15 +93,20 @@ def is_harmless_branch(
 
 
 def _steps(trace: Trace) -> list[object]:
-    """A trace's calls and guards in a form that compares by value."""
-    numbers: dict[TensorRef, int] = {}
+    """A trace's calls and guards in a form that compares by value. Mere copies are left out."""
+    numbers = defaultdict[TensorRef, int](count().__next__)
 
     def plain(each: Any) -> object:
         if isinstance(each, TensorRef):
-            return numbers.setdefault(each, len(numbers)), each.key, each.shape
+            return numbers[each], each.key, each.shape
         return repr(value_of(each))
 
-    calls = [(x.name, *map(plain, leaves((x.args, x.kwargs, x.results)))) for x in trace.calls]
+    calls = []
+    for call in trace.calls:
+        if call.name in _COPIES:
+            numbers[call.results] = numbers[call.args[0]]
+        else:
+            calls.append((call.name, *map(plain, leaves((call.args, call.kwargs, call.results)))))
     sites = [guard.site for guard in trace.guards.values()]
     return [*calls, *map(plain, trace.outputs.values()), *sites]
 
