@@ -163,7 +163,10 @@ class Recorder(TorchFunctionMode):
 
     def execute(self, call: RecordedCall, args: Any, kwargs: dict[str, Any]) -> Any:
         """Make a call, on tensors and plain numbers. A subclass may look at the values here."""
-        return call.function(*args, **kwargs)
+        result = call.function(*args, **kwargs)
+        if "dropout" in call.name and not call.in_place and args and result is args[0]:
+            return result.view(result.shape)  # Its input may be read again, without the dropout.
+        return result
 
     def stand_in(self, layer: WholeLayer, inputs: Sequence[TensorRef], result: Tensor) -> Tensor:
         """A copy of a module's result, recorded as coming from one call."""
@@ -194,9 +197,7 @@ class Recorder(TorchFunctionMode):
     def _bind(self, call: RecordedCall, first: Any, result: Any) -> Any:
         """Record a call that made new tensors, or views of its first argument."""
         if result is first:
-            if "dropout" not in call.name:
-                return result
-            result = result.view(result.shape)  # Its input may be read again, without the dropout.
+            return result
         tensors = [each for each in leaves(result) if isinstance(each, Tensor)]
         call.results = replaced_leaves(
             lambda each: self._result(call, each) if isinstance(each, Tensor) else each, result
