@@ -11,11 +11,13 @@ if TYPE_CHECKING:
         build,
         convert,
         copy_weights,
+        evaluate,
         export_onnx,
         import_model,
         load,
         register_module,
         save,
+        train,
     )
     from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
     from archspec.diagnostics.record import Diagnostic
@@ -32,12 +34,14 @@ __all__ = [
     "build",
     "convert",
     "copy_weights",
+    "evaluate",
     "export_onnx",
     "import_model",
     "load",
     "register",
     "register_module",
     "save",
+    "train",
 ]
 
 # ONNX Runtime and the Hub's client report on their use unless these are set before they load. That

@@ -8,15 +8,23 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 from archspec.frontend.draft import Options
 from archspec.frontend.parse.library import Spec
 from archspec.ir.preprocess import Task
-from archspec.models.opening import LoadedModel, open_model, open_network, weights_beside
+from archspec.models.opening import (
+    LoadedModel,
+    network_for,
+    open_model,
+    open_network,
+    weights_beside,
+)
 from archspec.network import Network
 from archspec.support.collector import collector_paused
+from archspec.support.results import Result
 
 if TYPE_CHECKING:
     from logging import Logger
 
     from torch import nn
 
+    from archspec.data.examples import DataOptions
     from archspec.models.exporting import RealInputs
 
 AnyModel: TypeAlias = "Spec | Network | nn.Module"
@@ -91,16 +99,19 @@ def save(
     labels: Sequence[str] | None = None,
     preprocess: Mapping[str, object] | None = None,
     task: Task | None = None,
+    force: bool = False,
 ) -> Path:
     """Store a built module as one safetensors file, which `build` and every command can open.
 
     It holds the weights, the spec with the files that it uses, and its params, variant and input.
     A module that archspec didn't build, or that was changed, needs the `spec` that it equals.
-    `labels`, `preprocess` and `task` replace the spec's. An existing weights file is replaced.
+    `labels`, `preprocess` and `task` replace the spec's. An existing weights file is replaced, but
+    one with learned weights by random ones only with `force`.
     """
     from archspec.models.saving import save_module
 
-    save_module(model, Path(path), None if spec is None else load(spec), labels, preprocess, task)
+    network = None if spec is None else load(spec)
+    save_module(model, Path(path), network, labels, preprocess, task, force=force)
     return Path(path)
 
 
@@ -178,6 +189,100 @@ def export_onnx(
     return Path(path)
 
 
+def train(
+    spec: AnyModel,
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str] = "best.safetensors",
+    *,
+    params: Mapping[str, object] | None = None,
+    variant: str | None = None,
+    input: object = None,
+    task: Task | None = None,
+    columns: str | Sequence[str] = (),
+    file_column: str | None = None,
+    group_column: str | None = None,
+    masks: str | None = None,
+    weights: Any = None,
+    partial: bool = False,
+    teacher: "AnyModel | None" = None,
+    epochs: int | None = None,
+    batch: int | None = None,
+    rate: float | None = None,
+    seed: int | None = None,
+    augment: str | Sequence[str] | None = None,
+    balance: bool | None = None,
+    precision: Literal["float32", "bfloat16", "float16"] | None = None,
+    resume: bool = False,
+    force: bool = False,
+) -> Result:
+    """Train as `archspec train` does, with its options, and save the best epoch as `output`.
+
+    The result is what `--json` prints last: the held-out `metrics`, their `count`, and more.
+    What the command prints is logged at the level INFO.
+    """
+    from archspec.support.extras import require
+
+    for module in "accelerate", "matplotlib":
+        require(module, "train")
+    from archspec.training.request import TrainingRequest, augmentations_in
+    from archspec.training.session import train_in_python
+
+    network, weights = network_for(spec, _options(params, variant, input, False), weights)
+    request = TrainingRequest(
+        network,
+        Path(data),
+        Path(output),
+        weights,
+        partial,
+        task,
+        _data_options(columns, file_column, group_column, masks),
+        teacher,
+        epochs,
+        batch,
+        rate,
+        seed,
+        augmentations_in(augment),
+        balance,
+        precision,
+        resume,
+        force,
+    )
+    return Result(train_in_python(request))
+
+
+def evaluate(
+    model: AnyModel,
+    data: str | os.PathLike[str],
+    *,
+    task: Task | None = None,
+    columns: str | Sequence[str] = (),
+    file_column: str | None = None,
+    masks: str | None = None,
+    weights: Any = None,
+    untrained: bool = False,
+    figure: str | os.PathLike[str] | None = None,
+    force: bool = False,
+) -> Result:
+    """Score any model or ONNX file on a data set, as `archspec eval` does, and draw any `figure`.
+
+    The result is what `--json` prints: `task`, `count`, `metrics`, and more.
+    """
+    from archspec.runtime import evaluation, figures
+    from archspec.runtime.backends import open_runnable
+    from archspec.support.display import Display
+
+    if figure:
+        figures.claim_figure(Path(figure), force)
+    runnable = open_runnable(
+        model, lambda: _opened(model, Options(), weights, False), weights is None, task, untrained
+    )
+    options = _data_options(columns, file_column, None, masks)
+    result = evaluation.evaluate(runnable, Path(data), task, options, Display())
+    if figure:
+        figures.draw_evaluation(result, Path(figure))
+    return Result(result.to_json())
+
+
 def import_model(
     source: "nn.Module | str | os.PathLike[str]",
     path: str | os.PathLike[str],
@@ -220,6 +325,19 @@ def _options(params: object, variant: str | None, input: object, strict: bool) -
     if not isinstance(params, Mapping | None):
         raise TypeError(f"`params` maps names to values; it can't be a {type(params).__name__}")
     return Options(params or {}, variant, input, strict)
+
+
+def _data_options(
+    columns: str | Sequence[str],
+    file_column: str | None,
+    group_column: str | None,
+    masks: str | None,
+) -> "DataOptions":
+    from archspec.data.examples import DataOptions
+
+    return DataOptions(
+        [columns] if isinstance(columns, str) else columns, file_column, group_column, masks
+    )
 
 
 def _opened(spec: AnyModel, options: Options, weights: Any, partial: bool) -> LoadedModel:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from archspec.analysis.receptive import receptive_fields
 from archspec.diagnostics.errors import ArchspecError, SpecError
@@ -12,18 +11,8 @@ from archspec.frontend.draft import Draft
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import TASKS, Processing, Task, task_misfit
 from archspec.passes.black_levels import with_black_levels
+from archspec.support.results import Result
 from archspec.weights.record import Record
-
-
-class LayerRow(dict[str, Any]):
-    """One entry of `layers` in `check --json`. Its keys can be read as attributes too."""
-
-    __slots__ = ()
-
-    def __getattr__(self, key: str) -> Any:
-        if key not in self:
-            raise AttributeError(key)
-        return self[key]
 
 
 class Network:
@@ -108,11 +97,11 @@ class Network:
         return {output.name: list(output.node.type.stored) for output in self.graph.eval_outputs}
 
     @cached_property
-    def layers(self) -> list[LayerRow]:
+    def layers(self) -> list[Result]:
         """The primitive layers in execution order."""
         fields = receptive_fields(self.graph)
         return [
-            LayerRow(
+            Result(
                 name=node.path,
                 op=node.op.keyword,
                 shape=list(node.type.stored),

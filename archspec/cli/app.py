@@ -17,6 +17,7 @@ COMMANDS = {
     "check": "check.check",
     "sizes": "sizes.sizes",
     "train": "train.train",
+    "eval": "eval_.eval_",
     "run": "run.run",
     "build": "build.build",
     "import": "import_.import_",

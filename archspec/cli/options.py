@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -44,6 +45,24 @@ ModelArgument = Annotated[
     ),
 ]
 Untrained = Annotated[bool, typer.Option("--untrained", help="Run even if the weights are random.")]
+Data = Annotated[
+    Path,
+    typer.Option(
+        metavar="PATH", help="A table, or a folder of class folders, tables, or images/ and masks/."
+    ),
+]
+Column = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="A column of the table to predict.")
+]
+FileColumn = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The table's column that names the files.")
+]
+Masks = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MEANING", help="binary, nonzero, numbers, or the classes' values: 0,128,255."
+    ),
+]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Override a param.")]
 Variant = Annotated[str | None, typer.Option(metavar="NAME", help="Choose one of the variants.")]
 Input = Annotated[

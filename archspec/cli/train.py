@@ -1,18 +1,16 @@
 """`archspec train`."""
 
 import shlex
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
 from archspec.cli import console, options
+from archspec.cli.terminal import Terminal
 from archspec.diagnostics.errors import ArchspecError
-from archspec.diagnostics.render import printable
 from archspec.models.opening import network_for
+from archspec.support.display import SilentDisplay
 from archspec.support.extras import require
 
 _INTERRUPTED = 130
@@ -21,27 +19,53 @@ _INTERRUPTED = 130
 def train(
     spec: options.SpecArgument = options.DEFAULT_SPEC,
     *,
-    data: Annotated[
-        Path,
-        typer.Option(
-            metavar="FOLDER", help="A folder of class folders, with or without train/ and val/."
-        ),
-    ],
+    data: options.Data,
     output: Annotated[
         Path,
         typer.Option("--output", "-o", metavar="FILE", help="Where the best model is saved."),
     ] = Path("best.safetensors"),
+    task: options.TaskOption = None,
+    column: options.Column = None,
+    file_column: options.FileColumn = None,
+    group_column: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The column whose groups stay together; by default `group`."
+        ),
+    ] = None,
+    masks: options.Masks = None,
     weights: options.Weights = None,
     partial: options.Partial = False,
-    epochs: Annotated[int | None, options.number(1, 10**6, "By default 15.")] = None,
+    teacher: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A trained model to imitate.")
+    ] = None,
+    epochs: Annotated[
+        int | None, options.number(1, 10**6, "By default 15, or more for little data.")
+    ] = None,
     batch: Annotated[
-        int | None, options.number(1, 2**16, "Pictures a step, over all processes; by default 32.")
+        int | None, options.number(1, 2**16, "Samples a step, over all processes.")
     ] = None,
     rate: Annotated[
         float | None,
-        options.number(1e-12, 1e38, "The peak learning rate; by default up to 0.002.", float),
+        options.number(1e-12, 1e38, "The peak learning rate.", float),
     ] = None,
     seed: Annotated[int | None, options.number(0, 2**32 - 1, "Seeds every random choice.")] = None,
+    augment: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="none, or any of flip,crop,brightness; by default as the data allows.",
+        ),
+    ] = None,
+    balance: Annotated[
+        bool | None,
+        typer.Option("--balance/--no-balance", help="Find rare classes, as is the default."),
+    ] = None,
+    precision: Annotated[
+        str | None,
+        options.choice(("float32", "bfloat16", "float16"), "By default the fastest that is safe."),
+    ] = None,
+    json_: options.Json = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,
     force: options.Force = False,
     set_: options.Set = None,
@@ -49,7 +73,7 @@ def train(
     input: options.Input = None,
     strict: options.Strict = False,
 ) -> None:
-    """Train a picture classifier on a folder of class folders. --weights fine-tunes.
+    """Train on class folders, a table, or pictures with masks or targets. --weights fine-tunes.
 
     Example: archspec train spec.yaml --data flowers/ -o best.safetensors
     """
@@ -60,53 +84,46 @@ def train(
     for module in "accelerate", "matplotlib":
         require(module, "train")
     from archspec.data.decoding import silence_pillow
-    from archspec.training.loop import make_accelerator
-    from archspec.training.request import TrainingRequest
+    from archspec.data.examples import DataOptions
+    from archspec.training.devices import Processes, relaunch_if_alone
+    from archspec.training.request import TrainingRequest, augmentations_in
     from archspec.training.session import TrainingRun
 
+    relaunch_if_alone()
     silence_pillow()
     request = TrainingRequest(
-        network, data, output, sources, partial, epochs, batch, rate, seed, resume, force
+        network,
+        data,
+        output,
+        sources,
+        partial,
+        options.task_named(task),
+        DataOptions(column or (), file_column, group_column, masks),
+        teacher,
+        epochs,
+        batch,
+        rate,
+        seed,
+        augmentations_in(augment),
+        balance,
+        cast(Any, precision),
+        resume,
+        force,
     )
-    accelerator = make_accelerator()
-    display = _Terminal(accelerator.is_main_process)
-    if accelerator.is_main_process:
+    processes = Processes()
+    display = Terminal(json_) if processes.rank == 0 else SilentDisplay()
+    if processes.rank == 0:
         console.report(network.diagnostics)
     try:
-        TrainingRun(request, accelerator, display).run()
+        TrainingRun(request, processes, display).run()
     except KeyboardInterrupt:
         kept = "; to go on, add --resume" if request.checkpoint.exists() else ""
         display.warn(f"stopped{kept}")
         raise typer.Exit(_INTERRUPTED) from None
     except ArchspecError:
-        if accelerator.is_local_main_process:
+        if processes.is_first_here:
             raise
         raise typer.Exit(1) from None  # Each machine's first process tells why.
-    accelerator.end_training()
+    processes.finish()
     display.say(f"wrote {output} and {request.curves}")
-    display.say(f"next, run: archspec run {shlex.quote(str(output))} PICTURE")
-
-
-class _Terminal:
-    """A run's display. Of several processes, only the first `speaks`."""
-
-    def __init__(self, speaks: bool) -> None:
-        self._speaks = speaks
-
-    def say(self, line: str) -> None:
-        if self._speaks:
-            console.say("\n".join(map(printable, line.splitlines())))
-
-    def warn(self, line: str) -> None:
-        if self._speaks:
-            console.complain(printable(line), "warning")
-
-    @contextmanager
-    def bar(self, title: str, total: int) -> Iterator[Callable[[], None]]:
-        from rich.console import Console
-        from rich.progress import Progress
-
-        is_shown = self._speaks and sys.stderr.isatty()
-        with Progress(console=Console(stderr=True), transient=True, disable=not is_shown) as bars:
-            task = bars.add_task(title, total=total)
-            yield lambda: bars.advance(task)
+    display.say(f"next, run: archspec run {shlex.quote(str(output))} FILE")

@@ -28,6 +28,7 @@ _TURNS = {
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 """For the last letter of a 16-bit raw mode, the one that takes each number's other byte."""
 _MIN_IS_WHITE = 0
+_WEBP_HEADER = 4096
 _MOST_OVERSHOOT = 2
 """Filters and corrections leave floats somewhat beyond white, or as far below black."""
 _DARKEST_IN_LEVELS = 16
@@ -38,6 +39,7 @@ def load_picture(path: Path, channels: int) -> Picture:
     """A picture upright and with so many channels. Raises `Unreadable`."""
     with opened(path) as image:
         raw_mode = _raw_mode(image)
+        lossy = is_lossy(image, path)
         is_inverted = _is_min_is_white(image)
         turned = upright(image)
     if turned.mode.startswith(("I", "F")):
@@ -46,7 +48,7 @@ def load_picture(path: Path, channels: int) -> Picture:
     if ";16" in raw_mode and raw_mode.startswith(("RGB;", "RGBA;", "RGBX;", "LA;")):
         return Picture.of_levels(_colour_levels(path, raw_mode, turned), channels)
     try:
-        return Picture.of_image(turned, channels)
+        return Picture.of_image(turned, channels)._replace(is_lossy=lossy or turned.mode == "P")
     except ValueError as error:
         raise Unreadable(path, f"can't be read: {error}") from None
 
@@ -73,6 +75,15 @@ def upright(image: Image.Image) -> Image.Image:
     # `ImageOps.exif_transpose` also rewrites the EXIF data, which fails where that is malformed.
     turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return image if turn is None else image.transpose(turn)
+
+
+def is_lossy(image: Image.Image, path: Path) -> bool:
+    """Whether its compression changes values."""
+    if image.format == "WEBP":
+        with path.open("rb") as file:
+            return b"VP8L" not in file.read(_WEBP_HEADER)
+    is_jpeg_inside = "jpeg" in str(image.info.get("compression"))
+    return image.format in ("JPEG", "MPO", "AVIF", "JPEG2000") or is_jpeg_inside
 
 
 def silence_pillow() -> None:

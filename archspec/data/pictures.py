@@ -21,10 +21,11 @@ class Picture(NamedTuple):
     """A picture's channels, as one of Pillow's images or as several of one channel each.
 
     Values run from 0 to `WHITE` at any depth. A *deep* picture, of more than 8 bits, keeps its
-    further precision as fractions.
+    further precision as fractions. One that `is_lossy` comes from a file that changed its values.
     """
 
     planes: Sequence[Image.Image]
+    is_lossy: bool = False
 
     @staticmethod
     def of_image(image: Image.Image, channels: int) -> "Picture":

@@ -46,6 +46,11 @@ class Port(NamedTuple):
         return is_scores([size or 2 for size in self.shape])
 
     @property
+    def outputs_a_position(self) -> int:
+        """A map's channels, or all the numbers of a vector."""
+        return prod(filter(None, self.shape)) if self.is_vector else self.channels or 0
+
+    @property
     def takes_frames(self) -> bool:
         """It takes a picture's whole numbers as they are."""
         return self.dtype in (np.uint8, np.uint16)

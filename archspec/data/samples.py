@@ -1,7 +1,8 @@
-"""Files as a model's inputs: pictures, `.npy` arrays, and `.npz` archives of arrays by name."""
+"""Files as a model's inputs: pictures, `.npy` arrays, `.npz` archives, and tables of signals."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -9,8 +10,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from archspec.data.decoding import load_picture
-from archspec.data.files import Unreadable, input_files, is_array, skipped_note
-from archspec.data.pictures import WHITE, Picture, pixels_of, prepared_picture
+from archspec.data.files import Unreadable, input_files, is_array, is_table, skipped_note
+from archspec.data.pictures import WHITE, Picture, pixels_of, scale_and_shift
 from archspec.data.ports import NO_PREPROCESS, Port
 from archspec.ir.preprocess import Preprocess, Size
 
@@ -43,30 +44,46 @@ class SampleReader(NamedTuple):
 
     def assumes(self, files: Iterable[Path]) -> bool:
         """Whether some of these files are pictures, for which it has to assume a preparation."""
-        has_pictures = not all(map(is_array, files))
+        has_pictures = not all(is_array(path) or is_table(path) for path in files)
         return bool(has_pictures and self.takes_pictures and not self.is_stated)
 
     def read(self, path: Path) -> Sample:
         """Raises `Unreadable`."""
         if is_array(path):
             return self.of_arrays(path, arrays_in(path))
-        if not self.takes_pictures:
-            raise Unreadable(path, f"can't be the model's input, which is {self._wanted()}")
+        if is_table(path):
+            from archspec.data.table_examples import table_signals
+
+            rows = table_signals(path)
+            return self.of_arrays(path, {"": self.shaped(rows, path)})
+        self.require_pictures(path)
         return self.of_picture(load_picture(path, self.ports[0].channels or 0), path)
 
+    def require_pictures(self, path: Path) -> None:
+        if not self.takes_pictures:
+            raise Unreadable(path, f"can't be the model's input, which is {self._wanted()}")
+
     def of_picture(self, picture: Picture, name: Path | str) -> Sample:
-        """An input that takes frames gets the picture's own, and at any size if it takes any."""
+        batch = self.of_levels(self.levels_of(picture, name)[None])
+        return Sample([batch], picture_size=picture.size, is_deep=picture.is_deep)
+
+    def levels_of(self, picture: Picture, name: Path | str) -> np.ndarray:
+        """A picture at the input's size. An input that takes frames of any size gets its own."""
         assert self.preprocess
         port = self.ports[0]
         if not port.takes_frames:
-            values = prepared_picture(picture, self.preprocess)
-        elif port.size:
-            values = _as_frame(pixels_of(picture, self.preprocess), port.dtype, name)
-        else:
-            values = _as_frame(picture.levels(), port.dtype, name)
-        values = values if port.channels_last else values.transpose(2, 0, 1)
-        batch = np.ascontiguousarray(values[None], port.dtype)
-        return Sample([batch], picture_size=picture.size, is_deep=picture.is_deep)
+            return pixels_of(picture, self.preprocess)
+        levels = pixels_of(picture, self.preprocess) if port.size else picture.levels()
+        return _as_frame(levels, port.dtype, name)
+
+    def of_levels(self, levels: np.ndarray) -> np.ndarray:
+        """The input for a batch of what `levels_of` gives."""
+        assert self.preprocess
+        port = self.ports[0]
+        if not port.takes_frames:
+            scale, shift = scale_and_shift(self.preprocess)
+            levels = levels * scale + shift
+        return np.ascontiguousarray(port.as_stored(np.moveaxis(levels, -1, 1)), port.dtype)
 
     def of_arrays(self, path: Path | str, named: Mapping[str, np.ndarray]) -> Sample:
         """Arrays go in as they are, but for frames, which are pictures."""
@@ -89,6 +106,31 @@ class SampleReader(NamedTuple):
                 raise Unreadable(path, "holds batches of different sizes")
         pairs = zip(batches, self.ports, strict=True)
         return Sample([_values_for(port, batch, path) for batch, port in pairs], is_batch)
+
+    def shaped(self, rows: np.ndarray, name: Path | str) -> np.ndarray:
+        """A table's rows of numbers as a batch in the input's shape.
+
+        Rows for a model that says how to prepare pictures are frames, if they hold only bytes.
+        """
+        port, count = self.ports[0], rows.shape[1]
+        known = prod(filter(None, port.shape))
+        if port.shape.count(None) > 1 or (count % known if None in port.shape else count != known):
+            channels = port.channels or 1
+            fix = f", or use --input {channels}x{count // channels}" if len(port.shape) == 2 else ""
+            raise Unreadable(
+                name,
+                f"has {count:,} numbers a sample, but `{port.name}` takes {port}; change that{fix}",
+            )
+        batch = rows.reshape(len(rows), *(size or -1 for size in port.shape))
+        is_whole = np.array_equal(rows, rows.round())
+        if (
+            self.takes_pictures
+            and self.is_stated
+            and is_whole
+            and 0 <= rows.min() <= rows.max() <= WHITE
+        ):
+            return np.moveaxis(port.channels_first(batch), 1, -1).astype(np.uint8)
+        return batch.astype(port.dtype) if is_whole else batch
 
     def frames_in(self, array: np.ndarray, path: Path | str) -> np.ndarray | None:
         """An array of 8 or 16 bits for a model that takes pictures, as a batch of frames."""

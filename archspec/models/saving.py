@@ -11,8 +11,9 @@ from archspec.ir.preprocess import Preprocess, Processing, Task
 from archspec.models.matching.built import record_of, unwrapped
 from archspec.models.opening import LoadedModel, with_weights
 from archspec.network import Network, check_task, network_of
-from archspec.support.files import replacing
+from archspec.support.files import claim, replacing
 from archspec.weights import formats
+from archspec.weights.origin import training_of_file
 from archspec.weights.saving import save_model
 
 _ADVICE = "Give the spec that it equals as `spec=`, or write one with `archspec.import_model`."
@@ -25,6 +26,8 @@ def save_module(
     labels: Sequence[str] | None,
     preprocess: Mapping[str, object] | None,
     task: Task | None,
+    *,
+    force: bool,
 ) -> None:
     """Write a module as a saved model of `network`, by default its own, if it equals that."""
     if not isinstance(module, nn.Module):
@@ -38,6 +41,8 @@ def save_module(
     processing = _given(network, labels, preprocess, task).or_else(network.processing)
     if labels is not None and not len(labels):
         processing = processing._replace(labels=())
+    if model.training != "trained":
+        claim(path, [], force, lambda old: training_of_file(old) in ("untrained", model.training))
     with replacing(path) as (draft,):
         record = network.record and network.record._replace(processing=processing)
         save_model(draft, record, network.graph, model.tensors, model.training)

@@ -24,7 +24,7 @@ from archspec.data.ports import Port, ports_of, ports_of_onnx
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options
 from archspec.ir.graph import Graph
-from archspec.ir.preprocess import CLASSES_KEY, Processing, Size, Task, task_misfit
+from archspec.ir.preprocess import CLASSES_KEY, TASKS, Processing, Size, Task, task_misfit
 from archspec.models.opening import LoadedModel, open_network
 from archspec.ops.capabilities import Distribution
 from archspec.ops.types import Type
@@ -40,11 +40,19 @@ _TRIAL_SIDES = 128, 256, 512
 
 
 class Runnable(NamedTuple):
-    """A predictor, the `files` that it came from, and the record of its `training`, if any."""
+    """A model, the `files` that it came from, and the record of its `training`, if any.
 
-    predictor: Predictor
+    `for_task` gives its predictor for a task, or with None for the model's own.
+    """
+
+    for_task: Callable[[Task | None], Predictor]
+    task: Task | None
     files: list[Path]
     training: Mapping[str, object] | None
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.for_task(self.task)
 
 
 def open_runnable(
@@ -74,10 +82,12 @@ def open_runnable(
             raise ArchspecError(f"`{path}` isn't a whole ONNX file") from None
         metadata = {entry.key: entry.value for entry in proto.metadata_props}
         refuse_random(path, metadata.get(TRAINING_KEY, "trained"))
-        return _of_file(path, proto, metadata, task)
+        for_task = cache(_OnnxFile(path, proto, metadata).predictor)
+        return Runnable(for_task, task, [path], training_from_metadata(metadata))
     loaded = load()
     refuse_random(path or loaded.network.name, loaded.training)
-    return _of_loaded(loaded, task)
+    record, files = loaded.network.record, loaded.network.files
+    return Runnable(cache(_Exported(loaded).predictor), task, files, record and record.training)
 
 
 def graph_backend(graph: Graph, forward: Forward, sizing: Sizing | None) -> Backend:
@@ -87,61 +97,70 @@ def graph_backend(graph: Graph, forward: Forward, sizing: Sizing | None) -> Back
     return Backend(forward, *ports_of(graph), distribution_of(graph, output), coverage, sizing)
 
 
-def _of_loaded(model: LoadedModel, task: Task | None) -> Runnable:
-    """Weights that the model lacks are drawn at random."""
-    network, graph = model.network, model.network.graph
-    processing = _with_task(network.processing, task, ports_of(graph)[1][0])
-    tensors = untrained(graph, 0) | dict(model.tensors)
-    sizing = sizing_of(graph) if processing.task == "restore" else None
-    exported, fused = for_inference(graph, tensors, OnnxOptions(dynamic=bool(sizing)))
-    with scratch_folder() as folder:
-        write_model(exported, fused, path := folder / "model.onnx")
-        forward = partial(run_session, open_session(path))
-    predictor = Predictor(graph_backend(graph, forward, sizing), processing, network.classes)
-    training = network.record.training if network.record else None
-    return Runnable(predictor, network.files, training)
+class _Exported:
+    """A model that is exported to run. Weights that it lacks are drawn at random."""
 
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+        self._forwards: dict[bool, Forward] = {}
 
-def _of_file(
-    path: Path, model: onnx.ModelProto, metadata: Mapping[str, str], task: Task | None
-) -> Runnable:
-    """Any ONNX file whose inputs and outputs are tensors with the batch first."""
-    inputs, outputs = ports_of_onnx(model.graph)
-    if not (inputs and outputs):
-        raise ArchspecError(f"`{path}` holds no network with an input and an output")
-    processing = _with_task(Processing.from_metadata(metadata), task, outputs[0])
-    forward = partial(run_session, open_guarded(path, model))
-    file = _OnnxFile(path, model)
-    form = file.distribution(outputs[0])
-    sizing = file.sizing(forward, inputs, outputs[0]) if processing.task == "restore" else None
-    backend = Backend(forward, inputs, outputs, form, cache(file.coverage), sizing)
-    classes = metadata.get(CLASSES_KEY, "")
-    predictor = Predictor(backend, processing, int(classes) if classes.isdecimal() else None)
-    return Runnable(predictor, [path], training_from_metadata(metadata))
+    def predictor(self, task: Task | None) -> Predictor:
+        network, graph = self._model.network, self._model.network.graph
+        processing = _with_task(network.processing, task, ports_of(graph)[1][0])
+        sizing = sizing_of(graph) if processing.task == "restore" else None
+        backend = graph_backend(graph, self._forward(dynamic=bool(sizing)), sizing)
+        return Predictor(backend, processing, network.classes)
+
+    def _forward(self, *, dynamic: bool) -> Forward:
+        if dynamic not in self._forwards:
+            graph = self._model.network.graph
+            tensors = untrained(graph, 0) | dict(self._model.tensors)
+            exported, fused = for_inference(graph, tensors, OnnxOptions(dynamic=dynamic))
+            with scratch_folder() as folder:
+                write_model(exported, fused, path := folder / "model.onnx")
+                self._forwards[dynamic] = partial(run_session, open_session(path))
+        return self._forwards[dynamic]
 
 
 def _with_task(processing: Processing, task: Task | None, output: Port) -> Processing:
     if task is None:
         return processing
+    if task not in TASKS:
+        raise ArchspecError(f"`task` is one of {', '.join(TASKS)}; not {task!r}")
     if output.shape and (misfit := task_misfit(task, tuple(size or 0 for size in output.shape))):
         raise ArchspecError(f"--task {misfit}")
     return processing._replace(task=task)
 
 
 class _OnnxFile:
-    """Tells about a file's first output, from its layers as we listed them or from its nodes."""
+    """Any ONNX file whose inputs and outputs are tensors with the batch first.
 
-    def __init__(self, path: Path, model: onnx.ModelProto) -> None:
+    What its first output is follows from its layers as we listed them, or else from its nodes.
+    """
+
+    def __init__(self, path: Path, model: onnx.ModelProto, metadata: Mapping[str, str]) -> None:
+        self._path, self._model, self._metadata = path, model, metadata
+        self._ports = ports_of_onnx(model.graph)
+        if not all(self._ports):
+            raise ArchspecError(f"`{path}` holds no network with an input and an output")
+        self._forward = partial(run_session, open_guarded(path, model))
         remove_front(model.graph)
-        self._path, self._model = path, model
         self._inputs = ports_of_onnx(model.graph)[0]
 
-    def distribution(self, output: Port) -> Distribution | None:
+    def predictor(self, task: Task | None) -> Predictor:
+        (inputs, outputs), forward = self._ports, self._forward
+        processing = _with_task(Processing.from_metadata(self._metadata), task, outputs[0])
+        sizing = self._sizing(forward, inputs, outputs[0]) if processing.task == "restore" else None
+        form, classes = self._distribution(outputs[0]), self._metadata.get(CLASSES_KEY, "")
+        backend = Backend(forward, inputs, outputs, form, cache(self._coverage), sizing)
+        return Predictor(backend, processing, int(classes) if classes.isdecimal() else None)
+
+    def _distribution(self, output: Port) -> Distribution | None:
         if graph := self._own_graph:
             return distribution_of(graph, graph.eval_outputs[0].node)
         return output_distribution(self._model, None if output.is_vector else output.channels)
 
-    def coverage(self, sizes: tuple[int, ...], map_sizes: tuple[int, ...]) -> Coverage:
+    def _coverage(self, sizes: tuple[int, ...], map_sizes: tuple[int, ...]) -> Coverage:
         whole = tuple(map(Stretch.whole, sizes))
         ratios = [Fraction(out, size) for out, size in zip(map_sizes, sizes, strict=False)]
         if len(map_sizes) != len(sizes) or all(ratio.denominator == 1 for ratio in ratios):
@@ -156,7 +175,7 @@ class _OnnxFile:
             "where its map lies; write the map as it is, to an .npy file"
         )
 
-    def sizing(self, forward: Forward, inputs: list[Port], output: Port) -> Sizing | None:
+    def _sizing(self, forward: Forward, inputs: list[Port], output: Port) -> Sizing | None:
         if len(inputs) > 1 or len(inputs[0].shape) != 3 or len(output.shape) != 3:
             return None
         if size := self._inputs[0].size:

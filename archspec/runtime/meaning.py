@@ -1,7 +1,6 @@
 """What a model's first output means: what the model says, or else only what is certain."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -57,11 +56,11 @@ def meaning_of(
 def _certain_task(
     output: Port, form: Distribution | None, labels: int, classes: int | None
 ) -> Task | None:
-    count = prod(filter(None, output.shape)) if output.is_vector else output.channels
+    count = output.outputs_a_position
     is_labelled = labels == count or (count, labels) == (1, 2)
     # `classes: 1` is also how a regression is made of a classifier.
     is_counted = classes == count and (count != 1 or not output.is_vector)
-    has_classes = count is not None and (is_labelled or is_counted)
+    has_classes = count > 0 and (is_labelled or is_counted)
     is_independent = form == "independent_probabilities"
     if output.is_vector and is_independent:
         return "classify" if count == 1 else "multilabel"

@@ -1,6 +1,7 @@
 """A model ready to run on samples, which knows what its first output means and where it lies."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,10 +13,14 @@ from archspec.data.placement import Placement, gathered, uncut
 from archspec.data.ports import Port, preprocess_for
 from archspec.data.samples import Sample, SampleReader
 from archspec.diagnostics.errors import ArchspecError
-from archspec.ir.preprocess import Preprocess, Processing
+from archspec.ir.preprocess import Preprocess, Processing, pair
 from archspec.ops.capabilities import Distribution
 from archspec.runtime.meaning import Meaning, meaning_of
 from archspec.runtime.tiles import Forward, Sizing, run_in_tiles
+
+
+class NotFinite(ArchspecError):
+    """A model gives NaN or infinity."""
 
 
 class Backend(NamedTuple):
@@ -40,8 +45,8 @@ class Predictor:
         self, backend: Backend, processing: Processing, classes: int | None = None
     ) -> None:
         """`classes` is the spec's param of that name."""
-        self._backend = backend
-        self.outputs = backend.outputs
+        self._backend, self.sizing = backend, backend.sizing
+        self.outputs, self.stated_task = backend.outputs, processing.task
         self.meaning: Meaning = meaning_of(processing, backend.outputs[0], backend.form, classes)
         inputs, stated = backend.inputs, processing.preprocess
         if backend.sizing:
@@ -54,6 +59,19 @@ class Predictor:
     def keeps_own_size(self) -> bool:
         return self._backend.sizing is not None
 
+    @property
+    def scale(self) -> Fraction:
+        """How many times as large as its input a map is, apart from any margins."""
+        backend = self._backend
+        if backend.sizing:
+            return backend.sizing.scale
+        crop = self.reader.preprocess and self.reader.preprocess.crop
+        sizes = pair(crop) if crop else tuple(filter(None, backend.inputs[0].sides))
+        map_sizes = tuple(filter(None, backend.outputs[0].sides))
+        if not map_sizes or len(sizes) != len(map_sizes):
+            return Fraction(1)
+        return map_sizes[0] / backend.coverage(sizes, map_sizes)[0].length
+
     def run(self, inputs: Sequence[np.ndarray], name: object) -> list[np.ndarray]:
         """The outputs for a batch. `name` is how messages call it."""
         try:
@@ -61,7 +79,7 @@ class Predictor:
         except ArchspecError as error:
             raise ArchspecError(f"`{name}`: {error}") from None
         if any(y.dtype.kind == "f" and (np.isnan(y) | np.isposinf(y)).any() for y in outputs):
-            raise ArchspecError(f"the model gives NaN or infinity for `{name}`")
+            raise NotFinite(f"the model gives NaN or infinity for `{name}`")
         return outputs
 
     def _outputs(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

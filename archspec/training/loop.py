@@ -1,188 +1,228 @@
-"""Epochs of training and of evaluation, on whatever devices and processes Accelerate finds."""
+"""Epochs of training and of scoring, for any task, on any devices and processes."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
-from accelerate import Accelerator
-from accelerate.utils import gather_object
 from torch import Tensor, nn
 
+from archspec.backends.pytorch.build import build_module
 from archspec.data.pictures import scale_and_shift
 from archspec.diagnostics.errors import ArchspecError
-from archspec.ir.graph import Graph
-from archspec.ops.capabilities import Distribution
-from archspec.training.classifier import distribution_of, scores_of
-from archspec.training.folders import Example
-from archspec.training.pictures import Batch, Pictures
-from archspec.training.progress import Progress
-from archspec.training.settings import Hyperparameters
+from archspec.ir.graph import Graph, Node, needed
+from archspec.runtime.backends import graph_backend
+from archspec.runtime.predictor import NotFinite, Predictor
+from archspec.runtime.scoring import Score, outcomes_of
+from archspec.training.augmentation import DRAWS
+from archspec.training.devices import Processes
+from archspec.training.heads import trainable
+from archspec.training.optimizer import make_optimizers
+from archspec.training.preparation import Plan
+from archspec.training.recipe import (
+    AUXILIARY_WEIGHT,
+    TEACHER_WEIGHT,
+    Recipe,
+    rate_factor,
+    steps_an_epoch,
+)
 
-AUXILIARY_WEIGHT = 0.3
-"""The share with which further class scores add to the loss, as in GoogLeNet."""
-FRESH_RATE_FACTOR = 10
-"""In fine-tuning, how much faster the layers that start at random learn."""
-
-_WEIGHT_DECAY = 0.01
-_WARM_UP_SHARE = 0.1
-_STATISTICS_RENEWALS, _MOST_MOMENTUM = 5, 0.3
+_STATISTICS_RENEWALS, _MOST_MOMENTUM = 10, 0.3
 """How often an epoch at least renews a batch norm's statistics, as far as that is steady."""
 _STEPS_BETWEEN_CHECKS = 10
 """Reading the loss makes a GPU and the other processes wait, so it isn't read at every step."""
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class Diverged(ArchspecError):
     """The loss is no longer a finite number."""
 
 
-def make_accelerator() -> Accelerator:
-    if torch.cuda.is_available():
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Accelerator(mixed_precision="bf16" if native else "fp16")
-    # Accelerate joins several processes on the CPU only if it is told to use that.
-    return Accelerator(cpu=not torch.accelerator.is_available())
-
-
-def loss_of(output: Tensor, gives: Distribution | None, labels: Tensor) -> Tensor:
-    """The mean cross-entropy, from logits or from whatever distribution the network ends in."""
-    scores = output.float().reshape(len(labels), -1)
-    if gives == "independent_probabilities":
-        wanted = F.one_hot(labels, scores.shape[1]).float()
-        logits = scores.logit(torch.finfo().eps)
-        return F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum") / len(labels)
-    if gives == "probabilities":
-        scores = scores.clamp_min(torch.finfo().tiny).log()
-    return F.cross_entropy(scores, labels)  # Log-probabilities are their own logits.
-
-
-def rate_factor(share: float) -> float:
-    """The learning rate when this share of the run is done: a ramp up, then half a cosine down."""
-    if share < _WARM_UP_SHARE:
-        return share / _WARM_UP_SHARE
-    return (1 + math.cos(math.pi * (share - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))) / 2
-
-
-def steps_an_epoch(count: int, batch: int, processes: int) -> int:
-    return math.ceil(count / (math.ceil(batch / processes) * processes))
-
-
-def batches_of(count: int, settings: Hyperparameters, epoch: int, processes: int) -> np.ndarray:
-    """The examples' indices for an epoch, as steps × processes × each one's share.
+def batches_of(
+    count: int, recipe: Recipe, epoch: int, processes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """An epoch's places among so many samples, as steps × processes × each one's share, and their
+    draws for augmentation.
 
     A few come twice, so that all batches are equal: a last batch of one would break batch norms.
     """
-    steps = steps_an_epoch(count, settings.batch, processes)
-    order = np.random.default_rng([settings.seed, epoch]).permutation(count)
-    return np.resize(order, (steps, processes, math.ceil(count / (steps * processes))))
+    steps = steps_an_epoch(count, recipe.batch, processes)
+    random = np.random.default_rng([recipe.seed, epoch])
+    shape = steps, processes, math.ceil(count / (steps * processes))
+    return np.resize(random.permutation(count), shape), random.random((*shape, DRAWS))
 
 
 class Trainer:
-    """A module with its optimiser, as `progress` left them."""
+    """A plan's module with its optimisers, as its progress left them."""
 
-    def __init__(
-        self,
-        accelerator: Accelerator,
-        graph: Graph,
-        module: nn.Module,
-        pictures: Pictures,
-        progress: Progress,
-    ) -> None:
-        self._accelerator, self._graph, self._pictures = accelerator, graph, pictures
-        self._settings, self._scores = progress.settings, scores_of(graph)
-        device = accelerator.device
-        self._scale, self._shift = (
-            torch.from_numpy(x).to(device) for x in scale_and_shift(pictures.preprocess)
-        )
-        self.module = module.to(device)
+    def __init__(self, plan: Plan, processes: Processes) -> None:
+        progress, objective, device = plan.progress, plan.objective, processes.device
+        self._plan, self._processes, self._recipe = plan, processes, progress.recipe
+        self.graph, self._heads = trainable(plan.network.graph, of_classes=objective.of_classes)
+        torch.manual_seed(self._recipe.seed)
+        self.module = build_module(self.graph, plan.tensors).to(device)
         if progress.model:
-            module.load_state_dict(dict(progress.model))
-        for parameter in module.parameters():
-            if parameter.ndim == 4:  # Convs are fastest so, and pictures come so.
-                parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
-        optimizer = _optimizer(module, progress.pretrained, device)
-        if progress.optimizer:
-            optimizer.load_state_dict(progress.optimizer)
-        self._model, self.optimizer = accelerator.prepare(module, optimizer)
+            self.module.load_state_dict(progress.model)
+        for weight in self.module.parameters():
+            if weight.ndim in _CHANNELS_LAST:  # Convs are fastest so, and samples come so.
+                weight.data = weight.data.contiguous(memory_format=_CHANNELS_LAST[weight.ndim])
+        self._optimizers = make_optimizers(
+            self.module, self.graph, self._recipe, progress.pretrained
+        )
+        self._scaler = torch.amp.GradScaler(
+            device.type, enabled=self._recipe.precision == "float16"
+        )
+        self._stateful: list[Any] = [*self._optimizers, self._scaler]
+        for part, state in zip(self._stateful, progress.optimizers, strict=False):
+            part.load_state_dict(state)
+        # A layer that moves the input at random is taken out, and applied to the targets too.
+        moves = [x for x in self.graph.layers if x.op.moves_at_random and objective.task.gives_maps]
+        self._moves = [self.module.get_submodule(node.path) for node in moves]
+        for node in _closing_layers(self.graph):
+            self.module.get_submodule(node.path).register_forward_pre_hook(_in_float32)
+        self._model = self.module
+        if processes.count > 1:
+            devices = None if device.type == "cpu" else [device]
+            self._model = nn.parallel.DistributedDataParallel(self.module, devices)
+        sizing = objective.setting.predictor.sizing
+        backend = graph_backend(self.graph, self._forward, sizing)
+        self.predictor = Predictor(backend, plan.network.processing)
+        if plan.teacher:
+            plan.teacher.join(objective, device)
 
-    def train(self, examples: Sequence[Example], epoch: int, advance: Callable[[], None]) -> float:
+    def optimizer_states(self) -> list[dict[str, Any]]:
+        return [part.state_dict() for part in self._stateful]
+
+    def train(self, epoch: int, advance: Callable[[], None]) -> float:
         """One epoch, counted from 0, and its mean loss. It depends only on the state before it."""
-        accelerator, settings = self._accelerator, self._settings
-        rank = accelerator.process_index
-        shares = batches_of(len(examples), settings, epoch, accelerator.num_processes)[:, rank]
-        torch.manual_seed(np.random.SeedSequence([settings.seed, epoch, rank]).generate_state(1)[0])
+        recipe, processes, objective = self._recipe, self._processes, self._plan.objective
+        entries = np.array(objective.epoch())
+        places, draws = batches_of(len(entries), recipe, epoch, processes.count)
+        shares = entries[places[:, processes.rank]]
+        items = objective.setting.dataset.items(shares.ravel().tolist())
+        seeds = np.random.SeedSequence([recipe.seed, epoch, processes.rank])
+        torch.manual_seed(seeds.generate_state(1)[0])
         _keep_statistics_current(self._model.train(), len(shares))
-        total, mean = torch.zeros((), device=accelerator.device), 0.0
-        batches = self._pictures.batches([examples[index] for index in each] for each in shares)
-        for step, batch in enumerate(batches, 1):
-            factor = rate_factor((epoch + (step - 0.5) / len(shares)) / settings.epochs)
-            with _blaming_the_batch(settings.batch):
-                total += self._step(batch, settings.rate * factor)
+        total, mean = torch.zeros((), device=processes.device), 0.0
+        for step, own_draws in enumerate(draws[:, processes.rank], 1):
+            batch = objective.batch(
+                list(islice(items, len(own_draws))), recipe.augmentation, own_draws
+            )
+            factor = rate_factor((epoch + (step - 0.5) / len(shares)) / recipe.epochs)
+            with _blaming_the_batch(recipe.batch):
+                total += self._step(*self._on_device(*batch, own_draws), recipe.rate * factor)
             if step % _STEPS_BETWEEN_CHECKS == 0 or step == len(shares):
-                mean = _finite(float(accelerator.reduce(total, "mean")) / step)
+                mean = _finite(float(np.mean(processes.gathered(float(total)))) / step)
             advance()
         return mean
 
-    def _step(self, batch: Batch, rate: float) -> Tensor:
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["factor"]
-        x, labels = self._on_device(batch)
-        outputs = self._model(x)
-        main, *auxiliary = (loss_of(_named(outputs, n), gives, labels) for n, gives in self._scores)
-        self._accelerator.backward(main + AUXILIARY_WEIGHT * sum(auxiliary))
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+    def _on_device(
+        self, values: np.ndarray, truths: np.ndarray, draws: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """A batch's levels or signals with their channels first, and its targets."""
+        objective, augmentation = self._plan.objective, self._recipe.augmentation
+        if truths.dtype == np.float64:
+            truths = truths.astype(np.float32)
+        x, targets = (
+            torch.from_numpy(each).to(self._processes.device) for each in (values, truths)
+        )
+        x = x.movedim(-1, 1)
+        if self.graph.inputs[0].type.dtype == "float":
+            x = x.float()
+        if augmentation.brightness:
+            x = x * x.new_tensor(augmentation.gains(draws)).view(-1, *[1] * (x.ndim - 1))
+        if objective.task.gives_maps:
+            targets = targets.movedim(-1, 1)
+        for layer in self._moves:
+            move = _replaying(layer, int(torch.randint(2**62, ())))
+            x, targets = move(x), objective.follow(move, targets)
+        return x, targets
+
+    def _step(self, values: Tensor, targets: Tensor, rate: float) -> Tensor:
+        objective, teacher, precision = (
+            self._plan.objective,
+            self._plan.teacher,
+            self._recipe.precision,
+        )
+        with torch.autocast(values.device.type, getattr(torch, precision), precision != "float32"):
+            result = self._model(self._prepared(values))
+            taught = teacher(values) if teacher else None
+        outputs = [head.output_in(result) for head in self._heads]
+        main, *others = (
+            objective.loss(y, head, targets) for y, head in zip(outputs, self._heads, strict=True)
+        )
+        loss = main
+        if taught is not None:
+            loss = main.lerp(
+                objective.imitation_loss(outputs[0], self._heads[0], taught), TEACHER_WEIGHT
+            )
+        self._scaler.scale(loss + AUXILIARY_WEIGHT * sum(others)).backward()  # type: ignore[no-untyped-call]
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate * group["factor"]
+            self._scaler.step(optimizer)
+            optimizer.zero_grad()
+        self._scaler.update()
         return main.detach()
 
-    @torch.no_grad()
-    def evaluate(self, examples: Sequence[Example]) -> tuple[float, Counter[tuple[int, int]]]:
-        """The mean loss, and how often each (true, predicted) pair of classes came."""
-        accelerator, first = self._accelerator, self._graph.eval_outputs[0]
-        if accelerator.num_processes > 1:  # Only the first process's statistics are saved.
+    def _prepared(self, values: Tensor) -> Tensor:
+        reader = self.predictor.reader
+        if self._plan.objective.setting.dataset.holds_pictures and reader.preprocess:
+            scale, shift = (
+                values.new_tensor(x).view(-1, 1, 1) for x in scale_and_shift(reader.preprocess)
+            )
+            values = torch.addcmul(shift, values, scale)
+        return values.movedim(1, -1) if reader.ports[0].channels_last else values
+
+    def score(self, indices: Sequence[int]) -> Score:
+        """The figures that `eval` would give for these entries, in float32 as it is."""
+        processes, dataset = self._processes, self._plan.objective.setting.dataset
+        if processes.count > 1:  # Only the first process's statistics are saved.
             for buffer in self.module.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        share = examples[accelerator.process_index :: accelerator.num_processes]
-        size = math.ceil(self._settings.batch / accelerator.num_processes)
-        total, confusion = 0.0, Counter[tuple[int, int]]()
         self.module.eval()
-        for batch in self._pictures.batches(
-            share[n : n + size] for n in range(0, len(share), size)
-        ):
-            x, labels = self._on_device(batch)
-            scores = _named(self.module(x), first.name)
-            total += float(loss_of(scores, distribution_of(first.node), labels)) * len(labels)
-            predicted = scores.reshape(len(labels), -1).argmax(1)
-            confusion.update(zip(labels.tolist(), predicted.tolist(), strict=True))
-        totals, confusions = zip(*gather_object([(total, confusion)]), strict=True)
-        return _finite(sum(totals) / len(examples)), sum(confusions, Counter())
+        share = np.array_split(indices, processes.count)[processes.rank].tolist()
+        reader = dataset.reader._replace(reader=self.predictor.reader)
+        try:
+            own = [row for _, row in outcomes_of(self.predictor, reader, dataset.items(share))]
+        except NotFinite:
+            own = None
+        shares = processes.gathered(own)
+        if any(each is None for each in shares):
+            raise Diverged("the outputs became NaN or infinite")
+        outcomes = np.array([row for each in shares for row in each or ()])
+        return Score(reader.task, [dataset.entries[i].example.name for i in indices], outcomes)
 
-    def _on_device(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        pixels, labels = (torch.from_numpy(each).to(self._accelerator.device) for each in batch)
-        x = pixels.float().mul_(self._scale).add_(self._shift)
-        is_last = self._graph.inputs[0].type.layout == "channels_last"
-        return x if is_last else x.permute(0, 3, 1, 2), labels
+    @torch.no_grad()
+    def _forward(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        output = self.module(torch.from_numpy(inputs[0]).to(self._processes.device))
+        return [output.cpu().numpy()]
 
 
-def _optimizer(module: nn.Module, pretrained: Sequence[str], device: torch.device) -> Any:
-    """AdamW, with groups that each have a `factor` on the rate. Biases and norms don't decay."""
-    groups: dict[tuple[int, float], list[nn.Parameter]] = {}
-    given = set(pretrained)
-    for key, parameter in module.named_parameters():
-        if parameter.requires_grad:
-            factor = FRESH_RATE_FACTOR if given and key not in given else 1
-            groups.setdefault((factor, _WEIGHT_DECAY * (parameter.ndim > 1)), []).append(parameter)
-    if not groups:
-        raise ArchspecError(
-            "the network has no weights that can learn: it has none, or all are frozen"
-        )
-    return torch.optim.AdamW(
-        [{"params": p, "factor": f, "weight_decay": decay} for (f, decay), p in groups.items()],
-        fused=device.type in ("cpu", "cuda"),
-    )
+def _replaying(layer: nn.Module, seed: int) -> Callable[[Tensor], Tensor]:
+    """A random layer that makes the same draws at each call, and is switched off in between."""
+
+    def move(x: Tensor) -> Tensor:
+        torch.manual_seed(seed)
+        moved: Tensor = layer.train()(x)
+        layer.eval()
+        return moved
+
+    return move
+
+
+def _closing_layers(graph: Graph) -> list[Node]:
+    """The sigmoids, softmaxes and scalings behind which no weights lie."""
+    inner = set(needed(graph.nodes, [node for node in graph.layers if node.tensors]))
+    closing = (node for node in graph.layers if node not in inner)
+    return [node for node in closing if node.op.gives or node.op.scale_and_shift({})]
+
+
+def _in_float32(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(x.float() for x in inputs)
 
 
 def _keep_statistics_current(module: nn.Module, steps: int) -> None:
@@ -204,14 +244,8 @@ def _blaming_the_batch(batch: int) -> Iterator[None]:
         if "more than 1 value per channel" not in str(error):
             raise
         raise ArchspecError(
-            "a batch norm needs two pictures or more in each process; raise --batch"
+            "a batch norm needs two samples or more in each process; raise --batch"
         ) from None
-
-
-def _named(outputs: Any, name: str) -> Tensor:
-    """One of a module's outputs. Where there is only one, it comes bare."""
-    output: Tensor = outputs if isinstance(outputs, Tensor) else getattr(outputs, name)
-    return output
 
 
 def _finite(loss: float) -> float:

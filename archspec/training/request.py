@@ -1,28 +1,38 @@
-"""What a run of training is asked to do, and where it tells how that goes."""
+"""What a run of training is asked to do."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, get_args
 
+from archspec.data.examples import DataOptions
+from archspec.data.layouts import CHECKPOINT_SUFFIX, CURVES_SUFFIX, MODEL_SUFFIX
+from archspec.diagnostics.errors import ArchspecError
+from archspec.ir.preprocess import TASKS, Task
 from archspec.network import Network
-from archspec.training.settings import Hyperparameters
 
-MODEL_SUFFIX, CHECKPOINT_SUFFIX, CURVES_SUFFIX = ".safetensors", ".resume", ".curves.png"
+Precision = Literal["float32", "bfloat16", "float16"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+AUGMENTATIONS = "flip", "crop", "brightness"
 
 
 class TrainingRequest(NamedTuple):
-    """A setting that is None takes its default, or the resumed run's."""
+    """A setting that is None suits the network and its data, or is the resumed run's."""
 
     network: Network
     data: Path
     output: Path
     weights: Any = None
     partial: bool = False
+    task: Task | None = None
+    data_options: DataOptions = DataOptions()
+    teacher: Any = None
     epochs: int | None = None
     batch: int | None = None
     rate: float | None = None
     seed: int | None = None
+    augment: Sequence[str] | None = None
+    balance: bool | None = None
+    precision: Precision | None = None
     resume: bool = False
     force: bool = False
 
@@ -34,17 +44,35 @@ class TrainingRequest(NamedTuple):
     def curves(self) -> Path:
         return self.output.with_suffix(CURVES_SUFFIX)
 
-    def settings(self, defaults: Hyperparameters) -> Hyperparameters:
-        given = {name: getattr(self, name) for name in Hyperparameters._fields}
-        return defaults._replace(**{k: value for k, value in given.items() if value is not None})
+    def check(self) -> None:
+        if self.output.suffix.lower() != MODEL_SUFFIX:
+            raise ArchspecError(f"the model goes to a {MODEL_SUFFIX} file, not `{self.output}`")
+        for name, value, words in (
+            ("task", self.task, TASKS),
+            ("precision", self.precision, PRECISIONS),
+        ):
+            if value not in (None, *words):
+                raise ArchspecError(f"`{name}` is one of {', '.join(words)}; not {value!r}")
+        for name, count, least in (
+            ("epochs", self.epochs, 1),
+            ("batch", self.batch, 1),
+            ("seed", self.seed, 0),
+        ):
+            if count is not None and not (isinstance(count, int) and least <= count < 2**32):
+                raise ArchspecError(f"`{name}` is a whole number from {least}, not {count!r}")
+        if self.rate is not None and not self.rate > 0:
+            raise ArchspecError(f"`rate` is a number above 0, not {self.rate!r}")
 
 
-class Display(Protocol):
-    """A terminal, or anything else that shows lines and a progress bar."""
-
-    def say(self, line: str) -> None: ...
-
-    def warn(self, line: str) -> None: ...
-
-    def bar(self, title: str, total: int) -> AbstractContextManager[Callable[[], None]]:
-        """A progress bar for as long as the block lasts, and the function that advances it."""
+def augmentations_in(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    """The augmentations that an option lists, or None if it leaves the choice to the data."""
+    if given is None:
+        return None
+    words = given.lower().replace(",", " ").split() if isinstance(given, str) else list(given)
+    if words == ["auto"]:
+        return None
+    if words != ["none"] and not set(words) <= set(AUGMENTATIONS):
+        raise ArchspecError(
+            f"--augment takes `auto`, `none`, or any of {', '.join(AUGMENTATIONS)}; not `{given}`"
+        )
+    return tuple(word for word in AUGMENTATIONS if word in words)

@@ -16,7 +16,7 @@ from archspec.weights.saving import save_model
 START_AFRESH = "start afresh with --force in place of --resume"
 
 
-def claim_files(request: TrainingRequest, inputs: Sequence[Path]) -> None:
+def claim_files(request: TrainingRequest, inputs: Sequence[object]) -> None:
     """Refuse now whatever would stop a new run from saving its first epoch."""
     for path in request.output, request.checkpoint, request.curves:
         refuse_inputs(path, inputs)
@@ -54,8 +54,15 @@ def restore_model(request: TrainingRequest, graph: Graph, progress: Progress) ->
     """See to it that the output holds a resumed run's best epoch, and no other model is lost."""
 
     def is_this_runs(path: Path) -> bool:
+        """Its score may be that of the best epoch before this."""
         record = read_record(path)
-        return record is not None and record.to_json() == progress.record.to_json()
+        if record is None or not record.has_same_spec(progress.record):
+            return False
+        splits = [(each.training or {}).get("split") for each in (record, progress.record)]
+        return record.processing[:2] == progress.record.processing[:2] and splits[0] in (
+            None,
+            splits[1],
+        )
 
     claim(request.output, [], request.force, is_this_runs)
     claim(request.curves, [], request.force, are_our_curves)

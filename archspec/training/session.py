@@ -1,160 +1,161 @@
-"""One run of training, from the folders to the saved model."""
+"""One run of training, from the data to the saved model."""
 
-from collections.abc import Callable
 from time import perf_counter
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import torch
-from accelerate import Accelerator
-from accelerate.utils import broadcast_object_list
+from safetensors.torch import load_file
 
 from archspec.analysis.memory import require_memory, weight_bytes
-from archspec.backends.pytorch.build import build_module
-from archspec.data.ports import NO_PREPROCESS
 from archspec.diagnostics.errors import ArchspecError
-from archspec.ir.preprocess import Preprocess, Processing
-from archspec.models.matching.report import listed
+from archspec.runtime.scoring import Score, finite_only
+from archspec.support.display import Display, SilentDisplay
 from archspec.training import saving
-from archspec.training.classifier import for_classes, with_fresh_head
-from archspec.training.dataset import Dataset, read_dataset
-from archspec.training.folders import read_folders
-from archspec.training.loop import Diverged, Trainer, steps_an_epoch
-from archspec.training.progress import Epoch, Progress
-from archspec.training.request import Display, TrainingRequest
-from archspec.training.settings import RATE, default_settings, has_batch_norms
-from archspec.training.summary import closing_lines, draw_curves, epoch_line
-from archspec.weights.tensors import Tensors
-
-T = TypeVar("T")
+from archspec.training.devices import Processes
+from archspec.training.loop import Diverged, Trainer
+from archspec.training.preparation import Plan, Preparation
+from archspec.training.progress import Epoch
+from archspec.training.recipe import steps_an_epoch
+from archspec.training.request import TrainingRequest
+from archspec.training.stalls import cause_of_stall, lower_rate_advice
+from archspec.training.summary import closing_lines, draw_curves, epoch_line, epoch_record
 
 _COPIES_OF_THE_WEIGHTS = 4
-"""Themselves, their gradients, and AdamW's two averages."""
+"""Themselves, their gradients, and an optimiser's two averages."""
+_EPOCHS_TO_GET_GOING = 2
 
 
 class TrainingRun:
-    """Every process makes one and runs it. Only the first reads and writes the run's files."""
+    """Every process makes one and runs it."""
 
-    def __init__(
-        self, request: TrainingRequest, accelerator: Accelerator, display: Display
-    ) -> None:
-        self._request, self._accelerator, self._display = request, accelerator, display
-        self._folders = read_folders(request.data, request.network.processing.labels)
-        self._network = for_classes(request.network, self._folders.labels)
-        self._graph = self._network.graph
+    def __init__(self, request: TrainingRequest, processes: Processes, display: Display) -> None:
+        request.check()
+        self._request, self._processes, self._display = request, processes, display
+        self._cause_told: str | None = None
 
-    def run(self) -> None:
-        request, graph = self._request, self._graph
+    def run(self) -> dict[str, Any]:
+        """The result, as `--json` prints it."""
+        request, plan = self._request, self._plan()
+        progress, graph, task = plan.progress, plan.network.graph, plan.objective.task
         require_memory(graph, _COPIES_OF_THE_WEIGHTS * weight_bytes(graph), "training")
-        earlier = self._on_first(saving.load_checkpoint, request) if request.resume else None
-        progress, dataset, tensors = self._resume(earlier) if earlier else self._begin()
-        torch.manual_seed(progress.settings.seed)
-        module = build_module(graph, tensors)
-        trainer = Trainer(self._accelerator, graph, module, dataset.pictures, progress)
-        self._introduce(progress, dataset)
+        trainer = Trainer(plan, self._processes)
+        if progress.version == 1:
+            self._score_old_best(plan, trainer)
+        self._introduce(plan)
         try:
-            while len(progress.history) < progress.settings.epochs:
-                self._epoch(trainer, progress, dataset)
+            while len(progress.history) < progress.recipe.epochs:
+                self._epoch(plan, trainer)
         except Diverged as divergence:
             kept = f" `{request.output}` keeps epoch {progress.best}." if progress.history else ""
             raise ArchspecError(
                 f"{divergence} in epoch {len(progress.history) + 1}.{kept}\n"
-                f"{self._remedies(progress)} A `log`, a `sqrt` or a division may also have met a "
-                "value that it can't take."
+                f"{lower_rate_advice(graph, progress.recipe)} A `log`, a `sqrt` or a division may "
+                "also have met a value that it can't take."
             ) from None
-        for line in closing_lines(progress):
-            self._display.say(line)
-        if len({predicted for _, predicted in progress.confusion}) == 1:
-            self._display.warn(f"it takes every picture for one class. {self._remedies(progress)}")
-        self._on_first(draw_curves, progress.history, progress.best, request.curves)
+        entries = plan.objective.setting.dataset.entries
+        score = Score(task, [entries[i].example.name for i in plan.held_out], progress.outcomes)
+        self._display.say("\n".join(closing_lines(score, progress.best)))
+        self._processes.on_first(
+            draw_curves, progress.history, progress.best, task.main_metric, request.curves
+        )
+        result = score.to_json() | {"best_epoch": progress.best, "model": str(request.output)}
+        self._display.record(result)
+        return result
 
-    def _begin(self) -> tuple[Progress, Dataset, Tensors]:
-        request = self._request
-        network, tensors, report = with_fresh_head(self._network, request.weights, request.partial)
-        stated = network.processing.preprocess
-        self._on_first(saving.claim_files, request, network.files)
+    def _plan(self) -> Plan:
+        request, on_first = self._request, self._processes.on_first
+        preparation = Preparation(request, self._processes, self._display)
+        if earlier := on_first(saving.load_checkpoint, request) if request.resume else None:
+            plan = preparation.resume(earlier)
+            on_first(saving.restore_model, request, plan.network.graph, earlier)
+            return plan
+        inputs = [*request.network.files, request.weights, request.teacher]
+        on_first(saving.claim_files, request, inputs)
         if request.resume:
             self._display.warn(f"there is no `{request.checkpoint}` yet, so this starts at epoch 1")
-        if not report.is_whole:
-            self._display.say(str(report))
-        if tensors and not stated:
-            self._display.warn(NO_PREPROCESS)
-        dataset = read_dataset(self._folders, self._graph, stated, request.seed or 0, self._display)
-        processes = self._accelerator.num_processes
-        defaults = default_settings(self._graph, len(dataset.training), processes, bool(tensors))
-        assert network.record
-        processing = Processing(stated or Preprocess(), self._folders.labels, "classify")
-        record = network.record._replace(processing=processing)
-        progress = Progress(record, request.settings(defaults), dataset.digest, list(tensors))
-        return progress, dataset, tensors
+        plan = preparation.begin()
+        on_first(saving.claim_files, request, plan.network.files)
+        return plan
 
-    def _resume(self, progress: Progress) -> tuple[Progress, Dataset, Tensors]:
-        request, record, seed = self._request, self._network.record, progress.settings.seed
-
-        def require(same: object, otherwise: str) -> None:
-            if not same:
-                raise ArchspecError(
-                    f"`{request.checkpoint}` is from a run with {otherwise}, so it can't go on; "
-                    f"name another file, or {saving.START_AFRESH}"
-                )
-
-        preprocess, labels, _ = progress.record.processing
-        require(self._folders.labels == labels, "other classes")
-        require(record and record.has_same_spec(progress.record), "another spec")
-        require(request.seed in (None, seed), f"the seed {seed}")
-        dataset = read_dataset(self._folders, self._graph, preprocess, seed, self._display)
-        require(dataset.digest == progress.data, "other pictures")
-        progress.settings = request.settings(progress.settings)
-        self._on_first(saving.restore_model, request, self._graph, progress)
-        return progress, dataset, {}
-
-    def _epoch(self, trainer: Trainer, progress: Progress, dataset: Dataset) -> None:
-        start, done, settings = perf_counter(), len(progress.history), progress.settings
-        steps = steps_an_epoch(
-            len(dataset.training), settings.batch, self._accelerator.num_processes
+    def _score_old_best(self, plan: Plan, trainer: Trainer) -> None:
+        """A checkpoint of 0.2.0 has no figures that later epochs could be held against."""
+        progress = plan.progress
+        best = self._processes.on_first(load_file, self._request.output)
+        trainer.module.load_state_dict(best)
+        score = trainer.score(plan.held_out)
+        trainer.module.load_state_dict(progress.model)
+        progress.history[progress.best - 1] = _epoch_of(
+            progress.history[progress.best - 1].loss, score
         )
-        with self._display.bar(f"epoch {done + 1}/{settings.epochs}", steps) as advance:
-            loss = trainer.train(dataset.training, done, advance)
-            held_out_loss, confusion = trainer.evaluate(dataset.held_out)
-        right = sum(count for (true, predicted), count in confusion.items() if true == predicted)
-        progress.history.append(Epoch(loss, held_out_loss, right / confusion.total()))
+        progress.outcomes = score.outcomes
+
+    def _epoch(self, plan: Plan, trainer: Trainer) -> None:
+        start, progress, objective = perf_counter(), plan.progress, plan.objective
+        done, recipe = len(progress.history), progress.recipe
+        steps = steps_an_epoch(len(objective.epoch()), recipe.batch, self._processes.count)
+        with self._display.bar(f"epoch {done + 1}/{recipe.epochs}", steps) as advance:
+            loss = trainer.train(done, advance)
+            score = trainer.score(plan.held_out)
+        if progress.add(_epoch_of(loss, score), objective.task.main_metric):
+            progress.outcomes = score.outcomes
+            figures = {
+                "count": len(plan.held_out),
+                "metrics": finite_only(score.metrics),
+                "epoch": done + 1,
+            }
+            training = {**(progress.record.training or {}), "score": figures}
+            progress.record = progress.record._replace(training=training)
         progress.model = dict(trainer.module.state_dict())
-        progress.optimizer = trainer.optimizer.state_dict()
-        if progress.last_is_best:
-            progress.confusion = dict(confusion)
-        self._on_first(saving.save_epoch, self._request, self._graph, progress)
-        self._display.say(epoch_line(progress, perf_counter() - start))
+        progress.optimizers = trainer.optimizer_states()
+        self._processes.on_first(saving.save_epoch, self._request, plan.network.graph, progress)
+        seconds = perf_counter() - start
+        self._display.say(epoch_line(progress, seconds))
+        self._display.record(epoch_record(progress, seconds))
+        is_last = done + 1 == recipe.epochs
+        is_due = is_last or (done + 1 >= _EPOCHS_TO_GET_GOING and not self._cause_told)
+        if is_due and objective.is_stuck(progress.outcomes):
+            cause = self._processes.on_first(cause_of_stall, plan, trainer)
+            if cause != self._cause_told:
+                noun = "picture" if objective.setting.dataset.holds_pictures else "sample"
+                self._display.warn(f"it takes every {noun} for one class: {cause}")
+            self._cause_told = cause
 
-    def _introduce(self, progress: Progress, dataset: Dataset) -> None:
-        accelerator, settings, done = self._accelerator, progress.settings, len(progress.history)
-        where = [accelerator.device.type]
-        where += [accelerator.mixed_precision] * (accelerator.mixed_precision != "no")
-        where += [f"{accelerator.num_processes} processes"] * (accelerator.num_processes > 1)
-        self._display.say(
-            f"{'fine-tuning' if progress.pretrained else 'training'} {self._graph.name} on "
-            f"{len(dataset.training):,} pictures of {len(self._folders.labels):,} classes, with "
-            f"{len(dataset.held_out):,} held out "
-            f"(batch {settings.batch}, rate {settings.rate:g}, {', '.join(where)})"
-        )
-        self._display.say(listed("classes", self._folders.labels))
-        if done >= settings.epochs:
-            self._display.say(f"epoch {done} is done already; for more, raise --epochs")
+    def _introduce(self, plan: Plan) -> None:
+        progress, objective, processes = plan.progress, plan.objective, self._processes
+        recipe, done, setting = progress.recipe, len(progress.history), objective.setting
+        where = [processes.device.type]
+        if recipe.precision != "float32":
+            where.append(recipe.precision)
+        if processes.count > 1:
+            where.append(f"{processes.count} processes")
+        noun = "pictures" if setting.dataset.holds_pictures else "samples"
+        if objective.task.name == "classify":
+            noun += f" of {len(objective.task.labels):,} classes"
+        lines = [
+            f"{'fine-tuning' if progress.pretrained else 'training'} {plan.network.name} on "
+            f"{len(setting.training):,} {noun}, with {len(plan.held_out):,} held out "
+            f"(batch {recipe.batch}, rate {recipe.rate:g}, {', '.join(where)})",
+            f"task: {objective.task.name}, from `{setting.dataset.place}`",
+            *objective.task.description(),
+            *objective.description(),
+            *plan.remarks,
+        ]
+        if plan.teacher:
+            lines.append(f"teacher: {plan.teacher.name}")
+        if done >= recipe.epochs:
+            lines.append(f"epoch {done} is done already; for more, raise --epochs")
         elif done:
-            self._display.say(f"going on after epoch {done}")
+            lines.append(f"going on after epoch {done}")
+        self._display.say("\n".join(lines))
 
-    def _remedies(self, progress: Progress) -> str:
-        lower = min(progress.settings.rate / 10, RATE)
-        norms = "" if has_batch_norms(self._graph) else ", or add `norm: batchnorm` to the convs"
-        return f"Try a lower learning rate, such as --rate {lower:g}{norms}."
 
-    def _on_first(self, job: Callable[..., T], *arguments: Any) -> T:
-        """Run a job in the first process, and give its result or its error to all."""
-        outcome: object = None
-        if self._accelerator.is_main_process:
-            try:
-                outcome = job(*arguments)
-            except ArchspecError as error:
-                outcome = error
-        (outcome,) = broadcast_object_list([outcome])
-        if isinstance(outcome, ArchspecError):
-            raise outcome
-        return cast(T, outcome)
+def train_in_python(request: TrainingRequest) -> dict[str, Any]:
+    """A run that leaves the program's random numbers as they were."""
+    processes = Processes()
+    display = Display() if processes.rank == 0 else SilentDisplay()
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        return TrainingRun(request, processes, display).run()
+
+
+def _epoch_of(loss: float, score: Score) -> Epoch:
+    return Epoch(loss, score.metrics, float(score.task.errors(score.outcomes).mean()))
