@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from archspec.backends.pytorch.build import build_module
-from archspec.importers.source import Imported, Types
+from archspec.importers.results import Imported, Types
 from archspec.ir.builder import GraphBuilder, flattened
 from archspec.ir.graph import Graph, Node
 from archspec.ops.base import Op

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 from archspec.importers.core.terms import shortest
 from archspec.importers.graphs import rebuilt
-from archspec.importers.source import Imported
+from archspec.importers.results import Imported
 from archspec.ir.graph import Node
 from archspec.ops.base import Draw, Op
 from archspec.ops.shapes import Fault

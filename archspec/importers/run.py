@@ -13,7 +13,7 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options, draft_of
 from archspec.frontend.parse.edits import with_sections
 from archspec.importers.formats.config_file import is_config, read_config
-from archspec.importers.source import Imported, Verified, written
+from archspec.importers.results import Imported, Verified, written
 from archspec.ir.preprocess import Task
 from archspec.network import Network, check_task, network_of
 from archspec.support.files import claim, refuse_inputs, replacing

@@ -19,8 +19,8 @@ import numpy as np
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.parse.edits import yaml_text
 from archspec.importers.checks.verification import captured
-from archspec.importers.source import LoadedSpec
-from archspec.importers.torch.source import TorchSource
+from archspec.importers.results import LoadedSpec
+from archspec.importers.torch.torch_source import TorchSource
 from archspec.ops.shapes import Shape
 from archspec.weights.checkpoints import from_mapping
 from archspec.weights.source_keys import KeyTerm, Terms, joined, transposed

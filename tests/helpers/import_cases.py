@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import archspec
-from archspec.importers.torch.source import TorchSource
+from archspec.importers.torch.torch_source import TorchSource
 from archspec.ops.types import Type
 
 

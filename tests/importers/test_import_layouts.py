@@ -9,7 +9,7 @@ from import_cases import Net, capture
 from support import assert_close, outputs_of
 
 from archspec.backends.pytorch.build import build_module
-from archspec.importers.source import written
+from archspec.importers.results import written
 from archspec.verify.compare import responds
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import archspec
 from archspec.importers.graphs import runnable
 from archspec.importers.onnx.onnx_source import OnnxSource
-from archspec.importers.torch.source import TorchSource
+from archspec.importers.torch.torch_source import TorchSource
 from archspec.ops import Module, Op, registry
 from archspec.ops.imports import Aten
 

@@ -11,7 +11,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from archspec.importers.core.guards import Guard, Guards, InputSize
-from archspec.importers.core.sizes import SizeFormula
+from archspec.importers.core.traced_sizes import SizeFormula
 from archspec.ops.base import Input
 from archspec.ops.types import Type
 

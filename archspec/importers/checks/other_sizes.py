@@ -31,7 +31,7 @@ from archspec.importers.checks.trials import Change, Failure, Trial, Trials
 from archspec.importers.core.assemble import UnsupportedModel
 from archspec.importers.core.guards import Guard, Guards, InputSize
 from archspec.importers.graphs import at_size, rebuilt
-from archspec.importers.source import Imported
+from archspec.importers.results import Imported
 from archspec.ir.graph import Node
 from archspec.ops.resize import RequireSize
 from archspec.ops.shapes import compact

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.checks.protocol import Original
-from archspec.importers.source import brief
+from archspec.importers.results import brief
 from archspec.ir.graph import Graph
 from archspec.verify.compare import TOLERANCE, Agreement, Mismatch, compare_module, error_of
 from archspec.verify.inputs import random_inputs

@@ -6,7 +6,7 @@ from typing import Protocol, Self, runtime_checkable
 from torch import Tensor
 
 from archspec.importers.core.guards import Guard, Guards, InputSize
-from archspec.importers.source import Imported, LoadedSpec, Types
+from archspec.importers.results import Imported, LoadedSpec, Types
 
 
 class Original(Protocol):

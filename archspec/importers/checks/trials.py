@@ -14,7 +14,7 @@ from archspec.importers.checks.outputs import agreement
 from archspec.importers.checks.protocol import Original
 from archspec.importers.core.guards import InputSize
 from archspec.importers.graphs import at_size, runnable
-from archspec.importers.source import Imported
+from archspec.importers.results import Imported
 from archspec.ir.graph import Graph
 from archspec.verify.compare import Mismatch, compare, outputs_of, within_domain
 from archspec.verify.inputs import random_inputs

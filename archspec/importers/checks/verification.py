@@ -13,7 +13,7 @@ from archspec.importers.checks.outputs import agreement, differs
 from archspec.importers.checks.protocol import Original
 from archspec.importers.core.assemble import UnsupportedModel
 from archspec.importers.initial_values import with_inits
-from archspec.importers.source import Imported, Shortfall, Verified, listing, written
+from archspec.importers.results import Imported, Shortfall, Verified, listing, written
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Processing
 from archspec.ops.base import acts_as

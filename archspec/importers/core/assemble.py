@@ -16,7 +16,7 @@ from archspec.importers.core.naming import named
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term, in_order
 from archspec.importers.core.views import View, as_stored, plain
 from archspec.importers.idioms.simplify import simplified
-from archspec.importers.source import Imported, brief, listing
+from archspec.importers.results import Imported, brief, listing
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Node, Output
 from archspec.ops.activation import Identity

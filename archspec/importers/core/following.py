@@ -13,19 +13,19 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from archspec.importers.core import sizes
-from archspec.importers.core.sizes import Measure
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.terms import Term
+from archspec.importers.core.traced_sizes import Measure
 from archspec.ops.base import Op
 from archspec.ops.shapes import compact
 from archspec.ops.size_dependent import size_dependent
 from archspec.ops.symbolic import SizeExpr
 
 _CALLS: dict[Callable[..., Any], str] = {
-    sizes.minimum: "min",
-    sizes.maximum: "max",
-    sizes.sqrt: "sqrt",
-    sizes.log: "log",
+    traced_sizes.minimum: "min",
+    traced_sizes.maximum: "max",
+    traced_sizes.sqrt: "sqrt",
+    traced_sizes.log: "log",
     math.floor: "floor",
     math.ceil: "ceil",
     math.trunc: "floor",
@@ -42,7 +42,7 @@ class Measurable:
     def add(self, term: Term) -> None:
         self._terms[term] = None
         for axis, size in enumerate(term.shape):
-            if sizes.follows(size):
+            if traced_sizes.follows(size):
                 self._by_size.setdefault(_key(size), []).append(Measure(term, axis))
 
     def bound(self, term: Term) -> tuple[Op, Sequence[Term]]:
@@ -59,12 +59,14 @@ class Measurable:
             return plain
         fields = {name: getattr(op, name) for name in op.model_fields_set}
         for name in term.following.keys() & op.size_fields:
-            fields[name] = sizes.mapped(lambda n: self._expression(n, term), term.following[name])
+            fields[name] = traced_sizes.mapped(
+                lambda n: self._expression(n, term), term.following[name]
+            )
         return size_dependent(type(op), fields, inputs, lambda each: each.type)
 
     def _batch_for(self, term: Term) -> Term:
         """A value from which a `fill` takes its batch: one that it measures, or the latest."""
-        free = filter(sizes.follows, sizes.numbers_in([*term.following.values()]))
+        free = filter(traced_sizes.follows, traced_sizes.numbers_in([*term.following.values()]))
         measured = [each.term for size in free for each in self._candidates(size)]
         known = (*measured, *reversed(self._terms))
         return next(x for x in known if x.type.dtype == "float" and not x.is_constant)
@@ -75,12 +77,12 @@ class Measurable:
         own = term.inputs[0].shape[1:] if term.inputs else ()
         if "scale" in op.exclusive and len(own) == len(size):
             factors = tuple(new / old for old, new in zip(own, size, strict=True))
-            if not sizes.follows(factors) and all(factor.is_integer() for factor in factors):
+            if not traced_sizes.follows(factors) and all(factor.is_integer() for factor in factors):
                 scale = compact(tuple(map(int, factors)))
                 return op.model_copy(update={"size": None, "scale": scale}), term.inputs
         if "like" in has:
-            for other in self._candidates(next(filter(sizes.follows, size))):
-                if sizes.same(other.term.shape[1:], tuple(size)):
+            for other in self._candidates(next(filter(traced_sizes.follows, size))):
+                if traced_sizes.same(other.term.shape[1:], tuple(size)):
                     resize = op.model_copy(update={"size": None, "like": "like"})
                     return resize, [*term.inputs, other.term]
         return None
@@ -97,13 +99,13 @@ class Measurable:
 
     def _expression(self, number: Any, reader: Term) -> Any:
         """A number as a size expression over earlier layers, for a field of `reader`."""
-        if not sizes.follows(number):
+        if not traced_sizes.follows(number):
             return number
         equal = [*self._candidates(number)] if isinstance(number, int) else []
         near = [each for each in equal if each.term in reader.inputs]
         if isinstance(number.formula, Measure) or near:
             found = next((m for m in (*near, *equal) if len(m.term.shape) <= 4), None)
-            return SizeExpr.of(*found) if found else sizes.fixed(number)
+            return SizeExpr.of(*found) if found else traced_sizes.fixed(number)
         function, operands = number.formula
         return _applied(function, [self._expression(each, reader) for each in operands])
 

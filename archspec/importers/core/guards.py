@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from archspec.importers.core import sizes
-from archspec.importers.core.sizes import Measure, SizeFormula
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.terms import Term
-from archspec.importers.source import Types
+from archspec.importers.core.traced_sizes import Measure, SizeFormula
+from archspec.importers.results import Types
 from archspec.ops.shapes import Fault
 from archspec.ops.types import Type
 
@@ -99,7 +99,7 @@ class _Evaluation:
     def value(self, formula: Any) -> Any:
         if formula is BATCH_SIZE:
             return self._batch
-        if isinstance(formula, sizes.Following):
+        if isinstance(formula, traced_sizes.Following):
             return self.value(formula.formula)
         if isinstance(formula, Measure):
             if (found := self._type(formula.term)) is None:
@@ -132,7 +132,7 @@ class _Evaluation:
         if types and term.samples is term.inputs[0].samples:
             return types[0]  # type: ignore[no-any-return]
         try:
-            fields = sizes.mapped(self.value, dict(term.following))
+            fields = traced_sizes.mapped(self.value, dict(term.following))
             op = term.op.model_copy(update=fields) if fields else term.op
             return op.output_type(*types)
         except Fault as fault:

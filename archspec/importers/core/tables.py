@@ -1,6 +1,6 @@
 """Tables: constants as terms without inputs, a `fill` for one number and else a `parameter`."""
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.terms import Const, Term, shortest, sized
 from archspec.importers.core.views import View
 from archspec.ops.base import acts_as
@@ -51,6 +51,6 @@ def rearranged_table(x: View, layout: Layout) -> Term | None:
     if x.repeats:
         return None
     values, atoms = values_of(x.term), x.stored
-    split = values.tensor.reshape(sizes.fixed([atom.size for atom in atoms]))
+    split = values.tensor.reshape(traced_sizes.fixed([atom.size for atom in atoms]))
     moved = split.permute([atoms.index(atom) for atom in x.atoms])
-    return table(values.holding(moved.reshape(sizes.fixed(x.shape[1:]))), layout)
+    return table(values.holding(moved.reshape(traced_sizes.fixed(x.shape[1:]))), layout)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.ops.base import Input, Op
 from archspec.ops.functions import ToFloat
 from archspec.ops.shapes import Fault, Shape, compact
@@ -144,7 +144,7 @@ class Term:
         if free and type.shape:
             axes = zip(type.shape, term.op.free_axes((), ()), strict=True)
             columns = [
-                sizes.varied(size, axis, place) if is_free else [size] * sizes.SAMPLES
+                traced_sizes.varied(size, axis, place) if is_free else [size] * traced_sizes.SAMPLES
                 for axis, (size, is_free) in enumerate(axes)
             ]
             term._set_samples([type._replace(shape=row) for row in zip(*columns, strict=True)])
@@ -199,10 +199,12 @@ class Term:
             self._set_samples(self.inputs[0].samples)
             return
         is_free = self.following or any(self._read)
-        self._set_samples([*map(self._type_at, range(sizes.SAMPLES))] if is_free else [])
+        self._set_samples([*map(self._type_at, range(traced_sizes.SAMPLES))] if is_free else [])
 
     def _type_at(self, sample: int) -> Type:
-        fields = {name: sizes.sampled(value, sample) for name, value in self.following.items()}
+        fields = {
+            name: traced_sizes.sampled(value, sample) for name, value in self.following.items()
+        }
         op = self.op.model_copy(update=fields) if fields else self.op
         types = [x.samples[sample] if x.samples else x.type for x in self.inputs]
         try:
@@ -215,7 +217,9 @@ class Term:
     def _set_samples(self, samples: Sequence[Type]) -> None:
         self.samples = samples if any(each != self.type for each in samples) else ()
         self.shape: Shape = tuple(
-            sizes.following(size, sizes.Measure(self, axis), [x.shape[axis] for x in self.samples])
+            traced_sizes.following(
+                size, traced_sizes.Measure(self, axis), [x.shape[axis] for x in self.samples]
+            )
             for axis, size in enumerate(self.type.shape)
         )
 
@@ -224,8 +228,8 @@ def sized(
     kind: type[Op], inputs: Sequence[Term], place: Place | None = None, **fields: Any
 ) -> Term:
     """A weightless layer whose fields may follow the input's size."""
-    following = {name: value for name, value in fields.items() if sizes.follows(value)}
-    plain = {name: sizes.fixed(value) for name, value in fields.items()}
+    following = {name: value for name, value in fields.items() if traced_sizes.follows(value)}
+    plain = {name: traced_sizes.fixed(value) for name, value in fields.items()}
     if len(plain.get("size") or ()) == 2 and "size" not in following:
         plain["size"] = compact(plain["size"])
     return Term(kind(**plain), inputs, place=place, following=following)

@@ -15,8 +15,8 @@ only an arrangement that lasts becomes layers (see `materialise`).
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from archspec.importers.core.sizes import follows, product
 from archspec.importers.core.terms import Const, Term
+from archspec.importers.core.traced_sizes import follows, product
 from archspec.ops.shapes import Shape
 from archspec.ops.types import in_layout
 

@@ -14,7 +14,7 @@ from archspec.importers.formats.caffe_types import RULES
 from archspec.importers.formats.caffemodel import read_caffemodel
 from archspec.importers.formats.records import FormatError, Section, read_prototxt
 from archspec.importers.input_shapes import given_shapes
-from archspec.importers.source import listing
+from archspec.importers.results import listing
 from archspec.ir.graph import Node, Output
 from archspec.ops.shapes import MAX_AXES, Shape
 

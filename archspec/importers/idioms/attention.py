@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.materialise import channels_first
 from archspec.importers.core.terms import Const, Term
 from archspec.importers.idioms.rewriting import Readers, common_place, single_use_input
@@ -101,7 +101,7 @@ def cancel_moves(term: Term, readers: Readers) -> Term | None:
         if acts_as(source.op, Roll):
             shifts[source.op.axis, source.type.shape] += source.op.shift
         source = source.inputs[0]
-        if sizes.same(source.shape, term.shape) and not any(shifts.values()):
+        if traced_sizes.same(source.shape, term.shape) and not any(shifts.values()):
             if source.type == term.type:
                 return source
             if source is not term.inputs[0]:
@@ -129,7 +129,11 @@ def fuse_window_padding(term: Term, readers: Readers) -> Term | None:
     wanted = tuple((0, -size % each) for size, each in zip(x.shape[1:], window, strict=True))
     amounts = padded.following.get("padding") or pad.amounts(x.type.shape)
     is_zeros = pad.pad_mode == "zeros" and not pad.value and not any(pad.channels)
-    if is_zeros and sizes.same(amounts, wanted) and sizes.same(term.shape[1:], x.shape[1:]):
+    if (
+        is_zeros
+        and traced_sizes.same(amounts, wanted)
+        and traced_sizes.same(term.shape[1:], x.shape[1:])
+    ):
         return core.on(x)
     return None
 

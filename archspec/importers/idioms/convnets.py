@@ -2,7 +2,7 @@
 
 from math import prod
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.terms import Term, sized
 from archspec.importers.idioms.rewriting import Readers, changed, single_use_input
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale, Normalize
@@ -115,8 +115,8 @@ def centre_crop(term: Term, readers: Readers) -> Term | None:
             break
         index = axis_index(op.axis, source.type.shape)
         whole, kept = source.inputs[0].shape[index], source.shape[index]
-        is_centre = sizes.same(source.field("start"), (whole - kept) // 2)
-        is_fixed_margin = sizes.follows(whole) and not source.following
+        is_centre = traced_sizes.same(source.field("start"), (whole - kept) // 2)
+        is_fixed_margin = traced_sizes.follows(whole) and not source.following
         if not is_centre or is_fixed_margin or (axes and readers[source] > 1):
             break
         axes.append(op.axis)
@@ -140,8 +140,12 @@ def pad_to_skip(term: Term, readers: Readers) -> Term | None:
         x = padded.inputs[0]
         gaps = [whole - part for whole, part in zip(skip.shape[1:], x.shape[1:], strict=True)]
         amounts = tuple((0, gap) for gap in gaps)
-        is_at_most_one = sizes.at_every_size(lambda each: max(each, default=0) <= 1, gaps)
-        if sizes.follows(gaps) and is_at_most_one and amounts == op.amounts(padded.type.shape):
+        is_at_most_one = traced_sizes.at_every_size(lambda each: max(each, default=0) <= 1, gaps)
+        if (
+            traced_sizes.follows(gaps)
+            and is_at_most_one
+            and amounts == op.amounts(padded.type.shape)
+        ):
             fields = {name: getattr(op, name) for name in op.model_fields_set}
             fields["padding"] = amounts
             fitted = sized(Pad, [x], padded.place, **fields)

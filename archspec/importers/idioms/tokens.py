@@ -2,7 +2,7 @@
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.tables import values_of
 from archspec.importers.core.terms import Const, Term
 from archspec.importers.idioms.rewriting import Readers, single_use_input
@@ -68,7 +68,7 @@ def _resized_position(x: Term, added: Term) -> Term | None:
         return None
     tables = _tables_of([*prefix, resized.inputs[0]])
     like = x  # The map whose size the table takes: `x`, or the one that became its tokens.
-    while like.inputs and not sizes.same(like.shape[1:], resized.shape[1:]):
+    while like.inputs and not traced_sizes.same(like.shape[1:], resized.shape[1:]):
         like = like.inputs[0]
     if tables is None or like.shape[1:] != resized.shape[1:]:
         return None

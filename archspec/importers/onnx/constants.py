@@ -16,8 +16,8 @@ from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import Value, View
 from archspec.importers.onnx.protos import evaluated
 from archspec.importers.onnx.shape_arithmetic import with_formulas
+from archspec.importers.results import brief
 from archspec.importers.rules.constants import known
-from archspec.importers.source import brief
 from archspec.ops.base import acts_as
 from archspec.ops.indexing import Compare
 from archspec.ops.merge import Maximum, Mul

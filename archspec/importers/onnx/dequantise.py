@@ -20,7 +20,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.onnx.protos import array_of, attributes_of, evaluated
-from archspec.importers.source import brief
+from archspec.importers.results import brief
 
 _OPSETS = {"": 21}
 _NEVER_NEGATIVE = ("Relu", "Sigmoid", "HardSigmoid", "Softmax", "Abs", "Exp")

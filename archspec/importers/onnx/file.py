@@ -24,7 +24,7 @@ from onnx import (
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.onnx.front import detach_front
 from archspec.importers.onnx.protos import REAL_TYPES, array_of, graphs_in, reads
-from archspec.importers.source import brief
+from archspec.importers.results import brief
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "softmax_precision")
 

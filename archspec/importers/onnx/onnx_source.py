@@ -16,7 +16,7 @@ from archspec.importers.onnx.own_files import from_layer_list
 from archspec.importers.onnx.ports import cut_at, input_types, loosen
 from archspec.importers.onnx.runtime import Runtime
 from archspec.importers.onnx.translate import OnnxTranslator
-from archspec.importers.source import Imported, LoadedSpec, Types
+from archspec.importers.results import Imported, LoadedSpec, Types
 from archspec.ir.graph import Node
 from archspec.ir.preprocess import Processing
 from archspec.verify.compare import (

@@ -9,7 +9,7 @@ from onnx import ModelProto, TensorProto
 
 from archspec.backends.onnx.unedited import listed_graph, weight_key
 from archspec.importers.onnx.protos import array_of
-from archspec.importers.source import Imported
+from archspec.importers.results import Imported
 from archspec.ir.graph import Graph
 from archspec.ops.shapes import Shape
 from archspec.ops.types import Type

@@ -11,7 +11,7 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.input_shapes import given_shapes
 from archspec.importers.onnx.names import module_calls
 from archspec.importers.onnx.protos import reads
-from archspec.importers.source import Types, listing
+from archspec.importers.results import Types, listing
 from archspec.ops.shapes import MAX_AXES, Shape, show
 from archspec.ops.types import DType, Layout, Type
 

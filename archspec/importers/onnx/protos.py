@@ -17,7 +17,7 @@ from onnx import (
 from onnx.reference import ReferenceEvaluator
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.source import brief
+from archspec.importers.results import brief
 
 REAL_TYPES = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16}
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from archspec.backends.onnx.runtime import onnxruntime
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.source import brief
+from archspec.importers.results import brief
 
 
 class Runtime:

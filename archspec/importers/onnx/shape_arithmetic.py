@@ -2,7 +2,7 @@
 
     Shape(x) → Gather(2) → Div(4) → Concat(…) → Resize's `sizes`
 
-gives the `Resize` not just 8, but the 8 that is `x`'s height // 4 (see `core.sizes`).
+gives the `Resize` not just 8, but the 8 that is `x`'s height // 4 (see `core.traced_sizes`).
 """
 
 import math
@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from onnx import NodeProto
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.terms import Const, Inexpressible, shortest
 from archspec.importers.core.views import View
 from archspec.importers.onnx.protos import evaluated
@@ -38,8 +38,12 @@ class Measured(Const):
 def measured(numbers: Any, constant: Const | None = None) -> Const:
     """These numbers as a value. `constant` has them at the imported size, by default as int64."""
     array = np.array(numbers, object)
-    tensor = constant.tensor if constant else torch.tensor(sizes.fixed(array.tolist())).long()
-    return Measured(tensor, numbers=array) if sizes.follows(array.tolist()) else Const(tensor)
+    tensor = (
+        constant.tensor if constant else torch.tensor(traced_sizes.fixed(array.tolist())).long()
+    )
+    return (
+        Measured(tensor, numbers=array) if traced_sizes.follows(array.tolist()) else Const(tensor)
+    )
 
 
 def numbers_in(value: Any) -> list[Any]:
@@ -73,20 +77,20 @@ _OF_EACH: dict[str, Callable[..., Any]] = {
     "Ceil": math.ceil,
     "Div": _quotient,
     "Floor": math.floor,
-    "Max": lambda *numbers: reduce(sizes.maximum, numbers),
-    "Min": lambda *numbers: reduce(sizes.minimum, numbers),
+    "Max": lambda *numbers: reduce(traced_sizes.maximum, numbers),
+    "Min": lambda *numbers: reduce(traced_sizes.minimum, numbers),
     "Mod": operator.mod,
     "Mul": operator.mul,
     "Neg": operator.neg,
     "Pow": operator.pow,
     "Reciprocal": lambda number: 1 / number,
-    "Relu": lambda number: sizes.maximum(number, 0),
+    "Relu": lambda number: traced_sizes.maximum(number, 0),
     "Round": round,
-    "Sqrt": sizes.sqrt,
+    "Sqrt": traced_sizes.sqrt,
     "Sub": operator.sub,
     **dict.fromkeys(("Cast", "CastLike"), lambda number, *_: number),
 }
-_OF_ALL: dict[str, Callable[..., Any]] = {"ReduceProd": sizes.product, "ReduceSum": sum}
+_OF_ALL: dict[str, Callable[..., Any]] = {"ReduceProd": traced_sizes.product, "ReduceSum": sum}
 _MOVED = {
     **dict.fromkeys(("Gather", "GatherND", "GatherElements", "Slice", "Split"), slice(1)),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"), slice(1)),
@@ -114,7 +118,9 @@ def with_formulas(
     elif node.op_type == "Clip":
         limits = [*inputs[1:], None, None][:2]
         arrays = [_objects(given[0])]
-        for function, limit in zip((sizes.maximum, sizes.minimum), limits, strict=True):
+        for function, limit in zip(
+            (traced_sizes.maximum, traced_sizes.minimum), limits, strict=True
+        ):
             arrays = [_each(function, arrays[0], _objects(limit))] if limit else arrays
     elif node.op_type in _OF_ALL and results[0].tensor.numel() == 1:
         total = _OF_ALL[node.op_type](numbers_in(given[0]))
@@ -143,6 +149,8 @@ def _typed(numbers: np.ndarray, result: Const) -> Const:
     """`result` with the formulas in `numbers`, cast to its type, if those give its values."""
     if result.tensor.dtype == torch.bool or numbers.shape != result.shape:
         return result
-    numbers = _each(sizes.as_float if result.tensor.is_floating_point() else math.trunc, numbers)
+    numbers = _each(
+        traced_sizes.as_float if result.tensor.is_floating_point() else math.trunc, numbers
+    )
     agrees = np.allclose(numbers.astype(float), result.tensor.numpy(), 1e-6, 0)
     return measured(numbers, result) if agrees else result

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.assemble import Translation
 from archspec.importers.core.materialise import materialise, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term
@@ -32,9 +32,9 @@ from archspec.importers.onnx.protos import (
     subgraphs,
 )
 from archspec.importers.onnx.shape_arithmetic import Measured, measured, numbers_in
+from archspec.importers.results import Imported, Types
 from archspec.importers.rules import constants, declared
 from archspec.importers.rules.pools import PoolIndices
-from archspec.importers.source import Imported, Types
 from archspec.ir.graph import Node
 from archspec.ops.shapes import Fault
 
@@ -173,7 +173,7 @@ class OnnxTranslator:
             return self._branch(inputs[0], settings, opsets)
         if kind in ("Shape", "Size"):
             shape = inputs[0].shape[settings.get("start") : settings.get("end")]
-            return measured(shape if kind == "Shape" else sizes.product(shape))
+            return measured(shape if kind == "Shape" else traced_sizes.product(shape))
         if kind == "CastLike":
             node = helper.make_node("Cast", node.input[:1], node.output, to=_element(inputs[1]))
             return self._results(node, inputs[:1], opsets)
@@ -235,7 +235,7 @@ class OnnxTranslator:
         kind, settings = node.op_type, attributes_of(node)
         if kind.endswith("Softmax") and opset < 13:  # Over all axes from `axis` on.
             x, axis = inputs[0], settings.get("axis", 1) % inputs[0].rank
-            flat = reshape(x, (*x.shape[:axis], sizes.product(x.shape[axis:])))
+            flat = reshape(x, (*x.shape[:axis], traced_sizes.product(x.shape[axis:])))
             return reshape(self._by_rule(helper.make_node(kind, "x", "y"), [flat], 13), x.shape)
         names, defaults = schemas.arguments_of(node, opset)
         given = {name: x for name, x in zip(names[1:], inputs[1:], strict=False) if x} | settings
@@ -272,7 +272,7 @@ def _one_per_output(results: Any) -> Sequence[Any]:
 
 def _with_values(result: Any, value: Const) -> Any:
     """A view of constants with its values, or just those if it doesn't follow the size."""
-    if not isinstance(result, View) or sizes.fixed(result.shape) != value.shape:
+    if not isinstance(result, View) or traced_sizes.fixed(result.shape) != value.shape:
         return value
     result = View(result.term, result.axes)
     result.constant = value
@@ -289,7 +289,7 @@ def _element(value: Any) -> int:
 def _type_proto(value: Any) -> TypeProto:
     if not isinstance(value, Const | View):
         return TypeProto()
-    return helper.make_tensor_type_proto(_element(value), sizes.fixed(value.shape))
+    return helper.make_tensor_type_proto(_element(value), traced_sizes.fixed(value.shape))
 
 
 def _forget_chance_sharing(term: Term) -> None:

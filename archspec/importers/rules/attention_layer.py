@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import lead_operand
 from archspec.importers.core.materialise import materialise, materialise_last, reshape
 from archspec.importers.core.terms import Term, shortest
@@ -89,7 +89,7 @@ class _Arrangement:
         parts = self.batch, groups, self.heads
         order = [self.atoms.index(atom) for part in parts for atom in part]
         x = permuted(self.split(x), [*order, len(order), len(order) + 1])
-        counts = (sizes.product([atom.size for atom in part]) for part in parts)
+        counts = (traced_sizes.product([atom.size for atom in part]) for part in parts)
         return reshaped_value(x, (*counts, *x.shape[-2:]))
 
 
@@ -105,11 +105,11 @@ def attention_layer(scores: Scores, v: View) -> View | None:
         )
     lead = q if not q.term.is_constant else lead_operand([k, v])
     is_batched = lead.term.batch == 1 or lead.batch_axis in range(len(leading))
-    if not is_batched or sizes.follows((scale, q.shape[-1], v.shape[-1])) or scale <= 0:
+    if not is_batched or traced_sizes.follows((scale, q.shape[-1], v.shape[-1])) or scale <= 0:
         return None
     if any(x.batch_axis not in (None, *range(len(leading))) for x in (q, k, v)):
         return None
-    may_group = sizes.same(q.shape[-2], k.shape[-2])
+    may_group = traced_sizes.same(q.shape[-2], k.shape[-2])
     for way in _Arrangement(lead, may_group), _Arrangement(lead, False):
         if result := _arranged(q, k, v, scores, way):
             return result.expanded((*leading, *result.shape[-2:]))
@@ -127,8 +127,8 @@ def _unscaled(x: View) -> tuple[View, float]:
 
 
 def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> View | None:
-    heads = sizes.product([atom.size for atom in way.heads])
-    if sizes.follows(heads):
+    heads = traced_sizes.product([atom.size for atom in way.heads])
+    if traced_sizes.follows(heads):
         return None
     size = way.size or _own_size(q)
     theirs = way.size or (_own_size(k) if _own_size(k) == _own_size(v) else k.shape[-2:-1])
@@ -190,7 +190,7 @@ def _windows(lead: View, leading: Sequence[Atom]) -> dict[str, Any]:
     for field, inner, outer in ("window", within, groups), ("dilation", groups, within):
         cell = tuple(atoms[-1].size if atoms and atoms[-1] in inner else 1 for atoms in axes)
         fits = all(atoms[0] in outer and atoms[1] in inner for atoms in axes if atoms[1:])
-        if fits and not sizes.follows(cell):
+        if fits and not traced_sizes.follows(cell):
             return {field: cell}
     return {}
 
@@ -206,5 +206,5 @@ def _earlier_map(term: Term, count: int) -> Shape:
     """The size of the map that these tokens were, if they were one."""
     while term.inputs and term.shape[1:] == (count,):
         term = term.inputs[0]
-    is_map = len(term.shape) <= MAX_AXES and sizes.product(term.shape[1:]) == count
+    is_map = len(term.shape) <= MAX_AXES and traced_sizes.product(term.shape[1:]) == count
     return term.shape[1:] if is_map and term.shape[1:] else (count,)

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.materialise import materialise_stored
 from archspec.importers.core.provenance import step_of
 from archspec.importers.core.tables import LOWEST
@@ -72,7 +72,7 @@ def explained(
         total = Const.computed(reduce(torch.add, [t.tensor[:1].float() for t in tables]), tables)
         whole = total.tensor[0].expand(-1, -1, int(queries), int(keys))
         is_whole = any(t.learned and t.origin for t in tables)
-        found = _recognised(total.holding(whole), sizes.fixed(size), grouping)
+        found = _recognised(total.holding(whole), traced_sizes.fixed(size), grouping)
         if found and not (found.weights and is_whole):
             return found
     views = [

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import along, as_map, with_real_copies
 from archspec.importers.core.materialise import axis_of, materialise, reshape
 from archspec.importers.core.provenance import remembered
@@ -85,17 +85,17 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
     start, end = _canonical_bound(start or 0, size), _canonical_bound(end, size)
     if start is None:
         start = size
-    if sizes.same((start, step), (0, 1)) and end is None:
+    if traced_sizes.same((start, step), (0, 1)) and end is None:
         return x
     count = _slice_length(size, start, end, step)
     x = as_map(x)
     atoms = x.axes[axis]
     if count <= 0:
-        return Const(torch.empty(sizes.fixed(replaced(x.shape, axis, 0))))  # type: ignore[return-value]
+        return Const(torch.empty(traced_sizes.fixed(replaced(x.shape, axis, 0))))  # type: ignore[return-value]
     if atoms and only_repeats(atoms):
         return View(x.term, replaced(x.axes, axis, (Atom(REPEAT, count, 0),)))
     inner = size_of(atoms[1:])
-    if len(atoms) > 1 and step == 1 and sizes.same((start % inner, count % inner), (0, 0)):
+    if len(atoms) > 1 and step == 1 and traced_sizes.same((start % inner, count % inner), (0, 0)):
         # It takes whole steps of the outermost atom, so only that one is sliced.
         split = View(x.term, [*x.axes[:axis], atoms[:1], atoms[1:], *x.axes[axis + 1 :]])
         part = sliced(split, axis, start // inner, end and end // inner)
@@ -110,7 +110,7 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
             return x.carried(term, {atom: count})
         if atom.step == count == 1:  # One position of the innermost atom is a strided slice.
             return x.carried(_slice_term(x.term, term_axis, start % size, None, size), {atom: 1})
-        can_shuffle = not sizes.follows(whole) and len(x.term.shape) <= MAX_AXES
+        can_shuffle = not traced_sizes.follows(whole) and len(x.term.shape) <= MAX_AXES
         if atom.axis == CHANNELS and step == 1 and can_shuffle:
             return sliced(_with_outermost(x, atom), axis, start, end)
     return on_axis(Slice, x, axis, start=start, end=end, step=step)
@@ -118,16 +118,20 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
 
 def _canonical_bound(bound: int | None, size: int) -> int | None:
     """A slice's bound in its simplest form: −2 for `size - 2`, and None at or past the end."""
-    if bound is None or sizes.at_every_size(lambda at, whole: at >= whole, bound, size):
+    if bound is None or traced_sizes.at_every_size(lambda at, whole: at >= whole, bound, size):
         return None
-    if sizes.follows(bound) and bound >= 0 and not sizes.follows(bound - size):
+    if traced_sizes.follows(bound) and bound >= 0 and not traced_sizes.follows(bound - size):
         return bound - size
-    return 0 if not sizes.follows(size) and bound <= -size else bound
+    return 0 if not traced_sizes.follows(size) and bound <= -size else bound
 
 
 def _slice_length(size: int, start: int, end: int | None, step: int) -> int:
     def position(bound: int) -> Any:
-        return sizes.maximum(size + bound, 0) if bound < 0 else sizes.minimum(bound, size)
+        return (
+            traced_sizes.maximum(size + bound, 0)
+            if bound < 0
+            else traced_sizes.minimum(bound, size)
+        )
 
     span = (size if end is None else position(end)) - position(start)
     return span if step == 1 else (span + step - 1) // step  # type: ignore[no-any-return]
@@ -153,7 +157,7 @@ def _slice_term(term: Term, axis: int, start: int, end: int | None, step: int) -
         part_start = 0
         for part in term.inputs:
             part_end = part.shape[axis] + part_start
-            if sizes.same(bounds, (part_start, part_end)) and part.batch == term.batch:
+            if traced_sizes.same(bounds, (part_start, part_end)) and part.batch == term.batch:
                 return part
             part_start = part_end
     return sized(Slice, [term], start=start, end=end, step=step, axis=name)
@@ -163,7 +167,7 @@ def selected(x: View, axis: int, index: int) -> View:
     """One position along an axis, without that axis."""
     atoms, term = x.axes[axis], x.term
     is_sequence = term.is_channels_last and len(term.shape) == 2
-    if is_sequence and atoms and atoms == plain(term).axes[2] and not sizes.follows(index):
+    if is_sequence and atoms and atoms == plain(term).axes[2] and not traced_sizes.follows(index):
         return without(x.carried(Term(Select(index=index), [term]), {atoms[0]: 1}), [axis])
     return without(sliced(x, axis, index, index + 1 or None), [axis])
 
@@ -216,7 +220,7 @@ def taken(x: View, axis: int, indices: torch.Tensor) -> View:
 
 
 def rolled(x: View, axis: int, shift: int) -> View:
-    if sizes.same(shift % x.shape[axis], 0):
+    if traced_sizes.same(shift % x.shape[axis], 0):
         return x
     return on_axis(Roll, x, axis, shift=shift)
 
@@ -264,10 +268,10 @@ def transposed(x: Value) -> Value:
 def reshaped_value(x: Value, shape: Sequence[int]) -> Value:
     if isinstance(x, View):
         return reshape(x, shape)
-    return x.holding(x.tensor.reshape(sizes.fixed(tuple(shape))))
+    return x.holding(x.tensor.reshape(traced_sizes.fixed(tuple(shape))))
 
 
 def expanded(x: Value, shape: Sequence[int]) -> Value:
     if isinstance(x, View):
         return x.expanded(shape)
-    return x.holding(x.tensor.expand(sizes.fixed(tuple(shape))))
+    return x.holding(x.tensor.expand(traced_sizes.fixed(tuple(shape))))

@@ -15,7 +15,7 @@ from math import ceil
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.lowering import module_of
 from archspec.importers.core.materialise import reshape
 from archspec.importers.core.tables import filling, is_table, table
@@ -92,11 +92,11 @@ def simplest(x: View, constant: Const) -> View:
 def _as_grid(x: View, constant: Const) -> View | None:
     """The view as a `grid` layer, if it holds the two coordinates of each position of a map."""
     shape = [size for size in x.shape if size > 1]
-    has_pairs_last = shape[-1:] == [2] and not sizes.follows(shape[-1])
+    has_pairs_last = shape[-1:] == [2] and not traced_sizes.follows(shape[-1])
     size = shape[:-1] if has_pairs_last else shape[1:]
-    if len(shape) != 3 or not sizes.follows(size) or constant.learned or not x.term.inputs:
+    if len(shape) != 3 or not traced_sizes.follows(size) or constant.learned or not x.term.inputs:
         return None
-    values = constant.tensor.reshape(sizes.fixed(shape))
+    values = constant.tensor.reshape(traced_sizes.fixed(shape))
     if has_pairs_last:
         values = values.movedim(-1, 0)
     op = Grid(offset=shortest(float(values.flatten()[0])))
@@ -108,7 +108,7 @@ def _as_grid(x: View, constant: Const) -> View | None:
 
 
 def _coordinates(op: Grid, size: Sequence[int]) -> torch.Tensor:
-    shape = (1, *sizes.fixed(size))
+    shape = (1, *traced_sizes.fixed(size))
     return module_of(op, [Type(shape)])(torch.zeros(1, *shape))[0]  # type: ignore[no-any-return]
 
 
@@ -159,8 +159,8 @@ def in_layout_of(x: View, constant: Const) -> Const | None:
 
 def filled(shape: Shape, value: float) -> Value:
     """One number throughout a shape that may follow the input's size."""
-    constant = Const(torch.tensor(float(value)).expand(sizes.fixed(tuple(shape))))
-    if not sizes.follows(shape):
+    constant = Const(torch.tensor(float(value)).expand(traced_sizes.fixed(tuple(shape))))
+    if not traced_sizes.follows(shape):
         return constant
     view = lifted(as_constant(value)).expanded(shape)
     view.constant = constant
@@ -176,12 +176,12 @@ def counting(start: float, stop: float, step: float = 1) -> Value:
 
 def evenly_spaced(start: float, step: float, count: int) -> Value:
     """`count` numbers from `start` on. Any of the three may follow the input's size."""
-    first, spacing, length = sizes.fixed((start, step, count))
+    first, spacing, length = traced_sizes.fixed((start, step, count))
     constant = Const(torch.arange(length) * spacing + first)
-    if not sizes.follows((start, step, count)):
+    if not traced_sizes.follows((start, step, count)):
         return constant
     term = Term(Grid(), [filling((1, count), 0)])
-    if not sizes.same((start, step), (0, 1)):
+    if not traced_sizes.same((start, step), (0, 1)):
         term = sized(Affine, [term], mul=step, add=start)
     view = reshape(plain(term), (count,))
     view.constant = constant

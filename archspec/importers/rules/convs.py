@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import BatchFirst
 from archspec.importers.core.materialise import materialise, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term
@@ -41,7 +41,7 @@ def conv(x: Value, filters: Value, bias: Value | None, window: SlidingWindow, gr
     weights = {"weight": as_weight(filters), "bias": as_weight(bias)}
     if has_folded_batch(x):
         return _conv_of_folded_batch(x, weights["weight"], weights["bias"], window, groups)
-    if sizes.follows(window.padding):  # As a `pad`, it may turn out below to be `same`.
+    if traced_sizes.follows(window.padding):  # As a `pad`, it may turn out below to be `same`.
         x = pad(x, [(0, 0), (0, 0), *(window.padding or ())])
         window = window._replace(padding=[(0, 0)] * len(window.kernel))
     term = materialise(x)
@@ -50,7 +50,7 @@ def conv(x: Value, filters: Value, bias: Value | None, window: SlidingWindow, gr
         padded = window.absorbing(term)
         if padded:
             window, mode, term = padded, term.op.pad_mode, term.inputs[0]
-    fields: Any = sizes.fixed(window.fields() | {"groups": groups})
+    fields: Any = traced_sizes.fixed(window.fields() | {"groups": groups})
     op = Conv(out=filters.shape[0], bias=bias is not None, pad_mode=mode, **fields)
     return plain(Term(op, [term], weights))
 
@@ -65,7 +65,7 @@ def _conv_of_folded_batch(
     """
     batch_first = BatchFirst(x)
     x = batch_first(x)
-    if (filters.learned or sizes.follows(x.shape[1])) and x.rank - 1 <= MAX_AXES:
+    if (filters.learned or traced_sizes.follows(x.shape[1])) and x.rank - 1 <= MAX_AXES:
         deeper = filters.holding(filters.tensor.unsqueeze(2))
         result = conv(x.swapped(1, 2), deeper, bias, window.with_leading_axis(), groups)
         return batch_first.restore(result.swapped(1, 2))
@@ -118,12 +118,12 @@ def conv_transpose(
     x = lifted(x)
     if x.rank != len(window.kernel) + 2:
         raise Inexpressible(_NO_CHANNELS)
-    fields = sizes.fixed(window.fields())
+    fields = traced_sizes.fixed(window.fields())
     del fields["round"]
     op = ConvTranspose(
         out=filters.shape[1] * groups,
         bias=bias is not None,
-        output_padding=compact(sizes.fixed(tuple(extra))),
+        output_padding=compact(traced_sizes.fixed(tuple(extra))),
         groups=groups,
         **fields,
     )
@@ -138,7 +138,7 @@ def im2col(x: View, window: SlidingWindow) -> View:
 
 def col2im(x: View, window: SlidingWindow, size: Sequence[int]) -> View:
     """The reverse of `im2col`, to a map of this size, with the sum where windows overlap."""
-    channels, rank = x.shape[1] // sizes.product(window.kernel), len(window.kernel)
+    channels, rank = x.shape[1] // traced_sizes.product(window.kernel), len(window.kernel)
     unpadded = window._replace(padding=[(0, 0)] * rank)
     x = conv_transpose(x, _one_hot_filters(window, channels), None, unpadded, channels, [0] * rank)
     amounts = [(0, 0), (0, 0)]
@@ -148,5 +148,5 @@ def col2im(x: View, window: SlidingWindow, size: Sequence[int]) -> View:
 
 
 def _one_hot_filters(window: SlidingWindow, channels: int) -> Const:
-    count = int(sizes.product(window.kernel))
+    count = int(traced_sizes.product(window.kernel))
     return Const(torch.eye(count).repeat(channels, 1).reshape(-1, 1, *window.kernel))

@@ -19,9 +19,9 @@ from typing import Any
 from archspec.importers.core.arranging import BatchFirst, along, lead_operand
 from archspec.importers.core.materialise import materialise, materialise_like, reshape
 from archspec.importers.core.provenance import remembered
-from archspec.importers.core.sizes import follows, same
 from archspec.importers.core.tables import LOWEST, table
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
+from archspec.importers.core.traced_sizes import follows, same
 from archspec.importers.core.views import Value, View, plain
 from archspec.importers.rules.constants import (
     as_constant,

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import BatchFirst, is_sequence, lead_operand
 from archspec.importers.core.materialise import (
     MIXES_SAMPLES,
@@ -58,7 +58,7 @@ def concat(parts: Sequence[Value], axis: int) -> View:
         raise Inexpressible(MIXES_SAMPLES)
     before = parts[0].shape[axis] if _is_zero(parts[0]) else 0
     after = parts[-1].shape[axis] if _is_zero(parts[-1]) else 0
-    if (before or after) and not sizes.follows(lead.shape[axis]):
+    if (before or after) and not traced_sizes.follows(lead.shape[axis]):
         middle = parts[1:] if before else parts
         middle = middle[:-1] if after else middle
         return over_axis(Pad(channels=(before, after)), concat(middle, axis), axis)

@@ -2,7 +2,7 @@
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import BatchFirst
 from archspec.importers.core.materialise import materialise_stored, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Term
@@ -33,7 +33,7 @@ def _rows(table: Const, indices: View, values: torch.Tensor) -> View:
     if (values == first).all() and indices.repeats:
         row = Const.computed(table.tensor[first], [table])
         view = lifted(row).expanded((*indices.shape, *row.shape))
-        view.constant = row.holding(row.tensor.expand(sizes.fixed(view.shape)))
+        view.constant = row.holding(row.tensor.expand(traced_sizes.fixed(view.shape)))
         return view
     if not (values == torch.arange(int(count)) + first).all():
         raise Inexpressible("its indices follow the input's size")

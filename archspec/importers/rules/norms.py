@@ -14,8 +14,8 @@ import torch
 
 from archspec.importers.core.arranging import along
 from archspec.importers.core.materialise import reshape
-from archspec.importers.core.sizes import follows
 from archspec.importers.core.terms import Const, Term, shortest
+from archspec.importers.core.traced_sizes import follows
 from archspec.importers.core.views import CHANNELS, Atom, Value, View, plain, size_of
 from archspec.importers.rules import elementwise
 from archspec.importers.rules.axes import over_axis, reshaped_value

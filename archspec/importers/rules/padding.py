@@ -8,7 +8,7 @@ pad(x, [0, -1])                             slice
 from collections.abc import Sequence
 from typing import Any
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import BatchFirst, as_map
 from archspec.importers.core.materialise import MIXES_SAMPLES, materialise, reshape
 from archspec.importers.core.tables import LOWEST
@@ -27,7 +27,9 @@ def pad(x: Value, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0)
     for axis, (before, after) in enumerate(amounts):
         x = sliced(x, axis, -before if before < 0 else 0, after if after < 0 else None)
     amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
-    padded = {axis: pair for axis, pair in enumerate(amounts) if not sizes.same(pair, (0, 0))}
+    padded = {
+        axis: pair for axis, pair in enumerate(amounts) if not traced_sizes.same(pair, (0, 0))
+    }
     if not padded:
         return x
     if x.batch_axis in padded:
@@ -41,7 +43,7 @@ def pad(x: Value, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0)
     _, channels, *spatial = (amounts[order.index(axis)] for axis in range(x.rank))
     channel_axis = order.index(CHANNELS)
     if channel_axis in padded:
-        if mode != "zeros" or fill or sizes.follows(channels):  # `channels` can't say that.
+        if mode != "zeros" or fill or traced_sizes.follows(channels):  # `channels` can't say that.
             return _pad_as_spatial(x, padded, fields)
         if len(padded) == 1:
             return over_axis(Pad(channels=channels), x, channel_axis)
@@ -62,5 +64,5 @@ def _pad_as_spatial(x: View, amounts: dict[int, Pair], fields: dict[str, Any]) -
 
 
 def _pad_term(x: Term, amounts: Sequence[Pair], **fields: Any) -> Term:
-    padding = tuple(amounts) if sizes.follows(amounts) else as_written(amounts)
+    padding = tuple(amounts) if traced_sizes.follows(amounts) else as_written(amounts)
     return sized(Pad, [x], padding=padding, **fields)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from math import floor
 from typing import Any, NamedTuple
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import apply_layer
 from archspec.importers.core.materialise import materialise
 from archspec.importers.core.tables import LOWEST
@@ -64,7 +64,7 @@ def avg_pool(x: View, window: SlidingWindow, counts_padding: bool) -> View:
 
 def _avg_pool_term(x: Term, window: SlidingWindow, counts_padding: bool) -> Term:
     fields = window.fields()
-    by_default = AvgPool(**sizes.fixed(fields)).counts_padding
+    by_default = AvgPool(**traced_sizes.fixed(fields)).counts_padding
     if counts_padding != by_default and not window.is_unpadded:
         fields["count_pad"] = counts_padding
     return sized(AvgPool, [x], **fields)
@@ -83,12 +83,14 @@ def max_unpool(x: View, indices: object) -> View:
 
 def adaptive_pool(x: View, size: Sequence[int], *, largest: bool) -> View:
     """Pool the last axes to this size, by their mean or their `largest` value."""
-    if sizes.same(tuple(size), (1,) * len(size)) and x.is_plain and x.rank == len(size) + 2:
+    if traced_sizes.same(tuple(size), (1,) * len(size)) and x.is_plain and x.rank == len(size) + 2:
         return apply_layer(GlobalMaxPool() if largest else GlobalAvgPool(), x)
-    changed = [axis for axis in range(-len(size), 0) if not sizes.same(size[axis], x.shape[axis])]
+    changed = [
+        axis for axis in range(-len(size), 0) if not traced_sizes.same(size[axis], x.shape[axis])
+    ]
     if not changed:
         return x
-    if all(sizes.same(size[axis], 1) for axis in changed):
+    if all(traced_sizes.same(size[axis], 1) for axis in changed):
         return reduce("max" if largest else "mean", x, changed, keep=True)
     kind = AdaptiveMaxPool if largest else AdaptiveAvgPool
     return on_each_channel(lambda term: sized(kind, [term], size=tuple(size)), x, len(size))
@@ -104,12 +106,12 @@ def resize(
 ) -> View:
     """Interpolate to a `size`, or else by a `scale`. `fields` are further ones of `upsample`."""
     x = lifted(x)
-    if not size and sizes.follows(scale):
+    if not size and traced_sizes.follows(scale):
         pairs = zip(x.shape[2:], scale or (), strict=True)
         size = [floor(old * factor) for old, factor in pairs]
     if not size:
         fields["scale"] = compact(tuple(scale or ()))
-    elif sizes.same(tuple(size), x.shape[2:]):
+    elif traced_sizes.same(tuple(size), x.shape[2:]):
         return x
     else:
         fields["size"] = tuple(size)

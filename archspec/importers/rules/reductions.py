@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from archspec.importers.core.arranging import with_real_copies
 from archspec.importers.core.materialise import MIXES_SAMPLES, axis_of, materialise
-from archspec.importers.core.sizes import follows, product
 from archspec.importers.core.terms import Inexpressible, Term
+from archspec.importers.core.traced_sizes import follows, product
 from archspec.importers.core.views import BATCH, CHANNELS, REPEAT, Atom, View, plain, size_of
 from archspec.importers.rules import elementwise
 from archspec.importers.rules.axes import selected, without

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import BatchFirst
 from archspec.importers.core.materialise import MIXES_SAMPLES, materialise, reshape
 from archspec.importers.core.terms import Inexpressible, Term
@@ -29,8 +29,8 @@ class SlidingWindow(NamedTuple):
 
     def same(self, x: Shape) -> tuple[Pair, ...]:
         """TensorFlow's `same` padding for this input."""
-        window = sizes.fixed((tuple(self.kernel), tuple(self.stride), tuple(self.dilation)))
-        return padding_of(Geometry(*window, "same", "floor").windows(sizes.fixed(x)))
+        window = traced_sizes.fixed((tuple(self.kernel), tuple(self.stride), tuple(self.dilation)))
+        return padding_of(Geometry(*window, "same", "floor").windows(traced_sizes.fixed(x)))
 
     def absorbing(self, padded: Term) -> "SlidingWindow | None":
         """This window with the padding of the `pad` before it, if that is constant or `same`."""
@@ -39,7 +39,7 @@ class SlidingWindow(NamedTuple):
         if not padded.following:
             return self._replace(padding=padded.op.amounts(padded.type.shape))
         amounts, x = padded.field("padding"), padded.inputs[0].shape
-        is_same = sizes.at_every_size(lambda own, shape: own == self.same(shape), amounts, x)
+        is_same = traced_sizes.at_every_size(lambda own, shape: own == self.same(shape), amounts, x)
         return self._replace(padding=None) if is_same and not self.ceil else None
 
     def fields(self) -> dict[str, Any]:
@@ -47,16 +47,18 @@ class SlidingWindow(NamedTuple):
         per_axis = {"kernel": self.kernel, "stride": self.stride, "dilation": self.dilation}
         fields: dict[str, Any] = {}
         for name, values in per_axis.items():
-            fields[name] = tuple(values) if sizes.follows(values) else compact(tuple(values))
+            fields[name] = tuple(values) if traced_sizes.follows(values) else compact(tuple(values))
         padding = self.padding
-        fields["padding"] = "same" if padding is None else as_written(sizes.fixed(padding))
+        fields["padding"] = "same" if padding is None else as_written(traced_sizes.fixed(padding))
         fields["round"] = "ceil" if self.ceil else "floor"
         return fields
 
     def covers(self, x: Shape) -> bool:
         """Whether it is the whole input at every size, as in `avg_pool2d(x, x.shape[2:])`."""
         kernel = tuple(self.kernel)
-        return self.is_unpadded and sizes.follows(kernel) and sizes.same(kernel, x[1:])
+        return (
+            self.is_unpadded and traced_sizes.follows(kernel) and traced_sizes.same(kernel, x[1:])
+        )
 
     def with_leading_axis(self) -> "SlidingWindow":
         """This window with one more axis in front, along which it has size 1."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.source import brief
+from archspec.importers.results import brief
 from archspec.support.torch_private import uncompiled
 
 

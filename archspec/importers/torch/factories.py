@@ -16,7 +16,7 @@ from torch import nn
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.preprocessing import Reference, agrees
-from archspec.importers.source import brief
+from archspec.importers.results import brief
 from archspec.importers.torch.hub import (
     image_processor,
     model_config,

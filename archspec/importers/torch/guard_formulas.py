@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.guards import BATCH_SIZE, Guard, Guards
-from archspec.importers.core.sizes import SizeFormula
 from archspec.importers.core.terms import Term
+from archspec.importers.core.traced_sizes import SizeFormula
 from archspec.importers.core.views import View
 from archspec.importers.torch.recording.numbers import is_traced
 from archspec.importers.torch.recording.trace import TensorRef
@@ -67,7 +67,7 @@ class _Formulas:
             self.are_complete &= not ref.is_live
             return ref.shape[axis]
         size: Any = view.shape[axis]
-        if sizes.follows(size):
+        if traced_sizes.follows(size):
             size = self._by_key.setdefault((size.real, size.samples), size)
         if axis != view.batch_axis:
             return size
@@ -76,7 +76,7 @@ class _Formulas:
 
 
 def _is_constant(formula: object) -> bool:
-    is_variable = formula is BATCH_SIZE or isinstance(formula, SizeFormula | sizes.Following)
+    is_variable = formula is BATCH_SIZE or isinstance(formula, SizeFormula | traced_sizes.Following)
     return not is_variable
 
 

@@ -16,7 +16,7 @@ from torch import nn
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.preprocessing import Reference
-from archspec.importers.source import brief, listing
+from archspec.importers.results import brief, listing
 from archspec.ir.preprocess import Preprocess, Processing
 from archspec.ops.types import Type
 from archspec.support.extras import require

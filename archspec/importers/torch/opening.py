@@ -7,10 +7,10 @@ from torch import nn
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.input_shapes import given_types
-from archspec.importers.source import Types
+from archspec.importers.results import Types
 from archspec.importers.torch.calling import required_arguments
 from archspec.importers.torch.factories import OpenedModule, opened
-from archspec.importers.torch.source import ModuleFails, TorchSource
+from archspec.importers.torch.torch_source import ModuleFails, TorchSource
 from archspec.ops.types import Type
 
 

@@ -7,7 +7,7 @@ from torch import nn
 from archspec.importers.checks.other_sizes import check_other_sizes
 from archspec.importers.checks.outputs import agreement, differs
 from archspec.importers.graphs import runnable
-from archspec.importers.torch.source import TorchSource
+from archspec.importers.torch.torch_source import TorchSource
 from archspec.ir.graph import Graph
 from archspec.ops.types import Type
 from archspec.verify.compare import Mismatch

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from torch import Tensor, nn
 
-from archspec.importers.source import listing
+from archspec.importers.results import listing
 from archspec.importers.torch.aten.dispatch import draws, only_moves
 from archspec.importers.torch.calling import Caller
 from archspec.importers.torch.recording.trace import (

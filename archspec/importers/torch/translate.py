@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.assemble import Translation
 from archspec.importers.core.guards import Guard, Guards
 from archspec.importers.core.terms import Const, Inexpressible, Place
 from archspec.importers.core.views import Value, View
+from archspec.importers.results import Imported
 from archspec.importers.rules import constants, elementwise
 from archspec.importers.rules.attention_masks import is_mask
-from archspec.importers.source import Imported
 from archspec.importers.torch.aten import dispatch
 from archspec.importers.torch.aten.table import RuleContext
 from archspec.importers.torch.copies import own_tensors
@@ -141,7 +141,7 @@ class _Reader:
             return traced
         if id(traced) not in self._numbers:
             if traced.function:
-                number = sizes.computed(traced.function, *map(self.number, traced.operands))
+                number = traced_sizes.computed(traced.function, *map(self.number, traced.operands))
             else:
                 ref, axis = traced.operands
                 view = self._views.get(ref)
@@ -171,7 +171,7 @@ class _Reader:
             operands.append(self._constant(ref))
             return operands[-1].tensor
 
-        args, kwargs = replaced_leaves(sizes.fixed, self._arguments(call, tensor))
+        args, kwargs = replaced_leaves(traced_sizes.fixed, self._arguments(call, tensor))
         if call.in_place:
             args = args[0].clone(), *args[1:]
         result = dispatch.run(call, args, kwargs)
@@ -192,7 +192,7 @@ class _Reader:
         numbers = [*map(self.number, filter(is_traced, operands))]
         is_token = numbers and call.name in _REPEATS and self._constant(call.args[0]).learned
         is_blank = numbers and call.name.removeprefix("new_") in ("zeros", "ones", "full")
-        return bool(is_token or is_blank) or sizes.follows(numbers)
+        return bool(is_token or is_blank) or traced_sizes.follows(numbers)
 
     def _lifted(self, call: RecordedCall, refs: Sequence[TensorRef]) -> dict[TensorRef, View]:
         """The results of a call on constants as layers, so that they follow the input's size."""
@@ -215,7 +215,7 @@ class _Reader:
         tables = [constants.lowered(x) if isinstance(x, View) else x for x in operands]
         if not tables or not all(isinstance(x, Const) and x.is_uniform for x in tables):
             return False
-        has_sizes = sizes.follows([*map(self.number, leaves((call.args, call.kwargs)))])
+        has_sizes = traced_sizes.follows([*map(self.number, leaves((call.args, call.kwargs)))])
         return call.name.startswith("upsample") or not (has_sizes or call.name in _COUNTING)
 
     def _translated(self, call: RecordedCall, refs: Sequence[TensorRef]) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import apply_layer
 from archspec.importers.core.terms import Const, Inexpressible, shortest
 from archspec.importers.core.views import CHANNELS, Value, View
@@ -83,7 +83,9 @@ def _conv(x: Value, w: Value, b: Any = None, *, group: int = 1, **window: Any) -
     slide = _slide(x, **window)
     if window.get("auto_pad") == "SAME_LOWER" and max(slide.stride) > 1:
         axes = zip(x.shape[2:], slide.kernel, slide.dilation, slide.stride, strict=True)
-        totals = [sizes.maximum(span_of(k, d) - 1 - (size - 1) % s, 0) for size, k, d, s in axes]
+        totals = [
+            traced_sizes.maximum(span_of(k, d) - 1 - (size - 1) % s, 0) for size, k, d, s in axes
+        ]
         slide = slide._replace(padding=[split(total)[::-1] for total in totals])
     return convs.conv(x, learned(w), learned(b), slide, group)
 
@@ -102,7 +104,7 @@ def _conv_transpose(
     slide = _slide(x, **window)
     extra, mode = output_padding or [0] * len(slide.kernel), window.get("auto_pad", "")
     if output_shape or mode == "SAME_LOWER" or (mode == "SAME_UPPER" and any(extra)):
-        old = sizes.fixed(x.shape[2:])
+        old = traced_sizes.fixed(x.shape[2:])
         new = output_shape[-len(old) :] or [*map(operator.mul, old, slide.stride)]
         axes = zip(old, new, extra, slide.kernel, slide.dilation, slide.stride, strict=True)
         excess = [(size - 1) * s + e + span_of(k, d) - out for size, out, e, k, d, s in axes]
@@ -133,7 +135,7 @@ def _lp_pool(x: View, *, p: float = 2, **window: Any) -> View:
         raise Inexpressible("it rounds its size up")
     slide = _slide(x, **window)
     mean = pools.avg_pool(power(apply(Abs(), x), p), slide, counts_padding=True)
-    return power(multiply(mean, sizes.product(slide.kernel)), 1 / p)
+    return power(multiply(mean, traced_sizes.product(slide.kernel)), 1 / p)
 
 
 def _matmul(a: Value, b: Value) -> View:

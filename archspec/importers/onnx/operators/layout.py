@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.materialise import reshape
 from archspec.importers.core.terms import Inexpressible
 from archspec.importers.core.views import Value, View
@@ -29,7 +29,7 @@ def _reshape(x: View, shape: Any, *, allowzero: int = 0) -> View:
 
 
 def flatten(x: View, *, axis: int = 1) -> View:
-    return reshape(x, (sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])))
+    return reshape(x, (traced_sizes.product(x.shape[:axis]), traced_sizes.product(x.shape[axis:])))
 
 
 def _expand(x: View, shape: Any) -> View:
@@ -114,8 +114,8 @@ def _gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> View:
 
 def _scatter_nd(x: Value, indices: Value, part: Value, *, reduction: str = "none") -> Value:
     """`ScatterND`, in the form in which exporters write an assignment to a slice."""
-    count, whole = indices.shape[-1], sizes.fixed(x.shape)
-    places = np.reshape(sizes.fixed(numbers_in(indices)), (-1, count)) % whole[:count]
+    count, whole = indices.shape[-1], traced_sizes.fixed(x.shape)
+    places = np.reshape(traced_sizes.fixed(numbers_in(indices)), (-1, count)) % whole[:count]
     box = [range(column.min(), column.max() + 1) for column in places.T]
     every = np.indices([*map(len, box)]).reshape(count, -1).T + places[0]
     if reduction != "none" or not np.array_equal(places, every):
@@ -160,7 +160,7 @@ def _resize(x: View, roi: Any = None, scales: Any = None, size: Any = None, **ho
     given = dict(zip(over, numbers_in(size) or numbers_in(scales), strict=True))
     if (policy := how.get("keep_aspect_ratio_policy", "stretch")) != "stretch" and by_size:
         given = _in_proportion(
-            x.shape, given, sizes.minimum if policy == "not_larger" else sizes.maximum
+            x.shape, given, traced_sizes.minimum if policy == "not_larger" else traced_sizes.maximum
         )
     unchanged = [*x.shape] if by_size else [1] * x.rank
     target = [given.get(axis, same) for axis, same in enumerate(unchanged)]
@@ -187,7 +187,7 @@ def _resampled(x: View, size: Any, scale: Any, how: dict[str, Any]) -> View:
     coordinates = how.get("coordinate_transformation_mode", "half_pixel")
     rounding = how.get("nearest_mode", "round_prefer_floor")
     factors = scale or [new / old for new, old in zip(size, x.shape[2:], strict=True)]
-    is_whole = sizes.at_every_size(lambda each: all(n % 1 == 0 for n in each), factors)
+    is_whole = traced_sizes.at_every_size(lambda each: all(n % 1 == 0 for n in each), factors)
     is_centred = coordinates in ("half_pixel", "pytorch_half_pixel")
     sharpness = how.get("cubic_coeff_a", -0.75) if mode == "bicubic" else None
     smooths, stays_inside = mode != "nearest" and how.get("antialias"), how.get("exclude_outside")

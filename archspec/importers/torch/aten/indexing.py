@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.materialise import reshape
 from archspec.importers.core.terms import Const, Inexpressible
 from archspec.importers.core.views import Value, View
@@ -82,7 +82,7 @@ def _as_range(index: Value) -> tuple[int, int] | None:
     indices = _indices(index)
     if indices.dtype == torch.bool or indices.numel() != max(indices.shape, default=0):
         return None
-    first, count = int(indices.flatten()[0]), sizes.product(index.shape)
+    first, count = int(indices.flatten()[0]), traced_sizes.product(index.shape)
     counts_up = torch.equal(indices.flatten().long(), torch.arange(int(count)) + first)
     return (first, count + first) if counts_up and first >= 0 else None
 
@@ -149,7 +149,7 @@ def _box(items: Sequence[Any], shape: Sequence[int]) -> Iterator[tuple[int, slic
             raise Inexpressible("it writes to scattered positions")
         if item != slice(None):
             bounds = item.start or 0, size if item.stop is None or item.stop > size else item.stop
-            start, end = (sizes.maximum(size + at, 0) if at < 0 else at for at in bounds)
+            start, end = (traced_sizes.maximum(size + at, 0) if at < 0 else at for at in bounds)
             yield axis, slice(start, max(start, end))
 
 

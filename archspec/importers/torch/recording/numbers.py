@@ -8,9 +8,9 @@ hold is logged as a guard (see `core.guards`):
     h // 256         a piece of a piecewise formula
     range(h)         a conversion to a plain number: the trace holds while `h` is the same
 
-They can't be the `int`s with formulas that the rules use (`core.sizes`): Python reads the value of
-an `int`'s subclass without asking it, so `range(h)` would leave no guard. PyTorch's own symbolic
-sizes would do, but simplify every step with SymPy, which takes minutes on a MobileNet.
+They can't be the `int`s with formulas that the rules use (`core.traced_sizes`): Python reads the
+value of an `int`'s subclass without asking it, so `range(h)` would leave no guard. PyTorch's own
+symbolic sizes would do, but simplify every step with SymPy, which takes minutes on a MobileNet.
 """
 
 import math
@@ -22,7 +22,7 @@ from typing import Any
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.core.guards import Guard, GuardKind
 
 _STEP_FUNCTIONS = {
@@ -167,7 +167,7 @@ def _log_piece(number: Traced) -> None:
     function, operands = number.function, number.operands
     if function in _STEP_FUNCTIONS:
         number.log.add("piece", operator.eq, number, number.value)
-    elif function in (sizes.minimum, sizes.maximum):
+    elif function in (traced_sizes.minimum, traced_sizes.maximum):
         chosen = next(each for each in operands if value_of(each) == number.value)
         number.log.add("piece", operator.eq, number, chosen)
     elif function is abs:
@@ -216,10 +216,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": math.floor,
     "ceil": math.ceil,
     "trunc": math.trunc,
-    "sym_float": sizes.as_float,
-    "sym_sqrt": sizes.sqrt,
-    "sym_max": sizes.maximum,
-    "sym_min": sizes.minimum,
+    "sym_float": traced_sizes.as_float,
+    "sym_sqrt": traced_sizes.sqrt,
+    "sym_max": traced_sizes.maximum,
+    "sym_min": traced_sizes.minimum,
 }
 for _name, _function in _FUNCTIONS.items():
     setattr(Traced, f"__{_name}__", _arithmetic(_function))

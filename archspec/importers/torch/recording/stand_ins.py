@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from archspec.importers.core import sizes
+from archspec.importers.core import traced_sizes
 from archspec.importers.torch.recording.numbers import computed, is_traced
 from archspec.importers.torch.recording.trace import TracedShape, leaves
 
@@ -49,17 +49,17 @@ def _len(value: Any) -> Any:
 
 _WITH_FORMULAS: StandIns = {
     int: partial(computed, math.trunc),
-    float: partial(computed, sizes.as_float),
-    math.sqrt: partial(computed, sizes.sqrt),
-    math.isqrt: lambda number: math.floor(computed(sizes.sqrt, number)),
-    math.pow: lambda base, exponent: computed(sizes.as_float, base) ** exponent,
-    math.log: partial(computed, sizes.log),
-    math.log2: lambda number: computed(sizes.log, number, 2),
+    float: partial(computed, traced_sizes.as_float),
+    math.sqrt: partial(computed, traced_sizes.sqrt),
+    math.isqrt: lambda number: math.floor(computed(traced_sizes.sqrt, number)),
+    math.pow: lambda base, exponent: computed(traced_sizes.as_float, base) ** exponent,
+    math.log: partial(computed, traced_sizes.log),
+    math.log2: lambda number: computed(traced_sizes.log, number, 2),
 }
 FOR_SIZES: StandIns = {
     **{original: _on_sizes(original, traced) for original, traced in _WITH_FORMULAS.items()},
-    max: partial(_extreme, max, sizes.maximum),
-    min: partial(_extreme, min, sizes.minimum),
+    max: partial(_extreme, max, traced_sizes.maximum),
+    min: partial(_extreme, min, traced_sizes.minimum),
     type: _type,
     len: _len,
 }

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError, WeightsError
 from archspec.frontend.draft import Options
-from archspec.importers.source import brief
+from archspec.importers.results import brief
 from archspec.importers.torch.calling import Caller
 from archspec.importers.torch.copies import working_copy
 from archspec.ir.graph import Graph

@@ -15,7 +15,7 @@ from archspec.importers.checks.outputs import agreement
 from archspec.importers.core.assemble import Translation
 from archspec.importers.core.guards import Guard, Guards, InputSize
 from archspec.importers.graphs import at_size, runnable
-from archspec.importers.source import Imported, LoadedSpec, Shortfall, Types, brief
+from archspec.importers.results import Imported, LoadedSpec, Shortfall, Types, brief
 from archspec.importers.torch.calling import Caller, UnknownCut, named_outputs
 from archspec.importers.torch.copies import working_copy
 from archspec.importers.torch.recording.trace import Trace
