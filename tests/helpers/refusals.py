@@ -14,13 +14,17 @@ def pinned():
 
 
 def pin(release, key, *, is_refused):
+    if release in pinned() and (key in pinned()[release]) == is_refused:
+        return
     keys = pinned().setdefault(release, set())
     if is_refused:
         keys.add(key)
     else:
         keys.discard(key)
     listed = {name: sorted(pinned()[name]) for name in sorted(pinned(), key=_order)}
-    _FILE.write_text(json.dumps(listed, indent=1) + "\n", "utf-8")
+    draft = _FILE.with_suffix(".new")  # An interrupted run leaves the list whole.
+    draft.write_text(json.dumps(listed, indent=1) + "\n", "utf-8")
+    draft.replace(_FILE)
 
 
 def nearest_release(release):

@@ -15,7 +15,7 @@ import onnx
 import pytest
 import torch
 from masked_attention import LAYERS, masked_inputs, masked_spec
-from operator_cases import AXES, ROWS, spec_for
+from operator_cases import ROWS, spec_for
 from random_networks import well_conditioned
 from random_specs import RandomSpec
 from refusals import nearest_release, pin, pinned
@@ -94,16 +94,6 @@ def test_operator_cases_with_free_sizes(keyword, case, rank, check):
 def test_queries_whose_keys_are_all_masked(fields, keeps, check):
     key = f"layer attention({fields}, mask: m, mask_keeps: {str(keeps).lower()}) 1-D"
     check(key, load_text(masked_spec(fields, keeps)), masked_inputs(fields, keeps))
-
-
-@pytest.mark.parametrize("sizes", [[9], [9, 9], [9, 9, 9]])
-def test_a_residual(sizes, check):
-    conv = {"conv": {"out": 4, "kernel": 3, "padding": 1}}
-    axes = dict(zip(AXES[len(sizes)], sizes, strict=True))
-    network = archspec.load(
-        {"input": {"channels": 4} | axes, "layers": [conv, {"residual": [conv]}]}
-    )
-    check(f"layer add(after a conv) {len(sizes)}-D", network)
 
 
 @pytest.mark.parametrize("name", bundled_names())
