@@ -26,7 +26,7 @@ from archspec.importers.checks.boundaries import (
     resized,
 )
 from archspec.importers.checks.probes import Cause, Probing
-from archspec.importers.checks.protocol import Branching, Original
+from archspec.importers.checks.protocol import Original
 from archspec.importers.checks.trials import Change, Failure, Trial, Trials
 from archspec.importers.core.assemble import UnsupportedModel
 from archspec.importers.core.guards import Guard, Guards, InputSize
@@ -127,10 +127,9 @@ class _SizeCheck:
     ) -> tuple[dict[Trial, Guard], list[Guard]]:
         """The probes of the guards on the input's size, and those guards that have none.
         The guards on the batch are checked here."""
-        source = self._trials.source
-        if not self._guards.all or not isinstance(source, Branching):
+        if not self._guards.all:
             return {}, []
-        probing = Probing(source, self._trials, self._guards, within, usual)
+        probing = Probing(self._trials, self._guards, within, usual)
         self._check_batches(
             {trial: cause for trial, cause in probing.probes.items() if cause.is_batch},
             [cause.guard for cause in probing.unverified if cause.is_batch],

@@ -46,18 +46,13 @@ class Probing:
     """
 
     def __init__(
-        self,
-        source: Branching,
-        trials: Trials,
-        guards: Guards,
-        within: Range,
-        usual: Sequence[Trial],
+        self, trials: Trials, guards: Guards, within: Range, usual: Sequence[Trial]
     ) -> None:
         self.probes: dict[Trial, Cause] = {}
         self.unverified: list[Cause] = []
-        self._source = source
+        self._source = trials.source if isinstance(trials.source, Branching) else None
         self._trials, self._within, self._usual = trials, within, usual
-        self._sites = source.guard_sites(trials.own)
+        self._sites = self._source.guard_sites(trials.own) if self._source else set()
         self._traced = {trials.own}
         self._explore(_Path(guards, trials.own))
 
@@ -138,13 +133,13 @@ class Probing:
         return found
 
     def _is_harmless(self, path: _Path, guard: Guard, is_batch: bool) -> bool:
-        if guard.kind != "branch":
+        if guard.kind != "branch" or not self._source:
             return False
         return self._source.is_harmless(guard, path.origin, is_batch=is_batch)
 
     def _follow(self, size: InputSize, cause: Cause, depth: int) -> None:
         """Probe the guards that the source meets at this size, and met at none before."""
-        if size in self._traced:
+        if size in self._traced or not self._source:
             return
         self._traced.add(size)
         try:

@@ -7,7 +7,7 @@ gives the `Resize` not just 8, but the 8 that is `x`'s height // 4 (see `core.tr
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -17,7 +17,9 @@ import torch
 from onnx import NodeProto
 
 from archspec.importers.core import traced_sizes
+from archspec.importers.core.guards import Guard
 from archspec.importers.core.terms import Const, Inexpressible, shortest
+from archspec.importers.core.traced_sizes import SizeFormula
 from archspec.importers.core.views import View
 from archspec.importers.onnx.protos import evaluated
 
@@ -100,6 +102,19 @@ _MOVED = {
     "Where": slice(1, 3),
 }
 """For the operators that only move numbers about, the inputs that those come from."""
+_PIECEWISE: dict[str, Callable[..., Any]] = {
+    **{kind: _OF_EACH[kind] for kind in ("Abs", "Ceil", "Div", "Floor", "Max", "Min", "Mod")},
+    **{kind: _OF_EACH[kind] for kind in ("Relu", "Round")},
+    "Cast": math.trunc,
+    "Clip": lambda number, low, high: min(max(number, low), high),
+}
+_COMPARISONS = {
+    "Equal": operator.eq,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+}
 
 
 def with_formulas(
@@ -128,6 +143,33 @@ def with_formulas(
     else:
         return results
     return [*map(_typed, arrays, results)]
+
+
+def guards_of(node: NodeProto, inputs: Sequence[Const | None], result: Const) -> Iterator[Guard]:
+    """The guards of a node on sizes: its comparisons, and the conditions under which a result is
+    the simpler formula that it was taken for, as 16 is for `Min(height, 16)`."""
+    kind = node.op_type
+    if kind not in (*_PIECEWISE, *_COMPARISONS) or result.tensor.numel() > _MOST_NUMBERS:
+        return
+    if not any(isinstance(each, Measured) for each in inputs):
+        return
+    if kind == "Cast" and result.tensor.dtype not in (torch.int32, torch.int64):
+        return
+    arrays: list[Any] = [each and _objects(each) for each in inputs]
+    if kind == "Clip":
+        low, high = [*arrays[1:], None, None][:2]
+        arrays[1:] = [np.array(-math.inf) if low is None else low]
+        arrays.append(np.array(math.inf) if high is None else high)
+    for number, *operands in np.broadcast(_objects(result), *arrays):
+        if not traced_sizes.follows(operands):
+            continue
+        if kind in _COMPARISONS:
+            yield Guard("branch", _COMPARISONS[kind], operands[0], operands[1])
+        elif kind == "Cast" and isinstance(operands[0], int):
+            continue
+        elif not traced_sizes.follows(number) or any(number is each for each in operands):
+            exact = SizeFormula(_PIECEWISE[kind], tuple(operands))
+            yield Guard("piece", operator.eq, exact, number)
 
 
 def _moved(

@@ -16,6 +16,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 
 from archspec.importers.core import traced_sizes
 from archspec.importers.core.assemble import Translation
+from archspec.importers.core.guards import Guard, Guards
 from archspec.importers.core.materialise import materialise, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term
 from archspec.importers.core.views import View, plain
@@ -31,7 +32,7 @@ from archspec.importers.onnx.protos import (
     reads,
     subgraphs,
 )
-from archspec.importers.onnx.shape_arithmetic import Measured, measured, numbers_in
+from archspec.importers.onnx.shape_arithmetic import Measured, guards_of, measured, numbers_in
 from archspec.importers.results import Imported, Types
 from archspec.importers.rules import constants, declared
 from archspec.importers.rules.pools import PoolIndices
@@ -64,6 +65,7 @@ class OnnxTranslator:
         self._values: dict[str, Any] = dict(zip(types, self._translation.inputs, strict=True))
         self._stored: dict[str, TensorProto] = {}
         self._producers: dict[str, NodeProto] = {}
+        self._guards: list[Guard] = []
 
     def translate(self) -> Imported:
         """The graph of the model's outputs, with its weights."""
@@ -80,7 +82,10 @@ class OnnxTranslator:
                     raise Inexpressible("it is a list, or the indices of a max pool")
         names = ports if ports[1:] else ["output"]
         names = [f"{name}_{i}" if name in names[:i] else name for i, name in enumerate(names)]
-        return self._translation.finish(dict(zip(names, results, strict=True)), next(self._steps))
+        outputs = dict(zip(names, results, strict=True))
+        imported = self._translation.finish(outputs, next(self._steps))
+        inputs = [view.term for view in self._translation.inputs]
+        return imported._replace(guards=Guards(self._guards, inputs, complete=True))
 
     def counterparts(self) -> dict[Node, tuple[str, list[int]]]:
         """The layers whose values the file has too. Call `translate` first.
@@ -181,7 +186,9 @@ class OnnxTranslator:
             raise Inexpressible("no layer loops; a recurrent layer needs an `LSTM` or a `GRU` node")
         known = [constants.known(x) if isinstance(x, Const | View) else None for x in inputs]
         if all(x is None or value for x, value in zip(inputs, known, strict=True)):
-            return self._of_constants(node, inputs, folded(node, known, opsets), opsets)
+            results = folded(node, known, opsets)
+            self._guards += guards_of(node, known, results[0])
+            return self._of_constants(node, inputs, results, opsets)
         return self._of_views(node, inputs, opsets)
 
     def _alias(self, name: str, value: Const) -> Const:

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
+
+import archspec
 
 RANDOM = np.random.default_rng(0)
 W = RANDOM.normal(size=(4, 8, 1, 1))
@@ -62,3 +65,21 @@ def test_sizes_follow_the_input(name, onnx_file, imported, assert_equals_file):
 def test_a_fixed_file_with_sizes_in_its_constants_is_held(onnx_file, imported):
     path = onnx_file("a = ReduceSum (x, axes) y = Div (a, k)", axes=[2, 3], k=30.0)
     assert "require_size" in imported(path).layers
+
+
+@pytest.mark.parametrize(("kind", "limit", "size"), [("Min", 16, 14), ("Max", 900, 1000)])
+def test_a_clamped_size_is_followed_past_its_limit(
+    kind, limit, size, onnx_file, imported, assert_equals_file
+):
+    resize = f'h = {kind} (hw, limit) t = Concat <axis = 0> (nc, h) y = Resize (x, "", "", t)'
+    path = onnx_file(SIZES + resize, "float[n,1,h,v] x", limit=[limit], **NUMBERS)
+    model = imported(path, input=[1, 64, 64], then=[1, size, 20])
+    assert_equals_file(model, path, (2, 1, size, 20))
+
+
+def test_a_far_threshold_limits_the_sizes(onnx_file, imported):
+    nodes = "w = Gather (s, last) g = Greater (w, limit) f = Cast <to = 1> (g) y = Add (x, f)"
+    path = onnx_file(SIZES + nodes, "float[n,1,h,v] x", limit=1024, **NUMBERS)
+    assert imported(path, input=[1, 64, 64], then=[1, 9, 1024])(torch.ones(1, 1, 9, 1024)).all()
+    with pytest.raises(archspec.SpecError, match="up to any×1024"):
+        imported(path, input=[1, 64, 64], then=[1, 9, 1025])
