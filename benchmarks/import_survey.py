@@ -103,9 +103,7 @@ def main() -> None:
         print(f"{source:42} {results[source]}", flush=True)
     exact = sum(each in GOOD for each in results.values())
     held = sum("is held to" in each and each not in GOOD for each in results.values())
-    print(
-        f"{exact} of {len(results)} exact ({exact / len(results):.1%}), {held} held to sizes"
-    )
+    print(f"{exact} of {len(results)} exact ({exact / len(results):.1%}), {held} held to sizes")
 
 
 if __name__ == "__main__":

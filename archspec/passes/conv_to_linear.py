@@ -48,11 +48,11 @@ def to_dense(model: Model) -> Model:
         kept = {field: getattr(node.op, field) for field in ("bias", "init", "bias_init")}
         (source,), is_last = rewriter.inputs_of(node), node.type.layout == "channels_last"
         if is_last:
-            source = rewriter.insert(ChannelsFirst(), source, f"{node.name}_first", node.scope)
+            source = rewriter.insert(ChannelsFirst(), [source], f"{node.name}_first", node.scope)
         linear = rewriter.replace(node, Linear(out=rows, **kept), [source], weights, variant=x)
-        value = rewriter.insert(Reshape(shape=node.shape), linear, f"{node.name}_map", node.scope)
+        value = rewriter.insert(Reshape(shape=node.shape), [linear], f"{node.name}_map", node.scope)
         if is_last:
-            value = rewriter.insert(ChannelsLast(), value, f"{node.name}_last", node.scope)
+            value = rewriter.insert(ChannelsLast(), [value], f"{node.name}_last", node.scope)
         rewriter.values[node] = value
         rewriter.note("turned into a linear layer", node, _savings(node))
         if node.owner and not linear.owner:

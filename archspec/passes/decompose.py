@@ -49,5 +49,5 @@ def _retyped(rewriter: Rewriter, x: Node, wanted: Type, node: Node) -> Node:
     if wanted.layout == "channels_last":
         steps = [Permute(order=(axes - 1, *range(axes - 1))), ChannelsLast()]
     for op in steps:
-        x = rewriter.insert(op, x, f"{node.name}_{op.keyword}", node.scope)
+        x = rewriter.insert(op, [x], f"{node.name}_{op.keyword}", node.scope)
     return x

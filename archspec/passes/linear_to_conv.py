@@ -84,7 +84,7 @@ def _convert(model: Model, pools: set[Node]) -> Model:
             rewriter.keep(node, [_in_old_shape(rewriter, source, node) for source in node.inputs])
     for name, node, *_ in graph.outputs:
         if (value := rewriter.values[node]).shape[:1] != node.shape[:1]:
-            rewriter.values[node] = rewriter.insert(Flatten(), value, f"{name}_flat", graph.root)
+            rewriter.values[node] = rewriter.insert(Flatten(), [value], f"{name}_flat", graph.root)
             rewriter.note("still giving flat features as an output", node)
     return rewriter.finish(reshapes=True)
 
@@ -92,7 +92,9 @@ def _convert(model: Model, pools: set[Node]) -> Model:
 def _replace_linear(rewriter: Rewriter, node: Node, rank: int) -> None:
     (x,) = rewriter.inputs_of(node)
     if len(x.shape) == 1:
-        x = rewriter.insert(Reshape(shape=x.shape + (1,) * rank), x, f"{node.name}_map", node.scope)
+        x = rewriter.insert(
+            Reshape(shape=x.shape + (1,) * rank), [x], f"{node.name}_map", node.scope
+        )
     kernel = x.shape[1:]
     shared = {field: value for field, value in node.op if field in Conv.model_fields}
     conv = Conv(**shared, kernel=compact(kernel))
@@ -166,4 +168,4 @@ def _in_old_shape(rewriter: Rewriter, source: Node, reader: Node) -> Node:
     if value.shape == source.shape:
         return value
     rewriter.note("given flat features, so nothing slides past it", reader)
-    return rewriter.insert(Flatten(), value, f"{reader.name}_flat", reader.scope)
+    return rewriter.insert(Flatten(), [value], f"{reader.name}_flat", reader.scope)

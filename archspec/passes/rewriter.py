@@ -109,11 +109,11 @@ class Rewriter:
         self.values[node] = new
         return new
 
-    def insert(self, op: Op, source: Node, name: str, scope: Scope) -> Node:
-        """Add a weightless layer that reads the new node `source`. A taken name gets a number."""
+    def insert(self, op: Op, inputs: Sequence[Node], name: str, scope: Scope) -> Node:
+        """Add a weightless layer that reads these new nodes. A taken name gets a number."""
         path = self._paths.unique(scope.path_of(name), separator="")
         name = path.removeprefix(scope.path_of(""))
-        return self._builder.add(op, [source], name, scope, span=source.span)
+        return self._builder.add(op, inputs, name, scope, span=inputs[0].span)
 
     def inline(self, model: Model, inputs: Sequence[Node], node: Node) -> Node:
         """Add another model's layers inside the old node's name, and give its first output."""

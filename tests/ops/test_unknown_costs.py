@@ -84,7 +84,10 @@ def test_each_report_says_so(monkeypatch):
 def test_it_meets_no_budget_of_macs(monkeypatch, tmp_path):
     network_with(mixed, monkeypatch)
     (path := tmp_path / "spec.yaml").write_text(SPEC)
-    assert CliRunner().invoke(make_app("check"), ["check", str(path), "--max-params", "1G"]).exit_code == 0
+    assert (
+        CliRunner().invoke(make_app("check"), ["check", str(path), "--max-params", "1G"]).exit_code
+        == 0
+    )
     done = CliRunner().invoke(make_app("check"), ["check", str(path), "--max-macs", "1G"])
     assert done.exit_code == 1
     assert "may be over the budget" in done.output

@@ -75,6 +75,10 @@ BN = {"norm": "batchnorm"}
 NORMALIZE = "{normalize: {mean: [1, 2, 3, 4], std: 2}}"
 TOWER = f"{conv(**BN)}, relu"
 REPVGG = summed(conv(**BN), conv(kernel=1, **BN), "batchnorm")
+MIXER = (
+    f"{{residual: [{group(REPVGG, 'name: mixed')}, {{batchnorm: {{from: input}}}}, "
+    "{sub: [mixed, prev]}, layer_scale]}"
+)
 
 FUSIONS = [
     (conv(**BN), "conv"),
@@ -110,12 +114,25 @@ FUSIONS = [
     (summed(conv(), conv(kernel=1), "tanh"), "conv tanh add"),
     (summed(conv(kernel=[1, 3]), conv(kernel=[3, 1])), "conv conv add"),
     (summed(conv(), conv(dilation=2)), "conv conv add"),
-    (summed(conv(), conv(groups=2)), "conv conv add"),
+    (summed(conv(), conv(groups=2)), "conv"),
+    (summed(conv(groups=2), conv(groups=4, kernel=1), "identity"), "conv"),
+    (summed(conv(kernel=1), conv(groups=4)), "conv conv add"),
     (summed(conv(), conv(pad_mode="reflect")), "conv conv add"),
     (summed(conv(stride=2, padding="same"), conv(kernel=1, stride=2)), "conv conv add"),
-    (f"{conv()}, {{sub: [prev, input]}}", "conv sub"),
+    (f"{conv()}, {{sub: [prev, input]}}", "conv"),
     (f"{conv(name='a')}, {{add: [a, input]}}, {{mul: [prev, a]}}", "conv add mul"),
-    (f"{conv(name='a')}, {{add: [a, a, input]}}", "conv add"),
+    (f"{conv(name='a')}, {{add: [a, a, input]}}", "conv"),
+    # Differences and scales.
+    (MIXER, "conv"),
+    (f"{group(MIXER, 'name: a')}, tanh, {group(MIXER, 'share: a')}", "conv tanh conv"),
+    (f"{conv()}, {{sub: [input, prev]}}", "conv"),
+    (summed(conv(), "batchnorm, {sub: [input, prev]}, layer_scale, layer_bias"), "conv"),
+    (summed(conv(), f"{summed(conv(kernel=[1, 3]), conv(kernel=[3, 1]))}, batchnorm"), "conv"),
+    (f"{conv(name='a')}, batchnorm, {{add: [prev, a, input]}}", "conv"),
+    (summed(conv(), f"{summed(conv(), 'tanh')}, batchnorm"), "conv conv tanh add batchnorm add"),
+    (f"{summed(conv(name='a'), 'tanh', 'relu')}, {{sub: [input, prev]}}", "conv tanh relu add sub"),
+    (f"{summed(conv(name='a'), 'tanh')}, {{sub: [prev, input]}}", "conv tanh add"),
+    (f"{conv(name='a')}, {conv(name='b')}, {{add: [a, b, input]}}", "conv conv add"),
     # Shared weights change only if they do so alike for every sharer.
     (f"{group(TOWER, 'name: a')}, {group(TOWER, 'share: a')}", "conv relu conv relu"),
     (f"{group(REPVGG, 'name: a')}, tanh, {group(REPVGG, 'share: a')}", "conv tanh conv"),
@@ -158,6 +175,12 @@ def test_repvgg_ends_as_a_plain_stack():
     counts = Counter(kinds(model).split())
     assert counts == {"conv": 22, "relu": 22, "global_avgpool": 1, "linear": 1}
     assert model.graph.params == 8_309_384  # timm's, after `reparameterize_model`
+
+
+@pytest.mark.slow
+def test_timms_fastvit_mixer_is_one_conv():
+    mixer = pytest.importorskip("timm.models.fastvit").RepMixer(4)
+    assert kinds(rewritten(archspec.load(mixer, input=[4, 9, 9]), fuse)[0]) == "conv"
 
 
 @pytest.mark.parametrize("rewrite", [fuse, to_fully_conv, to_dense])
