@@ -74,6 +74,8 @@ class Picture(NamedTuple):
 
     def levels(self) -> np.ndarray:
         """Height × width × channels: bytes, or floats if it is deep."""
+        if len(self.planes) == 1:
+            return np.atleast_3d(np.asarray(self.planes[0]))
         return np.dstack([np.asarray(plane) for plane in self.planes])
 
     def resized(

@@ -21,6 +21,7 @@ _LONGEST_SIDE = {1: 512, 2: 32, 3: 16}
 _KERNEL = {1: 9, 2: 5, 3: 3}
 _CELLS = {1: 6, 2: 3, 3: 2}
 _FILTERS = 24
+_LEAST_STRIDED = 20
 _FOLDS = 4
 _RIDGE = 0.1
 _LEAST_SAMPLES = 12
@@ -126,14 +127,12 @@ class _Probe:
     def _responses(self, samples: np.ndarray) -> Tensor:
         """Each filter's mean response in a few cells and its strongest anywhere, for both signs."""
         x, rank = torch.from_numpy(samples).movedim(-1, 1), samples.ndim - 2
-        convolve = F.conv1d, F.conv2d, F.conv3d
+        convolve, axes = (F.conv1d, F.conv2d, F.conv3d)[rank - 1], tuple(range(2, x.ndim))
         rows = []
-        for some in torch.split(x, 128):
-            y = convolve[rank - 1](some, self._filters)
-            cells = [min(size, _CELLS[rank]) for size in y.shape[2:]]
-            means = [F.interpolate(each, cells, mode="area") for each in (y.abs(), y, some)]
-            axes = tuple(range(2, y.ndim))
-            rows.append(torch.cat([*(x.flatten(1) for x in means), y.amax(axes), y.amin(axes)], 1))
+        for some in torch.split(x, 64):
+            y = convolve(some, self._filters, stride=2 if min(x.shape[2:]) > _LEAST_STRIDED else 1)
+            means = [_cell_means(each).flatten(1) for each in (y.abs(), y, some)]
+            rows.append(torch.cat([*means, y.amax(axes), y.amin(axes)], 1))
         return torch.cat(rows)
 
     def _standardised(self, raw: Tensor) -> Tensor:
@@ -164,6 +163,15 @@ class _Probe:
         # As if all classes were equally common, or a rare one would never be predicted.
         best = (predicted - truths.mean(0)).argmax(1, keepdim=True)
         return torch.where(truths > 0, 1 - truths.gather(1, best), torch.nan)
+
+
+def _cell_means(maps: Tensor) -> Tensor:
+    """The mean in each of a few cells along each axis. A product is faster than adaptive pooling."""
+    for size in maps.shape[2:]:
+        count = min(size, _CELLS[maps.ndim - 2])
+        cells = F.one_hot((2 * torch.arange(size) + 1) * count // (2 * size)).float()
+        maps = maps.movedim(2, -1) @ (cells / cells.sum(0))
+    return maps
 
 
 def _exceeds(harm: Tensor, least: Tensor, strictness: float = 1) -> bool:

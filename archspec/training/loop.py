@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from archspec.runtime.scoring import Score, outcomes_of
 from archspec.training.augmentation import DRAWS
 from archspec.training.devices import Processes
 from archspec.training.heads import trainable
-from archspec.training.optimizer import make_optimizers
+from archspec.training.optimizer import Optimizer
 from archspec.training.preparation import Plan
 from archspec.training.recipe import (
     AUXILIARY_WEIGHT,
@@ -69,15 +69,12 @@ class Trainer:
         for weight in self.module.parameters():
             if weight.ndim in _CHANNELS_LAST:  # Convs are fastest so, and samples come so.
                 weight.data = weight.data.contiguous(memory_format=_CHANNELS_LAST[weight.ndim])
-        self._optimizers = make_optimizers(
-            self.module, self.graph, self._recipe, progress.pretrained
+        self.optimizer = Optimizer(
+            self.module, self.graph, self._recipe, progress.pretrained, progress.optimizer
         )
-        self._scaler = torch.amp.GradScaler(
-            device.type, enabled=self._recipe.precision == "float16"
-        )
-        self._stateful: list[Any] = [*self._optimizers, self._scaler]
-        for part, state in zip(self._stateful, progress.optimizers, strict=False):
-            part.load_state_dict(state)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self._recipe.precision == "float16")
+        if progress.scaler:
+            self.scaler.load_state_dict(progress.scaler)
         # A layer that moves the input at random is taken out, and applied to the targets too.
         moves = [x for x in self.graph.layers if x.op.moves_at_random and objective.task.gives_maps]
         self._moves = [self.module.get_submodule(node.path) for node in moves]
@@ -92,9 +89,6 @@ class Trainer:
         self.predictor = Predictor(backend, plan.network.processing)
         if plan.teacher:
             plan.teacher.join(objective, device)
-
-    def optimizer_states(self) -> list[dict[str, Any]]:
-        return [part.state_dict() for part in self._stateful]
 
     def train(self, epoch: int, advance: Callable[[], None]) -> float:
         """One epoch, counted from 0, and its mean loss. It depends only on the state before it."""
@@ -159,13 +153,10 @@ class Trainer:
             loss = main.lerp(
                 objective.imitation_loss(outputs[0], self._heads[0], taught), TEACHER_WEIGHT
             )
-        self._scaler.scale(loss + AUXILIARY_WEIGHT * sum(others)).backward()  # type: ignore[no-untyped-call]
-        for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate * group["factor"]
-            self._scaler.step(optimizer)
-            optimizer.zero_grad()
-        self._scaler.update()
+        self.scaler.scale(loss + AUXILIARY_WEIGHT * sum(others)).backward()  # type: ignore[no-untyped-call]
+        self.scaler.step(cast(Any, self.optimizer), rate)
+        self.module.zero_grad()
+        self.scaler.update()
         return main.detach()
 
     def _prepared(self, values: Tensor) -> Tensor:

@@ -1,67 +1,144 @@
-"""The optimisers: Muon for the weights of convs and linear layers, and AdamW for all else.
+"""The optimiser: Muon for the weights of convs and linear layers, and AdamW for all else.
 
 Muon (Jordan et al., 2024) steps along the momentum with all its singular values set to 1, so that
-rare directions learn as fast as common ones. Its steps are scaled to the size of AdamW's, so one
-learning rate serves both.
+rare directions learn as fast as common ones. Its steps are scaled to about the size of AdamW's, so
+one learning rate serves both.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph, Node
 from archspec.training.heads import head_layers
-from archspec.training.recipe import FRESH_RATE_FACTOR, WEIGHT_DECAY, Recipe
+from archspec.training.recipe import FRESH_RATE_FACTOR, Recipe
 
+State = dict[str, dict[str, Tensor]]
+"""For each weight's key, the averages that its steps depend on."""
+
+_ADAM_BETAS, _ADAM_EPSILON = (0.9, 0.99), 1e-8
 _MOMENTUM = 0.9
-_STEP_SIZE = 0.4
-"""The root mean square of a step, as a share of the learning rate."""
+_STEP_SIZE = 0.2
+"""The root mean square of Muon's step, as a share of the learning rate."""
 _NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
 _ITERATIONS = 4
 _LEAST_SIDE = 8
 _CHEAP_MACS = 50_000_000
 
 
-class Muon(torch.optim.Optimizer):
-    """`dtype` is the precision in which steps are orthogonalised."""
+class _Group(NamedTuple):
+    """What weights that step together share. Muon's have one shape, and are one batch."""
 
-    def __init__(self, groups: list[dict[str, Any]], dtype: torch.dtype) -> None:
-        super().__init__(groups, {"lr": 0.0})
-        self._dtype = dtype
+    rate_factor: float
+    decay: float
+    muon_shape: tuple[int, ...] | None
+
+
+class Optimizer:
+    """Steps a module's weights. Biases and norms don't decay, and those that aren't `pretrained`,
+    where others are, learn faster.
+
+    It is no `torch.optim.Optimizer`, as making one imports torch's compiler, which takes a second.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        graph: Graph,
+        recipe: Recipe,
+        pretrained: Collection[str],
+        state: State,
+    ) -> None:
+        self._weights = {key: x for key, x in module.named_parameters() if x.requires_grad}
+        if not self._weights:
+            raise ArchspecError(
+                "the network has no weights that can learn: it has none, or all are frozen"
+            )
+        self.param_groups = [{"params": list(self._weights.values())}]  # For `GradScaler`.
+        self._dtype = torch.bfloat16 if recipe.precision == "bfloat16" else torch.float32
+        self._groups = defaultdict[_Group, list[str]](list)
+        self.state: State = {}
+        for_muon, given = _muon_keys(graph, recipe.batch) if recipe.muon else set(), set(pretrained)
+        for key, weight in self._weights.items():
+            factor = FRESH_RATE_FACTOR if given and key not in given else 1
+            decay = recipe.weight_decay if weight.ndim > 1 else 0
+            self._groups[_Group(factor, decay, weight.shape if key in for_muon else None)].append(
+                key
+            )
+            self.state[key] = {"mean": torch.zeros_like(weight)}
+            if key not in for_muon:
+                self.state[key] |= {
+                    "square": torch.zeros_like(weight),
+                    "steps": weight.new_zeros(()),
+                }
+            for name, stored in state.get(key, {}).items():
+                self.state[key][name].copy_(stored)
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            alike = defaultdict(list)  # Weights of one shape are orthogonalised as one batch.
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    alike[weight.shape, weight.stride()].append(weight)
-            for weights in alike.values():
-                directions = torch.stack([self._direction(weight) for weight in weights])
-                length = group["lr"] * _STEP_SIZE * max(directions.shape[1:]) ** 0.5
-                for weight, step in zip(weights, _orthogonalised(directions), strict=True):
-                    matrix = _as_matrix(weight).mul_(1 - group["lr"] * group["weight_decay"])
-                    matrix.sub_(step, alpha=length)
+    def step(self, rate: float) -> None:
+        for group, keys in self._groups.items():
+            if keys := [key for key in keys if self._weights[key].grad is not None]:
+                step = self._muon if group.muon_shape else self._adamw
+                weights, states = [self._weights[x] for x in keys], [self.state[x] for x in keys]
+                step(weights, states, rate * group.rate_factor, group.decay)
 
-    def _direction(self, weight: Tensor) -> Tensor:
-        """Nesterov's momentum."""
-        assert weight.grad is not None
-        state, gradient = self.state[weight], _as_matrix(weight.grad, like=weight)
-        if not state:
-            state["momentum"] = torch.zeros_like(gradient)
-        momentum = state["momentum"].lerp_(gradient, 1 - _MOMENTUM)
-        return gradient.lerp(momentum, _MOMENTUM).to(self._dtype)
+    def _adamw(
+        self,
+        weights: Sequence[Tensor],
+        states: Sequence[Mapping[str, Tensor]],
+        rate: float,
+        decay: float,
+    ) -> None:
+        means, squares, steps = ([x[name] for x in states] for name in ("mean", "square", "steps"))
+        adamw(
+            list(weights),
+            [_gradient(weight) for weight in weights],
+            means,
+            squares,
+            [],
+            steps,
+            fused=True,
+            amsgrad=False,
+            beta1=_ADAM_BETAS[0],
+            beta2=_ADAM_BETAS[1],
+            lr=rate,
+            weight_decay=decay,
+            eps=_ADAM_EPSILON,
+            maximize=False,
+        )
+
+    def _muon(
+        self,
+        weights: Sequence[Tensor],
+        states: Sequence[Mapping[str, Tensor]],
+        rate: float,
+        decay: float,
+    ) -> None:
+        directions = []
+        for weight, state in zip(weights, states, strict=True):
+            gradient = _gradient(weight)
+            nesterov = gradient.lerp_(state["mean"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+            directions.append(_as_matrix(nesterov, weight).to(self._dtype))
+        steps = _orthogonalised(torch.stack(directions))
+        length = rate * _STEP_SIZE * max(steps.shape[1:]) ** 0.5
+        for weight, step in zip(weights, steps, strict=True):
+            _as_matrix(weight, weight).mul_(1 - rate * decay).add_(step * -length)
 
 
-def _as_matrix(tensor: Tensor, like: Tensor | None = None) -> Tensor:
-    """A row for each output. For a weight it is a view, whichever way that is stored."""
-    is_plain = (tensor if like is None else like).is_contiguous()
-    return (tensor if is_plain else tensor.movedim(1, -1)).flatten(1)
+def _gradient(weight: Tensor) -> Tensor:
+    assert weight.grad is not None
+    return weight.grad
+
+
+def _as_matrix(tensor: Tensor, weight: Tensor) -> Tensor:
+    """A row for each output. For the weight itself it is a view, whichever way that is stored."""
+    return (tensor if weight.is_contiguous() else tensor.movedim(1, -1)).flatten(1)
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
@@ -76,44 +153,16 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     return x.mT if is_tall else x
 
 
-def make_optimizers(
-    module: nn.Module, graph: Graph, recipe: Recipe, pretrained: Collection[str]
-) -> list[torch.optim.Optimizer]:
-    """Each of their groups has a `factor` on the rate. Biases and norms don't decay."""
-    learned = {key: weight for key, weight in module.named_parameters() if weight.requires_grad}
-    if not learned:
-        raise ArchspecError(
-            "the network has no weights that can learn: it has none, or all are frozen"
-        )
-    for_muon = _muon_keys(graph, recipe.batch) if recipe.muon else set()
-
-    def groups(keys: Iterable[str]) -> list[dict[str, Any]]:
-        grouped = defaultdict(list)
-        for key in keys:
-            factor = FRESH_RATE_FACTOR if pretrained and key not in pretrained else 1
-            grouped[factor, WEIGHT_DECAY if learned[key].ndim > 1 else 0].append(learned[key])
-        return [{"params": p, "factor": f, "weight_decay": d} for (f, d), p in grouped.items()]
-
-    optimizers: list[torch.optim.Optimizer] = []
-    if own := groups(key for key in learned if key not in for_muon):
-        is_fused = next(iter(learned.values())).device.type in ("cpu", "cuda")
-        optimizers.append(torch.optim.AdamW(own, fused=is_fused))
-    if own := groups(key for key in learned if key in for_muon):
-        dtype = torch.bfloat16 if recipe.precision == "bfloat16" else torch.float32
-        optimizers.append(Muon(own, dtype))
-    return optimizers
-
-
 def _muon_keys(graph: Graph, batch: int) -> set[str]:
     """The dense matrices before the head, as far as orthogonalising them is cheap beside a step."""
-    head = set(head_layers(graph, whole=False))
-    return {
-        key
-        for node in graph.layers
-        if node not in head and _is_dense(node)
-        for key, weight in node.weights.items()
-        if len(weight.shape) > 1 and _is_worthwhile(weight.shape, batch * graph.macs)
-    }
+    head, budget = set(head_layers(graph, whole=False)), max(batch * graph.macs // 2, _CHEAP_MACS)
+    keys = set()
+    for node in graph.layers:
+        if node not in head and _is_dense(node):
+            keys |= {
+                key for key, weight in node.weights.items() if _suits_muon(weight.shape, budget)
+            }
+    return keys
 
 
 def _is_dense(node: Node) -> bool:
@@ -121,7 +170,6 @@ def _is_dense(node: Node) -> bool:
     return product.groups == 1 if product else node.op.family == "attention"
 
 
-def _is_worthwhile(shape: tuple[int, ...], macs_a_batch: int) -> bool:
-    short, long = sorted((shape[0], prod(shape[1:])))
-    cost = _ITERATIONS * short * short * (2 * long + short)
-    return short >= _LEAST_SIDE and cost <= max(macs_a_batch / 2, _CHEAP_MACS)
+def _suits_muon(shape: tuple[int, ...], most_macs: int) -> bool:
+    short, long = sorted((prod(shape[:1]), prod(shape[1:])))
+    return short >= _LEAST_SIDE and _ITERATIONS * short * short * (2 * long + short) <= most_macs

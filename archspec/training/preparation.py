@@ -248,20 +248,25 @@ class Preparation:
         request, processes, count = self._request, self._processes, len(objective.epoch())
         batch = request.batch or defaults.default_batch(count, processes.count)
         steps = defaults.steps_an_epoch(count, batch, processes.count)
-        augmentation, remark = processes.on_first(self._augmentation, graph, objective)
+        epochs = request.epochs or defaults.default_epochs(steps, is_fine_tuning)
+        rate = request.rate or defaults.default_rate(graph, is_fine_tuning)
+        augmentation, remark = processes.on_first(self._augmentation, graph, objective, epochs)
         self._remarks.append(f"augmentation: {augmentation}{remark}")
         return Recipe(
-            request.epochs or defaults.default_epochs(steps, is_fine_tuning),
+            epochs,
             batch,
-            request.rate or defaults.default_rate(graph, is_fine_tuning),
+            rate,
             request.seed or 0,
             augmentation,
             objective.setting.balance,
             request.precision or processes.default_precision(graph, objective.is_sensitive),
             muon=not is_fine_tuning,
+            weight_decay=defaults.default_weight_decay(rate, epochs * steps, is_fine_tuning),
         )
 
-    def _augmentation(self, graph: Graph, objective: Objective) -> tuple[Augmentation, str]:
+    def _augmentation(
+        self, graph: Graph, objective: Objective, epochs: int
+    ) -> tuple[Augmentation, str]:
         """What to use, and a remark on why."""
         if (words := self._request.augment) is not None:
             return _as_asked(words), ""
@@ -272,7 +277,9 @@ class Preparation:
         augmentation, reasons = objective.harmless(try_flip="random_flip" not in own)
         besides = f", besides the spec's {' and '.join(dict.fromkeys(own))}" if own else ""
         why = f" ({'; '.join(reasons)})" if reasons else ""
-        return augmentation, f"{besides}{why}; --augment overrides that"
+        return defaults.for_its_length(
+            augmentation, epochs
+        ), f"{besides}{why}; --augment overrides that"
 
     @property
     def _teacher_name(self) -> str | None:

@@ -13,6 +13,7 @@ import torch
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.support.files import replacing
+from archspec.training.optimizer import State
 from archspec.training.recipe import Recipe
 from archspec.weights.record import Record
 
@@ -33,8 +34,8 @@ class Progress:
 
     `spec` is the network as it was asked for, and `record` as it is saved. `data` is the data set's
     digest, and `pretrained` the keys that started from given weights. `best` is the number, from 1,
-    of the epoch that is saved, and `outcomes` are its held-out samples'. `model` and `optimizers`
-    are their `state_dict`s after the last epoch.
+    of the epoch that is saved, and `outcomes` are its held-out samples'. `model`, `optimizer` and
+    float16's loss `scaler` are their states after the last epoch.
     """
 
     spec: Record
@@ -47,7 +48,8 @@ class Progress:
     best: int = 0
     outcomes: np.ndarray = field(default_factory=lambda: np.zeros(0))
     model: Mapping[str, torch.Tensor] = field(default_factory=dict)
-    optimizers: list[dict[str, Any]] = field(default_factory=list)
+    optimizer: State = field(default_factory=dict)
+    scaler: dict[str, Any] = field(default_factory=dict)
     version: int = _FORMAT_VERSION
 
     def add(self, epoch: Epoch, main_metric: str) -> bool:

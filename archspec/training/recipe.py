@@ -4,18 +4,22 @@ import math
 from typing import Any, NamedTuple
 
 from archspec.ir.graph import Graph
-from archspec.training.augmentation import Augmentation
+from archspec.training.augmentation import CROP, Augmentation
 from archspec.training.request import Precision
 
 EPOCHS, _MOST_EPOCHS = 15, 200
+_SHORT_RUN = 8
 _LEAST_STEPS, _LEAST_STEPS_FINE_TUNING = 600, 150
 """A small data set gets further epochs, until it has so many steps."""
 BATCH, _LARGE_BATCH, _SMALLEST_BATCH_A_PROCESS = 32, 64, 4
-_LEAST_STEPS_AN_EPOCH, _STEPS_AN_EPOCH_FOR_A_LARGE_BATCH = 8, 50
-RATE, _FINE_TUNING_RATE, _LOWEST_RATE = 4e-3, 3e-4, 3e-4
+_LEAST_STEPS_AN_EPOCH, _STEPS_AN_EPOCH_FOR_A_LARGE_BATCH = 8, 200
+RATE, _LOWEST_RATE = 1e-2, 1e-3
+_FINE_TUNING_RATE, _FINE_TUNING_RATE_WITHOUT_BATCH_NORMS = 1e-3, 2e-4
 _SMALL_NETWORK_PARAMS = 100_000
 
-WEIGHT_DECAY = 0.05
+_FINE_TUNING_DECAY, _MOST_DECAY = 0.05, 1.0
+_DECAY_OVER_A_RUN = 4
+"""Weight decay times the peak rate times the steps: how often a run forgets its own past."""
 LABEL_SMOOTHING = 0.1
 AUXILIARY_WEIGHT = 0.3
 """The share with which further outputs add to the loss, as in GoogLeNet."""
@@ -41,6 +45,7 @@ class Recipe(NamedTuple):
     balance: bool = False
     precision: Precision = "float32"
     muon: bool = False
+    weight_decay: float = 0.01
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"augmentation": self.augmentation._asdict()}
@@ -69,11 +74,26 @@ def default_epochs(steps_an_epoch: int, is_fine_tuning: bool) -> int:
 def default_rate(graph: Graph, is_fine_tuning: bool) -> float:
     """Without batch norms, large steps switch a large network's units off for good."""
     if is_fine_tuning:
-        return _FINE_TUNING_RATE
+        return (
+            _FINE_TUNING_RATE if has_batch_norms(graph) else _FINE_TUNING_RATE_WITHOUT_BATCH_NORMS
+        )
     if has_batch_norms(graph):
         return RATE
     rate = RATE * math.sqrt(_SMALL_NETWORK_PARAMS / max(graph.params, _SMALL_NETWORK_PARAMS))
     return float(f"{max(rate, _LOWEST_RATE):.1g}")
+
+
+def default_weight_decay(rate: float, steps: int, is_fine_tuning: bool) -> float:
+    if is_fine_tuning:
+        return _FINE_TUNING_DECAY
+    return min(_DECAY_OVER_A_RUN / (rate * steps), _MOST_DECAY)
+
+
+def for_its_length(augmentation: Augmentation, epochs: int) -> Augmentation:
+    """A short run has no time to overfit, so strong crops would only slow it down."""
+    if epochs > _SHORT_RUN:
+        return augmentation
+    return augmentation._replace(crop=min(augmentation.crop, CROP / 2))
 
 
 def rate_factor(share: float) -> float:

@@ -106,7 +106,7 @@ class TrainingRun:
             training = {**(progress.record.training or {}), "score": figures}
             progress.record = progress.record._replace(training=training)
         progress.model = dict(trainer.module.state_dict())
-        progress.optimizers = trainer.optimizer_states()
+        progress.optimizer, progress.scaler = trainer.optimizer.state, trainer.scaler.state_dict()
         self._processes.on_first(saving.save_epoch, self._request, plan.network.graph, progress)
         seconds = perf_counter() - start
         self._display.say(epoch_line(progress, seconds))
