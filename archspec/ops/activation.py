@@ -33,6 +33,7 @@ class Relu(Activation):
     """`max(x, 0)`"""
 
     keyword = "relu"
+    keeps_zero = rectifies = True
     imports = Aten("relu"), Onnx("Relu")
     torch_name = "ReLU"
     onnx_name = "Relu"
@@ -42,6 +43,7 @@ class Relu6(Activation):
     """`min(max(x, 0), 6)`"""
 
     keyword = "relu6"
+    keeps_zero = rectifies = True
     imports = (Aten("relu6"),)
     torch_name = "ReLU6"
 
@@ -53,6 +55,7 @@ class LeakyRelu(Activation):
     """`x` where it is positive, else `slope · x`."""
 
     keyword = "leaky_relu"
+    keeps_zero = True
     imports = Aten("leaky_relu", slope="negative_slope"), Onnx("LeakyRelu", slope="alpha")
     main_field = "slope"
 
@@ -69,6 +72,7 @@ class Prelu(Activation):
     """A leaky ReLU whose slope is learned, starting at 0.25."""
 
     keyword = "prelu"
+    keeps_zero = True
     storage = "channels_first"
     elementwise = False
 
@@ -90,6 +94,7 @@ class Elu(Activation):
     """`x` where it is positive, else `alpha · (eˣ − 1)`."""
 
     keyword = "elu"
+    keeps_zero = True
     imports = Aten("elu", alpha="alpha"), Onnx("Elu", alpha="alpha")
     main_field = "alpha"
 
@@ -106,6 +111,7 @@ class Gelu(Activation):
     """`x · Φ(x)`, where Φ is the normal distribution function."""
 
     keyword = "gelu"
+    keeps_zero = True
     imports = Aten("gelu", approximate="approximate"), Onnx("Gelu", approximate="approximate")
 
     approximate: Literal["tanh"] | None = Field(
@@ -133,6 +139,7 @@ class Silu(Activation):
     """`x · sigmoid(x)`, also called swish."""
 
     keyword = "silu"
+    keeps_zero = True
     imports = Aten("silu"), Onnx("Swish")
     torch_name = "SiLU"
 
@@ -144,6 +151,7 @@ class Mish(Activation):
     """`x · tanh(log(1 + eˣ))`"""
 
     keyword = "mish"
+    keeps_zero = True
     imports = Aten("mish"), Onnx("Mish")
     torch_name = "Mish"
 
@@ -184,6 +192,7 @@ class HardSwish(Activation):
     """`x · hardsigmoid(x)`"""
 
     keyword = "hardswish"
+    keeps_zero = True
     imports = Aten("hardswish"), Onnx("HardSwish")
     torch_name = "Hardswish"
 
@@ -206,6 +215,7 @@ class Tanh(Activation):
     """The hyperbolic tangent."""
 
     keyword = "tanh"
+    keeps_zero = True
     imports = Aten("tanh"), Onnx("Tanh")
     torch_name = onnx_name = "Tanh"
 
@@ -214,6 +224,7 @@ class Selu(Activation):
     """An `elu` whose constants keep a mean of 0 and a variance of 1."""
 
     keyword = "selu"
+    keeps_zero = True
     imports = Aten("selu"), Onnx("Selu")
     torch_name = "SELU"
     onnx_name = "Selu"
@@ -223,6 +234,7 @@ class Softsign(Activation):
     """`x / (1 + |x|)`"""
 
     keyword = "softsign"
+    keeps_zero = True
     imports = (Onnx("Softsign"),)
     torch_name = onnx_name = "Softsign"
 
@@ -270,6 +282,7 @@ class Abs(Activation):
     """The absolute value."""
 
     keyword = "abs"
+    keeps_zero = True
     imports = Aten("abs"), Onnx("Abs")
     onnx_name = "Abs"
 

@@ -29,6 +29,11 @@ class FixedPool(Op):
         """What is pooled whole is no longer a sequence, so a `linear` after it gives features."""
         return inputs[0].layout if max(out[1:]) > 1 else "channels_first"
 
+    def averaged_axes(self, x: Shape) -> tuple[int, ...]:
+        if self.bin_statistic != "Average":
+            return ()
+        return tuple(axis for axis, bins in enumerate(self.output_shape(x)) if axis and bins == 1)
+
     def reach(self, inputs: Sequence[Shape], axis: int) -> None:
         return None
 

@@ -46,6 +46,7 @@ class Constants(Op):
     """A layer whose fields are each one number, or one per channel."""
 
     storage = "either"
+    is_affine = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
         for field, value in self:
@@ -98,6 +99,9 @@ class Affine(Constants):
     def scale_and_shift(self, weights: Mapping[str, Any]) -> tuple[Any, Any]:
         return self.mul, self.add
 
+    def ignores_input(self, x: Shape) -> bool:
+        return not any(_listed(self.mul))
+
     def to_torch(self, site: TorchSite) -> Module:
         return self._module("Affine", "x * {mul} + {add}", site)
 
@@ -142,6 +146,7 @@ class Learned(Op):
 
     storage = "either"
     main_field = "init"
+    is_affine = True
     training_fields = ("init",)
     weight_name: ClassVar[str]
     sign: ClassVar[str]

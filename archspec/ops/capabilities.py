@@ -63,6 +63,17 @@ class Capabilities:
     probabilities stay probabilities. It `selects` if it only moves values, or picks among them."""
     bin_statistic: ClassVar[Literal["Average", "Max"] | None] = None
     """It is an adaptive pool, and takes this of each bin."""
+    is_affine: ClassVar[bool] = False
+    """In eval mode it is a linear function of its inputs, plus a constant. A layer that `averages`,
+    or that belongs to the `layout` family and `selects`, needn't say so."""
+    is_step_function: ClassVar[bool] = False
+    """It is constant between jumps, so its gradient is zero."""
+    stops_gradient: ClassVar[bool] = False
+    """It is there to pass no gradient back."""
+    keeps_zero: ClassVar[bool] = False
+    """It is an activation that gives 0 for 0."""
+    rectifies: ClassVar[bool] = False
+    """It gives 0, and passes no gradient, wherever its input isn't positive."""
 
     @property
     def is_identity(self) -> bool:
@@ -89,6 +100,22 @@ class Capabilities:
     def linear_map(self, x: Shape) -> LinearMap | None:
         """How it multiplies an input of this shape, if it is a conv or a linear layer."""
         return None
+
+    def ignores_input(self, x: Shape) -> bool:
+        """Whether in training it gives the same for every input of this shape."""
+        return False
+
+    def cancels_bias(self, x: Shape) -> bool:
+        """Whether in training a constant that is added to a channel changes nothing."""
+        return False
+
+    def fixed_mean_axes(self, x: Shape) -> tuple[int, ...]:
+        """The axes over which, taken together, its result has the same mean for every input."""
+        return ()
+
+    def averaged_axes(self, x: Shape) -> tuple[int, ...]:
+        """The axes of which it keeps only the mean, or the sum."""
+        return ()
 
     def decomposed(self, inputs: Sequence[Type], weights: Mapping[str, Any]) -> Any:
         """If it has no ONNX lowering of its own: an equal graph of built-in layers and that

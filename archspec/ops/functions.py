@@ -42,6 +42,9 @@ class Pow(Function):
 
     exponent: float = Field(description="The power.")
 
+    def ignores_input(self, x: Shape) -> bool:
+        return self.exponent == 0
+
     def to_torch(self, site: TorchSite) -> Module:
         helper = function_module("Pow", "return x.pow(self.exponent)", "exponent: float")
         return Module(helper, {"exponent": self.exponent})
@@ -77,6 +80,7 @@ class Neg(Function):
     """`−x`"""
 
     keyword = "neg"
+    is_affine = True
     imports = Aten("neg"), Onnx("Neg")
 
 
@@ -112,6 +116,7 @@ class Sign(Function):
     """−1, 0 or 1."""
 
     keyword = "sign"
+    is_step_function = True
     imports = Aten("sign"), Onnx("Sign")
 
 
@@ -119,6 +124,7 @@ class Floor(Function):
     """The largest whole number that is at most `x`."""
 
     keyword = "floor"
+    is_step_function = True
     imports = Aten("floor"), Onnx("Floor")
 
 
@@ -126,6 +132,7 @@ class Ceil(Function):
     """The least whole number that is at least `x`."""
 
     keyword = "ceil"
+    is_step_function = True
     imports = Aten("ceil"), Onnx("Ceil")
 
 
@@ -133,6 +140,7 @@ class Round(Function):
     """The nearest whole number, ties going to the even one."""
 
     keyword = "round"
+    is_step_function = True
     imports = Aten("round"), Onnx("Round")
 
 
@@ -140,6 +148,7 @@ class Detach(Function):
     """Passes its input on, and no gradient back."""
 
     keyword = "detach"
+    stops_gradient = True
     training_only = True
     imports = (Aten("detach"),)
     value_rule = "selects"
@@ -182,6 +191,9 @@ class Clamp(Function):
             raise Fault("missing-field", "`clamp` needs `min` or `max`")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise Fault("bad-value", f"`min` of {self.min} is above `max`", field="min")
+
+    def ignores_input(self, x: Shape) -> bool:
+        return self.min == self.max
 
     def summary(self, x: Shape) -> str:
         return "..".join("" if bound is None else f"{bound:g}" for bound in (self.min, self.max))

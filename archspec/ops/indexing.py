@@ -37,6 +37,7 @@ class Flip(AlongOneAxis):
     """Reverses one axis."""
 
     keyword = "flip"
+    is_affine = True
     family = "layout"
     main_field = "axis"
     value_rule = "selects"
@@ -52,6 +53,7 @@ class Roll(AlongOneAxis):
     """Shifts one axis round: what leaves at the end comes in at the start."""
 
     keyword = "roll"
+    is_affine = True
     family = "layout"
     main_field = "shift"
     value_rule = "selects"
@@ -73,6 +75,7 @@ class Gather(AlongOneAxis):
     """Takes the listed positions of one axis: `gather: [2, 1, 0]` turns RGB into BGR."""
 
     keyword = "gather"
+    is_affine = True
     family = "layout"
     main_field = "indices"
     value_rule = "selects"
@@ -114,6 +117,7 @@ class Cumsum(AlongOneAxis):
     """The running sum along one axis."""
 
     keyword = "cumsum"
+    is_affine = True
     main_field = "axis"
     imports = (Aten("cumsum", axis="dim"),)
 
@@ -175,6 +179,7 @@ class Compare(Masking):
     """A mask: 1 where the first value stands in this relation to the second, and else 0."""
 
     keyword = "compare"
+    is_step_function = True
     main_field = "op"
     arity = (1, 2)
     numbers = ("value",)

@@ -177,6 +177,7 @@ class ClassToken(Table):
     """Puts learned tokens before a sequence."""
 
     keyword = "class_token"
+    is_affine = True
     main_field = "count"
     storage = "channels_last"
 
@@ -245,6 +246,7 @@ class Position(Table):
     """
 
     keyword = "position"
+    is_affine = True
     main_field = "size"
     storage = "channels_last"
 

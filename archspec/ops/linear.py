@@ -35,6 +35,7 @@ class Projection(Op):
 
     main_field = "out"
     takes_norm_and_act = True
+    is_affine = True
     training_fields = ("init", "bias_init")
     out_dim: ClassVar[int] = 0
     """The axis of the weight that belongs to the outputs."""

@@ -81,6 +81,8 @@ class Elementwise(Merge):
 class Additive(Elementwise):
     """A sum or a difference, in which sizes stretch only if that is asked for."""
 
+    is_affine = True
+
     broadcast: bool = Field(default=False, description="Let an axis of size 1 stretch.")
 
     def output_shape(self, *inputs: Shape) -> Shape:
@@ -170,6 +172,7 @@ class Concat(Merge, AlongAxes):
     """Joins two or more values along one axis. The other axes must match."""
 
     keyword = "concat"
+    is_affine = True
     dtypes = ("float", "int")
     value_rule = "selects"
 

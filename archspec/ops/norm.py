@@ -84,6 +84,7 @@ class BatchNorm(Norm):
     """Normalises each channel over the batch in training, and by running statistics in eval."""
 
     keyword = "batchnorm"
+    is_affine = True
     training_fields = ("momentum", "init")
 
     momentum: Probability | Literal["cumulative"] = Field(
@@ -114,6 +115,9 @@ class BatchNorm(Norm):
     def scale_and_shift(self, weights: Mapping[str, Any]) -> tuple[Any, Any]:
         scale = weights.get("weight", 1) / (weights["running_var"] + self.eps) ** 0.5
         return scale, weights.get("bias", 0) - weights["running_mean"] * scale
+
+    def cancels_bias(self, x: Shape) -> bool:
+        return True
 
     def to_torch(self, site: TorchSite) -> Module:
         rank, momentum = max(site.rank, 1), None if self.momentum == "cumulative" else self.momentum
@@ -146,6 +150,12 @@ class GroupNorm(Norm):
         _require_several(inputs[0], prod(inputs[0]) // self.groups, "group")
         return inputs[0]
 
+    def cancels_bias(self, x: Shape) -> bool:
+        return self.groups == x[0]
+
+    def fixed_mean_axes(self, x: Shape) -> tuple[int, ...]:
+        return tuple(range(1, len(x))) if self.groups == x[0] else ()
+
     def to_torch(self, site: TorchSite) -> Module:
         layer = Module(
             "nn.GroupNorm",
@@ -175,6 +185,12 @@ class InstanceNorm(Norm):
         _require_several(inputs[0], prod(inputs[0][1:]), "channel")
         return inputs[0]
 
+    def cancels_bias(self, x: Shape) -> bool:
+        return True
+
+    def fixed_mean_axes(self, x: Shape) -> tuple[int, ...]:
+        return tuple(range(1, len(x)))
+
     def to_torch(self, site: TorchSite) -> Module:
         layer = Module(
             f"nn.InstanceNorm{site.rank}d",
@@ -200,6 +216,12 @@ class LayerNorm(Norm):
 
     keyword = "layernorm"
     storage = "either"
+
+    def ignores_input(self, x: Shape) -> bool:
+        return x[0] == 1
+
+    def fixed_mean_axes(self, x: Shape) -> tuple[int, ...]:
+        return () if self.affine else (0,)
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module(

@@ -261,6 +261,10 @@ class AvgPool(Pool):
     def meaning(self, x: Shape) -> dict[str, Any]:
         return super().meaning(x) | {"count_pad": self.counts_padding}
 
+    def averaged_axes(self, x: Shape) -> tuple[int, ...]:
+        windows = enumerate(self.geometry.windows(x), 1)
+        return tuple(a for a, w in windows if w.kernel == w.size and not (w.before or w.after))
+
     def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
         return self._following_size("avg", site, fields)
 

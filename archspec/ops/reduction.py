@@ -52,6 +52,12 @@ class Reduce(AlongAxes):
             return "averages"
         return "selects" if self.op in ("max", "min") else None
 
+    def ignores_input(self, x: Shape) -> bool:
+        return self.op in ("var", "std") and all(x[axis] == 1 for axis in self.axes(x))
+
+    def averaged_axes(self, x: Shape) -> tuple[int, ...]:
+        return self.axes(x) if self.op in ("mean", "sum") else ()
+
     def output_shape(self, *inputs: Shape) -> Shape:
         x, axes = inputs[0], self.axes(inputs[0])
         kept = tuple(1 if axis in axes else size for axis, size in enumerate(x))
@@ -118,6 +124,12 @@ class Exponential(AlongAxes):
     @property
     def _name(self) -> str:
         return "LogSoftmax" if self.logarithmic else "Softmax"
+
+    def ignores_input(self, x: Shape) -> bool:
+        return all(x[axis] == 1 for axis in self.axes(x))
+
+    def fixed_mean_axes(self, x: Shape) -> tuple[int, ...]:
+        return () if self.logarithmic else self.axes(x)
 
     def summary(self, x: Shape) -> str:
         return "" if self.over_channels else super().summary(x)

@@ -58,6 +58,7 @@ class Crop(Resizing):
     """Keeps the centre. An odd excess loses its extra position at the end."""
 
     keyword = "crop"
+    is_affine = True
     main_field = "size"
     exclusive = ("size", "like")
     value_rule = "selects"

@@ -43,6 +43,9 @@ class Dropping(Stochastic):
 
     p: Probability = Field(default=0.5, description="The chance of being dropped.")
 
+    def ignores_input(self, x: Shape) -> bool:
+        return self.p == 1
+
 
 class Dropout(Dropping):
     """Zeroes each value with probability `p` and scales the rest by `1 / (1 − p)`."""
@@ -78,6 +81,9 @@ class DropPath(Stochastic):
     needs_sum = True
 
     p: Probability = Field(description="The chance that a sample skips the branch.")
+
+    def ignores_input(self, x: Shape) -> bool:
+        return self.p == 1
 
     def to_torch(self, site: TorchSite) -> Module:
         body = "keep = 1 - self.p\nreturn x * (draw.bernoulli_(keep) / (keep or 1))"
