@@ -9,6 +9,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from archspec.ir.graph import Graph, Node
+from archspec.runtime.probe import layer_modules
 from archspec.verify.compare import outputs_of
 
 _MOST_PASSES = 200
@@ -28,9 +29,9 @@ def layer_seconds(
     Sums and the like are operators in `forward`, not modules. They get the time between the calls
     on either side.
     """
-    named = dict(model.named_modules(remove_duplicate=False))
+    called = layer_modules(graph, model)
     layers = [node for node in graph.eval_nodes if not node.is_input]
-    modules = {node: named.get((node.owner or node).path) for node in layers}
+    modules = {node: called[node] for node in layers}
     calls: list[_Call] = []
     passes: list[dict[Node, float]] = []
     with ExitStack() as hooks:
