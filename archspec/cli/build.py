@@ -147,7 +147,7 @@ def _export_onnx(model: LoadedModel, path: Path, settings: "ExportOptions", name
 
 def _export_torch(model: LoadedModel, path: Path, seed: int, force: bool, is_saved: bool) -> None:
     """`is_saved` tells that the model is one file's, with nothing changed."""
-    from archspec.backends.pytorch.codegen.source import is_unedited, torch_source
+    from archspec.backends.pytorch.codegen.python_file import is_unedited, torch_source
 
     if path.suffix.lower() in (".safetensors", ".onnx", ".pt", ".pth"):
         raise typer.BadParameter("it names the Python file", param_hint="-o")

@@ -8,7 +8,7 @@ from support import errors_in, load_text, random_inputs, responsive
 from torch import nn
 
 import archspec
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.frontend.expand import calls
 from archspec.frontend.parse.names import MODULE_ATTRIBUTES
 from archspec.weights.tensors import untrained

@@ -9,7 +9,7 @@ import pytest
 from support import load_text
 
 import archspec
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 
 HEAD = "input: [3, 8, 8]\n"
 END = f"{HEAD}layers: [relu]\n"

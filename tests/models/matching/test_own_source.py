@@ -7,7 +7,7 @@ from random_specs import RandomSpec
 from support import load_text, random_inputs
 
 import archspec
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.verify.compare import error_of, make_responsive, outputs_of
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from archspec.backends.pytorch.codegen.source import torch_source
+from archspec.backends.pytorch.codegen.python_file import torch_source
 from archspec.backends.pytorch.live import instantiate
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Node, Output
