@@ -1,7 +1,7 @@
 """Activations, each as in PyTorch."""
 
 from math import pi, sqrt
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from pydantic import Field
 
@@ -11,6 +11,9 @@ from archspec.ops.imports import Aten, Onnx
 from archspec.ops.onnx_site import END, FLOAT32, OnnxSite
 from archspec.ops.shapes import Fault, Shape, axis_names, replaced
 from archspec.ops.torch_site import Module, TorchSite, Unless, function_module
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
 
 
 class Activation(Op):
@@ -75,6 +78,7 @@ class Prelu(Activation):
     keeps_zero = True
     storage = "channels_first"
     elementwise = False
+    channelwise = True
 
     per_channel: bool = Field(default=False, description="Learn one slope for each channel.")
 
@@ -262,6 +266,9 @@ class Glu(AlongAxes):
 
     def summary(self, x: Shape) -> str:
         return "" if self.gate == "sigmoid" else self.gate
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.tie_across(site.x, 2) if 0 in self.axes(site.shapes[0]) else site.x
 
     def to_torch(self, site: TorchSite) -> Module:
         dim = site.dim(*self.axes(site.inputs[0]))

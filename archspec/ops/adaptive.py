@@ -17,6 +17,7 @@ class FixedPool(Op):
     """A pool into a fixed number of bins."""
 
     family = "pool"
+    channelwise = True
 
     @property
     def bins(self) -> int | tuple[int, ...]:

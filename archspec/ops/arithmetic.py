@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import cycle, islice
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -12,6 +12,10 @@ from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import OnnxSite, Size
 from archspec.ops.shapes import Fault, Shape
 from archspec.ops.torch_site import ForwardBody, Helper, Module, TorchSite, function_module
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 Numbers = float | tuple[float, ...]
 PerChannel = Annotated[Numbers, Expects("a number, or a list with one per channel")]
@@ -86,6 +90,9 @@ class Constants(Op):
             return x
         return site.op(kind, x, site.constant(values, site.per_channel(len(values))))
 
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.channelwise(dict(self))
+
 
 class Affine(Constants):
     """`x · mul + add`, with constants that are not learned."""
@@ -148,6 +155,7 @@ class Learned(Op):
     main_field = "init"
     is_affine = True
     training_fields = ("init",)
+    channelwise = True
     weight_name: ClassVar[str]
     sign: ClassVar[str]
     onnx_name: ClassVar[str]
@@ -208,6 +216,9 @@ class L2Norm(Op):
     keyword = "l2norm"
     family = "norm"
     storage = "either"
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.normalised()
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module(function_module("L2Norm", f"return F.normalize(x, dim={site.dim(0)})"))

@@ -1,12 +1,16 @@
 """Layers that work along chosen axes, in either layout."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from archspec.ops.base import POINTWISE, Op, Reach
 from archspec.ops.fields import Expects
 from archspec.ops.shapes import MAX_AXES, Axis, Fault, Shape, axis_index, axis_names, spatial_rank
 from archspec.ops.types import Layout, Type
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 T = TypeVar("T")
 
@@ -70,3 +74,6 @@ class AlongAxes(Op):
     def _layout_without_axes(self, x: Type) -> Layout:
         """Once the channels are gone, the first of the other axes takes their place."""
         return "channels_first" if 0 in self.axes(x.shape) else x.layout
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return None if 0 in self.axes(site.shapes[0]) else site.channelwise()

@@ -16,6 +16,7 @@ from archspec.ops.types import Type
 
 if TYPE_CHECKING:
     from archspec.ops.base import Op
+    from archspec.ops.channel_site import Channels, ChannelSite
     from archspec.ops.window import Window
 
 
@@ -50,6 +51,8 @@ class Capabilities:
     """It is the identity in eval mode."""
     elementwise: ClassVar[bool] = False
     """It applies one weightless function to each value of its one input."""
+    channelwise: ClassVar[bool] = False
+    """Each channel of its result comes from that channel of its inputs and of its weights alone."""
     moves_at_random: ClassVar[bool] = False
     """In training it moves a sample's positions, by draws that don't depend on its shape."""
     commutes: ClassVar[bool] = False
@@ -116,6 +119,10 @@ class Capabilities:
     def averaged_axes(self, x: Shape) -> tuple[int, ...]:
         """The axes of which it keeps only the mean, or the sum."""
         return ()
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        """Its result's channels, given its inputs'; see `ChannelSite`. None pins them all."""
+        return site.channelwise() if self.channelwise or self.elementwise else None
 
     def decomposed(self, inputs: Sequence[Type], weights: Mapping[str, Any]) -> Any:
         """If it has no ONNX lowering of its own: an equal graph of built-in layers and that

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from math import gcd, prod
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -47,6 +47,9 @@ from archspec.ops.window import (
     window_meaning,
     window_spellings,
 )
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
 
 
 class Convolution(Projection):
@@ -110,6 +113,25 @@ class Convolution(Projection):
             group=self.group_count(site.shape[0]),
             **padding,
         )
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        if self.reparam:
+            return None
+        x, out, groups = site.x, site.fresh(self.out), self.group_count(len(site.x))
+        site.weight("bias", out)
+        if groups > 1 and (groups == len(x) or not site.keeps_groups(groups)):
+            whole = site.tie_within(groups, x, out)
+            site.weight("weight", x if self.out_dim else out)
+            site.fields = lambda kept: {
+                "out": len(kept(out)),
+                "groups": self.groups if self.groups == "depthwise" else len(kept(whole)),
+            }
+            return out
+        inward, outward = site.tie_across(x, groups), site.tie_across(out, groups)
+        axes = (x, outward) if self.out_dim else (out, inward)
+        site.weight("weight", *axes, reads=1 - self.out_dim)
+        site.fields = lambda kept: {"out": len(kept(out))}
+        return out
 
 
 _PADDED_CONV = Helper(

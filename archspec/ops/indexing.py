@@ -1,7 +1,7 @@
 """Layers that pick values, by their position along an axis or by a mask, and one that fills."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from annotated_types import Len, MinLen
 from pydantic import Field
@@ -14,6 +14,9 @@ from archspec.ops.merge import Merge
 from archspec.ops.onnx_site import END, OnnxSite
 from archspec.ops.shapes import MAX_NUMBERED_AXES, Fault, Free, Shape, axis_names, replaced
 from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
 
 
 class AlongOneAxis(AlongAxes):
@@ -41,6 +44,9 @@ class Flip(AlongOneAxis):
     family = "layout"
     main_field = "axis"
     value_rule = "selects"
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.x[::-1] if self.index(site.shapes[0]) == 0 else site.x
 
     def to_torch(self, site: TorchSite) -> Module:
         return self._module(site, "x.flip(self.dim)")
@@ -145,6 +151,7 @@ class Masking(Merge):
     """A layer whose operands are each a value, or else the number in a field."""
 
     takes_scalars = True
+    channelwise = True
     numbers: ClassVar[tuple[str, ...]]
     """The fields that stand in for the operands after the first."""
 
@@ -242,6 +249,11 @@ class Fill(Op):
 
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
         return (False,) * len(self.shape)
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        out = site.fresh(self.shape[0])
+        site.fields = lambda kept: {"shape": (len(kept(out)), *self.shape[1:])}
+        return out
 
     def to_torch(self, site: TorchSite) -> Module:
         body = "return x.new_full((x.shape[0], *self.shape), self.value)"

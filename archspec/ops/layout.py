@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from math import prod
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from annotated_types import Ge, Len
 from pydantic import Field
@@ -28,6 +28,9 @@ from archspec.ops.shapes import (
 from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
 
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 class Flatten(Op):
     """Lays all values out as one row of features."""
@@ -47,6 +50,9 @@ class Flatten(Op):
 
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
         return (any(free[0]),)
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.flattened()
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module("nn.Flatten")
@@ -93,6 +99,12 @@ class Reshape(Op):
 
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
         return tuple(size < 0 and any(free[0]) for size in self.shape)
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        out = site.reshaped(site.out.shape)
+        if out and self.shape[0] != -1:
+            site.fields = lambda kept: {"shape": (len(kept(out)), *self.shape[1:])}
+        return out
 
     def to_torch(self, site: TorchSite) -> Module:
         formula = self.torch_formula(site, {"shape": "self.shape"})
@@ -141,6 +153,11 @@ class Permute(Op):
 
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
         return tuple(free[0][axis] for axis in self.order)
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        channels = len(self.order) - 1 if site.types[0].layout == "channels_last" else 0
+        is_first = self.order[0] == channels and site.out.layout == "channels_first"
+        return site.x if is_first else None
 
     def to_torch(self, site: TorchSite) -> Module:
         helper = function_module("Permute", "return x.permute(self.dims)", "dims: tuple")
@@ -195,6 +212,19 @@ class Slice(AlongAxes):
     def summary(self, x: Shape) -> str:
         step = f":{self.step}" if self.step > 1 else ""
         return f"{self.axis} {self.start}:{'' if self.end is None else self.end}{step}"
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        x, span = site.x, self.kept(site.shapes[0])
+        if 0 not in self.axes(site.shapes[0]):
+            return x
+        if self.step > 1:
+            return None
+        before, through = x[: span.start], x[: span.stop]
+        site.fields = lambda kept: {
+            "start": len(kept(before)),
+            "end": self.end and len(kept(through)),
+        }
+        return x[span.start : span.stop]
 
     def to_torch(self, site: TorchSite) -> Module:
         body = """
@@ -274,6 +304,9 @@ class ChannelShuffle(Op):
         require_divisible(inputs[0][0], self.groups, "channels", f"`groups` of {self.groups}")
         return inputs[0]
 
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.repeated(site.tie_across(site.x, self.groups), self.groups)
+
     def to_torch(self, site: TorchSite) -> Module:
         body = "return x.unflatten(1, (self.groups, -1)).transpose(1, 2).flatten(1, 2)"
         helper = function_module("ChannelShuffle", body, "groups: int")
@@ -317,6 +350,9 @@ class PixelShuffle(PixelRearrangement):
     def strides(self, rank: int) -> tuple[Fraction, ...]:
         return (Fraction(1, self.factor),) * rank
 
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.tie_within(site.out.shape[0], site.x)
+
     def to_torch(self, site: TorchSite) -> Module:
         body = """
             for dim in range({n} + 1, 1, -1):
@@ -355,6 +391,9 @@ class PixelUnshuffle(PixelRearrangement):
 
     def strides(self, rank: int) -> tuple[int, ...]:
         return (self.factor,) * rank
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.repeated(site.x, site.out.shape[0] // len(site.x))
 
     def to_torch(self, site: TorchSite) -> Module:
         body = """

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Len
 from pydantic import Field
@@ -26,6 +26,10 @@ from archspec.ops.shapes import (
 )
 from archspec.ops.torch_site import Helper, Module, TorchSite, Unless
 from archspec.ops.types import Layout, Type, in_layout
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 _SMALL: TensorInit = {"trunc_normal": 0.02}
 
@@ -93,6 +97,17 @@ class Parameter(Table):
     def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
         return (False,) * len(self.shape)
 
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        if not self.shape:
+            return None
+        out = site.fresh(site.out.shape[0])
+        axis = len(self.shape) - 1 if self.layout == "channels_last" else 0
+        site.weight("weight", *[None] * axis, out)
+        site.fields = lambda kept: {
+            "shape": (*self.shape[:axis], len(kept(out)), *self.shape[axis + 1 :])
+        }
+        return out
+
     def to_torch(self, site: TorchSite) -> Module:
         return Module(_PARAMETER, self._start(self.shape))
 
@@ -144,6 +159,13 @@ class Embedding(Table):
 
     def summary(self, x: Shape) -> str:
         return f"{self.count}→{self.out}"
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        out = site.fresh(self.out)
+        site.pin(site.x)
+        site.weight("weight", None, out)
+        site.fields = lambda kept: {"out": len(kept(out))}
+        return out
 
     def to_torch(self, site: TorchSite) -> Module:
         padding = Unless(self.padding_index, None)
@@ -197,6 +219,10 @@ class ClassToken(Table):
 
     def summary(self, x: Shape) -> str:
         return f"×{self.count}" if self.count > 1 else ""
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        site.weight("weight", None, site.x)
+        return site.x
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module(_CLASS_TOKEN, self._start((self.count, site.channels)))
@@ -328,6 +354,10 @@ class Position(Table):
     def meaning(self, x: Shape) -> dict[str, Any]:
         size = compact(self.size) if isinstance(self.size, tuple) else self.size
         return super().meaning(x) | {"size": size, "prefix": self.prefix or 0}
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        site.weight("weight", None, site.x)
+        return site.x
 
     def to_torch(self, site: TorchSite) -> Module:
         size, prefix = self._size(site.inputs), self._prefix(site.inputs)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -22,6 +22,10 @@ from archspec.ops.reparam import (
 from archspec.ops.shapes import Fault, Free, Shape, show
 from archspec.ops.torch_site import Helper, Module, TorchSite, Unless
 from archspec.ops.types import Type
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 _FLATTEN_LINEAR = Helper("""
     class FlattenLinear(nn.Linear):
@@ -133,6 +137,15 @@ class Linear(Projection):
 
     def summary(self, x: Shape) -> str:
         return f"{self.weight_shape(x)[1]}→{self.out}"
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        if self.reparam:
+            return None
+        out = site.fresh(self.out)
+        site.weight("weight", out, site.x if self.per_position else site.flattened(), reads=1)
+        site.weight("bias", out)
+        site.fields = lambda kept: {"out": len(kept(out))}
+        return out
 
     def to_torch(self, site: TorchSite) -> Module:
         features = {"in_features": self.weight_shape(site.inputs[0])[1], "out_features": self.out}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
@@ -12,6 +12,9 @@ from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Fault, Shape, axis_index, axis_names, replaced
 from archspec.ops.torch_site import Module, TorchSite, function_module
 from archspec.ops.types import DType, Type
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
 
 
 class Merge(Op):
@@ -60,6 +63,7 @@ class Elementwise(Merge):
     """An arithmetic operator between values."""
 
     takes_scalars = True
+    channelwise = True
     sign: ClassVar[str]
 
     def output_shape(self, *inputs: Shape) -> Shape:
@@ -134,6 +138,7 @@ class Extreme(Merge):
 
     commutes = True
     takes_scalars = True
+    channelwise = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
         return self._agree(inputs, stretch=True)
@@ -189,6 +194,11 @@ class Concat(Merge, AlongAxes):
 
     def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
         return POINTWISE
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        if 0 not in self.axes(site.shapes[0]):
+            return site.channelwise()
+        return [channel for channels in site.inputs for channel in channels]
 
     def to_torch(self, site: TorchSite) -> Module:
         body = "return torch.cat(parts, self.dim)"

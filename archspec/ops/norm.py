@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from math import prod
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,10 @@ from archspec.ops.padding import onnx_pad
 from archspec.ops.shapes import Fault, Shape, require_divisible, show, spatial_rank
 from archspec.ops.torch_site import Helper, Module, TorchSite, Unless
 from archspec.ops.window import split
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 Affine = Annotated[bool, Field(description="Learn a scale and a shift for each channel.")]
 
@@ -86,6 +90,7 @@ class BatchNorm(Norm):
     keyword = "batchnorm"
     is_affine = True
     training_fields = ("momentum", "init")
+    channelwise = True
 
     momentum: Probability | Literal["cumulative"] = Field(
         default=0.1,
@@ -156,6 +161,14 @@ class GroupNorm(Norm):
     def fixed_mean_axes(self, x: Shape) -> tuple[int, ...]:
         return tuple(range(1, len(x))) if self.groups == x[0] else ()
 
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        if site.keeps_groups(self.groups):
+            site.tie_across(site.x, self.groups)
+            return site.normalised()
+        out, whole = site.channelwise(), site.tie_within(self.groups, site.x)
+        site.fields = lambda kept: {"groups": len(kept(whole))}
+        return out
+
     def to_torch(self, site: TorchSite) -> Module:
         layer = Module(
             "nn.GroupNorm",
@@ -177,6 +190,7 @@ class InstanceNorm(Norm):
 
     keyword = "instancenorm"
     spans_positions = True
+    channelwise = True
 
     affine: Affine = False
 
@@ -222,6 +236,9 @@ class LayerNorm(Norm):
 
     def fixed_mean_axes(self, x: Shape) -> tuple[int, ...]:
         return () if self.affine else (0,)
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.normalised()
 
     def to_torch(self, site: TorchSite) -> Module:
         return Module(
@@ -269,6 +286,9 @@ class RmsNorm(Op):
     def weights(self, x: Shape) -> tuple[Weight, ...]:
         return (Weight("weight", x[:1], ONE),) if self.affine else ()
 
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.normalised()
+
     def to_torch(self, site: TorchSite) -> Module:
         return Module(
             _over_channels("RMSNorm", site),
@@ -303,6 +323,9 @@ class GlobalResponseNorm(Op):
 
     def weights(self, x: Shape) -> tuple[Weight, ...]:
         return Weight("weight", x[:1], ZERO), Weight("bias", x[:1], ZERO)
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.normalised()
 
     def to_torch(self, site: TorchSite) -> Module:
         dims = tuple(site.dim(axis) for axis in range(1, site.rank + 1))
@@ -364,6 +387,9 @@ class LocalResponseNorm(Op):
     def output_shape(self, *inputs: Shape) -> Shape:
         spatial_rank(inputs[0])
         return inputs[0]
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.normalised()
 
     def to_torch(self, site: TorchSite) -> Module:
         size, alpha = self._window(site.channels)

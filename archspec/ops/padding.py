@@ -1,7 +1,7 @@
 """Padding a value, in both back ends, and the `pad` layer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -21,6 +21,10 @@ from archspec.ops.window import (
     pairs,
     show_padding,
 )
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 PadMode = Annotated[
     Literal["zeros", "reflect", "replicate", "circular"],
@@ -163,6 +167,13 @@ class Pad(Op):
 
     def summary(self, x: Shape) -> str:
         return show_padding(self.amounts(x)) if self.padding else f"+{sum(self.channels)} channels"
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        if not any(self.channels):
+            return site.x
+        before, after = map(site.fresh, self.channels)
+        site.fields = lambda kept: {"channels": (len(kept(before)), len(kept(after)))}
+        return before + site.x + after
 
     def to_torch(self, site: TorchSite) -> Module:
         padding = torch_order(self.amounts(site.inputs[0]))

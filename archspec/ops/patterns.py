@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import prod
 from string import ascii_lowercase
-from typing import Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 from pydantic import Field
 
@@ -15,6 +15,10 @@ from archspec.ops.onnx_site import Extent, OnnxSite, product
 from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Fault, Free, Shape, show
 from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 T = TypeVar("T")
 Names = tuple[str, ...]
@@ -287,6 +291,26 @@ class Rearrange(Patterned):
         pattern = [[[numbers[name] for name in group] for group in side] for side in self.groups]
         sizes = [(self.sizes or {}).get(name) for name in numbers]
         return super().meaning(x) | {"pattern": pattern, "sizes": sizes}
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        """The channels are followed where their part of open size stays among the channels."""
+        before, after = self.groups
+        if not before or not after:
+            return None
+        old = before[-1 if site.types[0].layout == "channels_last" else 0]
+        new = self._channels_first(after)[0]
+        name = next((name for name in old if name not in (self.sizes or {})), None)
+        if name not in new:
+            return None
+        parts = self._parts(site.shapes[0])
+
+        def indices(group: Names) -> list[int]:
+            inner = prod(parts[each] for each in group[group.index(name) + 1 :])
+            return [i // inner % parts[name] for i in range(prod(parts[each] for each in group))]
+
+        channel_at = dict(zip(indices(old), site.x, strict=True))
+        site.tie(site.x, [channel_at[index] for index in indices(old)])
+        return [channel_at[index] for index in indices(new)]
 
     def to_torch(self, site: TorchSite) -> Module:
         given = self.sizes or {}

@@ -84,6 +84,7 @@ class Pool(Sliding):
 
     family = "pool"
     main_field = "kernel"
+    channelwise = True
     size_fields: ClassVar[tuple[str, ...]] = ("kernel", "stride")
 
     kernel: Kernel

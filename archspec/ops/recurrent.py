@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod, sqrt
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
@@ -12,6 +12,10 @@ from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, show, spatial_rank
 from archspec.ops.torch_site import Helper, Module, TorchSite, Unless
 from archspec.ops.types import Layout, Type
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 _OUTPUTS = Helper('''
     @torch.fx.wrap
@@ -97,6 +101,19 @@ class Recurrent(Op):
         stack = f" ×{self.layers}" if self.layers > 1 else ""
         ways = " both ways" if self.bidirectional else ""
         return f"{x[0]}→{self.out}{stack}{ways}"
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        state = site.fresh(self.out)  # One field sizes all layers and directions.
+        rows, out = state * len(self.onnx_gates), state * len(self._directions)
+        for layer in range(self.layers):
+            for direction in self._directions:
+                suffix = f"l{layer}{direction}"
+                site.weight(f"weight_ih_{suffix}", rows, out if layer else site.x, reads=1)
+                site.weight(f"weight_hh_{suffix}", rows, state, reads=1)
+                site.weight(f"bias_ih_{suffix}", rows)
+                site.weight(f"bias_hh_{suffix}", rows)
+        site.fields = lambda kept: {"out": len(kept(state))}
+        return out
 
     def to_torch(self, site: TorchSite) -> Module:
         kind, result = self.keyword.upper(), "return recurrent_outputs(self, x)"

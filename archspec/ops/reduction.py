@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,10 @@ from archspec.ops.onnx_site import OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, show
 from archspec.ops.torch_site import Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 _TORCH_STATISTICS = {
     "mean": "x.mean(self.dim{keep})",
@@ -78,6 +82,14 @@ class Reduce(AlongAxes):
             return self._without_axes(inputs[0], free[0])
         axes = self.axes(inputs[0])
         return tuple(is_free and axis not in axes for axis, is_free in enumerate(free[0]))
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        if 0 not in self.axes(site.shapes[0]):
+            return site.x
+        out = site.fresh(site.out.shape[0] if site.out.shape else 0)
+        site.mix(site.x)
+        site.pin(out)
+        return out
 
     def to_torch(self, site: TorchSite) -> Module:
         dims = tuple(sorted(map(site.dim, self.axes(site.inputs[0]))))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import inf
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -11,6 +11,10 @@ from archspec.ops.fields import Count, Expects, Like, PerAxis, either
 from archspec.ops.onnx_site import Extent, OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, axis_names, per_axis, show, spatial_rank
 from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 TWO_INPUTS = "x: Tensor, like: Tensor"
 _LONGEST_AXIS = 2**31 - 1
@@ -21,6 +25,7 @@ class Resizing(Op):
 
     family = "layout"
     size_fields = ("size",)
+    channelwise = True
 
     size: PerAxis | None = Field(default=None, description="The output size.")
     like: Like = None
@@ -182,6 +187,9 @@ class RequireSize(Op):
         if self.size is not None:
             return {"type": self.keyword, "size": lows}
         return {"type": self.keyword, "min": lows, "max": highs}
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.x if len(site.shapes[0]) > 1 else None
 
     def to_torch(self, site: TorchSite) -> Module:
         sizes = site.sizes("x", 0) if site.rank else "x.shape[1:]"

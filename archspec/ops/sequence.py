@@ -17,6 +17,7 @@ class Relayout(Op):
 
     family = "layout"
     storage = "either"
+    channelwise = True
     layout: ClassVar[Layout]
 
     def output_shape(self, *inputs: Shape) -> Shape:
@@ -71,6 +72,7 @@ class Tokens(Op):
     family = "layout"
     storage = "either"
     value_rule = "selects"
+    channelwise = True
 
     def output_shape(self, *inputs: Shape) -> Shape:
         spatial_rank(inputs[0])

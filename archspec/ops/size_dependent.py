@@ -9,7 +9,7 @@ Its rules evaluate the expression and ask the `Affine`. Its lowerings compute it
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -22,6 +22,10 @@ from archspec.ops.symbolic import Double, SizeExpr
 from archspec.ops.torch_site import Module, TorchSite, function_module
 from archspec.ops.types import Layout, Type
 from archspec.ops.window import pairs
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite, Kept
+
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -95,12 +99,16 @@ def _evaluated(fields: Mapping[str, Any], size_of: Callable[[Any, int], int]) ->
     return values
 
 
+def _starts_with_number(field: object) -> bool:
+    return isinstance(field, tuple) and isinstance(field[0], int)
+
+
 class SizeDependent(Op):
     """`op` is the layer at the size that was checked, and `following` its fields as expressions.
 
     Their leaves are indices of inputs. The first `operands` inputs are the layer's own, and the
-    others are only measured. It has no capabilities but `value_rule`, so passes leave it
-    alone.
+    others are only measured. It has no capabilities but `value_rule` and `channel_rule`, so
+    passes leave it alone.
     """
 
     op: Op
@@ -208,6 +216,28 @@ class SizeDependent(Op):
 
     def summary(self, x: Shape) -> str:
         return self.op.summary(x)
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        """That of the plain layer, unless an expression counts channels or would have to change."""
+        axes = []
+
+        def size_of(operand: int, axis: int) -> int:
+            axes.append(axis)
+            return site.shapes[operand][axis]
+
+        _evaluated(self.following, size_of)
+        out, plain = self.op.channel_rule(site), site.fields
+        resized = plain(lambda channels: list(range(len(channels)))).keys() & self.following.keys()
+        if 0 in axes or not all(_starts_with_number(self.following[name]) for name in resized):
+            return None
+
+        def fields(kept: "Kept") -> dict[str, Any]:
+            changes = plain(kept)
+            shapes = {name: (changes[name][0], *self.following[name][1:]) for name in resized}
+            return {"op": self.op.model_copy(update=changes), "following": self.following | shapes}
+
+        site.fields = fields
+        return out
 
     def to_torch(self, site: TorchSite) -> Module:
         further = range(1, len(site.inputs))

@@ -1,7 +1,7 @@
 """Dropout, noise and augmentation: random in training, the identity in eval mode and in ONNX."""
 
 from textwrap import dedent
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from annotated_types import Ge, Le
 from pydantic import Field
@@ -12,12 +12,16 @@ from archspec.ops.fields import NonNegative, Probability
 from archspec.ops.shapes import Fault, Shape, show, spatial_rank
 from archspec.ops.torch_site import Module, TorchSite, function_module
 
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
+
 
 class Stochastic(Op):
     """A layer that is random in training only."""
 
     family = "random"
     training_only = True
+    channelwise = True
 
     def eval_meaning(self, x: Shape) -> dict[str, Any]:
         return {"type": self.keyword} if self.training_only else super().eval_meaning(x)
@@ -187,6 +191,9 @@ class RandomBrightness(Stochastic):
             message = f"`black` lists {len(self.black)} numbers for {channels} channels"
             raise Fault("shape-mismatch", message, of_channels=True)
         return inputs[0]
+
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        return site.channelwise({"black": self.black})
 
     def to_torch(self, site: TorchSite) -> Module:
         factor = "draw.uniform_(1 - self.amount, 1 + self.amount)"

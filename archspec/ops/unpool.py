@@ -22,6 +22,7 @@ class MaxUnpool(Op):
 
     keyword = "maxunpool"
     family = "pool"
+    channelwise = True
 
     of: Annotated[str | None, Holds("name")] = Field(
         default=None, description="The earlier layer that was pooled."

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -23,6 +23,9 @@ from archspec.ops.shapes import (
 )
 from archspec.ops.torch_site import Module, TorchSite
 from archspec.ops.types import Layout, Type
+
+if TYPE_CHECKING:
+    from archspec.ops.channel_site import Channels, ChannelSite
 
 
 class Attention(Op):
@@ -249,6 +252,11 @@ class Attention(Op):
             plan.key_dim + plan.value_dim
         )
 
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        from archspec.ops.attention.channels import attention_channels
+
+        return attention_channels(self, self.plan(site.shapes), site)
+
     # Descriptions
 
     def meaning(self, x: Shape) -> dict[str, Any]:
@@ -278,7 +286,10 @@ class Attention(Op):
         if self.window:
             parts.append(show(per_axis(self.window, rank, "window")))
         if self.shift:
-            parts.append("shifted")
+            plan = self.plan([x, x] if self.mask else [x])
+            axes = zip(plan.shift, x[1:], plan.window, strict=True)
+            if any(shift and size > window for shift, size, window in axes):
+                parts.append("shifted")
         if self.dilation:
             parts.append(f"d{show([*dict.fromkeys(per_axis(self.dilation, rank, 'dilation'))])}")
         if self.causal:

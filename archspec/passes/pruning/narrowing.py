@@ -1,0 +1,40 @@
+"""Removing units from a model: each layer gets narrower, and its weights lose those slices."""
+
+from collections.abc import Set
+from functools import partial
+
+import numpy as np
+
+from archspec.analysis.channel_groups import ChannelGroups, IndexMap
+from archspec.passes.rewriter import Model, Rewriter
+from archspec.weights.tensors import Tensor
+
+
+def narrow(model: Model, channels: ChannelGroups, removed: Set[int]) -> Model:
+    """The model without these units of its `channels`."""
+    indices, rewriter = channels.kept_indices(removed), Rewriter(model)
+    for node in model.graph.layers:
+        weights = {
+            weight.name: _sliced(model.tensors[key], indices.get(key, ()))
+            for key, weight in node.weights.items()
+        }
+        rewriter.replace(node, channels.narrowed_op(node, removed), weights=weights)
+    return rewriter.finish()
+
+
+def _sliced(tensor: Tensor, indices: IndexMap) -> Tensor:
+    shape = list(tensor.shape)
+    for axis, kept in enumerate(indices):
+        if kept is not None:
+            shape[axis] = len(kept)
+    if tuple(shape) == tensor.shape:
+        return tensor
+    return Tensor(tuple(shape), partial(_read_sliced, tensor, indices))
+
+
+def _read_sliced(tensor: Tensor, indices: IndexMap) -> np.ndarray:
+    values = tensor.read()
+    for axis, kept in enumerate(indices):
+        if kept is not None:
+            values = values.take(kept, axis)
+    return values
