@@ -1,4 +1,4 @@
-"""The bundled specs, against their twins in torchvision and timm and against published figures."""
+"""The bundled specs, against the models of torchvision and timm, and published figures."""
 
 import subprocess
 import sys
@@ -23,7 +23,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision.models import get_model_weights
 from torchvision.ops import StochasticDepth
-from twins import TIMM, TORCHVISION, TWINS, responsive_pair, small, twin_of
+from zoo_references import TIMM, TORCHVISION, WITH_REFERENCE, reference_of, responsive_pair, small
 
 import archspec
 from archspec.backends.pytorch.codegen.python_file import torch_source
@@ -38,11 +38,11 @@ CLASSIFIERS = [
 ]
 
 
-def costs_of(twin, shape):
+def costs_of(reference, shape):
     """The parameters and MACs that PyTorch counts in a module on the meta device."""
     with FlopCounterMode(display=False) as counter:
-        twin.eval()(torch.empty(1, *shape, device="meta"))
-    return sum(p.numel() for p in twin.parameters()), counter.get_total_flops() // 2
+        reference.eval()(torch.empty(1, *shape, device="meta"))
+    return sum(p.numel() for p in reference.parameters()), counter.get_total_flops() // 2
 
 
 def training_settings(model):
@@ -60,24 +60,24 @@ def training_settings(model):
     return dropouts, momenta, [round(p, 6) for p in paths if p]
 
 
-def assert_costs_and_settings_match(network, twin_name, **options):
+def assert_costs_and_settings_match(network, reference_name, **options):
     with torch.device("meta"):
         model = archspec.build(network)
-    twin = meta_twin(twin_name, **options)
-    assert (network.params, network.macs) == costs_of(twin, network.inputs["input"])
-    assert training_settings(model) == training_settings(twin)
+    reference = meta_reference(reference_name, **options)
+    assert (network.params, network.macs) == costs_of(reference, network.inputs["input"])
+    assert training_settings(model) == training_settings(reference)
 
 
-def meta_twin(name, **options):
+def meta_reference(name, **options):
     if name.startswith("regnet"):  # It works its widths out with tensors.
-        return twin_of(name, **options).to("meta")
+        return reference_of(name, **options).to("meta")
     with torch.device("meta"):
-        return twin_of(name, **options)
+        return reference_of(name, **options)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TWINS)
-def test_costs_and_training_settings_are_the_twins(name):
+@pytest.mark.parametrize("name", WITH_REFERENCE)
+def test_costs_and_training_settings_are_the_references(name):
     assert_costs_and_settings_match(archspec.load(name), name)
 
 
@@ -154,21 +154,21 @@ def test_classifiers_take_classes(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*RESNETS, "seresnet50"])
-def test_resnets_have_their_twins_keys(name):
+def test_resnets_have_their_references_keys(name):
     with torch.device("meta"):
-        models = [archspec.build(name), twin_of(name), timm.create_model(name)]
+        models = [archspec.build(name), reference_of(name), timm.create_model(name)]
     ours, *theirs = [{k: v.shape for k, v in each.state_dict().items()} for each in models]
     assert theirs == [ours, ours]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", bundled_names())
-def test_onnx_equals_pytorch_equals_the_twin(name, tmp_path):
+def test_onnx_equals_pytorch_equals_the_reference(name, tmp_path):
     network = small(name)
     inputs = random_inputs(network)
-    if name in TWINS:
-        model, twin = responsive_pair(network, twin_of(name))
-        assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
+    if name in WITH_REFERENCE:
+        model, reference = responsive_pair(network, reference_of(name))
+        assert_close(outputs_of(model, inputs), outputs_of(reference, inputs))
     else:
         model = responsive(network)
     assert sum(p.numel() for p in model.parameters()) == network.params
@@ -180,31 +180,31 @@ def test_onnx_equals_pytorch_equals_the_twin(name, tmp_path):
 @pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
 def test_transform_input_rescales_as_torchvision_does(name):
     network = small(name, params={"transform_input": True})
-    model, twin = responsive_pair(network, twin_of(name, transform_input=True))
+    model, reference = responsive_pair(network, reference_of(name, transform_input=True))
     inputs = random_inputs(network)
-    assert_close([model.rescale(*inputs)], [twin._transform_input(*inputs)], 1e-6)
-    assert_close(outputs_of(model, inputs), outputs_of(twin, inputs))
+    assert_close([model.rescale(*inputs)], [reference._transform_input(*inputs)], 1e-6)
+    assert_close(outputs_of(model, inputs), outputs_of(reference, inputs))
     with pytest.raises(archspec.WeightsError):
-        archspec.build(small(name), weights=twin)
-    twin.transform_input = False
+        archspec.build(small(name), weights=reference)
+    reference.transform_input = False
     with pytest.raises(archspec.WeightsError):
-        archspec.build(network, weights=twin)
+        archspec.build(network, weights=reference)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["googlenet", "inception_v3"])
 def test_auxiliary_heads_run_in_training_only(name):
     network = archspec.load(name, params={"aux": True})
-    twin = meta_twin(name, aux_logits=True)
+    reference = meta_reference(name, aux_logits=True)
     with torch.device("meta"):
         model, x = archspec.build(network), torch.empty(2, *network.inputs["input"])
     flops = []
-    for each in model, twin:
+    for each in model, reference:
         with FlopCounterMode(display=False) as counter:
             shapes = [output.shape for output in each(x)]
         flops.append((shapes, counter.get_total_flops(), sorted(training_settings(each)[0])))
     assert flops[0] == flops[1]
-    assert (network.params, network.macs) == costs_of(twin, x.shape[1:])
+    assert (network.params, network.macs) == costs_of(reference, x.shape[1:])
     assert model.eval()(x).shape == (2, 1000)
 
 
@@ -277,11 +277,11 @@ def test_specs_equal_plain_pytorch_at_two_sizes(name, tmp_path):
         ("convnextv2_atto", (76, 100), {}),
     ],
 )
-def test_hybrids_equal_their_twins_at_another_size(name, size, options, tmp_path):
+def test_hybrids_equal_their_references_at_another_size(name, size, options, tmp_path):
     network, inputs = small(name), [torch.randn(2, 3, *size)]
-    model, twin = responsive_pair(network, twin_of(name))
-    resized = twin_of(name, **options).eval()
-    resized.load_state_dict(twin.state_dict())
+    model, reference = responsive_pair(network, reference_of(name))
+    resized = reference_of(name, **options).eval()
+    resized.load_state_dict(reference.state_dict())
     assert_close(outputs_of(model, inputs), outputs_of(resized, inputs))
     assert_onnx_agrees(network, model, tmp_path / "model.onnx", inputs, dynamic=True)
 
@@ -308,7 +308,7 @@ def test_cbam_is_a_block_equal_to_timms():
     assert_close(outputs_of(model, inputs), outputs_of(reference, inputs))
 
 
-def test_resnet50_lends_its_blocks():
+def test_the_blocks_of_resnet50_can_be_used():
     network = load_text("""
         use: [resnet50]
         input: [64, 56, 56]
@@ -316,8 +316,8 @@ def test_resnet50_lends_its_blocks():
           - stage: {width: 64, depth: 3, stride: 1}
           - bottleneck: {width: 128, stride: 2}
     """)
-    twin = meta_twin("resnet50")
-    wanted = costs_of(nn.Sequential(twin.layer1, twin.layer2[0]), [64, 56, 56])
+    reference = meta_reference("resnet50")
+    wanted = costs_of(nn.Sequential(reference.layer1, reference.layer2[0]), [64, 56, 56])
     assert (network.params, network.macs) == wanted
 
 

@@ -1,4 +1,4 @@
-"""Telling which layer of one network is which of another, though counted names have shifted.
+"""Pairing the layers of two networks, even where counted names such as `conv2` have shifted.
 
     conv1 (8)    conv2 (16)                         conv1 ↔ conv1
     conv1 (8)    conv2 (12)    conv3 (16)           conv2 ↔ conv3, and the other conv2 is new
@@ -21,11 +21,14 @@ _MOST_COMPARISONS = 250_000
 
 
 class _Item(NamedTuple):
-    """A layer group or a scope. Two that differ only in their names have the same `work`."""
+    """A layer group or a scope. Two that differ only in their names have the same `value_number`.
+
+    `inner` are a scope's items. A name that `is_counted` was made up, as `conv2` is.
+    """
 
     name: str
     kind: str
-    work: int
+    value_number: int
     nodes: list[Node]
     inner: "Sequence[_Item] | None"
     is_counted: bool
@@ -49,7 +52,7 @@ class _Pairer:
     def __init__(self, pairs: dict[Node, Node]) -> None:
         self.pairs = pairs
         self._taken: set[Node] = set()
-        self._works: dict[object, int] = {}
+        self._value_numbers: dict[object, int] = {}
 
     def items(self, tree: Tree, graph: Graph) -> list[_Item]:
         """A scope's children. Norms and activations go with their layers, or they would outvote
@@ -66,16 +69,21 @@ class _Pairer:
 
     def _scope(self, tree: Tree, graph: Graph) -> _Item:
         inner = self.items(tree, graph)
-        work = signature(
-            Operation(item.work, entering(item.nodes), item.nodes[-1:]) for item in inner
+        computation = signature(
+            Operation(item.value_number, entering(item.nodes), item.nodes[-1:]) for item in inner
         )
-        return self._item(tree.scope.name, tree.scope.label, work, list(tree.nodes()), inner)
+        return self._item(tree.scope.name, tree.scope.label, computation, list(tree.nodes()), inner)
 
     def _item(
-        self, name: str, kind: str, work: object, nodes: list[Node], inner: Sequence[_Item] | None
+        self,
+        name: str,
+        kind: str,
+        computation: object,
+        nodes: list[Node],
+        inner: Sequence[_Item] | None,
     ) -> _Item:
         counted = re.fullmatch(rf"({re.escape(kind)}_?|bn|norm|)\d+|.*\d_(act|bn|norm)", name)
-        number = self._works.setdefault(work, len(self._works))
+        number = self._value_numbers.setdefault(computation, len(self._value_numbers))
         return _Item(name, kind, number, nodes, inner, bool(counted))
 
     def pair(self, ours: Sequence[_Item], theirs: Sequence[_Item]) -> None:
@@ -104,7 +112,7 @@ class _Pairer:
         left = [self._layer(x) for item in ours for x in item.nodes if x not in self.pairs]
         right = [self._layer(x) for item in theirs for x in item.nodes if x not in self._taken]
         for i, j in _align(left, right).items():
-            if left[i].work == right[j].work:
+            if left[i].value_number == right[j].value_number:
                 self._link(left[i].nodes[0], right[j].nodes[0])
 
     def _link(self, our: Node, their: Node) -> None:
@@ -114,7 +122,9 @@ class _Pairer:
 
 def _has_moved(our: _Item, their: _Item) -> bool:
     """Whether two items of one name, which stand in different places, are the same one."""
-    return _likeness(our, their) > 0 and (not our.is_counted or our.work == their.work)
+    return _likeness(our, their) > 0 and (
+        not our.is_counted or our.value_number == their.value_number
+    )
 
 
 def _align(ours: Sequence[_Item], theirs: Sequence[_Item]) -> dict[int, int]:
@@ -126,7 +136,7 @@ def _align(ours: Sequence[_Item], theirs: Sequence[_Item]) -> dict[int, int]:
     def is_long() -> bool:
         return (our_end - start) * (their_end - start) > _MOST_COMPARISONS
 
-    while is_long() and ours[our_end - 1].work == theirs[their_end - 1].work:
+    while is_long() and ours[our_end - 1].value_number == theirs[their_end - 1].value_number:
         our_end, their_end = our_end - 1, their_end - 1
     align = _by_name if is_long() else _by_likeness
     middle = align(ours[start:our_end], theirs[start:their_end])
@@ -138,7 +148,7 @@ def _align(ours: Sequence[_Item], theirs: Sequence[_Item]) -> dict[int, int]:
 
 
 def _is_kept(our: _Item, their: _Item) -> bool:
-    is_same = (our.name, our.work) == (their.name, their.work)
+    is_same = (our.name, our.value_number) == (their.name, their.value_number)
     return is_same and our.nodes[0].input_shapes == their.nodes[0].input_shapes
 
 
@@ -159,19 +169,24 @@ def _by_likeness(ours: Sequence[_Item], theirs: Sequence[_Item]) -> list[tuple[i
 
 
 def _likeness(our: _Item, their: _Item) -> int:
-    """0 for two that can't be one layer. A chosen name settles it; a counted one breaks ties."""
+    """A score for two items being the same one, which is 0 if they can't be.
+
+    An equal name decides it if the author chose that name, and only breaks ties if it is counted.
+    """
     if (our.inner is None) != (their.inner is None):
         return 0
     is_named_alike = our.name == their.name
     if is_named_alike and not our.is_counted:
         return 1000
-    if our.kind != their.kind and our.work != their.work:
+    tie_break = 1 if is_named_alike else 0
+    if our.kind != their.kind and our.value_number != their.value_number:
         is_swapped = our.inner is None and our.nodes[0].op.family == their.nodes[0].op.family
-        return 60 + is_named_alike if is_swapped or is_named_alike else 0
-    return (
-        200
-        + 50 * (our.work == their.work)
-        + is_named_alike
-        + 20 * (our.nodes[0].input_shapes == their.nodes[0].input_shapes)
-        + 20 * (our.nodes[-1].shape == their.nodes[-1].shape)
-    )
+        return 60 + tie_break if is_swapped or is_named_alike else 0
+    score = 200 + tie_break
+    if our.value_number == their.value_number:
+        score += 50
+    if our.nodes[0].input_shapes == their.nodes[0].input_shapes:
+        score += 20
+    if our.nodes[-1].shape == their.nodes[-1].shape:
+        score += 20
+    return score

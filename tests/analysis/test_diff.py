@@ -170,7 +170,7 @@ def test_what_loads_is_what_torchvision_state_dicts_have_in_common(names):
 )
 def test_fields_are_compared_by_what_they_mean(a, b, wanted):
     report = json.loads(json.dumps(diff_json(compare([a], [b]))))
-    assert [each["fields"] for each in report["changed"]] == [wanted] * bool(wanted)
+    assert [each["fields"] for each in report["changed"]] == ([wanted] if wanted else [])
 
 
 def test_one_change_of_init_throughout_is_one_row():

@@ -15,9 +15,8 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends SIGINT and 
 
 
 def spec(out, use=""):
-    return (
-        f"input: [4]\n{use}\nlayers: [linear: {{out: {out}, bias: false}}{', tail' * bool(use)}]\n"
-    )
+    tail = ", tail" if use else ""
+    return f"input: [4]\n{use}\nlayers: [linear: {{out: {out}, bias: false}}{tail}]\n"
 
 
 def library(out):

@@ -216,10 +216,10 @@ def changed_resnet(name, changes):
     return load_text(text)
 
 
-def assert_equals_twin(net, twin):
+def assert_equals_reference(net, reference):
     model, (x,) = responsive(net), random_inputs(net)
-    twin.load_state_dict({key[2:]: value for key, value in model.state_dict().items()})
-    assert_close([model(x)], [twin.eval()(x)])
+    reference.load_state_dict({key[2:]: value for key, value in model.state_dict().items()})
+    assert_close([model(x)], [reference.eval()(x)])
 
 
 @pytest.mark.slow
@@ -228,14 +228,18 @@ def test_resnet50_at_output_stride_16_is_torchvisions():
         "resnet50", 'set: {layer4: {stride: 1}, "layer4[1:].conv2": {dilation: 2, padding: 2}}'
     )
     assert net.layers[-3].shape == [2048, 4, 4]
-    assert_equals_twin(net, torchvision.models.resnet50(replace_stride_with_dilation=[0, 0, 1]))
+    assert_equals_reference(
+        net, torchvision.models.resnet50(replace_stride_with_dilation=[0, 0, 1])
+    )
 
 
 @pytest.mark.slow
 def test_resnet18_with_group_norms_is_torchvisions():
     net = changed_resnet("resnet18", "swap: {batchnorm: {groupnorm: $in // 16}}")
-    twin = torchvision.models.resnet18(norm_layer=lambda width: nn.GroupNorm(width // 16, width))
-    assert_equals_twin(net, twin)
+    reference = torchvision.models.resnet18(
+        norm_layer=lambda width: nn.GroupNorm(width // 16, width)
+    )
+    assert_equals_reference(net, reference)
 
 
 UNIT = """

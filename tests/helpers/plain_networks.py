@@ -1,4 +1,4 @@
-"""The bundled specs that have no published twin, as a PyTorch user would write them.
+"""The bundled specs that have no model in torchvision or timm, as a PyTorch user would write them.
 
 Each registers its weights in the order of its spec, so that they can be copied in turn.
 """

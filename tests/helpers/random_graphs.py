@@ -43,9 +43,9 @@ class RandomSpec:
         layers = []
         for _ in range(self.random.randint(1, most)):
             named = [layer for layer in layers if self.name_of(layer)]
-            lenders = [x for x in named if not {"share", "if", "from"} & {*next(iter(x.values()))}]
-            if lenders and self.chance(0.2):
-                ((kind, fields),) = self.pick(*lenders).items()
+            owners = [x for x in named if not {"share", "if", "from"} & {*next(iter(x.values()))}]
+            if owners and self.chance(0.2):
+                ((kind, fields),) = self.pick(*owners).items()
                 own = {key: value for key, value in fields.items() if key not in ("name", "freeze")}
                 layers.append({kind: {**own, "share": fields["name"]}})
             elif self.chance(0.15):
@@ -110,7 +110,7 @@ class RandomSpec:
                 fields = {"body": self.layers(depth - 1), "act": self.pick(None, "relu", "prelu")}
                 fields["drop_path"] = self.pick(0, 0.1)
                 shortcut = self.pick("identity", "project", "if_same", self.layers(0))
-                if shortcut in ("identity", *[shortcut] * isinstance(shortcut, list)):
+                if shortcut == "identity" or isinstance(shortcut, list):
                     return kind, fields | {"shortcut": shortcut}
                 fields["body"].append({"conv": self.conv(8)})
                 widened = {kind: fields | {"shortcut": shortcut}}

@@ -109,8 +109,8 @@ class RandomSpec:
         layers = [{kind: fields | {"name": name}}]
         switched = "if" in fields or fields.get("repeat") == 0
         if random.random() < 0.4 and not switched and kind not in ("add", "mul"):
-            twin = {kind: fields | {"share": name}}
-            layers.append(random.choice([twin, {"group": ["tanh", twin]}]))
+            sharer = {kind: fields | {"share": name}}
+            layers.append(random.choice([sharer, {"group": ["tanh", sharer]}]))
         elif fields.get("repeat") and random.random() < 0.6:
             layers += [{"concat": [f"{name}.*"]}, {"conv": {"out": 4, "kernel": 1}}]
         elif "outputs" in self.blocks.get(kind, ()) and not switched:

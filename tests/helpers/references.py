@@ -232,7 +232,7 @@ def attention(
         table = weights["relative_position_bias_table"].view(*[2 * reach - 1] * len(sizes), heads)
         scores = scores + table[offsets.unbind(-1)].permute(2, 0, 1)
     if window or dilation:
-        shifts = torch.tensor([shift * (size > window) for size in sizes])
+        shifts = torch.tensor([shift if size > window else 0 for size in sizes])
         group = (at - shifts) // window if window else at % dilation
         scores = scores.masked_fill((group[:, None] != group).any(-1), -torch.inf)
     if causal:

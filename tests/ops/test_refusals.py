@@ -163,13 +163,10 @@ def test_lrn_takes_bfloat16_and_a_vast_size(tmp_path):
 @pytest.mark.parametrize("activation", ["softplus", "mish", "silu", "gelu", "elu", "log_softmax"])
 def test_activations_hold_large_values_in_float16(activation, tmp_path):
     network, x = load_text(spec(activation)), 40 * torch.randn(2, 8, 6, 6).half()
+    axes = [1] if "max" in activation else []
     for opset in 13, 21:
         path = archspec.export_onnx(network, tmp_path / "half.onnx", dtype="float16", opset=opset)
-        assert_close(
-            run_onnx(path, [x]),
-            [getattr(F, activation)(x.float(), *[1] * ("max" in activation))],
-            2e-3,
-        )
+        assert_close(run_onnx(path, [x]), [getattr(F, activation)(x.float(), *axes)], 2e-3)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])

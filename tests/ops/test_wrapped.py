@@ -73,13 +73,13 @@ def network_of(layers, input="[4, 6, 5]"):
 
 def test_it_is_the_module_with_its_keys_and_costs():
     network = network_of("gate: {name: g, ratio: 4, kind: tanh}")
-    model, twin = archspec.build(network), Gate(4, 4, "tanh")
-    twin.load_state_dict({key.removeprefix("g."): x for key, x in model.state_dict().items()})
+    model, reference = archspec.build(network), Gate(4, 4, "tanh")
+    reference.load_state_dict({key.removeprefix("g."): x for key, x in model.state_dict().items()})
     assert type(model.g) is Gate
     assert network.graph.weights.keys() == model.state_dict().keys()
-    assert network.params == sum(each.numel() for each in twin.parameters())
+    assert network.params == sum(each.numel() for each in reference.parameters())
     assert network.graph.macs == 4 * 1 + 1 * 4
-    assert_close([model(X)], [twin(X)])
+    assert_close([model(X)], [reference(X)])
 
 
 def test_several_inputs_and_words_that_operators_use():

@@ -1,4 +1,4 @@
-"""Telling whoever calls a built module, in the spec's terms, that a tensor isn't what it takes."""
+"""The error, in the spec's terms, for a tensor that a built module doesn't take."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -62,7 +62,8 @@ def misfit(name: str, sizes: Sizes, shape: Sequence[int]) -> str | None:
         if axis is None or has_channels(given):
             return None
         other_end = -1 if axis == 1 else 1
-        problem = f"has {given[axis]} channel{'s' * (given[axis] != 1)}, not {sizes['channels']}"
+        noun = "channel" if given[axis] == 1 else "channels"
+        problem = f"has {given[axis]} {noun}, not {sizes['channels']}"
         if has_channels(given, other_end):
             moved = f"{other_end}, {-other_end}"
             fix = f"its channels seem to be at the other end: pass `x.movedim({moved})`"

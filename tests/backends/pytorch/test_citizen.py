@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import assert_close, load_text, random_inputs, responsive
 from torch import nn
-from twins import responsive_pair, small, twin_of
+from zoo_references import reference_of, responsive_pair, small
 
 import archspec
 from archspec.verify.compare import error_of, on_floats, outputs_of
@@ -139,11 +139,11 @@ def gradients(model):
     return torch.cat([p.grad.flatten() for p in model.parameters() if p.requires_grad])
 
 
-def equal_tensors(model, twin):
-    """Each weight or statistic with the twin's, told by their values, which are random."""
+def equal_tensors(model, reference):
+    """Each weight or statistic with the reference's, told by their values, which are random."""
     ours, theirs = (
         {tensor.detach().numpy().tobytes(): tensor for tensor in tensors if tensor.ndim}
-        for tensors in (each.state_dict(keep_vars=True).values() for each in (model, twin))
+        for tensors in (each.state_dict(keep_vars=True).values() for each in (model, reference))
     )
     assert ours.keys() == theirs.keys()
     return [(ours[values], theirs[values]) for values in ours]
@@ -159,20 +159,20 @@ def assert_same_behaviour(model, other, inputs):
     "name",
     ["resnet18", "efficientnet_b0", "convnext_tiny", "mobilenet_v3_small", "shufflenet_v2_x1_0"],
 )
-def test_training_steps_give_the_twins_gradients(name):
+def test_training_steps_give_the_references_gradients(name):
     network = small(name, params={"classes": 10})
-    model, twin = (
-        each.double() for each in responsive_pair(network, twin_of(name, num_classes=10))
+    model, reference = (
+        each.double() for each in responsive_pair(network, reference_of(name, num_classes=10))
     )
     batches = [[x.double() for x in random_inputs(network, 4, seed)] for seed in range(2)]
-    pairs = equal_tensors(model, twin)
-    optimizer = torch.optim.SGD([*model.parameters(), *twin.parameters()], lr=0.01)
+    pairs = equal_tensors(model, reference)
+    optimizer = torch.optim.SGD([*model.parameters(), *reference.parameters()], lr=0.01)
     for inputs in batches:
         optimizer.zero_grad()
         assert_close(
-            backpropagate(model.train(), inputs), backpropagate(twin.train(), inputs), 1e-8
+            backpropagate(model.train(), inputs), backpropagate(reference.train(), inputs), 1e-8
         )
-        assert gradients(twin).abs().max() > 1e-3
+        assert gradients(reference).abs().max() > 1e-3
         optimizer.step()
         for ours, theirs in pairs:
             torch.testing.assert_close(ours.flatten(), theirs.flatten())
@@ -201,23 +201,23 @@ def test_hooks_keep_values_and_gradients_that_later_layers_leave_alone():
     torch.testing.assert_close(kept["gradient"].sum((0, 2, 3)), norm.bias.grad)
 
 
-def test_scopes_can_be_called_like_the_twins():
-    model, twin = responsive_pair(network_named("resnet18"), twin_of("resnet18"))
+def test_scopes_can_be_called_like_the_references():
+    model, reference = responsive_pair(network_named("resnet18"), reference_of("resnet18"))
     inputs = [torch.randn(2, 64, 8, 8)]
     for path in "layer2", "layer2.0", "layer2.0.downsample", "layer1.1":
-        assert_same_behaviour(twin.get_submodule(path), model.get_submodule(path), inputs)
-    assert_same_behaviour(twin.layer1[1:], model.layer1[1:], inputs)
+        assert_same_behaviour(reference.get_submodule(path), model.get_submodule(path), inputs)
+    assert_same_behaviour(reference.layer1[1:], model.layer1[1:], inputs)
 
 
-def test_submodules_can_be_replaced_like_the_twins():
+def test_submodules_can_be_replaced_like_the_references():
     network = network_named("resnet18")
-    model, twin = responsive_pair(network, twin_of("resnet18"))
+    model, reference = responsive_pair(network, reference_of("resnet18"))
     head = nn.Linear(512, 3)
-    for each in model, twin:
+    for each in model, reference:
         each.fc = head
         each.layer3[1] = nn.Identity()
         each.layer2[0].bn2 = nn.Tanh()
-    assert_same_behaviour(twin, model, random_inputs(network))
+    assert_same_behaviour(reference, model, random_inputs(network))
 
 
 @every_network

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-import twins
+import zoo_references
 from random_networks import well_conditioned
 from random_specs import RandomSpec
 from support import assert_close, load_text, random_inputs, responsive
@@ -97,7 +97,7 @@ def test_the_zoo_agrees_at_two_sizes(name, runs):
     ],
 )
 def test_other_kinds_of_network_agree(name, runs):
-    network = twins.small(name)
+    network = zoo_references.small(name)
     assert_agree(*pair(network), random_inputs(network))
     assert len(runs) >= 2
 

@@ -85,7 +85,7 @@ def test_a_form_equals_onnx_runtime(nodes, opset, onnx_file, imported, assert_eq
 @pytest.mark.parametrize("direction", ["bidirectional", "reverse"])
 @pytest.mark.parametrize("kind", ["LSTM", "GRU"])
 def test_a_recurrent_operator(kind, direction, ending, onnx_file, imported, assert_equals_file):
-    reset = ", linear_before_reset = 1" * (kind == "GRU")
+    reset = ", linear_before_reset = 1" if kind == "GRU" else ""
     nodes = f"""
         s = Transpose <perm = [1, 0, 2]> (x)
         every, last = {kind} <hidden_size = 3, direction = "{direction}"{reset}> (s, w, r, b)

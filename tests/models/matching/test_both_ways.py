@@ -11,7 +11,7 @@ import torchvision
 from safetensors.torch import save_file
 from support import assert_close, random_inputs, responsive
 from torch import nn
-from twins import small, twin_of
+from zoo_references import reference_of, small
 
 import archspec
 from archspec.verify.compare import make_responsive, outputs_of
@@ -105,9 +105,9 @@ def test_copying_into_a_built_module_and_from_a_file(tmp_path):
 
 
 @pytest.mark.slow
-def test_copying_into_a_bundled_specs_twin():
+def test_copying_into_a_bundled_specs_reference():
     model = responsive(network := small("mobilenet_v3_small"))
-    reference = archspec.copy_weights(model, into=twin_of("mobilenet_v3_small"))
+    reference = archspec.copy_weights(model, into=reference_of("mobilenet_v3_small"))
     assert reference.training
     assert_same(reference, model, network)
 

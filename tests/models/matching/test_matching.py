@@ -99,7 +99,7 @@ class Crossed(nn.Module):
         return torch.cat([self.a(x), b], 1)
 
 
-def test_twin_branches_are_told_apart_by_what_follows():
+def test_alike_branches_are_told_apart_by_what_follows():
     branch = "[conv: {out: 3, kernel: 1, repeat: 3}]"
     assert_takes(
         load_text(f"input: [3, 6, 6]\nlayers: [parallel: [{branch}, {branch}]]"), Crossed()

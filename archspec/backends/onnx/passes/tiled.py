@@ -96,8 +96,9 @@ class _Tiler:
         if not (tile := shape.best_tile(self._costs)):
             return None
         change = self._costs.layout_change * self._batch * prod(self._shapes[x])
-        tiled_cost = shape.cost(tile, self._costs) + change * (x not in self._rows)
-        if tiled_cost >= shape.direct_cost + change * (x in self._only_in_rows):
+        tiled_cost = shape.cost(tile, self._costs) + (0 if x in self._rows else change)
+        direct_cost = shape.direct_cost + (change if x in self._only_in_rows else 0)
+        if tiled_cost >= direct_cost:
             return None
         if all(axis.taps == 1 for axis in axes):
             return self._biased(self._pointwise(self._as_rows(x), kernel, axes), node)

@@ -20,7 +20,7 @@ from random_networks import well_conditioned
 from random_specs import RandomSpec
 from refusals import nearest_release, pin, pinned
 from support import load_text, random_inputs, responsive
-from twins import small
+from zoo_references import small
 
 import archspec
 from archspec.frontend.parse.library import bundled_names

@@ -37,7 +37,7 @@ TIMM = {
     "swin_tiny": "swin_tiny_patch4_window7_224",
     "vit_tiny": "vit_tiny_patch16_224",
 }
-TWINS = [*TORCHVISION, *TIMM, "deeplabv3_resnet50", "fpn"]
+WITH_REFERENCE = [*TORCHVISION, *TIMM, "deeplabv3_resnet50", "fpn"]
 # Inputs that are quick to run. Any other network that takes a large image gets 64×64.
 SMALL_INPUTS = {
     "alexnet": [3, 67, 67],
@@ -45,7 +45,7 @@ SMALL_INPUTS = {
     "inception_v3": [3, 107, 107],
     "conformer": {"channels": 80, "length": 40},
     "crnn": [1, 32, 40],
-    "swin_tiny": [3, 224, 224],  # These two twins take no other size.
+    "swin_tiny": [3, 224, 224],  # These two references take no other size.
     "vit_tiny": [3, 224, 224],
     "unet": [1, 188, 188],
     "vgg16": [3, 32, 32],
@@ -83,7 +83,7 @@ class Segmenter(nn.Module):
         return self.inner(x)["out"]
 
 
-def twin_of(name, **options):
+def reference_of(name, **options):
     """The untrained reference network, without auxiliary heads unless they are asked for."""
     if name == "fpn":
         return Pyramid()
@@ -96,7 +96,7 @@ def twin_of(name, **options):
     return torchvision.models.get_model(name, **options)
 
 
-def responsive_pair(network, twin):
-    """The built module and its twin in eval mode, with equal weights that respond to the input."""
-    make_responsive(twin, random_inputs(network, seed=1))
-    return archspec.build(network, weights=twin).eval(), twin
+def responsive_pair(network, reference):
+    """The built module and its reference in eval mode, with equal, responsive weights."""
+    make_responsive(reference, random_inputs(network, seed=1))
+    return archspec.build(network, weights=reference).eval(), reference
