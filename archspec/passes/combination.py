@@ -6,8 +6,9 @@ Each term's factor is the result's derivative by it, so it is found backwards, a
 """
 
 from collections import Counter
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from heapq import heappop, heappush
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,7 @@ class Combination:
         channels = self.result.shape[0]
         factors = {self.result: np.ones(channels)}
         for step in self.steps:
-            scales = signs_of(step) or composed(model, [step], channels)[:1]
+            scales: Sequence[Any] = signs_of(step) or composed(model, [step], channels)[:1]
             for source, scale in zip(step.inputs, scales, strict=True):
                 factors[source] = factors.get(source, 0) + factors[step] * scale
         return factors
