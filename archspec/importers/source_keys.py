@@ -24,7 +24,7 @@ from archspec.importers.torch.torch_source import TorchSource
 from archspec.ops.shapes import Shape
 from archspec.weights.checkpoints import from_mapping
 from archspec.weights.source_keys import KeyTerm, Terms, joined, transposed
-from archspec.weights.source_keys_writer import written
+from archspec.weights.source_keys_writer import section_for
 from archspec.weights.tensors import Tensor, Tensors
 
 _MOST_TERMS = 6
@@ -61,16 +61,16 @@ def _section(source: TorchSource, spec: LoadedSpec) -> dict[str, str]:
     found: dict[str, Terms] = {}
     for key, tensor in spec.tensors.items():
         terms = _terms_of(counterparts[key], random_state) if key in counterparts else ()
-        if not _make(terms, state, tensor):
+        if not _reproduces(terms, state, tensor):
             values = tensor.read()
             is_uniform = (values == values.reshape(-1)[:1]).all()
             terms = () if is_uniform else _terms_of(tensor, state)
         if terms:
             found[key] = terms
-    origins = _spelled_apart({key: found[key] for key in spec.graph.weights if key in found}, state)
+    origins = _made_distinct({key: found[key] for key in spec.graph.weights if key in found}, state)
     if origins == {key: (KeyTerm(key),) for key in {*state, *spec.graph.weights}}:
         return {}
-    return written(origins, spec.graph.weights, state)
+    return section_for(origins, spec.graph.weights, state)
 
 
 def _counterparts(ours: Tensors, others: Tensors) -> dict[str, Tensor]:
@@ -93,14 +93,14 @@ def _counterparts(ours: Tensors, others: Tensors) -> dict[str, Tensor]:
     return pairs
 
 
-def _make(terms: Terms, state: Tensors, tensor: Tensor) -> bool:
-    """Whether the terms make this tensor of the source's."""
+def _reproduces(terms: Terms, state: Tensors, tensor: Tensor) -> bool:
+    """Whether these pieces of the source's tensors give exactly this tensor."""
     if not terms:
         return False
     return np.array_equal(joined(terms, state, tensor.shape).read(), tensor.read(), equal_nan=True)
 
 
-def _spelled_apart(origins: Mapping[str, Terms], state: Tensors) -> dict[str, Terms]:
+def _made_distinct(origins: Mapping[str, Terms], state: Tensors) -> dict[str, Terms]:
     """Other terms for each further use of a tied tensor, since a section's keys must differ.
 
     table, table, table  →  table, table[0:64], table[0:1] + table[1:64]
@@ -126,7 +126,7 @@ def _terms_of(tensor: Tensor, state: Tensors) -> Terms:
     terms: list[KeyTerm] = []
     while values.size and len(terms) < _MOST_TERMS:
         count, term = 0, KeyTerm(None)
-        for length, candidate in _openings(values, sources, tensor.shape):
+        for length, candidate in _leading_terms(values, sources, tensor.shape):
             if length > count:
                 count, term = length, candidate
             if count == values.size:
@@ -138,7 +138,7 @@ def _terms_of(tensor: Tensor, state: Tensors) -> Terms:
     return () if values.size else tuple(terms)
 
 
-def _openings(
+def _leading_terms(
     values: np.ndarray, sources: Mapping[str, np.ndarray], shape: Shape
 ) -> Iterator[tuple[int, KeyTerm]]:
     """Terms with which `values` may begin, the plainest first, each with how many it covers."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Sequence
 import torch
 from torch import Tensor, nn
 
-from archspec.analysis.sharing import original_of
+from archspec.analysis.shared_scopes import original_of
 from archspec.ir.graph import Graph, Node, Scope, Tree, needed, scope_tree
 from archspec.ops.types import Layout
 

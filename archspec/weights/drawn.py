@@ -1,4 +1,4 @@
-"""Telling whether weights that were drawn at random still have the values that they were given.
+"""Checking whether weights that were drawn at random still have the values that they were given.
 
 A module can't be watched while it trains, so each drawn tensor gets a fingerprint when it is built.
 Whoever takes the weights later, from the module or from a `state_dict`, compares them:

@@ -1,4 +1,4 @@
-"""Telling a file's format from its first bytes, so that even one we can't read has a name."""
+"""Detecting a file's format from its first bytes, so that even one we can't read has a name."""
 
 import json
 import re

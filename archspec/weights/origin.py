@@ -1,6 +1,8 @@
 """Whether weights were learned or drawn at random, and how the files that we write say so.
 
-Random weights stay random by passing through an export, an import or a conversion.
+This is their *origin*. Its type is `Training`, and models and files hold it as their `training`.
+That isn't `Record.training`, which describes a training run. Random weights stay random by passing
+through an export, an import or a conversion.
 """
 
 from collections.abc import Iterable

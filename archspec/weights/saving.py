@@ -19,9 +19,10 @@ def save_model(
     tensors: Tensors,
     training: Training = "trained",
 ) -> None:
-    """A safetensors file that the graph's module loads strictly, with the record of its spec.
+    """Write a safetensors file that the graph's module loads strictly, with its spec's record.
 
-    It is written in place, so `path` should be a draft from `support.files.replacing`.
+    Lazy tensors are read here, and those that `tensors` lacks get initial values. The file is
+    written in place, so `path` should be a temporary one from `support.files.replacing`.
     """
     fresh = untrained(graph, 0)
     arrays = {

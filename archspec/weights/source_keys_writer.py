@@ -27,10 +27,13 @@ from archspec.weights.source_keys import (
 _MOST_STARS = 5
 
 
-def written(
+def section_for(
     origins: Mapping[str, Terms], ours: Collection[str], theirs: Collection[str]
 ) -> dict[str, str]:
-    """The section for a spec with the keys `ours`; those in `origins` come from `theirs`."""
+    """The `source_keys` section of a spec with the keys `ours`, whose source has the keys `theirs`.
+
+    `origins` says which of the source's tensors make up each of the spec's.
+    """
 
     def is_right(section: Mapping[str, str]) -> bool:
         said = read(section, ours, theirs).origins

@@ -1,4 +1,7 @@
-"""Small modules as people write them, each with the layers that it should come out as."""
+"""Small modules as people write them, each with the layers that it should come out as.
+
+Each of `CASES` is also imported from the files of both ONNX exporters, so both must take it.
+"""
 
 import math
 from typing import NamedTuple

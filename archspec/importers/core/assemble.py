@@ -1,4 +1,7 @@
-"""From the terms that a front end has made to a graph and its weights."""
+"""Assembly: from the terms that a reader has made to a graph and its weights.
+
+Here each `Const` that a term holds becomes a lazy `Tensor` under its node's `state_dict` key.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -37,7 +40,10 @@ class UnsupportedModel(ArchspecError):
 
 
 class Translation:
-    """What a front end has made of its source so far. `nodes` says what became of each term.
+    """One source on its way to a graph.
+
+    A reader starts from `inputs`, runs each rule inside `operation`, and calls `finish`. Then
+    `nodes` says what became of each term.
 
     With `free`, sizes that follow the inputs' are traced. A bare shape stands for floats with the
     channels first.
@@ -49,7 +55,7 @@ class Translation:
         self.name = name
         self.nodes: dict[Term, Node] = {}
         self._inputs = {
-            name: Term.entering(each if isinstance(each, Type) else Type(each), batch, free, i)
+            name: Term.of_input(each if isinstance(each, Type) else Type(each), batch, free, i)
             for i, (name, each) in enumerate(types.items())
         }
         self._notes: dict[str, None] = {}

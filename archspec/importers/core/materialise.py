@@ -10,7 +10,7 @@ What has no layer of its own becomes a `rearrange`.
 from collections.abc import Sequence
 from string import ascii_lowercase
 
-from archspec.importers.core.tables import filling, is_table, rearranged_table
+from archspec.importers.core.constant_tables import filling, is_table, rearranged_table
 from archspec.importers.core.terms import Inexpressible, Term, sized
 from archspec.importers.core.traced_sizes import follows, product, same
 from archspec.importers.core.views import (

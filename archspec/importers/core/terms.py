@@ -31,9 +31,10 @@ class ModuleCall(NamedTuple):
 
 
 class Place(NamedTuple):
-    """An operation of the source: its turn, its name, its modules and how to find it.
+    """Where in the source an operation stands.
 
-    `cut` is a name for `--until` that ends the source before it.
+    `step` is its number in the order of the run, `frames` are the module calls around it, and
+    `where` says so for a message. `cut` is a name for `--until` that ends the source before it.
     """
 
     step: int
@@ -45,10 +46,12 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Const:
-    """A value that doesn't depend on the input. `origin` is the source's key for these numbers.
+    """A value that doesn't depend on the input: one of the source's weights, or a constant.
 
-    One that `is_derived` was computed from learned ones, and not merely rearranged. One that was
-    cut or put together from the source's tensors has their keys as `parts`.
+    It is `learned` if the source trains it. The other fields are its provenance, from which a spec
+    gets its `source_keys`. `origin` is the source's `state_dict` key for these numbers. One that
+    `is_derived` was computed from learned ones, and not merely rearranged. One that was cut or put
+    together from the source's tensors has their keys as `parts`.
     """
 
     tensor: torch.Tensor
@@ -137,14 +140,14 @@ class Term:
         self._sample()
 
     @staticmethod
-    def entering(type: Type, batch: int, free: bool, place: int) -> "Term":
-        """The input in this `place`, whose size may be `free`."""
+    def of_input(type: Type, batch: int, free: bool, index: int) -> "Term":
+        """The term for the network's input number `index`. If it is `free`, its size may vary."""
         term = Term(Input.model_construct(**type._asdict()), (), place=Place(-1))
         term.batch, term.follows_size = batch, free
         if free and type.shape:
             axes = zip(type.shape, term.op.free_axes((), ()), strict=True)
             columns = [
-                traced_sizes.varied(size, axis, place) if is_free else [size] * traced_sizes.SAMPLES
+                traced_sizes.varied(size, axis, index) if is_free else [size] * traced_sizes.SAMPLES
                 for axis, (size, is_free) in enumerate(axes)
             ]
             term._set_samples([type._replace(shape=row) for row in zip(*columns, strict=True)])
@@ -152,6 +155,7 @@ class Term:
 
     @property
     def at(self) -> Place:
+        """Its `place`, which every term has once its operation is translated."""
         assert self.place is not None
         return self.place
 

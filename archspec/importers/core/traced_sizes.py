@@ -111,8 +111,8 @@ def following(value: Any, formula: Measure | SizeFormula, samples: Sequence[Any]
     return number
 
 
-def varied(size: int, axis: int, place: int) -> list[int]:
-    """The samples of one axis of an input. `place` is the input's number.
+def varied(size: int, axis: int, index: int) -> list[int]:
+    """The samples of one axis of an input. `index` is the input's number.
 
     Each axis has its own, so a square hides no mix-up. Inputs of one size usually keep in step,
     but needn't, so they part at one sample.
@@ -120,7 +120,7 @@ def varied(size: int, axis: int, place: int) -> list[int]:
     first, second, *others = _VARIATIONS
     turned = (second, first, *others) if axis % 2 else _VARIATIONS
     samples = [max(int(size * times), 1) + more * (1 + 2 * (axis % 3)) for times, more in turned]
-    return [*samples[:-1], samples[-1] + place]
+    return [*samples[:-1], samples[-1] + index]
 
 
 def computed(function: Callable[..., Any], *operands: Any) -> Any:

@@ -13,7 +13,7 @@ import torch
 from archspec.importers.core import traced_sizes
 from archspec.importers.core.materialise import channels_first
 from archspec.importers.core.terms import Const, Term
-from archspec.importers.idioms.rewriting import Readers, common_place, single_use_input
+from archspec.importers.idioms.driver import Readers, common_place, single_use_input
 from archspec.ops.attention.layer import Attention
 from archspec.ops.base import acts_as
 from archspec.ops.indexing import Roll

@@ -4,7 +4,7 @@ from math import prod
 
 from archspec.importers.core import traced_sizes
 from archspec.importers.core.terms import Term, sized
-from archspec.importers.idioms.rewriting import Readers, changed, single_use_input
+from archspec.importers.idioms.driver import Readers, changed, single_use_input
 from archspec.ops.arithmetic import Affine, LayerBias, LayerScale, Normalize
 from archspec.ops.base import acts_as
 from archspec.ops.conv import Conv

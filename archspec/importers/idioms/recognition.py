@@ -15,9 +15,9 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from archspec.importers.core.lowering import module_of
+from archspec.importers.core.operator_modules import module_of
 from archspec.importers.core.terms import Const, Term, shortest
-from archspec.importers.idioms.rewriting import Readers
+from archspec.importers.idioms.driver import Readers
 from archspec.ops.activation import Gelu, LeakyRelu
 from archspec.ops.arithmetic import L2Norm
 from archspec.ops.base import Op

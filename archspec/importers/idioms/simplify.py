@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from archspec.importers.core.terms import Term, in_order
 from archspec.importers.idioms import attention, convnets, recognition, tokens
-from archspec.importers.idioms.rewriting import Idiom, rewritten
+from archspec.importers.idioms.driver import Idiom, rewritten
 
 _IDIOMS: tuple[Idiom, ...] = (
     recognition.recognise,

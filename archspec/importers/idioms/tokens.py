@@ -3,9 +3,9 @@
 import torch
 
 from archspec.importers.core import traced_sizes
-from archspec.importers.core.tables import values_of
+from archspec.importers.core.constant_tables import values_of
 from archspec.importers.core.terms import Const, Term
-from archspec.importers.idioms.rewriting import Readers, single_use_input
+from archspec.importers.idioms.driver import Readers, single_use_input
 from archspec.ops.base import acts_as
 from archspec.ops.layout import Slice
 from archspec.ops.learned import ClassToken, Parameter, Position

@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
-from archspec.importers.core.provenance import RuleUse, step_of
-from archspec.importers.core.tables import LOWEST
+from archspec.importers.core.constant_tables import LOWEST
+from archspec.importers.core.rule_uses import RuleUse, rule_use_of
 from archspec.importers.core.terms import Const
 from archspec.importers.core.views import Value, View
 from archspec.importers.rules import attention_masks, elementwise, reductions
@@ -80,13 +80,15 @@ def attended(weights: View, v: View) -> View | None:
     """`weights @ v` as attention, if that is what it is."""
     dropout = 0.0
     if (
-        (step := step_of(weights))
+        (step := rule_use_of(weights))
         and step.rule == "dropout"
         and (like := _like(weights, step.result))
     ):
         weights, dropout = like(step.operands[0]), step.operands[1]
     weights = _before_clearing_nans(weights)
-    if not ((step := step_of(weights)) and step.rule == "on_axis" and step.operands[0] is Softmax):
+    if not (
+        (step := rule_use_of(weights)) and step.rule == "on_axis" and step.operands[0] is Softmax
+    ):
         return None
     _, logits, axis = step.operands
     if step.result.axes[axis] != weights.axes[-1] or not (like := _like(weights, step.result)):
@@ -97,7 +99,7 @@ def attended(weights: View, v: View) -> View | None:
 
 def _before_clearing_nans(weights: View) -> View:
     """`p` for `where(isnan(p), 0, p)`, in which exporters give a query without keys its zeros."""
-    step = step_of(weights)
+    step = rule_use_of(weights)
     if not (step and step.rule == "where" and (like := _like(weights, step.result))):
         return weights
     condition, fill, kept = step.operands
@@ -129,7 +131,7 @@ def _like(x: View, result: View) -> Callable[[Any], Any] | None:
 
 def _scores(x: View, depth: int) -> Scores | None:
     """What these logits were made of, if they start with a product."""
-    if not (depth and (step := step_of(x)) and (like := _like(x, step.result))):
+    if not (depth and (step := rule_use_of(x)) and (like := _like(x, step.result))):
         return None
     if step.rule == "product":
         a, b = map(like, step.operands)

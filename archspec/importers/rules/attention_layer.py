@@ -94,6 +94,7 @@ class _Arrangement:
 
 
 def attention_layer(scores: Scores, v: View) -> View | None:
+    """`scores @ v` as one `attention` layer, or None where that layer can't compute it."""
     (q, first), (k, second) = _unscaled(scores.q), _unscaled(scores.k)
     scores = scores._replace(scale=(scale := scores.scale * first * second))
     leading = elementwise.broadcast([View(x.term, x.axes[:-2]) for x in (q, k, v)])
@@ -137,7 +138,7 @@ def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> V
         if isinstance(bias, View) and bias.constant:
             arranged.constant = way.bias(bias.constant)
     grid = size if len(size) > 1 else _earlier_map(q.term, size[0])
-    masking = attention_masks.explained(biases, q.shape[-2], k.shape[-2], grid, way.fields)
+    masking = attention_masks.mask_settings(biases, q.shape[-2], k.shape[-2], grid, way.fields)
     if masking is None:
         return None
     if "relative_bias" in masking.fields and not way.fields:

@@ -21,9 +21,9 @@ import torch
 from torch import Tensor
 
 from archspec.importers.core import traced_sizes
+from archspec.importers.core.constant_tables import LOWEST
 from archspec.importers.core.materialise import materialise_stored
-from archspec.importers.core.provenance import step_of
-from archspec.importers.core.tables import LOWEST
+from archspec.importers.core.rule_uses import rule_use_of
 from archspec.importers.core.terms import Const, Term
 from archspec.importers.core.views import Value, View, plain
 from archspec.importers.rules import constants, elementwise
@@ -60,11 +60,14 @@ def is_blocking(fill: Value | float) -> bool:
     return elementwise.is_number(fill) and constants.scalar(fill) < _BLOCKING
 
 
-def explained(
+def mask_settings(
     biases: Sequence[Value], queries: int, keys: int, size: Shape, grouping: Mapping[str, Shape]
 ) -> MaskSettings | None:
-    """Each bias is batch × groups × heads × queries × keys. `size` is that of the map, and
-    `grouping` has its `window` or its `dilation`, if any."""
+    """The settings with which the layer adds these biases to its scores, or None if it can't.
+
+    Each bias is batch × groups × heads × queries × keys. `size` is that of the map, and `grouping`
+    has its `window` or its `dilation`, if any.
+    """
     if not biases:
         return MaskSettings({})
     tables = [table for bias in biases if (table := constants.known(bias))]
@@ -118,7 +121,7 @@ def _holds_infinity(value: Value | float, depth: int = 32) -> bool:
         return bool((constants.as_constant(value).tensor == -inf).any())
     if value.constant:
         return _holds_infinity(value.constant)
-    step, term = step_of(value), value.term
+    step, term = rule_use_of(value), value.term
     sources: Sequence[Any] = ()
     if step and step.rule == "where":
         sources = step.operands[1:]

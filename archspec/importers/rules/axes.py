@@ -16,7 +16,7 @@ import torch
 from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import along, as_map, with_real_copies
 from archspec.importers.core.materialise import axis_of, materialise, reshape
-from archspec.importers.core.provenance import remembered
+from archspec.importers.core.rule_uses import remembered
 from archspec.importers.core.terms import Const, Inexpressible, Term, sized
 from archspec.importers.core.views import (
     BATCH,
@@ -79,9 +79,9 @@ def sliced(x: View, axis: int, start: int | None, end: int | None, step: int = 1
     axis %= x.rank
     size = x.shape[axis]
     if step < 0:
-        flipped = on_axis(Flip, x, axis) if size > 1 else x
+        backwards = on_axis(Flip, x, axis) if size > 1 else x
         first, last = (None if bound is None else -1 - bound for bound in (start, end))
-        return sliced(flipped, axis, first, last, -step)
+        return sliced(backwards, axis, first, last, -step)
     start, end = _canonical_bound(start or 0, size), _canonical_bound(end, size)
     if start is None:
         start = size
@@ -142,10 +142,10 @@ def _with_outermost(x: View, atom: Atom) -> View:
     channels = [each for each in x.stored if each.axis == CHANNELS]
     spatial = [each for each in x.stored if each.axis > CHANNELS]
     position = channels.index(atom)
-    rotated = channels[position:] + channels[:position]
+    order = channels[position:] + channels[:position]
     own = plain(x.term).axes
-    shuffled = materialise(View(x.term, [own[BATCH], rotated, *own[2:]]))
-    return x.carried(shuffled, order=[*own[BATCH], *rotated, *spatial])
+    shuffled = materialise(View(x.term, [own[BATCH], order, *own[2:]]))
+    return x.carried(shuffled, order=[*own[BATCH], *order, *spatial])
 
 
 def _slice_term(term: Term, axis: int, start: int, end: int | None, step: int) -> Term:
@@ -223,6 +223,22 @@ def rolled(x: View, axis: int, shift: int) -> View:
     if traced_sizes.same(shift % x.shape[axis], 0):
         return x
     return on_axis(Roll, x, axis, shift=shift)
+
+
+def flipped(x: View, axis: int) -> View:
+    """The view with one axis reversed."""
+    return sliced(x, axis, None, None, -1)
+
+
+def rotated(x: View, turns: int, axes: Sequence[int]) -> View:
+    """`torch.rot90`: quarter turns from the first of two axes toward the second."""
+    first, second = axes
+    turns %= 4
+    if turns in (2, 3):
+        x = flipped(x, first)
+    if turns in (1, 2):
+        x = flipped(x, second)
+    return x.swapped(first, second) if turns % 2 else x
 
 
 def tiled(x: View, counts: Sequence[int], *, interleave: bool = False) -> View:

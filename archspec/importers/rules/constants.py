@@ -16,9 +16,9 @@ from math import ceil
 import torch
 
 from archspec.importers.core import traced_sizes
-from archspec.importers.core.lowering import module_of
+from archspec.importers.core.constant_tables import filling, is_table, table
 from archspec.importers.core.materialise import reshape
-from archspec.importers.core.tables import filling, is_table, table
+from archspec.importers.core.operator_modules import module_of
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
 from archspec.importers.core.views import BATCH, REPEAT, Value, View, as_stored, only_repeats, plain
 from archspec.ops.arithmetic import Affine

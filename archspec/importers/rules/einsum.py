@@ -28,6 +28,7 @@ class _Factor(NamedTuple):
 
 
 def einsum(equation: str, operands: Sequence[Value]) -> View:
+    """`torch.einsum`: the operands are multiplied pair by pair, and spare letters summed over."""
     subscripts, wanted = _parse(equation, [x.rank for x in operands])
     if any(len(set(letters)) < len(letters) for letters in subscripts):
         raise Inexpressible(f"`{equation}` takes a diagonal")

@@ -17,9 +17,9 @@ from math import inf, log
 from typing import Any
 
 from archspec.importers.core.arranging import BatchFirst, along, lead_operand
+from archspec.importers.core.constant_tables import LOWEST, table
 from archspec.importers.core.materialise import materialise, materialise_like, reshape
-from archspec.importers.core.provenance import remembered
-from archspec.importers.core.tables import LOWEST, table
+from archspec.importers.core.rule_uses import remembered
 from archspec.importers.core.terms import Const, Inexpressible, Term, shortest, sized
 from archspec.importers.core.traced_sizes import follows, same
 from archspec.importers.core.views import Value, View, plain
@@ -102,6 +102,7 @@ def negate(x: Operand) -> Operand:
 
 
 def power(x: Operand, exponent: Operand) -> View:
+    """`x ** exponent`: a `pow` for one fixed exponent, and otherwise `exp(exponent * log(x))`."""
     if isinstance(exponent, View) or not as_constant(exponent).is_uniform:
         if isinstance(exponent, Const) and (exponent.tensor == exponent.tensor.round()).any():
             raise Inexpressible("its exponents differ, and its base may be negative")
@@ -125,6 +126,7 @@ def minimum(a: Operand, b: Operand) -> View:
 
 
 def clamp(x: View, low: Operand | None = None, high: Operand | None = None) -> View:
+    """A `clamp` for bounds that are numbers, and `maximum` or `minimum` for tensors."""
     if low is not None and not is_number(low):
         return clamp(maximum(x, low), None, high)
     if high is not None and not is_number(high):

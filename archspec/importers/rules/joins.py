@@ -47,6 +47,7 @@ def stack(parts: Sequence[Value], axis: int) -> View:
 
 
 def concat(parts: Sequence[Value], axis: int) -> View:
+    """`torch.cat`: a `concat` layer, or a `pad` where the outer parts are zeros or wrap around."""
     parts = [part for part in parts if 0 not in part.shape]
     lead = lead_operand([part for part in parts if isinstance(part, View)])
     axis %= lead.rank

@@ -10,8 +10,8 @@ from typing import Any
 
 from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import BatchFirst, as_map
+from archspec.importers.core.constant_tables import LOWEST
 from archspec.importers.core.materialise import MIXES_SAMPLES, materialise, reshape
-from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Inexpressible, Term, shortest, sized
 from archspec.importers.core.views import BATCH, CHANNELS, Value, View, plain
 from archspec.importers.rules.axes import over_axis, sliced

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import apply_layer
+from archspec.importers.core.constant_tables import LOWEST
 from archspec.importers.core.materialise import materialise
-from archspec.importers.core.tables import LOWEST
 from archspec.importers.core.terms import Inexpressible, Term, sized
 from archspec.importers.core.views import Value, View, plain
 from archspec.importers.rules.constants import lifted
@@ -36,6 +36,8 @@ class PoolIndices(NamedTuple):
 
 
 def max_pool(x: View, window: SlidingWindow) -> View:
+    """A `maxpool` or a `global_maxpool`. It takes in a `pad` with −∞ before it, where it can."""
+
     def pool(term: Term) -> Term:
         if window.covers(term.shape):
             return Term(GlobalMaxPool(), [term])
@@ -49,6 +51,8 @@ def max_pool(x: View, window: SlidingWindow) -> View:
 
 
 def avg_pool(x: View, window: SlidingWindow, counts_padding: bool) -> View:
+    """An `avgpool` or a `global_avgpool`. It takes in a zero `pad` before it, where it can."""
+
     def pool(term: Term) -> Term:
         if window.covers(term.shape):
             return Term(GlobalAvgPool(), [term])
@@ -71,6 +75,7 @@ def _avg_pool_term(x: Term, window: SlidingWindow, counts_padding: bool) -> Term
 
 
 def max_unpool(x: View, indices: object) -> View:
+    """A `maxunpool`, which reads the input of the pool that gave these indices."""
     if not isinstance(indices, PoolIndices):
         raise Inexpressible("its indices aren't those of a max pool")
     pooled, window = indices

@@ -10,7 +10,7 @@ from string import ascii_lowercase
 
 from archspec.importers.core.arranging import BatchFirst, lead_operand
 from archspec.importers.core.materialise import MIXES_SAMPLES, materialise_stored
-from archspec.importers.core.provenance import remembered
+from archspec.importers.core.rule_uses import remembered
 from archspec.importers.core.terms import Inexpressible, Term
 from archspec.importers.core.views import REPEAT, View, as_stored, only_repeats
 from archspec.importers.rules.elementwise import broadcast

@@ -118,6 +118,7 @@ def variance(
 
 
 def vector_norm(x: View, order: float, axes: Sequence[int] | None, keep: bool) -> View:
+    """The p-norm of this `order`, over these axes or over all."""
     if order == 2:
         return reduce("norm", x, axes, keep)
     if not order:

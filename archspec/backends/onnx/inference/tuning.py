@@ -10,8 +10,8 @@ import numpy as np
 from archspec.analysis.memory import available_memory
 from archspec.backends.onnx.inference.calibration import measured_costs
 from archspec.backends.onnx.inference.sessions import Feed, Session
+from archspec.backends.onnx.passes.conv_groups import merge_groups
 from archspec.backends.onnx.passes.gates import spread_gates
-from archspec.backends.onnx.passes.groups import merge_groups
 from archspec.backends.onnx.passes.lrn import lrn_as_convs
 from archspec.backends.onnx.passes.tiled import tile_convs
 from archspec.backends.onnx.passes.writer import WeightedModel, with_fixed_batch

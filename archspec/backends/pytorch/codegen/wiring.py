@@ -14,7 +14,7 @@ from keyword import iskeyword
 from math import prod
 from typing import NamedTuple, cast
 
-from archspec.analysis.sharing import original_of
+from archspec.analysis.shared_scopes import original_of
 from archspec.backends.pytorch.codegen.helpers import Helpers
 from archspec.backends.pytorch.codegen.loops import module_list_plan, needs_module_list, reroll
 from archspec.backends.pytorch.codegen.plans import Call, Owner, Plan, Ref

@@ -5,5 +5,5 @@ scopes                       which of the graph's scopes stay
 lists, fields, class_count   each scope's layers as instances
 containers, composites       `residual`, `parallel`, `se` and `inception`, from the dataflow
 residuals                    residuals that make no sum
-outlining, sequences         calls that no scope marks, found by their `fingerprints`
+outlining                    calls that no scope marks: `repeated_sequences`, by `fingerprints`
 """

@@ -30,6 +30,7 @@ def computes(node: Node, op: Op) -> bool:
 
 
 def squeeze_excite(merge: Instance, branches: list[Branch], x: Node) -> Instance | None:
+    """The `se` that a product of `x` and a gate on `x` is, if it is one."""
     *others, gate = sorted(branches, key=len)
     if others != [[]] or _kinds(gate) != _SE_KINDS or any(map(involves_sharing, gate)):
         return None
@@ -57,6 +58,7 @@ def squeeze_excite(merge: Instance, branches: list[Branch], x: Node) -> Instance
 
 
 def inception(merge: Instance, branches: list[Branch], x: Node) -> Instance | None:
+    """The `inception` that a concat of four branches from `x` is, if it is one."""
     if [_kinds(branch) for branch in branches] != _INCEPTION_KINDS:
         return None
     layers = [instance for branch in branches for instance in branch]

@@ -17,12 +17,12 @@ from archspec.backends.yaml.recover.fingerprints import (
     fingerprint,
     list_fingerprint,
 )
+from archspec.backends.yaml.recover.repeated_sequences import outline_sequences, outlined_call
 from archspec.backends.yaml.recover.residuals import (
     changes_shape,
     could_be_body,
     residual_without_sum,
 )
-from archspec.backends.yaml.recover.sequences import outline_sequences, outlined_call
 from archspec.ir.graph import Node
 
 _CONTAINERS = ("residual", "parallel")

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from archspec.analysis.sharing import OriginalScope, original_of
+from archspec.analysis.shared_scopes import OriginalScope, original_of
 from archspec.backends.yaml.names import GENERIC_LABELS, Naming, usable_name
 from archspec.ir.graph import Graph, Node, Scope, Tree, scope_tree
 from archspec.ir.structure.likeness import entering

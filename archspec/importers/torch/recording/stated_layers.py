@@ -15,7 +15,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from archspec.importers.core.lowering import module_of
+from archspec.importers.core.operator_modules import module_of
 from archspec.ir.builder import infer
 from archspec.ops.base import Op
 from archspec.ops.fields import field_specs

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from archspec.importers.core.lowering import module_of
+from archspec.importers.core.operator_modules import module_of
 from archspec.importers.torch.recording import stated_layers
 from archspec.importers.torch.recording.recorder import Recorder
 from archspec.importers.torch.recording.stated_layers import Suggestion

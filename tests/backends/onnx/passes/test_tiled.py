@@ -13,8 +13,8 @@ import archspec
 from archspec.backends.onnx.inference.sessions import Session
 from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.passes import tiled
+from archspec.backends.onnx.passes.conv_groups import merge_groups
 from archspec.backends.onnx.passes.gates import spread_gates
-from archspec.backends.onnx.passes.groups import merge_groups
 from archspec.backends.onnx.passes.lrn import lrn_as_convs
 from archspec.backends.onnx.passes.tiling import ConvShape, Costs
 from archspec.backends.onnx.passes.winograd import MOST_PRODUCTS, transforms

@@ -1,4 +1,4 @@
-"""How a view was made, in the source's own terms.
+"""Remembering which rule made a view, and from which operands.
 
 The layers behind `softmax(q @ k.mT * scale)` depend on how its operands happened to be arranged.
 The steps themselves don't, so attention is recognised on them.
@@ -35,6 +35,6 @@ def remembered(rule: Callable[Operands, View]) -> Callable[Operands, View]:
     return remembering
 
 
-def step_of(value: object) -> RuleUse | None:
+def rule_use_of(value: object) -> RuleUse | None:
     """The use of a rule that made a view, if it was remembered."""
     return value.term.made_by if isinstance(value, View) else None
