@@ -125,6 +125,7 @@ def test_several_inputs_and_outputs_with_shared_weights(tmp_path):
         (lambda x: x * x.mean((1, 2, 3)).tolist()[0], "`tolist` .* the input's values"),
         (lambda x: x - x.mean(0), "`mean` .* across the batch"),
         (lambda x: x.flip(0), "`flip` .* across the batch"),
+        (lambda x: x.rot90(2), "`rot90` .* across the batch"),
         (lambda x: x + torch.randn_like(x), "`randn_like` .* random"),
         (F.dropout, "`dropout` .* random"),
         (lambda x: x.half().float(), "`half` .* torch.float16"),

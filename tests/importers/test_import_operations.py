@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from import_cases import CASES, assert_equals_module, keywords
+from import_cases import CASES, Net, assert_equals_module, keywords
 
 import archspec
 
@@ -19,6 +19,34 @@ def check(source, case, folder):
 @pytest.mark.parametrize("name", CASES)
 def test_from_a_module(name, tmp_path):
     check(CASES[name].module, CASES[name], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("turns", "axes", "layers"),
+    [
+        (0, (2, 3), "tanh"),
+        (1, (2, 3), "tanh flip permute"),
+        (2, (2, 3), "tanh flip flip"),
+        (3, (-2, -1), "tanh flip permute"),
+        (-3, (3, 2), "tanh flip permute"),
+        (5, (1, 3), "tanh flip rearrange"),
+    ],
+)
+def test_quarter_turns_hold_at_other_sizes(turns, axes, layers, tmp_path):
+    source = Net(lambda _, x: torch.rot90(x.tanh(), k=turns, dims=axes))
+    network = archspec.import_model(source, tmp_path / "new.yaml", input=(4, 6, 10))
+    assert keywords(network) == layers
+    for shape in (4, 6, 10), (4, 9, 5):
+        assert_equals_module(tmp_path / "new.yaml", source, shape)
+
+
+def test_a_filter_can_be_turned(tmp_path):
+    def both_ways(m, x):
+        return torch.conv2d(x, m.filters) + torch.conv2d(x, m.filters.rot90(1, (2, 3))).relu()
+
+    source = Net(both_ways, filters=torch.randn(4, 4, 3, 3))
+    archspec.import_model(source, tmp_path / "new.yaml", input=(4, 6, 10))
+    assert_equals_module(tmp_path / "new.yaml", source, (4, 6, 10))
 
 
 @pytest.mark.slow

@@ -71,7 +71,7 @@ def _roll(x: View, shifts: Ints, dims: Ints) -> View:
 @rule("flip")
 def _flip(x: View, dims: Ints) -> View:
     for axis in dims:
-        x = axes.sliced(x, axis, None, None, -1)
+        x = axes.flipped(x, axis)
     return x
 
 
@@ -142,6 +142,7 @@ rules(
         "pixel_shuffle": lambda x, factor: apply_layer(PixelShuffle(factor=factor), x),
         "pixel_unshuffle": lambda x, factor: apply_layer(PixelUnshuffle(factor=factor), x),
         "repeat tile": axes.tiled,
+        "rot90": axes.rotated,
         "select": axes.selected,
         "slice": axes.sliced,
         "split split_with_sizes": lambda x, sizes, axis: axes.split(x, axis, sizes),
