@@ -1,9 +1,9 @@
 """`archspec train`."""
 
 import json
-import math
 import re
 import runpy
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,8 +20,7 @@ from typer.testing import CliRunner
 import archspec
 from archspec.cli.app import make_app
 from archspec.training import dataset
-from archspec.training.classifier import scores_of
-from archspec.training.loop import Trainer, loss_of
+from archspec.training.loop import Trainer
 
 SPEC = """
 params: {classes: 7, act: relu}
@@ -101,14 +100,42 @@ def test_a_closing_softmax_changes_nothing_that_is_learned(ending):
     torch.testing.assert_close(last_weights(), last_weights("plain"), atol=1e-4, rtol=1e-3)
 
 
-def test_averaged_probabilities_are_not_taken_for_logits():
-    graph = load_text("input: [3, 4, 4]\nlayers: [softmax, global_avgpool, flatten]").graph
-    assert [scores.gives for scores in scores_of(graph)] == ["probabilities"]
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_a_confident_mistake_behind_a_sigmoid_still_teaches(precision):
+    Path("spec.yaml").write_text(SPEC + "  - affine: {add: [40, -40, -40]}\n  - sigmoid\n")
+    train(f"--epochs 1 --precision {precision} --rate 1e-9 -o start.safetensors")
+    train(f"--epochs 1 --precision {precision}")
+    moved = last_weights()["fc.bias"] - last_weights("start")["fc.bias"]
+    assert moved[0] < -0.01 and moved[1:].min() > 0.01
 
 
-def test_a_closing_sigmoid_gets_binary_cross_entropy():
-    loss = loss_of(torch.tensor([[0.8, 0.4]]), "independent_probabilities", torch.tensor([0]))
-    assert float(loss) == pytest.approx(-math.log(0.8) - math.log(0.6))
+@pytest.mark.slow
+def test_precision_follows_the_network_unless_it_is_told(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True}, raising=False)
+    wide = SPEC.replace("out: 8,", "out: 64, repeat: 4, padding: 1,")
+    Path("spec.yaml").write_text(wide)
+    assert "bfloat16" in train("--epochs 1").stdout
+    assert "bfloat16" not in train("--epochs 1 --force --precision float32").stdout
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
+    assert "bfloat16" not in train("--epochs 1 --force").stdout
+    monkeypatch.delenv("ACCELERATE_MIXED_PRECISION")
+    Path("spec.yaml").write_text(
+        wide.replace("- global", "- conv: {out: 64, kernel: 3, groups: 64}\n  - global")
+    )
+    assert "bfloat16" not in train("--epochs 1 --force").stdout
+
+
+def test_a_rotation_in_bfloat16_is_as_exact_as_its_values():
+    layer, x = (
+        archspec.build("{input: [1, 200, 200], layers: [random_rotate: 30]}"),
+        torch.rand(2, 1, 200, 200),
+    )
+    torch.manual_seed(0)
+    wanted = layer(x)
+    torch.manual_seed(0)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert (layer(x.bfloat16()) - wanted).abs().max() < 0.01
 
 
 @pytest.mark.slow
@@ -153,19 +180,20 @@ def test_another_bodys_weights_need_partial():
 
 
 @pytest.mark.slow
-def test_a_resumed_run_ends_as_an_unbroken_one(monkeypatch):
-    train("--epochs 3 --seed 5 -o whole.safetensors")
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_a_resumed_run_ends_as_an_unbroken_one(precision, monkeypatch):
+    train(f"--epochs 3 --seed 5 --precision {precision} -o whole.safetensors")
     unbroken = Trainer.train
 
-    def interrupted(trainer, examples, epoch, advance):
-        loss = unbroken(trainer, examples, epoch, advance)
+    def interrupted(trainer, epoch, advance):
+        loss = unbroken(trainer, epoch, advance)
         if epoch == 1:
             raise KeyboardInterrupt
         return loss
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "train", interrupted)
-        stopped = train("--epochs 3 --seed 5")
+        stopped = train(f"--epochs 3 --seed 5 --precision {precision}")
     assert (stopped.exit_code, "--resume" in stopped.stderr) == (130, True)
     with pytest.raises(archspec.ArchspecError, match=r"--resume, .* --force"):
         train()
@@ -185,11 +213,14 @@ def test_resuming_refuses_what_is_not_the_same_run():
     with pytest.raises(archspec.ArchspecError, match="already exists"):
         train("--resume")
     Path("data/no/0.PNG").unlink()
-    with pytest.raises(archspec.ArchspecError, match="other pictures"):
+    with pytest.raises(archspec.ArchspecError, match="other samples"):
         train("--resume")
-    Path("best.resume").write_text("damaged")
-    with pytest.raises(archspec.ArchspecError, match="isn't a checkpoint"):
-        train("--resume")
+    whole = Path("best.resume").read_bytes()
+    weight = last_weights()["fc.weight"].numpy().tobytes()
+    for damaged in b"damaged", whole[:-99], whole.replace(weight, weight[::-1]):
+        Path("best.resume").write_bytes(damaged)
+        with pytest.raises(archspec.ArchspecError, match="is damaged"):
+            train("--resume")
     assert archspec.load("best.safetensors").name == "lenet5"
 
 
@@ -210,9 +241,13 @@ def test_a_kill_leaves_a_whole_model_to_go_on_from():
     [
         (SPEC, "--rate 1e30", "(?s)loss became.*lower learning rate"),
         (SPEC + "  - batchnorm", "--batch 1", "raise --batch"),
-        (SPEC.replace("$classes", "4"), "", r"4 scores.*3 class folders.*\$classes"),
-        ("input: [3, 8, 8]\nlayers: [conv: {out: 3, kernel: 1}]", "", "picture classification"),
-        ("input: [3, 8]\nlayers: [linear: 3]", "", "picture classification"),
+        (
+            SPEC.replace("$classes", "4").replace("classes: 7, ", ""),
+            "",
+            r"gives 4 .* needs 3 .*\$classes",
+        ),
+        ("input: [3, 8, 8]\nlayers: [conv: {out: 3, kernel: 1}]", "", "needs some numbers"),
+        ("input: [3, 8]\nlayers: [linear: 3]", "", "can't be the model's input"),
         ("input: [3, 8, 8]\nlayers: [global_avgpool]", "", "no weights that can learn"),
     ],
     ids=["diverging", "batch of one", "fixed classes", "maps", "sequences", "weightless"],
@@ -239,6 +274,47 @@ def test_two_processes_learn_what_one_does_on_the_joined_batch(two_processes):
 
 
 @pytest.mark.slow
-def test_a_network_that_learned_nothing_is_called_so():
-    Path("spec.yaml").write_text("input: [3, 8, 8]\nlayers: [affine: {mul: 0}, linear: 3]")
-    assert "every picture for one class" in train("--epochs 1").stderr
+def test_accelerate_starts_several_processes_on_a_cpu(one_process):
+    launch = "-m", "accelerate.commands.launch", "--cpu", "--num_processes", "2"
+    said = one_process(*launch, "-m", "archspec", "train", "--data=data", "--epochs=1")
+    assert said.count("2 processes") == 1
+
+
+@pytest.mark.slow
+def test_processes_with_other_data_do_not_start(two_processes):
+    shutil.copytree("data", "data1")
+    Path("data1/no/3.PNG").unlink()
+    Path("main.py").write_text(
+        "import os, archspec\n"
+        "try:\n"
+        "    archspec.train('spec.yaml', 'data' + os.environ['RANK'].strip('0'))\n"
+        "except archspec.ArchspecError as error:\n"
+        "    print(error)\n"
+    )
+    assert two_processes("main.py").count("only one of them has `no/3.PNG`") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on the size of files")
+def test_a_full_disk_is_an_error_that_leaves_no_draft():
+    program = (
+        "import resource, signal; from archspec.__main__ import main;"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN);"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)); main()"
+    )
+    line = [sys.executable, "-B", "-c", program, "train", "--data=data", "--epochs=1"]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.stderr.splitlines()[-1].startswith("error: `best.resume` can't be written")
+    assert sorted(path.name for path in Path().iterdir()) == ["data", "spec.yaml"]
+
+
+@pytest.mark.slow
+def test_a_run_of_release_0_2_goes_on_from_its_weights_and_on_its_split():
+    shutil.copytree(ROOT / "tests/released/0.2.0", ".", dirs_exist_ok=True)
+    before = last_weights("run")["conv1.weight"]
+    options = {"output": "run.safetensors", "resume": True, "rate": 1e-6}
+    archspec.train("pictures.yaml", "colours", epochs=3, **options)
+    result = archspec.train("pictures.yaml", "colours", epochs=4, **options)
+    torch.testing.assert_close(last_weights("run")["conv1.weight"], before, atol=1e-4, rtol=0)
+    held_out = Path("run.held-out.txt").read_text().split()
+    assert result.count == 6 and {each["sample"] for each in result.worst} < set(held_out)
