@@ -1,7 +1,7 @@
 """Finding out from the data which augmentations leave the answer as it is.
 
 A *probe* is a model that takes a moment to fit: ridge regression on the responses of random
-filters. It is fitted once on plain samples and once on augmented ones, and both are scored on plain
+filters. It is fitted once on plain samples and once on augmented ones, and both are scored on
 samples that they haven't seen. If a flip turns a 6 into something else, the second does worse.
 """
 
@@ -66,7 +66,9 @@ def harmless(samples: np.ndarray, targets: Targets, *, try_flip: bool, try_crop:
     if try_flip and not (flip := not probe.is_harmed(Augmentation(flip=True))):
         reasons.append("a flip seems to change the answer")
     if try_crop:
-        shares = (x for x in (CROP, CROP / 2) if not probe.is_harmed(Augmentation(crop=x)))
+        # A smaller crop may spare a class. A number it would still blur, unnoticed.
+        tried = (CROP, CROP / 2) if targets.are_classes else (CROP,)
+        shares = (x for x in tried if not probe.is_harmed(Augmentation(crop=x)))
         if not (crop := next(shares, 0.0)):
             reasons.append("a crop seems to change the answer")
     return Finding(Augmentation(flip, crop), reasons)
@@ -83,8 +85,11 @@ class _Probe:
         self._mean, self._std = raw.mean(0), raw.std(0) + 1e-3 * raw.std()
         self._features = self._standardised(raw)
         self._truths = self._rows(Augmentation(), np.ones((len(samples), DRAWS)))
-        self._errors = self._errors_after([(self._features, self._truths)])
-        self._guess_errors = self._errors_of(self._truths.mean(0).expand_as(self._truths))
+        self._plain = self._features, self._truths
+        self._errors = self._errors_after([self._plain], self._plain)
+        self._guess_errors = self._errors_of(
+            self._truths.mean(0).expand_as(self._truths), self._truths
+        )
 
     @property
     def has_learned(self) -> bool:
@@ -96,13 +101,15 @@ class _Probe:
     def is_harmed(self, augmentation: Augmentation) -> bool:
         count = len(self._samples)
         if augmentation.flip:  # Each sample once as it is, and once flipped.
-            copies, draws = [(self._features, self._truths)], [np.zeros((count, DRAWS))]
+            copies, draws = [self._plain], [np.zeros((count, DRAWS))]
         else:
             copies, draws = [], list(self._random.random((2, count, DRAWS)))
         for each in draws:
             raw = self._responses(augmentation.moved(self._samples, each))
             copies.append((self._standardised(raw), self._rows(augmentation, each)))
-        harm = self._errors_after(copies) - self._errors
+        # A crop adds even noise to a measured place, which only the augmented samples show.
+        scored = self._plain if self._targets.are_classes else copies[-1]
+        harm = self._errors_after(copies, scored) - self._errors
         overall = _exceeds(harm.nanmean(1, keepdim=True), _LEAST_HARM * self._errors.nanmean())
         scale = 1.0 if self._targets.are_classes else self._guess_errors.mean(0)
         return overall or _exceeds(
@@ -142,8 +149,10 @@ class _Probe:
     def _rows(self, augmentation: Augmentation, draws: np.ndarray) -> Tensor:
         return torch.from_numpy(self._targets.of(augmentation, draws)).double()
 
-    def _errors_after(self, copies: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-        """Each plain sample's error, after fitting on the copies of the other folds' samples."""
+    def _errors_after(
+        self, copies: Sequence[tuple[Tensor, Tensor]], scored: tuple[Tensor, Tensor]
+    ) -> Tensor:
+        """Each `scored` sample's error, after fitting on the copies of the other folds' samples."""
         folds = [slice(fold, None, _FOLDS) for fold in range(_FOLDS)]
         grams = [torch.stack([x[fold].T @ x[fold] for x, _ in copies]).mean(0) for fold in folds]
         sums = [torch.stack([x[fold].T @ y[fold] for x, y in copies]).mean(0) for fold in folds]
@@ -152,12 +161,11 @@ class _Probe:
         predicted = torch.empty_like(self._truths)
         for fold, own_gram, own_sum in zip(folds, grams, sums, strict=True):
             weights = torch.linalg.solve(gram - own_gram, total - own_sum)
-            predicted[fold] = self._features[fold] @ weights
-        return self._errors_of(predicted)
+            predicted[fold] = scored[0][fold] @ weights
+        return self._errors_of(predicted, scored[1])
 
-    def _errors_of(self, predicted: Tensor) -> Tensor:
+    def _errors_of(self, predicted: Tensor, truths: Tensor) -> Tensor:
         """For each sample and column. A class's column is NaN for the other classes' samples."""
-        truths = self._truths
         if not self._targets.are_classes:
             return (predicted - truths).square()
         # As if all classes were equally common, or a rare one would never be predicted.
@@ -166,7 +174,7 @@ class _Probe:
 
 
 def _cell_means(maps: Tensor) -> Tensor:
-    """The mean in each of a few cells along each axis. A product is faster than adaptive pooling."""
+    """The mean in each of a few cells along each axis. A product beats adaptive pooling."""
     for size in maps.shape[2:]:
         count = min(size, _CELLS[maps.ndim - 2])
         cells = F.one_hot((2 * torch.arange(size) + 1) * count // (2 * size)).float()

@@ -140,7 +140,12 @@ class Preparation:
     @staticmethod
     def _gives_the_body(loaded: LoadedModel) -> bool:
         """Whether only the head is new, however large that is."""
-        return bool(loaded.tensors) and loaded.report.is_whole
+        graph = loaded.network.graph
+        body = {key for node in graph.eval_nodes if node.params for key in node.weights}
+        given = loaded.tensors.keys() | head_keys(graph)
+        return bool(loaded.tensors) and all(
+            key in given for key in body if graph.weights[key].role == "parameter"
+        )
 
     def _compared(self, dataset: Dataset) -> str:
         """The data's digest, once all processes are seen to have the same."""

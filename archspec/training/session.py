@@ -54,7 +54,7 @@ class TrainingRun:
             ) from None
         entries = plan.objective.setting.dataset.entries
         score = Score(task, [entries[i].example.name for i in plan.held_out], progress.outcomes)
-        self._display.say("\n".join(closing_lines(score, progress.best)))
+        self._display.say("\n".join(closing_lines(score, progress)))
         self._processes.on_first(
             draw_curves, progress.history, progress.best, task.main_metric, request.curves
         )
@@ -113,7 +113,7 @@ class TrainingRun:
         self._display.record(epoch_record(progress, seconds))
         is_last = done + 1 == recipe.epochs
         is_due = is_last or (done + 1 >= _EPOCHS_TO_GET_GOING and not self._cause_told)
-        if is_due and objective.is_stuck(progress.outcomes):
+        if is_due and objective.is_stuck(score.outcomes):
             cause = self._processes.on_first(cause_of_stall, plan, trainer)
             if cause != self._cause_told:
                 noun = "picture" if objective.setting.dataset.holds_pictures else "sample"

@@ -31,10 +31,16 @@ def epoch_record(progress: Progress, seconds: float) -> dict[str, object]:
     }
 
 
-def closing_lines(score: Score, best: int) -> list[str]:
+def closing_lines(score: Score, progress: Progress) -> list[str]:
     first, *others = (f"held-out {line}" for line in score.metric_lines())
-    remarks = score.task.remarks(score.outcomes)
-    return [f"{first}, at epoch {best}", *others, *score.class_lines(), *remarks]
+    lines = [f"{first}, at epoch {progress.best}", *others]
+    metric, last = score.task.main_metric, progress.history[-1].metrics
+    if last.get(metric, score.metrics[metric]) < score.metrics[metric]:
+        lines.append(
+            f"these samples also chose the epoch, which flatters the figure: in the last, "
+            f"{title(metric)} was {shown(metric, last[metric])}"
+        )
+    return [*lines, *score.class_lines(), *score.task.remarks(score.outcomes)]
 
 
 def draw_curves(history: Sequence[Epoch], best: int, metric: str, path: Path) -> None:

@@ -40,17 +40,37 @@ def listed(part):
         ("a/1.jpg b/2.npy val/a/3.jpg", "1=a 2=b", "3=a", None),
         ("car/1.jpg train/2.jpg train/3.jpg", "1=car 2=train 3=train", None, None),
         ("a/1.jpg b/2.jpg test/a/3.jpg metadata.csv", "1=a 2=b", None, "3=a"),
-        ("train_set/a/1.jpg train_set/b/2.jpg Val2/b/3.jpg testSet/a/4.jpg", "1=a 2=b", "3=b", "4=a"),
+        (
+            "train_set/a/1.jpg train_set/b/2.jpg Val2/b/3.jpg testSet/a/4.jpg",
+            "1=a 2=b",
+            "3=b",
+            "4=a",
+        ),
         ("bus_stop/x/1.jpg train_stop/x/2.jpg", "1=bus_stop 2=train_stop", None, None),
         ("a/1.jpg b/2.jpg runs/best.curves.png a/best.curves.png", "1=a 2=b", None, None),
         ("with_mask/1.jpg without_mask/1.jpg", "1=with_mask 1=without_mask", None, None),
-        ("images/1.jpg images/2.jpg masks/1.png masks/2_mask.png", "1=1.png 2=2_mask.png", None, None),
-        ("train/images/1.jpg train/targets/1.png test/images/2.jpg test/targets/2.png", "1=1.png", None, "2=2.png"),
-        ("images/train/1.jpg images/val/2.jpg masks/train/1.png masks/val/2.png", "1=1.png", "2=2.png", None),
+        (
+            "images/1.jpg images/2.jpg masks/1.png masks/2_mask.png",
+            "1=1.png 2=2_mask.png",
+            None,
+            None,
+        ),
+        (
+            "train/images/1.jpg train/targets/1.png test/images/2.jpg test/targets/2.png",
+            "1=1.png",
+            None,
+            "2=2.png",
+        ),
+        (
+            "images/train/1.jpg images/val/2.jpg masks/train/1.png masks/val/2.png",
+            "1=1.png",
+            "2=2.png",
+            None,
+        ),
         ("train_images/1.jpg train_masks/1.png test_images/2.jpg", "1=1.png", None, "2="),
         ("train/1.jpg train_masks/1_mask.gif", "1=1_mask.gif", None, None),
     ],
-)  # fmt: skip
+)
 def test_folders(names, train, val, test):
     data = arranged(names)
     assert [listed(data.part(split)) for split in ("train", "val", "test")] == [train, val, test]
@@ -68,9 +88,13 @@ def test_folders(names, train, val, test):
             "0=1 1=0",
         ),
         ("train/x.jpg train/y.jpg test/z.jpg", {"labels.csv": "id,breed\nx,a\ny,b"}, "x=a y=b"),
-        ("images_1/a.JPG images_2/b.JPG", {"meta.csv": ",name,dx\n0,a.jpg,p\n1,b.jpg,q\n2,c.jpg,q"}, "a=p b=q"),
+        (
+            "images_1/a.JPG images_2/b.JPG",
+            {"meta.csv": ",name,dx\n0,a.jpg,p\n1,b.jpg,q\n2,c.jpg,q"},
+            "a=p b=q",
+        ),
     ],
-)  # fmt: skip
+)
 def test_tables(names, tables, train):
     columns = ["y"] if "t.csv" in tables else ()
     assert listed(arranged(names, tables, columns=columns).part("train")) == train

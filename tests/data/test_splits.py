@@ -66,6 +66,7 @@ def test_a_record_is_small_and_keeps_the_split_whatever_is_added():
     held = hold_out(members[:1000], SplitRecord(), 0)
     trained = set(range(1000)) - held
     record = SplitRecord().extended((members[n] for n in trained), (members[n] for n in held))
-    assert len(text := json.dumps({"split": record.to_json()})) < 7 * 1000
+    text = json.dumps({"split": record.to_json()})
+    assert len(text) < 7 * 1000
     later = hold_out(members, SplitRecord.of_training(json.loads(text)), 7)
     assert held <= later and later.isdisjoint(trained) and len(later) == 240

@@ -24,10 +24,10 @@ def read(text, encoding="utf-8"):
         "file,größe\na.png,1234.5\nb.png,-2\n",
         "file;größe\r\na.png;1234,5\r\nb.png;-2\r\n",
         "sep=;\nfile;größe\na.png;1.234,5\nb.png;-2",
-        'Sizes, by hand,,\n,,\nfile,größe,\n a.png , "1,234.5",\n\nb.png,-2,\n,,\n'.replace("Sizes, by", "Sizes by"),
+        'All sizes,,\n,,\nfile,größe,\n a.png , "1,234.5",\n\nb.png,-2,\n,,\n',
         "file\tgröße\ra.png\t1 234,5\rb.png\t-2,0\r",
     ],
-)  # fmt: skip
+)
 def test_every_way_of_saving_gives_the_same(text, encoding):
     table = read(text, encoding)
     header, *rows = (row.cells for row in table.rows)

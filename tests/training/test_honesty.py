@@ -1,4 +1,4 @@
-"""Figures are true. Noise with arbitrary labels can't be predicted, so it must score near chance."""
+"""Figures are true. Noise with arbitrary labels can't be predicted, so it scores near chance."""
 
 import json
 import shutil
@@ -28,13 +28,13 @@ def noise_folders(root, numbers):
 
 
 def test_copies_stay_on_one_side():
-    noise_folders("data", range(150))
+    noise_folders("data", range(300))
     for path in list(Path("data").rglob("*.png")):
         picture = Image.open(path)
         put(path.with_name(f"copy{path.stem}.jpg"), picture, quality=90)
         put(path.with_name(f"large{path.stem}.png"), picture.resize((32, 32)))
-    result = archspec.train(MLP, "data")
-    assert result.count == 30 and result.metrics["accuracy"] < CHANCE
+    result = archspec.train(MLP, "data", epochs=10)
+    assert result.count == 60 and result.metrics["accuracy"] < CHANCE
 
 
 def test_validation_files_that_are_trained_on_are_counted_and_left_out(command):
@@ -131,7 +131,7 @@ def test_no_default_crop_cuts_most_of_a_picture_away(source, command):
     ("spec", "options", "cause"),
     [
         (MLP.replace("[linear", "[affine: {name: off, mul: 0}, linear"), "", "`off`"),
-        (CLASSIFIER.replace("norm: batchnorm, ", ""), "--rate 100", "lower learning rate"),
+        (CLASSIFIER.replace("norm: batchnorm, ", "repeat: 3, "), "--rate 1", "lower learning rate"),
     ],
     ids=["spec", "rate"],
 )

@@ -95,7 +95,7 @@ def test_data_that_contradicts_the_task_names_the_option():
     "text",
     [
         "input: [2, 24]\nlayers:\n- conv: {out: 8, kernel: 3, act: relu}  # a\n- linear: 1  # b\n",
-        "input: [2, 24]\r\nlayers:\r\n  - tanh\r\n  - add: [prev, input]\r\n  - linear:\r\n      out: 1",
+        "input: [2, 24]\r\nlayers:\r\n - tanh\r\n - add: [prev, input]\r\n - linear:\r\n    out: 1",
         "{inputs: {x: [2, 24]}, outputs: [y], layers: [linear: {name: y, from: x, out: 1}]}",
     ],
 )
@@ -125,7 +125,7 @@ def test_a_table_of_signals_trains_and_runs(command):
             for n in range(60)
         )
         table(f"data/{split}.csv", [header, *waves])
-    archspec.train(CLASSIFIER, "data", input=[1, 40], epochs=8)
+    archspec.train(CLASSIFIER.replace("16, 16", "40"), "data", epochs=8)
     assert archspec.evaluate("best.safetensors", "data").metrics["accuracy"] == 1
     labels = [x["top"][0]["label"] for x in answers(command, "best.safetensors data/test.csv")]
     assert labels == ["9", "10"] * 30
@@ -164,7 +164,10 @@ def test_volumes_are_segmented():
         put(f"data/images/{number}.npy", np.stack([volume] * 6).astype(np.int16) - 1000)
         put(f"data/masks/{number}.npy", np.stack([mask] * 6))
     assert (
-        archspec.train(SEGMENTER, "data", input=[1, 6, 8, 8], epochs=10).metrics["mean_iou"] > 0.9
+        archspec.train(SEGMENTER.replace("16, 16", "6, 8, 8"), "data", epochs=10).metrics[
+            "mean_iou"
+        ]
+        > 0.9
     )
 
 

@@ -103,7 +103,9 @@ def test_a_closing_softmax_changes_nothing_that_is_learned(ending):
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_a_confident_mistake_behind_a_sigmoid_still_teaches(precision):
-    Path("spec.yaml").write_text(SPEC + "  - affine: {add: [40, -40, -40]}\n  - sigmoid\n")
+    Path("spec.yaml").write_text(
+        SPEC.replace("7", "3") + "  - affine: {add: [40, -40, -40]}\n  - sigmoid\n"
+    )
     train(f"--epochs 1 --precision {precision} --rate 1e-9 -o start.safetensors")
     train(f"--epochs 1 --precision {precision}")
     moved = last_weights()["fc.bias"] - last_weights("start")["fc.bias"]
@@ -209,7 +211,7 @@ def test_resuming_refuses_what_is_not_the_same_run():
     for options, words in ("--set act=silu", "another spec"), ("--seed 1", "the seed 0"):
         with pytest.raises(archspec.ArchspecError, match=words):
             train(f"--resume {options}")
-    archspec.save(archspec.build("lenet5"), "best.safetensors")
+    archspec.save(archspec.build("lenet5"), "best.safetensors", force=True)
     with pytest.raises(archspec.ArchspecError, match="already exists"):
         train("--resume")
     Path("data/no/0.PNG").unlink()
