@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from archspec.analysis.receptive import receptive_fields
+from archspec.analysis.receptive import fields_of
 from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic
 from archspec.frontend.draft import Draft
@@ -99,7 +99,7 @@ class Network:
     @cached_property
     def layers(self) -> list[Result]:
         """The primitive layers in execution order."""
-        fields = receptive_fields(self.graph)
+        fields = fields_of(self.graph)
         return [
             Result(
                 name=node.path,
@@ -107,7 +107,7 @@ class Network:
                 shape=list(node.type.stored),
                 params=node.params,
                 macs=None if node.uncounted else node.macs,
-                receptive_field=(field := fields[node]) and list(field),
+                receptive_field=(field := fields[node].map_extents(node)) and list(field),
                 line=node.span and node.span.line,
             )
             for node in self.graph.layers

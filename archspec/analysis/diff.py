@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from archspec.analysis.pairing import pair_layers
-from archspec.analysis.receptive import receptive_fields
+from archspec.analysis.receptive import Field, fields_of, widest
 from archspec.ir.graph import Graph, Node, Output
 from archspec.ops.base import acts_as
 from archspec.ops.shapes import Shape
@@ -101,7 +101,7 @@ class Difference:
         return changes
 
     def _transfer(self) -> Transfer:
-        theirs, ours = holders(self.a), holders(self.b)
+        theirs, ours = layers_by_key(self.a), layers_by_key(self.b)
         transfer = Transfer([], [], [], [], [key for key in theirs if key not in ours])
         for key, node in ours.items():
             if key not in theirs:
@@ -115,7 +115,7 @@ class Difference:
         return transfer
 
 
-def holders(graph: Graph) -> dict[str, Node]:
+def layers_by_key(graph: Graph) -> dict[str, Node]:
     """By `state_dict` key, the layer that holds it. Batch counters don't matter to loading."""
     return {
         key: node
@@ -125,10 +125,11 @@ def holders(graph: Graph) -> dict[str, Node]:
     }
 
 
-def widest_field(graph: Graph) -> tuple[int, ...] | None:
+def widest_field(graph: Graph) -> Field | None:
     """The largest receptive field that any layer has in eval mode."""
-    fields = receptive_fields(graph)
-    return max(filter(None, map(fields.get, graph.eval_nodes)), key=prod, default=None)
+    fields = fields_of(graph)
+    value = widest(fields, graph.eval_nodes)
+    return fields[value] if value else None
 
 
 def _nearest_among(graph: Graph, paired: Mapping[Node, Node]) -> dict[Node, Node]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from archspec.analysis.receptive import receptive_fields
+from archspec.analysis import receptive
 from archspec.frontend.draft import Draft
 from archspec.frontend.expand.index import LayerRecord
 from archspec.frontend.parse.document import Definition
@@ -77,7 +77,7 @@ def _facts(draft: Draft, uses: Sequence[LayerRecord]) -> str:
         f"{macs_label(nodes)} MACs",
     ]
     if field := _receptive_field(draft, first.values[-1]):
-        costs.append(f"receptive field {show(field)}")
+        costs.append(f"receptive field {field}")
     return "\n\n".join([title, code("\n".join(arithmetic)), " · ".join(costs), *_others(uses)])
 
 
@@ -101,8 +101,9 @@ def _path(nodes: Sequence[Node]) -> str:
     return shared[-1].path or first.path
 
 
-def _receptive_field(draft: Draft, value: Node) -> tuple[int, ...] | None:
+def _receptive_field(draft: Draft, value: Node) -> str:
     guess = draft.first_guess
     if guess and guess.index <= value.index:
-        return None
-    return receptive_fields(Graph("", draft.nodes[: value.index + 1], [])).get(value)
+        return ""
+    field = receptive.fields_of(Graph("", draft.nodes[: value.index + 1], []))[value]
+    return "of the whole input" if field.is_whole else show(field.extents) if field.extents else ""

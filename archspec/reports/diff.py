@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from textwrap import fill
 
-from archspec.analysis.diff import Difference, LayerPair, holders, widest_field
+from archspec.analysis.diff import Difference, LayerPair, layers_by_key, widest_field
 from archspec.diagnostics.render import Paint, plain
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node, Output, Tree, scope_tree
@@ -24,7 +24,7 @@ def diff_json(difference: Difference) -> dict[str, object]:
         "name": _sides(*(graph.name for graph in graphs)),
         "params": _amounts(*(graph.params for graph in graphs)),
         "macs": _amounts(*(None if graph.uncounted_layers else graph.macs for graph in graphs)),
-        "receptive_field": _sides(*map(widest_field, graphs)),
+        "receptive_field": _sides(*(x and x.extents for x in map(widest_field, graphs))),
         "added": [_layer_json(node) for node in difference.added],
         "removed": [_layer_json(node) for node in difference.removed],
         "changed": [_pair_json(pair) for pair in difference.changed],
@@ -177,7 +177,7 @@ def _side_effects(difference: Difference) -> Iterator[str]:
 
 
 def _totals(a: Graph, b: Graph) -> Iterator[str]:
-    old, new = (field_label(widest_field(graph) or ()) or "none" for graph in (a, b))
+    old, new = (field_label(x) if x else "none" for x in map(widest_field, (a, b)))
     is_counted = not (a.uncounted_layers or b.uncounted_layers)
     more_macs = _growth(a.macs, b.macs) if is_counted else ""
     rows = [
@@ -200,8 +200,9 @@ def _weights(difference: Difference) -> Iterator[str]:
     a, b, weights = difference.a, difference.b, difference.weights
     loaded = difference.loaded_params
     share = f" ({1000 * loaded // b.params / 10:g}%)" if b.params else ""
+    count = len(layers_by_key(b))
     yield (
-        f"A's weights fill {len(weights.loads):,} of B's {len(holders(b)):,} tensors by name: "
+        f"A's weights fill {len(weights.loads):,} of B's {count:,} tensors by name: "
         f"{loaded:,} parameters{share}"
     )
     for title, keys in (
@@ -215,7 +216,7 @@ def _weights(difference: Difference) -> Iterator[str]:
 
 def _briefly(keys: Sequence[str], graph: Graph) -> list[str]:
     """A layer's name stands for all of its keys."""
-    held, names = holders(graph), []
+    held, names = layers_by_key(graph), []
     for node, run in groupby(keys, held.__getitem__):
         own = list(run)
         names += [node.path] if len(own) == sum(key in held for key in node.weights) else own

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from archspec.analysis.receptive import Field
 from archspec.ir.graph import Graph, Node, Output, Scope, Tree
 from archspec.ops.shapes import Fault
 
@@ -27,9 +28,18 @@ def scope_label(tree: Tree) -> str:
     return scope.label
 
 
-def field_label(field: Sequence[int]) -> str:
-    """A receptive field: one number where all axes agree."""
-    return "×".join(map(str, field[:1] if len(set(field)) == 1 else field))
+def field_label(field: Field) -> str:
+    """A receptive field: `whole`, or its extents, as one number where all axes agree."""
+    if field.is_whole:
+        return "whole"
+    extents = field.extents
+    return "×".join(map(str, extents[:1] if len(set(extents)) == 1 else extents))
+
+
+def untracked_label(ends: Sequence[Node]) -> str:
+    """Why some receptive fields are missing, given the layers at which tracking ends."""
+    more = f" and {len(ends) - 1:,} more" if ends[1:] else ""
+    return f"receptive fields aren't tracked past `{ends[0].path}`{more}"
 
 
 def macs_label(nodes: Sequence[Node], number: Callable[[int], str] = "{:,}".format) -> str:

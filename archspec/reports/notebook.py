@@ -2,6 +2,7 @@
 
 from html import escape
 
+from archspec.analysis.receptive import fields_of
 from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.render import printable
 from archspec.frontend.draft import Options
@@ -24,7 +25,7 @@ def notebook_html(graph: Graph, options: Options | None = None) -> str:
             lines[_MOST_LINES // 2 : -_MOST_LINES // 2] = ["…"]
         text = "\n".join([*lines, "", f"no diagram: {error}"])
         return f"<pre>{escape(text)}</pre>"
-    summary = "<br>".join(map(escape, totals(graph)))
+    summary = "<br>".join(map(escape, totals(graph, fields_of(graph))))
     return (
         f"<div><p><b>{escape(printable(subject.title))}</b>: {summary}</p>"
         f'<div style="overflow: auto">{drawn[drawn.index("<svg") :]}</div></div>'

@@ -16,7 +16,7 @@ MOST_LAYERS = 20_000
 """The table has a row for each."""
 MOST_LINES = 50_000
 _SCRIPTS = (
-    *("common", "layout", "diagram", "summary", "source"),
+    *("common", "layout", "wires", "diagram", "summary", "source"),
     *("table", "details", "charts", "main"),
 )
 

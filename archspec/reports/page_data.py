@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from itertools import groupby
 from pathlib import PurePath
 
-from archspec.analysis.receptive import receptive_fields
+from archspec.analysis.receptive import fields_of, tracking_ends, widest
 from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.render import preview
 from archspec.diagnostics.source import Source, Span
-from archspec.ir.graph import Graph, Node
+from archspec.ir.graph import Graph, Node, Scope
+from archspec.ops.base import acts_as
+from archspec.ops.merge import Gate
 from archspec.ops.shapes import show
+from archspec.reports.attention import attention_facts
 from archspec.reports.captions import COLOURS, caption, times
 from archspec.reports.labels import layer_label, mode_label
 from archspec.reports.parts import Part, operands, outline
@@ -30,9 +33,10 @@ class _Describer:
         self._subject = subject
         self._files = {source: number for number, source in enumerate(subject.sources)}
         graph = subject.graph
-        self._fields = receptive_fields(
-            Graph("", [node for node in graph.nodes if node is not subject.faulty], [])
-        )
+        sound = [node for node in graph.nodes if node is not subject.faulty]
+        self._sound = Graph("", sound, graph.outputs)
+        self._fields = fields_of(self._sound)
+        self._with_statistics = _with_statistics(self._sound)
         self._evaluated = set(graph.eval_nodes)
         self._attachments = attachments_of(subject.written) if subject.written else {}
         uses = uses_of(graph, self._attachments)
@@ -61,6 +65,9 @@ class _Describer:
                 for output in graph.outputs
             ],
             "parts": [self._part(part, opened) for part in parts],
+            "blocks": _blocks(graph),
+            "widest": value.index if (value := widest(self._fields, self._sound.nodes)) else None,
+            "trackingEnds": [end.index for end in tracking_ends(self._fields, self._sound)],
         }
 
     def _layer(self, node: Node) -> Json:
@@ -82,13 +89,23 @@ class _Describer:
             "uncounted": node.uncounted,
             "memory": activation_bytes([node]),
             "trainOnly": node not in self._evaluated,
-            "field": self._fields[node],
+            **self._field(node),
+            "attention": attention_facts(node),
             "formulas": node.op.formulas(*node.input_shapes) if node.inputs else [],
             "weights": {
                 key: show(weight.shape)
                 for key, weight in node.weights.items()
                 if weight.role == "parameter"
             },
+        }
+
+    def _field(self, node: Node) -> Json:
+        field = self._fields[node]
+        return {
+            "field": field.extents or None,
+            "isWhole": field.is_whole,
+            "trackedUpTo": field.end and field.end.index,
+            "hasStatistics": node in self._with_statistics,
         }
 
     def _part(self, part: Part, opened: set[Part]) -> Json:
@@ -147,6 +164,31 @@ class _Describer:
         if span.source not in self._files:
             return None
         return self._files[span.source], span.line, _last_line(span)
+
+
+def _blocks(graph: Graph) -> list[Json]:
+    """Each call of a block and each container, outer ones first, for the search to find."""
+    indices: dict[Scope, list[int]] = {}
+    for node in graph.layers:
+        for scope in node.scope.lineage()[1:]:
+            indices.setdefault(scope, []).append(node.index)
+    return [
+        {"path": scope.path, "type": scope.label, "first": held[0], "last": held[-1]}
+        for scope, held in indices.items()
+        if scope.kind not in ("repeat", "sequence")
+    ]
+
+
+def _with_statistics(graph: Graph) -> set[Node]:
+    """The values on which the whole input bears in a way that their fields leave out: through the
+    statistics of a norm, or through a gate."""
+    values: set[Node] = set()
+    for node in graph.layers:
+        op = node.op
+        is_source = acts_as(op, Gate) or (op.family == "norm" and op.spans_positions)
+        if is_source or not values.isdisjoint(operands(node)):
+            values.add(node)
+    return values
 
 
 def _name(source: Source) -> str:

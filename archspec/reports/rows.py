@@ -1,12 +1,12 @@
 """The rows of a network's layer table, which every form of that table shows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 from typing import NamedTuple
 
-from archspec.analysis.receptive import receptive_fields
+from archspec.analysis.receptive import Field, fields_of
 from archspec.ir.graph import Graph, Node, Tree, scope_tree
-from archspec.reports.labels import layer_label, scope_label
+from archspec.reports.labels import field_label, layer_label, scope_label
 
 
 class Figures(NamedTuple):
@@ -19,7 +19,7 @@ class Figures(NamedTuple):
     output: str
     params: int
     macs: int
-    field: tuple[int, ...]
+    field: str
     memory: int
     has_uncounted: bool
 
@@ -34,9 +34,12 @@ class TableRow(NamedTuple):
     figures: Figures | None
 
 
-def rows_of(graph: Graph, depth: int) -> list[TableRow]:
-    """The inputs and then the layers. Each scope deeper than `depth` is one row."""
-    fields, evaluated = receptive_fields(graph), set(graph.eval_nodes)
+def rows_of(graph: Graph, depth: int, fields: Mapping[Node, Field] | None = None) -> list[TableRow]:
+    """The inputs and then the layers. Each scope deeper than `depth` is one row.
+
+    A caller that has the graph's receptive `fields` can spare it working them out.
+    """
+    known, evaluated = fields or fields_of(graph), set(graph.eval_nodes)
 
     def row(level: int, name: str, path: str, kind: str, nodes: list[Node]) -> TableRow:
         counted = [node for node in nodes if node in evaluated]
@@ -44,7 +47,7 @@ def rows_of(graph: Graph, depth: int) -> list[TableRow]:
             str(nodes[-1].type),
             sum(node.params for node in nodes),
             sum(node.macs for node in counted),
-            (fields[nodes[-1]] or ()) if kind else (),
+            field_label(known[nodes[-1]]) if kind else "",
             activation_bytes(counted),
             any(node.uncounted for node in counted),
         )

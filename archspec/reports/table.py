@@ -3,13 +3,20 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from textwrap import wrap
 from typing import NamedTuple
 
+from archspec.analysis.receptive import Field, fields_of, tracking_ends
 from archspec.diagnostics.render import Paint, plain, printable
-from archspec.ir.graph import Graph
-from archspec.reports.labels import bound_label, field_label, macs_label, uncounted_label, with_mode
+from archspec.ir.graph import Graph, Node
+from archspec.reports.labels import (
+    bound_label,
+    macs_label,
+    uncounted_label,
+    untracked_label,
+    with_mode,
+)
 from archspec.reports.rows import TableRow, activation_bytes, rows_of, training_layers
 from archspec.support.quantities import short, size_in_bytes
 
@@ -31,10 +38,11 @@ class _Cells(NamedTuple):
 
 def table(graph: Graph, depth: int = 1, paint: Paint = plain, width: int = 80) -> str:
     """The table for a terminal. Each scope deeper than `depth` is one row."""
-    rows = [_cells(" " * row.level + row.name, row) for row in rows_of(graph, depth)]
+    fields = fields_of(graph)
+    rows = [_cells(" " * row.level + row.name, row) for row in rows_of(graph, depth, fields)]
     heading, *lines = _aligned([_Cells(), *rows], width)
     rule = paint("─" * max(map(len, [heading, *lines])), "faint")
-    cost, *more = totals(graph)
+    cost, *more = totals(graph, fields)
     head = [paint(printable(graph.name), "strong"), paint(heading, "faint"), rule]
     foot = [rule, *wrap(_outputs(graph), width), paint(cost, "strong"), *more]
     return "\n".join([*head, *lines, *foot])
@@ -42,10 +50,11 @@ def table(graph: Graph, depth: int = 1, paint: Paint = plain, width: int = 80) -
 
 def markdown_table(graph: Graph, depth: int = 1) -> str:
     """The name, the table and the totals, in GitHub's Markdown."""
-    rows = [_cells(row.path, row) for row in rows_of(graph, depth) if row.figures]
+    fields = fields_of(graph)
+    rows = [_cells(row.path, row) for row in rows_of(graph, depth, fields) if row.figures]
     heading, *lines = (f"| {' | '.join(map(markdown_text, row))} |" for row in [_Cells(), *rows])
     rule = "| --- | --- | --- | ---: | ---: | ---: | ---: |"
-    summary = "; ".join(filter(None, [_outputs(graph), *totals(graph)]))
+    summary = "; ".join(filter(None, [_outputs(graph), *totals(graph, fields)]))
     title = f"### {markdown_text(graph.name)}"
     return "\n".join([title, "", heading, rule, *lines, "", markdown_text(summary)])
 
@@ -60,17 +69,19 @@ def csv_table(graph: Graph, depth: int = 1) -> str:
             output, params, macs, field, memory, has_uncounted = row.figures
             cost = bound_label(macs, str) if has_uncounted else macs
             words = map(_spreadsheet_text, [row.path, row.kind or "input", output])
-            writer.writerow([*words, params, cost, field_label(field), memory])
+            writer.writerow([*words, params, cost, field, memory])
     return text.getvalue().removesuffix("\n")
 
 
-def totals(graph: Graph) -> list[str]:
+def totals(graph: Graph, fields: Mapping[Node, Field]) -> list[str]:
     """The lines under the table."""
     macs = macs_label(graph.eval_nodes)
     lines = [
         f"{graph.params:,} parameters ({size_in_bytes(4 * graph.params)}), {macs} MACs",
         f"{size_in_bytes(activation_bytes(graph.eval_nodes))} of activations a sample, in float32",
     ]
+    if ends := tracking_ends(fields, graph):
+        lines.append(printable(untracked_label(ends)))
     further = training_layers(graph)
     if any(node.macs or node.uncounted for node in further):
         lines.append(f"{macs_label(further)} MACs more in training")
@@ -106,7 +117,7 @@ def _cells(name: str, row: TableRow) -> _Cells:
         output,
         f"{params:,}" if params else "",
         bound_label(macs, short) if has_uncounted else cost,
-        field_label(field),
+        field,
         size_in_bytes(memory) if memory else "",
     )
 

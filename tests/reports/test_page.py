@@ -63,13 +63,20 @@ def visit(browser, tmp_path):
     """Opens a spec's page. No page may raise an error or ask for anything but itself."""
     tab = browser.new_page()
     path, troubles = tmp_path / "page.html", []
+
+    def is_own(url):
+        return url == path.as_uri() or url.startswith("data:")
+
     tab.on("pageerror", lambda error: troubles.append(error.message))
     tab.on("console", lambda message: troubles.append(message.text))
-    tab.on("request", lambda asked: asked.url == path.as_uri() or troubles.append(asked.url))
+    tab.on("request", lambda asked: is_own(asked.url) or troubles.append(asked.url))
 
-    def open_page(spec, depth=None, width=1440, **options):
-        path.write_bytes(page(subject_of(draft_of(spec, Options(**options))), depth))
-        tab.set_viewport_size({"width": width, "height": 900 if width > 1280 else 760})
+    def open_page(spec, depth=None, width=1440, height=None, **options):
+        """`spec` may also be the bytes of a page."""
+        if not isinstance(spec, bytes):
+            spec = page(subject_of(draft_of(spec, Options(**options))), depth)
+        path.write_bytes(spec)
+        tab.set_viewport_size({"width": width, "height": height or (900 if width > 1280 else 760)})
         tab.goto(path.as_uri())
         return tab
 
@@ -111,7 +118,8 @@ def is_in_sight(tab, selector, pane):
 
 def smallest_type(tab):
     """The diagram's smallest text, in pixels on the screen."""
-    size = "text => parseFloat(getComputedStyle(text).fontSize) * text.getScreenCTM().a"
+    scale = "Math.hypot(text.getScreenCTM().a, text.getScreenCTM().b)"
+    size = f"text => parseFloat(getComputedStyle(text).fontSize) * {scale}"
     return min(tab.locator("#diagram text").evaluate_all(f"texts => texts.map({size})"))
 
 
@@ -265,7 +273,7 @@ def test_a_page_past_the_limit_is_refused():
 def test_the_page_holds_all_that_check_prints_once(visit, tmp_path, text):
     (tmp_path / "net.yaml").write_text(text)
     printed = cli("check", "net.yaml", cwd=tmp_path).stderr.replace("`", "").splitlines()
-    wanted = [line for line in printed if re.match(r"(error|warning)\[|fix", line)]
+    wanted = [line for line in printed if re.match(r"(error|warning|note)\[|fix", line)]
     tab = visit(tmp_path / "net.yaml")
     shown = tab.locator(".problem > p:not(.note)").all_inner_texts()
     assert wanted and shown == wanted
@@ -291,8 +299,9 @@ def test_the_title_says_what_was_changed(visit):
 
 def test_the_keyboard_selects_opens_and_closes_blocks(visit):
     tab = visit("resnet18", depth=1)
-    tab_to(tab, '[data-path="layer2"]')
-    tab.keyboard.press("Enter")
+    tab_to(tab, '[data-path="conv1"]')
+    for key in "ArrowDown", "ArrowDown", "ArrowDown", "Enter":
+        tab.keyboard.press(key)
     assert selection(tab) == "layer2" and part(tab, "layer2.0").count() == 1
     for key in "ArrowDown", "ArrowRight", "ArrowDown":
         tab.keyboard.press(key)
@@ -300,7 +309,7 @@ def test_the_keyboard_selects_opens_and_closes_blocks(visit):
     for key in "ArrowLeft", "ArrowLeft":
         tab.keyboard.press(key)
     assert selection(tab) == "layer2.0" and part(tab, "layer2.0.conv1").count() == 0
-    for key in "Shift+Tab", "Space":
+    for key in "ArrowUp", "Space":
         tab.keyboard.press(key)
     assert tab.locator(".frame").count() == 0
 
@@ -432,3 +441,210 @@ def test_the_table_adds_up_to_the_header(visit):
     total, more = (each.locator("td").all_text_contents() for each in tab.locator("#sums tr").all())
     assert [total[3], total[4], total[6]] == tab.locator("#totals dd").all_inner_texts()[:3]
     assert total[3] == f"{network.params:,}" and more[4] == "8.37M"
+
+
+def fact(tab, name):
+    """The lines of one of the selection's facts."""
+    term = tab.locator("#details dt", has_text=re.compile(f"^{name}$"))
+    return term.locator("+ dd").inner_text().splitlines()
+
+
+def wire(tab, name):
+    return tab.locator(".wire", has=tab.locator("title", has_text=name))
+
+
+def click_on_wire(tab, element):
+    element.scroll_into_view_if_needed()
+    x, y = element.locator(".path").evaluate("""path => {
+        const { x, y } = path.getPointAtLength(path.getTotalLength() / 2);
+        const point = new DOMPoint(x, y).matrixTransform(path.getScreenCTM());
+        return [point.x, point.y];
+    }""")
+    tab.mouse.click(x, y)
+
+
+@pytest.mark.parametrize(
+    ("name", "box", "shapes"),
+    [
+        ("hrnet_w18", "stage4", ["18×56×56", "36×28×28", "72×14×14", "144×7×7"]),
+        ("detector", "maps", ["84×32×32", "84×16×16", "84×8×8"]),
+    ],
+)
+def test_values_on_one_path_are_one_thick_wire_with_all_shapes(visit, name, box, shapes):
+    tab = visit(name, depth=1)
+    assert part(tab, box).locator("text").all_text_contents()[-len(shapes) :] == shapes
+    paths = tab.locator(".wire .path").evaluate_all("all => all.map(x => x.getAttribute('d'))")
+    assert len(set(paths)) == len(paths)
+    thick = wire(tab, re.compile(f"^{box}[^ ]* {shapes[0]}")).and_(tab.locator(".thick"))
+    assert [line.split()[1] for line in thick.text_content().splitlines()] == shapes
+    click_on_wire(tab, thick)
+    assert selection(tab) == box and [line.split()[1] for line in fact(tab, "Gives")] == shapes
+
+
+def test_a_skip_is_named_and_leads_to_its_ends(visit):
+    tab = visit("diffusion_unet", depth=1)
+    names = [text.split()[0] for text in tab.locator(".shape.name").all_text_contents()]
+    assert sorted(names) == ["encoder.0", "encoder.1", "encoder.2", "time"]
+    tab.locator(".shape.name", has_text="encoder.0").click()
+    assert selection(tab) == "encoder.0" and tab.locator(".frame").count() == 0
+    assert set(tab.locator(".wire.given title").all_text_contents()) == {"encoder.0 64×32×32"}
+    assert fact(tab, "Reads") == ["stem 64×32×32", "time 256"]
+    assert fact(tab, "Read by") == ["encoder.1", "decoder"]
+    tab.locator("#details button", has_text="decoder").click()
+    assert selection(tab) == "decoder"
+    assert {"encoder.0 64×32×32", "middle 128×8×8"} < set(fact(tab, "Reads"))
+    click_on_wire(tab, wire(tab, "middle"))
+    assert selection(tab) == "middle"
+
+
+@pytest.mark.parametrize("width", [1024, 1366, 1440])
+def test_siblings_stand_in_order_and_outputs_within_the_pane(visit, width):
+    tab = visit("detector", width=width)
+    outputs = tab.locator(".terminal:not([data-path])")
+    for boxes in (
+        [part(tab, f"maps.{index}") for index in range(3)],
+        [part(tab, f"decode1.{index}") for index in range(3)],
+        [outputs.filter(has_text=f"maps.{index}") for index in range(3)],
+    ):
+        lefts = [bounds(box)["left"] for box in boxes]
+        assert lefts == sorted(set(lefts))
+    pane = bounds(tab.locator("#canvas"))
+    for output in map(bounds, outputs.all()):
+        assert pane["left"] <= output["left"] and output["right"] <= pane["right"]
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "field", "first"),
+    [
+        ("vit_tiny", "blocks.0.attend.layernorm1", "16×16", "blocks.0.attend.attention1"),
+        (
+            "swin_tiny",
+            "stages.0.blocks.1.attend.attention1",
+            "56×56",
+            "stages.3.blocks.0.attend.attention1",
+        ),
+        ("diffusion_unet", "stem", "3×3", "encoder.1.0.attend.attention1"),
+    ],
+)
+def test_attention_sees_the_whole_input(visit, name, before, field, first):
+    tab = visit(name)
+    row(tab, before).click()
+    assert fact(tab, "Receptive field") == [field]
+    maximum = tab.locator("figure", has_text="Receptive field").locator("button")
+    assert maximum.text_content() == f"the whole input {first}"
+    maximum.click()
+    assert fact(tab, "Receptive field") == ["the whole input"]
+    assert tab.locator("#rows tr:last-child td:nth-child(6)").text_content() == "whole"
+
+
+def test_the_page_says_where_tracking_ends_and_what_a_field_leaves_out(visit):
+    conv = {"conv": {"out": 8, "kernel": 3, "padding": 1}}
+    layers = [conv, {"groupnorm": 2}, {"permute": [1, 0, 2]}, conv]
+    tab = visit({"input": [8, 8, 8], "layers": layers})
+    assert "not tracked past permute1" in tab.locator("figcaption").last.text_content()
+    row(tab, "conv2").click()
+    assert fact(tab, "Receptive field") == ["not tracked past permute1"]
+    row(tab, "groupnorm1").click()
+    assert fact(tab, "Receptive field") == ["3×3, besides statistics of the whole input"]
+
+
+def test_an_attention_tells_its_tokens_windows_and_costs(visit):
+    tab = visit("swin_tiny")
+    row(tab, "stages.0.blocks.1.attend.attention1").click()
+    facts = [fact(tab, name)[0] for name in ("Tokens", "Heads", "Window", "Shift")]
+    assert facts == ["3,136 (56×56)", "3, of 32 channels", "7×7, 64 in all", "3×3"]
+    # 3,136 tokens times 96 channels, times 3·96, 49, 49 and 96.
+    costs = [fact(tab, f"MACs of {step}")[0] for step in ("qkv", "scores", "mixing", "proj")]
+    assert costs == ["86.7M (60%)", "14.8M (10%)", "14.8M (10%)", "28.9M (20%)"]
+    assert "shifted" in tab.inner_text("#details hgroup")
+    row(tab, "stages.3.blocks.1.attend.attention1").click()
+    assert fact(tab, "Shift") == ["none"]
+
+
+@pytest.mark.parametrize("width", [390, 800])
+@pytest.mark.parametrize("start", ["#diagram *", "#rows tr"])
+def test_the_panel_never_covers_what_the_keyboard_selects(visit, width, start):
+    tab = visit("vgg16", depth=3, width=width, height=700)
+    tab_to(tab, start)
+    for _ in range(14):
+        tab.keyboard.press("ArrowDown")
+        focused, panel = bounds(tab.locator(":focus")), bounds(tab.locator(".details"))
+        assert focused["top"] >= 0 and focused["bottom"] <= panel["top"]
+        assert panel["bottom"] <= 701 and is_in_sight(tab, ".costs", "#details")
+
+
+def test_a_low_window_shows_a_convs_costs_and_formula(visit):
+    tab = visit("resnet50", width=1366, height=650)
+    row(tab, "layer4.0.conv2").click()
+    window = {"left": 0, "top": 0, "right": 1366, "bottom": 650}
+    for selector in ".costs", ".formula":
+        assert is_in_sight(tab, selector, "#details")
+        assert is_within(bounds(tab.locator(selector)), window)
+
+
+def test_opening_a_level_or_resizing_keeps_the_place(visit):
+    tab = visit("resnet152", depth=2)
+    tab.click("#open-level")
+    part(tab, "layer4.0").evaluate("block => block.scrollIntoView({block: 'center'})")
+    assert not is_in_sight(tab, "#diagram .chosen", "#canvas")
+    head = '[data-path="layer4.0"] > .head'
+    tab.set_viewport_size({"width": 1440, "height": 860})
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert is_in_sight(tab, head, "#canvas")
+    tab.click("#open-level")
+    assert is_in_sight(tab, head, "#canvas")
+
+
+def test_the_search_finds_blocks_by_their_type(visit):
+    tab = visit("resnet50")
+    tab.fill("#search", "bottleneck")
+    depths = enumerate([3, 4, 6, 3], 1)
+    blocks = [f"layer{stage}.{index}" for stage, depth in depths for index in range(depth)]
+    assert tab.locator("#rows td:first-child").all_text_contents() == blocks
+    layers = archspec.load("resnet50").layers
+    params = sum(layer.params for layer in layers if layer.name.startswith("layer"))
+    assert f"{params:,}" in tab.inner_text("#sums")
+    row(tab, "layer3.2").click()
+    assert chosen(tab) == ("layer3.2", ["layer3.2"])
+
+
+@pytest.mark.parametrize("name", ["resnet50", "siamese"])
+def test_fit_shows_a_fresh_page_whole(visit, name):
+    tab = visit(name)
+    before = bounds(tab.locator("#diagram"))["height"]
+    tab.click("#fit")
+    assert is_in_sight(tab, "#diagram", "#canvas")
+    assert abs(bounds(tab.locator("#diagram"))["height"] - before) > 20
+
+
+@pytest.mark.parametrize("width", [390, 1024, 1366])
+def test_no_name_breaks_within_a_word(visit, width):
+    tab = visit("swin_tiny", width=width)
+    row(tab, "stages.2.blocks.1.attend.attention1").click()
+    broken = tab.evaluate("""() => {
+        const broken = [];
+        for (const root of document.querySelectorAll("#details, figcaption, #rows")) {
+            const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+            for (let text; (text = walker.nextNode()); ) {
+                for (const word of text.data.matchAll(/[a-z0-9]+/gi)) {
+                    const range = new Range();
+                    range.setStart(text, word.index);
+                    range.setEnd(text, word.index + word[0].length);
+                    const boxes = [...range.getClientRects()].filter((box) => box.width);
+                    if (new Set(boxes.map((box) => box.top)).size > 1) broken.push(word[0]);
+                }
+            }
+        }
+        return broken;
+    }""")
+    assert broken == []
+
+
+def test_the_diagram_is_one_tab_stop(visit):
+    tab = visit("resnet50")
+    part(tab, "fc").click()
+    tab.focus("#fit")
+    tab.keyboard.press("Tab")
+    assert tab.locator(":focus").get_attribute("data-path") == "fc"
+    tab.keyboard.press("Tab")
+    assert tab.locator("#diagram :focus").count() == 0

@@ -5,7 +5,7 @@ const charts = [
   { title: "Parameters", ...amountChart("params", short) },
   { title: "MACs", ...amountChart("macs", short) },
   { title: "Activation memory", ...amountChart("memory", bytes) },
-  { title: "Receptive field", of: (layer) => largest(layer.field ?? []), format: exact, isLevel: true },
+  { title: "Receptive field", of: fieldSize, format: exact, isLevel: true },
 ];
 const TALLEST = 0.96;
 
@@ -38,14 +38,19 @@ function drawChart(chart) {
     },
     [...paths].map(([family, d]) => svg("path", { class: "bars", family, d })),
   );
-  const tallest = layers[chart.values.indexOf(chart.peak)];
+  const tallest = layers[chart.isLevel ? (data.widest ?? 0) : chart.values.indexOf(chart.peak)];
+  const peak = chart.isLevel ? widestLabel(tallest) : `max ${chart.format(chart.peak)}`;
   const link = { class: "link", title: tallest.path, onclick: () => choose(tallest) };
-  const maximum = html("button", link, html("b", {}, `max ${chart.format(chart.peak)}`), ` ${tallest.path}`);
+  const maximum = html("button", link, html("b", {}, peak), " ", breakable(tallest.path));
+  const ends = chart.isLevel ? data.trackingEnds.slice(0, 1) : [];
+  const note = ends.map((end) => html("div", { class: "note" }, breakable(`not tracked past ${layers[end].path}`)));
   chart.reading = html("p");
   chart.marker = html("div", { class: "marker" });
-  const caption = html("figcaption", {}, html("h2", {}, chart.title), chart.peak ? maximum : []);
+  const caption = html("figcaption", {}, html("h2", {}, chart.title), chart.peak ? maximum : [], note);
   byId("charts").append(html("figure", {}, caption, plot, chart.marker, chart.reading));
 }
+
+const widestLabel = (layer) => (layer.isWhole ? "the whole input" : `max ${exact(fieldSize(layer))}`);
 
 /** Bars can be a pixel wide, so the pointer snaps to the nearest: high up, that is a tall one. */
 function nearestBar(chart, event) {
@@ -60,8 +65,7 @@ function nearestBar(chart, event) {
 
 function markChart(chart, selection) {
   const values = chart.values.slice(selection.first, selection.last + 1);
-  const level = values.at(-1) ? chart.format(values.at(-1)) : "";
-  const label = chart.isLevel ? level : countedLabel(layersOf(selection), chart.key, chart.format);
+  const label = chart.isLevel ? fieldLabel(layers[selection.last]) : countedLabel(layersOf(selection), chart.key, chart.format);
   const percent = (count) => `${(100 * count) / layers.length}%`;
   chart.marker.style.marginLeft = percent(selection.first + values.length / 2);
   chart.marker.style.width = percent(values.length);

@@ -90,6 +90,19 @@ function bringIntoView(pane, element) {
   }
 }
 
+/** Scrolls the window until `element` is clear of its top, and of the panel at its foot. */
+function bringIntoWindow(element) {
+  const panel = byId("details").parentElement;
+  if (!element || panel.contains(element)) return;
+  const isAtFoot = getComputedStyle(panel).position === "sticky";
+  const floor = (isAtFoot ? innerHeight - panel.offsetHeight : innerHeight) - 8;
+  const { top, bottom } = element.getBoundingClientRect();
+  scrollBy(0, Math.min(top - 8, Math.max(bottom - floor, 0)));
+}
+
+/** Where room is short, a name breaks after a dot or an underscore, and a shape after a sign. */
+const breakable = (text) => text.split(/(?<=\.(?=\D)|[_×])/).map((piece, n) => [n ? html("wbr") : [], piece]);
+
 /** A `keydown` handler from a function for each key. Space does what Enter does. */
 const onKeys = (actions) => (event) => {
   const action = actions[event.key === " " ? "Enter" : event.key];
@@ -97,13 +110,14 @@ const onKeys = (actions) => (event) => {
   event.preventDefault();
   event.stopPropagation();
   action(event);
+  bringIntoWindow(document.activeElement);
 };
 
 /** Of the many like elements in `root`, makes this the one at which Tab stops. */
 function makeTabStop(root, element) {
   if (!element) return;
-  for (const old of root.querySelectorAll('[tabindex="0"]')) old.tabIndex = -1;
-  element.tabIndex = 0;
+  for (const old of root.querySelectorAll('[tabindex="0"]')) old.setAttribute("tabindex", -1);
+  element.setAttribute("tabindex", 0);
 }
 
 const exact = (count) => count.toLocaleString("en-US");
@@ -111,3 +125,12 @@ const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSig
 const short = (count) => compact.format(count).replace("B", "G");
 const bytes = (count) => short(count).replace(/[A-Z]?$/, " $&B").replace("K", "k");
 const extent = (field) => (new Set(field).size === 1 ? `${field[0]}` : field.join("×"));
+
+/** A field's longest side. The whole input counts as no less than any other. */
+const widestSide = largest(layers.flatMap((layer) => layer.field ?? []));
+const fieldSize = (layer) => (layer.isWhole ? widestSide : largest(layer.field ?? []));
+
+function fieldLabel(layer) {
+  if (layer.isWhole) return "whole";
+  return layer.field ? extent(layer.field) : layer.trackedUpTo ? "untracked" : "";
+}

@@ -2,6 +2,7 @@
 
 const MARGIN = 14;
 const LEGIBLE_SCALE = 0.9;
+const LARGEST_FIT = 2;
 const MOST_OPENED = 1500;
 /** Without a `zoom`, the diagram is as wide as its pane, as far as it stays legible. */
 const diagram = { zoom: null, scale: 1, elements: new Map(), wires: [] };
@@ -13,8 +14,7 @@ function drawDiagram() {
   const room = byId("canvas").offsetWidth - 12;
   const plan = layOutNetwork(room / LEGIBLE_SCALE - 2 * MARGIN);
   const [width, height] = [plan.left + plan.right + 2 * MARGIN, plan.height + 2 * MARGIN];
-  diagram.fittingScale = Math.min(1, room / width);
-  diagram.scale = diagram.zoom ?? Math.max(LEGIBLE_SCALE, diagram.fittingScale);
+  diagram.scale = diagram.zoom ?? clamp(room / width, LEGIBLE_SCALE, 1);
   const attributes = {
     viewBox: `${-plan.left - MARGIN} ${-MARGIN} ${width} ${height}`,
     width: width * diagram.scale,
@@ -45,7 +45,7 @@ function controls(subject) {
   const activate = () => (isGroup ? toggle(subject) : visit(subject));
   return {
     role: "button",
-    tabindex: 0,
+    tabindex: -1,
     "aria-label": `${subject.path}, ${subject.title ?? subject.type}`,
     ...(isGroup && { "aria-expanded": subject.open }),
     onclick: activate,
@@ -71,8 +71,8 @@ function drawPlan({ cells, wires }) {
     }
     return element;
   });
-  const labels = [...shown.flatMap((each) => shapeBelow(each, wires)), ...cells.flatMap(shapeOnLane)];
-  return [...drawn, ...wires.flatMap(drawWire), ...labels];
+  const labels = [...shown.flatMap((each) => shapesBelow(each, wires)), ...cells.flatMap((each) => labelOnLane(each, cells))];
+  return [...drawn, ...drawWires(wires), ...labels];
 }
 
 function drawBox({ caption, titles, lines, part, layer, left, height }) {
@@ -108,45 +108,6 @@ function drawFrame({ part, inner, left, right, height }) {
 }
 
 const drawTimes = ({ times }) => (times ? svg("tspan", { class: "times" }, ` ${times}`) : []);
-
-/** Where a wire meets a cell: at an open group's port, or on a box's edge, towards its other end. */
-function portOf(each, ports, value, other) {
-  if (ports) return each.x + ports.get(value);
-  const room = Math.max(each.left - 16, 0);
-  return each.x + Math.max(-room, Math.min(room, (other.x - each.x) * 0.3));
-}
-
-function drawWire({ from, to, value }) {
-  const [x0, x1] = [portOf(from, from.exits, value, to), portOf(to, to.entries, value, from)];
-  const top = from.weight ? from.y + from.height : from.y;
-  const end = to.caption ? to.y - 6 : to.y;
-  const middle = (from.floor + end) / 2;
-  const d = `M${x0} ${top}V${from.floor}C${x0} ${middle} ${x1} ${middle} ${x1} ${end}`;
-  const elements = [svg("path", { class: "wire", d })];
-  if (to.caption) elements.push(svg("path", { class: "tip", d: `M${x1 - 3.5} ${end - 1}h7l-3.5 7z` }));
-  diagram.wires.push({ value, elements });
-  return elements;
-}
-
-/** A box's result, on the side of its first wire that no wire bends towards. */
-function shapeBelow(box, wires) {
-  if (!box.caption || !box.after.length || spacing.hasShapesInside) return [];
-  const next = box.after.find((each) => each.x === box.x) ?? box.after[0];
-  const { value } = wires.find((wire) => wire.from === box && wire.to === next);
-  const neighbours = [...box.after, ...(next.x === box.x ? next.before : [])];
-  const goesLeft = neighbours.some((each) => each.x > box.x) && box.after.every((c) => c.x >= box.x);
-  const x = portOf(box, null, value, next) + (goesLeft ? -7 : 7);
-  const place = { x, y: box.y + box.height + 13, "text-anchor": goesLeft ? "end" : "start" };
-  return svg("text", { class: "shape", ...place }, layers[value].shape);
-}
-
-/** A long skip has its shape written along it. */
-function shapeOnLane(each) {
-  const chain = each.lane;
-  if (!chain?.[0].weight || chain.length < 4 || each !== chain[chain.length >> 1]) return [];
-  const transform = `translate(${each.x + 5} ${(each.y + each.floor) / 2}) rotate(90)`;
-  return svg("text", { class: "shape", transform, "text-anchor": "middle" }, layers[chain.value].shape);
-}
 
 /** Opens or closes a group, which stays under the pointer unless it would be cut off there. */
 function toggle(part) {
@@ -186,8 +147,8 @@ function markDiagram(selection) {
   const root = byId("diagram");
   const elements = elementsOf(selection);
   mark(root, "chosen", elements);
-  const reads = new Set(readsOf(selection.box ?? selection));
-  mark(root, "lit", diagram.wires.flatMap((wire) => (reads.has(wire.value) ? wire.elements : [])));
+  makeTabStop(root, handleOf(elements[0]));
+  markWires(selection);
   return elements[0];
 }
 
@@ -201,7 +162,7 @@ function zoomTo(scale) {
   const around = isInSight ? chosen : pane;
   const x = clamp(around.x + around.width / 2, pane.left, pane.right);
   const y = clamp(around.y + around.height / 2, pane.top, pane.bottom);
-  diagram.zoom = clamp(scale, 0.05, 4);
+  diagram.zoom = clamp(scale, 0.01, 4);
   drawDiagram();
   const after = byId("diagram").getBoundingClientRect();
   const growth = after.width / before.width;
@@ -210,9 +171,29 @@ function zoomTo(scale) {
   if (isInSight) bringIntoView(canvas, element);
 }
 
-/** Shows the diagram's whole width, and the whole of the selection. */
+/** Shows the whole of an open block that is selected, or else the whole network. */
 function fit() {
-  const height = elementsOf(selected)[0].getBoundingClientRect().height / diagram.scale;
-  zoomTo(Math.min(diagram.fittingScale, (byId("canvas").clientHeight - 16) / height));
-  bringIntoView(byId("canvas"), markDiagram(selected));
+  const [canvas, isFrame] = [byId("canvas"), Boolean(selected.open)];
+  const { width, height } = (isFrame ? elementsOf(selected)[0] : byId("diagram")).getBoundingClientRect();
+  const growth = Math.min((canvas.offsetWidth - 16) / width, (canvas.clientHeight - 16) / height);
+  zoomTo(Math.min(diagram.scale * growth, LARGEST_FIT));
+  if (isFrame) bringIntoView(canvas, markDiagram(selected));
+}
+
+/** Makes a change and redraws. The selection stays where it is, or else what is amid the pane. */
+function redrawInPlace(change) {
+  const canvas = byId("canvas");
+  const pane = canvas.getBoundingClientRect();
+  const topOf = (subject) => elementsOf(subject)[0].getBoundingClientRect().top - canvas.getBoundingClientRect().top;
+  const distance = (subject) => Math.abs(topOf(subject) - pane.height / 2);
+  const nearest = () => {
+    const distances = [...diagram.elements.keys()].map((subject) => [distance(subject), subject]);
+    return distances.reduce((a, b) => (b[0] < a[0] ? b : a))[1];
+  };
+  const anchor = distance(selected) < pane.height / 2 ? selected : nearest();
+  const before = topOf(anchor);
+  change();
+  drawDiagram();
+  canvas.scrollTop += topOf(anchor) - before;
+  markDiagram(selected);
 }

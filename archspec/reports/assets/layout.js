@@ -12,6 +12,7 @@ const SPACINGS = [
   { least: 184, text: 260, inset: 12, gap: 20 },
   { least: 116, text: 130, inset: 9, gap: 14 },
   { least: 80, text: 76, inset: 6, gap: 10, hasShapesInside: true },
+  { least: 80, text: 76, inset: 6, gap: 14, hasShapesInside: true, hasOutputsLast: true },
 ];
 let spacing;
 
@@ -56,22 +57,25 @@ function wrapped(words, joint, bold) {
 
 function boxCell(caption, fields) {
   const titles = wrapped(caption.title.split(" "), " ", true);
-  const shapes = spacing.hasShapesInside ? (fields.gives ?? []).slice(-1) : [];
-  const lines = [...wrapped(caption.facts, " · ", false), ...shapes.map((x) => layers[x].shape)];
+  const hasShapesInside = spacing.hasShapesInside || fields.gives?.length > 1;
+  const shapes = hasShapesInside ? shapeLines(fields.gives ?? []) : [];
+  const lines = [...wrapped(caption.facts, " · ", false), ...shapes];
   const extra = textWidth(` ${caption.times ?? ""}`, true) + (caption.parts?.length ? 28 : 0);
   const widths = [...titles.map((x) => textWidth(x, true) + extra), ...lines.map((x) => textWidth(x))];
   const least = caption.family === "merge" || caption.terminal ? 80 : spacing.least;
   const half = Math.max(least, largest(widths) + 2 * spacing.inset) / 2;
   const height = 13 + LINE * (titles.length + lines.length);
-  return cell({ caption, titles, lines, left: half, right: half, height, weight: 1, ...fields });
+  return cell({ caption, titles, lines, hasShapesInside, left: half, right: half, height, weight: 1, ...fields });
 }
 
 function partCell(part) {
   const weight = part.last - part.first + 1;
   const fields = { part, weight, reads: readsOf(part), gives: resultsOf(part) };
   if (!part.open) return boxCell(part, fields);
-  // The latest value comes first, and so starts the main track.
-  const entering = fields.reads.toSorted((a, b) => b - a);
+  // The latest value that its first part reads comes first, and so starts the main track.
+  const latest = fields.reads.toSorted((a, b) => b - a);
+  const early = readsOf(part.parts[0]);
+  const entering = [...new Set([...latest.filter((value) => early.includes(value)), ...latest])];
   const entries = entering.map((value) => cell({ gives: [value], height: HEAD - 14 }));
   if (!entries.length) entries.push(cell({ height: HEAD - 14 })); // Room for the heading.
   const exits = fields.gives.map((value) => cell({ reads: [value], isLast: true }));
@@ -93,12 +97,13 @@ function partCell(part) {
 
 /** The roomiest plan that is at most `room` wide, or else the narrowest. */
 function layOutNetwork(room) {
-  let plan;
+  let best;
   for (spacing of SPACINGS) {
-    plan = planNetwork();
-    if (plan.left + plan.right <= room) break;
+    const plan = planNetwork();
+    if (!best || plan.left + plan.right < best.left + best.right) best = plan;
+    if (best.left + best.right <= room) break;
   }
-  return plan;
+  return best;
 }
 
 function planNetwork() {
@@ -107,13 +112,14 @@ function planNetwork() {
     .slice(0, inputCount)
     .map((layer) => boxCell(terminal(layer.path, []), { layer, gives: [layer.first] }));
   const outputs = data.outputs.map(({ name, value, mode }) =>
-    boxCell(terminal(name, mode ? [`in ${mode}`] : []), { reads: [value] }),
+    boxCell(terminal(name, mode ? [`in ${mode}`] : []), { reads: [value], isLast: spacing.hasOutputsLast }),
   );
   return arrange([...inputs, ...network.parts.map(partCell), ...outputs]);
 }
 
 /** Gives each cell, in the order of execution, its `x` and `y`. */
 function arrange(given) {
+  given.forEach((each, order) => (each.order = order));
   const { cells, wires } = connect(given);
   const rows = [];
   for (const each of cells) (rows[each.row] ??= { cells: [] }).cells.push(each);
@@ -187,26 +193,42 @@ function findTracks(rows) {
   return tracks;
 }
 
-/** The first track is the middle. The others go beside it, short ones nearest, so that skips nest. */
+/** The side of the main track on which another stands. Boxes side by side are in the spec's order. */
+function sideOf(track, main) {
+  const beside = (box) => main.find((each) => each.weight && each.row === box.row);
+  const boxes = track.filter((each) => each.weight);
+  const box = boxes.find(beside);
+  if (box) return box.order < beside(box).order ? "left" : "right";
+  const neighbour = [...track[0].before, ...track.at(-1).after].find((each) => each.track.side);
+  if (neighbour) return neighbour.track.side;
+  const isHead = !track.at(-1).after.length && track.at(-1).caption; // Skips are on the right.
+  return isHead ? "left" : "right";
+}
+
+/** The tracks of one side from the middle outward: short ones first, so that skips nest, but boxes in order. */
+function outward(tracks, side) {
+  const orderOf = (track) => track.find((each) => each.weight)?.order;
+  const own = tracks.filter((track) => track.side === side);
+  const withBoxes = own.filter((track) => orderOf(track) !== undefined);
+  const ordered = withBoxes.toSorted((a, b) => (side === "left" ? -1 : 1) * (orderOf(a) - orderOf(b)));
+  return own.map((track) => ordered[withBoxes.indexOf(track)] ?? track);
+}
+
+/** The first track is the middle, and the others go beside it. */
 function placeTracks([main, ...others], rowCount) {
-  const reach = { left: new Array(rowCount).fill(0), right: new Array(rowCount).fill(0) };
-  for (const each of main) {
-    each.x = 0;
-    reach.left[each.row] = each.left;
-    reach.right[each.row] = each.right;
-  }
-  const other = { left: "right", right: "left" };
-  for (const track of others.toSorted((a, b) => a.length - b.length)) {
-    const distance = (side) =>
-      largest(track.map((each) => reach[side][each.row] + spacing.gap + each[other[side]]));
-    const neighbour = [...track[0].before, ...track.at(-1).after].find((each) => each.x);
-    const isRoomier = track.some((each) => each.weight) && distance("left") + 60 < distance("right");
-    const isHead = !track.at(-1).after.length && track.at(-1).caption; // Skips are on the right.
-    const side = (neighbour ? neighbour.x < 0 : isRoomier || isHead) ? "left" : "right";
-    const offset = distance(side);
-    for (const each of track) {
-      each.x = side === "left" ? -offset : offset;
-      reach[side][each.row] = offset + each[side];
+  const hasBoxes = (track) => track.some((each) => each.weight);
+  const tracks = others.toSorted((a, b) => a.length - b.length);
+  for (const track of tracks.toSorted((a, b) => hasBoxes(b) - hasBoxes(a))) track.side = sideOf(track, main);
+  for (const each of main) each.x = 0;
+  for (const [side, inner, sign] of [["left", "right", -1], ["right", "left", 1]]) {
+    const reach = new Array(rowCount).fill(0);
+    for (const each of main) reach[each.row] = each[side];
+    for (const track of outward(tracks, side)) {
+      const offset = largest(track.map((each) => reach[each.row] + spacing.gap + each[inner]));
+      for (const each of track) {
+        each.x = sign * offset;
+        reach[each.row] = offset + each[side];
+      }
     }
   }
 }

@@ -3,12 +3,16 @@
 /** A layer, a part, or a stretch of parts. */
 let selected;
 
-/** `entry` is the written layer whose click led here. The source then stays under the pointer. */
-function choose(selection, entry) {
+/**
+ * `entry` is the written layer whose click led here. The source then stays under the pointer.
+ * With `staysClosed`, the diagram doesn't change.
+ */
+function choose(selection, { entry, staysClosed } = {}) {
   if (!selection) return;
   selected = selection;
-  uncover(selection);
-  bringIntoView(byId("canvas"), markDiagram(selection));
+  if (!staysClosed) uncover(selection);
+  const element = markDiagram(selection);
+  if (!staysClosed) bringIntoView(byId("canvas"), element);
   const line = markSource(selection, entry);
   if (!entry) bringIntoView(byId("source"), line);
   bringIntoView(byId("layers"), markTable(selection));
@@ -16,11 +20,10 @@ function choose(selection, entry) {
   showDetails(selection, entry);
 }
 
-const redrawing = (change) => () => {
-  change();
-  drawDiagram();
-  bringIntoView(byId("canvas"), markDiagram(selected));
-};
+/** Selects what gives a value, and so marks the value's wires. */
+const chooseValue = (value) => choose(sourceOf(value), { staysClosed: true });
+
+const redrawing = (change) => () => redrawInPlace(change);
 
 function drawNetwork() {
   byId("zoom-in").onclick = () => zoomTo(diagram.scale * 1.25);
@@ -29,6 +32,7 @@ function drawNetwork() {
   byId("open-level").onclick = redrawing(openLevel);
   byId("close-all").onclick = redrawing(() => parts.forEach((part) => (part.open = false)));
   window.onresize = redrawing(() => {});
+  document.addEventListener("keyup", (event) => event.key === "Tab" && bringIntoWindow(event.target));
   drawTable();
   charts.forEach(drawChart);
   drawDiagram();

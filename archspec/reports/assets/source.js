@@ -51,7 +51,7 @@ const nextUse = (entry) => (event) => {
   event.stopPropagation();
   if (!entry.targets) entry.targets = entry.uses.map(([first, last]) => selectionOf(first, last));
   const next = (entry.targets.indexOf(selected) + 1) % entry.targets.length;
-  choose(entry.targets[next], entry);
+  choose(entry.targets[next], { entry });
 };
 
 /** The layer or the part that covers just these layers, or else a stretch of several parts. */

@@ -1,6 +1,6 @@
 // The title, the totals, the legend, and the spec's errors and warnings.
 
-const facts = (pairs) => pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]);
+const facts = (pairs) => pairs.map(([name, value]) => [html("dt", {}, breakable(name)), html("dd", {}, value)]);
 
 function drawSummary() {
   byId("title").append(data.name);
