@@ -19,10 +19,14 @@ from archspec.ops.types import Layout
 
 
 class TokenGrid(NamedTuple):
-    """In a sequence, the tokens from `start` on are a map of these `sizes`, row by row."""
+    """In a sequence, the tokens from `start` on are the positions of `origin`, row by row."""
 
-    sizes: Shape
+    origin: Node
     start: int = 0
+
+    @property
+    def sizes(self) -> Shape:
+        return self.origin.shape[1:]
 
     @property
     def end(self) -> int:
@@ -41,23 +45,25 @@ def token_grids(nodes: Sequence[Node]) -> dict[Node, TokenGrid]:
 def _grid_of(node: Node, grids: Mapping[Node, TokenGrid]) -> TokenGrid | None:
     op, first = node.op, node.inputs[0]
     if makes_tokens(node):
-        return TokenGrid(first.shape[1:])
+        return TokenGrid(first)
+    if acts_as(op, ClassToken) and first not in grids:
+        return TokenGrid(first, op.count)
     operands = [node.inputs[index] for index in op.seen(len(node.inputs))]
     source = next((each for each in operands if each in grids), None)
     if source is None:
         return None
-    sizes, start = grid = grids[source]
+    origin, start = grid = grids[source]
     if source.shape[1] == node.shape[1]:
         return grid if _keeps_order(node) else None
     if acts_as(op, ClassToken):
-        return TokenGrid(sizes, start + op.count)
+        return TokenGrid(origin, start + op.count)
     if acts_as(op, Concat) and sum(each in grids for each in operands) == 1:
         before = operands[: operands.index(source)]
-        return TokenGrid(sizes, start + sum(each.shape[1] for each in before))
+        return TokenGrid(origin, start + sum(each.shape[1] for each in before))
     if acts_as(op, Slice):
         kept = op.kept(first.shape)
         if kept.step == 1 and kept.start <= start and grid.end <= kept.stop:
-            return TokenGrid(sizes, start - kept.start)
+            return TokenGrid(origin, start - kept.start)
     return None
 
 

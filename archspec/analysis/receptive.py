@@ -65,11 +65,11 @@ class Field:
         """All positions see the same part of the input."""
         self.is_whole = self.is_shared and source is not None and self.extents == source.shape[1:]
 
-    def intervals(self, axis: int, count: int) -> list[tuple[int, int]]:
-        """Along an axis, the start and the end of what each of the first positions sees."""
+    def intervals(self, axis: int, positions: Iterable[int]) -> list[tuple[int, int]]:
+        """Along an axis, the start and the end of what each of these positions sees."""
         assert self.source
         size, intervals = self.source.shape[axis + 1], []
-        for position in range(count):
+        for position in positions:
             first, last = self.axes[axis].at(position) or (0, -1)
             start = min(max(int(first), 0), size)
             intervals.append((start, max(min(ceil(last) + 1, size), start)))

@@ -33,6 +33,10 @@ def run(
             help="Write the outputs to an .npy or .npz file, a .png file, or a folder.",
         ),
     ] = None,
+    layer: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="Give this layer's or block's values, as plain numbers."),
+    ] = None,
     task: options.TaskOption = None,
     untrained: options.Untrained = False,
     weights: options.Weights = None,
@@ -52,11 +56,15 @@ def run(
     from archspec.data.ports import NO_PREPROCESS
     from archspec.runtime.outputs import OutputWriter
 
+    if layer is not None and (task or (output or "").lower().endswith(".png")):
+        message = "a layer's values are plain numbers, with no --task; keep them with -o NAME.npy"
+        raise typer.BadParameter(message, param_hint="--layer")
     silence_pillow()
     files = input_files(paths)
     spec_options = options.spec_options(set_, variant, input, strict)
     runnable = options.runnable(model, spec_options, weights, partial, task, untrained)
-    predictor, writer = runnable.predictor, None
+    predictor = runnable.predictor if layer is None else runnable.for_layer(layer)
+    writer = None
     if output:
         target = Path(output)
         is_folder = output.endswith(("/", os.sep)) or target.is_dir() or not target.suffix

@@ -9,7 +9,7 @@ from string import Template
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.render import printable
-from archspec.reports.page_data import page_data
+from archspec.reports.page_data import Json, page_data
 from archspec.reports.subject import Subject
 
 MOST_LAYERS = 20_000
@@ -17,11 +17,12 @@ MOST_LAYERS = 20_000
 MOST_LINES = 50_000
 _SCRIPTS = (
     *("common", "layout", "wires", "diagram", "summary", "source"),
-    *("table", "details", "charts", "main"),
+    *("table", "details", "charts", "insides", "main"),
 )
 
 
-def page(subject: Subject, depth: int | None = None) -> bytes:
+def require_room(subject: Subject) -> None:
+    """Refuse a network that is too large for a page."""
     lines = sum(len(source.lines) for source in subject.sources)
     for count, what, most in (
         (len(subject.graph.layers), "layers", MOST_LAYERS),
@@ -32,9 +33,14 @@ def page(subject: Subject, depth: int | None = None) -> bytes:
                 f"the page would have {count:,} {what}, and the limit is {most:,}; "
                 "draw an .svg or .png file, which folds them"
             )
+
+
+def page(subject: Subject, depth: int | None = None, insides: Json | None = None) -> bytes:
+    """`insides` are what the model computed for a sample, as `runtime/insides` describes them."""
+    require_room(subject)
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     # Without a `<`, no text in the data can end its element or start a comment.
-    data = json.dumps(page_data(subject, depth), separators=(",", ":"))
+    data = json.dumps(page_data(subject, depth) | {"insides": insides}, separators=(",", ":"))
     html = Template(_asset("page.html")).substitute(
         title=escape(printable(subject.title)),
         style=_asset("page.css"),

@@ -25,6 +25,7 @@ class Answer(NamedTuple):
     top: Sequence[Guess] = ()
     values: Sequence[float] = ()
     names: Sequence[str] = ()
+    has_task: bool = False
 
     def to_json(self) -> dict[str, object]:
         if self.top:
@@ -44,7 +45,8 @@ class Answer(NamedTuple):
             if len(self.values) <= _MOST_NUMBERS_SHOWN:
                 return lines
             lines[0] += f"  … ({len(self.values):,} numbers)"
-            lines.append("if they score classes, say so with --task classify")
+            if not self.has_task:
+                lines.append("if they score classes, say so with --task classify")
         else:
             lines = [f"{name}: {show(shape)}" for name, shape in self.shapes.items()]
         return lines if is_written else [*lines, "to keep the outputs, name a file with -o"]
@@ -61,16 +63,18 @@ def answers(
         return
     for scores in first.reshape(batch, -1):
         if meaning.task in CLASS_TASKS:
-            yield Answer(shapes, top=_best(meaning, scores, top))
+            yield Answer(shapes, top=list(best_classes(meaning, scores, top).values()))
         else:
             names = meaning.labels if len(meaning.labels) == len(scores) else ()
-            yield Answer(shapes, values=scores.astype(float).tolist(), names=names)
+            values = scores.astype(float).tolist()
+            yield Answer(shapes, values=values, names=names, has_task=bool(meaning.task))
 
 
-def _best(meaning: Meaning, scores: np.ndarray, count: int) -> list[Guess]:
+def best_classes(meaning: Meaning, scores: np.ndarray, count: int) -> dict[int, Guess]:
+    """By index, the likeliest first."""
     probabilities = meaning.probabilities(scores)
     if len(scores) == 1 and len(meaning.labels) == 2:  # One score for two classes.
         probabilities = np.append(1 - probabilities, probabilities)
     names = meaning.names(len(probabilities))
     order = np.argsort(-probabilities, kind="stable")[:count]
-    return [Guess(names[index], float(probabilities[index])) for index in order]
+    return {int(index): Guess(names[index], float(probabilities[index])) for index in order}

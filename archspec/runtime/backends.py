@@ -1,7 +1,7 @@
 """Opening a model or an ONNX file in ONNX Runtime, with what its structure tells about it."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache, cached_property, partial
@@ -20,7 +20,8 @@ from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.probabilities import output_distribution
 from archspec.backends.onnx.runtime import open_guarded, open_session, run_session
 from archspec.backends.onnx.unedited import listed_graph
-from archspec.data.ports import Port, ports_of, ports_of_onnx
+from archspec.data.ports import Port, ports_of, ports_of_onnx, preprocess_for
+from archspec.data.samples import SampleReader
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.draft import Options
 from archspec.ir.graph import Graph
@@ -28,12 +29,13 @@ from archspec.ir.preprocess import CLASSES_KEY, TASKS, Processing, Size, Task, t
 from archspec.models.opening import LoadedModel, open_network
 from archspec.ops.capabilities import Distribution
 from archspec.ops.types import Type
+from archspec.passes.cut import UnknownLayer, cut_after
 from archspec.runtime.predictor import Backend, Predictor, with_channels_first
 from archspec.runtime.tiles import Forward, Sizing, probed_sizing, sizing_of
 from archspec.support.files import scratch_folder
 from archspec.weights.origin import TRAINING_KEY
 from archspec.weights.record import training_from_metadata
-from archspec.weights.tensors import untrained
+from archspec.weights.tensors import Tensors, untrained
 
 _TRIAL_SIDES = 128, 256, 512
 """Sizes at which to read the layers of a file whose sides are free."""
@@ -42,10 +44,12 @@ _TRIAL_SIDES = 128, 256, 512
 class Runnable(NamedTuple):
     """A model, the `files` that it came from, and the record of its `training`, if any.
 
-    `for_task` gives its predictor for a task, or with None for the model's own.
+    `for_task` gives its predictor for a task, or with None for the model's own. `for_layer` gives
+    one whose output is the values of the layer or the block at a path.
     """
 
     for_task: Callable[[Task | None], Predictor]
+    for_layer: Callable[[str], Predictor]
     task: Task | None
     files: list[Path]
     training: Mapping[str, object] | None
@@ -82,12 +86,18 @@ def open_runnable(
             raise ArchspecError(f"`{path}` isn't a whole ONNX file") from None
         metadata = {entry.key: entry.value for entry in proto.metadata_props}
         refuse_random(path, metadata.get(TRAINING_KEY, "trained"))
-        for_task = cache(_OnnxFile(path, proto, metadata).predictor)
-        return Runnable(for_task, task, [path], training_from_metadata(metadata))
+        file = _OnnxFile(path, proto, metadata)
+
+        def for_layer(layer: str) -> Predictor:
+            return file.layer_predictor(layer) or _Exported(load()).layer_predictor(layer)
+
+        recorded = training_from_metadata(metadata)
+        return Runnable(cache(file.predictor), for_layer, task, [path], recorded)
     loaded = load()
     refuse_random(path or loaded.network.name, loaded.training)
     record, files = loaded.network.record, loaded.network.files
-    return Runnable(cache(_Exported(loaded).predictor), task, files, record and record.training)
+    exported, training = _Exported(loaded), record and record.training
+    return Runnable(cache(exported.predictor), exported.layer_predictor, task, files, training)
 
 
 def graph_backend(graph: Graph, forward: Forward, sizing: Sizing | None) -> Backend:
@@ -111,15 +121,45 @@ class _Exported:
         backend = graph_backend(graph, self._forward(dynamic=bool(sizing)), sizing)
         return Predictor(backend, processing, network.classes)
 
+    def layer_predictor(self, path: str) -> Predictor:
+        network = self._model.network
+        ports = ports_of(network.graph)
+        return _layer_predictor(network.graph, self._tensors, path, network.processing, *ports)
+
+    @property
+    def _tensors(self) -> Tensors:
+        return untrained(self._model.network.graph, 0) | dict(self._model.tensors)
+
     def _forward(self, *, dynamic: bool) -> Forward:
         if dynamic not in self._forwards:
-            graph = self._model.network.graph
-            tensors = untrained(graph, 0) | dict(self._model.tensors)
-            exported, fused = for_inference(graph, tensors, OnnxOptions(dynamic=dynamic))
-            with scratch_folder() as folder:
-                write_model(exported, fused, path := folder / "model.onnx")
-                self._forwards[dynamic] = partial(run_session, open_session(path))
+            self._forwards[dynamic] = _session(self._model.network.graph, self._tensors, dynamic)
         return self._forwards[dynamic]
+
+
+def _session(graph: Graph, tensors: Tensors, dynamic: bool) -> Forward:
+    exported, fused = for_inference(graph, tensors, OnnxOptions(dynamic=dynamic))
+    with scratch_folder() as folder:
+        write_model(exported, fused, path := folder / "model.onnx")
+        return partial(run_session, open_session(path))
+
+
+def _layer_predictor(
+    graph: Graph,
+    tensors: Tensors,
+    path: str,
+    processing: Processing,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+) -> Predictor:
+    """Gives one layer's values as plain numbers, for samples that are read as the whole model with
+    these ports reads them. The graph is cut first, so that nothing is fused across the cut."""
+    cut, kept = cut_after(graph, tensors, path)
+    forward = _session(cut, kept, dynamic=None in inputs[0].shape)
+    backend = graph_backend(cut, forward, None)._replace(inputs=inputs, form=None)
+    predictor = Predictor(backend, Processing(task="regress"))
+    stated = processing.preprocess
+    predictor.reader = SampleReader(inputs, preprocess_for(stated, inputs, outputs), bool(stated))
+    return predictor
 
 
 def _with_task(processing: Processing, task: Task | None, output: Port) -> Processing:
@@ -154,6 +194,25 @@ class _OnnxFile:
         form, classes = self._distribution(outputs[0]), self._metadata.get(CLASSES_KEY, "")
         backend = Backend(forward, inputs, outputs, form, cache(self._coverage), sizing)
         return Predictor(backend, processing, int(classes) if classes.isdecimal() else None)
+
+    def layer_predictor(self, path: str) -> Predictor | None:
+        """None unless the file lists its layers. Export has folded their norms into them."""
+        from archspec.importers.onnx.file import read_model
+        from archspec.importers.onnx.own_files import from_layer_list
+
+        if self._own_graph is None:
+            return None
+        types = [Type(x.type.stored) for x in self._own_graph.inputs]
+        network = read_model(self._path).network
+        listed = from_layer_list(network, self._path.parent, self._path.stem, types)
+        if listed is None:
+            return None
+        processing = Processing.from_metadata(self._metadata)
+        ports = self._inputs, self._ports[1]
+        try:
+            return _layer_predictor(listed.graph, listed.tensors, path, processing, *ports)
+        except UnknownLayer as error:
+            raise ArchspecError(f"{error} (in an ONNX file, a norm is part of its conv)") from None
 
     def _distribution(self, output: Port) -> Distribution | None:
         if graph := self._own_graph:

@@ -112,7 +112,7 @@ def test_each_position_sees_where_its_gradient_lands(layers, label):
     x = torch.rand(1, 4, 24, 24, dtype=torch.double, requires_grad=True)
     y = archspec.build(network).double()(x)[0]
     y = y.movedim(-1, 0) if last.type.layout == "channels_last" else y
-    rows = field.intervals(0, y.shape[1])
+    rows = field.intervals(0, range(y.shape[1]))
     for position, (start, end) in enumerate(rows):
         (gradient,) = torch.autograd.grad(y[:, position].square().sum(), x, retain_graph=True)
         touched = (gradient[0].abs().amax((0, 2)) > 1e-30).nonzero()

@@ -4,14 +4,18 @@ import re
 import shutil
 from itertools import combinations
 
+import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import sync_playwright
-from support import cli
+from support import cli, responsive
 
 import archspec
 from archspec.frontend.draft import Options, draft_of
+from archspec.models.opening import open_model
 from archspec.reports.page import page
 from archspec.reports.subject import subject_of
+from archspec.runtime.insides.writing import write_insides
 
 pytestmark = pytest.mark.slow
 
@@ -648,3 +652,86 @@ def test_the_diagram_is_one_tab_stop(visit):
     assert tab.locator(":focus").get_attribute("data-path") == "fc"
     tab.keyboard.press("Tab")
     assert tab.locator("#diagram :focus").count() == 0
+
+
+def insides_page(tmp_path, spec, file):
+    write_insides(open_model(responsive(archspec.load(spec))), [file], tmp_path / "insides.html")
+    return (tmp_path / "insides.html").read_bytes()
+
+
+def outlined(tab):
+    """The outline's left, top, right and bottom, as shares of the sample."""
+    inner, outer = bounds(tab.locator("#outline")), bounds(tab.locator("#sample"))
+    across = [(inner[side] - outer["left"]) / outer["width"] for side in ("left", "right")]
+    down = [(inner[side] - outer["top"]) / outer["height"] for side in ("top", "bottom")]
+    return across[0], down[0], across[1], down[1]
+
+
+@pytest.mark.parametrize("width", [390, 800, 1440])
+def test_pointing_at_a_feature_map_outlines_its_field_on_the_picture(visit, tmp_path, width):
+    name, label = "<img src=x onerror=alert(1)>.png", "</script><b>cat"
+    Image.effect_noise((200, 100), 60).convert("RGB").save(tmp_path / name)
+    conv = {"conv": {"out": 6, "kernel": 5, "stride": 2, "padding": 2}}
+    spec = {"input": [3, 32, 32], "labels": [label, "dog"], "preprocess": {"resize": 40}}
+    spec["layers"] = [conv, conv, "global_avgpool", {"linear": 2}]
+    tab = visit(insides_page(tmp_path, spec, tmp_path / name), width=width)
+    assert tab.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert tab.inner_text("#sample-name") == name and label in tab.inner_text("#classes")
+    assert tab.locator("#filters .tile").count() == tab.locator("#maps .tile").count() == 6
+    part(tab, "conv2").click()
+    assert tab.locator("#filters").count() == 0 and "384 values" in tab.inner_text("#values")
+    tile = tab.locator("#maps .tile").nth(1)
+    side = bounds(tile)["width"] / 8
+    tile.hover(position={"x": 5.5 * side, "y": 0.5 * side})
+    assert "Position 0, 5 sees rows 0 to 6 and columns 14 to 26" in tab.inner_text("#reading")
+    # The picture is resized to 40×80, and the input starts at row 4 and column 24 of that.
+    assert outlined(tab) == pytest.approx((38 / 80, 4 / 40, 51 / 80, 11 / 40), abs=0.005)
+    tab.focus("#maps")
+    tab.keyboard.press("ArrowDown")
+    assert "Position 1, 5 sees rows 0 to 10" in tab.inner_text("#reading")
+    plain = tab.get_attribute("#shown img", "src")
+    tab.locator("#classes button", has_text="dog").click()
+    assert tab.get_attribute("#shown img", "src") != plain
+    assert "Grad-CAM at conv2" in tab.inner_text("#heat-note")
+    part(tab, "linear1").click()
+    assert tab.inner_text("#reading") == "Each value sees the whole input."
+
+
+def test_signals_are_curves(visit, tmp_path):
+    np.save(tmp_path / "x.npy", np.sin(np.arange(2 * 64, dtype=np.float32) / 5).reshape(2, 64))
+    layers = [{"conv": {"out": 4, "kernel": 9}}, "global_avgpool", {"linear": 3}]
+    spec = {"task": "classify", "input": [2, 64], "layers": layers}
+    tab = visit(insides_page(tmp_path, spec, tmp_path / "x.npy"))
+    counts = [tab.locator(f"{where} .curve").count() for where in ("#sample", "#filters", "#maps")]
+    assert counts == [2, 4, 4]
+    points = tab.locator("#sample .curve").first.get_attribute("points").split()
+    heights = [float(point.split(",")[1]) for point in points]
+    assert np.corrcoef(heights, np.load(tmp_path / "x.npy")[0])[0, 1] < -0.999
+    tab.locator("#maps .strip").first.hover(position={"x": 2, "y": 9})
+    assert "sees steps 0 to 8" in tab.inner_text("#reading")
+    assert outlined(tab) == pytest.approx((0, 0, 9 / 64, 1), abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "layers"),
+    [
+        ({"x": [1, 6, 8, 8]}, [{"conv": {"out": 2, "kernel": 3}}, "global_avgpool", {"linear": 3}]),
+        ({"x": [3, 8, 8]}, ["tokens", "class_token", "attention", {"select": 0}, {"linear": 3}]),
+        ({"x": [4, 8, 8]}, [{"permute": [1, 0, 2]}, {"conv": {"out": 3, "kernel": 1}}]),
+        ({"x": [5], "t": []}, [{"sinusoidal": {"out": 4, "from": "t"}}, {"concat": ["prev", "x"]}]),
+    ],
+    ids=["volume", "tokens", "untracked", "no positions"],
+)
+def test_every_kind_of_value_can_be_selected(visit, tmp_path, inputs, layers):
+    random = np.random.default_rng(0)
+    np.savez(tmp_path / "x.npz", **{name: random.normal(size=x) for name, x in inputs.items()})
+    spec = {"inputs": inputs, "layers": layers}
+    if "linear" in layers[-1]:
+        spec["task"] = "classify"
+    tab = visit(insides_page(tmp_path, spec, tmp_path / "x.npz"))
+    assert tab.locator("#classes img").count() == (3 if "task" in spec else 0)
+    for each in tab.locator("#rows tr").all():
+        each.click()
+        tab.locator("#maps :is(.tile, .strip)").first.hover()
+        assert tab.inner_text("#inside-name") == selection(tab)
+        assert not re.search("undefined|NaN", tab.inner_text(".inside"))

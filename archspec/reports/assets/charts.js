@@ -66,8 +66,8 @@ function nearestBar(chart, event) {
 function markChart(chart, selection) {
   const values = chart.values.slice(selection.first, selection.last + 1);
   const label = chart.isLevel ? fieldLabel(layers[selection.last]) : countedLabel(layersOf(selection), chart.key, chart.format);
-  const percent = (count) => `${(100 * count) / layers.length}%`;
-  chart.marker.style.marginLeft = percent(selection.first + values.length / 2);
-  chart.marker.style.width = percent(values.length);
+  const share = (count) => `${(100 * count) / layers.length}%`;
+  chart.marker.style.marginLeft = share(selection.first + values.length / 2);
+  chart.marker.style.width = share(values.length);
   chart.reading.replaceChildren(html("b", {}, label || "–"), ` ${selection.path}`);
 }

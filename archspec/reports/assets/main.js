@@ -18,6 +18,7 @@ function choose(selection, { entry, staysClosed } = {}) {
   bringIntoView(byId("layers"), markTable(selection));
   for (const chart of charts) markChart(chart, selection);
   showDetails(selection, entry);
+  if (insides) showInsides(selection);
 }
 
 /** Selects what gives a value, and so marks the value's wires. */
@@ -33,11 +34,13 @@ function drawNetwork() {
   byId("close-all").onclick = redrawing(() => parts.forEach((part) => (part.open = false)));
   window.onresize = redrawing(() => {});
   document.addEventListener("keyup", (event) => event.key === "Tab" && bringIntoWindow(event.target));
+  if (insides) drawInsides();
   drawTable();
   charts.forEach(drawChart);
   drawDiagram();
   const faulty = layers.find((layer) => layer.family === "fault");
-  choose(faulty ?? layers[network.parts[0].parts.length ? 0 : inputCount]);
+  const withFilters = layers.find((layer) => insides?.layers[layer.first]?.filters);
+  choose(faulty ?? withFilters ?? layers[network.parts[0].parts.length ? 0 : inputCount]);
 }
 
 const darkness = matchMedia("(prefers-color-scheme: dark)");

@@ -1,0 +1,57 @@
+"""A model run in PyTorch on one sample."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from archspec.backends.pytorch.build import build_module
+from archspec.data.ports import is_scores
+from archspec.data.samples import Sample
+from archspec.ir.graph import Graph
+from archspec.models.opening import LoadedModel
+from archspec.runtime.answers import Guess, best_classes
+from archspec.runtime.backends import graph_backend
+from archspec.runtime.meaning import CLASS_TASKS
+from archspec.runtime.predictor import Predictor
+from archspec.runtime.probe import probe
+from archspec.weights.tensors import untrained
+
+
+class Trial(NamedTuple):
+    """A module in eval mode, and the `sample` from `file`, which is its first if it holds more."""
+
+    graph: Graph
+    module: nn.Module
+    predictor: Predictor
+    file: Path
+    sample: Sample
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [torch.tensor(x) for x in self.sample.inputs]
+
+    def best_classes(self, count: int) -> dict[int, Guess]:
+        """By index, the likeliest first. None unless the model classifies whole samples."""
+        meaning, shape = self.predictor.meaning, self.graph.eval_outputs[0].node.type.stored
+        if meaning.task not in CLASS_TASKS or not is_scores(shape):
+            return {}
+        scores = self.predictor.run(self.sample.inputs, self.file)[0]
+        return best_classes(meaning, scores.ravel(), count)
+
+
+def trial_of(model: LoadedModel, file: Path) -> Trial:
+    """Weights that the model lacks are drawn as `run --untrained` draws them."""
+    network, graph = model.network, model.network.graph
+    module = build_module(graph, untrained(graph, 0) | dict(model.tensors)).eval()
+
+    def forward(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [y.numpy() for y in probe(graph, module, [torch.tensor(x) for x in inputs])]
+
+    predictor = Predictor(graph_backend(graph, forward, None), network.processing, network.classes)
+    sample = predictor.reader.read(file)
+    first = sample._replace(inputs=[batch[:1] for batch in sample.inputs])
+    return Trial(graph, module, predictor, file, first)
