@@ -9,10 +9,12 @@ empty map on which a later kernel kills the process. So each pool that can fail 
 """
 
 import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from onnx.inliner import inline_local_functions
 
 _POOLS = "MaxPool", "AveragePool", "LpPool"
 _GUARD = "pool-guard"
@@ -24,15 +26,26 @@ def needs_guards(model: onnx.ModelProto) -> bool:
     axes = (x for port in model.graph.input for x in port.type.tensor_type.shape.dim[1:])
     if model.producer_name == "archspec" and all(axis.dim_value for axis in axes):
         return False
-    return any(map(_can_fail, model.graph.node))
+    in_functions = (node for function in model.functions for node in function.node)
+    return any(node.op_type in _POOLS for node in _at_any_depth(in_functions)) or any(
+        map(_can_fail, _at_any_depth(model.graph.node))
+    )
 
 
-def guard_pools(graph: onnx.GraphProto) -> None:
-    """Change a graph so that each pool that can fail is guarded."""
+def with_guarded_pools(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in which each pool that can fail is guarded, and functions are written out."""
+    guarded = inline_local_functions(model)
+    _guard_graph(guarded.graph, _GUARD)
+    return guarded
+
+
+def _guard_graph(graph: onnx.GraphProto, prefix: str) -> None:
     nodes = []
     for index, node in enumerate(graph.node):
+        for number, body in enumerate(_bodies(node)):
+            _guard_graph(body, f"{prefix}/{index}.{number}")
         if _can_fail(node):
-            nodes += _guard(node, _least_sizes(node), f"{_GUARD}/{index}")
+            nodes += _guard(node, _least_sizes(node), f"{prefix}/{index}")
         nodes.append(node)
     del graph.node[:]
     graph.node.extend(nodes)
@@ -43,6 +56,18 @@ def explain_failed_guard(message: str) -> str | None:
     if found := _FAILED_GUARD.search(message):
         return f"the input is too small: the pool `{found[1]}` needs a map of at least {found[2]}"
     return None
+
+
+def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """The graphs inside an `If`, a `Loop` or a `Scan`."""
+    return [each.g for each in node.attribute if each.HasField("g")]
+
+
+def _at_any_depth(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for body in _bodies(node):
+            yield from _at_any_depth(body.node)
 
 
 def _can_fail(node: onnx.NodeProto) -> bool:

@@ -7,7 +7,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from archspec.backends.onnx.pool_guards import explain_failed_guard, guard_pools, needs_guards
+from archspec.backends.onnx.pool_guards import (
+    explain_failed_guard,
+    needs_guards,
+    with_guarded_pools,
+)
 from archspec.diagnostics.errors import ArchspecError
 
 # Recent releases report on their use over the network, unless this is set before they start.
@@ -37,15 +41,12 @@ def open_guarded(path: Path, model: onnx.ModelProto) -> onnxruntime.InferenceSes
     """A session for a file, read as `model`, that refuses inputs too small for its pools."""
     if not needs_guards(model):
         return open_session(path)
-    guarded = onnx.ModelProto()
-    guarded.CopyFrom(model)
-    guard_pools(guarded.graph)
     settings = onnxruntime.SessionOptions()
     folder = str(path.resolve().parent)
     settings.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", folder
     )
-    return open_session(guarded.SerializeToString(), settings)
+    return open_session(with_guarded_pools(model).SerializeToString(), settings)
 
 
 def run_session(
