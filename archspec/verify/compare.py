@@ -14,8 +14,10 @@ TOLERANCE = 1e-4
 ONNX_RUNTIME_SCALE = 3e-3
 """The `least_scale` beside ONNX Runtime, whose sigmoid is good to 1e-7 however small it is."""
 
+NEAR_MISS = 1e-2
+"""A smaller error may still be rounding that a deep network has magnified."""
+
 _LEAST_RESPONSE = 1e-3
-_NEAR_MISS = 1e-2
 _ROUNDING_SPREAD = 4
 """By how much the rounding errors of two runtimes may differ on one network."""
 
@@ -126,7 +128,7 @@ def compare_module(
     try:
         return compare(names, got, wanted, least_scale=least_scale)
     except Mismatch as mismatch:
-        if mismatch.error >= _NEAR_MISS:
+        if mismatch.error >= NEAR_MISS:
             raise
     # Deep networks can magnify rounding. That shrinks in float64, and a fault doesn't.
     inputs = on_floats(Tensor.double, inputs)
@@ -135,7 +137,7 @@ def compare_module(
         wanted = reference(inputs)
     except ArchspecError:  # Its float32 may then be as far off as the module's own is seen to be.
         rounding = max(error_of(*pair, least_scale) for pair in zip(got, precise, strict=True))
-        tolerance = min(max(TOLERANCE, _ROUNDING_SPREAD * rounding), _NEAR_MISS)
+        tolerance = min(max(TOLERANCE, _ROUNDING_SPREAD * rounding), NEAR_MISS)
         return compare(names, precise, wanted, tolerance=tolerance, least_scale=least_scale)
     return compare(names, precise, wanted)._replace(in_float64=True)
 

@@ -3,6 +3,7 @@
 import builtins
 import math
 import threading
+from collections import OrderedDict
 from functools import lru_cache
 
 import pytest
@@ -39,6 +40,16 @@ def negated_if(test):
     return lambda m, x: -m.conv(x) if test(*x.shape) else m.conv(x)
 
 
+ORDERED = OrderedDict({333: True})
+
+
+def only_333(width):
+    try:
+        return ORDERED[width]
+    except KeyError:
+        return False
+
+
 HELD = {
     "far above": (negated_if(lambda b, c, h, w: w > 1024), (9, 1024), (9, 1025)),
     "far below": (negated_if(lambda b, c, h, w: h < 8), (8, 3), (7, 64)),
@@ -49,6 +60,14 @@ HELD = {
     "one size": (negated_if(lambda b, c, h, w: w == 333), (70, 332), (64, 333)),
     "a set": (negated_if(lambda b, c, h, w: w in {333, 777}), (70, 332), (64, 333)),
     "a dict": (negated_if(lambda b, c, h, w: {333: True}.get(w)), (70, 332), (64, 333)),
+    "a subscript": (negated_if(lambda b, c, h, w: only_333(w)), (70, 332), (64, 333)),
+    "other mappings": (negated_if(lambda b, c, h, w: ORDERED.get(w)), (70, 332), (64, 333)),
+    "keys": (negated_if(lambda b, c, h, w: w in ORDERED.keys()), (70, 332), (64, 333)),  # noqa: SIM118
+    "pairs": (negated_if(lambda b, c, h, w: (h, w) in [(99, 99), (5, 7)]), (70, 70), (99, 99)),
+    "even and wide": (negated_if(lambda b, c, h, w: w % 2 == 0 and w > 500), (9, 500), (9, 502)),
+    "a power of 2": (negated_if(lambda b, c, h, w: not w & w - 1 and w > 300), (9, 256), (9, 512)),
+    "text": (negated_if(lambda b, c, h, w: str(w) == "333"), (70, 64), (64, 333)),
+    "bytes": (lambda m, x: -x if x.nbytes > 12 * 2**16 * len(x) else x, (99, 99), (257, 257)),
     "a remainder": (negated_if(lambda b, c, h, w: w % 100 == 99), (9, 98), (64, 199)),
     "a quotient": (negated_if(lambda b, c, h, w: w // 512 > 2), (9, 1535), (9, 1536)),
     "a truth value": (negated_if(lambda b, c, h, w: divmod(w, 700)[0]), (9, 699), (9, 700)),

@@ -6,6 +6,7 @@ may have guards of its own, as `h > 512 and w > 512` has, so those are probed in
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from archspec.diagnostics.errors import ArchspecError
@@ -20,6 +21,7 @@ so one further on is tried as well."""
 _MOST_DEPTH = 4
 _STRIDE = 32
 """Many sources take only multiples of this."""
+_NEIGHBOURS = 64
 
 
 class Cause(NamedTuple):
@@ -29,13 +31,24 @@ class Cause(NamedTuple):
     is_batch: bool
 
 
+_Condition = tuple[Guards, Guard]
+"""A branch, with the guards among which it can be evaluated."""
+
+
 class _Path(NamedTuple):
-    """The guards of a trace at `origin`. One other than the imported trace has a `cause`."""
+    """The guards of a trace at `origin`. One other than the imported trace has a `cause`, and the
+    `conditions` of other traces that lead to it."""
 
     guards: Guards
     origin: InputSize
     cause: Cause | None = None
     depth: int = 0
+    conditions: Sequence[_Condition] = ()
+
+    def conditions_before(self, guard: Guard) -> list[_Condition]:
+        """The branches that the source takes on its way to a guard."""
+        earlier = takewhile(lambda each: each is not guard, self.guards.all)
+        return [*self.conditions, *((self.guards, x) for x in earlier if x.kind == "branch")]
 
 
 class Probing:
@@ -61,14 +74,55 @@ class Probing:
         for guard in path.guards.all:
             for is_batch, lines in (False, spatial_lines(path.origin)), (True, [batch_line]):
                 cause = path.cause or Cause(guard, is_batch)
-                for trial in self._beyond(path, guard, lines, cause):
-                    if guard.kind != "piece":
-                        self._follow(trial.size, cause, path.depth + 1)
+                found = self._beyond(path, guard, lines, cause)
+                if guard.kind == "piece":
+                    continue
+                if found and not any(self._meets(guard, trial.size) for trial in found):
+                    found += self._beyond_on_path(path, guard, lines, cause)
+                conditions = [*path.conditions_before(guard), (path.guards, guard)]
+                for trial in found:
+                    self._follow(trial.size, cause, path.depth + 1, conditions)
+
+    def _meets(self, guard: Guard, size: InputSize) -> bool:
+        """Whether the source comes to a guard at this size. If it can't be traced there, `_follow`
+        says so."""
+        try:
+            return not self._source or guard.site in self._source.guard_sites(size)
+        except ArchspecError:
+            return True
+
+    def _beyond_on_path(
+        self, path: _Path, guard: Guard, lines: Sequence[Line], cause: Cause
+    ) -> list[Trial]:
+        """Trials past a guard at which the branches before it go as they did. In
+        `w % 2 == 0 and w > 1024`, a width of 1025 never comes to the second comparison."""
+        conditions = path.conditions_before(guard)
+
+        def is_wanted(size: InputSize) -> bool:
+            return (
+                self._within.includes(size)
+                and path.guards.differ(guard, path.origin, size)
+                and not any(guards.differ(each, path.origin, size) for guards, each in conditions)
+            )
+
+        for line in lines:
+            for nearest, _ in crossings(path.guards, guard, line):
+                lengths = _lengths_from(nearest, line.start)
+                if not (size := next(filter(is_wanted, map(line.at, lengths)), None)):
+                    continue
+                if not self._trials.affords(size):
+                    if not self._is_harmless(path, guard, BATCH_AXIS in line.axes):
+                        self.unverified.append(cause)
+                elif trial := self._trials.at(size):
+                    self.probes.setdefault(trial, cause)
+                    return [trial]
+        return []
 
     def _beyond(
         self, path: _Path, guard: Guard, lines: Sequence[Line], cause: Cause
     ) -> list[Trial]:
-        """Trials at which a guard comes out the other way, moving along these lines."""
+        """Probe where a guard comes out the other way, moving along these lines. The result has the
+        nearest trial of each crossing, from which the search goes on."""
         is_batch = any(BATCH_AXIS in line.axes for line in lines)
         if guard.kind == "conversion" and not is_batch:  # Each value is a path of its own.
             if any(any(self._sizes_beyond(path, guard, line)) for line in lines):
@@ -85,9 +139,9 @@ class Probing:
                 affordable = [size for size in sizes if self._trials.affords(size)]
                 ran = self._first_that_run(affordable, _PROBES[guard.kind])
                 is_too_large |= not ran and len(affordable) < len(sizes)
-                found += ran
-        for trial in found:
-            self.probes.setdefault(trial, cause)
+                found += ran[:1]
+                for trial in ran:
+                    self.probes.setdefault(trial, cause)
         if is_too_large and not self._is_harmless(path, guard, is_batch):
             self.unverified.append(cause)
         return found
@@ -137,7 +191,9 @@ class Probing:
             return False
         return self._source.is_harmless(guard, path.origin, is_batch=is_batch)
 
-    def _follow(self, size: InputSize, cause: Cause, depth: int) -> None:
+    def _follow(
+        self, size: InputSize, cause: Cause, depth: int, conditions: Sequence[_Condition]
+    ) -> None:
         """Probe the guards that the source meets at this size, and met at none before."""
         if size in self._traced or not self._source:
             return
@@ -152,4 +208,13 @@ class Probing:
         if guards and guards.all and depth > _MOST_DEPTH:
             self.unverified.append(cause)
         elif guards:
-            self._explore(_Path(guards, size, cause, depth))
+            self._explore(_Path(guards, size, cause, depth, conditions))
+
+
+def _lengths_from(nearest: int, start: int) -> list[int]:
+    """Lengths from `nearest` on, away from `start`: its neighbours, and then round ones."""
+    steps = [start, *(2**power for power in range(nearest.bit_length() + 1))]
+    if nearest > start:
+        return [*range(nearest, nearest + _NEIGHBOURS), *(-(-nearest // n) * n for n in steps)]
+    lengths = [*range(nearest, nearest - _NEIGHBOURS, -1), *(nearest // n * n for n in steps)]
+    return [each for each in lengths if each > 0]

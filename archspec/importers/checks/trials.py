@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.checks.boundaries import Range, free_axes, length, resized
@@ -16,7 +16,7 @@ from archspec.importers.core.guards import InputSize
 from archspec.importers.graphs import at_size, runnable
 from archspec.importers.results import Imported
 from archspec.ir.graph import Graph
-from archspec.verify.compare import Mismatch, compare, outputs_of, within_domain
+from archspec.verify.compare import NEAR_MISS, Mismatch, compare, outputs_of, within_domain
 from archspec.verify.inputs import random_inputs
 
 Change = Callable[[int, int], int]
@@ -128,7 +128,6 @@ class Trials:
         if not trials:
             return
         source, model = self.source, runnable(imported)
-        names = [output.name for output in imported.graph.outputs]
         for trial in trials:
             is_taken = at_size(imported, trial.size.named(source.types)) is not None
             try:
@@ -136,16 +135,26 @@ class Trials:
             except Exception:
                 yield trial, "differs" if is_taken else "refuses"
                 continue
-            try:
-                compare(names, got, _unsqueezed(trial, got), least_scale=source.least_scale)
-            except (Mismatch, ValueError):
-                try:  # In float64, if it was near.
-                    agreement(source, imported.graph, model, trial.inputs)
-                except ArchspecError:
-                    yield trial, "differs"
-                    continue
-            if not is_taken:
+            if not self._agrees(imported.graph, model, trial, got):
+                yield trial, "differs"
+            elif not is_taken:
                 yield trial, "refuses"
+
+    def _agrees(self, graph: Graph, model: nn.Module, trial: Trial, got: Sequence[Tensor]) -> bool:
+        """Whether a module's outputs are a trial's, if need be in float64."""
+        names = [output.name for output in graph.outputs]
+        try:
+            compare(names, got, _unsqueezed(trial, got), least_scale=self.source.least_scale)
+        except ValueError:
+            return False
+        except Mismatch as mismatch:
+            if mismatch.error >= NEAR_MISS:
+                return False
+            try:
+                agreement(self.source, graph, model, trial.inputs)
+            except ArchspecError:
+                return False
+        return True
 
     def _run(self, size: InputSize) -> Trial | None:
         shapes = [each.shape for each in size.types]

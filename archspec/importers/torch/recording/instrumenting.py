@@ -19,7 +19,7 @@ import inspect
 import linecache
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Set
 from functools import cache, lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
@@ -34,6 +34,7 @@ _LIBRARIES = frozenset({*sys.stdlib_module_names, "archspec", "numpy", "torch"})
 _PLACEHOLDER = "<archspec's instrumenter>"
 """The constant that stands for the instrumenter in compiled code."""
 _CACHED_FUNCTION = type(cache(len))
+_HASHED = Mapping, Set
 
 
 class Instrumenter:
@@ -72,13 +73,14 @@ class Instrumenter:
             return partial(self.callee(function.func), *function.args, **function.keywords)
         if kind is _CACHED_FUNCTION:
             return partial(self._call_cached, function)
-        if kind is BuiltinMethodType and type(function.__self__) is dict:
-            return ComparedKeys(function.__self__).get if function.__name__ == "get" else function
+        is_dict_method = kind is BuiltinMethodType and isinstance(function.__self__, dict)
+        if is_dict_method and function.__name__ == "get":
+            return partial(ComparedKeys(function.__self__).look_up, function)
         return function
 
     def container(self, value: Any) -> Any:
-        """What instrumented code searches in the place of `value`, for `in`."""
-        return ComparedKeys(value) if type(value) in (set, frozenset, dict) else value
+        """What instrumented code searches in the place of `value`, for `in` and `[]`."""
+        return ComparedKeys(value) if isinstance(value, _HASHED) else value
 
     def _map(self, function: Any, *iterables: Any, **options: Any) -> Iterator[Any]:
         return map(self.callee(function), *iterables, **options)
@@ -179,6 +181,8 @@ def _compiled(file: str, text: str) -> dict[tuple[object, ...], list[CodeType]]:
             node.func = _passed_through("callee", node.func)
         elif isinstance(node, ast.Compare) and isinstance(node.ops[-1], ast.In | ast.NotIn):
             node.comparators[-1] = _passed_through("container", node.comparators[-1])
+        elif isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+            node.value = _passed_through("container", node.value)
     found: dict[tuple[object, ...], list[CodeType]] = {}
     for code in _nested(compile(tree, file, "exec", dont_inherit=True)):
         found.setdefault(_identity(code), []).append(code)

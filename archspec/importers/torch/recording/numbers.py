@@ -49,7 +49,9 @@ class GuardLog:
 
     def add(self, kind: GuardKind, test: Callable[..., bool], left: Any, right: Any) -> None:
         path, line = self._locate()
-        site = kind, test, path, line
+        site: tuple[object, ...] = kind, test, path, line
+        if kind == "branch":  # One line may compare several things, and others on another path.
+            site += tuple(each.axes if is_traced(each) else each for each in (left, right))
         self._visits[site] += 1
         guard = Guard(kind, test, left, right, path, line, (*site, self._visits[site]))
         self.guards[self.count] = guard
@@ -63,7 +65,8 @@ class GuardLog:
 
 class Traced:
     """`function(*operands)`, which came to `value`. Without a function, it is the size of the
-    tensor `operands[0]` along the axis `operands[1]`."""
+    tensor `operands[0]` along the axis `operands[1]`. `axes` are all those that it was measured
+    along."""
 
     def __init__(
         self,
@@ -76,6 +79,10 @@ class Traced:
         self.log = log
         self.function = function
         self.operands = operands
+        measured = (
+            [each.axes for each in operands if is_traced(each)] if function else [operands[1:]]
+        )
+        self.axes: frozenset[int] = frozenset().union(*measured)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -121,7 +121,7 @@ class Recorder(TorchFunctionMode):
         if self.is_paused:
             return func(*args, **kwargs)
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
-        if name in ("shape", "size", "numel") and self._is_measured(args[0]):
+        if name in ("shape", "size", "numel", "nbytes") and self._is_measured(args[0]):
             return self._measure(name, *args, **kwargs)
         if isinstance(func, FunctionType) and name not in _WHOLE and func not in self._entered:
             self._entered.append(func)
@@ -267,6 +267,8 @@ class Recorder(TorchFunctionMode):
         shape = TracedShape(self._size(ref, axis) for axis in range(len(ref.shape)))
         if name == "numel":
             return shape.numel()
+        if name == "nbytes":
+            return shape.numel() * tensor.element_size()
         return shape if dim is None else shape[dim]
 
     def _size(self, ref: TensorRef, axis: int) -> TracedInt:

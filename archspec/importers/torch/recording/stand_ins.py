@@ -5,7 +5,7 @@
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -60,6 +60,7 @@ FOR_SIZES: StandIns = {
     **{original: _on_sizes(original, traced) for original, traced in _WITH_FORMULAS.items()},
     max: partial(_extreme, max, traced_sizes.maximum),
     min: partial(_extreme, min, traced_sizes.minimum),
+    str: _on_sizes(str, lambda number: str(number.converted())),
     type: _type,
     len: _len,
 }
@@ -77,14 +78,19 @@ def has_sizes(value: object) -> bool:
 
 
 class ComparedKeys:
-    """A set or a dict for `in` and `get`. A hashed lookup that misses compares nothing, so it would
-    leave no guard for `w in {640, 1280}`. This compares a traced key with every other."""
+    """A set or a mapping, for one lookup. A hashed lookup that misses compares nothing, so it would
+    leave no guard for `w in {640, 1280}`. This first compares a traced key with every other."""
 
-    def __init__(self, keys: Collection[Any]) -> None:
+    def __init__(self, keys: Any) -> None:
         self._keys = keys
 
     def __contains__(self, key: object) -> bool:
-        return key in (list(self._keys) if has_sizes(key) else self._keys)
+        return bool(self.look_up(self._keys.__contains__, key))
 
-    def get(self, key: object, default: object = None) -> Any:
-        return self._keys[key] if key in self else default  # type: ignore[index]
+    def __getitem__(self, key: object) -> Any:
+        return self.look_up(self._keys.__getitem__, key)
+
+    def look_up(self, method: Callable[..., Any], key: object, /, *more: Any, **named: Any) -> Any:
+        if has_sizes(key):
+            list(self._keys).count(key)
+        return method(key, *more, **named)
