@@ -65,6 +65,7 @@ class _Describer:
                 for output in graph.outputs
             ],
             "parts": [self._part(part, opened) for part in parts],
+            "hasChosenDepth": depth is not None,
             "blocks": _blocks(graph),
             "widest": value.index if (value := widest(self._fields, self._sound.nodes)) else None,
             "trackingEnds": [end.index for end in tracking_ends(self._fields, self._sound)],

@@ -502,7 +502,7 @@ def test_a_skip_is_named_and_leads_to_its_ends(visit):
 
 
 @pytest.mark.parametrize("width", [1024, 1366, 1440])
-def test_siblings_stand_in_order_and_outputs_within_the_pane(visit, width):
+def test_siblings_stand_in_order_and_all_within_the_pane(visit, width):
     tab = visit("detector", width=width)
     outputs = tab.locator(".terminal:not([data-path])")
     for boxes in (
@@ -513,8 +513,15 @@ def test_siblings_stand_in_order_and_outputs_within_the_pane(visit, width):
         lefts = [bounds(box)["left"] for box in boxes]
         assert lefts == sorted(set(lefts))
     pane = bounds(tab.locator("#canvas"))
-    for output in map(bounds, outputs.all()):
-        assert pane["left"] <= output["left"] and output["right"] <= pane["right"]
+    for box in map(bounds, tab.locator(".box").all()):
+        assert pane["left"] <= box["left"] and box["right"] <= pane["right"]
+
+
+@pytest.mark.parametrize(("name", "width"), [("fpn", 1440), ("detector", 390)])
+def test_a_fresh_page_opens_no_further_than_keeps_its_outputs_in_the_pane(visit, name, width):
+    tab = visit(name, width=width)
+    pane, ends = bounds(tab.locator("#canvas")), tab.locator(".terminal").all()
+    assert len(ends) > 4 and all(bounds(end)["right"] <= pane["right"] for end in ends)
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,18 @@ function openLevel() {
   }
 }
 
+/** Closes levels, the deepest first, until no input or output lies beside the pane. */
+function closeUntilEndsFit() {
+  const { right } = byId("canvas").getBoundingClientRect();
+  const isCutOff = (end) => end.getBoundingClientRect().right > right;
+  const depthOf = (part) => (part.open ? lineage(part).length : 0);
+  for (let depth = largest(parts.map(depthOf)); depth > 0; depth--) {
+    if (![...byId("diagram").querySelectorAll(".terminal")].some(isCutOff)) return;
+    for (const part of parts) part.open &&= depthOf(part) < depth;
+    drawDiagram();
+  }
+}
+
 /** Opens whatever hides the selection. */
 function uncover(selection) {
   const closed = lineage((selection.box ?? selection).parent).filter((group) => !group.open);

@@ -7,12 +7,15 @@
 const ROW_GAP = 34;
 const HEAD = 26;
 const LINE = 14;
-/** Ever narrower boxes and gaps, so that branches side by side can fit at a legible size. */
+/**
+ * Ever narrower boxes and gaps, so that branches side by side can fit at a legible size. One that
+ * `isPacked` gives up straight tracks: it centres each group, and puts all outputs in the last row.
+ */
 const SPACINGS = [
   { least: 184, text: 260, inset: 12, gap: 20 },
   { least: 116, text: 130, inset: 9, gap: 14 },
   { least: 80, text: 76, inset: 6, gap: 10, hasShapesInside: true },
-  { least: 80, text: 76, inset: 6, gap: 14, hasShapesInside: true, hasOutputsLast: true },
+  { least: 80, text: 76, inset: 6, gap: 14, hasShapesInside: true, isPacked: true },
 ];
 let spacing;
 
@@ -80,6 +83,7 @@ function partCell(part) {
   if (!entries.length) entries.push(cell({ height: HEAD - 14 })); // Room for the heading.
   const exits = fields.gives.map((value) => cell({ reads: [value], isLast: true }));
   const inner = arrange([...entries, ...part.parts.map(partCell), ...exits]);
+  if (spacing.isPacked) centre(inner);
   // The heading stands to the left and to the right of all that enters.
   const xs = entries.map((entry) => entry.x);
   const label = textWidth(part.label, true) + 42 - Math.min(...xs);
@@ -93,6 +97,12 @@ function partCell(part) {
     entries: new Map(entries.map((entry) => [entry.gives[0], entry.x])),
     exits: new Map(exits.map((exit) => [exit.reads[0], exit.x])),
   });
+}
+
+function centre(plan) {
+  const half = (plan.left + plan.right) / 2;
+  for (const each of plan.cells) each.x += plan.left - half;
+  plan.left = plan.right = half;
 }
 
 /** The roomiest plan that is at most `room` wide, or else the narrowest. */
@@ -112,7 +122,7 @@ function planNetwork() {
     .slice(0, inputCount)
     .map((layer) => boxCell(terminal(layer.path, []), { layer, gives: [layer.first] }));
   const outputs = data.outputs.map(({ name, value, mode }) =>
-    boxCell(terminal(name, mode ? [`in ${mode}`] : []), { reads: [value], isLast: spacing.hasOutputsLast }),
+    boxCell(terminal(name, mode ? [`in ${mode}`] : []), { reads: [value], isLast: spacing.isPacked }),
   );
   return arrange([...inputs, ...network.parts.map(partCell), ...outputs]);
 }
@@ -179,7 +189,9 @@ function findTracks(rows) {
   }
   const byAhead = (a, b) => b.ahead - a.ahead;
   // A skip keeps to a track of its own, even where it leads to more than its neighbour does.
-  const mayFollow = (from, to) => !to.track && (!to.lane || from.lane || from.after.length === 1);
+  const keepsClear = (from, to) => !to.lane || from.lane || from.after.length === 1;
+  const isPackedOutput = (from, to) => from.lane && to.isLast && to.caption;
+  const mayFollow = (from, to) => !to.track && keepsClear(from, to) && !isPackedOutput(from, to);
   const tracks = [];
   for (const start of [rows[0].cells[0], ...rows.flatMap((row) => row.cells.toSorted(byAhead))]) {
     const track = [];
@@ -198,8 +210,9 @@ function sideOf(track, main) {
   const beside = (box) => main.find((each) => each.weight && each.row === box.row);
   const boxes = track.filter((each) => each.weight);
   const box = boxes.find(beside);
-  if (box) return box.order < beside(box).order ? "left" : "right";
   const neighbour = [...track[0].before, ...track.at(-1).after].find((each) => each.track.side);
+  const followsNeighbour = neighbour && !boxes.some((each) => each.part); // As a branch's output does.
+  if (box && !followsNeighbour) return box.order < beside(box).order ? "left" : "right";
   if (neighbour) return neighbour.track.side;
   const isHead = !track.at(-1).after.length && track.at(-1).caption; // Skips are on the right.
   return isHead ? "left" : "right";
@@ -207,7 +220,8 @@ function sideOf(track, main) {
 
 /** The tracks of one side from the middle outward: short ones first, so that skips nest, but boxes in order. */
 function outward(tracks, side) {
-  const orderOf = (track) => track.find((each) => each.weight)?.order;
+  const outputAfter = (track) => track.at(-1).after.find((each) => each.isLast && each.caption);
+  const orderOf = (track) => (track.find((each) => each.weight) ?? outputAfter(track))?.order;
   const own = tracks.filter((track) => track.side === side);
   const withBoxes = own.filter((track) => orderOf(track) !== undefined);
   const ordered = withBoxes.toSorted((a, b) => (side === "left" ? -1 : 1) * (orderOf(a) - orderOf(b)));
@@ -216,9 +230,10 @@ function outward(tracks, side) {
 
 /** The first track is the middle, and the others go beside it. */
 function placeTracks([main, ...others], rowCount) {
-  const hasBoxes = (track) => track.some((each) => each.weight);
+  // Tracks with layers choose their sides first, then inputs and outputs, then bare skips.
+  const rank = (track) => largest(track.map((each) => (each.part ? 2 : each.weight)));
   const tracks = others.toSorted((a, b) => a.length - b.length);
-  for (const track of tracks.toSorted((a, b) => hasBoxes(b) - hasBoxes(a))) track.side = sideOf(track, main);
+  for (const track of tracks.toSorted((a, b) => rank(b) - rank(a))) track.side = sideOf(track, main);
   for (const each of main) each.x = 0;
   for (const [side, inner, sign] of [["left", "right", -1], ["right", "left", 1]]) {
     const reach = new Array(rowCount).fill(0);

@@ -38,6 +38,7 @@ function drawNetwork() {
   drawTable();
   charts.forEach(drawChart);
   drawDiagram();
+  if (!data.hasChosenDepth) closeUntilEndsFit();
   const faulty = layers.find((layer) => layer.family === "fault");
   const withFilters = layers.find((layer) => insides?.layers[layer.first]?.filters);
   choose(faulty ?? withFilters ?? layers[network.parts[0].parts.length ? 0 : inputCount]);
