@@ -18,9 +18,9 @@ from archspec.weights.record import Record
 class Network:
     """A network that has passed its checks.
 
-    `diagnostics` are the warnings, and `files` those from which it was read. `record` is its spec
-    as a weights file stores it. If it was opened from a whole model, `own_weights` gives those.
-    `classes` is the spec's param of that name, if that is a whole number.
+    `diagnostics` are the warnings and notes, and `files` those from which it was read. `record` is
+    its spec as a weights file stores it. If it was opened from a whole model, `own_weights` gives
+    those. `classes` is the spec's param of that name, if that is a whole number.
     """
 
     def __init__(
@@ -143,13 +143,21 @@ def check_task(task: Task, graph: Graph) -> None:
         raise ArchspecError(misfit)
 
 
+def checked_diagnostics(draft: Draft) -> list[Diagnostic]:
+    """A draft's diagnostics, with only those fixes that are shown to work."""
+    if draft.graph and not any(diagnostic.fixes for diagnostic in draft.diagnostics):
+        return draft.diagnostics
+    from archspec.frontend.repair.fixes import with_fixes
+
+    return with_fixes(draft)
+
+
 def network_of(draft: Draft) -> Network:
     """The network of an expanded spec. Raises `SpecError` if that has mistakes."""
+    diagnostics = checked_diagnostics(draft)
     if draft.graph is None:
-        from archspec.frontend.repair.fixes import with_fixes
-
-        raise SpecError(with_fixes(draft))
+        raise SpecError(diagnostics)
     param = draft.bindings.params.get("classes")
     classes = param.value if param and type(param.value) is int else None
     record = Record.of_draft(draft)
-    return Network(draft.graph, draft.diagnostics, draft.paths, record, classes=classes)
+    return Network(draft.graph, diagnostics, draft.paths, record, classes=classes)

@@ -205,3 +205,110 @@ constant-softmax:
     - linear: {out: 1, act: softmax}
   right: |
     - linear: {out: 1, act: sigmoid}
+constant-output:
+  about: A warning. The output is the same for every input, as after a `layernorm` of one channel, an `instancenorm` before a global average, or `dropout` of 1.
+  wrong: |
+    - conv: {out: 8, kernel: 3, act: relu}
+    - instancenorm
+    - global_avgpool
+    - linear: 10
+  right: |
+    - conv: {out: 8, kernel: 3, norm: instancenorm, act: relu}
+    - global_avgpool
+    - linear: 10
+no-gradient:
+  about: A warning. Some weights can never change. They lie behind a step function such as `round` or `sign`, or behind zeros that stay zero, as they do before a ReLU. Zeros at the end of a branch are no mistake.
+  wrong: |
+    - conv: {out: 8, kernel: 3, act: sign}
+    - linear: 10
+  right: |
+    - conv: {out: 8, kernel: 3, act: tanh}
+    - linear: 10
+zeros-before-relu:
+  about: A warning. With a weight of zeros, a ReLU sees only the bias, so each unit whose bias starts negative stays off for good.
+  wrong: |
+    - conv: {out: 8, kernel: 3, init: zeros, act: relu}
+    - linear: 10
+  right: |
+    - conv: {out: 8, kernel: 3, act: relu}
+    - linear: 10
+linear-network:
+  about: A warning. The outputs are linear in the inputs, apart from a closing softmax or sigmoid, so further layers add nothing. A max pool counts as non-linear.
+  wrong: |
+    - conv: {out: 8, kernel: 3}
+    - conv: {out: 8, kernel: 3}
+    - linear: 10
+  right: |
+    - conv: {out: 8, kernel: 3, act: relu}
+    - conv: {out: 8, kernel: 3, act: relu}
+    - linear: 10
+squashed-twice:
+  about: A warning. A softmax of probabilities can't be confident. Among 10 classes it never gives one more than 23%. A sigmoid that follows or precedes a closing softmax or sigmoid comes here too.
+  wrong: |
+    - linear: {out: 10, act: softmax}
+    - softmax
+  right: |
+    - linear: {out: 10, act: softmax}
+rectified-scores:
+  about: 'A warning. A class whose score a ReLU cuts off gets no gradient. An output is class scores if a softmax follows, or if `task`, `labels` or the param `classes` say so. If the spec says nothing, so is a vector of 2 to 1,000 numbers, unless that is a multiple of 32. For other numbers, write `task: regress`.'
+  wrong: |
+    - linear: {out: 10, act: relu}
+  right: |
+    - linear: 10
+cancelled-bias:
+  about: A note. A norm that subtracts each channel's mean cancels the bias before it. That costs only its parameters.
+  run: check
+  wrong: |
+    - conv: {out: 8, kernel: 3}
+    - batchnorm
+    - relu
+  right: |
+    - conv: {out: 8, kernel: 3, norm: batchnorm}
+    - relu
+detached-weights:
+  about: A note. Some weights reach the outputs only through a `detach`, so they never change.
+  run: check
+  wrong: |
+    - conv: {out: 8, kernel: 3, act: relu}
+    - detach
+    - linear: 10
+  right: |
+    - conv: {out: 8, kernel: 3, act: relu, freeze: true}
+    - linear: 10
+field-exceeds-input:
+  about: A note. Even along the shortest path, a conv's input has a receptive field as large as the network's input. This is usual when a design for large pictures is used on small ones.
+  run: check
+  wrong: |
+    - conv: {out: 8, kernel: 3, stride: 2, padding: same, act: relu, repeat: 5}
+    - conv: {out: 8, kernel: 3, padding: same, act: relu}
+    - linear: 10
+  right: |
+    - conv: {out: 8, kernel: 3, stride: 2, padding: same, act: relu, repeat: 3}
+    - conv: {out: 8, kernel: 3, padding: same, act: relu}
+    - linear: 10
+small-field:
+  about: A note. The output, or the map that it pools, sees at most a twelfth of each side of an input of 64 or more. A network that restores its input gets no such note.
+  run: check
+  wrong: |
+    input: [3, 224, 224]
+    layers:
+      - conv: {out: 8, kernel: 3, padding: same, act: relu, repeat: 3}
+      - global_avgpool
+      - linear: 10
+  right: |
+    input: [3, 224, 224]
+    layers:
+      - conv: {out: 8, kernel: 3, stride: 2, padding: same, act: relu, repeat: 5}
+      - global_avgpool
+      - linear: 10
+switched-off-operand:
+  about: A note. A layer that is switched off passes its input on, so a sum that names it still adds something. A shortcut's projection, whose name says so or whose `if` reads `$in` or a stride, gets no note.
+  run: check
+  wrong: |
+    - conv: {name: a, out: 8, kernel: 1, act: relu}
+    - conv: {name: b, out: 8, kernel: 1, if: false}
+    - add: [a, b]
+  right: |
+    - conv: {name: a, out: 8, kernel: 1, act: relu}
+    - conv: {name: b, out: 8, kernel: 1, if: false}
+    - add: {from: [a, b], if: false}

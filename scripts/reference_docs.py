@@ -104,6 +104,9 @@ def errors_page() -> str:
         "too long, in a very large spec or with dozens of errors, are the safe fixes offered "
         "unchecked. "
         "[`check --json`](commands.md#json) gives each fix as edits.",
+        "Only errors fail a check. A warning is nearly always a mistake. A note is about a design "
+        "that may be meant: `check` shows it unless it is `--quiet`, and never for a bundled, an "
+        "imported or a saved model.",
     ]
     for code, example in error_examples().items():
         report = report_on(example["wrong"], example["run"]).strip()

@@ -60,7 +60,12 @@ def distributions(steps: Iterable[Step]) -> dict[Hashable, Distribution]:
 
 def distribution_of(graph: Graph, node: Node) -> Distribution | None:
     """The form in which one of a graph's values scores classes, if it is certain to."""
-    return distributions(filter(None, map(_step, graph.layers))).get(node)
+    return graph_distributions(graph).get(node)
+
+
+def graph_distributions(graph: Graph) -> dict[Hashable, Distribution]:
+    """The form of each of a graph's values that is certain to score classes."""
+    return distributions(filter(None, map(_step, graph.layers)))
 
 
 def _result(step: Step, given: Sequence[_Tracked | None]) -> _Tracked | None:

@@ -46,7 +46,8 @@ class Checked(NamedTuple):
     """One checked spec.
 
     `files` are those on which this depends, missing ones included. `fixed` are the fixes that were
-    made, and `fixable` says whether `--fix` would make any.
+    made, and `fixable` says whether `--fix` would make any. From the layer at `unchecked` on, an
+    error may hide others.
     """
 
     spec: str
@@ -56,6 +57,7 @@ class Checked(NamedTuple):
     network: Network | None = None
     fixed: Sequence["Applied"] = ()
     fixable: bool = False
+    unchecked: Span | None = None
 
 
 class Checker(NamedTuple):
@@ -81,7 +83,11 @@ class Checker(NamedTuple):
         try:
             network = network_of(draft)
         except SpecError as error:
-            return outcome._replace(diagnostics=error.diagnostics, fixable=_is_fixable(draft))
+            return outcome._replace(
+                diagnostics=error.diagnostics,
+                fixable=_is_fixable(draft),
+                unchecked=draft.first_unchecked,
+            )
         over = self._over_budget(network, Span(draft.source, 0, 0))
         return outcome._replace(network=network, diagnostics=[*network.diagnostics, *over])
 
@@ -123,9 +129,13 @@ class Checker(NamedTuple):
             console.say(self._table(outcome.network.graph))
         elif not (self.quiet or errors):
             console.complain(f"{spec} holds only blocks, in which there is no mistake", "note")
-        console.report(outcome.diagnostics)
+        console.report(outcome.diagnostics, notes=not self.quiet)
         if errors > 1:
             console.complain(f"{spec} has {errors} errors")
+        if span := outcome.unchecked:
+            place = f"{printable(span.source.name)}:{span.line}"
+            message = f"from {place} on, shapes are unchecked where they follow from an error"
+            console.complain(message, "note")
         if outcome.fixable and not self.fix:
             console.complain(
                 "`archspec check --fix` makes the fixes that have only one meaning", "note"
@@ -149,6 +159,8 @@ class Checker(NamedTuple):
         report |= outcome.network.to_json() if outcome.network else {}
         report["ok"] = not errors_of(outcome.diagnostics)
         report["diagnostics"] = [each.to_json() for each in outcome.diagnostics]
+        if span := outcome.unchecked:
+            report["unchecked_from"] = {"file": span.source.name, "line": span.line}
         if self.fix:
             report["fixed"] = [
                 {"code": error.code, "file": error.file, "line": error.line, "title": fix.title}

@@ -72,8 +72,9 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
         yield lambda: bars.advance(task)
 
 
-def report(diagnostics: Iterable[Diagnostic]) -> None:
+def report(diagnostics: Iterable[Diagnostic], *, notes: bool = False) -> None:
+    """Print diagnostics. Notes are for the commands that are asked for advice."""
+    paint, columns = painter(sys.stderr), width(sys.stderr)
     for diagnostic in diagnostics:
-        print(
-            render(diagnostic, painter(sys.stderr), width(sys.stderr)), end="\n\n", file=sys.stderr
-        )
+        if notes or diagnostic.severity != "note":
+            print(render(diagnostic, paint, columns), end="\n\n", file=sys.stderr)

@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple
 from archspec.diagnostics.codes import Code
 from archspec.diagnostics.source import Span
 
+Severity = Literal["error", "warning", "note"]
+"""Only an error fails a check. A warning is nearly always a mistake, and a note may be meant."""
+
 
 class Edit(NamedTuple):
     """Replace characters `start` to `end` of the decoded file."""
@@ -70,13 +73,13 @@ class Note(NamedTuple):
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """An error or a warning, at a place in a spec. `layer` is the path of the layer concerned."""
+    """An error, a warning or a note, at a place in a spec. `layer` is that layer's path."""
 
     code: Code
     message: str
     span: Span
     layer: str | None = None
-    severity: Literal["error", "warning"] = "error"
+    severity: Severity = "error"
     fixes: tuple[Fix, ...] = ()
     notes: tuple[Note, ...] = ()
 

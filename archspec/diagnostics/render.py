@@ -8,7 +8,7 @@ from archspec.diagnostics.record import Diagnostic, Fix
 from archspec.diagnostics.source import Source, Span
 
 Paint = Callable[[str, str], str]
-"""Gives text a role: `error`, `warning`, `strong`, `faint` or `good`."""
+"""Gives text a role: `error`, `warning`, `note`, `strong`, `faint` or `good`."""
 
 _EXCERPT = 110
 _SHOWN_NOTES = 8

@@ -36,7 +36,8 @@ class Options(NamedTuple):
     """What a caller changes about a spec. A value is Python data, or YAML text as a `Source`.
 
     `input` is one shape, or shapes by input name. With `accept_blocks`, a file that holds only
-    blocks is no mistake, though it gives no graph.
+    blocks is no mistake, though it gives no graph. `notes` on the design are for a spec that can
+    still change, and not for one that is stored with its weights.
     """
 
     params: Mapping[str, object] = {}
@@ -44,6 +45,7 @@ class Options(NamedTuple):
     input: object = None
     strict: bool = False
     accept_blocks: bool = False
+    notes: bool = True
 
 
 class Draft:
@@ -95,6 +97,15 @@ class Draft:
     def first_guess(self) -> Node | None:
         """The first node whose shape is a guess."""
         return self.emitter.first_guess
+
+    @property
+    def first_unchecked(self) -> Span | None:
+        """The first layer whose input's shape is in doubt, so that a misfit there may not show."""
+        for node in self.nodes:
+            doubted = [x for x in node.inputs if not self.is_sure(x)]
+            if any(x.span != node.span for x in doubted) and node not in self.faults:
+                return node.span
+        return None
 
     @property
     def faults(self) -> Mapping[Node, Diagnostic]:
@@ -151,7 +162,11 @@ class Draft:
         if graph and not reporter.error_count:
             self.graph, self.processing = graph, processing
             lint.unused_params(document, reporter)
-            lint.idle_layers(graph, reporter)
+            param = self.bindings.params.get("classes")
+            classes = len(processing.labels) or (param.value if param else None)
+            # An imported design is its source's, and can't change without losing its weights.
+            notes = self.options.notes and not document.source_keys
+            lint.flawed_layers(graph, processing.task, classes, self.index, reporter, notes)
 
     def _is_library(self, document: Document) -> bool:
         return document.holds_only_blocks and self.options.accept_blocks

@@ -2,10 +2,9 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Literal
 
 from archspec.diagnostics.codes import Code
-from archspec.diagnostics.record import Diagnostic, Fix, Note
+from archspec.diagnostics.record import Diagnostic, Fix, Note, Severity
 from archspec.diagnostics.source import Span
 from archspec.ir.graph import Scope
 
@@ -68,7 +67,7 @@ class Reporter:
         problem: Problem,
         scope: Scope | None = None,
         name: str | None = None,
-        severity: Literal["error", "warning"] = "error",
+        severity: Severity = "error",
     ) -> Diagnostic | None:
         """Report a problem of the layer `name` in `scope`, unless it is already reported."""
         keys = {(problem.code, problem.span), problem.cause} - {None}

@@ -11,7 +11,11 @@ from archspec.frontend.draft import Draft
 from archspec.lsp.positions import Positions, line_around
 from archspec.lsp.workspace import Analysis, Workspace
 
-_SEVERITIES = {"error": types.DiagnosticSeverity.Error, "warning": types.DiagnosticSeverity.Warning}
+_SEVERITIES = {
+    "error": types.DiagnosticSeverity.Error,
+    "warning": types.DiagnosticSeverity.Warning,
+    "note": types.DiagnosticSeverity.Information,
+}
 
 
 class Marker:

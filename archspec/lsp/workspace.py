@@ -35,7 +35,7 @@ class Analysis:
         A safe fix that uncovers the next mistake is kept too, since the editor then shows that.
         """
         if self.draft.graph:
-            return self.draft.diagnostics
+            return with_fixes(self.draft)
         safe = {(error.code, error.span): (fix,) for error, fix in safe_fixes(self.draft)}
         return [
             replace(each, fixes=each.fixes or safe.get((each.code, each.span), ()))

@@ -1,57 +1,20 @@
-"""Activations, each as in PyTorch."""
+"""Activations other than the ReLUs, each as in PyTorch."""
 
 from math import pi, sqrt
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from archspec.ops.axes import AlongAxes, OneAxis
-from archspec.ops.base import Draw, Family, Op, Storage, Weight
+from archspec.ops.base import Draw, Weight
 from archspec.ops.imports import Aten, Onnx
 from archspec.ops.onnx_site import END, FLOAT32, OnnxSite
+from archspec.ops.rectifiers import Activation, Relu
 from archspec.ops.shapes import Fault, Shape, axis_names, replaced
 from archspec.ops.torch_site import Module, TorchSite, Unless, function_module
 
 if TYPE_CHECKING:
     from archspec.ops.channel_site import Channels, ChannelSite
-
-
-class Activation(Op):
-    """A function of each value. By default it is one PyTorch module and one ONNX node."""
-
-    family: ClassVar[Family] = "activation"
-    storage: ClassVar[Storage] = "either"
-    elementwise = True
-    torch_name: ClassVar[str]
-    onnx_name: ClassVar[str]
-
-    def to_torch(self, site: TorchSite) -> Module:
-        return Module(f"nn.{self.torch_name}")
-
-    def to_onnx(self, site: OnnxSite) -> str:
-        return site.op(self.onnx_name, site.x)
-
-
-class Relu(Activation):
-    """`max(x, 0)`"""
-
-    keyword = "relu"
-    keeps_zero = rectifies = True
-    imports = Aten("relu"), Onnx("Relu")
-    torch_name = "ReLU"
-    onnx_name = "Relu"
-
-
-class Relu6(Activation):
-    """`min(max(x, 0), 6)`"""
-
-    keyword = "relu6"
-    keeps_zero = rectifies = True
-    imports = (Aten("relu6"),)
-    torch_name = "ReLU6"
-
-    def to_onnx(self, site: OnnxSite) -> str:
-        return site.op("Clip", site.x, site.number(0), site.number(6))
 
 
 class LeakyRelu(Activation):

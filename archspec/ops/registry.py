@@ -17,9 +17,9 @@ ENTRY_POINT_GROUP = "archspec.operators"
 
 OPERATOR_FILES = (
     *("conv", "linear", "attention.layer", "recurrent", "learned", "coordinates", "pool"),
-    *("unpool", "adaptive", "norm", "activation", "stochastic", "merge", "arithmetic"),
-    *("functions", "reduction", "patterns", "layout", "sequence", "indexing", "padding"),
-    *("resize", "upsample"),
+    *("unpool", "adaptive", "norm", "rectifiers", "activation", "stochastic", "merge"),
+    *("arithmetic", "functions", "reduction", "patterns", "layout", "sequence", "indexing"),
+    *("padding", "resize", "upsample"),
 )
 """In the order of the layer reference."""
 

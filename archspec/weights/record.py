@@ -74,6 +74,7 @@ class Record(NamedTuple):
             params={**params, **options.params},
             variant=options.variant or self.variant,
             input=self.input if options.input is None else options.input,
+            notes=False,
         )
         return draft_of(self.bundle.open(shown), combined)
 

@@ -17,7 +17,7 @@ from archspec.frontend.parse.entries import Entry
 from archspec.frontend.parse.syntax import Map, Pair, Scalar, Seq, Syntax, flow_text
 from archspec.frontend.problems import Failure, Fatal, Problem, Problems, Reporter, brief
 from archspec.frontend.suggest import closest
-from archspec.ops.base import Layer
+from archspec.ops.base import Layer, Op
 from archspec.ops.composite import SHARED_FIELDS, own_fields
 from archspec.ops.fields import FieldSpec, either
 from archspec.ops.shapes import Fault
@@ -31,7 +31,8 @@ class Settings:
     """One written layer's fields, sorted once so that each expansion evaluates only what varies.
 
     `held` are the fields that hold layers or names. `unknown` are problems that stand whatever the
-    params; the layer has no reliable settings then.
+    params; the layer has no reliable settings then. But an operator's field that is only `misspelt`
+    is read as it was meant, so that the layers after it are still checked.
     """
 
     __slots__ = (
@@ -41,6 +42,7 @@ class Settings:
         "entry",
         "held",
         "layer",
+        "misspelt",
         "reads_channels",
         "unknown",
         "written",
@@ -51,12 +53,19 @@ class Settings:
         self.layer = layer
         self._specs = specs = own_fields(layer)
         self.unknown: list[Problem] = []
+        self.misspelt: list[Problem] = []
         own = {}
         for name, (key, value) in entry.fields.items():
             if name in specs:
                 own[name] = value
             elif name not in SHARED_FIELDS:
-                self.unknown.append(unknown_field(entry, key, layer, specs))
+                problem = unknown_field(entry, key, layer, specs)
+                meant = _respelt(problem)
+                if issubclass(layer, Op) and meant in specs and meant not in own:
+                    own[meant] = value
+                    self.misspelt.append(problem)
+                else:
+                    self.unknown.append(problem)
         if entry.lone is not None and layer.main_field is None:
             needed = [name for name, spec in specs.items() if spec.required] or list(specs)[:1]
             fields = ", ".join(f"{name}: ..." for name in needed)
@@ -117,7 +126,7 @@ class Settings:
 
         What depends on a layer, such as `$in`, is left to the layers.
         """
-        reporter.absorb(Problems(self.unknown))
+        reporter.absorb(Problems([*self.misspelt, *self.unknown]))
         values = dict(self._constant)
         for name, syntax in self._varying.items():
             if params_read(syntax) <= bindings.params.keys():
@@ -196,6 +205,11 @@ class Settings:
     def fix(self, values: dict[str, object]) -> Fix:
         edits = set_fields(self.entry, self.layer.main_field, values)
         return Fix(f"set {brief(flow_text(values)[1:-1])}", tuple(edits))
+
+
+def _respelt(problem: Problem) -> str:
+    """The word that a problem's fix puts in the place of a slip of the hand, if it has one."""
+    return next((fix.edits[0].text for fix in problem.fixes if fix.basis == "spelling"), "")
 
 
 def _field_value(syntax: Syntax, spec: FieldSpec, bindings: Bindings) -> Any:

@@ -37,6 +37,8 @@ class Index:
         self._nodes = nodes
         self._layers: dict[Span, list[tuple[Step, Named, Visible]]] = {}
         self._references: dict[Span, Span] = {}
+        self.switched_off: list[tuple[Step, Node, int]] = []
+        """Each such layer, the value that it passes on, and how many nodes came before it."""
 
     def add_layer(self, step: Step, named: Named, visible: Visible) -> None:
         span = step.entry.span if hasattr(step, "entry") else step.span
@@ -47,6 +49,20 @@ class Index:
         for named in found:
             if named.span:
                 self._references.setdefault(use, named.span)
+
+    def step_at(self, span: Span) -> Step | None:
+        """The layer that is written at a place."""
+        records = self._layers.get(span)
+        return records[0][0] if records else None
+
+    def names(self, within: Span | None, step: Step) -> bool:
+        """Whether some text holds a name that stands for this layer."""
+        return within is not None and any(
+            target == step.span
+            and use.source is within.source
+            and within.start <= use.start < within.end
+            for use, target in self._references.items()
+        )
 
     @property
     def layers(self) -> dict[Span, list[LayerRecord]]:

@@ -1,11 +1,14 @@
 """What is legal but nearly always a mistake."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 
-from archspec.diagnostics.codes import Code
+from archspec.analysis.field_flaws import field_flaws
+from archspec.analysis.flaws import Flaw, flaws_of
 from archspec.frontend.evaluate.bindings import params_read
 from archspec.frontend.evaluate.settings import Settings
+from archspec.frontend.expand.context import Step
+from archspec.frontend.expand.index import Index
 from archspec.frontend.parse.document import Document
 from archspec.frontend.problems import Problem, Reporter
 from archspec.ir.graph import Graph, Node
@@ -14,6 +17,7 @@ from archspec.ops.registry import BUILT_IN
 from archspec.ops.shapes import Fault, Shape
 
 _FARTHEST = 200
+_SHORTCUT_WORDS = "shortcut", "skip", "proj", "downsample", "stride"
 
 
 def unused_params(document: Document, reporter: Reporter) -> None:
@@ -28,23 +32,43 @@ def unused_params(document: Document, reporter: Reporter) -> None:
                 reporter.add(Problem("unused-param", message, key.span), severity="warning")
 
 
-def idle_layers(graph: Graph, reporter: Reporter) -> None:
-    """Warn of layers that add nothing: a second linear in a row, or a softmax of one score."""
-    code: Code
-    for node in graph.layers:
-        if node.op.family == "linear" and (earlier := _linear_before(node, graph)):
-            code = "stacked-linear"
-            message = (
-                f"no activation stands between `{earlier.path}` and this layer, so the two do no "
-                f"more than one; give `{earlier.name}` an `act`"
-            )
-        elif node.shape[:1] == (1,) and getattr(node.op, "over_channels", False):
-            code = "constant-softmax"
-            message = f"`{node.op.keyword}` over one channel is constant; one score takes `sigmoid`"
-        else:
-            continue
-        if node.span:
-            reporter.add(Problem(code, message, node.span), node.scope, node.name, "warning")
+def flawed_layers(
+    graph: Graph, task: str | None, classes: object, index: Index, reporter: Reporter, notes: bool
+) -> None:
+    """Warn of what keeps a network from learning, and with `notes` tell of lesser flaws too.
+
+    `classes` is how many the spec's labels or its param of that name stand for.
+    """
+    width = graph.eval_outputs[0].node.shape[:1]
+    gives_classes = task not in ("regress", "restore") if task else width == (classes,) or None
+    flaws = flaws_of(graph, gives_classes if width != (1,) or task else None)
+    if notes:
+        flaws += field_flaws(graph, restores=task == "restore")
+        flaws += _switched_off_operands(graph, index)
+    if flaws:
+        from archspec.frontend.expand import advice  # A sound spec is spared the import.
+
+        advice.report(flaws, index, reporter, notes=notes)
+
+
+def _switched_off_operands(graph: Graph, index: Index) -> Iterator[Flaw]:
+    """The sums of which a whole branch is switched off, and so stands for its own input.
+
+    That is how a shortcut's projection is written, where a block keeps the shape.
+    """
+    for step, value, start in index.switched_off:
+        for node in graph.readers.get(value, ()):
+            if not node.op.is_sum or node.index < start:
+                continue
+            is_branch = len(graph.readers[value]) > 1 and index.names(node.span, step)
+            if node.inputs.count(value) > 1 or (is_branch and not _is_projection(step)):
+                yield Flaw("switched-off-operand", node, [value])
+
+
+def _is_projection(step: Step) -> bool:
+    condition = step.entry.get("if")
+    words = [step.name, *(params_read(condition) if condition else ())]
+    return "in" in words or any(part in word for word in words for part in _SHORTCUT_WORDS)
 
 
 def refuse_flattened_sequence(op: Op, x: Node, settings: Settings) -> None:
@@ -109,14 +133,3 @@ def outreaches(op: Op, x: Shape) -> bool:
         return False
     reads = reach.reads(0) if reach else ()
     return bool(reads) and x[1] < reads[-1] - reads[0] + 1 <= x[0]
-
-
-def _linear_before(node: Node, graph: Graph) -> Node | None:
-    """A linear layer that feeds this one alone, through nothing that acts in eval mode."""
-    source = node.inputs[0]
-    while source.op.training_only:
-        source = source.inputs[0]
-    alike = source.op.family == "linear" and (len(source.shape) > 1) == (len(node.shape) > 1)
-    if not alike or len(graph.readers[source]) > 1:
-        return None
-    return None if any(output.node is source for output in graph.outputs) else source

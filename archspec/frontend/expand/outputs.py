@@ -99,8 +99,10 @@ def passing_on(expander: Expander, step: Step, operands: Operands, site: Site) -
     """
     site.visible.mention(step.entry.syntax)
     named = Named(operands[0][1], read=True)
+    expander.index.switched_off.append((step, named.value, len(expander.nodes)))
     if not isinstance(step.kind, Definition):
-        for problem in expander.planner.settings(step.entry, step.kind, site.frame).unknown:
+        settings = expander.planner.settings(step.entry, step.kind, site.frame)
+        for problem in (*settings.misspelt, *settings.unknown):
             expander.reporter.add(problem, site.scope, step.name)
         return named
     members = dict.fromkeys(output_names(step.kind), Named(named.value))

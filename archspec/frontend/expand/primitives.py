@@ -46,6 +46,8 @@ class Primitives:
         settings = self._planner.settings(step.entry, kind, site.frame)
         if len(operands) == 1 and (op := self._bare.get(settings)):
             return expander.emitter.emit(op, (x,), name, site, step.span, settings)
+        for problem in settings.misspelt:
+            expander.reporter.add(problem, site.scope, name)
         norm = act = None
         if settings.held and kind.takes_norm_and_act:
             bindings = expander.bindings(site, x)

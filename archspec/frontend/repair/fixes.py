@@ -12,7 +12,7 @@ from archspec.analysis.sizes import (
     nearest,
     without_channels,
 )
-from archspec.diagnostics.record import Diagnostic, Fix, errors_of
+from archspec.diagnostics.record import Diagnostic, Fix
 from archspec.frontend.draft import Draft
 from archspec.frontend.evaluate.inputs import resize_edits
 from archspec.frontend.repair.size_search import SizeSearch
@@ -20,6 +20,8 @@ from archspec.frontend.repair.translation import with_translations
 from archspec.ops.fields import either
 from archspec.ops.shapes import show
 from archspec.ops.types import in_layout
+
+_SEVERITIES = "error", "warning", "note"
 
 
 def with_fixes(draft: Draft) -> list[Diagnostic]:
@@ -30,9 +32,10 @@ def with_fixes(draft: Draft) -> list[Diagnostic]:
     effort = Effort(0 if any(d.code == "limit" for d in draft.diagnostics) else SEARCH_STEPS)
     checked = [
         replace(diagnostic, fixes=tuple(_working(diagnostic, draft, effort)))
-        for diagnostic in _with_sizes(draft)
+        for diagnostic in (draft.diagnostics if draft.graph else _with_sizes(draft))
     ]
-    checked = with_translations(draft, checked)
+    if not draft.graph:
+        checked = with_translations(draft, checked)
     files = {name: rank for rank, name in enumerate(dict.fromkeys(d.file for d in checked))}
     return sorted(checked, key=lambda d: (files[d.file], d.span.start))
 
@@ -52,17 +55,22 @@ def _working(diagnostic: Diagnostic, draft: Draft, effort: Effort) -> Iterator[F
 
 
 def _cures(fix: Fix, diagnostic: Diagnostic, draft: Draft) -> bool:
-    """Whether the error is gone after the fix, with no new one in its place or anywhere else."""
+    """Whether it is gone after the fix, with nothing new in its place or anywhere else.
+
+    A fix for an error may uncover warnings, and one for a warning may uncover notes.
+    """
     source = diagnostic.span.source
     if not draft.can_edit(source):
         return False
     after = draft.after_edits({source: fix.apply(source.text)})
+    grave = _SEVERITIES[: _SEVERITIES.index(diagnostic.severity) + 1]
     others = {
         (d.code, d.file, fix.forward(d.span.start) if d.span.source is source else d.span.start)
-        for d in errors_of(draft.diagnostics)
+        for d in draft.diagnostics
         if (d.code, d.span) != (diagnostic.code, diagnostic.span)
     }
-    return all((d.code, d.file, d.span.start) in others for d in errors_of(after.diagnostics))
+    remaining = [d for d in after.diagnostics if d.severity in grave]
+    return all((d.code, d.file, d.span.start) in others for d in remaining)
 
 
 def _with_sizes(draft: Draft) -> list[Diagnostic]:

@@ -1,0 +1,73 @@
+"""Fixes that change the written layers from which some nodes came."""
+
+from collections.abc import Iterable, Mapping
+
+from archspec.diagnostics.record import Edit, Fix
+from archspec.frontend.expand.context import Step
+from archspec.frontend.expand.index import Index
+from archspec.frontend.parse.edits import remove_layer, set_fields
+from archspec.frontend.parse.syntax import flow_text
+from archspec.ir.graph import Node
+
+
+class LayerEdits:
+    """Makes candidate fixes. One has no edits if its layers aren't written where they can change.
+
+    A node is its written layer itself, or else that layer's `norm` or `act`.
+    """
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+
+    def setting(self, nodes: Iterable[Node], values: Mapping[str, object]) -> Fix:
+        """Give each of these nodes' layers some fields."""
+        layers = {node.span: node for node in nodes}
+        edits = [edit for node in layers.values() for edit in self._set(node, dict(values))]
+        where = f" on {len(layers):,} layers" if len(layers) > 1 else ""
+        if len({span and span.source for span in layers}) > 1:
+            edits = []
+        return Fix(f"set `{flow_text(dict(values))[1:-1]}`{where}", tuple(edits))
+
+    def removal(self, node: Node) -> Fix:
+        title = f"remove the `{node.op.keyword}`"
+        step = self._step(node)
+        if step is None or not self._is_itself(step, node):
+            return Fix(title, self._attached(node, "none"))
+        return Fix(title, (remove_layer(step.entry),))
+
+    def replacement(self, node: Node, keyword: str) -> Fix:
+        """Make a node a layer of another type, without fields but for its name and its source."""
+        title = f"write `{keyword}` for `{node.op.keyword}`"
+        step = self._step(node)
+        if step is None or not self._is_itself(step, node):
+            return Fix(title, self._attached(node, keyword))
+        entry = step.entry
+        written = entry.type.span if entry.fields.keys() & {"name", "from"} else entry.span
+        return Fix(
+            title, (Edit(written.start, written.start + len(written.text.rstrip()), keyword),)
+        )
+
+    def _step(self, node: Node) -> Step | None:
+        step = self._index.step_at(node.span) if node.span else None
+        return step if step and not step.entry.is_altered else None
+
+    @staticmethod
+    def _is_itself(step: Step, node: Node) -> bool:
+        return getattr(step.kind, "keyword", None) == node.op.keyword
+
+    def _set(self, node: Node, values: dict[str, object]) -> Iterable[Edit]:
+        step = self._step(node)
+        if step is None:
+            return ()
+        if self._is_itself(step, node):
+            return set_fields(step.entry, node.op.main_field, values)
+        written = {name: getattr(node.op, name) for name in sorted(node.op.model_fields_set)}
+        return self._attached(node, {node.op.keyword: written | values})
+
+    def _attached(self, node: Node, value: object) -> tuple[Edit, ...]:
+        """The edits that change the `norm` or the `act` that a node is."""
+        step = self._step(node)
+        if step is None or node.op.family in ("conv", "linear"):
+            return ()
+        field = "norm" if node.op.family == "norm" else "act"
+        return tuple(set_fields(step.entry, getattr(step.kind, "main_field", None), {field: value}))
