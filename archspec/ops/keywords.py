@@ -13,8 +13,8 @@ KEYWORDS = {
     "adaptive": "global_avgpool global_maxpool adaptive_avgpool adaptive_maxpool",
     "norm": "batchnorm groupnorm instancenorm layernorm rmsnorm grn lrn",
     "rectifiers": "relu relu6",
-    "activation": "leaky_relu prelu elu gelu silu mish softplus hardsigmoid "
-    "hardswish sigmoid tanh selu softsign glu abs identity",
+    "activation": "leaky_relu prelu elu gelu silu mish softplus hardsigmoid hardswish "
+    "sigmoid tanh selu softsign glu abs identity",
     "stochastic": "dropout channel_dropout drop_path noise random_flip random_rotate "
     "random_brightness",
     "merge": "add sub mul div maximum minimum concat",

@@ -78,7 +78,7 @@ def probe_gradients(
         if on_value:
             on_value(node, value.detach())
         if value.requires_grad:
-            value.register_hook(lambda gradient: _show(on_gradient, node, gradient))
+            value.register_hook(partial(_show, on_gradient, node))  # type: ignore[no-untyped-call]
             if value.is_leaf:
                 leaves.append(value)
 

@@ -121,7 +121,11 @@ def _no_gradient(flaw: Flaw, edits: LayerEdits) -> _Advice:
 
 def _drawn(layers: Sequence[Node], edits: LayerEdits) -> Fix:
     """The fix that starts these layers as their kind does by default."""
-    return edits.setting(layers, {"init": type(layers[0].op).model_fields["init"].default})
+    op = layers[0].op
+    values = {"init": type(op).model_fields["init"].default}
+    if (getattr(op, "bias_init", None) or 0) < 0:
+        values["bias_init"] = 0
+    return edits.setting(layers, values)
 
 
 def _zeros_before_relu(flaw: Flaw, edits: LayerEdits) -> _Advice:
