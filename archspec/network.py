@@ -8,6 +8,7 @@ from archspec.analysis.receptive import fields_of
 from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic
 from archspec.frontend.draft import Draft
+from archspec.frontend.repair import checked_diagnostics
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import TASKS, Processing, Task, task_misfit
 from archspec.passes.black_levels import with_black_levels
@@ -141,15 +142,6 @@ def check_task(task: Task, graph: Graph) -> None:
         raise ArchspecError(f"`task` is one of {', '.join(TASKS)}; not {task!r}")
     if misfit := task_misfit(task, graph.eval_outputs[0].node.shape):
         raise ArchspecError(misfit)
-
-
-def checked_diagnostics(draft: Draft) -> list[Diagnostic]:
-    """A draft's diagnostics, with only those fixes that are shown to work."""
-    if draft.graph and not any(diagnostic.fixes for diagnostic in draft.diagnostics):
-        return draft.diagnostics
-    from archspec.frontend.repair.fixes import with_fixes
-
-    return with_fixes(draft)
 
 
 def network_of(draft: Draft) -> Network:

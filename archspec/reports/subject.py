@@ -9,6 +9,7 @@ from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.expand.index import Index
 from archspec.frontend.parse.syntax import flow_text
+from archspec.frontend.repair import checked_diagnostics
 from archspec.ir.graph import Graph, Node
 from archspec.reports.labels import layer_label, macs_label
 from archspec.support.quantities import short
@@ -62,7 +63,7 @@ def subject_of(draft: Draft) -> Subject:
     sources = draft.sources
     settings = settings_label(draft.options)
     if draft.graph:
-        return Subject(draft.graph, sources, settings, draft.diagnostics, draft.index)
+        return Subject(draft.graph, sources, settings, checked_diagnostics(draft), draft.index)
     from archspec.frontend.repair.fixes import with_fixes  # A sound spec is spared the import.
 
     diagnostics, culprit = with_fixes(draft), _culprit(draft)

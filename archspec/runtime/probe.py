@@ -9,6 +9,7 @@ mode they are in.
 """
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -48,7 +49,7 @@ def probe(
                 value = values[node].detach()
             else:
                 operands = [values[source] for source in node.inputs]
-                value = _call(node, layers[node], operands or inputs[:1])
+                value = call_layer(node, layers[node], operands or inputs[:1])
             values[node] = _tracked(value) if node in tracked else value
         if on_value:
             on_value(node, values[node])
@@ -115,7 +116,7 @@ def _trees(tree: Tree) -> dict[Scope, Tree]:
     return trees
 
 
-def _call(node: Node, layer: nn.Module, operands: Sequence[Tensor]) -> Tensor:
+def call_layer(node: Node, layer: nn.Module, operands: Sequence[Tensor]) -> Tensor:
     """Call a layer as generated source does. One without inputs takes any, for the batch size."""
     arguments = list(operands)
     for index, source in enumerate(node.inputs):

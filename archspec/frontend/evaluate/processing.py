@@ -29,7 +29,8 @@ def read_processing(
             preprocess = _preprocess(section, bindings, graph.inputs[0] if graph else None)
     scores = graph.eval_outputs[0].node.shape if graph else ()
     # One score may stand for two classes, and a detector's channels hold boxes too.
-    if labels and len(scores) == 1 and len(labels) not in (scores[0], 2 * (scores[0] == 1)):
+    is_binary = scores == (1,) and len(labels) == 2
+    if labels and len(scores) == 1 and len(labels) != scores[0] and not is_binary:
         message = f"there are {len(labels)} labels for {scores[0]} scores, so they go unused"
         span = document.body.pairs["labels"].key.span
         reporter.add(Problem("unused-labels", message, span), severity="warning")

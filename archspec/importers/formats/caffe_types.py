@@ -26,6 +26,7 @@ from archspec.ops.linear import Linear
 from archspec.ops.merge import Add, Concat, Maximum, Mul
 from archspec.ops.norm import BatchNorm, LocalResponseNorm
 from archspec.ops.pool import AvgPool, MaxPool
+from archspec.ops.rectifiers import Relu, Relu6
 from archspec.ops.reduction import Softmax
 from archspec.ops.shapes import axis_index
 from archspec.ops.stochastic import Dropout
@@ -247,7 +248,7 @@ def _lrn(layer: CaffeLayer) -> Node:
 
 def _relu(layer: CaffeLayer) -> Node:
     slope = layer.settings.number("negative_slope", 0)
-    return layer.chain(act.LeakyRelu(slope=slope) if slope else act.Relu())
+    return layer.chain(act.LeakyRelu(slope=slope) if slope else Relu())
 
 
 def _prelu(layer: CaffeLayer) -> Node:
@@ -313,7 +314,7 @@ RULES: dict[str, Rule] = {
     "power": _power,
     "prelu": _prelu,
     "relu": _relu,
-    "relu6": lambda layer: layer.chain(act.Relu6()),
+    "relu6": lambda layer: layer.chain(Relu6()),
     "reshape": _reshape,
     "scale": _scale,
     "shufflechannel": lambda layer: layer.chain(

@@ -22,6 +22,7 @@ from archspec.ops.merge import Add, Concat, Mul
 from archspec.ops.norm import BatchNorm
 from archspec.ops.padding import Pad
 from archspec.ops.pool import AvgPool, MaxPool
+from archspec.ops.rectifiers import Relu, Relu6
 from archspec.ops.reduction import Softmax
 from archspec.ops.resize import Crop
 from archspec.ops.shapes import Shape, compact
@@ -44,8 +45,8 @@ _ACTIVATIONS: dict[str, tuple[Op, ...]] = {
     "logistic": (act.Sigmoid(),),
     "mish": (act.Mish(),),
     "relie": (act.LeakyRelu(slope=0.01),),
-    "relu": (act.Relu(),),
-    "relu6": (act.Relu6(),),
+    "relu": (Relu(),),
+    "relu6": (Relu6(),),
     "selu": (act.Elu(alpha=1.6732), Affine(mul=1.0507)),
     "swish": (act.Silu(),),
     "tanh": (act.Tanh(),),

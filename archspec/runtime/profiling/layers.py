@@ -24,18 +24,14 @@ class _Call(NamedTuple):
 def layer_seconds(
     graph: Graph, model: nn.Module, inputs: Sequence[Tensor], seconds: float
 ) -> dict[Node, float]:
-    """Each layer's median time, over passes that take about `seconds` in all.
-
-    Sums and the like are operators in `forward`, not modules. They get the time between the calls
-    on either side.
-    """
+    """Each layer's median time, over passes that take about `seconds` in all."""
     called = layer_modules(graph, model)
     layers = [node for node in graph.eval_nodes if not node.is_input]
     modules = {node: called[node] for node in layers}
     calls: list[_Call] = []
     passes: list[dict[Node, float]] = []
     with ExitStack() as hooks:
-        for module in {module for module in modules.values() if module is not None}:
+        for module in set(modules.values()):
             _record(module, calls, hooks)
         deadline = perf_counter() + seconds
         while not passes or (perf_counter() < deadline and len(passes) < _MOST_PASSES):
@@ -61,7 +57,7 @@ def _record(module: nn.Module, calls: list[_Call], hooks: ExitStack) -> None:
 
 
 def _attributed(
-    modules: dict[Node, nn.Module | None], calls: Sequence[_Call]
+    modules: dict[Node, nn.Module], calls: Sequence[_Call]
 ) -> Iterator[tuple[Node, float]]:
     """Walk the layers and the calls together; `calls` opens and closes with the pass's two ends."""
     position, between = 1, list[Node]()
