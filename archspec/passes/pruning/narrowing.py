@@ -1,19 +1,26 @@
 """Removing units from a model: each layer gets narrower, and its weights lose those slices."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from functools import partial
 
 import numpy as np
 
 from archspec.analysis.channel_groups import ChannelGroups, IndexMap
+from archspec.passes.pruning.blocks import Block
 from archspec.passes.rewriter import Model, Rewriter
 from archspec.weights.tensors import Tensor
 
 
-def narrow(model: Model, channels: ChannelGroups, removed: Set[int]) -> Model:
-    """The model without these units of its `channels`."""
+def narrow(
+    model: Model, channels: ChannelGroups, removed: Set[int], blocks: Iterable[Block] = ()
+) -> Model:
+    """The model without these units of its `channels`, and without these blocks."""
     indices, rewriter = channels.kept_indices(removed), Rewriter(model)
+    shortcuts = {block.sum: block.shortcut for block in blocks}
     for node in model.graph.layers:
+        if node in shortcuts:
+            rewriter.values[node] = rewriter.values[shortcuts[node]]
+            continue
         weights = {
             weight.name: _sliced(model.tensors[key], indices.get(key, ()))
             for key, weight in node.weights.items()

@@ -1,0 +1,88 @@
+"""The submodules that multiply by a matrix, and their inputs as the rows that they multiply."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from archspec.analysis.channel_groups import ChannelGroups
+from archspec.ir.graph import Node
+from archspec.ops.capabilities import LinearMap
+
+Batches = Sequence[Sequence[np.ndarray]]
+"""Each batch has an array for each of the network's inputs."""
+
+_PAD_MODES = {"zeros": "constant"}
+
+
+class Matrix(NamedTuple):
+    """A conv or a linear layer, which may be a part of its `node`, as in attention."""
+
+    node: Node
+    name: str
+    """Its weight's name within the node."""
+
+    @property
+    def key(self) -> str:
+        return f"{(self.node.owner or self.node).path}.{self.name}"
+
+    @property
+    def is_conv(self) -> bool:
+        linear_map = self.node.op.linear_map(self.node.input_shape)
+        return linear_map is not None and linear_map.kind != "linear"
+
+    def module_in(self, layer: nn.Module) -> nn.Module:
+        """Its submodule, given its node's."""
+        return layer.get_submodule(self.name.rpartition(".")[0])
+
+    def channels_last(self, value: Tensor) -> Tensor:
+        """Its input or its output as batch × positions × channels."""
+        moved = value.flatten(2).mT if self.is_conv else value
+        return moved.reshape(len(value), -1, moved.shape[-1])
+
+
+def matrices_of(node: Node, channels: ChannelGroups) -> list[Matrix]:
+    """In the order in which they act. Of a recurrent layer, the one that reads its input."""
+    if node.op.linear_map(node.input_shape):
+        return [Matrix(node, "weight")]
+    by_module: dict[str, Matrix] = {}
+    for key, weight in node.weights.items():
+        if key in channels.weights and channels.weights[key].reads is not None:
+            by_module.setdefault(weight.name.rpartition(".")[0], Matrix(node, weight.name))
+    return list(by_module.values())
+
+
+def patches(x: Tensor, conv: LinearMap, rows: Tensor) -> Tensor:
+    """What a conv's filters meet at some positions of its output, as rows × (channels · taps).
+
+    `rows` count through the batch and the positions. A transposed conv is a plain one on an input
+    with zeros between its values, whose taps are in reverse.
+    """
+    is_transposed, margins = conv.kind == "conv_transpose", []
+    for window in reversed(conv.windows):
+        ends = [window.before, window.after]
+        margins += [window.span - 1 - end for end in ends] if is_transposed else ends
+    if is_transposed:
+        spaced = x.new_zeros(*x.shape[:2], *((w.size - 1) * w.stride + 1 for w in conv.windows))
+        steps = [slice(None, None, window.stride) for window in conv.windows]
+        spaced[(slice(None), slice(None), *steps)] = x
+        x = spaced
+    if any(margins):
+        x = functional.pad(x, margins, _PAD_MODES.get(conv.pad_mode, conv.pad_mode))
+    for axis, window in enumerate(conv.windows, 2):
+        x = x.unfold(axis, window.span, 1 if is_transposed else window.stride)
+        x = x[..., :: window.dilation]
+    rank = len(conv.windows)
+    x = x.movedim(1, rank + 1)
+    taken = x[torch.unravel_index(rows, x.shape[: rank + 1])]
+    return (taken.flip(list(range(2, rank + 2))) if is_transposed else taken).flatten(1)
+
+
+def some_rows(count: int, most: int, generator: torch.Generator) -> Tensor:
+    """At most so many of `count` rows, at random and in order."""
+    if count <= most:
+        return torch.arange(count)
+    return torch.randperm(count, generator=generator)[:most].sort().values
