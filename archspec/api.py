@@ -189,6 +189,28 @@ def export_onnx(
     return Path(path)
 
 
+def inspect(
+    model: AnyModel = "spec.yaml",
+    files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    *,
+    params: Mapping[str, object] | None = None,
+    variant: str | None = None,
+    input: object = None,
+    weights: Any = None,
+    partial: bool = False,
+) -> Result:
+    """Run one batch forward and back, as `archspec inspect` does, on these files or on noise.
+
+    The result is what `--json` prints: whether the network is `sound`, the figures of its `layers`,
+    and the `diagnostics`.
+    """
+    from archspec.runtime.inspection.report import inspect_model
+
+    paths = [files] if isinstance(files, str | os.PathLike) else files
+    opened = _opened(model, _options(params, variant, input, False), weights, partial)
+    return inspect_model(opened, [Path(path) for path in paths]).to_json()
+
+
 def train(
     spec: AnyModel,
     data: str | os.PathLike[str],

@@ -312,3 +312,50 @@ switched-off-operand:
     - conv: {name: a, out: 8, kernel: 1, act: relu}
     - conv: {name: b, out: 8, kernel: 1, if: false}
     - add: {from: [a, b], if: false}
+vanishing-signal:
+  about: A warning of [`inspect`](inspect.md). Hardly any of the output depends on the input. The line is where that begins.
+  run: inspect
+  wrong: |
+    - conv: {out: 8, kernel: 3, padding: same, act: relu, bias_init: -20}
+    - linear: 10
+  right: |
+    - conv: {out: 8, kernel: 3, padding: same, act: relu}
+    - linear: 10
+exploding-signal:
+  about: A warning of [`inspect`](inspect.md). The output is over a million.
+  run: inspect
+  wrong: |
+    - linear: {out: 64, act: relu, init: {normal: 1}, repeat: 12}
+    - linear: 10
+  right: |
+    - linear: {out: 64, act: relu, init: kaiming, repeat: 12}
+    - linear: 10
+vanishing-gradient:
+  about: A warning of [`inspect`](inspect.md). The output follows the input, but next to no gradient reaches the first weights.
+  run: inspect
+  wrong: |
+    - linear: {out: 4, init: {normal: 1e+9}, act: tanh}
+    - linear: 10
+  right: |
+    - linear: {out: 4, act: tanh}
+    - linear: 10
+exploding-gradient:
+  about: A warning of [`inspect`](inspect.md). A change in the first layer comes out thousands of times as large, as in a deep stack of batch norms without shortcuts.
+  run: inspect
+  wrong: |
+    - linear: {out: 32, norm: batchnorm, act: relu, repeat: 50}
+    - linear: 10
+  right: |
+    - linear: {out: 32, norm: batchnorm, act: relu}
+    - residual: {repeat: 49, body: [linear: {out: 32, norm: batchnorm, act: relu}]}
+    - linear: 10
+not-finite:
+  about: A warning of [`inspect`](inspect.md). A layer gives NaN or infinity, forward or back.
+  run: inspect
+  wrong: |
+    - linear: {out: 8, act: sqrt}
+    - linear: 10
+  right: |
+    - linear: {out: 8, act: softplus}
+    - sqrt
+    - linear: 10

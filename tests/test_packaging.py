@@ -14,7 +14,7 @@ def test_the_public_names():
     assert all(getattr(archspec, name) for name in archspec.__all__)
     assert set(dir(archspec)) == {
         *("load", "build", "export_onnx", "import_model", "register", "__version__"),
-        *("save", "convert", "copy_weights", "register_module", "train", "evaluate"),
+        *("save", "convert", "copy_weights", "register_module", "train", "evaluate", "inspect"),
         *("Network", "Diagnostic", "ArchspecError", "SpecError", "WeightsError"),
     }
 

@@ -16,6 +16,7 @@ COMMANDS = {
     "list": "catalogue.list_specs",
     "check": "check.check",
     "sizes": "sizes.sizes",
+    "inspect": "inspect_.inspect_",
     "train": "train.train",
     "eval": "eval_.eval_",
     "run": "run.run",

@@ -14,6 +14,7 @@ from archspec.diagnostics.render import Paint, plain, render
 _STYLES = {"error": "1;31", "warning": "1;33", "strong": "1", "faint": "2", "good": "1;32"}
 _STYLES |= {"fixed": _STYLES["good"], "note": _STYLES["strong"]}
 _ASCII = {"×": "x", "−": "-", "─": "-", "→": "->", "·": "*", "–": "-"}
+_ASCII |= dict(zip("▏▎▍▌▋▊▉█", "...:::##", strict=True))
 
 
 def prepare_streams() -> None:

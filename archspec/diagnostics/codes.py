@@ -38,4 +38,9 @@ Code = Literal[
     "field-exceeds-input",
     "small-field",
     "switched-off-operand",
+    "vanishing-signal",
+    "exploding-signal",
+    "vanishing-gradient",
+    "exploding-gradient",
+    "not-finite",
 ]

@@ -1,12 +1,14 @@
 """Fixes that change the written layers from which some nodes came."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend.expand.context import Step
 from archspec.frontend.expand.index import Index
-from archspec.frontend.parse.edits import remove_layer, set_fields
-from archspec.frontend.parse.syntax import flow_text
+from archspec.frontend.parse.edits import data_of, newline_of, remove_layer, set_fields
+from archspec.frontend.parse.entries import Entry
+from archspec.frontend.parse.syntax import Map, flow_text
 from archspec.ir.graph import Node
 
 
@@ -47,6 +49,23 @@ class LayerEdits:
             title, (Edit(written.start, written.start + len(written.text.rstrip()), keyword),)
         )
 
+    def replacements(self, nodes: Sequence[Node], keyword: str) -> Fix:
+        """The `replacement` of several nodes of one type."""
+        fixes = [self.replacement(node, keyword) for node in {x.span: x for x in nodes}.values()]
+        return Fix(fixes[0].title, tuple(edit for fix in fixes for edit in fix.edits))
+
+    def residuals(self, nodes: Sequence[Node]) -> Fix:
+        """Add its input to each of these layers, in each repetition that keeps the shape.
+
+        Only layers with their fields in braces are changed.
+        """
+        edits = []
+        for span, count in Counter(node.span for node in nodes).items():
+            step = self._index.step_at(span) if span else None
+            if step and isinstance(step.entry.body, Map) and step.entry.body.flow:
+                edits += _in_residual(step.entry, count)
+        return Fix("put a `residual` around each layer that keeps its shape", tuple(edits))
+
     def _step(self, node: Node) -> Step | None:
         step = self._index.step_at(node.span) if node.span else None
         return step if step and not step.entry.is_altered else None
@@ -71,3 +90,21 @@ class LayerEdits:
             return ()
         field = "norm" if node.op.family == "norm" else "act"
         return tuple(set_fields(step.entry, getattr(step.kind, "main_field", None), {field: value}))
+
+
+def _in_residual(entry: Entry, count: int) -> list[Edit]:
+    """`count` of the layer's nodes keep their shape. Of one more repetition, the first doesn't."""
+    if entry.fields.keys() & {"name", "from", "share", "each"} or entry.body is None:
+        return []
+    own = (
+        f"{key}: {pair.value.span.text}" for key, pair in entry.fields.items() if key != "repeat"
+    )
+    layer = f"{entry.type.text}: {{{', '.join(own)}}}"
+    start, end, repeat = entry.type.start, entry.body.end, entry.get("repeat")
+    if repeat is None:
+        return [Edit(start, end, f"residual: [{layer}]")]
+    if data_of(repeat) != count + 1:
+        return [Edit(start, end, f"residual: {{repeat: {repeat.span.text}, body: [{layer}]}}")]
+    before = entry.span.source.text[start - entry.type.span.column + 1 : start]
+    separator = newline_of(repeat) + before if before.strip() == "-" else ", "
+    return [Edit(start, end, f"{layer}{separator}residual: {{repeat: {count}, body: [{layer}]}}")]

@@ -1,0 +1,175 @@
+"""`inspect`: its figures against plain PyTorch, its verdicts, and the fixes that it offers."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import archspec
+from archspec.runtime.inspection.prognosis import why_hopeless
+from tests.helpers.support import cli, load_text
+
+HEAD = "global_avgpool", "linear: 10"
+
+
+def conv(fields="act: relu"):
+    return f"conv: {{out: 12, kernel: 3, padding: same, {fields}}}"
+
+
+def spec(*layers, shape="[3, 8, 8]"):
+    return f"input: {shape}\nlayers:\n" + "".join(f"  - {layer}\n" for layer in layers)
+
+
+PLAIN = spec(conv(), conv("act: relu, repeat: 29"), *HEAD)
+SOUND = spec(conv("norm: batchnorm, act: relu"), "dropout", *HEAD)
+
+
+def verdicts(result):
+    return [(x["code"], x["line"]) for x in result.diagnostics if x["severity"] == "warning"]
+
+
+def applied(text, fix):
+    for edit in sorted(fix["edits"], key=lambda edit: -edit["start"]):
+        text = text[: edit["start"]] + edit["text"] + text[edit["end"] :]
+    return text
+
+
+def test_the_figures_are_those_of_the_module(tmp_path):
+    torch.manual_seed(0)
+    module = archspec.build(spec("linear: {out: 40, act: relu}", "linear: 1", shape="[6]"))
+    with torch.no_grad():
+        module.linear1.bias[:10] = -100
+    x = torch.randn(16, 6)
+    np.save(tmp_path / "x.npy", x.numpy())
+    first, relu, last = archspec.inspect(module, tmp_path / "x.npy").layers
+    before = module.linear1(x).detach()
+    hidden = before.relu()
+    assert first.spread == pytest.approx(float(before.std(correction=0)), rel=1e-4)
+    share = (hidden.var(0, correction=0).mean() / hidden.square().mean()).sqrt()
+    assert relu.input_share == pytest.approx(float(share), rel=1e-4)
+    assert relu.dead == pytest.approx(float((hidden == 0).all(0).float().mean()))
+    assert relu.dead >= 0.25
+    assert last.gradient == pytest.approx(1)
+    assert relu.gradient == pytest.approx(module.linear2.weight.norm().item(), rel=1e-4)
+
+
+def test_saturated_units_are_counted():
+    steep = spec("linear: {out: 16, init: {normal: 100}, act: tanh}", "linear: 2")
+    assert archspec.inspect(steep).layers[1].saturated > 0.95
+    assert archspec.inspect(steep.replace("100", "0.01")).layers[1].saturated == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "line"),
+    [
+        (PLAIN, "vanishing-signal", 4),
+        (spec(conv(), conv("act: sigmoid, repeat: 12"), *HEAD), "vanishing-signal", 4),
+        (spec(conv(), conv("act: relu, bias_init: -9"), conv(), *HEAD), "vanishing-signal", 4),
+        (spec(conv("act: relu, init: {normal: 1}, repeat: 16"), *HEAD), "exploding-signal", 3),
+        (
+            spec("linear: {out: 32, norm: batchnorm, act: relu, repeat: 60}", "linear: 10"),
+            "exploding-gradient",
+            3,
+        ),
+        (spec(conv("act: tanh"), "log", *HEAD), "not-finite", 4),
+    ],
+    ids=["plain", "sigmoids", "dead", "large", "norms", "log"],
+)
+def test_a_failure_has_its_line_and_fixes_that_cure_it(text, code, line):
+    result = archspec.inspect(text)
+    assert not result.sound
+    assert verdicts(result) == [(code, line)]
+    fixes = result.diagnostics[-1]["fixes"]
+    assert fixes
+    for fix in fixes:
+        assert archspec.inspect(applied(text, fix)).sound
+
+
+def test_thirty_plain_convs_learn_only_with_the_first_fix():
+    def final_loss(text):
+        torch.manual_seed(0)
+        labels = torch.arange(16) % 2
+        x = torch.randn(16, 3, 8, 8) + labels.view(-1, 1, 1, 1) * 2 - 1
+        module = archspec.build(text)
+        optimiser = torch.optim.Adam(module.parameters(), 1e-3)
+        for _ in range(60):
+            optimiser.zero_grad()
+            (loss := torch.nn.functional.cross_entropy(module(x), labels)).backward()
+            optimiser.step()
+        return loss.item()
+
+    fix = archspec.inspect(PLAIN).diagnostics[-1]["fixes"][0]
+    assert final_loss(PLAIN) > 0.68
+    assert final_loss(applied(PLAIN, fix)) < 0.35  # Half the loss of a guess.
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SOUND,
+        spec(conv(), f"residual: {{repeat: 30, body: [{conv()}]}}", *HEAD),
+        spec(conv(), f"residual: [{conv()}, {conv('init: zeros')}]", *HEAD),
+        spec(conv(), "global_avgpool", "linear: {out: 10, init: zeros, bias_init: 0}"),
+        spec(conv("act: relu, freeze: true"), *HEAD, "softmax"),
+        spec("maxpool: 2"),
+    ],
+)
+def test_sound_networks_get_no_verdict(text):
+    result = archspec.inspect(text)
+    assert result.sound
+    assert verdicts(result) == []
+
+
+@pytest.mark.slow
+def test_resnet152_is_sound():
+    assert archspec.inspect("resnet152", input=[3, 64, 64]).sound
+
+
+def test_what_check_has_proved_is_said_once():
+    result = archspec.inspect(spec(conv(), "instancenorm", *HEAD))
+    assert not result.sound
+    assert verdicts(result) == [("constant-output", 4)]
+
+
+def test_the_program_keeps_its_module_and_its_random_numbers():
+    module = archspec.build(SOUND)
+    weights = {key: value.clone() for key, value in module.state_dict().items()}
+    random = torch.get_rng_state()
+    with torch.no_grad():
+        assert archspec.inspect(module).sound
+    assert archspec.inspect(PLAIN) == archspec.inspect(PLAIN)
+    assert torch.get_rng_state().equal(random)
+    assert all(value.equal(weights[key]) for key, value in module.state_dict().items())
+
+
+@pytest.mark.parametrize("level", [0, 200])
+def test_one_blank_picture_is_enough_for_a_verdict(tmp_path, level):
+    Image.new("RGB", (8, 8), (level,) * 3).save(picture := tmp_path / "blank.png")
+    assert archspec.inspect(SOUND, picture).sound
+    assert not archspec.inspect(PLAIN, [picture, picture]).sound
+
+
+def test_a_search_can_ask_what_is_hopeless():
+    assert why_hopeless(load_text(SOUND)) is None
+    assert why_hopeless(load_text(PLAIN)).code == "vanishing-signal"
+    assert why_hopeless(load_text(spec(conv(), "dropout: 1", *HEAD))).code == "constant-output"
+
+
+@pytest.mark.slow
+def test_the_command_prints_a_table_to_its_depth_and_the_line(tmp_path):
+    (tmp_path / "spec.yaml").write_text(PLAIN)
+    done = cli("inspect", "--depth", "2", cwd=tmp_path)
+    assert done.returncode == 0
+    assert len(done.stdout.splitlines()) > 30 and "█" in done.stdout
+    assert "warning[vanishing-signal]" in done.stderr and "spec.yaml:4:" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_command_writes_a_page_beside_its_json(tmp_path):
+    (tmp_path / "spec.yaml").write_text(PLAIN)
+    Image.effect_noise((8, 8), 60).save(tmp_path / "x.png")
+    done = cli("inspect", "spec.yaml", "x.png", "-o", "page.html", "--json", cwd=tmp_path)
+    assert [x["code"] for x in json.loads(done.stdout)["diagnostics"]][-1] == "vanishing-signal"
+    assert "vanishing-signal" in (tmp_path / "page.html").read_text("utf-8")
