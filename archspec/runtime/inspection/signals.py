@@ -124,7 +124,7 @@ def _steady(module: nn.Module, batch_statistics: bool) -> Iterator[None]:
     for part in modes:
         uses_batch = batch_statistics and part.training and hasattr(part, "running_var")
         # A GPU has no gradient for a recurrent layer in eval mode.
-        is_recurrent = isinstance(part, nn.RNNBase) and part.weight_ih_l0.is_cuda  # type: ignore[union-attr]
+        is_recurrent = isinstance(part, nn.RNNBase) and next(part.parameters()).is_cuda
         part.training = is_recurrent or uses_batch
     try:
         with torch.random.fork_rng(devices=[]):
