@@ -80,21 +80,21 @@ def test_an_output_that_ignores_the_input(layers):
 @pytest.mark.parametrize(
     ("layers", "unmoved"),
     [
-        (["round"], {"conv1"}),
-        ([conv(act="sign")], {"conv1", "conv2"}),
-        ([conv(init="zeros", bias="false"), "maxpool: 2", "relu"], {"conv1", "conv2"}),
-        ([conv(init="zeros", bias_init=-1), "relu6"], {"conv1", "conv2"}),
-        ([conv(init="zeros", norm="batchnorm", act="relu")], {"conv1", "conv2", "bn2"}),
-        ([conv(norm="{batchnorm: {init: zeros}}", act="relu")], {"conv1", "conv2", "bn2"}),
-        (["layer_scale: 0", "relu"], {"conv1", "layer_scale1"}),
-        ([f"residual: {{body: [{CONV}], drop_path: 0.1}}", "floor"], {"conv1", "residual1.conv1"}),
+        (["round"], ["conv1"]),
+        ([conv(act="sign")], ["conv1", "conv2"]),
+        ([conv(init="zeros", bias="false"), "maxpool: 2", "relu"], ["conv1", "conv2"]),
+        ([conv(init="zeros", bias_init=-1), "relu6"], ["conv1", "conv2"]),
+        ([conv(init="zeros", norm="batchnorm", act="relu")], ["conv1", "conv2", "bn2"]),
+        ([conv(norm="{batchnorm: {init: zeros}}", act="relu")], ["conv1", "conv2", "bn2"]),
+        (["layer_scale: 0", "relu"], ["conv1", "layer_scale1"]),
+        ([f"residual: {{body: [{CONV}], drop_path: 0.1}}", "floor"], ["conv1", "residual1.conv1"]),
     ],
     ids=str,
 )
 def test_weights_that_no_gradient_reaches(layers, unmoved):
     text = spec(CONV, *layers, "linear: 3")
     assert [code for code, _ in remarks(text)] == ["no-gradient"]
-    assert unmoved_layers(text) == unmoved
+    assert unmoved_layers(text) == set(unmoved)
     assert unmoved_layers(fixed(text)) == set()
 
 
