@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 
 from archspec.cli import console
+from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.render import printable
 from archspec.support.display import Display
 
@@ -25,6 +26,9 @@ class Terminal(Display):
 
     def warn(self, line: str) -> None:
         console.complain(printable(line), "warning")
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        console.report([diagnostic])
 
     def record(self, entries: Mapping[str, object]) -> None:
         if self._as_json:

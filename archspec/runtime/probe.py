@@ -14,6 +14,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from archspec.analysis.flaws import operands
 from archspec.analysis.shared_scopes import original_of
 from archspec.ir.graph import Graph, Node, Scope, Tree, needed, scope_tree
 from archspec.ops.types import Layout
@@ -48,8 +49,8 @@ def probe(
             if node.is_input:
                 value = values[node].detach()
             else:
-                operands = [values[source] for source in node.inputs]
-                value = call_layer(node, layers[node], operands or inputs[:1])
+                given = [values[source] for source in node.inputs]
+                value = call_layer(node, layers[node], given or inputs[:1])
             values[node] = _tracked(value) if node in tracked else value
         if on_value:
             on_value(node, values[node])
@@ -86,7 +87,14 @@ def probe_gradients(
     values = probe(graph, module, inputs, watch, results=results, tracked=set(graph.nodes))
     with torch.enable_grad():
         loss = objective(values)
-    weights = [weight for weight in module.parameters() if weight.requires_grad]
+    # Autograd goes only where it has to, and a table or a learned tensor has no float before it.
+    weights = [
+        weight
+        for node, layer in layer_modules(graph, module).items()
+        if not any(source.type.dtype == "float" for source in operands(node))
+        for weight in layer.parameters()
+        if weight.requires_grad
+    ]
     if loss.requires_grad:
         torch.autograd.grad(loss, [*leaves, *weights], allow_unused=True)
 
@@ -116,9 +124,9 @@ def _trees(tree: Tree) -> dict[Scope, Tree]:
     return trees
 
 
-def call_layer(node: Node, layer: nn.Module, operands: Sequence[Tensor]) -> Tensor:
+def call_layer(node: Node, layer: nn.Module, inputs: Sequence[Tensor]) -> Tensor:
     """Call a layer as generated source does. One without inputs takes any, for the batch size."""
-    arguments = list(operands)
+    arguments = list(inputs)
     for index, source in enumerate(node.inputs):
         arguments[index] = _moved(arguments[index], source.type.layout, node.operand_layout(index))
     if node.op.flattens:

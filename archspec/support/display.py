@@ -4,6 +4,9 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
+from archspec.diagnostics.record import Diagnostic
+from archspec.diagnostics.render import render
+
 
 class Display:
     """Tells the `archspec` logger, as suits a program. The command line has a subclass."""
@@ -13,6 +16,9 @@ class Display:
 
     def warn(self, line: str) -> None:
         logging.getLogger("archspec").warning("%s", line)
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        self.warn(render(diagnostic))
 
     def record(self, entries: Mapping[str, object]) -> None:
         """Figures that were just said, as data."""

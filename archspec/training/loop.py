@@ -17,7 +17,7 @@ from archspec.ir.graph import Graph, Node, needed
 from archspec.runtime.backends import graph_backend
 from archspec.runtime.predictor import NotFinite, Predictor
 from archspec.runtime.scoring import Score, outcomes_of
-from archspec.training.augmentation import DRAWS
+from archspec.training.augmentation import DRAWS, Augmentation
 from archspec.training.devices import Processes
 from archspec.training.heads import trainable
 from archspec.training.optimizer import Optimizer
@@ -113,6 +113,18 @@ class Trainer:
             advance()
         return mean
 
+    def plain_batch(self, count: int) -> Tensor:
+        """Some training samples as the module takes them, not augmented, and always the same."""
+        objective, random = self._plan.objective, np.random.default_rng(0)
+        entries = random.permutation(objective.epoch())[:count].tolist()
+        items = list(objective.setting.dataset.items(entries))
+        values, _ = objective.batch(items, Augmentation(), random.random((len(items), DRAWS)))
+        return self._prepared(self._input_on_device(values))
+
+    def _input_on_device(self, values: np.ndarray) -> Tensor:
+        x = torch.from_numpy(values).to(self._processes.device).movedim(-1, 1)
+        return x.float() if self.graph.inputs[0].type.dtype == "float" else x
+
     def _on_device(
         self, values: np.ndarray, truths: np.ndarray, draws: np.ndarray
     ) -> tuple[Tensor, Tensor]:
@@ -120,12 +132,8 @@ class Trainer:
         objective, augmentation = self._plan.objective, self._recipe.augmentation
         if truths.dtype == np.float64:
             truths = truths.astype(np.float32)
-        x, targets = (
-            torch.from_numpy(each).to(self._processes.device) for each in (values, truths)
-        )
-        x = x.movedim(-1, 1)
-        if self.graph.inputs[0].type.dtype == "float":
-            x = x.float()
+        x = self._input_on_device(values)
+        targets = torch.from_numpy(truths).to(self._processes.device)
         if augmentation.brightness:
             x = x * x.new_tensor(augmentation.gains(draws)).view(-1, *[1] * (x.ndim - 1))
         if objective.task.gives_maps:

@@ -17,12 +17,11 @@ from archspec.training.preparation import Plan, Preparation
 from archspec.training.progress import Epoch
 from archspec.training.recipe import steps_an_epoch
 from archspec.training.request import TrainingRequest
-from archspec.training.stalls import cause_of_stall, lower_rate_advice
+from archspec.training.stalls import StallWatch, lower_rate_advice
 from archspec.training.summary import closing_lines, draw_curves, epoch_line, epoch_record
 
 _COPIES_OF_THE_WEIGHTS = 4
 """Themselves, their gradients, and an optimiser's two averages."""
-_EPOCHS_TO_GET_GOING = 2
 
 
 class TrainingRun:
@@ -31,7 +30,6 @@ class TrainingRun:
     def __init__(self, request: TrainingRequest, processes: Processes, display: Display) -> None:
         request.check()
         self._request, self._processes, self._display = request, processes, display
-        self._cause_told: str | None = None
 
     def run(self) -> dict[str, Any]:
         """The result, as `--json` prints it."""
@@ -42,9 +40,11 @@ class TrainingRun:
         if progress.version == 1:
             self._score_old_best(plan, trainer)
         self._introduce(plan)
+        watch = StallWatch(request.network, plan, trainer, self._display)
+        self._processes.on_first(watch.before_first_step)
         try:
             while len(progress.history) < progress.recipe.epochs:
-                self._epoch(plan, trainer)
+                self._epoch(plan, trainer, watch)
         except Diverged as divergence:
             kept = f" `{request.output}` keeps epoch {progress.best}." if progress.history else ""
             raise ArchspecError(
@@ -89,7 +89,7 @@ class TrainingRun:
         )
         progress.outcomes = score.outcomes
 
-    def _epoch(self, plan: Plan, trainer: Trainer) -> None:
+    def _epoch(self, plan: Plan, trainer: Trainer, watch: StallWatch) -> None:
         start, progress, objective = perf_counter(), plan.progress, plan.objective
         done, recipe = len(progress.history), progress.recipe
         steps = steps_an_epoch(len(objective.epoch()), recipe.batch, self._processes.count)
@@ -111,14 +111,7 @@ class TrainingRun:
         seconds = perf_counter() - start
         self._display.say(epoch_line(progress, seconds))
         self._display.record(epoch_record(progress, seconds))
-        is_last = done + 1 == recipe.epochs
-        is_due = is_last or (done + 1 >= _EPOCHS_TO_GET_GOING and not self._cause_told)
-        if is_due and objective.is_stuck(score.outcomes):
-            cause = self._processes.on_first(cause_of_stall, plan, trainer)
-            if cause != self._cause_told:
-                noun = "picture" if objective.setting.dataset.holds_pictures else "sample"
-                self._display.warn(f"it takes every {noun} for one class: {cause}")
-            self._cause_told = cause
+        self._processes.on_first(watch.after_epoch, score.outcomes)
 
     def _introduce(self, plan: Plan) -> None:
         progress, objective, processes = plan.progress, plan.objective, self._processes

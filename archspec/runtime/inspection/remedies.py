@@ -1,6 +1,7 @@
 """Edits to a spec whose network can't learn. Each is offered only if the edited network can."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from archspec.analysis.flaws import PROJECTIONS
 from archspec.backends.pytorch.build import build_module
-from archspec.diagnostics.record import Fix
+from archspec.diagnostics.record import Diagnostic, Fix
 from archspec.frontend.draft import Draft
 from archspec.frontend.expand.layer_edits import LayerEdits
 from archspec.ir.graph import Graph, Node
@@ -26,7 +27,20 @@ def seeded_module(graph: Graph, tensors: Tensors) -> nn.Module:
         return build_module(graph, tensors)
 
 
-def working_fixes(network: Network, failure: Failure, inputs: Sequence[Tensor]) -> tuple[Fix, ...]:
+def diagnostic_with_fixes(
+    network: Network, failure: Failure, inputs: Sequence[Tensor] | None
+) -> Diagnostic:
+    """A failure at its layer of this network, with the fixes that work on these inputs, if any.
+
+    It may have been found in a form of the network that has other layers at its ends.
+    """
+    graph, path = network.graph, failure.node.path
+    failure = failure._replace(node=next((x for x in graph.layers if x.path == path), failure.node))
+    fixes = _working_fixes(network, failure, inputs) if inputs else ()
+    return replace(failure.diagnostic(graph), fixes=fixes)
+
+
+def _working_fixes(network: Network, failure: Failure, inputs: Sequence[Tensor]) -> tuple[Fix, ...]:
     """The fixes for a failure in a network's own file, each tried on these inputs."""
     span = failure.node.span
     if network.record is None or span is None or span.source.is_bundled:

@@ -1,7 +1,6 @@
 """The inspection of a model, as data and as a table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import isfinite, log10
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from archspec.ir.graph import Graph, Node
 from archspec.models.opening import LoadedModel
 from archspec.reports.rows import activation_bytes, rows_of
 from archspec.runtime.inspection.prognosis import proved_failure
-from archspec.runtime.inspection.remedies import seeded_module, working_fixes
+from archspec.runtime.inspection.remedies import diagnostic_with_fixes, seeded_module
 from archspec.runtime.inspection.samples import Batch, batch_of, batch_size
 from archspec.runtime.inspection.signals import Signal, Signals
 from archspec.runtime.inspection.verdict import judge
@@ -90,8 +89,9 @@ def inspect_model(model: LoadedModel, files: Sequence[Path]) -> Inspection:
     remarks, findings = network.diagnostics, []
     is_proved = not is_trained and proved_failure(network) is not None
     if failure and not is_proved:
-        fixes = () if model.tensors else working_fixes(network, failure, batch.inputs)
-        findings.append(replace(failure.diagnostic(graph), fixes=fixes))
+        # A fix to the spec changes nothing about weights that were given.
+        inputs = None if model.tensors else batch.inputs
+        findings.append(diagnostic_with_fixes(network, failure, inputs))
     return Inspection(
         graph, batch, is_trained, signals, remarks, findings, not (failure or is_proved)
     )

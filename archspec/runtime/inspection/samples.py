@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from archspec.analysis.flaws import sole_reader
 from archspec.data.files import input_files
 from archspec.data.ports import ports_of, preprocess_for
 from archspec.data.samples import SampleReader
@@ -16,8 +17,10 @@ from archspec.network import Network
 from archspec.verify.inputs import random_inputs
 
 T = TypeVar("T")
-_FEWEST, _MOST = 4, 16
+_FEW, _MOST = 4, 16
 _MACS_A_BATCH = 4 * 10**9
+_HEAVY_MACS = 25 * 10**9
+"""A network with more gets only the two samples that a comparison needs."""
 
 
 class Batch(NamedTuple):
@@ -39,14 +42,16 @@ class Batch(NamedTuple):
 
 def batch_size(graph: Graph) -> int:
     """Enough samples to compare, and no more than a large network runs in seconds."""
-    return min(max(_MACS_A_BATCH // max(graph.macs, 1), _FEWEST), _MOST)
+    if graph.macs > _HEAVY_MACS:
+        return 2
+    return min(max(_MACS_A_BATCH // max(graph.macs, 1), _FEW), _MOST)
 
 
 def batch_of(network: Network, paths: Sequence[Path]) -> Batch:
     """Samples from these files and folders, prepared as `run` prepares them, or else noise."""
     graph, size = network.graph, batch_size(network.graph)
     if not paths:
-        return Batch(random_inputs(graph, size), 0)
+        return Batch(_noise(graph, size), 0)
     ports, outputs = ports_of(graph)
     reader = SampleReader(ports, preprocess_for(network.processing.preprocess, ports, outputs))
     samples = [reader.read(file).inputs for file in _spread(input_files(paths), size)]
@@ -56,12 +61,28 @@ def batch_of(network: Network, paths: Sequence[Path]) -> Batch:
     given = len(places)
     if not any(map(samples_differ, inputs)):
         inputs, given = [x[:1] for x in inputs], 1
-    noise = random_inputs(graph, _FEWEST)
+    noise = _noise(graph, min(size, _FEW))
     return Batch(list(map(_filled, inputs, noise)), given)
 
 
 def samples_differ(batch: Tensor) -> bool:
     return bool((batch != batch[:1]).any())
+
+
+def _noise(graph: Graph, count: int) -> list[Tensor]:
+    """An input that the network first standardises gets noise on the scale that this expects."""
+    batches = random_inputs(graph, count)
+    for node, x in zip(graph.inputs, batches, strict=True):
+        reader = sole_reader(graph, node)
+        if not (reader and x.is_floating_point()) or reader.tensors:
+            continue
+        scale, shift = map(x.new_tensor, reader.op.scale_and_shift({}) or (1, 0))
+        if scale.all():
+            channels_last = (
+                x if node.type.layout == "channels_last" or x.dim() < 3 else x.movedim(1, -1)
+            )
+            channels_last.sub_(shift).div_(scale)
+    return batches
 
 
 def _spread(items: Sequence[T], count: int) -> list[T]:
@@ -73,15 +94,15 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
 def _filled(x: Tensor, noise: Tensor) -> Tensor:
     """Too few samples, followed by copies that are shifted along each axis and made fainter.
 
-    A blank sample has no copy that differs from it, so noise stands in.
+    A blank sample has no copy that differs from it, so one of `noise` stands in.
     """
     samples = list(x)
-    for index in range(len(x), _FEWEST):
+    for index in range(len(x), len(noise)):
         original = copy = x[index % len(x)]
         for axis, size in enumerate(original.shape):
-            copy = copy.roll(index * size // _FEWEST or index, axis)
+            copy = copy.roll(index * size // _FEW or index, axis)
         if x.is_floating_point():
-            copy = copy * (1 - index / (2 * _FEWEST))
+            copy = copy * (1 - index / (2 * _FEW))
         if copy.equal(original):
             copy = noise[index].to(x.dtype)
         samples.append(copy)

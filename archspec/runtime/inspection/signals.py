@@ -14,6 +14,7 @@ from archspec.runtime.probe import call_layer, layer_modules, probe, probe_gradi
 
 _FLAT = 0.005
 """A smaller slope passes back no gradient to speak of. A leaky ReLU's is larger."""
+_FLOAT32_LENGTH = 1e12
 _FIRST_STEP, _FIRST_STEPS = 0.01, 3
 
 
@@ -43,8 +44,11 @@ Signals = dict[Node, Signal]
 
 
 def scores_of(output: Node) -> Node:
-    """An output, or what it was before a closing softmax or sigmoid, where losses take it."""
+    """An output as it was before a closing softmax or sigmoid, where losses take it, and before a
+    fixed scaling into the units of its targets."""
     last = unmoved(output)
+    while not last.tensors and last.op.scale_and_shift({}):
+        last = unmoved(output := last.inputs[0])
     return last.inputs[0] if last.op.gives else output
 
 
@@ -57,24 +61,24 @@ def measure(
     """
     layers, signals = layer_modules(graph, module), Signals()
     activations = {node for node in graph.layers if _is_activation(node)}
-    kept: dict[Node, Tensor] = {}
+    kept: dict[Node, Tensor] = {}  # What each activation that is yet to run receives.
 
     def on_value(node: Node, value: Tensor) -> None:
         if not value.is_floating_point():
             return
         signals[node] = _signal_of(value)
-        if node in activations:
-            dead, saturated = _idle_shares(node, layers[node], kept[node.inputs[0]])
+        for reader in activations.intersection(graph.readers[node]):
+            kept[reader] = value
+        if node in kept:
+            dead, saturated = _idle_shares(node, layers[node], kept.pop(node))
             signals[node] = signals[node]._replace(dead=dead, saturated=saturated)
-        if not activations.isdisjoint(graph.readers[node]):
-            kept[node] = value
 
     def on_gradient(node: Node, gradient: Tensor) -> None:
         signals[node] = signals[node]._replace(gradient=_length(gradient))
 
     results = [output.node for output in graph.outputs]
     scores = [scores_of(output.node) for output in graph.training_outputs]
-    with _steady(module, batch_statistics):
+    with steady(module, batch_statistics=batch_statistics):
         probe_gradients(
             graph,
             module,
@@ -102,7 +106,7 @@ def after_first_steps(graph: Graph, module: nn.Module, inputs: Sequence[Tensor])
         for _ in range(_FIRST_STEPS):
             if not (waiting := [weight for weight in zeros if not weight.any()]):
                 break
-            with _steady(module, True), torch.enable_grad():
+            with steady(module, batch_statistics=True), torch.enable_grad():
                 values = probe(graph, module, inputs, results=scores, tracked=set(graph.nodes))
                 gradients = torch.autograd.grad(
                     _random_objective(values), waiting, materialize_grads=True
@@ -116,7 +120,7 @@ def after_first_steps(graph: Graph, module: nn.Module, inputs: Sequence[Tensor])
 
 
 @contextmanager
-def _steady(module: nn.Module, batch_statistics: bool) -> Iterator[None]:
+def steady(module: nn.Module, *, batch_statistics: bool) -> Iterator[None]:
     """Switch off all that is random, and afterwards put back the modes and the statistics."""
     modes = {part: part.training for part in module.modules()}
     buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
@@ -146,15 +150,18 @@ def _random_objective(values: Sequence[Tensor]) -> Tensor:
 
 
 def _length(tensor: Tensor) -> float:
-    """In float64, since the squares of a vanishing value soon leave float32's range."""
-    return float(torch.linalg.vector_norm(tensor, dtype=torch.float64))
+    """The squares of a vanishing or an exploding value leave float32's range, and need float64."""
+    length = sqrt(tensor.square().sum())
+    if 1 / _FLOAT32_LENGTH < length < _FLOAT32_LENGTH:
+        return length
+    return float(torch.linalg.vector_norm(tensor.cpu(), dtype=torch.float64))
 
 
 def _signal_of(value: Tensor) -> Signal:
     root = sqrt(value.numel())
     # Differences from one sample are exactly zero where a mean of equal values may not be.
     differences = value - value[:1]
-    variation = _length(differences - differences.mean(0)) / root
+    variation = _length(differences.sub_(differences.mean(0))) / root
     return Signal(_length(value) / root, _length(value - value.mean()) / root, variation)
 
 

@@ -52,16 +52,15 @@ def judge(
     A weight that starts at zero may let nothing through only until it has moved.
     """
     signals = measure(graph, module, inputs, batch_statistics=not is_trained)
-    failure = failure_of(graph, signals, is_trained)
+    failure = failure_of(graph, signals, is_trained=is_trained)
     if failure and not is_trained and zero_weights(module):
         with after_first_steps(graph, module, inputs):
-            failure = failure_of(
-                graph, measure(graph, module, inputs, batch_statistics=True), False
-            )
+            later = measure(graph, module, inputs, batch_statistics=True)
+        failure = failure_of(graph, later, is_trained=False)
     return signals, failure
 
 
-def failure_of(graph: Graph, signals: Signals, is_trained: bool) -> Failure | None:
+def failure_of(graph: Graph, signals: Signals, *, is_trained: bool) -> Failure | None:
     """The first thing that is wrong. A trained network's scale is whatever it has learned."""
     outputs = [scores_of(output.node) for output in graph.training_outputs]
     outputs = [node for node in outputs if node in signals and not node.is_input]
