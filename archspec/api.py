@@ -279,6 +279,7 @@ def evaluate(
     task: Task | None = None,
     columns: str | Sequence[str] = (),
     file_column: str | None = None,
+    group_column: str | None = None,
     masks: str | None = None,
     weights: Any = None,
     untrained: bool = False,
@@ -298,7 +299,7 @@ def evaluate(
     runnable = open_runnable(
         model, lambda: _opened(model, Options(), weights, False), weights is None, task, untrained
     )
-    options = _data_options(columns, file_column, None, masks)
+    options = _data_options(columns, file_column, group_column, masks)
     result = evaluation.evaluate(runnable, Path(data), task, options, Display())
     if figure:
         figures.draw_evaluation(result, Path(figure))

@@ -26,6 +26,7 @@ def eval_(
     task: options.TaskOption = None,
     column: options.Column = None,
     file_column: options.FileColumn = None,
+    group_column: options.GroupColumn = None,
     masks: options.Masks = None,
     untrained: options.Untrained = False,
     weights: options.Weights = None,
@@ -50,7 +51,8 @@ def eval_(
         claim_figure(output, force)
     spec_options = options.spec_options(set_, variant, input, strict)
     runnable = options.runnable(model, spec_options, weights, partial, task, untrained)
-    data_options, terminal = DataOptions(column or (), file_column, None, masks), Terminal(json_)
+    data_options = DataOptions(column or (), file_column, group_column, masks)
+    terminal = Terminal(json_)
     evaluation = evaluate(runnable, data, options.task_named(task), data_options, terminal)
     terminal.record(evaluation.to_json())
     if not json_:

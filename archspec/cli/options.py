@@ -54,6 +54,10 @@ Data = Annotated[
 Column = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="A column of the table to predict.")
 ]
+GroupColumn = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The column whose groups stay together; by default `group`."),
+]
 FileColumn = Annotated[
     str | None, typer.Option(metavar="NAME", help="The table's column that names the files.")
 ]

@@ -27,12 +27,7 @@ def train(
     task: options.TaskOption = None,
     column: options.Column = None,
     file_column: options.FileColumn = None,
-    group_column: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="The column whose groups stay together; by default `group`."
-        ),
-    ] = None,
+    group_column: options.GroupColumn = None,
     masks: options.Masks = None,
     weights: options.Weights = None,
     partial: options.Partial = False,

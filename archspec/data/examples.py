@@ -32,7 +32,8 @@ class Example(NamedTuple):
 class Part(NamedTuple):
     """The examples in one folder or table. `columns` are those that may hold the targets.
 
-    `strays` are files that are no samples, and `notes` tell what else was left out.
+    `strays` are files that are no samples, and `notes` tell what else was left out. `signal` names
+    the columns that make a row's signal, if the table has a header.
     """
 
     place: Path
@@ -42,6 +43,7 @@ class Part(NamedTuple):
     table: Table | None = None
     strays: Sequence[Path] = ()
     notes: Sequence[str] = ()
+    signal: tuple[str, ...] = ()
 
     @property
     def has_labels(self) -> bool:
@@ -56,9 +58,19 @@ class Part(NamedTuple):
 
 
 class DataOptions(NamedTuple):
-    """What a user says where the data doesn't: which columns hold what, and what masks mean."""
+    """What a user says where the data doesn't: which columns hold what, and what masks mean.
+
+    `signal` names the columns from which a model has learned, in their order.
+    """
 
     columns: Sequence[str] = ()
     file_column: str | None = None
     group_column: str | None = None
     masks: str | None = None
+    signal: Sequence[str] = ()
+
+
+def recorded_columns(training: Mapping[str, object] | None, role: str) -> tuple[str, ...]:
+    """The names that a model's record of its training has under `columns` or `signal`."""
+    names = (training or {}).get(role)
+    return tuple(map(str, names)) if isinstance(names, list) else ()

@@ -56,7 +56,9 @@ class DataSet:
 
     def part(self, split: Split) -> Part | None:
         if split not in self._parts:
-            self._parts[split] = self._read(split)
+            self._parts[split] = part = self._read(split)
+            if part and part.signal:  # Another part's columns may stand in another order.
+                self.options = self.options._replace(signal=part.signal)
         return self._parts[split]
 
     def _read(self, split: Split) -> Part | None:
@@ -198,9 +200,16 @@ def _split_folders(entries: Sequence[Path]) -> dict[Split, list[Path]]:
         if split := _split_of(folder):
             is_exact = folder.name.lower() in _SPLIT_WORDS[split]
             has_own_table = any(_split_of(table) == split for table in _tables(entries))
-            if are_all_splits or has_own_table or (is_exact and _holds_folders(folder)):
+            is_certain = _holds_folders(folder) if is_exact else _names_only_a_split(folder)
+            if are_all_splits or has_own_table or is_certain:
                 splits[split].append(folder)
     return dict(splits)
+
+
+def _names_only_a_split(folder: Path) -> bool:
+    """As `train_images` does, and `train_station` doesn't."""
+    known = _SAMPLE_WORDS.union({"set", "data"}, *_SPLIT_WORDS.values(), *_PARTNER_WORDS.values())
+    return len(_words(folder)) > 1 and _words(folder) <= known
 
 
 def _is_empty_of_data(folder: Path) -> bool:
@@ -214,8 +223,13 @@ def _holds_folders(folder: Path) -> bool:
 
 
 def _has_class_folders(entries: Sequence[Path]) -> bool:
-    folders = [x for x in entries if x.is_dir() and not _words(x) & _SAMPLE_WORDS]
-    return sum(map(_holds_samples, folders)) > 1
+    """`cat_images/` and `dog_images/` are classes; `images_1/` and `images_2/` aren't."""
+    names: set[object] = set()
+    for folder in entries:
+        if folder.is_dir() and _holds_samples(folder):
+            words = _words(folder)
+            names.add(frozenset(words - _SAMPLE_WORDS) if words & _SAMPLE_WORDS else folder.name)
+    return len(names - {frozenset()}) > 1
 
 
 def _tables(entries: Sequence[Path]) -> list[Path]:

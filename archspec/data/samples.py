@@ -32,11 +32,15 @@ class Sample(NamedTuple):
 
 
 class SampleReader(NamedTuple):
-    """Reads files for a model with these inputs. Unless it `is_stated`, `preprocess` is assumed."""
+    """Reads files for a model with these inputs. Unless it `is_stated`, `preprocess` is assumed.
+
+    `signal` names the columns of a table from which the model has learned.
+    """
 
     ports: Sequence[Port]
     preprocess: Preprocess | None
     is_stated: bool = True
+    signal: Sequence[str] = ()
 
     @property
     def takes_pictures(self) -> bool:
@@ -54,7 +58,7 @@ class SampleReader(NamedTuple):
         if is_table(path):
             from archspec.data.table_examples import table_signals
 
-            rows = table_signals(path)
+            rows = table_signals(path, self.signal)
             return self.of_arrays(path, {"": self.shaped(rows, path)})
         self.require_pictures(path)
         return self.of_picture(load_picture(path, self.ports[0].channels or 0), path)

@@ -30,8 +30,17 @@ class Member(NamedTuple):
     @property
     def keys(self) -> set[bytes]:
         """What a record knows it by: its content, and its group."""
-        groups = [sha256(self.group.encode(errors="replace")).digest()] if self.group else []
-        return {each[:_KEY_BYTES] for each in (self.digest, *groups)}
+        return _keys_of(self.digest, self.group)
+
+    @property
+    def name_key(self) -> bytes:
+        """A hint at which sample it is, once its file has been saved in another format or size."""
+        return _rank(self.name, "name")[:_KEY_BYTES]
+
+
+def _keys_of(digest: bytes, group: str) -> set[bytes]:
+    groups = [sha256(group.encode(errors="replace")).digest()] if group else []
+    return {each[:_KEY_BYTES] for each in (digest, *groups)}
 
 
 class SplitRecord(NamedTuple):
@@ -44,12 +53,12 @@ class SplitRecord(NamedTuple):
     held_out: frozenset[bytes] = frozenset()
     is_complete: bool = True
 
-    def has_seen(self, digest: bytes) -> bool:
-        return digest[:_KEY_BYTES] in self.trained
+    def has_seen(self, digest: bytes, group: str) -> bool:
+        return not self.trained.isdisjoint(_keys_of(digest, group))
 
     def extended(self, training: Iterable[Member], held_out: Iterable[Member]) -> "SplitRecord":
         trained = self.trained.union(*(member.keys for member in training))
-        held = self.held_out.union(*(member.keys for member in held_out))
+        held = self.held_out.union(*({*member.keys, member.name_key} for member in held_out))
         return SplitRecord(trained, held - trained, self.is_complete)
 
     @staticmethod
@@ -98,7 +107,8 @@ def hold_out(members: Sequence[Member], earlier: SplitRecord, seed: int) -> set[
     """The indices to hold out: a fifth of each class, and what an `earlier` split held out.
 
     Each class that has two units keeps one on each side. The rarest classes choose first, each in
-    the order of its files' hashed names, so that adding a file changes little.
+    the order of its files' hashed names, so that adding a file changes little. Names that were held
+    out before come first.
     """
     units = units_of(members)
     strata = [frozenset().union(*(members[index].strata for index in unit)) for unit in units]
@@ -108,7 +118,13 @@ def hold_out(members: Sequence[Member], earlier: SplitRecord, seed: int) -> set[
     totals = Counter(stratum for own in strata for stratum in own)
     taken = Counter(stratum for number in held for stratum in strata[number])
     by_stratum = defaultdict(list)
-    for number in sorted(free, key=lambda number: _rank(members[units[number][0]].name, seed)):
+
+    def turn(number: int) -> tuple[bool, bytes]:
+        own = [members[index] for index in units[number]]
+        is_new_name = all(member.name_key not in earlier.held_out for member in own)
+        return is_new_name, _rank(own[0].name, seed)
+
+    for number in sorted(free, key=turn):
         for stratum in strata[number]:
             by_stratum[stratum].append(number)
     for stratum in sorted(totals, key=lambda each: (totals[each], str(each))):
@@ -122,7 +138,7 @@ def hold_out(members: Sequence[Member], earlier: SplitRecord, seed: int) -> set[
     return {index for number in held for index in units[number]}
 
 
-def _rank(name: str, seed: int) -> bytes:
+def _rank(name: str, seed: int | str) -> bytes:
     """A file keeps its place when it is saved in another format."""
     path = PurePosixPath(name)
     stem = name if ":" in path.name else path.with_suffix("")

@@ -1,7 +1,7 @@
 """A table's rows as examples. Each names a file, or else holds a signal."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -19,6 +19,7 @@ TARGET_NAMES = {"label", "labels", "class", "classes", "category", "target", "ta
 """What a column of targets is commonly called."""
 
 _INDEX_NAME = re.compile(r"id|idx|index|row|unnamed: \d+|")
+_NUMBER_IN_A_NAME = re.compile(r"(?:(?<![^\s=(:_])-)?\d+(?:\.\d+)?")
 _GROUP_NAME = "group"
 _LEAST_SIGNAL = 4
 """Fewer numbered columns than this are taken for targets."""
@@ -77,7 +78,8 @@ def table_part(path: Path, files: FileIndex, options: DataOptions) -> Part:
     chosen = [columns.given(name, "--column") or "" for name in options.columns]
     free = [name for name in names if name not in chosen]
     file = columns.given(options.file_column, "--file-column") or columns.of_files(free, files)
-    signal = [] if file else columns.of_signal([name for name in free if name != group])
+    candidates = [name for name in free if name != group]
+    signal = [] if file else columns.of_signal(candidates, options.signal)
     others = [name for name in names if name not in {file, group, *signal}]
     targets = chosen or [name for name in others if not columns.is_index(name)]
     notes: list[str] = []
@@ -94,14 +96,15 @@ def table_part(path: Path, files: FileIndex, options: DataOptions) -> Part:
         for index, (row, source) in enumerate(zip(rows, sources, strict=True))
         if source is not None
     ]
-    return Part(path, "table", examples, tuple(targets), table._replace(rows=[]), notes=notes)
+    part = Part(path, "table", examples, tuple(targets), table._replace(rows=[]), notes=notes)
+    return part._replace(signal=tuple(signal)) if columns.has_header else part
 
 
-def table_signals(path: Path) -> np.ndarray:
-    """The signal in each row of a table, whatever other columns it has."""
+def table_signals(path: Path, learned: Sequence[str] = ()) -> np.ndarray:
+    """The signal in each row of a table. A model has `learned` from the columns of these names."""
     table = read_table(path)
     columns = _Columns(table, *_named(table, None))
-    return columns.signals(columns.of_signal(columns.names))
+    return columns.signals(columns.of_signal(columns.names, learned))
 
 
 def _named(table: Table, files: FileIndex | None) -> tuple[list[str], list[Row]]:
@@ -131,14 +134,15 @@ class _Columns:
     def __init__(self, table: Table, names: list[str], rows: list[Row]) -> None:
         self.table, self.names, self.rows = table, names, rows
         self._places = {name: place for place, name in enumerate(names)}
-        self._has_header = rows[0] is not table.rows[0]
+        self._by_folded_name = {name.casefold(): name for name in names}
+        self.has_header = rows[0] is not table.rows[0]
 
     def cells(self, name: str) -> list[str]:
         place = self._places[name]
         return [row.cells[place] for row in self.rows]
 
     def called(self, name: str) -> str | None:
-        return next((each for each in self.names if each.casefold() == name.casefold()), None)
+        return self._by_folded_name.get(name.casefold())
 
     def given(self, name: str | None, option: str) -> str | None:
         """The column that an option names."""
@@ -155,7 +159,7 @@ class _Columns:
     def of_files(self, candidates: Sequence[str], files: FileIndex) -> str | None:
         """The column that names the most files."""
         sampled = self.rows[:: max(len(self.rows) // _SAMPLED_ROWS, 1)]
-        series = set(self._longest_series(candidates))
+        series = set(_longest_series(candidates))
         found = {}
         for name in candidates:
             if name not in series and name.lower() not in TARGET_NAMES:
@@ -175,14 +179,22 @@ class _Columns:
             )
         return best[0]
 
-    def of_signal(self, candidates: Sequence[str]) -> list[str]:
-        """The columns of a signal: a numbered series, or else the numbers that are no target."""
-        if not self._has_header and len(candidates) > _LEAST_SIGNAL:
+    def of_signal(self, candidates: Sequence[str], learned: Sequence[str]) -> list[str]:
+        """The columns of a signal: those that a model has `learned` from, or else the longest
+        numbered series, or else the numbers that are no target."""
+        found = [self.called(name) for name in learned]
+        if self.has_header and any(found):
+            if absent := [name for name, own in zip(learned, found, strict=True) if not own]:
+                raise Unreadable(
+                    self.table.path, f"lacks {quoted(absent)}, which the model was trained on"
+                )
+            return list(filter(None, found))
+        if not self.has_header and len(candidates) > _LEAST_SIGNAL:
             is_chosen = len(candidates) < len(self.names)
             ends = [] if is_chosen else [candidates[0], candidates[-1]]
             labels = [name for name in ends if self._holds_labels(name)]
             return [name for name in candidates if name not in labels]
-        if series := self._longest_series(candidates):
+        if series := _longest_series(candidates):
             return series
         numeric = [name for name in candidates if is_number(self.cells(name)[0])]
         signal = [x for x in numeric if x.lower() not in TARGET_NAMES and not self.is_index(x)]
@@ -216,13 +228,27 @@ class _Columns:
         is_whole = numbers is None or bool((numbers % 1 == 0).all())
         return is_whole and 1 < len(cells) <= len(self.rows) / 2
 
-    def _longest_series(self, names: Sequence[str]) -> list[str]:
-        """Columns whose names differ only in their numbers, such as `t0`, `t1` and so on."""
-        patterns = {name: re.sub(r"[\d.]+", "#", name) for name in names if re.search(r"\d", name)}
-        for pattern, count in Counter(patterns.values()).most_common(1):
-            if count >= _LEAST_SIGNAL:
-                return [name for name, own in patterns.items() if own == pattern]
+
+def _longest_series(names: Sequence[str]) -> list[str]:
+    """Columns whose names differ only in their numbers, such as `t0`, `t1` and so on.
+
+    Several series of one length, such as `x0, y0, x1, y1`, are channels, and follow each other.
+    """
+    by_pattern = defaultdict(list)
+    for name in names:
+        if _NUMBER_IN_A_NAME.search(name):
+            by_pattern[_NUMBER_IN_A_NAME.sub("#", name)].append(name)
+    length = max(map(len, by_pattern.values()), default=0)
+    if length < _LEAST_SIGNAL:
         return []
+    longest = [series for series in by_pattern.values() if len(series) == length]
+    return [name for series in longest for name in _in_order(series)]
+
+
+def _in_order(series: list[str]) -> list[str]:
+    """By their numbers, since sorting as text puts `t10` before `t2`. A spectrum may count down."""
+    ascending = sorted(series, key=lambda name: list(map(float, _NUMBER_IN_A_NAME.findall(name))))
+    return series if series == ascending[::-1] else ascending
 
 
 def _files(columns: _Columns, name: str, files: FileIndex, notes: list[str]) -> list[Path | None]:

@@ -20,6 +20,7 @@ from archspec.backends.onnx.model import OnnxOptions, for_inference
 from archspec.backends.onnx.probabilities import output_distribution
 from archspec.backends.onnx.runtime import open_guarded, open_session, run_session
 from archspec.backends.onnx.unedited import listed_graph
+from archspec.data.examples import recorded_columns
 from archspec.data.ports import Port, ports_of, ports_of_onnx, preprocess_for
 from archspec.data.samples import SampleReader
 from archspec.diagnostics.errors import ArchspecError
@@ -92,12 +93,34 @@ def open_runnable(
             return file.layer_predictor(layer) or _Exported(load()).layer_predictor(layer)
 
         recorded = training_from_metadata(metadata)
-        return Runnable(cache(file.predictor), for_layer, task, [path], recorded)
+        return _runnable(file.predictor, for_layer, task, [path], recorded)
     loaded = load()
     refuse_random(path or loaded.network.name, loaded.training)
     record, files = loaded.network.record, loaded.network.files
     exported, training = _Exported(loaded), record and record.training
-    return Runnable(cache(exported.predictor), exported.layer_predictor, task, files, training)
+    return _runnable(exported.predictor, exported.layer_predictor, task, files, training)
+
+
+def _runnable(
+    for_task: Callable[[Task | None], Predictor],
+    for_layer: Callable[[str], Predictor],
+    task: Task | None,
+    files: list[Path],
+    training: Mapping[str, object] | None,
+) -> Runnable:
+    """One whose predictors read a table's columns by the names that they had in training."""
+
+    def by_name(predictor: Predictor) -> Predictor:
+        predictor.reader = predictor.reader._replace(signal=recorded_columns(training, "signal"))
+        return predictor
+
+    return Runnable(
+        cache(lambda task: by_name(for_task(task))),
+        lambda layer: by_name(for_layer(layer)),
+        task,
+        files,
+        training,
+    )
 
 
 def graph_backend(graph: Graph, forward: Forward, sizing: Sizing | None) -> Backend:

@@ -1,5 +1,6 @@
 """`archspec eval`: a model's score on a data set."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from archspec.data.examples import DataOptions, Example, Part
+from archspec.data.examples import DataOptions, Example, Part, recorded_columns
 from archspec.data.files import Unreadable, skipped_note, some_of
 from archspec.data.layouts import DataSet
 from archspec.data.ports import NO_PREPROCESS
@@ -20,6 +21,7 @@ from archspec.runtime.predictor import Predictor
 from archspec.runtime.scoring import Score, outcomes_of
 from archspec.runtime.tasks.base import Context, Task
 from archspec.runtime.tasks.choice import task_for
+from archspec.runtime.tasks.columns import lacks_targets
 from archspec.support.display import Display
 
 MAY_HAVE_SEEN = (
@@ -46,6 +48,7 @@ class Evaluation(NamedTuple):
         worst = [f"  {score.names[i]}: {task.verdict(score.outcomes[i])}" for i in score.worst()]
         return [
             f"{task.name}: {len(self.examples):,} samples of `{self.place}`",
+            *task.table_description(),
             *task.description(),
             *score.metric_lines(),
             *score.class_lines(),
@@ -69,41 +72,70 @@ def evaluate(
     predictor = model.predictor
     if len(predictor.reader.ports) > 1:
         raise ArchspecError("the model takes several inputs, and a data set gives it only one")
-    part = _scored_part(path, predictor, options, display)
+    options = options._replace(signal=predictor.reader.signal)
+    part = _scored_part(path, model, options, display)
     task = _task(model, part, chosen, options)
     if predictor.meaning.task != task.name:
         predictor = model.for_task(task.name)
     reader, record = ItemReader(predictor.reader, task), SplitRecord.of_training(model.training)
-    examples, outcomes, is_seen = [], [], []
+    rows = []
     for item, outcome in outcomes_of(predictor, reader, _items(part, reader, display)):
-        examples.append(item.example)
-        outcomes.append(outcome)
-        is_seen.append(record is not None and record.has_seen(item.fingerprint.digest))
+        rows.append(_Row(item.example, item.fingerprint.digest, outcome))
+    rows = _joined(rows, task)
+    new = [x for x in rows if not (record and record.has_seen(x.digest, x.example.group))]
+    seen = len(rows) - len(new)
     if not (record and record.is_complete):
         display.warn(MAY_HAVE_SEEN)
-    kept = [index for index, seen in enumerate(is_seen) if not seen]
-    if not kept:
+    if not new:
         display.warn("the model was trained on all of these samples, so the figures flatter it")
-        kept = list(range(len(examples)))
-    elif any(is_seen):
-        display.warn(f"left out {sum(is_seen):,} samples that the model was trained on")
-    examples = [examples[index] for index in kept]
-    score = Score(task, [example.name for example in examples], np.array(outcomes)[kept])
-    return Evaluation(score, examples, part.place, record and sum(is_seen), predictor, reader)
+        new = rows
+    elif seen:
+        groups = ", or on their group" if any(row.example.group for row in rows) else ""
+        display.warn(f"left out {seen:,} samples that the model was trained on{groups}")
+    examples = [row.example for row in new]
+    score = Score(task, [x.name for x in examples], np.array([row.outcome for row in new]))
+    return Evaluation(score, examples, part.place, record and seen, predictor, reader)
 
 
-def _scored_part(path: Path, predictor: Predictor, options: DataOptions, display: Display) -> Part:
-    task = predictor.meaning.task
+class _Row(NamedTuple):
+    example: Example
+    digest: bytes
+    outcome: np.ndarray
+
+
+def _joined(rows: list[_Row], task: Task) -> list[_Row]:
+    """A sample that is listed once for each of its labels becomes one row, if the task allows."""
+    listings = defaultdict(list)
+    for row in rows:
+        listings[row.digest].append(row)
+    result = []
+    for alike in listings.values():
+        is_ambiguous = len({tuple(row.example.cells.values()) for row in alike}) > 1
+        outcome = task.joined(np.array([x.outcome for x in alike])) if is_ambiguous else None
+        result += alike if outcome is None else [alike[0]._replace(outcome=outcome)]
+    return result
+
+
+def _scored_part(path: Path, model: Runnable, options: DataOptions, display: Display) -> Part:
+    task = model.predictor.meaning.task
     data = DataSet(path, options, prefer_table=task in ("multilabel", "regress"))
-    may_lack_labels = task == "restore"
     for part in data.part("test"), data.part("val"):
-        if part and (part.has_labels or may_lack_labels):
+        if part and (task == "restore" or _has_targets(part, data, model)):
             return part
         if part:
             display.warn(f"`{part.place}` has no labels, so it can't be scored")
     if part := data.part("train"):
         return part
     raise ArchspecError(f"`{path}` holds no samples with labels")
+
+
+def _has_targets(part: Part, data: DataSet, model: Runnable) -> bool:
+    if part.layout != "table" or data.options.columns:
+        return part.has_labels
+    expected = recorded_columns(model.training, "columns")
+    if not expected and (training := data.part("train")):
+        expected = training.columns
+    return not lacks_targets(part, expected, model.predictor.meaning.labels)
 
 
 def _task(

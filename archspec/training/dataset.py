@@ -101,11 +101,9 @@ class Dataset:
     def _item(self, index: int) -> Item:
         entry = self.entries[index]
         item = self._kept.get(index) or self.reader.read(entry.example)
-        return (
-            item
-            if entry.truth is None or entry.truth is item.truth
-            else item._replace(truth=entry.truth)
-        )
+        if entry.truth is None or entry.truth is item.truth:
+            return item
+        return item._replace(truth=entry.truth)  # It has the labels of its copies too.
 
     def truths(self, indices: Iterable[int]) -> np.ndarray:
         """For a task that gives no maps."""
@@ -171,7 +169,7 @@ def split_dataset(
     else:
         held = hold_out(members, earlier, seed)
     training = [n for n in range(len(members)) if n not in held]
-    scored = _fit_to_score(members, held, earlier, display)
+    scored, known = _fit_to_score(members, held, earlier, display)
     if not (training and scored):
         raise ArchspecError(
             f"`{dataset.place}` leaves nothing to hold out: it needs two or more samples of a "
@@ -179,7 +177,9 @@ def split_dataset(
         )
     if copies := sum(members[n].original != n for n in training):
         display.say(f"{copies:,} samples to train on are copies of others among them")
-    record = earlier.extended((members[n] for n in training), (members[n] for n in held))
+    record = earlier.extended(
+        (members[n] for n in (*training, *known)), (members[n] for n in held.difference(known))
+    )
     return Split([used[n] for n in training], [used[n] for n in scored], record)
 
 
@@ -214,8 +214,8 @@ def _without_conflicts(dataset: Dataset, firsts: Sequence[int], display: Display
 
 def _fit_to_score(
     members: Sequence[Member], held: set[int], earlier: SplitRecord, display: Display
-) -> list[int]:
-    """Those of the held-out that are new to the model, each once."""
+) -> tuple[list[int], list[int]]:
+    """Those of the held-out that are new to the model, each once, and those that it knows."""
     scored, known = [], []
     for unit in units_of(members):
         own = [number for number in unit if number in held]
@@ -230,4 +230,4 @@ def _fit_to_score(
             "model is trained on them, on a copy or on their group: "
             + some_of([members[number].name for number in known])
         )
-    return sorted(scored)
+    return sorted(scored), known

@@ -1,6 +1,7 @@
 """A network's head: its last layers, and the outputs from which a loss is taken."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -44,7 +45,10 @@ def head_layers(graph: Graph, *, whole: bool) -> Iterator[Node]:
         if node in last or (node in before and is_flat):
             yield node
             has_matrix = any(len(weight.shape) > 1 for weight in node.tensors)
-            (last if node in last and not has_matrix else before).update(node.inputs)
+            if node in last and not has_matrix:
+                last.update(node.inputs)
+            else:
+                before.update(node.inputs)
 
 
 def trainable(graph: Graph, *, of_classes: bool) -> tuple[Graph, list[Head]]:
@@ -82,9 +86,7 @@ def trainable(graph: Graph, *, of_classes: bool) -> tuple[Graph, list[Head]]:
 
 def _is_alike(node: Node, first: Node) -> bool:
     if is_scores(first.type.stored):
-        return is_scores(node.type.stored) and max(node.shape, default=1) == max(
-            first.shape, default=1
-        )
+        return is_scores(node.type.stored) and prod(node.shape) == prod(first.shape)
     return len(node.shape) == len(first.shape) and node.shape[0] == first.shape[0]
 
 

@@ -144,11 +144,8 @@ class Trainer:
         return x, targets
 
     def _step(self, values: Tensor, targets: Tensor, rate: float) -> Tensor:
-        objective, teacher, precision = (
-            self._plan.objective,
-            self._plan.teacher,
-            self._recipe.precision,
-        )
+        objective, teacher = self._plan.objective, self._plan.teacher
+        precision = self._recipe.precision
         with torch.autocast(values.device.type, getattr(torch, precision), precision != "float32"):
             result = self._model(self._prepared(values))
             taught = teacher(values) if teacher else None
@@ -158,9 +155,8 @@ class Trainer:
         )
         loss = main
         if taught is not None:
-            loss = main.lerp(
-                objective.imitation_loss(outputs[0], self._heads[0], taught), TEACHER_WEIGHT
-            )
+            imitation = objective.imitation_loss(outputs[0], self._heads[0], taught)
+            loss = main.lerp(imitation, TEACHER_WEIGHT)
         self.scaler.scale(loss + AUXILIARY_WEIGHT * sum(others)).backward()  # type: ignore[no-untyped-call]
         self.scaler.step(cast(Any, self.optimizer), rate)
         self.module.zero_grad()

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from archspec.analysis.coverage import coverage_of
-from archspec.data.ports import NO_PREPROCESS
 from archspec.data.splits import SplitRecord
 from archspec.diagnostics.errors import ArchspecError
-from archspec.frontend.parse.edits import yaml_text
 from archspec.ir.graph import Graph
-from archspec.ir.preprocess import Preprocess, Processing
+from archspec.ir.preprocess import Processing
 from archspec.models.opening import LoadedModel
 from archspec.network import Network, network_of
 from archspec.runtime.evaluation import MAY_HAVE_SEEN
@@ -24,10 +22,10 @@ from archspec.training.progress import Progress
 from archspec.training.recipe import Recipe
 from archspec.training.request import TrainingRequest
 from archspec.training.saving import START_AFRESH
+from archspec.training.standardising import Standardiser, with_layer
 from archspec.training.starting_point import (
     given_params,
     head_keys,
-    respecified,
     source_record,
     starting_weights,
 )
@@ -37,7 +35,6 @@ from archspec.training.teacher import Teacher
 from archspec.training.understanding import (
     Understanding,
     described,
-    input_moments,
     read_dataset,
     read_whole_pictures,
     understand,
@@ -47,8 +44,6 @@ from archspec.weights.tensors import Tensors
 
 _LEAST_SHARE_TO_FINE_TUNE = 0.5
 """With a smaller share of its parameters given, a network is trained as if from scratch."""
-_FAINTEST = 0.02
-"""Pictures that vary less than this are standardised for any task."""
 
 
 class Plan(NamedTuple):
@@ -80,10 +75,9 @@ class Preparation:
         understood, loaded = self._processes.on_each(self._start, source)
         task, tensors = understood.task, loaded.tensors
         stated = loaded.network.processing.preprocess
-        is_own = bool(
-            understood.network.record
-            and understood.network.record.spec_processing.preprocess == stated
-        )
+        spec = understood.network.record
+        assert spec
+        is_own = spec.spec_processing.preprocess == stated
         dataset, preprocess = self._processes.on_each(
             read_whole_pictures, understood, stated, is_own, self._display
         )
@@ -91,17 +85,17 @@ class Preparation:
         split = split_dataset(dataset, self._earlier_split(source, loaded), seed, self._display)
         share = given_params(loaded.network.graph, tensors) / max(loaded.network.params, 1)
         is_fine_tuning = share >= _LEAST_SHARE_TO_FINE_TUNE or self._gives_the_body(loaded)
-        network = self._standardised(loaded, understood, dataset, split, preprocess, is_fine_tuning)
-        assert network.record and understood.network.record
+        standardiser = Standardiser(dataset, split.training, self._display)
+        network = standardiser.standardised(loaded, preprocess, keeps_inputs=is_fine_tuning)
+        self._remarks += standardiser.remarks
+        assert network.record
         record = network.record._replace(
             training={"split": split.record.to_json(), **task.to_record()}
         )
         objective = self._objective(network, dataset, split, request.balance is not False)
         recipe = self._recipe(network.graph, objective, is_fine_tuning)
         pretrained = list(tensors) if is_fine_tuning else []
-        progress = Progress(
-            understood.network.record, record, recipe, digest, pretrained, self._teacher_name
-        )
+        progress = Progress(spec, record, recipe, digest, pretrained, self._teacher_name)
         return Plan(
             network, tensors, objective, split.held_out, progress, self._teacher, self._remarks
         )
@@ -122,15 +116,14 @@ class Preparation:
             keeps_head = True
         for name, layer in scaling.scaling_layers(source).items() if source else ():
             if name == scaling.INPUT_SCALE or keeps_head:
-                network = self._with_layer(network, name, layer)
+                network = with_layer(network, name, layer, self._display)
         loaded = starting_weights(network, request.weights, request.partial, keeps_head)
         if not loaded.report.is_whole:
             self._display.say(str(loaded.report))
         if loaded.tensors:
             given, total = given_params(network.graph, loaded.tensors), network.params
-            head = (
-                "is kept" if head_keys(network.graph) <= loaded.tensors.keys() else "starts afresh"
-            )
+            has_head = head_keys(network.graph) <= loaded.tensors.keys()
+            head = "is kept" if has_head else "starts afresh"
             self._remarks.append(
                 f"the weights give {given:,} of {total:,} parameters "
                 f"({_share(given, total)}); the head {head}"
@@ -172,71 +165,6 @@ class Preparation:
         if not joined.is_complete:
             self._remarks.append(MAY_HAVE_SEEN)
         return joined
-
-    def _standardised(
-        self,
-        loaded: LoadedModel,
-        understood: Understanding,
-        dataset: Dataset,
-        split: Split,
-        preprocess: Preprocess,
-        is_fine_tuning: bool,
-    ) -> Network:
-        """The network with its inputs and predicted numbers on the data's scale, where nothing
-        else says how, and with its processing."""
-        network, task, kind = loaded.network, understood.task, OBJECTIVES[understood.task.name]
-        stated = network.processing.preprocess
-        says_how = stated is not None and (not stated.to_fields() or stated.normalises)
-        is_float = network.graph.inputs[0].type.dtype == "float"
-        if is_fine_tuning and dataset.holds_pictures and not stated:
-            self._display.warn(NO_PREPROCESS)
-        if is_float and not (is_fine_tuning or says_how or scaling.scales_its_input(network.graph)):
-            moments = input_moments(dataset, split.training)
-            if not dataset.holds_pictures:
-                network = self._with_layer(
-                    network, scaling.INPUT_SCALE, scaling.input_layer(moments), "inputs"
-                )
-            elif kind.standardises_pictures or moments.std.max() < _FAINTEST:
-                mean, std = moments.written()
-                preprocess = preprocess.model_copy(update={"mean": mean, "std": std})
-        output = network.graph.eval_outputs[0].node
-        is_head_new = not head_keys(network.graph) <= loaded.tensors.keys()
-        is_bounded = described(network, Processing()).meaning.form is not None
-        is_scaled = (
-            output.path != scaling.OUTPUT_SCALE
-            and not output.tensors
-            and output.op.scale_and_shift({})
-        )
-        if (
-            is_head_new
-            and not (is_bounded or is_scaled)
-            and (targets := kind.target_moments(dataset, split.training))
-        ):
-            network = self._with_layer(
-                network, scaling.OUTPUT_SCALE, scaling.output_layer(targets), "outputs"
-            )
-        if any(entry.is_deep for entry in dataset.entries):
-            preprocess = preprocess.model_copy(update={"bits": 16})
-        if dataset.holds_pictures:
-            self._remarks.append(f"preprocess: {yaml_text(preprocess.to_fields())}")
-        processing = Processing(
-            preprocess if dataset.holds_pictures else None, task.labels, task.name
-        )
-        return network.replace(processing=processing, files=network.files)
-
-    def _with_layer(
-        self, network: Network, name: str, layer: dict[str, object], what: str = ""
-    ) -> Network:
-        assert network.record
-        record = scaling.with_scaling(network.record, name, layer)
-        if record is None:
-            self._display.warn(
-                f"the spec has no place for this layer, so add it yourself: {yaml_text(layer)}"
-            )
-            return network
-        if what:
-            self._remarks.append(f"the {what} are scaled by the new layer `{name}`")
-        return respecified(network, record)
 
     def _objective(
         self, network: Network, dataset: Dataset, split: Split, balance: bool
@@ -282,9 +210,8 @@ class Preparation:
         augmentation, reasons = objective.harmless(try_flip="random_flip" not in own)
         besides = f", besides the spec's {' and '.join(dict.fromkeys(own))}" if own else ""
         why = f" ({'; '.join(reasons)})" if reasons else ""
-        return defaults.for_its_length(
-            augmentation, epochs
-        ), f"{besides}{why}; --augment overrides that"
+        remark = f"{besides}{why}; --augment overrides that"
+        return defaults.for_its_length(augmentation, epochs), remark
 
     @property
     def _teacher_name(self) -> str | None:
@@ -327,16 +254,7 @@ class Preparation:
         progress.record = record._replace(
             training={**(record.training or {}), "split": split.record.to_json()}
         )
-        given = {
-            name: getattr(request, name)
-            for name in ("epochs", "batch", "rate", "balance", "precision")
-        }
-        recipe = recipe._replace(
-            **{name: value for name, value in given.items() if value is not None}
-        )
-        if request.augment is not None:
-            recipe = recipe._replace(augmentation=_as_asked(request.augment))
-        progress.recipe = recipe
+        progress.recipe = recipe = _as_changed(recipe, request)
         network = network_of(record.draft()).replace(
             processing=record.processing, files=request.network.files
         )
@@ -347,12 +265,22 @@ class Preparation:
         return Plan(network, {}, objective, split.held_out, progress, self._teacher, remarks)
 
 
+def _as_changed(recipe: Recipe, request: TrainingRequest) -> Recipe:
+    """A resumed run's recipe, with whatever the request sets anew."""
+    for name in "epochs", "batch", "rate", "balance", "precision":
+        if (value := getattr(request, name)) is not None:
+            recipe = recipe._replace(**{name: value})
+    if request.augment is not None:
+        recipe = recipe._replace(augmentation=_as_asked(request.augment))
+    return recipe
+
+
 def _as_asked(words: Sequence[str]) -> Augmentation:
-    crop, brightness = (
-        CROP if "crop" in words else 0.0,
-        BRIGHTNESS if "brightness" in words else 0.0,
+    return Augmentation(
+        flip="flip" in words,
+        crop=CROP if "crop" in words else 0.0,
+        brightness=BRIGHTNESS if "brightness" in words else 0.0,
     )
-    return Augmentation("flip" in words, crop, brightness)
 
 
 def _layers_of(record: Record | None) -> list[object]:

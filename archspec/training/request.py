@@ -60,7 +60,7 @@ class TrainingRequest(NamedTuple):
         ):
             if count is not None and not (isinstance(count, int) and least <= count < 2**32):
                 raise ArchspecError(f"`{name}` is a whole number from {least}, not {count!r}")
-        if self.rate is not None and not self.rate > 0:
+        if self.rate is not None and not (isinstance(self.rate, int | float) and self.rate > 0):
             raise ArchspecError(f"`rate` is a number above 0, not {self.rate!r}")
 
 

@@ -129,6 +129,7 @@ class TrainingRun:
             f"{len(setting.training):,} {noun}, with {len(plan.held_out):,} held out "
             f"(batch {recipe.batch}, rate {recipe.rate:g}, {', '.join(where)})",
             f"task: {objective.task.name}, from `{setting.dataset.place}`",
+            *objective.task.table_description(),
             *objective.task.description(),
             *objective.description(),
             *plan.remarks,

@@ -1,11 +1,13 @@
 """A trained model whose outputs the network in training imitates (distillation)."""
 
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from archspec.analysis.coverage import coverage_of
+from archspec.analysis.coverage import Coverage, coverage_of
 from archspec.backends.pytorch.build import build_module
 from archspec.data.pictures import scale_and_shift
 from archspec.data.splits import SplitRecord
@@ -35,27 +37,18 @@ class Teacher:
             raise self._misfit(f"is for `{network.task}`, not `{task.name}`")
         graph, (self._head, *_) = trainable(network.graph, of_classes=objective.of_classes)
         own = Predictor(graph_backend(network.graph, list, None), network.processing)
-        source, ours = own.reader.ports[0], student.reader.ports[0]
-        if len(graph.inputs) > 1 or (source.channels, len(source.shape)) != (
-            ours.channels,
-            len(ours.shape),
-        ):
+        source, ours, result = own.reader.ports[0], student.reader.ports[0], own.outputs[0]
+        takes_alike = source.channels == ours.channels and len(source.shape) == len(ours.shape)
+        if len(graph.inputs) > 1 or not takes_alike:
             raise self._misfit(f"takes {source}, and the network {ours}")
-        if task.gives_maps == own.outputs[0].is_vector or not task.takes_outputs(
-            own.outputs[0].outputs_a_position
-        ):
-            raise self._misfit(f"gives {own.outputs[0]}, and the network {student.outputs[0]}")
-        self._sizes, setting = graph.inputs[0].shape[1:], objective.setting
-        if student.keeps_own_size:
-            self._sizes = setting.sizes
-        coverage = coverage_of(network.graph, network.graph.eval_outputs[0].node)
-        shares = [
-            x.length / size for x, size in zip(coverage, graph.inputs[0].shape[1:], strict=True)
-        ]
-        if task.gives_maps and shares != [
-            x.length / n for x, n in zip(setting.coverage, setting.sizes, strict=True)
-        ]:
-            raise self._misfit("has a map that covers another part of the picture")
+        if task.gives_maps == result.is_vector or not task.takes_outputs(result.outputs_a_position):
+            raise self._misfit(f"gives {result}, and the network {student.outputs[0]}")
+        setting, own_sizes = objective.setting, graph.inputs[0].shape[1:]
+        self._sizes = setting.sizes if student.keeps_own_size else own_sizes
+        if task.gives_maps:
+            coverage = coverage_of(network.graph, network.graph.eval_outputs[0].node)
+            if _shares(coverage, own_sizes) != _shares(setting.coverage, setting.sizes):
+                raise self._misfit("has a map that covers another part of the picture")
         self._order = self._order_of(network.processing.labels, task.labels)
         self._objective, self._source, self._predictor = objective, source, own
         self._module = build_module(graph, self._model.tensors).to(device).eval()
@@ -89,6 +82,11 @@ class Teacher:
         elif objective.task.gives_maps and holds_pictures:
             output = _scaled(output, *self._predictor.to_picture)
         return output if self._order is None else output[:, self._order]
+
+
+def _shares(coverage: Coverage, sizes: Sequence[int]) -> list[Fraction]:
+    """How much of each axis of an input a map covers."""
+    return [stretch.length / size for stretch, size in zip(coverage, sizes, strict=True)]
 
 
 def _scaled(maps: Tensor, scale: Any, shift: Any) -> Tensor:

@@ -1,14 +1,12 @@
 """Understanding a run's data: its task, the network's size for it, and how inputs are prepared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from archspec.analysis.probabilities import distribution_of
-from archspec.data.examples import Part
+from archspec.data.examples import Part, recorded_columns
 from archspec.data.layouts import DataSet
-from archspec.data.pictures import WHITE, kept_share
+from archspec.data.pictures import kept_share
 from archspec.data.ports import ports_of
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir import preprocess
@@ -23,11 +21,9 @@ from archspec.runtime.tiles import sizing_of
 from archspec.support.display import Display, SilentDisplay
 from archspec.training.dataset import Dataset
 from archspec.training.request import TrainingRequest
-from archspec.training.scaling import Moments
 from archspec.training.starting_point import with_classes
 
 _LEAST_KEPT_SHARE = 0.5
-_MEASURED_SAMPLES, _MEASURED_POSITIONS = 1000, 1000
 
 
 class Understanding(NamedTuple):
@@ -52,9 +48,8 @@ def understand(
             f"`{graph.name}` takes {', '.join(map(str, inputs))}, and a data set gives one input; "
             "train it in a loop of your own"
         )
-    data = DataSet(
-        request.data, request.data_options, prefer_table=stated in ("multilabel", "regress")
-    )
+    options = request.data_options._replace(signal=recorded_columns(training, "signal"))
+    data = DataSet(request.data, options, prefer_table=stated in ("multilabel", "regress"))
     if not (first := data.part("train")):
         raise ArchspecError(f"`{request.data}` has nothing to train on, only val/ or test/")
     parts = [first, *filter(None, [data.part("val")])]
@@ -103,11 +98,8 @@ def read_whole_pictures(
     `stated` is no default if it `is_own` to the spec. Where nothing says how, pictures are
     stretched.
     """
-    size = (
-        ports_of(understood.network.graph)[0][0].size
-        if len(understood.network.graph.inputs[0].shape) == 3
-        else None
-    )
+    (source,), _ = ports_of(understood.network.graph)
+    size = source.size if len(source.shape) == 3 else None
     preprocess = stated or Preprocess()
     stretching = preprocess.model_copy(update={"resize": size, "crop": None})
     if understood.task.gives_maps or not size:
@@ -129,15 +121,3 @@ def read_whole_pictures(
         f"the weights' own crop would keep only {least:.0%} of some pictures, so they are stretched"
     )
     return read_dataset(understood, stretching, SilentDisplay()), stretching
-
-
-def input_moments(dataset: Dataset, training: Sequence[int]) -> Moments:
-    """Of each channel, for pictures on the scale from 0 to 1."""
-    random, rows = np.random.default_rng(0), []
-    for item in dataset.items(random.permutation(training)[:_MEASURED_SAMPLES].tolist()):
-        positions = item.values.reshape(-1, item.values.shape[-1])
-        if len(positions) > _MEASURED_POSITIONS:
-            positions = positions[random.integers(len(positions), size=_MEASURED_POSITIONS)]
-        rows.append(positions)
-    values = np.concatenate(rows)
-    return Moments.of(values / WHITE if dataset.holds_pictures else values)

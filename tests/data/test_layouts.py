@@ -68,6 +68,8 @@ def listed(part):
             None,
         ),
         ("train_images/1.jpg train_masks/1.png test_images/2.jpg", "1=1.png", None, "2="),
+        ("train_images/1.jpg test_images/2.jpg extra/3.jpg", "1=", None, "2="),
+        ("cat_images/1.jpg dog_images/2.jpg notes.csv", "1=cat_images 2=dog_images", None, None),
         ("train/1.jpg train_masks/1_mask.gif", "1=1_mask.gif", None, None),
     ],
 )

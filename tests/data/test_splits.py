@@ -67,6 +67,6 @@ def test_a_record_is_small_and_keeps_the_split_whatever_is_added():
     trained = set(range(1000)) - held
     record = SplitRecord().extended((members[n] for n in trained), (members[n] for n in held))
     text = json.dumps({"split": record.to_json()})
-    assert len(text) < 7 * 1000
+    assert len(text) < 9 * 1000
     later = hold_out(members, SplitRecord.of_training(json.loads(text)), 7)
     assert held <= later and later.isdisjoint(trained) and len(later) == 240

@@ -136,3 +136,36 @@ def test_it_runs_without_torch(model, scores, command):
     program = "import sys; sys.modules['torch'] = None; from archspec.__main__ import main; main()"
     line = [sys.executable, "-c", program, "eval", model, "--data", "data"]
     assert "of 30; 95% interval" in subprocess.check_output(line, encoding="utf-8")
+
+
+def test_a_test_table_without_the_targets_is_not_scored(scores, command):
+    scores("task: regress", "linear: 1")
+    rows = [[f"{number}.png", 640 + number, number * 1.5] for number in range(COUNT)]
+    table("data/train.csv", [["file", "width", "price"], *rows[:20]])
+    table("data/test.csv", [["file", "width"], *(row[:2] for row in rows[20:])])
+    done = command("eval m.safetensors --data data", status=1)
+    assert "test.csv` has no labels" in done.stderr and "--column" in done.stderr
+
+
+def test_a_sample_that_is_listed_for_each_of_its_labels_counts_once(scores):
+    logits, true = scores("task: multilabel\nlabels: [a, b, c]"), RANDOM.random((COUNT, 3)) < 0.4
+    true[:, 0] |= ~true.any(1)
+    rows = [[f"{number}.png", "abc"[label]] for number, label in np.argwhere(true)]
+    table("data/labels.csv", [["file", "label"], *rows])
+    result = archspec.evaluate("m.safetensors", "data")
+    assert result.count == COUNT
+    wanted = metrics.average_precision_score(true, logits)
+    assert result.metrics == {"mean_average_precision": pytest.approx(wanted)}
+
+
+def test_a_missing_colour_does_not_shift_the_classes(scores):
+    scores("task: segment", "conv: {out: 3, kernel: 1}")
+    for number in range(COUNT):
+        put(
+            f"data/masks/{number}.png",
+            np.uint8(PICTURES[number, ..., None] > 99) * np.uint8([9, 0, 0]),
+        )
+    with pytest.raises(archspec.ArchspecError, match="has 3 classes; list the colour"):
+        archspec.evaluate("m.safetensors", "data")
+    result = archspec.evaluate("m.safetensors", "data", masks="#000000,#000900,#090000")
+    assert [row["count"] > 0 for row in result.classes] == [True, False, True]

@@ -140,3 +140,22 @@ def test_one_class_for_all_is_noticed_with_its_cause(spec, options, cause, comma
     Path("spec.yaml").write_text(spec)
     said = command(f"train --data data --epochs 3 {options}").stderr
     assert "every picture for one class" in said and cause in said
+
+
+def test_a_folder_saved_in_another_format_keeps_its_split():
+    noise_folders("data", range(200))
+    archspec.train(MLP, "data", "one.safetensors", epochs=15, seed=4)
+    for path in list(Path("data").rglob("*.png")):
+        put(path.with_suffix(".jpg"), Image.open(path), quality=90)
+        path.unlink()
+    result = archspec.train("one.safetensors", "data", epochs=1, rate=1e-9)
+    assert result.metrics["accuracy"] < CHANCE
+
+
+def test_eval_leaves_out_the_groups_that_were_trained_on():
+    rows = [[put(f"data/{n}.png", noise(n)).name, "ab"[n % 2], f"p{n // 4}"] for n in range(60)]
+    header = ["file", "label", "group"]
+    table("data/train.csv", [header, *rows[:38]])
+    table("data/val.csv", [header, *rows[38:]])
+    assert archspec.train(MLP, "data", epochs=1).count == 20
+    assert archspec.evaluate("best.safetensors", "data").count == 20

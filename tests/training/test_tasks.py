@@ -232,3 +232,43 @@ def test_a_flip_that_decides_the_answer_is_left_out(command):
     assert "augmentation: flip, crop" in command("train --data stripes --epochs 1 --force").stdout
     said = command("train --data stripes --epochs 1 --force --augment brightness").stdout
     assert "augmentation: brightness (±20%)\n" in said
+
+
+SIGNAL_MODEL = "task: regress\ninput: [2, 12]\nlayers: [linear: {out: 16, act: tanh}, linear: 1]"
+
+
+def signal_table(path, unit=1.0, order=slice(None)):
+    """Two channels with their columns in turns, and a target that follows the first step."""
+    signals = np.random.default_rng(0).normal(size=(120, 24))
+    names = [f"{channel}{step}" for step in range(12) for channel in "xy"]
+    rows = [[*row * unit, 10 + 2 * row[1]] for row in signals]
+    table(path, [row[order] for row in [[*names, "load"], *rows]])
+    return (signals * unit).reshape(120, 12, 2).transpose(0, 2, 1), np.array(rows)[:, -1]
+
+
+def test_a_signals_columns_are_read_by_name(command):
+    signals, true = signal_table("t.csv")
+    Path("spec.yaml").write_text(SIGNAL_MODEL)
+    said = command("train --data t.csv").stdout
+    assert "the signal is in 24, from `x0` to `y11`; the target is in `load`" in said
+    signal_table("turned.csv", order=slice(None, None, -1))
+    got = [answer["value"] for answer in answers(command, "best.safetensors turned.csv")]
+    model = archspec.build("best.safetensors").eval()
+    np.testing.assert_allclose(got, model(torch.tensor(signals).float())[:, 0].detach(), atol=1e-4)
+    assert np.abs(got - true).mean() < true.std() / 3
+    assert archspec.evaluate("best.safetensors", "turned.csv").metrics["r2"] > 0.7
+
+
+def test_signals_in_other_units_are_scaled_anew():
+    signal_table("volts.csv")
+    archspec.train(SIGNAL_MODEL, "volts.csv", "one.safetensors")
+    signal_table("millivolts.csv", unit=1000)
+    again = archspec.train("one.safetensors", "millivolts.csv", epochs=1, rate=1e-9)
+    assert again.metrics["r2"] > 0.7
+
+
+@pytest.mark.parametrize("last", ["relu", "softplus"])
+def test_a_closing_activation_leaves_all_targets_within_reach(last):
+    signal_table("t.csv")
+    spec = SIGNAL_MODEL.replace("linear: 1]", f"linear: {{out: 1, bias_init: 0.5}}, {last}]")
+    assert archspec.train(spec, "t.csv").metrics["r2"] > 0.7

@@ -11,6 +11,7 @@ from archspec.data.examples import DataOptions, Example, Part
 from archspec.data.files import some_of
 from archspec.data.pictures import Picture
 from archspec.data.samples import Sample
+from archspec.data.table_examples import quoted
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir import preprocess
 from archspec.runtime.predictor import Predictor
@@ -55,25 +56,42 @@ class Task(ABC):
 
     labels: tuple[str, ...]
     """The names of the classes, or of the predicted numbers."""
+    columns: tuple[str, ...]
+    """Those of a table that hold the targets."""
 
     def __init__(self, parts: Sequence[Part], context: Context) -> None:
         """Understand the parts, of which the first is trained on or scored. Raises if it can't."""
-        self.labels = ()
+        self.labels, self.columns, self._part = (), (), parts[0]
         self.notes: list[str] = []
 
     @abstractmethod
     def description(self) -> list[str]:
         """What was understood, for the first lines of a run."""
 
+    def table_description(self) -> list[str]:
+        """What each column of a table is used for."""
+        part, uses = self._part, []
+        if part.layout != "table":
+            return []
+        if signal := part.signal:
+            uses.append(f"the signal is in {len(signal):,}, from `{signal[0]}` to `{signal[-1]}`")
+        uses.append(f"the target is in {quoted(self.columns)}")
+        if unused := [name for name in part.columns if name not in self.columns]:
+            uses.append(f"not used: {quoted(unused)}")
+        return [f"columns: {'; '.join(uses)}"]
+
     def to_record(self) -> dict[str, object]:
         """What a saved model keeps, so that later data is understood alike."""
-        return {}
+        roles = {"columns": self.columns, "signal": self._part.signal}
+        return {role: list(names) for role, names in roles.items() if names}
 
     def takes_outputs(self, count: int) -> bool:
         """Whether a network may give so many numbers at each position."""
         return count == len(self.labels)
 
     def require_outputs(self, count: int, advice: str = "") -> None:
+        if len(self.columns) > max(count, 1):
+            advice += "; or choose fewer columns with --column"
         if not self.takes_outputs(count):
             raise ArchspecError(
                 f"the network gives {count:,} for each sample or position, but the data needs "
@@ -96,7 +114,10 @@ class Task(ABC):
         return frozenset({None})
 
     def joined(self, truths: np.ndarray) -> np.ndarray | None:
-        """The truth of a sample that is listed several times with these, if it can have all."""
+        """The truth of a sample that is listed several times with these, if it can have all.
+
+        Outcomes are joined in the same way.
+        """
         return None
 
     @abstractmethod

@@ -28,8 +28,8 @@ class Classify(Task):
     def __init__(self, parts: Sequence[Part], context: Context) -> None:
         super().__init__(parts, context)
         first = parts[0]
-        self._columns = columns.target_columns(first, context)
-        columns.require_columns(parts, self._columns)
+        self.columns = columns.target_columns(first, context)
+        columns.require_columns(parts, self.columns)
         self._refuse_other_tasks(first, context)
         self._spellings = {cell: label for part in parts for cell, label in self._spelled(part)}
         found = self._found(first)
@@ -45,9 +45,9 @@ class Classify(Task):
                 )
 
     def _refuse_other_tasks(self, part: Part, context: Context) -> None:
-        first, *others = self._columns
+        first, *others = self.columns
         if others:
-            if not all(columns.holds_flags(part, name) for name in self._columns):
+            if not all(columns.holds_flags(part, name) for name in self.columns):
                 raise contradiction(self.name, part, "has several columns of targets", "regress")
             if any(len(self._flagged(example)) > 1 for example in part.examples):
                 raise contradiction(self.name, part, "gives a sample several labels", "multilabel")
@@ -63,28 +63,28 @@ class Classify(Task):
 
     def _spelled(self, part: Part) -> list[tuple[str, str]]:
         """In a table, `1.0` and `01` are the class `1`."""
-        is_numeric = part.layout == "table" and len(self._columns) == 1
-        numbers = part.numbers(self._columns[0]) if is_numeric else None
+        is_numeric = part.layout == "table" and len(self.columns) == 1
+        numbers = part.numbers(self.columns[0]) if is_numeric else None
         if numbers is None:
             return []
-        pairs = zip(part.cells(self._columns[0]), numbers, strict=True)
+        pairs = zip(part.cells(self.columns[0]), numbers, strict=True)
         return [(cell, f"{number:.0f}") for cell, number in pairs if not np.isnan(number)]
 
     def _flagged(self, example: Example) -> list[str]:
-        return [name for name in self._columns if columns.FLAGS.get(example.cells[name].lower())]
+        return [name for name in self.columns if columns.FLAGS.get(example.cells[name].lower())]
 
     def _label(self, example: Example) -> str | None:
-        if len(self._columns) > 1:
+        if len(self.columns) > 1:
             return next(iter(self._flagged(example)), None)
-        cell = example.cells[self._columns[0]]
+        cell = example.cells[self.columns[0]]
         if self._spellings and is_missing(cell):
             return None
         return self._spellings.get(cell, cell) or None
 
     def _found(self, part: Part) -> list[str]:
         """A part's classes: folders as torchvision orders them, and a table's numbers by value."""
-        if len(self._columns) > 1:
-            return list(self._columns)
+        if len(self.columns) > 1:
+            return list(self.columns)
         found = set(filter(None, map(self._label, part.examples)))
         if part.layout == "table":
             refuse_case_variants(found, part.place)
@@ -92,9 +92,6 @@ class Classify(Task):
 
     def description(self) -> list[str]:
         return [listed_labels("classes", self.labels)]
-
-    def to_record(self) -> dict[str, object]:
-        return {"columns": list(self._columns)}
 
     def takes_outputs(self, count: int) -> bool:
         return max(count, 2) == len(self.labels)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from archspec.data.examples import Part
+from archspec.data.examples import CLASS_FOLDER, Part, recorded_columns
 from archspec.data.table_examples import TARGET_NAMES, quoted
 from archspec.data.tables import is_missing
 from archspec.diagnostics.errors import ArchspecError
@@ -24,25 +24,48 @@ _LEAST_SAMPLES_A_CLASS, _FEW_CLASSES = 3, 10
 def target_columns(part: Part, context: Context, *, wants_numbers: bool = False) -> tuple[str, ...]:
     """Those that were chosen, that the model was trained on, or that can only be meant."""
     columns, table = part.columns, f"`{part.place}`"
-    if context.options.columns or len(columns) == 1:
+    if context.options.columns or part.layout != "table":
         return columns
     if not columns:
         raise ArchspecError(f"{table} has no column for the targets; name one with --column")
-    recorded = context.training.get("columns")
-    for known in recorded if isinstance(recorded, list) else (), context.labels:
+    recorded = recorded_columns(context.training, "columns")
+    for known in recorded, context.labels:
         if known and set(known) <= set(columns):
-            return tuple(known)
+            return known
+    if context.is_trained and lacks_targets(part, recorded, context.labels):
+        raise ArchspecError(
+            f"the model was trained on {quoted(recorded)}, but {table} has {quoted(columns)}; if "
+            "the targets are among those, name them with --column"
+        )
+    if len(columns) == 1:
+        return columns
     named = [name for name in columns if name.lower() in TARGET_NAMES]
     if len(named) == 1:
         return (named[0],)
     if all(holds_flags(part, name) for name in columns):
         return columns
-    are_numbers = all(part.numbers(name) is not None for name in columns)
-    if are_numbers and (wants_numbers or len(columns) == context.outputs):
+    numeric = tuple(name for name in columns if part.numbers(name) is not None)
+    if numeric == columns and (wants_numbers or len(columns) == context.outputs):
         return columns
+    if wants_numbers and len(numeric) == context.outputs:
+        return numeric
     raise ArchspecError(
         f"in {table}, the targets may be in any of {quoted(columns)}; choose with --column, "
         "once for each"
+    )
+
+
+def lacks_targets(part: Part, expected: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether a table has neither the `expected` columns nor one that plainly holds targets.
+
+    A competition's test table has other columns, such as each picture's width, and no targets.
+    """
+    if set(expected) <= {*part.columns, CLASS_FOLDER}:
+        return not part.columns
+    names = {label for label in labels if not label.isdecimal()}
+    return not any(
+        column.lower() in TARGET_NAMES or set(part.cells(column)) <= names
+        for column in part.columns
     )
 
 

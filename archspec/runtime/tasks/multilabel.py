@@ -23,19 +23,19 @@ class Multilabel(Task):
     def __init__(self, parts: Sequence[Part], context: Context) -> None:
         super().__init__(parts, context)
         first = parts[0]
-        self._columns = columns.target_columns(first, context)
-        columns.require_columns(parts, self._columns)
-        are_flags = all(columns.holds_flags(first, name) for name in self._columns)
+        self.columns = columns.target_columns(first, context)
+        columns.require_columns(parts, self.columns)
+        are_flags = all(columns.holds_flags(first, name) for name in self.columns)
         self._has_flags = are_flags and first.layout == "table"
         self._separator: str | None = None
-        found = list(self._columns) if self._has_flags else self._labels_in_cells(parts)
+        found = list(self.columns) if self._has_flags else self._labels_in_cells(parts)
         self.labels = class_labels(found, context, first.place, self.notes, least=1)
         self._numbers = {label: number for number, label in enumerate(self.labels)}
         if not self.labels:
             raise ArchspecError(f"`{first.place}` gives no sample a label")
 
     def _labels_in_cells(self, parts: Sequence[Part]) -> list[str]:
-        first, (column, *others) = parts[0], self._columns
+        first, (column, *others) = parts[0], self.columns
         cells = [cell for part in parts for cell in part.cells(column)]
         if first.layout == "table":
             separators = columns.CERTAIN_SEPARATORS + columns.POSSIBLE_SEPARATORS
@@ -52,18 +52,15 @@ class Multilabel(Task):
     def description(self) -> list[str]:
         return [listed_labels("labels", self.labels)]
 
-    def to_record(self) -> dict[str, object]:
-        return {"columns": list(self._columns)}
-
     def has_truth(self, example: Example) -> bool:
-        flags = (example.cells[name].lower() in columns.FLAGS for name in self._columns)
+        flags = (example.cells[name].lower() in columns.FLAGS for name in self.columns)
         return not self._has_flags or all(flags)
 
     def truth(self, example: Example, picture: Picture | None, sizes: Sequence[int]) -> np.ndarray:
         if self._has_flags:
-            labels = [name for name in self._columns if columns.FLAGS[example.cells[name].lower()]]
+            labels = [name for name in self.columns if columns.FLAGS[example.cells[name].lower()]]
         else:
-            labels = columns.split_labels(example.cells[self._columns[0]], self._separator)
+            labels = columns.split_labels(example.cells[self.columns[0]], self._separator)
         flags = np.zeros(len(self.labels), np.float32)
         flags[[self._numbers[label] for label in labels]] = 1
         return flags

@@ -25,7 +25,8 @@ class Regress(Task):
         super().__init__(parts, context)
         chosen = columns.target_columns(parts[0], context, wants_numbers=True)
         self.labels = context.labels if sorted(context.labels) == sorted(chosen) else chosen
-        columns.require_columns(parts, self.labels)
+        self.columns = self.labels
+        columns.require_columns(parts, self.columns)
         self._values: dict[str, dict[str, float]] = {name: {} for name in self.labels}
         for part in parts:
             for name in self.labels:
@@ -50,9 +51,6 @@ class Regress(Task):
 
     def description(self) -> list[str]:
         return [listed_labels("numbers to predict", self.labels)]
-
-    def to_record(self) -> dict[str, object]:
-        return {"columns": list(self.labels)}
 
     def _of(self, example: Example) -> np.ndarray:
         return np.array([values[example.cells[name]] for name, values in self._values.items()])

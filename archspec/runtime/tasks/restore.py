@@ -70,6 +70,8 @@ class Restore(Task):
             raise Unreadable(path, "is an array, and the target of a picture must be a picture")
         else:
             target = self._array(arrays_in(path), len(sizes))
+            if not np.isfinite(target).all():
+                raise Unreadable(path, "holds NaN or infinity")
         if self.makes_inputs:
             height, width = self._whole_cells(target.shape[:2])
             target = target[:height, :width]

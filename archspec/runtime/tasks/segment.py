@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from archspec.data.examples import Example, Part
-from archspec.data.files import Unreadable
+from archspec.data.files import Unreadable, some_of
 from archspec.data.masks import MaskMeaning, Survey, decide_meaning, survey
 from archspec.data.pictures import Picture
 from archspec.data.placement import NOTHING
@@ -53,7 +53,10 @@ class Segment(Task):
             is_named = len(known) == len(names) or (
                 len(known) > len(names) and not context.training
             )
-            self.labels = known if is_named else names
+            are_other_colours = self.masks.reading == "colours" and all(
+                label.startswith("#") for label in known
+            )
+            self.labels = known if is_named and not are_other_colours else names
 
     def description(self) -> list[str]:
         return [f"masks: {self.masks.description}", listed_labels("classes", self.labels)]
@@ -88,7 +91,7 @@ class Segment(Task):
             np.bincount(each, minlength=len(self.labels))
             for each in (true, taken, true[true == taken])
         ]
-        return np.concatenate([*counts, [is_marked.sum() - is_scored.sum()]]).astype(float)
+        return np.concatenate([*counts, [is_marked.sum() - is_scored.sum()]], dtype=float)
 
     def metrics(self, outcomes: np.ndarray) -> dict[str, float]:
         return {"mean_iou": float(_mean_iou(outcomes.sum(0, keepdims=True))[0])}
@@ -137,7 +140,7 @@ def _survey_of(example: Example) -> Survey | None:
 
 def _meaning(surveys: Sequence[Survey], context: Context) -> MaskMeaning:
     """What a model's own masks meant holds for these too, if they have no other values."""
-    recorded = context.training.get("masks")
+    recorded, earlier = context.training.get("masks"), None
     if isinstance(recorded, list) and not context.options.masks:
         try:
             reading, classes, description, ignored = recorded
@@ -146,4 +149,23 @@ def _meaning(surveys: Sequence[Survey], context: Context) -> MaskMeaning:
             raise ArchspecError("the model's record of its masks is damaged") from None
         if earlier.suits(surveys):
             return earlier
-    return decide_meaning(surveys, context.options.masks, len(context.labels))
+    meaning = decide_meaning(surveys, context.options.masks, len(context.labels))
+    if context.is_trained and meaning.reading == "colours" and not context.options.masks:
+        _require_the_models_colours(meaning, earlier, context)
+    return meaning
+
+
+def _require_the_models_colours(
+    meaning: MaskMeaning, earlier: MaskMeaning | None, context: Context
+) -> None:
+    """Colours are numbered in their order, so one more or less would shift the classes."""
+    if earlier and earlier.reading == "colours":
+        own = f"was trained on {some_of(earlier.names(), 8)}"
+    elif meaning.class_count != max(context.outputs, 2):
+        own = f"has {max(context.outputs, 2)} classes"
+    else:
+        return
+    raise ArchspecError(
+        f"the masks have the colours {some_of(meaning.names(), 8)}, but the model {own}; list the "
+        "colour of each of its classes with --masks, and other colours are ignored"
+    )
