@@ -143,8 +143,8 @@ def test_a_test_table_without_the_targets_is_not_scored(scores, command):
     rows = [[f"{number}.png", 640 + number, number * 1.5] for number in range(COUNT)]
     table("data/train.csv", [["file", "width", "price"], *rows[:20]])
     table("data/test.csv", [["file", "width"], *(row[:2] for row in rows[20:])])
-    done = command("eval m.safetensors --data data", status=1)
-    assert "test.csv` has no labels" in done.stderr and "--column" in done.stderr
+    with pytest.raises(archspec.ArchspecError, match=r"train\.csv`, the targets may be in any"):
+        command("eval m.safetensors --data data")
 
 
 def test_a_sample_that_is_listed_for_each_of_its_labels_counts_once(scores):
