@@ -143,7 +143,7 @@ def test_a_test_table_without_the_targets_is_not_scored(scores, command):
     rows = [[f"{number}.png", 640 + number, number * 1.5] for number in range(COUNT)]
     table("data/train.csv", [["file", "width", "price"], *rows[:20]])
     table("data/test.csv", [["file", "width"], *(row[:2] for row in rows[20:])])
-    with pytest.raises(archspec.ArchspecError, match=r"train\.csv`, the targets may be in any"):
+    with pytest.raises(archspec.ArchspecError, match="width, price; or choose fewer columns"):
         command("eval m.safetensors --data data")
 
 

@@ -91,7 +91,8 @@ class Segment(Task):
             np.bincount(each, minlength=len(self.labels))
             for each in (true, taken, true[true == taken])
         ]
-        return np.concatenate([*counts, [is_marked.sum() - is_scored.sum()]], dtype=float)
+        beyond = np.array([is_marked.sum() - is_scored.sum()])
+        return np.asarray(np.concatenate([*counts, beyond]), float)
 
     def metrics(self, outcomes: np.ndarray) -> dict[str, float]:
         return {"mean_iou": float(_mean_iou(outcomes.sum(0, keepdims=True))[0])}
