@@ -16,7 +16,7 @@ from archspec.cli import console, options
 from archspec.cli.watch import on_every_save
 from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic, errors_of
-from archspec.diagnostics.render import printable
+from archspec.diagnostics.render import printable, unchecked_note
 from archspec.diagnostics.source import Span
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.problems import brief
@@ -86,7 +86,7 @@ class Checker(NamedTuple):
             return outcome._replace(
                 diagnostics=error.diagnostics,
                 fixable=_is_fixable(draft),
-                unchecked=draft.first_unchecked,
+                unchecked=next(iter(draft.unchecked), None),
             )
         over = self._over_budget(network, Span(draft.source, 0, 0))
         return outcome._replace(network=network, diagnostics=[*network.diagnostics, *over])
@@ -133,9 +133,7 @@ class Checker(NamedTuple):
         if errors > 1:
             console.complain(f"{spec} has {errors} errors")
         if span := outcome.unchecked:
-            place = f"{printable(span.source.name)}:{span.line}"
-            message = f"from {place} on, shapes are unchecked where they follow from an error"
-            console.complain(message, "note")
+            console.complain(unchecked_note(span), "note")
         if outcome.fixable and not self.fix:
             console.complain(
                 "`archspec check --fix` makes the fixes that have only one meaning", "note"

@@ -48,6 +48,12 @@ def render(diagnostic: Diagnostic, paint: Paint = plain, width: int | None = Non
     return "\n".join(lines)
 
 
+def unchecked_note(first: Span) -> str:
+    """What is said of the first layer whose input an error leaves in doubt."""
+    place = f"{printable(first.source.name)}:{first.line}"
+    return f"from {place} on, shapes are unchecked where they follow from an error"
+
+
 def printable(text: str) -> str:
     """Control characters in a spec must not reach the terminal."""
     return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in text)

@@ -99,13 +99,14 @@ class Draft:
         return self.emitter.first_guess
 
     @property
-    def first_unchecked(self) -> Span | None:
-        """The first layer whose input's shape is in doubt, so that a misfit there may not show."""
+    def unchecked(self) -> list[Span]:
+        """The layers whose input's shape is in doubt, so that a misfit there may not show."""
+        spans = []
         for node in self.nodes:
             doubted = [x for x in node.inputs if not self.is_sure(x)]
-            if any(x.span != node.span for x in doubted) and node not in self.faults:
-                return node.span
-        return None
+            if node.span and any(x.span != node.span for x in doubted) and node not in self.faults:
+                spans.append(node.span)
+        return list(dict.fromkeys(spans))
 
     @property
     def faults(self) -> Mapping[Node, Diagnostic]:

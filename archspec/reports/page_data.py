@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from archspec.analysis.receptive import fields_of, tracking_ends, widest
 from archspec.diagnostics.record import Diagnostic
-from archspec.diagnostics.render import preview
+from archspec.diagnostics.render import preview, unchecked_note
 from archspec.diagnostics.source import Source, Span
 from archspec.ir.graph import Graph, Node, Scope
 from archspec.ops.base import acts_as
@@ -52,6 +52,7 @@ class _Describer:
             "description": graph.description,
             "isSound": subject.is_sound,
             "problems": [self._problem(each) for each in subject.diagnostics],
+            "unchecked": self._unchecked(),
             "colours": COLOURS,
             "files": [self._file(source) for source in subject.sources],
             "entries": [
@@ -137,6 +138,12 @@ class _Describer:
                 for fix in diagnostic.fixes
             ],
         }
+
+    def _unchecked(self) -> Json | None:
+        if not (layers := self._subject.unchecked):
+            return None
+        note = self._without_folders(unchecked_note(layers[0]))
+        return {"note": note, "places": self._places(layers)}
 
     def _file(self, source: Source) -> Json:
         """Each line is cut into pieces, each with the number of the innermost entry around it."""

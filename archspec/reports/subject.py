@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from archspec.diagnostics.record import Diagnostic, errors_of
-from archspec.diagnostics.source import Source
+from archspec.diagnostics.source import Source, Span
 from archspec.frontend.draft import Draft, Options
 from archspec.frontend.expand.index import Index
 from archspec.frontend.parse.syntax import flow_text
@@ -27,7 +27,8 @@ class Subject(NamedTuple):
     """A graph, with what a reader should know of the spec that it came from.
 
     `settings` says what was changed about the spec, as in `variant b4, classes=10`.
-    `written` tells what became of each written layer.
+    `written` tells what became of each written layer, and in the `unchecked` ones an error may hide
+    others.
     """
 
     graph: Graph
@@ -36,6 +37,7 @@ class Subject(NamedTuple):
     diagnostics: Sequence[Diagnostic] = ()
     written: Index | None = None
     culprit: Culprit | None = None
+    unchecked: Sequence[Span] = ()
 
     @property
     def title(self) -> str:
@@ -68,12 +70,12 @@ def subject_of(draft: Draft) -> Subject:
 
     diagnostics, culprit = with_fixes(draft), _culprit(draft)
     sources = list(dict.fromkeys([*sources, *(each.span.source for each in diagnostics)]))
-    guess = draft.first_guess
+    guess = _first_in_doubt(draft)
     known = draft.nodes[: guess.index + bool(culprit)] if guess else draft.nodes
     document = draft.document
     name = document.title if document else draft.source.stem
     graph = Graph(name, known, [], document.description if document else "")
-    return Subject(graph, sources, settings, diagnostics, draft.index, culprit)
+    return Subject(graph, sources, settings, diagnostics, draft.index, culprit, draft.unchecked)
 
 
 def settings_label(options: Options) -> str:
@@ -90,9 +92,18 @@ def settings_label(options: Options) -> str:
     return ", ".join(settings)
 
 
+def _first_in_doubt(draft: Draft) -> Node | None:
+    """The first guess, or an earlier layer whose misspelt field was read as it was meant."""
+    errors = errors_of(draft.diagnostics)
+    misspelt = {error.layer for error in errors if error.code == "unknown-field"}
+    guess = draft.first_guess
+    before = draft.nodes[: guess.index] if guess else draft.nodes
+    return next((node for node in before if not node.is_input and node.path in misspelt), guess)
+
+
 def _culprit(draft: Draft) -> Culprit | None:
     """None if the spec is wrong in a way for which no layer can be blamed."""
-    node = draft.first_guess
+    node = _first_in_doubt(draft)
     inputs = len(draft.document.inputs) if draft.document else 0
     if node is None or node not in draft.nodes[max(inputs, 1) :]:
         return None

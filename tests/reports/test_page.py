@@ -288,6 +288,26 @@ def test_the_page_holds_all_that_check_prints_once(visit, tmp_path, text):
     assert tab.locator(".problem button").last.inner_text().startswith(f"net.yaml:{line}:")
 
 
+@pytest.mark.parametrize(
+    ("field", "errors", "unchecked"), [("kernal", [3, 6], []), ("zzz", [3], [4, 5, 6])]
+)
+def test_a_mismatch_after_a_mistake_is_shown_or_called_unchecked(
+    visit, tmp_path, field, errors, unchecked
+):
+    (tmp_path / "net.yaml").write_text(
+        f"input: [3, 32, 32]\nlayers:\n  - conv: {{out: 8, {field}: 3}}\n"
+        "  - relu: {name: a}\n  - maxpool: 2\n  - add: [prev, a]\n"
+    )
+    tab = visit(tmp_path / "net.yaml")
+    numbers = "lines => lines.map(line => Number(line.dataset.line))"
+    assert tab.locator(".line.error").evaluate_all(numbers) == errors
+    assert tab.locator(".line.unchecked").evaluate_all(numbers) == unchecked
+    assert tab.get_attribute(".box.fault", "data-path") == "conv1"
+    note = "note: from net.yaml:4 on, shapes are unchecked"
+    for text in tab.inner_text("#problems"), cli("check", "net.yaml", cwd=tmp_path).stderr:
+        assert (note in text) == bool(unchecked)
+
+
 def test_a_misspelt_layer_is_called_what_the_spec_calls_it(visit, tmp_path):
     (tmp_path / "net.yaml").write_text(MISTAKES)
     tab = visit(tmp_path / "net.yaml")
@@ -702,6 +722,18 @@ def test_pointing_at_a_feature_map_outlines_its_field_on_the_picture(visit, tmp_
     assert "Grad-CAM at conv2" in tab.inner_text("#heat-note")
     part(tab, "linear1").click()
     assert tab.inner_text("#reading") == "Each value sees the whole input."
+
+
+def test_a_box_leads_to_the_values_after_its_norm_and_its_activation(visit, tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(3, 8, 8)))
+    conv = {"conv": {"out": 4, "kernel": 3, "norm": "batchnorm", "act": "relu"}}
+    tab = visit(insides_page(tmp_path, {"input": [3, 8, 8], "layers": [conv]}, tmp_path / "x.npy"))
+    steps = tab.locator("#inside-steps button")
+    assert steps.all_inner_texts() == ["conv", "batchnorm", "relu"]
+    assert "are 0" not in tab.inner_text("#histogram")
+    steps.last.click()
+    assert selection(tab) == "conv1_act" and "are 0" in tab.inner_text("#histogram")
+    assert tab.locator(":focus").inner_text() == "relu"
 
 
 def test_signals_are_curves(visit, tmp_path):

@@ -189,11 +189,25 @@ function drawFilters(filters) {
 
 const heading = (title, caption) => html("p", { class: "heading" }, html("b", {}, title), " ", caption);
 
+/** A box may hold a conv, its norm and its activation, and each has values of its own. */
+function showSteps(shown) {
+  const steps = shown.box ? layersOf(shown.box) : [];
+  const buttons = steps.map((layer, index) => {
+    const onclick = () => {
+      choose(layer);
+      byId("inside-steps").children[index].focus();
+    };
+    return html("button", { "aria-pressed": layer === shown, onclick }, layer.type.split(" ")[0]);
+  });
+  byId("inside-steps").replaceChildren(...(steps.length > 1 ? buttons : []));
+}
+
 /** A block shows its last layer. */
 function showInsides(selection) {
   const layer = layers[selection.last];
   const facts = insides.layers[layer.first];
   byId("inside-name").replaceChildren(layer.path);
+  showSteps(layer);
   if (!facts) {
     byId("values").replaceChildren(heading("No values.", "Only training runs this layer."));
     byId("reading").replaceChildren();

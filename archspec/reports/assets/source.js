@@ -19,6 +19,7 @@ function drawSource() {
     byId("source").append(html("div", {}, html("h3", {}, file.name), file.elements));
   }
   for (const { place, severity } of data.problems) if (place) linesAt(place)[0]?.classList.add(severity);
+  for (const place of data.unchecked?.places ?? []) linesAt(place)[0].classList.add("unchecked");
   const linked = [...byId("source").querySelectorAll(".linked")];
   const step = (by) => (event) => {
     const line = linked[linked.indexOf(event.target) + by];

@@ -10,6 +10,9 @@ function drawSummary() {
   if (parts.some((part) => part.parts.length)) families.add("block");
   for (const family of families) byId("legend").append(html("li", { class: "swatch", family }, family));
   filled(byId("problems"), {}, data.problems.map(drawProblem)).hidden = !data.problems.length;
+  if (data.unchecked) {
+    byId("problems").append(html("div", { class: "problem note" }, html("strong", {}, "note: "), data.unchecked.note));
+  }
   if (!data.isSound) return;
   const totals = [
     ["Parameters", exact(total("params"))],
