@@ -193,22 +193,31 @@ def inspect(
     model: AnyModel = "spec.yaml",
     files: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     *,
+    output: str | os.PathLike[str] | None = None,
     params: Mapping[str, object] | None = None,
     variant: str | None = None,
     input: object = None,
     weights: Any = None,
     partial: bool = False,
+    force: bool = False,
 ) -> Result:
     """Run one batch forward and back, as `archspec inspect` does, on these files or on noise.
 
     The result is what `--json` prints: whether the network is `sound`, the figures of its `layers`,
-    and the `diagnostics`.
+    and the `diagnostics`. An `output` gets the first file's insides, as an `.html` page or as a
+    `.png` heat map.
     """
     from archspec.runtime.inspection.report import inspect_model
 
     paths = [files] if isinstance(files, str | os.PathLike) else files
     opened = _opened(model, _options(params, variant, input, False), weights, partial)
-    return inspect_model(opened, [Path(path) for path in paths]).to_json()
+    samples = [Path(path) for path in paths]
+    inspection = inspect_model(opened, samples)
+    if output is not None:
+        from archspec.runtime.insides.writing import write_insides
+
+        write_insides(opened, samples, Path(output), force=force, diagnostics=inspection.findings)
+    return inspection.to_json()
 
 
 def train(

@@ -85,8 +85,8 @@ def _read_stretch(reach: Reach, size: int, out: int) -> Stretch:
     """The positions of a layer's input over which its `out` results lie."""
     step = Fraction(reach.step, reach.period)
     length = out * step
-    if abs(length - size) < step:  # It keeps the size, apart from its stride.
-        return Stretch(Fraction(0), min(length, Fraction(size)))
+    if 0 <= length - size < step:  # It keeps the size, apart from its stride.
+        return Stretch.whole(size)
     offsets = [
         _centre(reads) - (position + _HALF) * step
         for position in range(min(reach.period, _LONGEST_PERIOD))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
-from support import cli, responsive
+from support import ROOT, cli, responsive
 
 import archspec
 from archspec.frontend.draft import Options, draft_of
@@ -649,12 +649,14 @@ def test_fit_shows_a_fresh_page_whole(visit, name):
 
 
 @pytest.mark.parametrize("width", [390, 1024, 1366])
-def test_no_name_breaks_within_a_word(visit, width):
-    tab = visit("swin_tiny", width=width)
+def test_no_name_breaks_within_a_word(visit, tmp_path, width):
+    spec = (ROOT / "specs/swin_tiny.yaml").read_text("utf-8")
+    (path := tmp_path / "swin_tiny_patch4_window7_224_ms_in1k.yaml").write_text(spec, "utf-8")
+    tab = visit(path, width=width)
     row(tab, "stages.2.blocks.1.attend.attention1").click()
     broken = tab.evaluate("""() => {
         const broken = [];
-        for (const root of document.querySelectorAll("#details, figcaption, #rows")) {
+        for (const root of document.querySelectorAll("h1, #details, figcaption, #rows")) {
             const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
             for (let text; (text = walker.nextNode()); ) {
                 for (const word of text.data.matchAll(/[a-z0-9]+/gi)) {

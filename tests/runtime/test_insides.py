@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
-from support import responsive
+from support import cli, responsive
 
 import archspec
 from archspec.models.opening import open_model
@@ -95,11 +95,12 @@ def test_the_scores_are_taken_before_a_softmax(tmp_path, ending):
     [
         ([CONV, {"adaptive_avgpool": 2}, {"linear": 5}], "conv1_act"),
         ([CONV, {"permute": [0, 2, 1]}, "attention", *HEAD], "conv1_act"),
+        ([CONV, {"concat": {"from": ["prev", "prev"], "axis": "width"}}, *HEAD], "conv1_act"),
         ([CONV, "tokens", "attention", {"to_map": 8}, "tanh", *HEAD], "tanh1"),
         ([CONV, "tokens", "class_token", "attention", "tanh", *HEAD], "tanh1"),
         ([CONV, "tokens", "class_token", "tanh", "attention", "relu", {"select": 0}], "tanh1"),
     ],
-    ids=["adaptive", "transposed", "map again", "pooled tokens", "class token"],
+    ids=["adaptive", "transposed", "side by side", "map again", "pooled tokens", "class token"],
 )
 def test_the_layer_is_the_last_whose_positions_are_known_and_matter(layers, target):
     graph = archspec.load({"input": [3, 8, 8], "layers": layers}).graph
@@ -134,6 +135,37 @@ def test_the_heat_lies_on_the_evidence_in_the_picture(tmp_path, preprocess, sees
     rows, columns = np.nonzero((heat[..., 0] - heat[..., 2] > 70) & (heat[..., 1] < 110))
     assert abs(rows.mean() - 150) < 15 and abs(columns.mean() - 450) < 15
     assert heat[200, 20].any() == sees_the_left
+
+
+def test_a_model_with_no_task_has_its_largest_output_explained(tmp_path):
+    module = responsive(archspec.load({"input": [3, 8, 8], "layers": [CONV, *HEAD]}))
+    file = noise(tmp_path / "x.npy", (3, 8, 8))
+    value, index = module(torch.from_numpy(np.load(file))[None])[0].detach().max(0)
+    said = write_insides(open_model(module), [file], tmp_path / "heat.png")
+    assert said.startswith(f"Grad-CAM of output {index} ({value:.3g}) at conv1_act")
+
+
+@pytest.mark.parametrize("name", ["alexnet", "inception_v3", "lenet5"])
+def test_an_unpadded_networks_heat_is_centred_on_what_its_positions_see(name):
+    graph = archspec.load(name).graph
+    maps = Maps(graph)
+    layer = explaining_layer(graph, maps)
+    stretch, middle = maps.coverage(layer)[0], maps.sizes(layer)[0] // 2
+    first, last = maps.fields[layer].axes[0].at(middle)
+    centre = stretch.start + (middle + 0.5) * stretch.length / maps.sizes(layer)[0]
+    assert centre == (first + last + 1) / 2
+
+
+def test_the_command_and_the_function_write_the_page_and_the_heat_map(tmp_path):
+    spec = {"task": "classify", "input": [3, 8, 8], "layers": [CONV, *HEAD]}
+    archspec.save(responsive(archspec.load(spec)), model := tmp_path / "m.safetensors")
+    file = noise(tmp_path / "x.npy", (3, 8, 8))
+    for name in "x.html", "x.png":
+        done = cli("inspect", model.name, file.name, "-o", name, cwd=tmp_path)
+        assert done.stdout.startswith(f"wrote {name} ("), done.stderr
+    assert len(data_of(tmp_path / "x.html")["classes"]) == 5
+    assert archspec.inspect(model, file, output=tmp_path / "y.png").layers
+    assert (tmp_path / "y.png").read_bytes() == (tmp_path / "x.png").read_bytes()
 
 
 def test_a_sheet_holds_the_channels_that_vary_most_and_the_filters(tmp_path):
@@ -175,7 +207,7 @@ def test_what_cant_be_written_is_refused(tmp_path):
         (model, [file], "x.jpg", "must end in .html"),
         (model, [], "x.html", "name a picture"),
         (model, [file], "old.html", "already exists"),
-        (brightness_detector(task="regress"), [file], "y.png", "doesn't say that it classifies"),
+        (open_model({"input": [3, 32, 32], "layers": [CONV]}), [file], "y.png", "is a map"),
         (flat, [file], "y.png", "positions lie over the input"),
     ]:
         with pytest.raises(archspec.ArchspecError, match=message):

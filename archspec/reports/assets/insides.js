@@ -58,9 +58,9 @@ function drawInsides() {
   const buttons = insides.classes.map((each) => {
     const onclick = () => showSample(each.button.ariaPressed === "true" ? undefined : each);
     const attributes = each.image ? { onclick } : { disabled: "" };
-    const label = html("span", {}, html("b", {}, percent(each.probability)), " ", each.label);
+    const label = html("span", {}, html("b", {}, each.figure), " ", each.label);
     each.button = html("button", attributes, each.image ? html("img", { src: each.image, alt: "" }) : [], label);
-    each.button.style.setProperty("--share", percent(each.probability));
+    each.button.style.setProperty("--share", percent(each.probability ?? 0));
     return each.button;
   });
   byId("classes").append(...buttons);
@@ -78,8 +78,9 @@ function showSample(explained) {
   for (const each of classes) each.button.setAttribute("aria-pressed", each === explained);
   const layer = layers[heatLayer];
   const link = layer && html("button", { class: "link", onclick: () => choose(layer) }, breakable(layer.path));
-  const meaning = explained?.isFlat ? "No place speaks for this class more than another." : "Red speaks most for the class.";
-  const note = explained ? ["Grad-CAM at ", link, `. ${meaning}`] : ["Choose a class to see where the model finds it."];
+  const meaning = explained?.isFlat ? "No place speaks for it more than another." : "Red speaks most for it.";
+  const kind = classes[0]?.probability === null ? "an output" : "a class";
+  const note = explained ? ["Grad-CAM at ", link, `. ${meaning}`] : [`Choose ${kind} to see where the model finds it.`];
   byId("heat-note").replaceChildren(...(layer ? note : [`No heat map: ${whyNoHeat}.`]));
 }
 

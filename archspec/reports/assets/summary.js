@@ -3,7 +3,7 @@
 const facts = (pairs) => pairs.map(([name, value]) => [html("dt", {}, breakable(name)), html("dd", {}, value)]);
 
 function drawSummary() {
-  byId("title").append(data.name);
+  filled(byId("title"), {}, breakable(data.name));
   if (data.settings) byId("title").append(" ", html("small", {}, data.settings));
   byId("description").append(data.description);
   const families = new Set(layers.slice(inputCount).map((layer) => layer.family));

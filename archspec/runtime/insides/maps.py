@@ -53,6 +53,8 @@ class Maps:
         placed = [operand for operand in operands if operand in self._in_place]
         if not placed or len(self.sizes(placed[0])) != len(node.shape) - 1:
             return False
+        if len(operands) > 1 and all(x.shape[1:] != node.shape[1:] for x in operands):
+            return False  # They are joined side by side.
         if placed[0] in self.grids:
             return node.op.keyword == "to_map" and node.shape[1:] == self.sizes(placed[0])
         if node.op.mixes_tokens or regrouping(node):

@@ -13,12 +13,20 @@ from archspec.data.ports import is_scores
 from archspec.data.samples import Sample
 from archspec.ir.graph import Graph
 from archspec.models.opening import LoadedModel
-from archspec.runtime.answers import Guess, best_classes
+from archspec.runtime.answers import best_classes
 from archspec.runtime.backends import graph_backend
 from archspec.runtime.meaning import CLASS_TASKS
 from archspec.runtime.predictor import Predictor
 from archspec.runtime.probe import probe
 from archspec.weights.tensors import untrained
+
+
+class Score(NamedTuple):
+    """A class with its `probability`, or a plain output. `figure` is its number as it is shown."""
+
+    label: str
+    figure: str
+    probability: float | None = None
 
 
 class Trial(NamedTuple):
@@ -34,13 +42,23 @@ class Trial(NamedTuple):
     def inputs(self) -> list[Tensor]:
         return [torch.tensor(x) for x in self.sample.inputs]
 
-    def best_classes(self, count: int) -> dict[int, Guess]:
-        """By index, the likeliest first. None unless the model classifies whole samples."""
+    def best_classes(self, count: int) -> dict[int, Score]:
+        """By index, the likeliest first. None unless the model gives a vector for a whole sample.
+
+        The outputs of a model that doesn't classify stand in for classes, the largest first.
+        """
         meaning, shape = self.predictor.meaning, self.graph.eval_outputs[0].node.type.stored
-        if meaning.task not in CLASS_TASKS or not is_scores(shape):
+        if not is_scores(shape):
             return {}
-        scores = self.predictor.run(self.sample.inputs, self.file)[0]
-        return best_classes(meaning, scores.ravel(), count)
+        scores = self.predictor.run(self.sample.inputs, self.file)[0].ravel()
+        if meaning.task in CLASS_TASKS:
+            guesses = best_classes(meaning, scores, count).items()
+            return {n: Score(x.label, f"{x.probability:.1%}", x.probability) for n, x in guesses}
+        names = meaning.labels if len(meaning.labels) == len(scores) else None
+        return {
+            index: Score(names[index] if names else f"output {index}", f"{scores[index]:.3g}")
+            for index in np.argsort(-scores, kind="stable")[:count].tolist()
+        }
 
 
 def trial_of(model: LoadedModel, file: Path) -> Trial:

@@ -94,7 +94,7 @@ def _heat_map(trial: Trial) -> tuple[bytes, str]:
     is_small = canvas.picture and max(canvas.picture.size) < _PICTURE_SIDE
     image = canvas.with_heat(heat, maps.coverage(layer), _PICTURE_SIDE if is_small else None)
     image.save(file := BytesIO(), "PNG")
-    return file.getvalue(), f"Grad-CAM of {guess.label} ({guess.probability:.1%}) at {layer.path}"
+    return file.getvalue(), f"Grad-CAM of {guess.label} ({guess.figure}) at {layer.path}"
 
 
 def _layer_to_explain(trial: Trial, maps: Maps) -> Node | None:
@@ -105,7 +105,7 @@ def _layer_to_explain(trial: Trial, maps: Maps) -> Node | None:
 def _why_no_heat(has_classes: bool) -> str:
     if has_classes:
         return "the model has no weighted layer whose positions lie over the input"
-    return "the model doesn't say that it classifies whole samples"
+    return "the model's output is a map, and no score for the whole sample"
 
 
 def _insides(trial: Trial, training: str) -> Json:
