@@ -7,7 +7,7 @@ from pathlib import Path
 from archspec.analysis.receptive import fields_of
 from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.diagnostics.record import Diagnostic
-from archspec.frontend.draft import Draft
+from archspec.frontend.draft import Draft, Options
 from archspec.frontend.repair import checked_diagnostics
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import TASKS, Processing, Task, task_misfit
@@ -57,6 +57,12 @@ class Network:
         record = self.record and self.record._replace(processing=fitted, training=training)
         weights = own_weights or self.own_weights
         return Network(self._written_graph, self.diagnostics, files, record, weights, self.classes)
+
+    def respecified(self, record: Record, options: Options | None = None) -> "Network":
+        """The network of another spec or other params, with all else that this one has."""
+        return network_of(record.draft(options)).replace(
+            files=self.files, own_weights=self.own_weights, processing=self.processing
+        )
 
     @property
     def processing(self) -> Processing:

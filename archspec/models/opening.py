@@ -104,15 +104,21 @@ def network_for(model: Any, options: Options | None, weights: Any) -> tuple[Netw
     return open_network(model, options, fetch=weights is None), weights
 
 
-def with_weights(network: Network, weights: Any, partial: bool) -> LoadedModel:
-    """The network with these `weights`, or else its own, and with what they say about it."""
+def with_weights(
+    network: Network, weights: Any, partial: bool, *, keeps_head: bool = True
+) -> LoadedModel:
+    """The network with these `weights`, or else its own, and with what they say about it.
+
+    That includes the scaling layers with which they were trained: see `load_weights`.
+    """
     from archspec.models.matching.report import Loaded
 
     if weights is None and network.own_weights is None:
         return LoadedModel(network, {}, Loaded())
     from archspec.models.matching.load import load_weights
+    from archspec.models.matching.scaling import scaled
 
-    loaded = load_weights(network, weights, partial=partial)
+    loaded = load_weights(network, weights, partial=partial, keeps_head=keeps_head)
     stated = network.processing
     if weights is not None and network.own_weights and network.record:
         stated = network.record.spec_processing  # What its own weights brought goes with them.
@@ -121,6 +127,8 @@ def with_weights(network: Network, weights: Any, partial: bool) -> LoadedModel:
     else:
         processing = _overridden(stated, loaded.spec_processing or Processing(), loaded.processing)
     files = [*network.files, *loaded.files]
+    if loaded.scaling and network.record:
+        network = network.respecified(scaled(network.record, loaded.scaling))
     network = network.replace(processing=processing, files=files, training=loaded.training)
     return LoadedModel(network, loaded.tensors, loaded)
 

@@ -8,24 +8,26 @@ from archspec.data.splits import SplitRecord
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Processing
+from archspec.models import scaling
 from archspec.models.opening import LoadedModel
 from archspec.network import Network, network_of
 from archspec.runtime.evaluation import MAY_HAVE_SEEN
 from archspec.support.display import Display
 from archspec.training import recipe as defaults
-from archspec.training import scaling
 from archspec.training.augmentation import BRIGHTNESS, CROP, Augmentation
 from archspec.training.dataset import Dataset, Split, split_dataset
 from archspec.training.devices import Processes
 from archspec.training.old_split import old_split
 from archspec.training.progress import Progress
 from archspec.training.recipe import Recipe
+from archspec.training.refitting import refitted_tensors
 from archspec.training.request import TrainingRequest
 from archspec.training.saving import START_AFRESH
 from archspec.training.standardising import Standardiser, with_layer
 from archspec.training.starting_point import (
     given_params,
     head_keys,
+    pretrained_keys,
     source_record,
     starting_weights,
 )
@@ -73,7 +75,7 @@ class Preparation:
         request, seed = self._request, self._request.seed or 0
         source = source_record(request.network, request.weights)
         understood, loaded = self._processes.on_each(self._start, source)
-        task, tensors = understood.task, loaded.tensors
+        task = understood.task
         stated = loaded.network.processing.preprocess
         spec = understood.network.record
         assert spec
@@ -82,11 +84,12 @@ class Preparation:
             read_whole_pictures, understood, stated, is_own, self._display
         )
         digest = self._compared(dataset)
-        split = split_dataset(dataset, self._earlier_split(source, loaded), seed, self._display)
-        share = given_params(loaded.network.graph, tensors) / max(loaded.network.params, 1)
+        split = split_dataset(dataset, self._earlier_split(loaded), seed, self._display)
+        share = given_params(loaded) / max(loaded.network.params, 1)
         is_fine_tuning = share >= _LEAST_SHARE_TO_FINE_TUNE or self._gives_the_body(loaded)
         standardiser = Standardiser(dataset, split.training, self._display)
-        network = standardiser.standardised(loaded, preprocess, keeps_inputs=is_fine_tuning)
+        keeps_inputs = is_fine_tuning or bool(loaded.report.steps)
+        network = standardiser.standardised(loaded, preprocess, keeps_inputs)
         self._remarks += standardiser.remarks
         assert network.record
         record = network.record._replace(
@@ -94,7 +97,8 @@ class Preparation:
         )
         objective = self._objective(network, dataset, split, request.balance is not False)
         recipe = self._recipe(network.graph, objective, is_fine_tuning)
-        pretrained = list(tensors) if is_fine_tuning else []
+        tensors = refitted_tensors(loaded._replace(network=network), objective, self._display)
+        pretrained = pretrained_keys(loaded) if is_fine_tuning else []
         progress = Progress(spec, record, recipe, digest, pretrained, self._teacher_name)
         return Plan(
             network, tensors, objective, split.held_out, progress, self._teacher, self._remarks
@@ -121,7 +125,7 @@ class Preparation:
         if not loaded.report.is_whole:
             self._display.say(str(loaded.report))
         if loaded.tensors:
-            given, total = given_params(network.graph, loaded.tensors), network.params
+            given, total = given_params(loaded), network.params
             has_head = head_keys(network.graph) <= loaded.tensors.keys()
             head = "is kept" if has_head else "starts afresh"
             self._remarks.append(
@@ -154,9 +158,9 @@ class Preparation:
             "copy, or held-out samples would be trained on"
         )
 
-    def _earlier_split(self, source: Record | None, loaded: LoadedModel) -> SplitRecord:
+    def _earlier_split(self, loaded: LoadedModel) -> SplitRecord:
         """What the starting weights and the teacher have seen."""
-        earlier = SplitRecord.of_training(source.training if source else None)
+        earlier = SplitRecord.of_training(loaded.report.training)
         has_learned = bool(loaded.tensors) and loaded.report.origin != "untrained"
         records = [earlier or SplitRecord(is_complete=not has_learned)]
         if self._teacher:

@@ -11,13 +11,13 @@ from archspec.frontend.parse.edits import yaml_text
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Preprocess, Processing
 from archspec.models.opening import LoadedModel
+from archspec.models.scaling import INPUT_SCALE, OUTPUT_SCALE, scales_its_input, with_scaling
 from archspec.network import Network
 from archspec.support.display import Display
-from archspec.training import scaling
 from archspec.training.dataset import Dataset
 from archspec.training.heads import head_layers
-from archspec.training.scaling import INPUT_SCALE, OUTPUT_SCALE, Moments
-from archspec.training.starting_point import head_keys, respecified
+from archspec.training.scaling import Moments, input_layer, output_layer
+from archspec.training.starting_point import head_keys
 from archspec.training.tasks import OBJECTIVES
 
 _MEASURED_SAMPLES, _MEASURED_POSITIONS = 1000, 1000
@@ -78,7 +78,7 @@ class Standardiser:
             )
         else:
             return network
-        layer = scaling.input_layer(Moments.of(self._input_rows()))
+        layer = input_layer(Moments.of(self._input_rows()))
         return with_layer(network, INPUT_SCALE, layer, self._display)
 
     def _has_other_units(self, graph: Graph) -> bool:
@@ -109,7 +109,7 @@ class Standardiser:
             extreme = abs(moments.mean) + _DEVIATIONS_TO_THE_EXTREME * moments.std
             moments = Moments(np.zeros_like(extreme), extreme)
         self.remarks.append(f"the outputs are scaled by the new layer `{OUTPUT_SCALE}`")
-        return with_layer(network, OUTPUT_SCALE, scaling.output_layer(moments), self._display)
+        return with_layer(network, OUTPUT_SCALE, output_layer(moments), self._display)
 
     def _input_rows(self) -> np.ndarray:
         """The channels at some positions of some samples."""
@@ -129,13 +129,13 @@ def _takes_raw_floats(network: Network) -> bool:
     if stated is not None and (not stated.to_fields() or stated.normalises):
         return False
     is_float = network.graph.inputs[0].type.dtype == "float"
-    return is_float and not scaling.scales_its_input(network.graph)
+    return is_float and not scales_its_input(network.graph)
 
 
 def with_layer(network: Network, name: str, layer: dict[str, object], display: Display) -> Network:
     """The network with this scaling layer, in the place of any of that name."""
     assert network.record
-    if record := scaling.with_scaling(network.record, name, layer):
-        return respecified(network, record)
+    if record := with_scaling(network.record, name, layer):
+        return network.respecified(record)
     display.warn(f"the spec has no place for this layer, so add it yourself: {yaml_text(layer)}")
     return network

@@ -11,12 +11,11 @@ from archspec.frontend.draft import Options
 from archspec.ir.graph import Graph
 from archspec.models.matching.built import record_of, unwrapped
 from archspec.models.opening import LoadedModel, with_weights
-from archspec.network import Network, network_of
+from archspec.models.scaling import OUTPUT_SCALE
+from archspec.network import Network
 from archspec.training.heads import head_layers
-from archspec.training.scaling import OUTPUT_SCALE
 from archspec.weights.checkpoints import Checkpoint, checkpoint_of, read_checkpoint
 from archspec.weights.record import Record
-from archspec.weights.tensors import Tensors
 
 
 def source_record(network: Network, weights: Any) -> Record | None:
@@ -46,19 +45,11 @@ def _record_in(source: Any) -> Record | None:
     return None
 
 
-def respecified(network: Network, record: Record, options: Options | None = None) -> Network:
-    """The network of another spec or other params, with all else that this one has."""
-    changed = network_of(record.draft(options))
-    return changed.replace(
-        files=network.files, own_weights=network.own_weights, processing=network.processing
-    )
-
-
 def with_classes(network: Network, count: int) -> Network:
     """The network with its `classes` param set, if it has one."""
     if network.classes in (None, count) or not network.record:
         return network
-    return respecified(network, network.record, Options({"classes": count}))
+    return network.respecified(network.record, Options({"classes": count}))
 
 
 def starting_weights(network: Network, weights: Any, partial: bool, keep_head: bool) -> LoadedModel:
@@ -66,7 +57,7 @@ def starting_weights(network: Network, weights: Any, partial: bool, keep_head: b
 
     Without `partial`, only the head may differ from the network that the weights come from.
     """
-    loaded = with_weights(network, weights, partial=True)
+    loaded = with_weights(network, weights, partial=True, keeps_head=keep_head)
     if weights is None and network.own_weights is None:
         return loaded
     graph, report = network.graph, loaded.report
@@ -93,7 +84,17 @@ def head_keys(graph: Graph) -> set[str]:
     return {key for node in head_layers(graph, whole=False) for key in node.weights}
 
 
-def given_params(graph: Graph, tensors: Tensors) -> int:
-    """How many of the network's parameters these tensors hold."""
-    weights = (weight for key, weight in graph.weights.items() if key in tensors)
-    return sum(prod(weight.shape) for weight in weights if weight.role == "parameter")
+def given_params(loaded: LoadedModel) -> int:
+    """How many of the network's parameters have values that a source gave."""
+    weights = loaded.network.graph.weights
+    return sum(_given(loaded, key) for key in loaded.tensors if weights[key].role == "parameter")
+
+
+def pretrained_keys(loaded: LoadedModel) -> list[str]:
+    """The tensors that mostly come from a source. The others learn as fresh ones do."""
+    tensors = loaded.tensors.items()
+    return [key for key, tensor in tensors if 2 * _given(loaded, key) >= prod(tensor.shape)]
+
+
+def _given(loaded: LoadedModel, key: str) -> int:
+    return loaded.report.given.get(key, prod(loaded.tensors[key].shape))

@@ -35,17 +35,10 @@ class Drawn(NamedTuple):
 
     def origin_of(self, tensors: "Tensors") -> Training:
         """What the model is, now that it has these tensors."""
-
-        def are_unchanged(keys: Iterable[str]) -> bool:
-            present = [key for key in keys if key in tensors and key in self.fingerprints]
-            return bool(present) and all(
-                fingerprint(sample_of(tensors[key].read())) in self.fingerprints[key]
-                for key in present
-            )
-
-        if not self.fingerprints or are_unchanged(self.fingerprints):
+        if not self.fingerprints or are_unchanged(self.fingerprints, tensors):
             return self.origin
-        return "partly trained" if are_unchanged(self.head) else "trained"
+        head = {key: each for key, each in self.fingerprints.items() if key in self.head}
+        return "partly trained" if are_unchanged(head, tensors) else "trained"
 
     def without(self, keys: Iterable[str]) -> "Drawn | None":
         """What is left once these tensors have got other values."""
@@ -54,6 +47,14 @@ class Drawn(NamedTuple):
         if not left:
             return None
         return Drawn(self.origin, left, tuple(key for key in self.head if key in left))
+
+
+def are_unchanged(fingerprints: Mapping[str, tuple[int, ...]], tensors: "Tensors") -> bool:
+    """Whether some of the tensors have fingerprints, and all of those still match."""
+    present = [key for key in fingerprints if key in tensors]
+    return bool(present) and all(
+        fingerprint(sample_of(tensors[key].read())) in fingerprints[key] for key in present
+    )
 
 
 def sample_of(values: Array) -> Array:

@@ -38,7 +38,8 @@ class Record(NamedTuple):
     The other fields describe the module that the weights came from. One that `is_optimized` has
     fused weights. `edited` are the layers that Python code had changed: about those, the spec says
     nothing. `hooked` are those with a forward hook, which may or may not change what they give.
-    `drawn` are the weights that were drawn at random.
+    `drawn` are the weights that were drawn at random. `scored` are the fingerprints of the weights
+    that `training` is about, since a module may be trained further.
     """
 
     bundle: Bundle
@@ -51,6 +52,7 @@ class Record(NamedTuple):
     training: Mapping[str, object] | None = None
     hooked: tuple[str, ...] = ()
     drawn: Drawn | None = None
+    scored: Mapping[str, tuple[int, ...]] = {}
 
     @staticmethod
     def of_draft(draft: Draft) -> "Record":
@@ -111,6 +113,7 @@ class Record(NamedTuple):
             "training": self.training,
             "hooked": self.hooked,
             "drawn": self.drawn and self.drawn._asdict(),
+            "scored": self.scored,
         }
         return json.dumps(entries | {name: mark for name, mark in marks.items() if mark})
 
@@ -155,6 +158,7 @@ def _record_of(entries: Mapping[str, Any]) -> Record:
         _checked(entries.get("training"), dict | None),
         tuple(_checked(path, str) for path in entries.get("hooked", ())),
         _drawn_of(_checked(entries["drawn"], dict)) if "drawn" in entries else None,
+        {key: tuple(each) for key, each in _checked(entries.get("scored", {}), dict).items()},
     )
 
 

@@ -42,10 +42,11 @@ Tensors = Mapping[str, Tensor]
 def untrained(graph: Graph, seed: int) -> dict[str, Tensor]:
     """Each weight from its initial distribution. Its values depend only on the seed and its key."""
     require_memory(graph, weight_bytes(graph), "its weights")
-    return {key: Tensor(w.shape, partial(_draw, w, seed, key)) for key, w in graph.weights.items()}
+    return {key: Tensor(w.shape, partial(drawn, w, seed, key)) for key, w in graph.weights.items()}
 
 
-def _draw(weight: Weight, seed: int, key: str) -> np.ndarray:
+def drawn(weight: Weight, seed: int, key: str) -> np.ndarray:
+    """Values from a weight's initial distribution."""
     kind, value = weight.draw.kind, weight.draw.value
     if sample := weight.draw.sample:
         layer = key.removesuffix(weight.name)

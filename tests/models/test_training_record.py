@@ -6,13 +6,15 @@ import onnx
 import pytest
 
 import archspec
+from archspec.data.splits import SplitRecord
 from archspec.frontend.draft import Options
 from archspec.models.opening import open_model
 from archspec.weights.saving import save_model
 from archspec.weights.tensors import untrained
 
 SPEC = "{params: {classes: 2}, input: [1, 4, 4], layers: [linear: 4, linear: $classes]}"
-RUN = {"split": {"seed": 3}, "score": 0.75}
+SPLIT = SplitRecord(trained=frozenset([bytes(8)])).to_json()
+RUN = {"split": SPLIT, "score": 0.75}
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +41,15 @@ def test_it_survives_build_save_convert_and_export():
     assert json.loads(entries["archspec.training"]) == RUN
 
 
-def test_other_weights_and_a_fresh_head_do_not_get_it():
+def test_other_weights_do_not_get_it():
     assert training_of("m.safetensors", weights=archspec.build(SPEC)) is None
-    assert training_of("m.safetensors", Options({"classes": 3}), partial=True) is None
+
+
+def test_a_fresh_head_keeps_the_split_and_loses_the_score():
+    assert training_of("m.safetensors", Options({"classes": 3}), partial=True) == {"split": SPLIT}
+
+
+def test_weights_changed_in_python_lose_the_score_and_may_have_seen_anything():
+    module = archspec.build("m.safetensors")
+    module.linear1.weight.data += 1
+    assert training_of(SPEC, weights=module) == {"split": SPLIT | {"complete": False}}

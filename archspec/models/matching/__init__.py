@@ -8,6 +8,7 @@ gives a `report`. A source is matched in one of two ways:
                 the network that they record, through `changes`.
     dataflow/   any other module, by the values that it computes
 
-`adapt` then fits what was trained for another input. `built` and `drawn` keep the record of a
-module that archspec built.
+`resizing` fits what was trained at other widths or depths, and `adapt` for another input. `scaling`
+carries over the layers that `train` added to the source. `built` and `drawn` keep the record of a
+module that archspec built, and `history` that of its training.
 """

@@ -26,20 +26,24 @@ class _Table(NamedTuple):
 
 def adapt(target: Target, loaded: Loaded) -> None:
     """Move the misfits that can be adapted among the tensors, each with a note."""
-    layers = {key: node for node in target.nodes if not node.owner for key in node.weights}
     for misfit in loaded.misfits[:]:
-        key, given, wanted, _ = misfit
-        node = layers[key]
-        if _is_first_conv(node, target) and _has_other_channels(given.shape, wanted):
-            loaded.tensors[key] = _with_channels(given, wanted)
-            note = f"adapted `{key}` from {given.shape[1]} input channels to {wanted[1]}"
-        elif (new := _table(node, key)) and (old := _given_grid(misfit, new)):
-            loaded.tensors[key] = _resampled(given, old, new, wanted)
-            note = f"resampled `{key}` from {show(old)} positions to {show(new.grid)}"
-        else:
-            continue
-        loaded.notes.append(note)
-        loaded.misfits.remove(misfit)
+        if fitted := adapted(target, misfit):
+            loaded.tensors[misfit.key], note = fitted
+            loaded.notes.append(note)
+            loaded.misfits.remove(misfit)
+
+
+def adapted(target: Target, misfit: Misfit) -> tuple[Tensor, str] | None:
+    """A misfit in the shape that is wanted, and a note on that, if it can be adapted."""
+    key, given, wanted, _ = misfit
+    node = target.owners[key]
+    if _is_first_conv(node, target) and _has_other_channels(given.shape, wanted):
+        note = f"adapted `{key}` from {given.shape[1]} input channels to {wanted[1]}"
+        return _with_channels(given, wanted), note
+    if (new := _table(node, key)) and (old := _given_grid(misfit, new)):
+        note = f"resampled `{key}` from {show(old)} positions to {show(new.grid)}"
+        return _resampled(given, old, new, wanted), note
+    return None
 
 
 def _is_first_conv(node: Node, target: Target) -> bool:

@@ -16,8 +16,16 @@ from torch import Tensor, nn
 from archspec.diagnostics.errors import ArchspecError
 from archspec.models.matching.by_record import layers_under, pairs_by_path, unchecked
 from archspec.models.matching.changes import Changes
-from archspec.models.matching.drawn import drawn_after_loading, drawn_now, watch_replacements
+from archspec.models.matching.drawn import (
+    drawn_after_loading,
+    drawn_now,
+    scored_weights,
+    watch_replacements,
+)
+from archspec.models.matching.history import samples_seen
 from archspec.models.matching.report import Difference
+from archspec.models.matching.scaling import lacked_scaling
+from archspec.models.matching.target import Target
 from archspec.support.torch_private import PrivateNameMissing, forward_hook_count, uncompiled
 from archspec.weights.drawn import Drawn
 from archspec.weights.record import MODULE_ATTRIBUTE, RECORD_KEY, Record
@@ -32,7 +40,8 @@ _WRAPPERS = "DataParallel", "DistributedDataParallel", "AveragedModel"
 
 def attach_record(module: nn.Module, record: Record) -> None:
     """Give a module that was just built its record, and the hooks that keep it."""
-    vars(module)[MODULE_ATTRIBUTE] = record.to_json()
+    scored = {} if record.is_optimized else scored_weights(module, record.training)
+    vars(module)[MODULE_ATTRIBUTE] = record._replace(scored=scored).to_json()
     vars(module)[_AS_BUILT] = {} if record.is_optimized else _as_built(module)
     watch_replacements(module)
     module.register_state_dict_post_hook(write_record)  # type: ignore[no-untyped-call]
@@ -88,7 +97,11 @@ def check_record(
     change = None
     if theirs:
         edited = list(dict.fromkeys([*theirs.edited, *ours.edited]))
-        if change := _first_change(theirs, ours, edited):
+        change = _first_change(theirs, ours, edited)
+        if change and (lack := _lack_of_scaling(theirs, ours, edited)):
+            unexpected.append(lack)
+            logging.getLogger("archspec").warning("load_state_dict: %s", lack)
+        elif change:
             unexpected.append(
                 f"the weights of another network: {change}; strict=False lets that pass"
             )
@@ -98,15 +111,22 @@ def check_record(
     if not ours.is_optimized:
         given = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
         drawn = drawn_after_loading(module, ours.drawn, given, drawn)
-    note_new_weights(module, drawn, theirs.training if theirs and not change else None)
+    training = theirs.training if theirs else None
+    if change:
+        training = samples_seen([training])
+    _note(module, drawn=drawn, training=training, scored=theirs.scored if theirs else {})
 
 
 def note_new_weights(
     module: nn.Module, drawn: Drawn | None, training: Mapping[str, object] | None
 ) -> None:
     """Put what is known of a module's new weights into its record."""
+    _note(module, drawn=drawn, training=training, scored=scored_weights(module, training))
+
+
+def _note(module: nn.Module, **fields: Any) -> None:
     record = Record.from_json(vars(module)[MODULE_ATTRIBUTE], "the module")
-    vars(module)[MODULE_ATTRIBUTE] = record._replace(drawn=drawn, training=training).to_json()
+    vars(module)[MODULE_ATTRIBUTE] = record._replace(**fields).to_json()
     watch_replacements(module)  # `drawn` covers those so far.
 
 
@@ -152,6 +172,19 @@ def _first_change(theirs: Record, ours: Record, edited: list[str]) -> Difference
     pairs = pairs_by_path(old, new)  # That is how torch will load them.
     unknown = layers_under(old, edited) | layers_under(new, edited)
     return next(iter(Changes(old, new, pairs, unknown).listed()), None)
+
+
+def _lack_of_scaling(theirs: Record, ours: Record, edited: list[str]) -> str | None:
+    """What to say if their network has scaling layers from `train`, and ours doesn't."""
+    old, new = theirs.draft().graph, ours.draft().graph
+    layers = lacked_scaling(theirs, Target(old), new) if old and new else []
+    names = [f"`{layer.node.path}`" for layer in layers if layer.node.path not in edited]
+    if not names:
+        return None
+    return (
+        f"the weights need {' and '.join(names)}, which training added to their network and a "
+        "built module can't get; use `archspec.build(spec, weights=...)` in place of this call"
+    )
 
 
 def _as_built(module: nn.Module) -> dict[str, Any]:

@@ -8,8 +8,10 @@ import numpy as np
 from archspec.diagnostics.errors import WeightsError
 from archspec.models.matching.by_record import compare_with_record
 from archspec.models.matching.by_source_keys import under_our_keys
+from archspec.models.matching.history import current_training
 from archspec.models.matching.parts import part_for
 from archspec.models.matching.report import Loaded, Misfit
+from archspec.models.matching.resizing import resize_into
 from archspec.models.matching.target import Target
 from archspec.weights.checkpoints import Checkpoint
 from archspec.weights.tensors import Tensor, Tensors
@@ -17,10 +19,11 @@ from archspec.weights.tensors import Tensor, Tensors
 _COUNTED = re.compile(r"(\D*)\d+")
 
 
-def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
+def match_by_name(target: Target, checkpoint: Checkpoint, *, partial: bool) -> Loaded:
     """Give each of the target's weights the checkpoint's tensor of the same name.
 
-    The names may have any one prefix. If they have a record, layers pair through that instead.
+    The names may have any one prefix. If they have a record, layers pair through that instead,
+    and with `partial` they may be of other widths and depths.
     """
     part = part_for(target, under_our_keys(target, checkpoint))
     recorded = compare_with_record(target, part)
@@ -32,8 +35,9 @@ def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
         loaded.changes, loaded.processing = recorded.changes, part.record.processing
         loaded.notes += recorded.notes
         loaded.is_compared = True
-        loaded.training = part.record.training
+        loaded.training = current_training(part.record, part.tensors)
         loaded.spec_processing = recorded.spec_processing
+        loaded.scaling = list(recorded.scaling)
     for key, weight in target.weights.items():
         tensor = part.tensors.get(names[key] or "")
         if tensor and tensor.shape == weight.shape:
@@ -52,6 +56,15 @@ def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
     if target.is_backbone and loaded.unused:
         is_the_start = bool(recorded and not recorded.changes)
         loaded.pass_over(_after_the_end(target, list(part.tensors), is_the_start), target.scope)
+    if partial and recorded and recorded.source and recorded.changes:
+        resize_into(target, loaded, recorded.source)
+    if recorded and not loaded.steps:
+        loaded.notes += recorded.hints
+    if partial and not recorded and _has_other_widths(target, loaded):
+        loaded.notes.append(
+            "the weights don't record their network, so they aren't carried across widths; for "
+            "that, give their module or a name such as `timm:resnet18`"
+        )
     if not recorded and (family := _shifting_names(target, part.tensors, loaded)):
         loaded.notes.append(
             f"the weights don't record their network, and have another count of `{family}` "
@@ -59,6 +72,15 @@ def match_by_name(target: Target, checkpoint: Checkpoint) -> Loaded:
             "shifted, and got the wrong weights"
         )
     return loaded
+
+
+def _has_other_widths(target: Target, loaded: Loaded) -> bool:
+    """Whether the tensors that only have other numbers of channels are more than a head's."""
+    matrices = 0
+    for _, given, wanted, _ in loaded.misfits:
+        if len(wanted) > 1 and given.shape[:1] != wanted[:1] and given.shape[2:] == wanted[2:]:
+            matrices += 1
+    return matrices > len(target.graph.outputs)
 
 
 def _real(key: str, tensor: Tensor) -> Tensor:

@@ -11,8 +11,10 @@ from archspec.ir.graph import Graph, Node
 from archspec.ir.preprocess import Processing
 from archspec.models.matching.changes import Changes
 from archspec.models.matching.parts import CheckpointPart
-from archspec.models.matching.report import Difference
+from archspec.models.matching.report import Difference, ScalingLayer, SourceNetwork
+from archspec.models.matching.scaling import lacked_scaling, without
 from archspec.models.matching.target import Target, scopes_of
+from archspec.passes.rewriter import Model
 from archspec.weights.record import Record
 
 _MOST_SHOWN = 6
@@ -24,6 +26,8 @@ class Recorded(NamedTuple):
     `names` gives the tensor of the part for each of the target's keys, where that isn't simply
     the one of the same name, and `layers` the recorded layer that holds it. `changes` are those
     that bear on what the network computes. `spec_processing` is what the recorded spec's text says.
+    `source` is the recorded network, if it differs, and `hints` tell how to get that one.
+    The recorded `scaling` layers, which the target lacks, were left out of the comparison.
     """
 
     names: dict[str, str | None]
@@ -31,6 +35,9 @@ class Recorded(NamedTuple):
     changes: list[Difference]
     notes: list[str]
     spec_processing: Processing | None = None
+    source: SourceNetwork | None = None
+    hints: Sequence[str] = ()
+    scaling: Sequence[ScalingLayer] = ()
 
 
 def compare_with_record(target: Target, part: CheckpointPart) -> Recorded | None:
@@ -53,7 +60,8 @@ def compare_with_record(target: Target, part: CheckpointPart) -> Recorded | None
         return Recorded({}, {}, [unloadable], [])
     if part.scope and part.scope not in scopes_of(draft.graph):
         return None
-    theirs = Target(draft.graph, part.scope)
+    scaling = lacked_scaling(record, Target(draft.graph, part.scope), target.alone)
+    theirs = Target(without(draft.graph, scaling), part.scope)
     old, new = theirs.alone, target.alone
     stored = {key.removeprefix(theirs.prefix): weight for key, weight in old.weights.items()}
     # Tensors that were cut to another shape by hand no longer are what the record describes.
@@ -84,7 +92,10 @@ def compare_with_record(target: Target, part: CheckpointPart) -> Recorded | None
     layers = {key: pairs[node] for node in pairs if node not in unknown for key in node.weights}
     hints = _other_options(record, target.record) if changes and not target.scope else []
     hooked = [path for path in record.hooked if f"{path}.".startswith(theirs.prefix)]
-    return Recorded(names, layers, changes, [*unchecked(edited, hooked), *hints], draft.processing)
+    tensors = {theirs.prefix + name: tensor for name, tensor in part.tensors.items()}
+    source = SourceNetwork(Model(old, tensors), theirs.prefix, frozenset(unknown))
+    notes = unchecked(edited, hooked)
+    return Recorded(names, layers, changes, notes, draft.processing, source, hints, scaling)
 
 
 def pairs_by_path(

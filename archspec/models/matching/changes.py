@@ -14,8 +14,7 @@ from typing import Any
 from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Graph, Node, needed
 from archspec.models.matching.report import Difference
-from archspec.ops.base import acts_as
-from archspec.ops.resize import RequireSize
+from archspec.passes.resizing.layers import passes_on
 
 
 class Changes:
@@ -68,7 +67,7 @@ class Changes:
             key = self._unknown[node], self._numbers_entering(node)
         elif node.is_input:
             key = graph.inputs.index(node)
-        elif _passes_on(node):
+        elif passes_on(node):
             self._numbers[node] = self._numbers[node.inputs[0]]
             return
         else:
@@ -91,7 +90,7 @@ class Changes:
     def _differing(self, nodes: Sequence[Node], others: set[int]) -> Iterator[Node]:
         """The layers that give a value which the other network lacks."""
         for node in nodes:
-            is_layer = not (node.is_input or _passes_on(node))
+            is_layer = not (node.is_input or passes_on(node))
             if is_layer and node in self._numbers and self._numbers[node] not in others:
                 yield node
 
@@ -121,14 +120,9 @@ class Changes:
         return Difference("", "the outputs were {}, and are now {}".format(*outputs))
 
 
-def _passes_on(node: Node) -> bool:
-    """Whether a layer gives its input unchanged in eval mode."""
-    return node.op.training_only or node.op.is_identity or acts_as(node.op, RequireSize)
-
-
 def unchanged_source(node: Node) -> Node:
     """The earliest node that has this one's value in eval mode."""
-    while _passes_on(node):
+    while passes_on(node):
         node = node.inputs[0]
     return node
 

@@ -41,7 +41,7 @@ def drawn_by_build(module: nn.Module, model: "LoadedModel") -> Drawn | None:
     state = module.state_dict()
     if any(state[key].is_meta for key in keys):
         return None
-    head = tuple(key for key in _head_keys(graph) if key in keys)
+    head = tuple(key for key in head_keys(graph) if key in keys)
     return Drawn(origin, {key: _fingerprints(state[key]) for key in keys}, head)
 
 
@@ -50,6 +50,13 @@ def all_drawn(module: nn.Module, origin: Training) -> Drawn | None:
     if origin == "trained":
         return None
     return Drawn(origin, {key: _fingerprints(each) for key, each in module.named_parameters()})
+
+
+def scored_weights(module: nn.Module, training: object) -> dict[str, tuple[int, ...]]:
+    """The fingerprints of a module's weights, if it has a `training` that holds only for these."""
+    state = module.state_dict() if training else {}
+    floats = (key for key, each in state.items() if each.is_floating_point() and not each.is_meta)
+    return {key: _fingerprints(state[key]) for key in floats}
 
 
 def watch_replacements(module: nn.Module) -> None:
@@ -117,7 +124,7 @@ def _fingerprints(tensor: Tensor) -> tuple[int, ...]:
     return tuple(fingerprint(sample.to(each).float().numpy()) for each in _PRECISIONS)
 
 
-def _head_keys(graph: Graph) -> list[str]:
+def head_keys(graph: Graph) -> list[str]:
     """The keys of the last layers that learn before each output."""
     keys: list[str] = []
     reached = {output.node for output in graph.eval_outputs}

@@ -11,6 +11,9 @@ from archspec.ops.shapes import Shape, show
 from archspec.weights.origin import Training, combined
 
 if TYPE_CHECKING:  # A model without weights needs no NumPy.
+    from archspec.models.matching.target import Target
+    from archspec.passes.resizing.resize import Resized, Step
+    from archspec.passes.rewriter import Model
     from archspec.weights.tensors import Tensor
 
 _LISTED = 12
@@ -43,6 +46,24 @@ class Difference(NamedTuple):
         return self.description
 
 
+class SourceNetwork(NamedTuple):
+    """The network that some weights belong to, or its scope at `prefix`.
+
+    `unknown` are the layers, of it and of the target, that Python code had changed.
+    """
+
+    model: "Model"
+    prefix: str = ""
+    unknown: frozenset[Node] = frozenset()
+
+
+class ScalingLayer(NamedTuple):
+    """A layer that `train` added to a source: its `node` there, and its `item` in the spec."""
+
+    node: Node
+    item: Mapping[str, object]
+
+
 @dataclass
 class Loaded:
     """The tensors that a source gave a network, and what it didn't give.
@@ -50,6 +71,9 @@ class Loaded:
     `missing` and `misfits` are the network's keys, and `unused` the source's. `changes` are how the
     network differs from the source's own, if the two were compared (`is_compared`). `notes` say
     anything else that the user should know.
+
+    Weights of other widths or depths were `resized` in these `steps`. Of those tensors, the source
+    has `given` only so many values each. `scaling` are the source's layers that the network gets.
 
     The rest came with the weights, from `files`: their `origin`, their `processing`, and their
     run's `training` (see `Record`). `spec_processing` is what their own spec's text says.
@@ -62,6 +86,10 @@ class Loaded:
     changes: list[Difference] = field(default_factory=list)
     is_compared: bool = False
     notes: list[str] = field(default_factory=list)
+    resized: list[tuple["Target", "Resized"]] = field(default_factory=list, repr=False)
+    steps: list["Step"] = field(default_factory=list)
+    given: dict[str, int] = field(default_factory=dict, repr=False)
+    scaling: list[ScalingLayer] = field(default_factory=list, repr=False)
     processing: Processing = field(default_factory=Processing)
     spec_processing: Processing | None = None
     origin: Training = "trained"
@@ -75,7 +103,7 @@ class Loaded:
 
     @property
     def is_whole(self) -> bool:
-        return not (self.missing or self.misfits or self.unused or self.changes)
+        return not (self.missing or self.misfits or self.unused or self.changes or self.steps)
 
     def extend(self, other: "Loaded") -> None:
         """Add what another source gave."""
@@ -88,7 +116,10 @@ class Loaded:
         self.changes += other.changes
         self.notes += other.notes
         self.processing = self.processing.or_else(other.processing)
-        self.training = self.training or other.training
+        self.resized += other.resized
+        self.steps += other.steps
+        self.scaling += other.scaling
+        self.given = {k: n for k, n in self.given.items() if k not in other.tensors} | other.given
         self.files += other.files
 
     def leave_out(self, prefixes: tuple[str, ...]) -> None:
@@ -96,6 +127,7 @@ class Loaded:
         self.missing = [key for key in self.missing if not key.startswith(prefixes)]
         self.misfits = [each for each in self.misfits if not each.key.startswith(prefixes)]
         self.changes = [each for each in self.changes if not f"{each.path}.".startswith(prefixes)]
+        self.steps = [each for each in self.steps if not f"{each.path}.".startswith(prefixes)]
 
     def pass_over(self, names: Collection[str], backbone: str) -> None:
         """Don't count as unused the source's tensors that come after a backbone's end."""
@@ -107,7 +139,7 @@ class Loaded:
     def faults(self) -> str:
         """Why the weights don't fit, in indented lines."""
         first = [f"they are from another network: {c}" for c in self.changes[:1]]
-        groups: _Lists = {
+        groups: _Lists = self._steps_by_action("would be ") | {
             "missing": self.missing,
             "the wrong shape": self.misfits,
             "extra": self.unused,
@@ -115,8 +147,13 @@ class Loaded:
         lists = [listed(title, items) for title, items in groups.items() if items]
         return "\n".join(f"  {line}" for line in [*first, *lists, *self.notes])
 
+    def _steps_by_action(self, lead: str = "") -> _Lists:
+        actions = dict.fromkeys(step.action for step in self.steps)
+        return {lead + each: [x for x in self.steps if x.action == each] for each in actions}
+
     def __str__(self) -> str:
-        groups: _Lists = {"left fresh": [*self.misfits, *self.missing], "unused": self.unused}
+        groups = self._steps_by_action()
+        groups |= {"left fresh": [*self.misfits, *self.missing], "unused": self.unused}
         lines = [listed(title, items) for title, items in groups.items() if items]
         if self.changes:
             lines.append(listed("changed", self.changes, "\n    "))

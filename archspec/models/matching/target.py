@@ -37,6 +37,11 @@ class Target:
         return [key for key, weight in self.weights.items() if weight.role != "counter"]
 
     @cached_property
+    def owners(self) -> dict[str, Node]:
+        """The layer that stores each weight."""
+        return {key: node for node in self.nodes if not node.owner for key in node.weights}
+
+    @cached_property
     def root(self) -> Scope:
         """The scope itself, or that which holds it if it is one layer."""
         if not (self.scope and self.nodes):

@@ -205,4 +205,4 @@ def test_names_tell_an_inserted_layer_from_its_like_neighbour():
     module = nn.Sequential(OrderedDict(a=nn.Conv2d(3, 3, 1), b=nn.Conv2d(3, 3, 1)))
     layers = ", ".join(f"conv: {{name: {name}, out: 3, kernel: 1}}" for name in ("a", "new", "b"))
     loaded = load_weights(load_text(f"input: [3, 6, 6]\nlayers: [{layers}]"), module, partial=True)
-    assert loaded.fresh == ["new.weight", "new.bias"]
+    assert loaded.steps == [("added", "new", "")]

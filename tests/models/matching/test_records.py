@@ -172,7 +172,7 @@ def test_partial_loading_follows_an_inserted_layer(caplog):
     assert torch.equal(built.conv3.weight, old.conv2.weight)
     assert torch.equal(built.bn3.running_var, old.bn2.running_var)
     assert not torch.equal(built.conv2.weight, old.conv2.weight)
-    for words in "left fresh (5): conv2.weight", "`conv2` (conv 3×3", "`tanh1` was relu":
+    for words in "added (2): conv2, bn2", "`tanh1` was relu":
         assert words in caplog.text
 
 
