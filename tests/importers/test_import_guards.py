@@ -6,9 +6,11 @@ import threading
 from collections import OrderedDict
 from functools import lru_cache
 
+import onnx
 import pytest
 import torch
 from import_cases import Net, assert_equals_module, built_from
+from onnx import helper
 from torch import nn
 from torch.nn import functional as F
 
@@ -118,6 +120,14 @@ class Halving:
         return tuple(map(int, (x.shape[2] / 2, x.shape[3] / 2)))
 
 
+class Resizing:
+    def __init__(self, height):
+        self.height = int(height * 0.5)
+
+    def __call__(self, x):
+        return F.interpolate(x, (self.height, int(x.shape[3] * 0.5)))
+
+
 FOLLOWED = {
     "clamped below": lambda m, x: F.adaptive_avg_pool2d(x, [min(n, 16) for n in x.shape[2:]]),
     "clamped above": lambda m, x: F.interpolate(x, (8, min(x.shape[3], 1024))),
@@ -131,6 +141,7 @@ FOLLOWED = {
     "an own get": lambda m, x: m.conv(x) * x.shape[2] * Factors({"1": 0.5}).get(1),
     "a cache": lambda m, x: F.interpolate(x, [half_of(n) for n in x.shape[2:]]),
     "a method": lambda m, x: F.interpolate(x, Halving().sizes(x)),
+    "an object": lambda m, x: Resizing(x.shape[2])(x),
     "a decorator": lambda m, x: F.interpolate(x, torch.no_grad()(Halving().sizes)(x)),
     "types": lambda m, x: m.conv(x) if type(x.shape[2]) is int is int else x,
 }
@@ -162,6 +173,35 @@ def test_a_result_that_depends_on_the_batch_size_is_refused(function, tmp_path):
     with pytest.raises(archspec.ArchspecError, match=r"looks at the batch size .*guards\.py:\d+"):
         imported(function, tmp_path)
     assert not [*tmp_path.iterdir()]
+
+
+@pytest.mark.parametrize(
+    ("comparison", "batch", "other_side"),
+    [("Greater", 4, "Neg"), ("Equal", 1, "Neg"), ("Equal", 7, "Neg"), ("Greater", 100, "Identity")],
+)
+def test_an_onnx_files_branch_on_the_batch_is_probed(comparison, batch, other_side, tmp_path):
+    def port(name):
+        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["n", 3])
+
+    def branch(kind, name):
+        return helper.make_graph([helper.make_node(kind, ["r"], [name])], name, [], [port(name)])
+
+    branches = {"then_branch": branch(other_side, "a"), "else_branch": branch("Identity", "b")}
+    nodes = [
+        helper.make_node("Relu", ["x"], ["r"]),
+        helper.make_node("Shape", ["r"], ["batch"], end=1),
+        helper.make_node("Constant", [], ["limit"], value_ints=[batch]),
+        helper.make_node(comparison, ["batch", "limit"], ["test"]),
+        helper.make_node("If", ["test"], ["y"], **branches),
+    ]
+    graph = helper.make_graph(nodes, "branching", [port("x")], [port("y")])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+    onnx.save(model, path := tmp_path / "branching.onnx")
+    if other_side == "Identity":
+        assert [x.op for x in archspec.import_model(path, tmp_path / "new.yaml").layers] == ["relu"]
+    else:
+        with pytest.raises(archspec.ArchspecError, match="looks at the batch size in `y`"):
+            archspec.import_model(path, tmp_path / "new.yaml")
 
 
 def test_a_range_holds_in_a_dynamic_onnx_file(tmp_path):

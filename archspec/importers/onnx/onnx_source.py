@@ -82,7 +82,13 @@ class OnnxSource:
         if listed := from_layer_list(self._model, folder, self._name, [*self.types.values()]):
             return listed._replace(notes=self._notes)
         translator = OnnxTranslator(
-            self._model, folder, self._name, self.types, batch, free=self._is_free and not fixed
+            self._model,
+            folder,
+            self._name,
+            self.types,
+            batch,
+            free=self._is_free and not fixed,
+            any_batch=not self._batch,
         )
         imported = translator.translate()
         self._counterparts = translator.counterparts()

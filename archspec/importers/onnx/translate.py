@@ -21,6 +21,7 @@ from archspec.importers.core.materialise import materialise, reshape
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term
 from archspec.importers.core.views import View, plain
 from archspec.importers.onnx import schemas
+from archspec.importers.onnx.batch_guards import batch_guards
 from archspec.importers.onnx.constants import constant, folded
 from archspec.importers.onnx.layer_notes import note_holds, noted_layer
 from archspec.importers.onnx.names import module_calls
@@ -50,14 +51,24 @@ _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 class OnnxTranslator:
     """Walks a model's nodes. `_values` has each value so far: a view, a constant or a list.
 
-    `types` are by the file's input names, and `folder` holds its external data.
+    `types` are by the file's input names, and `folder` holds its external data. The file is read at
+    `batch`, and may take `any_batch`.
     """
 
     def __init__(
-        self, model: ModelProto, folder: Path, name: str, types: Types, batch: int, *, free: bool
+        self,
+        model: ModelProto,
+        folder: Path,
+        name: str,
+        types: Types,
+        batch: int,
+        *,
+        free: bool,
+        any_batch: bool = False,
     ) -> None:
         self._model = model
         self._folder = folder
+        self._any_batch = any_batch
         self._is_ours = model.producer_name == "archspec"
         self._steps = count()
         named = types if len(types) > 1 else {"input": next(iter(types.values()))}
@@ -175,6 +186,8 @@ class OnnxTranslator:
         if kind != "MaxUnpool" and any(isinstance(x, PoolIndices) for x in inputs):
             raise Inexpressible("it reads the indices of a max pool")
         if kind == "If":
+            if self._any_batch:
+                self._guards += batch_guards(node, self._values, self._producers, opsets)
             return self._branch(inputs[0], settings, opsets)
         if kind in ("Shape", "Size"):
             shape = inputs[0].shape[settings.get("start") : settings.get("end")]

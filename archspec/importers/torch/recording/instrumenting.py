@@ -76,6 +76,10 @@ class Instrumenter:
         is_dict_method = kind is BuiltinMethodType and isinstance(function.__self__, dict)
         if is_dict_method and function.__name__ == "get":
             return partial(ComparedKeys(function.__self__).look_up, function)
+        if kind is type and _has_plain_constructor(function):
+            return partial(self._construct, function)
+        if not isinstance(function, nn.Module | type) and _has_method(kind, "__call__"):
+            return MethodType(self._copy(kind.__call__), function)
         return function
 
     def container(self, value: Any) -> Any:
@@ -84,6 +88,11 @@ class Instrumenter:
 
     def _map(self, function: Any, *iterables: Any, **options: Any) -> Iterator[Any]:
         return map(self.callee(function), *iterables, **options)
+
+    def _construct(self, cls: Any, /, *arguments: Any, **options: Any) -> Any:
+        instance = object.__new__(cls)
+        self._copy(cls.__init__)(instance, *arguments, **options)
+        return instance
 
     def _call_cached(self, function: Any, /, *arguments: Any, **options: Any) -> Any:
         """A cache's answer has no formula, and traced sizes mustn't stay behind in it."""
@@ -145,6 +154,19 @@ class Instrumenter:
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         return self.callee(function)(*arguments, **options)
+
+
+def _has_plain_constructor(cls: Any) -> bool:
+    """Whether calling a class only runs its own `__init__`, on a new object."""
+    return cls.__new__ is object.__new__ and _has_method(cls, "__init__")
+
+
+def _has_method(cls: type, name: str) -> bool:
+    """Whether it is a Python function that takes `self`, which a `staticmethod` doesn't."""
+    for base in cls.__mro__:
+        if name in vars(base):
+            return type(vars(base)[name]) is FunctionType
+    return False
 
 
 def _instrumented_code(function: FunctionType) -> CodeType | None:
