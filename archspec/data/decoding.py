@@ -28,6 +28,7 @@ _TURNS = {
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 """For the last letter of a 16-bit raw mode, the one that takes each number's other byte."""
 _MIN_IS_WHITE = 0
+_SEPARATE_PLANES = 2
 _WEBP_HEADER = 4096
 _MOST_OVERSHOOT = 2
 """Filters and corrections leave floats somewhat beyond white, or as far below black."""
@@ -39,14 +40,14 @@ def load_picture(path: Path, channels: int) -> Picture:
     """A picture upright and with so many channels. Raises `Unreadable`."""
     with opened(path) as image:
         raw_mode = _raw_mode(image)
+        if ";16" in raw_mode and raw_mode.startswith(("RGB;", "RGBA;", "RGBX;", "LA;")):
+            return Picture.of_levels(_colour_levels(path, raw_mode, image), channels)
         lossy = is_lossy(image, path)
         is_inverted = _is_min_is_white(image)
         turned = upright(image)
     if turned.mode.startswith(("I", "F")):
         levels = _grey_levels(turned, path)
         return Picture.of_levels((WHITE - levels if is_inverted else levels)[..., None], channels)
-    if ";16" in raw_mode and raw_mode.startswith(("RGB;", "RGBA;", "RGBX;", "LA;")):
-        return Picture.of_levels(_colour_levels(path, raw_mode, turned), channels)
     try:
         return Picture.of_image(turned, channels)._replace(is_lossy=lossy or turned.mode == "P")
     except ValueError as error:
@@ -62,7 +63,7 @@ def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
             yield image
     except UnidentifiedImageError:
         raise Unreadable(path, "isn't a picture that Pillow can read") from None
-    except MemoryError:
+    except (MemoryError, Unreadable):
         raise
     except Exception as error:  # Each decoder has errors of its own kinds.
         reason = os.strerror(number) if (number := getattr(error, "errno", None)) else error
@@ -118,31 +119,61 @@ def _grey_levels(image: Image.Image, path: Path) -> np.ndarray:
 
 
 def _raw_mode(image: ImageFile.ImageFile) -> str:
-    """How a PNG or a TIFF that isn't decoded yet stores its pixels, such as `RGB;16B`."""
-    if image.format not in ("PNG", "TIFF") or not image.tile:
+    """How a PNG, PPM or TIFF that isn't decoded yet stores its pixels, such as `RGB;16B`."""
+    if image.format not in ("PNG", "PPM", "TIFF") or not image.tile:
         return ""
+    if _white_of_ppm(image) > WHITE:
+        return f"{image.mode};16B"
+    tags: Any = getattr(image, "tag_v2", None)
+    if _has_planes(image) and set(tags.get(ExifTags.Base.BitsPerSample, ())) == {16}:
+        return f"{image.mode};16{'B' if tags.prefix == b'MM' else 'L'}"
     arguments = image.tile[0][3]
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
 
-def _colour_levels(path: Path, raw_mode: str, high_bytes: Image.Image) -> np.ndarray:
+def _white_of_ppm(image: ImageFile.ImageFile) -> int:
+    """The greatest value of a binary PPM that Pillow would scale to 8 bits, or else 0."""
+    codec, *_, arguments = image.tile[0]
+    return int(arguments[-1]) if codec == "ppm" and isinstance(arguments, tuple) else 0
+
+
+def _has_planes(image: Image.Image) -> bool:
+    """Whether it is a TIFF that stores one channel after the other."""
+    tags = getattr(image, "tag_v2", {})
+    return bool(tags.get(ExifTags.Base.PlanarConfiguration) == _SEPARATE_PLANES)
+
+
+def _colour_levels(path: Path, raw_mode: str, image: ImageFile.ImageFile) -> np.ndarray:
     """Pillow keeps the high byte of 16-bit colours. Told the other byte order, it keeps the low."""
+    if _has_planes(image) and image.tile[0][0] != "raw":
+        raise Unreadable(
+            path,
+            "has 16-bit colours in compressed planes, of which Pillow reads only 8 bits; "
+            "save it uncompressed or with its colours interleaved",
+        )
     if raw_mode.startswith("LA;"):
         both = _decoded_as(path, "RGBA")
         high, low = both[..., 0::2], both[..., 1::2]
     else:
-        high = np.asarray(high_bytes, np.float32)
+        high = _decoded_as(path, raw_mode)
         low = _decoded_as(path, raw_mode[:-1] + _OTHER_BYTE[raw_mode[-1]])
-    levels: np.ndarray = (high * 256 + low) / LEVELS_OF_16_BITS
+    white = _white_of_ppm(image) or WHITE * LEVELS_OF_16_BITS
+    levels: np.ndarray = (high * 256 + low) / (white / WHITE)
     return levels
 
 
 def _decoded_as(path: Path, raw_mode: str) -> np.ndarray:
     with opened(path) as image:
         for index, tile in enumerate(image.tile):
-            *place, given = tile
-            arguments = (raw_mode, *given[1:]) if isinstance(given, tuple) else raw_mode
+            codec, extents, offset, given = tile
+            arguments: Any = raw_mode
+            if codec == "ppm":
+                codec = "raw"
+            elif isinstance(given, tuple) and _has_planes(image):  # A tile is of one channel.
+                arguments = f"{given[0]};{raw_mode.partition(';')[2]}", *given[1:]
+            elif isinstance(given, tuple):
+                arguments = raw_mode, *given[1:]
             # Pillow 11 made tiles named tuples.
             make: Any = getattr(tile, "_make", tuple)
-            image.tile[index] = make([*place, arguments])
+            image.tile[index] = make([codec, extents, offset, arguments])
         return np.asarray(upright(image), np.float32)

@@ -1,11 +1,12 @@
 """Pictures as people have them, and their preparation."""
 
+import zlib
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 from torchvision import transforms
 
 from archspec.data.decoding import load_picture
@@ -136,6 +137,38 @@ def test_deep_colours_keep_their_precision(name, options, channels):
     values = DEEP[..., :channels] * 331
     cv2.imwrite(name, values[..., [2, 1, 0, 3][:channels]], options)
     np.testing.assert_allclose(load_picture(Path(name), channels).levels() * 257, values, rtol=1e-6)
+
+
+@pytest.mark.parametrize("white", [1023, 65535])
+def test_a_deep_ppm_keeps_its_precision(white):
+    values = DEEP[..., :3]
+    Path("a.ppm").write_bytes(b"P6 9 6 %d\n" % white + values.astype(">u2").tobytes())
+    got = load_picture(Path("a.ppm"), 3).levels()
+    np.testing.assert_allclose(got / 255, values / white, rtol=1e-6)
+
+
+def planar_tiff(values, is_compressed):
+    """A 16-bit RGB file with one strip for each colour, which Pillow can't write."""
+    strips = [values[..., colour].astype("<u2").tobytes() for colour in range(3)]
+    if is_compressed:
+        strips = [zlib.compress(strip) for strip in strips]
+    lengths = [len(strip) for strip in strips]
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: values.shape[1], 257: len(values), 258: (16, 16, 16), 262: 2, 277: 3, 284: 2})
+    tags[259] = 8 if is_compressed else 1
+    tags[273], tags[279] = (0, lengths[0], lengths[0] + lengths[1]), tuple(lengths)
+    with Path("planes.tif").open("wb") as file:
+        tags.save(file)
+        file.write(b"".join(strips))
+    return Path("planes.tif")
+
+
+def test_deep_colours_in_planes_are_read_whole_or_refused():
+    values = DEEP[..., :3] * 331
+    got = load_picture(planar_tiff(values, is_compressed=False), 3).levels()
+    np.testing.assert_allclose(got * 257, values, rtol=1e-6)
+    with pytest.raises(Unreadable, match="in compressed planes"):
+        load_picture(planar_tiff(values, is_compressed=True), 3)
 
 
 def test_floats_on_no_certain_scale_are_refused():
