@@ -71,7 +71,8 @@ def updated(page: str, rows: Sequence[Row], machine: str) -> str:
 def rows_of(module: str, job: str, networks: Sequence[str] | None) -> list[Row]:
     measure = getattr(import_module(f"benchmarks.{module}"), job)
     rows = measure(networks) if networks else measure()
-    return [row._replace(ratio=row.ratio + " †" * IN_CPU_TIME) for row in rows]
+    mark = " †" if IN_CPU_TIME else ""
+    return [row._replace(ratio=row.ratio + mark) for row in rows]
 
 
 def duration(seconds: float) -> str:

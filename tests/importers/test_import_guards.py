@@ -52,7 +52,20 @@ def only_333(width):
         return False
 
 
+def pooled_if_it_can_be(m, x):
+    try:
+        return m.conv(F.avg_pool2d(x, (1, 200), 1))
+    except RuntimeError:
+        return m.conv(x)
+
+
 HELD = {
+    "an f-string": (negated_if(lambda b, c, h, w: f"w{w}" in {"w333"}), (70, 64), (64, 333)),
+    "a count": (lambda m, x: -x if len(x.unbind(-1)) > 300 else m.conv(x), (9, 64), (9, 301)),
+    "a like size": (
+        lambda m, x: -x if x[:, 0].is_same_size(x.new_empty(len(x), 64, 333)) else m.conv(x),
+        *((64, 64), (64, 333)),
+    ),
     "far above": (negated_if(lambda b, c, h, w: w > 1024), (9, 1024), (9, 1025)),
     "far below": (negated_if(lambda b, c, h, w: h < 8), (8, 3), (7, 64)),
     "near": (negated_if(lambda b, c, h, w: w >= 70), (200, 69), (64, 70)),
@@ -99,9 +112,22 @@ def test_a_spec_is_held_to_the_range_in_which_its_guards_hold(name, tmp_path):
         built_from(path)(torch.zeros(()).expand(1, 3, *outside))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [pooled_if_it_can_be, lambda m, x: -x if x.stride(2) > 300 else m.conv(x)],
+    ids=["a caught error", "a stride"],
+)
+def test_a_spec_is_held_to_one_size_if_its_source_may_act_on_any(function, tmp_path):
+    source, path = imported(function, tmp_path)
+    assert_equals_module(path, source, SHAPE)
+    with pytest.raises(archspec.SpecError, match="as a plain number"):
+        archspec.load(path, input=(3, 64, 301))
+
+
 def asserting(m, x):
     assert 0 < x.shape[0] <= 100_000, f"{x.shape[0]} samples are too many"
     assert 4 <= x.shape[2] <= 2**19
+    torch._assert(x.shape[3] > 0, f"a width of {x.shape[3]} is too small")
     return m.conv(x)
 
 

@@ -18,6 +18,7 @@ import dis
 import inspect
 import linecache
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Set
 from functools import cache, lru_cache, partial
@@ -26,6 +27,7 @@ from typing import Any
 
 from torch import nn
 
+from archspec.importers.torch.recording.numbers import is_traced
 from archspec.importers.torch.recording.stand_ins import ComparedKeys, StandIns, has_sizes
 from archspec.importers.torch.recording.trace import leaves
 
@@ -35,6 +37,8 @@ _PLACEHOLDER = "<archspec's instrumenter>"
 """The constant that stands for the instrumenter in compiled code."""
 _CACHED_FUNCTION = type(cache(len))
 _HASHED = Mapping, Set
+_REPORTING = re.compile("assert|check|verify|print|log|debug|info|warn|error", re.IGNORECASE)
+"""In the name of a function whose f-strings are only messages."""
 
 
 class Instrumenter:
@@ -85,6 +89,12 @@ class Instrumenter:
     def container(self, value: Any) -> Any:
         """What instrumented code searches in the place of `value`, for `in` and `[]`."""
         return ComparedKeys(value) if isinstance(value, _HASHED) else value
+
+    def formatted(self, value: Any) -> Any:
+        """A value in an f-string that the source may act on, as on the key `f"block{w}"`."""
+        for size in filter(is_traced, leaves(value)):
+            size.converted()
+        return value
 
     def _map(self, function: Any, *iterables: Any, **options: Any) -> Iterator[Any]:
         return map(self.callee(function), *iterables, **options)
@@ -176,7 +186,7 @@ def _instrumented_code(function: FunctionType) -> CodeType | None:
     candidates = _compiled(own.co_filename, text).get(_identity(own), [])
     positions = set(own.co_positions())  # They tell two lambdas on one line apart.
     found = max(candidates, key=lambda x: len(positions & set(x.co_positions())), default=None)
-    if found and _vocabulary(found) <= _vocabulary(own) | {"callee", "container"}:
+    if found and _vocabulary(found) <= _vocabulary(own) | {"callee", "container", "formatted"}:
         return found
     return None
 
@@ -198,8 +208,11 @@ def _compiled(file: str, text: str) -> dict[tuple[object, ...], list[CodeType]]:
         tree = ast.parse(text)
     except SyntaxError:
         return {}
+    messages = {part for node in ast.walk(tree) if _reports(node) for part in ast.walk(node)}
     for node in list(ast.walk(tree)):
-        if isinstance(node, ast.Call):
+        if isinstance(node, ast.FormattedValue) and node not in messages:
+            node.value = _passed_through("formatted", node.value)
+        elif isinstance(node, ast.Call):
             node.func = _passed_through("callee", node.func)
         elif isinstance(node, ast.Compare) and isinstance(node.ops[-1], ast.In | ast.NotIn):
             node.comparators[-1] = _passed_through("container", node.comparators[-1])
@@ -209,6 +222,15 @@ def _compiled(file: str, text: str) -> dict[tuple[object, ...], list[CodeType]]:
     for code in _nested(compile(tree, file, "exec", dont_inherit=True)):
         found.setdefault(_identity(code), []).append(code)
     return found
+
+
+def _reports(node: ast.AST) -> bool:
+    """Whether it is a call such as `torch._assert(h > 8, f"{h} is too low")`, which formats its
+    message even if the check passes."""
+    if not isinstance(node, ast.Call):
+        return False
+    name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+    return bool(_REPORTING.search(name))
 
 
 def _passed_through(method: str, value: ast.expr) -> ast.expr:

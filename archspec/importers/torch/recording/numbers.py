@@ -123,7 +123,7 @@ class Traced:
         return self
 
     def __repr__(self) -> str:
-        """Text logs no guard: sources format sizes for the messages of checks that pass."""
+        """Logs no guard, as it may be for a message. `Instrumenter.formatted` logs the others."""
         return repr(self.value)
 
     def __format__(self, spec: str) -> str:

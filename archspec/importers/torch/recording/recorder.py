@@ -1,7 +1,7 @@
 """Recording the PyTorch functions that a module calls, while it runs on real tensors."""
 
 import operator
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import FunctionType
@@ -123,6 +123,9 @@ class Recorder(TorchFunctionMode):
         name = func.__self__.__name__ if func.__name__ == "__get__" else func.__name__
         if name in ("shape", "size", "numel", "nbytes") and self._is_measured(args[0]):
             return self._measure(name, *args, **kwargs)
+        if name == "is_same_size" and len(args) == 2:
+            with self:
+                return args[0].shape == args[1].shape
         if isinstance(func, FunctionType) and name not in _WHOLE and func not in self._entered:
             self._entered.append(func)
             try:
@@ -144,9 +147,12 @@ class Recorder(TorchFunctionMode):
                 result = self.execute(call, plain_args, plain_kwargs)
             except Exception:
                 self.has_failed_call = True
+                for ref in refs_in((call.args, call.kwargs)):  # The source may catch the error.
+                    self._log_conversions(ref, range(len(ref.shape)))
                 raise
             if args and isinstance(args[0], Tensor) and self._is_measured(args[0]):
                 self._log_bounds(call)
+                self._log_conversions(call.args[0], _revealed_axes(call))
             if isinstance(target, Tensor):
                 call.results = self._result(call, target)
                 self.trace.calls.append(call)
@@ -279,6 +285,19 @@ class Recorder(TorchFunctionMode):
         for axis, bound in _clamped_axes(call.name, rank, call.args, call.kwargs):
             if ref.shape[axis] <= value_of(bound):
                 self._log.add("piece", operator.le, self._size(ref, axis % rank), bound)
+
+    def _log_conversions(self, ref: TensorRef, axes: Iterable[int]) -> None:
+        if self.trace.settings.traces_sizes and ref.is_sized:
+            for axis in axes:
+                self._size(ref, axis).converted()
+
+
+def _revealed_axes(call: RecordedCall) -> Sequence[int]:
+    """The axes of a call's first argument whose sizes its result gives away as plain numbers."""
+    axes = range(len(call.args[0].shape))
+    if call.name == "unbind":
+        return [axes[call.kwargs.get("dim", call.args[1] if call.args[1:] else 0)]]
+    return axes[1:] if call.name == "stride" else ()
 
 
 def _like(ref: TensorRef, cause: TensorRef) -> TensorRef:
