@@ -24,6 +24,7 @@ Change = Callable[[int, int], int]
 Failure = Literal["differs", "refuses"]
 
 _BATCH = 2
+_ALL = slice(None)
 _LARGE = 96
 """From this size on, smaller inputs are tried first, as they are quicker."""
 
@@ -59,6 +60,8 @@ class Trial:
     size: InputSize
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
+    samples: slice
+    """Those that are compared."""
 
     def __str__(self) -> str:
         return str(self.size)
@@ -131,7 +134,7 @@ class Trials:
         for trial in trials:
             is_taken = at_size(imported, trial.size.named(source.types)) is not None
             try:
-                got = outputs_of(model, [x.clone() for x in trial.inputs])
+                got = outputs_of(model, [x[trial.samples].clone() for x in trial.inputs])
             except Exception:
                 yield trial, "differs" if is_taken else "refuses"
                 continue
@@ -144,7 +147,7 @@ class Trials:
         """Whether a module's outputs are a trial's, if need be in float64."""
         names = [output.name for output in graph.outputs]
         try:
-            compare(names, got, _unsqueezed(trial, got), least_scale=self.source.least_scale)
+            compare(names, got, _wanted(trial, got), least_scale=self.source.least_scale)
         except ValueError:
             return False
         except Mismatch as mismatch:
@@ -166,13 +169,16 @@ class Trials:
                 y.shape[:1] == (size.batch,) for y in outputs
             )
             if keeps_samples and all(y.numel() and not y.isnan().any() for y in outputs):
-                return Trial(size, inputs, outputs)
+                # A source's path may depend on the batch. A spec's can't, so one sample will do.
+                is_resized = size.types != self.own.types
+                return Trial(size, inputs, outputs, slice(-1, None) if is_resized else _ALL)
         return None
 
 
-def _unsqueezed(trial: Trial, like: Sequence[Tensor]) -> Sequence[Tensor]:
+def _wanted(trial: Trial, like: Sequence[Tensor]) -> Sequence[Tensor]:
     """The source's outputs, with the batch axis that a `squeeze()` takes from a single sample."""
-    pairs = zip(trial.outputs, like, strict=True)
+    outputs = trial.outputs if trial.samples == _ALL else [y[trial.samples] for y in trial.outputs]
+    pairs = zip(outputs, like, strict=True)
     is_single = trial.size.batch == 1
     return [y.view_as(x) if is_single and y.shape == x.squeeze().shape else y for y, x in pairs]
 

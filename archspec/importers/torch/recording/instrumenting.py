@@ -82,8 +82,8 @@ class Instrumenter:
             return partial(ComparedKeys(function.__self__).look_up, function)
         if kind is type and _has_plain_constructor(function):
             return partial(self._construct, function)
-        if not isinstance(function, nn.Module | type) and _has_method(kind, "__call__"):
-            return MethodType(self._copy(kind.__call__), function)
+        if not isinstance(function, nn.Module | type) and (call := _method(kind, "__call__")):
+            return MethodType(self._copy(call), function)
         return function
 
     def container(self, value: Any) -> Any:
@@ -168,15 +168,13 @@ class Instrumenter:
 
 def _has_plain_constructor(cls: Any) -> bool:
     """Whether calling a class only runs its own `__init__`, on a new object."""
-    return cls.__new__ is object.__new__ and _has_method(cls, "__init__")
+    return cls.__new__ is object.__new__ and _method(cls, "__init__") is not None
 
 
-def _has_method(cls: type, name: str) -> bool:
-    """Whether it is a Python function that takes `self`, which a `staticmethod` doesn't."""
-    for base in cls.__mro__:
-        if name in vars(base):
-            return type(vars(base)[name]) is FunctionType
-    return False
+def _method(cls: type, name: str) -> FunctionType | None:
+    """A class's attribute, if it is a Python function that takes `self`."""
+    found = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    return found if isinstance(found, FunctionType) else None
 
 
 def _instrumented_code(function: FunctionType) -> CodeType | None:
