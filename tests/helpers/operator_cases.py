@@ -7,6 +7,7 @@ further layers, and its `input` replaces the usual 8 channels of floats.
 """
 
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import NamedTuple
 
 import einops
@@ -46,6 +47,11 @@ class Case(NamedTuple):
     input: str = ""
     other_sizes: tuple[int, ...] = (1, 5)
     """By how much its input can grow."""
+
+
+def is_refused_channels_last(case):
+    """ONNX Runtime 1.21 moves the transposes around a bicubic resize, then refuses its own work."""
+    return "bicubic" in case.fields and version("onnxruntime").startswith("1.21.")
 
 
 def spec_for(keyword, case, rank, channels_last=False):

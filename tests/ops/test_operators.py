@@ -5,10 +5,9 @@ import subprocess
 import sys
 from functools import cache
 
-import onnxruntime
 import pytest
 import torch
-from operator_cases import ALL, CASES, ROWS, SIZES, spec_for
+from operator_cases import ALL, CASES, ROWS, SIZES, is_refused_channels_last, spec_for
 from support import (
     assert_close,
     assert_onnx_agrees,
@@ -138,7 +137,7 @@ def test_the_layout_changes_only_how_values_are_stored(keyword, case, rank, tmp_
         y, layout = module(given).detach(), each.graph.outputs[0].node.type.layout
         values.append(y.movedim(-1, 1) if layout == "channels_last" else y)
     assert_close(values[1:], values[:1])
-    if "bicubic" in case.fields and onnxruntime.__version__.startswith("1.21."):
+    if is_refused_channels_last(case):
         pytest.skip("this ONNX Runtime moves the channels last, and then refuses its own work")
     assert_onnx_agrees(
         last, other, tmp_path / "model.onnx", [x.movedim(1, -1)], dynamic=case.dynamic

@@ -62,16 +62,16 @@ def test_check_knows_an_installed_operator(installed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("layer", "code", "words"),
+    ("layer", "shape", "code", "words"),
     [
-        ("gem_pool", "shape-mismatch", "not 8 flat features"),
-        ("gem_pool: 0.5", "bad-value", "`p`"),
-        ("gem_pool: {esp: 0.1}", "unknown-field", "`eps`"),
-        ("gem_pol", "unknown-layer", "`gem_pool`"),
+        ("gem_pool", [8], "shape-mismatch", "not 8 flat features"),
+        ("gem_pool: 0.5", [8, 4, 4], "bad-value", "`p`"),
+        ("gem_pool: {esp: 0.1}", [8, 4, 4], "unknown-field", "`eps`"),
+        ("gem_pol", [8], "unknown-layer", "`gem_pool`"),
     ],
 )
-def test_its_faults_are_reported_like_any_other(installed, tmp_path, layer, code, words):
-    (tmp_path / "bad.yaml").write_text(f"input: [8]\nlayers:\n  - {layer}\n")
+def test_its_faults_are_reported_like_any_other(installed, tmp_path, layer, shape, code, words):
+    (tmp_path / "bad.yaml").write_text(f"input: {shape}\nlayers:\n  - {layer}\n")
     (fault,) = json.loads(installed("check", "bad.yaml", "--json").stdout)["diagnostics"]
     assert (fault["code"], fault["line"]) == (code, 3)
     assert words in fault["message"]

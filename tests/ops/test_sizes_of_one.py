@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 import torch
-from operator_cases import ROWS, spec_for
+from operator_cases import ROWS, is_refused_channels_last, spec_for
 from support import assert_close, assert_onnx_agrees, load_text, random_inputs, responsive
 
 import archspec
@@ -57,7 +57,8 @@ def test_no_operator_keeps_a_size_of_one(channels_last, tmp_path):
         text = spec_for(keyword, case, rank, channels_last)
         if networks := small_and_usual(text):
             print(text)  # Shown if it fails.
-            assert_is_the_same_network(*networks, tmp_path / "m.onnx", case.dynamic)
+            exports = case.dynamic and not (channels_last and is_refused_channels_last(case))
+            assert_is_the_same_network(*networks, tmp_path / "m.onnx", exports)
             compared += 1
     assert compared > 200
 
