@@ -180,17 +180,17 @@ class _Export:
             raise ArchspecError("a network of over 2 GB can't be exported in int8")
         mark_channels(model.structure.graph, [*self._inputs, *self._outputs])
         with scratch_folder(path.parent) as folder:
-            earlier = folder / "float.onnx" if calibration or options.preprocess else path
-            self._write_stage(model, tensors, earlier)
-            if options.verifies:
-                self._verify(earlier, compared)
+            network = folder / "network.onnx" if options.preprocess else path
             if calibration:
-                earlier = self._quantised(earlier, calibration)
-                model, tensors = OnnxModel(onnx.load(earlier), {}), {}
+                if options.verifies:
+                    self._write_stage(model, tensors, folder / "float.onnx")
+                    self._verify(folder / "float.onnx", compared)
+                model, tensors = self._quantised(model, tensors, calibration), {}
+            self._write_stage(model, tensors, network)
+            if options.verifies and not calibration:
+                self._verify(network, compared)
             if options.preprocess:
-                self._write_with_frames(model, tensors, path, earlier)
-            elif calibration:
-                self._write_stage(model, tensors, path)
+                self._write_with_frames(model, tensors, path, network)
 
     def _write_stage(self, model: OnnxModel, tensors: Tensors, path: Path) -> None:
         is_known = self._stated.preprocess or self._options.preprocess
@@ -218,15 +218,16 @@ class _Export:
         opening = "before quantising, " if self._options.dtype == "int8" else ""
         self.report.lines += [opening + line for line in lines]
 
-    def _quantised(self, source: Path, calibration: Sequence[np.ndarray]) -> Path:
-        from archspec.backends.onnx.quantise import quantise
+    def _quantised(
+        self, model: OnnxModel, tensors: Tensors, samples: list[np.ndarray]
+    ) -> OnnxModel:
+        from archspec.backends.onnx.passes.writer import with_weights
+        from archspec.backends.onnx.quantising.quantise import quantise
 
-        target = source.with_name("int8.onnx")
-        outcome = quantise(source, target, calibration, self._options.batch or 1)
+        outcome = quantise(with_weights(model, tensors), samples, self._options.batch)
         self.report.lines += outcome.lines()
-        if outcome.speed < 1:
-            self.report.warn("int8 is slower than float32 on this CPU; measure where it will run")
-        return target
+        self.report.warn(*outcome.warnings())
+        return OnnxModel(outcome.model, {})
 
     def _write_with_frames(
         self, model: OnnxModel, tensors: Tensors, path: Path, earlier: Path

@@ -14,9 +14,10 @@ from support import assert_close, load_text, responsive, run_onnx
 from torchvision import transforms
 
 import archspec
-from archspec.backends.onnx import export, quantise
+from archspec.backends.onnx import export
 from archspec.backends.onnx import preprocessing as frames
 from archspec.backends.onnx.front import remove_front
+from archspec.backends.onnx.quantising import judging
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -233,7 +234,7 @@ def test_options_that_make_no_sense_are_refused(options, words):
 @pytest.fixture
 def crops(photos, monkeypatch):
     """Pieces of real photos, in `crops/`."""
-    monkeypatch.setattr(quantise, "_TIMING_SECONDS", 0.01)
+    monkeypatch.setattr(judging, "_TIMING_SECONDS", 0.01)
     Path("crops").mkdir()
     Path("crops/broken.png").touch()
     for path in photos:
@@ -254,7 +255,8 @@ def test_int8_reports_the_agreement_that_run_shows(options, saved, crops, comman
         command(f"run m.{model} crops -o {model}.npy")
     int8, float32 = np.load("onnx.npy"), np.load("safetensors.npy")
     assert 0 < np.abs(int8 - float32).max() < 0.05 * np.abs(float32).max()
-    assert f"class on {(int8.argmax(1) == float32.argmax(1)).sum()} of 20" in done.stdout
+    same = (int8.argmax(1) == float32.argmax(1))[1::4]
+    assert f"class on {same.sum()} of 5 held-out inputs" in done.stdout
     assert "speed on this CPU" in done.stdout
     assert done.stderr.count("skipped 1 stray or unreadable file: crops/broken.png") == 1
     weights = [each for each in onnx.load("m.onnx").graph.initializer if len(each.dims) > 1]
@@ -263,7 +265,7 @@ def test_int8_reports_the_agreement_that_run_shows(options, saved, crops, comman
 
 @pytest.mark.parametrize("seconds", [(1.0, 2.0), (2.0, 1.0)])
 def test_slower_int8_is_told(seconds, saved, crops, monkeypatch, caplog):
-    monkeypatch.setattr(quantise, "_seconds", lambda *_: seconds)
+    monkeypatch.setattr(judging.Judge, "seconds", lambda *_: seconds)
     with caplog.at_level(logging.INFO, "archspec"):
         archspec.export_onnx(saved(), "m.onnx", dtype="int8", calibrate="crops")
     assert f"{seconds[1] / seconds[0]:.2f}×" in caplog.text
@@ -271,10 +273,11 @@ def test_slower_int8_is_told(seconds, saved, crops, monkeypatch, caplog):
 
 
 def test_int8_that_has_lost_the_function_is_an_error(saved, crops):
-    model = saved("input: [3, 8, 8]\nlayers: [conv: {out: 4, kernel: 3, act: relu}, linear: 5]")
-    # One vast channel, which nothing reads, leaves no levels for the others.
-    model.conv1.bias.data[0] = 1e4
-    model.linear1.weight.data[:, :36] = 0
+    model = saved("input: [3, 8, 8]\nlayers: [linear: 2, linear: 5]")
+    # The result is a difference between two sums, far finer than their weights' steps.
+    model.linear1.weight.data[1] = model.linear1.weight[0] + 1e-4 * model.linear1.weight[1]
+    model.linear1.bias.data[:] = 0
+    model.linear2.weight.data[:, 1] = -model.linear2.weight[:, 0]
     with pytest.raises(archspec.ArchspecError, match="lost its function"):
         archspec.export_onnx(model, "m.onnx", dtype="int8", calibrate="crops")
     assert not Path("m.onnx").exists()

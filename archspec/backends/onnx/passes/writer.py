@@ -74,8 +74,9 @@ class ModelWriter:
         """The latest node's result is the old model's value `name`."""
         self.nodes[-1].output[0] = name
 
-    def weight(self, values: np.ndarray | float) -> str:
-        name = f"{self._prefix}weight{len(self._weights)}"
+    def weight(self, values: np.ndarray | float, name: str = "") -> str:
+        """A new weight, or one that replaces the model's own of this `name`."""
+        name = name or f"{self._prefix}weight{len(self._weights)}"
         self._weights[name] = np.asarray(values, np.float32, "C")
         return name
 

@@ -12,6 +12,9 @@ import numpy as np
 
 from archspec.data.ports import is_scores
 
+_GOOD_ERROR = 0.12
+"""Up to this share of how the outputs vary, a classifier's accuracy hardly moves."""
+_GOOD_CHANNEL_ERROR = 0.25
 _MOST_ERROR = 0.5
 """Beyond this share of how the outputs vary, int8's noise drowns what the network tells apart."""
 _MOST_CHANNEL_ERROR = 0.8
@@ -31,26 +34,34 @@ class Fidelity(NamedTuple):
     """How int8 follows float32 on so many `samples`.
 
     `error` is that of the worst output, and `channel_error` that of the worst channel, if any
-    showed its scale. `same_class` counts the samples whose best class stayed, for a classifier.
+    showed its scale. `lone_channel_error` leaves out the channels that count only beside each
+    other, as logits do. `same_class` counts the samples whose best class stayed, for a classifier.
     """
 
     samples: int
     error: float
     channel_error: float | None
-    has_lost_a_channel: bool
+    lone_channel_error: float
     same_class: int | None
+
+    @property
+    def shortfall(self) -> float:
+        """The errors as a multiple of those of a good result."""
+        errors = self.error / _GOOD_ERROR, self.lone_channel_error / _GOOD_CHANNEL_ERROR
+        return float(np.nan_to_num(np.max(errors), nan=np.inf))
 
     @property
     def keeps_the_function(self) -> bool:
         changed = 0 if self.same_class is None else self.samples - self.same_class
         return (
             self.error <= _MOST_ERROR
-            and not self.has_lost_a_channel
+            and self.lone_channel_error <= _MOST_CHANNEL_ERROR
             and changed <= 1 + _MOST_CHANGED * self.samples
         )
 
-    def __str__(self) -> str:
-        inputs = f"{self.samples} calibration {'inputs' if self.samples > 1 else 'input'}"
+    def described(self, kind: str) -> str:
+        """In words, for samples of this `kind`."""
+        inputs = f"{self.samples} {kind} {'inputs' if self.samples > 1 else 'input'}"
         if self.channel_error is None:
             error = f"the error is {self.error:.1%} of how much the outputs vary overall"
             error += " (too few inputs to judge each channel)"
@@ -71,16 +82,16 @@ def fidelity_of(
     if is_scores(wanted[0].shape[1:]) and wanted[0][0].size > 1:
         ours, theirs = (each[0].reshape(count, -1).argmax(1) for each in (got, wanted))
         same_class = int((ours == theirs).sum())
-    errors, channel_errors, has_lost_a_channel = [], list[float](), False
+    errors, channel_errors, lone_error = [], list[float](), 0.0
     for output in zip(got, wanted, blank, strict=True):
         errors.append(_error(*output))
         judged = [x for x in _channels(*output) if _varying_values(x[1]) >= _FEWEST_VARYING]
         own = [_error(*channel) for channel in judged]
         channel_errors += own
-        if max(own, default=0) > _MOST_CHANNEL_ERROR and not _ranks_classes(output[1]):
-            has_lost_a_channel = True
+        if not _ranks_classes(output[1]):
+            lone_error = max([lone_error, *own])
     worst = float(np.max(channel_errors)) if channel_errors else None
-    return Fidelity(count, float(np.max(errors)), worst, has_lost_a_channel, same_class)
+    return Fidelity(count, float(np.max(errors)), worst, lone_error, same_class)
 
 
 def _ranks_classes(output: np.ndarray) -> bool:
