@@ -30,10 +30,12 @@ from archspec.verify.compare import (
     within_domain,
 )
 from archspec.verify.inputs import BATCH, random_inputs
+from archspec.verify.overflow import first_overflow
 from archspec.weights.checkpoints import from_mapping
 from archspec.weights.tensors import Tensors
 
 TOLERANCES = {"float32": TOLERANCE, "float16": 2e-2}
+_TRY_REAL = "Real inputs may stay in range; judge it on those with --verify FOLDER."
 
 
 def verify_export(
@@ -45,14 +47,19 @@ def verify_export(
 ) -> list[str]:
     """Compare ONNX Runtime with PyTorch, and say what was compared. Raises if they differ.
 
-    Random inputs are always compared, and `real_inputs`, a batch for each input, as well.
+    It compares on random inputs, and on `real_inputs`, a batch for each input. In float16 those
+    replace the random ones, on which a good network may overflow.
     """
     batch = options.batch or BATCH
     require_memory(graph, 3 * weight_bytes(graph) + activation_bytes(graph, batch), "verifying")
     model = build_module(graph, tensors).eval()
     second_size = other_size(graph) if options.dynamic else None
-    comparison = _Comparison(path, graph, model, options)
-    agreement = comparison.on_noise(second_size)
+    comparison = _Comparison(path, graph, tensors, model, options)
+    if options.dtype == "float16" and real_inputs:
+        comparison.refuse_overflow(real_inputs, "on real inputs")
+        agreement = comparison.at_each_size(second_size, real_inputs)
+    else:
+        agreement = comparison.at_each_size(second_size)
     where = f"at batch {options.batch or f'1 and {BATCH}'}"
     if second_size:
         types = (x.type._replace(shape=s) for x, s in zip(graph.inputs, second_size, strict=True))
@@ -78,8 +85,10 @@ def _with_responsive_weights(
         make_responsive(model, random_inputs(graph, seed=1))
         with scratch_folder() as folder:
             path = folder / "responsive.onnx"
-            write_onnx(graph, from_mapping(model.state_dict(), ""), path, options)
-            error, responds, _ = _Comparison(path, graph, model, options).on_noise(second_size)
+            tensors = from_mapping(model.state_dict(), "")
+            write_onnx(graph, tensors, path, options)
+            comparison = _Comparison(path, graph, tensors, model, options)
+            error, responds, _ = comparison.at_each_size(second_size)
         if responds:
             return f"these weights hardly respond to the input; with ones that do, {error:.0e}"
     return "its outputs hardly depend on its input, so that shows little"
@@ -89,27 +98,46 @@ def outputs_in(session: onnxruntime.InferenceSession, inputs: Sequence[Tensor]) 
     return [torch.from_numpy(y) for y in run_session(session, [x.numpy() for x in inputs])]
 
 
+def _tiled(x: np.ndarray, shape: Sequence[int]) -> Tensor:
+    for axis, size in enumerate(shape):
+        x = x.take(range(size), axis, mode="wrap")
+    return torch.from_numpy(x)
+
+
 class _Comparison:
     """A file in ONNX Runtime beside the module that it should equal."""
 
-    def __init__(self, path: Path, graph: Graph, model: nn.Module, options: OnnxOptions) -> None:
+    def __init__(
+        self, path: Path, graph: Graph, tensors: Tensors, model: nn.Module, options: OnnxOptions
+    ) -> None:
         try:
             onnx.checker.check_model(path, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise ArchspecError(f"ONNX's checker refuses the file: {error}") from None
         self._session = open_session(path)
-        self._graph, self._model, self._dtype = graph, model, options.dtype
+        self._graph, self._tensors, self._model = graph, tensors, model
+        self._options, self._dtype = options, options.dtype
 
-    def on_noise(self, second_size: Shapes | None) -> Agreement:
+    def at_each_size(
+        self, second_size: Shapes | None, real: Sequence[np.ndarray] = ()
+    ) -> Agreement:
+        """Compare on noise, or on `real` inputs that are repeated or cut to each size."""
         trials: list[tuple[int, Shapes | None]] = [(BATCH, None), (1, None)]
         if second_size:
             trials.append((2, second_size))
         agreements = []
         for batch, shapes in trials:
-            noise = random_inputs(self._graph, batch, shapes=shapes)
-            inputs, wanted = within_domain(self._reference, noise)
+            drawn = random_inputs(self._graph, batch, shapes=shapes)
+            if real:
+                drawn = [_tiled(x, noise.shape) for x, noise in zip(real, drawn, strict=True)]
+            inputs, wanted = within_domain(self._reference, drawn)
             where = "at the second size" if shapes else f"at batch {batch}"
-            agreements.append(self._compare(inputs, wanted, where))
+            try:
+                agreements.append(self._compare(inputs, wanted, where))
+            except ArchspecError:
+                if self._dtype == "float16" and not real:
+                    self.refuse_overflow([x.numpy() for x in inputs], "on random inputs", _TRY_REAL)
+                raise
         return Agreement(max(each.error for each in agreements), agreements[0].responds)
 
     def on_real(self, arrays: Sequence[np.ndarray]) -> float:
@@ -120,6 +148,11 @@ class _Comparison:
             )
         except IndexError:
             raise ArchspecError("the real inputs hold an index that is out of range") from None
+
+    def refuse_overflow(self, inputs: Sequence[np.ndarray], where: str, fix: str = "") -> None:
+        if overflow := first_overflow(self._graph, self._tensors, self._options, inputs):
+            fix = fix or "Export it as float32 or int8."
+            raise ArchspecError(f"{where}, {overflow}; nothing was written.\n{fix}") from None
 
     def _rounded(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return on_floats(lambda x: x.to(getattr(torch, self._dtype)), inputs)

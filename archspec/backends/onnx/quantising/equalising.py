@@ -78,7 +78,8 @@ def _shares(bounds: Range) -> np.ndarray:
         widths = np.maximum(depth / below, height / (1 - below))
     # A channel that was always 0 shows nothing of its scale.
     widths = np.where(widths > 0, widths, np.median(widths[widths > 0]))
-    return np.maximum(widths / widths.max(), _LEAST_FACTOR)
+    shares: np.ndarray = np.maximum(widths / widths.max(), _LEAST_FACTOR)
+    return shares
 
 
 def _tied_channels(regions: Regions, ranges: Mapping[Site, Range]) -> dict[Site, list[int]]:

@@ -84,9 +84,10 @@ def _write_on_levels(conv: Product, grids: list[_Grid], writer: ModelWriter) -> 
     if any(pads):
         x = writer.op("Pad", x, writer.ints([0, 0, *pads[:rank], 0, 0, *pads[rank:]]))
     by_channel = -1, *[1] * rank
-    x = writer.op("Mul", x, writer.constant(np.float32(1 / steps).reshape(by_channel)))
+    x = writer.op("Mul", x, writer.constant((1 / steps).astype(np.float32).reshape(by_channel)))
     if starts.any():
-        x = writer.op("Add", x, writer.constant(np.float32(-starts / steps).reshape(by_channel)))
+        shifts = (-starts / steps).astype(np.float32)
+        x = writer.op("Add", x, writer.constant(shifts.reshape(by_channel)))
     kernel = conv.matrices * conv.by_column(steps)[:, None]
     bias = conv.bias + (conv.matrices @ conv.by_column(starts)[..., None]).ravel()
     weight = writer.weight(kernel.reshape(conv.kernel.shape), conv.node.input[1])

@@ -95,7 +95,7 @@ class Regions:
 
     def rounded_sites(self, float_products: Container[str]) -> set[Site]:
         """The sites that are rounded when all products but these work on integers."""
-        rounded = set()
+        rounded: set[Site] = set()
         for name, step in self.steps.items():
             if step.product and name not in float_products:
                 rounded.update(map(self.origin, filter(None, (*step.operands, step.result))))

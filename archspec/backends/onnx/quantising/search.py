@@ -8,7 +8,7 @@ will do.
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
-from math import ceil, inf
+from math import ceil, inf, sqrt
 
 import numpy as np
 
@@ -59,6 +59,6 @@ def _most_sensitive_first(plan: Plan, samples: Sequence[np.ndarray]) -> list[lis
         alone = write_quantised(plan, set(names) - set(run)).model
         # Even a layer with few multiply-adds takes time, to move its values.
         work = sum(plan.work[name] for name in run) + usual_work
-        return judge.fidelity(alone).shortfall / work**0.5
+        return judge.fidelity(alone).shortfall / sqrt(work)
 
     return sorted(runs, key=gain, reverse=True)

@@ -73,7 +73,8 @@ def _round_kernel(users: Sequence[Use]) -> tuple[np.ndarray, np.ndarray]:
     exact = matrices / steps[..., None]
     low, high = code_bounds(exact, product)
     curvature = sum(map(_curvature, users[1:]), _curvature(users[0]))
-    codes = _round_with_feedback(*map(moments.in_blocks, (exact, low, high)), curvature)
+    exact, low, high = map(moments.in_blocks, (exact, low, high))
+    codes = _round_with_feedback(exact, low, high, curvature)
     return moments.from_blocks(codes), steps
 
 
