@@ -152,6 +152,49 @@ def convert(
     return load(convert_model(model, Path(path), to, force=force).paths[-1])
 
 
+def prune(
+    spec: AnyModel,
+    path: str | os.PathLike[str],
+    *,
+    max_macs: str | float | None = None,
+    max_params: str | float | None = None,
+    max_latency: str | float | None = None,
+    data: "RealInputs | None" = None,
+    keep: str | Sequence[str] = (),
+    samples: int | None = None,
+    task: Task | None = None,
+    columns: str | Sequence[str] = (),
+    file_column: str | None = None,
+    masks: str | None = None,
+    weights: Any = None,
+    partial: bool = False,
+    force: bool = False,
+) -> Network:
+    """Write a smaller spec that meets one budget, with its weights beside it, and give its network.
+
+    A budget is a share such as `"50%"`, or an amount such as `"600M"` or `"4ms"`. With `data`, a
+    data set, files or arrays, channels are chosen by what they do there and the rest is refitted.
+    The layers and blocks at the paths in `keep` stay as they are. What `archspec prune` prints is
+    logged at the level INFO. Existing files are replaced only with `force`.
+    """
+    from archspec.passes.pruning.budget import budget_of
+    from archspec.runtime.pruning.job import PruningRequest, prune_model
+    from archspec.runtime.pruning.outcome import NEEDS_TRAINING
+    from archspec.support.display import Display
+
+    budget = budget_of({"macs": max_macs, "params": max_params, "latency": max_latency})
+    kept = [keep] if isinstance(keep, str) else keep
+    options = _data_options(columns, file_column, None, masks)
+    request = PruningRequest(Path(path), budget, kept, data, samples, task, options, force)
+    model = _opened(spec, Options(), weights, partial)
+    outcome = prune_model(model, request, Display())
+    for line in outcome.lines():
+        _logger().info("%s", line)
+    if data is None and model.tensors and outcome.is_changed:
+        _logger().warning("%s: %s", path, NEEDS_TRAINING)
+    return load(outcome.paths[-1])
+
+
 @collector_paused()
 def export_onnx(
     spec: AnyModel,

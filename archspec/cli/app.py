@@ -23,6 +23,7 @@ COMMANDS = {
     "build": "build.build",
     "import": "import_.import_",
     "convert": "convert.convert",
+    "prune": "prune.prune",
     "draw": "draw.draw",
     "diff": "diff.diff",
     "bench": "bench.bench",

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -24,22 +23,20 @@ from archspec.ir.graph import Graph
 from archspec.network import Network, network_of
 from archspec.reports.labels import uncounted_label
 from archspec.reports.table import csv_table, markdown_table, table
+from archspec.support.quantities import parsed_count
 
 if TYPE_CHECKING:
     from archspec.frontend.repair.autofix import Applied
 
 _CLEAR_SCREEN = "\033[2J\033[H"
 _FORMATS = ("text", "csv", "markdown", "json")
-_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 
 
 def _amount(text: str) -> int:
-    found = re.fullmatch(
-        r"(\d{1,30}\.?\d*(?:e\d{1,2})?) ?([kmgbt]?)", re.sub("[,_]", "", text.lower())
-    )
-    if not found:
+    count = parsed_count(text)
+    if count is None:
         raise typer.BadParameter(f"write a number such as 600M or 4.1G, not `{text}`")
-    return round(float(found[1]) * _MULTIPLES[found[2]])
+    return count
 
 
 class Checked(NamedTuple):

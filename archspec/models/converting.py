@@ -1,6 +1,6 @@
 """Writing a model in another form that computes the same function."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,34 +28,56 @@ class Converted(NamedTuple):
 
 def convert_model(model: LoadedModel, path: Path, form: str, *, force: bool) -> Converted:
     """Write the spec to `path` and, if the model has weights, a saved model beside it."""
-    from archspec.backends.yaml.writer import write_spec
     from archspec.passes.rewriter import Model
-    from archspec.weights.saving import save_model
     from archspec.weights.tensors import untrained
 
     if form not in FORMS:
         raise ArchspecError(f"`to` must be {either([repr(each) for each in FORMS])}, not {form!r}")
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        raise ArchspecError(f"the spec's file must end in .yaml, unlike `{path}`")
     network, given, _ = model
     old = network.graph
     new = _rewritten(Model(old, untrained(old, 0) | dict(given)), form, bool(given))
     name = f"{old.name}_{form.replace('-', '_')}"
     description = f"{old.name}, converted to the {form} form."
-    named = Graph(name, new.graph.nodes, new.graph.outputs, description)
-    text, graph, keys = write_spec(named, network.processing)
-    paths = [path, path.with_suffix(".safetensors")] if given else [path]
+    named = new._replace(graph=Graph(name, new.graph.nodes, new.graph.outputs, description))
+    graph, paths = write_spec_files(model, named, model.report.training, path, force)
+    return Converted(graph, new.changes, paths)
+
+
+def claim_spec_files(source: LoadedModel, path: Path, force: bool) -> list[Path]:
+    """The files for a model made from `source`: the spec, and a saved model if it has weights."""
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        raise ArchspecError(f"the spec's file must end in .yaml, unlike `{path}`")
+    paths = [path, path.with_suffix(".safetensors")] if source.tensors else [path]
     for each in paths:
-        claim(each, network.files, force)
+        claim(each, source.network.files, force)
+    return paths
+
+
+def write_spec_files(
+    source: LoadedModel,
+    model: "Model",
+    training: Mapping[str, object] | None,
+    path: Path,
+    force: bool,
+) -> tuple[Graph, list[Path]]:
+    """Write a model that passes made from `source`. Gives the graph of its spec, and the files.
+
+    It has the source's task, labels and preprocessing, and this record of its `training`.
+    """
+    from archspec.backends.yaml.writer import write_spec
+    from archspec.weights.saving import save_model
+
+    processing = source.network.processing
+    text, graph, keys = write_spec(model.graph, processing)
+    paths = claim_spec_files(source, path, force)
     with replacing(*reversed(paths)) as drafts:
         drafts[-1].write_text(text, "utf-8")
-        if given:
+        if source.tensors:
             require_memory(graph, 2 * weight_bytes(graph), "saving its weights")
-            record = Record.of_text(path.name, text, network.processing)
-            record = record._replace(training=model.report.training)
-            tensors = {keys[key]: tensor for key, tensor in new.tensors.items()}
-            save_model(drafts[0], record, graph, tensors, model.training)
-    return Converted(graph, new.changes, paths)
+            record = Record.of_text(path.name, text, processing)._replace(training=training)
+            tensors = {keys[key]: tensor for key, tensor in model.tensors.items()}
+            save_model(drafts[0], record, graph, tensors, source.training)
+    return graph, paths
 
 
 def _rewritten(model: "Model", form: str, has_weights: bool) -> "Model":

@@ -77,6 +77,8 @@ class Capabilities:
     """It is an activation that gives 0 for 0."""
     rectifies: ClassVar[bool] = False
     """It gives 0, and passes no gradient, wherever its input isn't positive."""
+    is_idempotent: ClassVar[bool] = False
+    """Applied to its own result, it changes nothing."""
 
     @property
     def is_identity(self) -> bool:
@@ -132,6 +134,11 @@ class Capabilities:
     def unparametrised(self) -> "tuple[Op, Callable[[Mapping[str, Any]], Any]] | None":
         """If it computes its `weight` from other tensors: the layer that stores it instead, and
         the function from its own weights, as arrays, to that `weight`."""
+        return None
+
+    def reparametrised(self, plain: "Op") -> "tuple[Op, Callable[[Any], Mapping[str, Any]]] | None":
+        """The way back from `unparametrised`, for a `plain` layer that may have been resized: the
+        layer that computes its `weight` as this one does, and the function to what that stores."""
         return None
 
 

@@ -17,6 +17,7 @@ from archspec.ops.reparam import (
     computed_weight,
     mixed_class,
     reparametrised,
+    stored_arrays,
     stored_weights,
 )
 from archspec.ops.shapes import Fault, Free, Shape, show
@@ -77,6 +78,12 @@ class Projection(Op):
             return None
         weight = partial(computed_weight, self.reparam, self._normalised_dim)
         return self.model_copy(update={"reparam": None}), weight
+
+    def reparametrised(self, plain: Op) -> tuple[Op, Callable[[Any], Mapping[str, Any]]] | None:
+        if not self.reparam:
+            return None
+        stored = partial(stored_arrays, self.reparam, self._normalised_dim)
+        return plain.model_copy(update={"reparam": self.reparam}), stored
 
     def _finished(self, layer: Module) -> Module:
         """The layer with its `init` and its `reparam`."""

@@ -31,7 +31,7 @@ class Relu(Activation):
     """`max(x, 0)`"""
 
     keyword = "relu"
-    keeps_zero = rectifies = True
+    keeps_zero = rectifies = is_idempotent = True
     imports = Aten("relu"), Onnx("Relu")
     torch_name = "ReLU"
     onnx_name = "Relu"
@@ -41,7 +41,7 @@ class Relu6(Activation):
     """`min(max(x, 0), 6)`"""
 
     keyword = "relu6"
-    keeps_zero = rectifies = True
+    keeps_zero = rectifies = is_idempotent = True
     imports = (Aten("relu6"),)
     torch_name = "ReLU6"
 

@@ -98,6 +98,21 @@ def computed_weight(kind: Kind, dim: int, weights: Mapping[str, Any]) -> Any:
     return stored * (weights["weight_g"] / lengths)
 
 
+def stored_arrays(kind: Kind, dim: int, weight: Any) -> dict[str, Any]:
+    """The inverse of `computed_weight`.
+
+    Spectral norm gets the leading singular vectors, with one scaled so that eval mode divides by 1.
+    """
+    import numpy as np
+
+    if kind == "spectral":
+        matrix = weight.swapaxes(0, dim).reshape(weight.shape[dim], -1)
+        left, values, right = np.linalg.svd(matrix, full_matrices=False)
+        return {"weight_orig": weight, "weight_u": left[:, 0] / values[0], "weight_v": right[0]}
+    lengths = (weight**2).sum(tuple(range(1, weight.ndim)), keepdims=True) ** 0.5
+    return {"weight_g": lengths, "weight_v": np.where(lengths > 0, weight, 1)}
+
+
 def mixed_class(kind: Kind, layer: str | Helper) -> Helper:
     """The layer's class with the norm mixed in."""
     norm = _SPECTRAL_NORM if kind == "spectral" else _WEIGHT_NORM

@@ -31,16 +31,22 @@ def cut_after(graph: Graph, tensors: Tensors, path: str) -> tuple[Graph, Tensors
     return cut, kept
 
 
-def value_at(graph: Graph, path: str) -> Node:
-    """The layer at `path`, or the one value that the block there gives."""
+def layers_at(graph: Graph, path: str) -> list[Node]:
+    """The layer at `path`, or those of the block there."""
     if node := next((node for node in graph.nodes if node.path == path), None):
-        return node
+        return [node]
     inside = [node for node in graph.layers if node.path.startswith(f"{path}.")]
     if not inside:
         scopes = (scope for node in graph.layers for scope in node.scope.lineage()[1:])
         meant = closest(path, [*(node.path for node in graph.nodes), *(x.path for x in scopes)])
         hint = f"did you mean `{meant}`?" if meant else "`archspec check --depth 9` lists them"
         raise UnknownLayer(f"the model has no layer or block `{path}`; {hint}")
+    return inside
+
+
+def value_at(graph: Graph, path: str) -> Node:
+    """The layer at `path`, or the one value that the block there gives."""
+    inside = layers_at(graph, path)
     results = [node for node in inside if graph.last_reads[node] > inside[-1].index]
     if len(results) > 1:
         names = ", ".join(f"`{node.path}`" for node in results[:8])

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from archspec.ir.graph import Graph
 from archspec.passes.rewriter import Model, Rewriter
 from archspec.weights.tensors import Tensor, Tensors
 
@@ -27,6 +28,21 @@ def unparametrise(model: Model) -> Model:
             computed = Tensor(weight.shape, partial(_weight, compute, stored))
             rewriter.replace(node, op, weights=stored | {weight.name: computed})
             rewriter.note("given the weight that its norm computes", node)
+        else:
+            rewriter.keep(node)
+    return rewriter.finish()
+
+
+def reparametrise(model: Model, original: Graph) -> Model:
+    """The way back, for a model that was made from `original` and has kept its layers' paths."""
+    ops, rewriter = {node.path: node.op for node in original.layers}, Rewriter(model)
+    for node in model.graph.layers:
+        if normalised := ops[node.path].reparametrised(node.op):
+            op, store = normalised
+            weights = model.weights_of(node)
+            for name, array in store(weights["weight"].read()).items():
+                weights[name] = Tensor.of(array)
+            rewriter.replace(node, op, weights=weights)
         else:
             rewriter.keep(node)
     return rewriter.finish()

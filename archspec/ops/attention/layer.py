@@ -1,6 +1,7 @@
 """The `attention` layer: its fields, shapes, weights and cost."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -276,8 +277,10 @@ class Attention(Op):
             own = getattr(self, field)
             own = compact(own) if isinstance(own, tuple) else own
             is_short = bool(own) and own is not short and (short is None or bool(self.window))
-            if is_short and self.model_copy(update={field: short}).meaning(x) == self.meaning(x):
-                found[field] = [short, own]
+            with suppress(Fault):  # Heads that don't divide the channels need their `key_dim`.
+                shorter = self.model_copy(update={field: short})
+                if is_short and shorter.meaning(x) == self.meaning(x):
+                    found[field] = [short, own]
         tuples = {n: [compact(v)] for n, v in self if isinstance(v, tuple) and n not in found}
         return found | tuples
 

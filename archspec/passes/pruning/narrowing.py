@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from archspec.analysis.channel_groups import ChannelGroups, IndexMap
+from archspec.ir.graph import Node
 from archspec.passes.pruning.blocks import Block
 from archspec.passes.rewriter import Model, Rewriter
 from archspec.weights.tensors import Tensor
@@ -20,13 +21,20 @@ def narrow(
     for node in model.graph.layers:
         if node in shortcuts:
             rewriter.values[node] = rewriter.values[shortcuts[node]]
-            continue
-        weights = {
-            weight.name: _sliced(model.tensors[key], indices.get(key, ()))
-            for key, weight in node.weights.items()
-        }
-        rewriter.replace(node, channels.narrowed_op(node, removed), weights=weights)
+        elif node.op.is_idempotent and node.inputs[0] in shortcuts and _repeats(node, rewriter):
+            rewriter.skip(node)
+        else:
+            weights = {
+                weight.name: _sliced(model.tensors[key], indices.get(key, ()))
+                for key, weight in node.weights.items()
+            }
+            rewriter.replace(node, channels.narrowed_op(node, removed), weights=weights)
     return rewriter.finish()
+
+
+def _repeats(node: Node, rewriter: Rewriter) -> bool:
+    """Whether it now follows its like, as the ReLU of a block that has gone follows the last's."""
+    return rewriter.inputs_of(node)[0].op == node.op
 
 
 def _sliced(tensor: Tensor, indices: IndexMap) -> Tensor:

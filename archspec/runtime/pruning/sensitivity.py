@@ -46,6 +46,9 @@ def data_importance(
     readings = _watched_readings(channels, layer_modules(graph, module), generator)
     blocks = dict.fromkeys(residual_blocks(graph), 0.0)
     tracked = {node for node in graph.layers if node.tensors}
+    for node in graph.layers:
+        if len(matrices_of(node, channels)) > 1:  # The later ones read values that are inside it.
+            tracked.update(node.inputs)
     for batch in batches:
         values: dict[Node, Tensor] = {}
         watch = partial(_watch_blocks, blocks, values)
