@@ -15,6 +15,7 @@ def test_the_public_names():
     assert set(dir(archspec)) == {
         *("load", "build", "export_onnx", "import_model", "register", "__version__"),
         *("save", "convert", "copy_weights", "register_module", "train", "evaluate", "inspect"),
+        "prune",
         *("Network", "Diagnostic", "ArchspecError", "SpecError", "WeightsError"),
     }
 
