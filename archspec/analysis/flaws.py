@@ -74,10 +74,16 @@ def _counts(flaw: Flaw, causes: set[Flaw | None]) -> bool:
     return flaw in causes or flaw.code == "constant-softmax"
 
 
+def is_flat(node: Node) -> bool:
+    """Whether its result is constant between jumps, so that it passes no gradient."""
+    op = node.op
+    return op.is_step_function or (op.family == "norm" and op.keeps_only_sign(node.input_shape))
+
+
 def _may_block_gradients(node: Node) -> bool:
-    if node.tensors:
-        return node.tensors[0].draw[:2] == ("constant", 0) and node.op.is_affine
-    return node.op.is_step_function or node.op.stops_gradient
+    if is_flat(node) or node.op.stops_gradient:
+        return True
+    return bool(node.tensors) and node.tensors[0].draw[:2] == ("constant", 0) and node.op.is_affine
 
 
 def _constant_values(graph: Graph) -> dict[Node, Flaw | None]:

@@ -13,7 +13,7 @@ both passes run again.
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from archspec.analysis.flaws import PROJECTIONS, Flaw, operands, sole_reader
+from archspec.analysis.flaws import PROJECTIONS, Flaw, is_flat, operands, sole_reader
 from archspec.ir.graph import Graph, Node, needed
 from archspec.ops.base import Draw
 from archspec.ops.initial import ZERO
@@ -35,7 +35,7 @@ class _Start(NamedTuple):
 def gradient_flaws(graph: Graph, constants: Sequence[Flaw]) -> Iterator[Flaw]:
     """`constants` are the flaws of the layers whose results ignore their inputs."""
     blocking = {flaw.node: flaw.node for flaw in constants}
-    blocking |= {x: x for x in graph.layers if x.op.is_step_function or x.op.stops_gradient}
+    blocking |= {x: x for x in graph.layers if is_flat(x) or x.op.stops_gradient}
     moving: set[Node] = set()
     for _ in range(_MOST_ROUNDS):
         starts = _starts(graph, moving)

@@ -217,6 +217,9 @@ class L2Norm(Op):
     family = "norm"
     storage = "either"
 
+    def keeps_only_sign(self, x: Shape) -> bool:
+        return x[:1] == (1,)
+
     def channel_rule(self, site: "ChannelSite") -> "Channels | None":
         return site.normalised()
 

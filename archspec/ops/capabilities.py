@@ -110,6 +110,10 @@ class Capabilities:
         """Whether in training it gives the same for every input of this shape."""
         return False
 
+    def keeps_only_sign(self, x: Shape) -> bool:
+        """Whether it divides each value of an input of this shape by that value's own size."""
+        return False
+
     def cancels_bias(self, x: Shape) -> bool:
         """Whether in training a constant that is added to a channel changes nothing."""
         return False

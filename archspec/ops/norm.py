@@ -286,6 +286,9 @@ class RmsNorm(Op):
     def weights(self, x: Shape) -> tuple[Weight, ...]:
         return (Weight("weight", x[:1], ONE),) if self.affine else ()
 
+    def keeps_only_sign(self, x: Shape) -> bool:
+        return x[:1] == (1,)
+
     def channel_rule(self, site: "ChannelSite") -> "Channels | None":
         return site.normalised()
 

@@ -114,6 +114,8 @@ def test_zeros_in_a_row_stay_without_biases():
         ("linear-network", 3, [conv(), "avgpool: 2", conv(norm="batchnorm"), "linear: 3"]),
         ("linear-network", 3, [conv(), "flatten", "dropout", "linear: 3", "softmax"]),
         ("linear-network", 3, [conv(repeat=2), f"residual: [{conv()}]", "linear: 3"]),
+        ("no-gradient", 5, [CONV, "linear: 1", "l2norm", "linear: 3"]),
+        ("no-gradient", 4, [CONV, conv(out=1, norm="rmsnorm"), "linear: 3"]),
         ("stacked-linear", 4, ["linear: 2", "linear: 3"]),
         ("squashed-twice", 5, [CONV, "linear: {out: 3, act: softmax}", "softmax"]),
         ("squashed-twice", 6, [CONV, "softmax", "global_avgpool", "log_softmax"]),

@@ -69,13 +69,16 @@ def test_saturated_units_are_counted():
         (spec(conv(), conv("act: relu, bias_init: -9"), conv(), *HEAD), "vanishing-signal", 4),
         (spec(conv("act: relu, init: {normal: 1}, repeat: 16"), *HEAD), "exploding-signal", 3),
         (
-            spec("linear: {out: 32, norm: batchnorm, act: relu, repeat: 60}", "linear: 10"),
+            spec("linear: {out: 32, norm: batchnorm, act: relu, repeat: 70}", "linear: 10"),
             "exploding-gradient",
             3,
         ),
         (spec(conv("act: tanh"), "log", *HEAD), "not-finite", 4),
+        (spec(*[conv("act: exp")] * 5, *HEAD), "exploding-signal", 6),
+        (spec(conv(), "attention: {heads: 2, repeat: 14}", *HEAD), "vanishing-signal", 4),
+        (spec(conv(), "linear: {out: 1, act: relu, bias_init: -9}"), "vanishing-signal", 4),
     ],
-    ids=["plain", "sigmoids", "dead", "large", "norms", "log"],
+    ids=["plain", "sigmoids", "dead", "large", "norms", "log", "exp", "attention", "last"],
 )
 def test_a_failure_has_its_line_and_fixes_that_cure_it(text, code, line):
     result = archspec.inspect(text)
@@ -123,8 +126,48 @@ def test_sound_networks_get_no_verdict(text):
 
 
 @pytest.mark.slow
-def test_resnet152_is_sound():
+def test_resnet152_is_sound_even_on_one_small_picture(tmp_path):
+    Image.radial_gradient("L").save(picture := tmp_path / "x.png")
     assert archspec.inspect("resnet152", input=[3, 64, 64]).sound
+    assert archspec.inspect("resnet152", picture, input=[3, 32, 32]).sound
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["alexnet", "googlenet_paper", "squeezenet1_1", "vgg16"])
+def test_the_deep_bundled_specs_without_norms_start_well(name):
+    assert (
+        why_hopeless(archspec.load(name, input=[3, 224, 224] if "net" in name else [3, 32, 32]))
+        is None
+    )
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "  - conv:\n      out: 3\n      repeat: 30\n\n",
+        "  - conv: 3\n" * 30,
+        "  - {conv: {out: 3, repeat: 30}}\n",
+        "  - conv: {out: 4, repeat: 30}  # The first changes the shape.\n",
+    ],
+    ids=["block", "short", "braces", "wider"],
+)
+def test_residuals_are_offered_however_a_layer_is_written(layers):
+    defaults = "defaults: {conv: {kernel: 3, padding: same, act: relu}}"
+    text = f"{defaults}\ninput: [3, 4, 4]\nlayers:\n{layers}  - linear: 2\n"
+    (fix,) = [
+        x for x in archspec.inspect(text).diagnostics[-1]["fixes"] if "residual" in x["title"]
+    ]
+    assert load_text(applied(text, fix)).params == load_text(text).params
+
+
+def test_a_closing_softmax_has_no_gradient_to_show():
+    *_, scores, softmax = archspec.inspect(spec(conv(), *HEAD, "softmax")).layers
+    assert (scores.gradient, softmax.gradient) == (pytest.approx(1), None)
+
+
+def test_noise_has_the_scale_that_the_network_expects():
+    text = spec("normalize: {mean: 5000, std: [1000, 10, 100]}", conv("act: tanh"), *HEAD)
+    assert archspec.inspect(text).layers[0].spread == pytest.approx(1.1, abs=0.2)
 
 
 def test_what_check_has_proved_is_said_once():

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from archspec.analysis.flaws import Flaw, unmoved
+from archspec.analysis.flaws import Flaw, is_flat, unmoved
 from archspec.diagnostics.codes import Code
 from archspec.diagnostics.record import Fix, Note, Severity
 from archspec.frontend.expand.index import Index
@@ -106,6 +106,9 @@ def _no_gradient(flaw: Flaw, edits: LayerEdits) -> _Advice:
     if node.op.is_step_function:
         message = f"`{node.op.keyword}` is flat between its jumps, {ending}"
         return _Advice(message, [edits.replacement(node, "tanh"), edits.removal(node)])
+    if is_flat(node):
+        message = f"`{node.op.keyword}` of a single channel keeps only its sign, {ending}"
+        return _Advice(message, [edits.removal(node), edits.replacement(node, "tanh")])
     if end is node and not node.op.is_affine:
         return _Advice(f"{_why_constant(node)}, {ending}", _varying(node, edits))
     if end is not node:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from archspec.diagnostics.record import Edit, Fix
 from archspec.frontend.expand.context import Step
 from archspec.frontend.expand.index import Index
-from archspec.frontend.parse.edits import data_of, newline_of, remove_layer, set_fields
+from archspec.frontend.parse.edits import data_of, newline_of, remove_layer, set_fields, yaml_text
 from archspec.frontend.parse.entries import Entry
-from archspec.frontend.parse.syntax import Map, flow_text
+from archspec.frontend.parse.syntax import flow_text
 from archspec.ir.graph import Node
 
 
@@ -52,18 +52,17 @@ class LayerEdits:
     def replacements(self, nodes: Sequence[Node], keyword: str) -> Fix:
         """The `replacement` of several nodes of one type."""
         fixes = [self.replacement(node, keyword) for node in {x.span: x for x in nodes}.values()]
-        return Fix(fixes[0].title, tuple(edit for fix in fixes for edit in fix.edits))
+        title = fixes[0].title if fixes else ""
+        where = f" in {len(fixes):,} places" if len(fixes) > 1 else ""
+        return Fix(title + where, tuple(edit for fix in fixes for edit in fix.edits))
 
     def residuals(self, nodes: Sequence[Node]) -> Fix:
-        """Add its input to each of these layers, in each repetition that keeps the shape.
-
-        Only layers with their fields in braces are changed.
-        """
+        """Add its input to each of these layers, in each repetition that keeps the shape."""
         edits = []
         for span, count in Counter(node.span for node in nodes).items():
             step = self._index.step_at(span) if span else None
-            if step and isinstance(step.entry.body, Map) and step.entry.body.flow:
-                edits += _in_residual(step.entry, count)
+            if step and not step.entry.is_altered:
+                edits += _in_residual(step.entry, getattr(step.kind, "main_field", None), count)
         return Fix("put a `residual` around each layer that keeps its shape", tuple(edits))
 
     def _step(self, node: Node) -> Step | None:
@@ -92,19 +91,22 @@ class LayerEdits:
         return tuple(set_fields(step.entry, getattr(step.kind, "main_field", None), {field: value}))
 
 
-def _in_residual(entry: Entry, count: int) -> list[Edit]:
+def _in_residual(entry: Entry, main_field: str | None, count: int) -> list[Edit]:
     """`count` of the layer's nodes keep their shape. Of one more repetition, the first doesn't."""
-    if entry.fields.keys() & {"name", "from", "share", "each"} or entry.body is None:
+    if entry.fields.keys() & {"name", "from", "share", "each"} or not (
+        entry.body and (entry.lone or entry.fields)
+    ):
         return []
-    own = (
-        f"{key}: {pair.value.span.text}" for key, pair in entry.fields.items() if key != "repeat"
-    )
-    layer = f"{entry.type.text}: {{{', '.join(own)}}}"
-    start, end, repeat = entry.type.start, entry.body.end, entry.get("repeat")
+    fields = {main_field: data_of(entry.lone)} if entry.lone else data_of(entry.body)
+    repeat = fields.pop("repeat", None)
+    layer = f"{entry.type.text}: {yaml_text(fields)}"
+    start, end = entry.type.start, entry.type.start + len(entry.span.text.rstrip())
+    if entry.span.start != start:  # The layer stands in braces of its own.
+        end = entry.body.end
     if repeat is None:
         return [Edit(start, end, f"residual: [{layer}]")]
-    if data_of(repeat) != count + 1:
-        return [Edit(start, end, f"residual: {{repeat: {repeat.span.text}, body: [{layer}]}}")]
+    if repeat != count + 1:
+        return [Edit(start, end, f"residual: {{repeat: {yaml_text(repeat)}, body: [{layer}]}}")]
     before = entry.span.source.text[start - entry.type.span.column + 1 : start]
-    separator = newline_of(repeat) + before if before.strip() == "-" else ", "
+    separator = newline_of(entry.body) + before if before.strip() == "-" else ", "
     return [Edit(start, end, f"{layer}{separator}residual: {{repeat: {count}, body: [{layer}]}}")]

@@ -14,10 +14,13 @@ from archspec.frontend.draft import Draft
 from archspec.frontend.expand.layer_edits import LayerEdits
 from archspec.ir.graph import Graph, Node
 from archspec.network import Network
-from archspec.runtime.inspection.verdict import Failure, judge
+from archspec.runtime.inspection.signals import scores_of
+from archspec.runtime.inspection.verdict import LEAST_SHARE, Failure, judge
 from archspec.weights.tensors import Tensors
 
-_MOST_FIXES, _MOST_TRIALS = 3, 6
+_MOST_FIXES, _MOST_TRIALS = 3, 8
+_MARGIN = 30
+"""A fix must bring so many times the least signal to the output."""
 
 
 def seeded_module(graph: Graph, tensors: Tensors) -> nn.Module:
@@ -54,14 +57,24 @@ def _working_fixes(network: Network, failure: Failure, inputs: Sequence[Tensor])
     def works(fix: Fix) -> bool:
         after = draft.after_edits({source: fix.apply(source.text)})
         codes = {each.code for each in after.diagnostics if each.severity != "note"}
-        if after.graph is None or not codes <= warned:
-            return False
-        graph = Network(after.graph).graph
-        return judge(graph, seeded_module(graph, {}), inputs, is_trained=False)[1] is None
+        return bool(after.graph and codes <= warned and _learns(Network(after.graph), inputs))
 
-    fixes = _candidates(draft, failure._replace(node=node))
-    candidates = islice((fix for fix in fixes if fix.edits), _MOST_TRIALS)
-    return tuple(islice(filter(works, candidates), _MOST_FIXES))
+    candidates = (fix for fix in _candidates(draft, failure._replace(node=node)) if fix.edits)
+    fixes: list[Fix] = []
+    for fix in islice(candidates, _MOST_TRIALS):
+        if len(fixes) == _MOST_FIXES or (fixes and fix.fallback):
+            break
+        if works(fix):
+            fixes.append(fix)
+    return tuple(fixes)
+
+
+def _learns(network: Network, inputs: Sequence[Tensor]) -> bool:
+    """Whether it passes with room to spare. A share of 0 is that of a last layer of zeros."""
+    graph = network.graph
+    signals, failure = judge(graph, seeded_module(graph, {}), inputs, is_trained=False)
+    scores = signals.get(scores_of(graph.training_outputs[0].node))
+    return not failure and not (scores and 0 < scores.input_share < _MARGIN * LEAST_SHARE)
 
 
 def _candidates(draft: Draft, failure: Failure) -> Iterator[Fix]:
@@ -71,25 +84,32 @@ def _candidates(draft: Draft, failure: Failure) -> Iterator[Fix]:
     here = [node for node in graph.layers if node.span and node.span.source is source]
     weighted = [node for node in here if node.op.family in PROJECTIONS and not node.frozen]
     hidden = weighted[:-1]
-    if failure.code == "not-finite":
-        yield edits.removal(failure.node)
-        return
-    squashing = [node for node in here if _squashes(node) and _is_hidden(node, weighted)]
-    start: dict[str, object] = {"init": "xavier" if squashing else "kaiming"}
-    if any(getattr(node.op, "bias_init", None) for node in hidden):
-        start["bias_init"] = 0
-    drawn_otherwise = [x for x in hidden if getattr(x.op, "init", None) not in ("default", "zeros")]
-    if failure.code.startswith("exploding") and drawn_otherwise:
-        yield edits.setting(drawn_otherwise, {"init": "default"})
-    elif any(getattr(x.op, name, None) != value for x in hidden for name, value in start.items()):
-        yield edits.setting(hidden, start)
-    bare = [x for x in hidden if not any(y.op.family == "norm" for y in graph.readers[x])]
-    yield edits.setting(bare, {"norm": "batchnorm"})
-    yield edits.residuals([node for node in hidden if node.type == node.inputs[0].type])
-    if squashing:
+
+    def setting(layers: Sequence[Node], **values: object) -> Fix:
+        differing = [x for x in layers if any(getattr(x.op, k, None) != values[k] for k in values)]
+        return edits.setting(differing, values)
+
+    if failure.code != "not-finite":
+        squashing = [node for node in here if _squashes(node) and _is_hidden(node, weighted)]
+        init = "xavier" if squashing else "kaiming"
+        yield setting([x for x in weighted if getattr(x.op, "bias_init", None)], bias_init=0)
+        drawn = [x for x in weighted if getattr(x.op, "init", None) not in ("default", "zeros")]
+        if failure.code.startswith("exploding") and drawn:
+            yield setting(drawn, init="default")
+        else:
+            yield setting(hidden, init=init)
+        bare = [x for x in hidden if not any(y.op.family == "norm" for y in graph.readers[x])]
+        yield edits.setting(bare, {"norm": "batchnorm"})
+        mixers = [x for x in here if x in hidden or x.op.mixes_tokens]
+        yield edits.residuals([node for node in mixers if node.type == node.inputs[0].type])
         yield edits.replacements(squashing, "relu")
-    yield edits.setting(hidden, start | {"norm": "batchnorm"})
-    yield edits.setting(weighted, {"init": "default"})
+        yield setting(hidden, init=init, norm="batchnorm")._replace(fallback=True)
+        yield setting(drawn, init="default")._replace(fallback=True)
+    if failure.node.op.elementwise and not failure.node.tensors:
+        alike = [x for x in here if x.op.keyword == failure.node.op.keyword]
+        yield edits.removal(failure.node)._replace(fallback=True)
+        if failure.node.op.keyword != "relu":
+            yield edits.replacements(alike, "relu")._replace(fallback=True)
 
 
 def _squashes(node: Node) -> bool:

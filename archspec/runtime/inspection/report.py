@@ -8,13 +8,13 @@ from typing import NamedTuple
 from archspec.analysis.memory import require_memory, weight_bytes
 from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.render import Paint, plain, printable
-from archspec.ir.graph import Graph, Node
+from archspec.ir.graph import Graph, Node, needed
 from archspec.models.opening import LoadedModel
 from archspec.reports.rows import activation_bytes, rows_of
 from archspec.runtime.inspection.prognosis import proved_failure
 from archspec.runtime.inspection.remedies import diagnostic_with_fixes, seeded_module
 from archspec.runtime.inspection.samples import Batch, batch_of, batch_size
-from archspec.runtime.inspection.signals import Signal, Signals
+from archspec.runtime.inspection.signals import Signal, Signals, scores_of
 from archspec.runtime.inspection.verdict import judge
 from archspec.support.results import Result
 
@@ -34,7 +34,12 @@ class Inspection(NamedTuple):
     is_sound: bool
 
     def to_json(self) -> Result:
-        layers = [_as_json(x, self.signals[x]) for x in self.graph.layers if x in self.signals]
+        scored = self._scored
+        layers = [
+            _as_json(node, self.signals[node], node in scored)
+            for node in self.graph.layers
+            if node in self.signals
+        ]
         return Result(
             name=self.graph.name,
             sound=self.is_sound,
@@ -59,21 +64,31 @@ class Inspection(NamedTuple):
         return "\n".join([*head, *lines, rule, verdict])
 
     @property
+    def _scored(self) -> set[Node]:
+        """The nodes from which a loss is computed. A closing softmax isn't one."""
+        scores = [scores_of(output.node) for output in self.graph.training_outputs]
+        return set(needed(self.graph.nodes, scores))
+
+    @property
     def _verdict(self) -> str:
         if self.is_trained:
             return f"its output {'follows' if self.is_sound else 'fails to follow'} its input"
-        if self.is_sound:
-            return "the signal and the gradient get through"
-        return "as it is, it is unlikely to learn"
+        if not self.is_sound:
+            return "as it is, it is unlikely to learn"
+        if not any(node.params and not node.frozen for node in self.graph.layers):
+            return "the signal gets through, and there are no weights to learn"
+        return "the signal and the gradient get through"
 
     def _rows(self, depth: int) -> Iterator[tuple[str, ...]]:
-        inside: dict[str, list[Signal]] = {}
-        for node, signal in self.signals.items():
+        inside: dict[str, list[Node]] = {}
+        scored = self._scored
+        for node in self.signals:
             for path in node.path, *(scope.path for scope in node.scope.lineage()):
-                inside.setdefault(path, []).append(signal)
+                inside.setdefault(path, []).append(node)
         for row in rows_of(self.graph, depth):
-            signals = inside.get(row.path) if row.figures else None
-            cells = _cells(signals) if signals else ("",) * 4
+            cells: tuple[str, ...] = ("",) * 4
+            if row.figures and (nodes := inside.get(row.path)):
+                cells = _cells([self.signals[node] for node in nodes], nodes[-1] in scored)
             yield " " * row.level + row.name, printable(row.kind), *cells
 
 
@@ -97,32 +112,32 @@ def inspect_model(model: LoadedModel, files: Sequence[Path]) -> Inspection:
     )
 
 
-def _as_json(node: Node, signal: Signal) -> Result:
+def _as_json(node: Node, signal: Signal, has_gradient: bool) -> Result:
     """JSON has no NaN, so a figure that isn't finite is null."""
     figures = {
         "spread": signal.spread,
         "input_share": signal.input_share,
         "dead": signal.dead,
         "saturated": signal.saturated,
-        "gradient": signal.gradient,
+        "gradient": signal.gradient if has_gradient else None,
     }
     finite = {name: x if x is not None and isfinite(x) else None for name, x in figures.items()}
     return Result(name=node.path, op=node.op.keyword, line=node.span and node.span.line, **finite)
 
 
-def _cells(signals: Sequence[Signal]) -> tuple[str, ...]:
+def _cells(signals: Sequence[Signal], has_gradient: bool) -> tuple[str, ...]:
     """A row's figures: those of its last layer, and the most idle of its activations."""
     last = signals[-1]
     shares = [(each.dead or 0, "dead") for each in signals]
     shares += [(each.saturated or 0, "saturated") for each in signals]
     idle, kind = max(shares)
     share = last.input_share
-    dependence = f"{share:.0e}" if 0 < share < 0.01 else f"{share:.0%}"
+    dependence = f"{share:.0%}" if share >= 0.01 or share == 0 else f"{share:.0e}"
     return (
         f"{last.spread:.2g} {_bar(last.spread, -6, 3)}",
         f"{dependence} {_bar(share, -6, 0)}",
         f"{idle:.0%} {kind}" if idle >= 0.005 else "",
-        f"{last.gradient:.2g} {_bar(last.gradient, -6, 3)}",
+        f"{last.gradient:.2g} {_bar(last.gradient, -6, 3)}" if has_gradient else "",
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from archspec.analysis.flaws import operands
+from archspec.analysis.flaws import PROJECTIONS, operands
 from archspec.diagnostics.codes import Code
 from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.source import Source, Span
@@ -27,7 +27,9 @@ from archspec.runtime.inspection.signals import (
 LEAST_SHARE = 3e-5
 """Of the scores, the least part that has to depend on the input."""
 _LEAST_VARIATION, _LARGEST_SIZE = 1e-9, 1e6
-_LEAST_GRADIENT, _LARGEST_GRADIENT = 1e-9, 3e3
+_LEAST_GRADIENT = 1e-9
+_LARGEST_GAIN, _LARGEST_GAIN_WITH_SHORTCUTS = 3e4, 1e9
+"""Branches that shortcuts go round can be turned down in training, and their gain with them."""
 
 
 class Failure(NamedTuple):
@@ -117,7 +119,7 @@ def _vanishing_signal(graph: Graph, signals: Signals, scores: Node) -> Failure |
     elif signal.saturated and signal.saturated > 0.9:
         message = f"{signal.saturated:.0%} of its values are saturated"
     elif signal.input_share < LEAST_SHARE:
-        message = f"by here only {signal.input_share:.0e} of the values depends on the input"
+        message = f"by here the input's share of the values is down to {signal.input_share:.0e}"
         if not signal.variation:
             message = "from here on the values don't depend on the input"
     else:
@@ -173,11 +175,12 @@ def _gradient_failure(graph: Graph, signals: Signals, scores: Node) -> Failure |
         if not signals[last].gradient:
             message = f"it passes no gradient back, so `{first.path}` can't learn"
         return Failure("vanishing-gradient", strongest_first(last)[0], message)
-    # The change in the scores, as a share of them, for a change in the first layer's values.
-    gain = signals[first].size / (signals[scores].size or 1)
+    # The gain is the relative change in the scores for one in the first layer's values.
+    scale = signals[first].size / (signals[scores].size or 1)
+    limit = _LARGEST_GAIN_WITH_SHORTCUTS if _has_shortcuts(path) else _LARGEST_GAIN
 
     def is_large(node: Node) -> bool:
-        return not signals[node].gradient * gain <= _LARGEST_GRADIENT
+        return not signals[node].gradient * scale <= limit
 
     if not is_large(first):
         return None
@@ -191,3 +194,15 @@ def _gradient_failure(graph: Graph, signals: Signals, scores: Node) -> Failure |
         f"{gradient:.0e} at `{first.path}`, so the least step there changes everything after it"
     )
     return Failure("exploding-gradient", node, message)
+
+
+def _has_shortcuts(path: Sequence[Node]) -> bool:
+    """Whether some way from an input to the path's end avoids most convs and linear layers."""
+    depths: dict[Node, tuple[int, int]] = {}
+    for node in path:
+        before = [depths[x] for x in operands(node) if x in depths]
+        fewest, most = zip(*before or [(0, 0)], strict=True)
+        own = int(node.op.family in PROJECTIONS)
+        depths[node] = min(fewest) + own, max(most) + own
+    shortest, longest = depths[path[-1]]
+    return 2 * shortest < longest
