@@ -98,6 +98,14 @@ def test_weights_that_no_gradient_reaches(layers, unmoved):
     assert unmoved_layers(fixed(text)) == set()
 
 
+@pytest.mark.parametrize(
+    "layers", [[conv(bias="false"), "instancenorm"], [conv(bias="false", norm="instancenorm")]]
+)
+def test_where_the_norm_is_all_that_is_non_linear_a_relu_is_the_fix(layers):
+    text = fixed(spec(*layers, "global_avgpool", "linear: 3"))
+    assert "relu" in text and responds(text)
+
+
 def test_zeros_in_a_row_stay_without_biases():
     text = spec(
         conv(init="zeros", bias="false", act="tanh"), "linear: {out: 3, init: zeros, bias: false}"
@@ -116,6 +124,7 @@ def test_zeros_in_a_row_stay_without_biases():
         ("linear-network", 3, [conv(repeat=2), f"residual: [{conv()}]", "linear: 3"]),
         ("no-gradient", 5, [CONV, "linear: 1", "l2norm", "linear: 3"]),
         ("no-gradient", 4, [CONV, conv(out=1, norm="rmsnorm"), "linear: 3"]),
+        ("no-gradient", 4, [CONV, f"residual: {{body: [{CONV}], drop_path: 1}}", "linear: 3"]),
         ("stacked-linear", 4, ["linear: 2", "linear: 3"]),
         ("squashed-twice", 5, [CONV, "linear: {out: 3, act: softmax}", "softmax"]),
         ("squashed-twice", 6, [CONV, "softmax", "global_avgpool", "log_softmax"]),

@@ -73,7 +73,8 @@ def _constant_output(flaw: Flaw, edits: LayerEdits) -> _Advice:
     )
     fixes = [edits.replacement(node, "batchnorm")] if node.op.family == "norm" else []
     notes = list(_at(other, "the mean is taken here", node))
-    return _Advice(message, [*fixes, edits.removal(node)], notes)
+    fixes += [edits.removal(node), edits.activation_after(node, "relu")._replace(fallback=True)]
+    return _Advice(message, fixes, notes)
 
 
 def _why_constant(node: Node) -> str:

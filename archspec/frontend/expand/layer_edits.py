@@ -49,6 +49,18 @@ class LayerEdits:
             title, (Edit(written.start, written.start + len(written.text.rstrip()), keyword),)
         )
 
+    def activation_after(self, node: Node, keyword: str) -> Fix:
+        title = f"put a `{keyword}` after the `{node.op.keyword}`"
+        step = self._step(node)
+        if step is None:
+            return Fix(title, ())
+        entry = step.entry
+        if not self._is_itself(step, node):
+            main_field = getattr(step.kind, "main_field", None)
+            return Fix(title, tuple(set_fields(entry, main_field, {"act": keyword})))
+        end = entry.span.start + len(entry.span.text.rstrip())
+        return Fix(title, (Edit(end, end, _separator(entry) + keyword),))
+
     def replacements(self, nodes: Sequence[Node], keyword: str) -> Fix:
         """The `replacement` of several nodes of one type."""
         fixes = [self.replacement(node, keyword) for node in {x.span: x for x in nodes}.values()]
@@ -79,6 +91,8 @@ class LayerEdits:
             return ()
         if self._is_itself(step, node):
             return set_fields(step.entry, node.op.main_field, values)
+        if node.op.keyword in step.entry.fields and list(values) == [node.op.main_field]:
+            return set_fields(step.entry, None, {node.op.keyword: next(iter(values.values()))})
         written = {name: getattr(node.op, name) for name in sorted(node.op.model_fields_set)}
         return self._attached(node, {node.op.keyword: written | values})
 
@@ -107,6 +121,12 @@ def _in_residual(entry: Entry, main_field: str | None, count: int) -> list[Edit]
         return [Edit(start, end, f"residual: [{layer}]")]
     if repeat != count + 1:
         return [Edit(start, end, f"residual: {{repeat: {yaml_text(repeat)}, body: [{layer}]}}")]
-    before = entry.span.source.text[start - entry.type.span.column + 1 : start]
-    separator = newline_of(entry.body) + before if before.strip() == "-" else ", "
-    return [Edit(start, end, f"{layer}{separator}residual: {{repeat: {count}, body: [{layer}]}}")]
+    rest = f"residual: {{repeat: {count}, body: [{layer}]}}"
+    return [Edit(start, end, f"{layer}{_separator(entry)}{rest}")]
+
+
+def _separator(entry: Entry) -> str:
+    """What stands between this layer and a next one, in its list's style."""
+    span = entry.span
+    before = span.source.text[span.start - span.column + 1 : span.start]
+    return newline_of(entry.syntax) + before if before.strip() == "-" else ", "

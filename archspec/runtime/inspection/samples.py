@@ -14,6 +14,8 @@ from archspec.data.ports import ports_of, preprocess_for
 from archspec.data.samples import SampleReader
 from archspec.ir.graph import Graph
 from archspec.network import Network
+from archspec.ops.arithmetic import Normalize
+from archspec.ops.base import acts_as
 from archspec.verify.inputs import random_inputs
 
 T = TypeVar("T")
@@ -70,18 +72,15 @@ def samples_differ(batch: Tensor) -> bool:
 
 
 def _noise(graph: Graph, count: int) -> list[Tensor]:
-    """An input that the network first standardises gets noise on the scale that this expects."""
+    """An input that goes to a `normalize` gets noise with the mean and spread that this states."""
     batches = random_inputs(graph, count)
     for node, x in zip(graph.inputs, batches, strict=True):
         reader = sole_reader(graph, node)
-        if not (reader and x.is_floating_point()) or reader.tensors:
-            continue
-        scale, shift = map(x.new_tensor, reader.op.scale_and_shift({}) or (1, 0))
-        if scale.all():
-            channels_last = (
-                x if node.type.layout == "channels_last" or x.dim() < 3 else x.movedim(1, -1)
-            )
-            channels_last.sub_(shift).div_(scale)
+        if reader and acts_as(reader.op, Normalize) and x.is_floating_point():
+            scale, shift = map(x.new_tensor, reader.op.scale_and_shift({}) or (1, 0))
+            has_channels_first = node.type.layout == "channels_first" and x.dim() > 2
+            by_channel = x.movedim(1, -1) if has_channels_first else x
+            by_channel.sub_(shift).div_(scale)
     return batches
 
 
