@@ -343,11 +343,11 @@ exploding-gradient:
   about: A warning of [`inspect`](inspect.md). A change in the first layer comes out tens of thousands of times as large, as in a deep stack of batch norms without shortcuts.
   run: inspect
   wrong: |
-    - linear: {out: 32, norm: batchnorm, act: relu, repeat: 70}
+    - linear: {out: 32, norm: batchnorm, act: relu, repeat: 50}
     - linear: 10
   right: |
     - linear: {out: 32, norm: batchnorm, act: relu}
-    - residual: {repeat: 69, body: [linear: {out: 32, norm: batchnorm, act: relu}]}
+    - residual: {repeat: 49, body: [linear: {out: 32, norm: batchnorm, act: relu}]}
     - linear: 10
 not-finite:
   about: A warning of [`inspect`](inspect.md). A layer gives NaN or infinity, forward or back.

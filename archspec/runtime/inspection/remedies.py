@@ -94,17 +94,18 @@ def _candidates(draft: Draft, failure: Failure) -> Iterator[Fix]:
         init = "xavier" if squashing else "kaiming"
         yield setting([x for x in weighted if getattr(x.op, "bias_init", None)], bias_init=0)
         drawn = [x for x in weighted if getattr(x.op, "init", None) not in ("default", "zeros")]
-        if failure.code.startswith("exploding") and drawn:
+        is_too_large = failure.code.startswith("exploding")
+        yield setting(hidden, init=init)
+        if is_too_large:
             yield setting(drawn, init="default")
-        else:
-            yield setting(hidden, init=init)
         bare = [x for x in hidden if not any(y.op.family == "norm" for y in graph.readers[x])]
         yield edits.setting(bare, {"norm": "batchnorm"})
         mixers = [x for x in here if x in hidden or x.op.mixes_tokens]
         yield edits.residuals([node for node in mixers if node.type == node.inputs[0].type])
         yield edits.replacements(squashing, "relu")
         yield setting(hidden, init=init, norm="batchnorm")._replace(fallback=True)
-        yield setting(drawn, init="default")._replace(fallback=True)
+        if not is_too_large:
+            yield setting(drawn, init="default")._replace(fallback=True)
     if failure.node.op.elementwise and not failure.node.tensors:
         alike = [x for x in here if x.op.keyword == failure.node.op.keyword]
         yield edits.removal(failure.node)._replace(fallback=True)
