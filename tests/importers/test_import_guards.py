@@ -124,6 +124,22 @@ def test_a_spec_is_held_to_one_size_if_its_source_may_act_on_any(function, tmp_p
         archspec.load(path, input=(3, 64, 301))
 
 
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_torchscript_holds_a_spec_only_if_it_reads_sizes(tmp_path):
+    def negated_if_wide(x):
+        return -x if x.size(3) > 300 else x * 2
+
+    def doubled(x):
+        return x * 2
+
+    for function, is_held in (negated_if_wide, True), (doubled, False):
+        (folder := tmp_path / function.__name__).mkdir()
+        script = torch.jit.script(function)
+        source, path = imported(lambda m, x, script=script: script(m.conv(x)), folder)
+        assert_equals_module(path, source, SHAPE)
+        assert ("require_size" in path.read_text()) == is_held
+
+
 def asserting(m, x):
     assert 0 < x.shape[0] <= 100_000, f"{x.shape[0]} samples are too many"
     assert 4 <= x.shape[2] <= 2**19

@@ -25,6 +25,7 @@ from functools import cache, lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+import torch
 from torch import nn
 
 from archspec.importers.torch.recording.numbers import is_traced
@@ -37,6 +38,7 @@ _PLACEHOLDER = "<archspec's instrumenter>"
 """The constant that stands for the instrumenter in compiled code."""
 _CACHED_FUNCTION = type(cache(len))
 _HASHED = Mapping, Set
+_MEASURING = re.compile(r"aten::(size|len|numel|stride)\(")
 _REPORTING = re.compile("assert|check|verify|print|log|debug|info|warn|error", re.IGNORECASE)
 """In the name of a function whose f-strings are only messages."""
 
@@ -80,6 +82,8 @@ class Instrumenter:
         is_dict_method = kind is BuiltinMethodType and isinstance(function.__self__, dict)
         if is_dict_method and function.__name__ == "get":
             return partial(ComparedKeys(function.__self__).look_up, function)
+        if _is_script_that_measures(function):
+            return partial(_call_script, function)
         if kind is type and _has_plain_constructor(function):
             return partial(self._construct, function)
         if not isinstance(function, nn.Module | type) and (call := _method(kind, "__call__")):
@@ -92,8 +96,7 @@ class Instrumenter:
 
     def formatted(self, value: Any) -> Any:
         """A value in an f-string that the source may act on, as on the key `f"block{w}"`."""
-        for size in filter(is_traced, leaves(value)):
-            size.converted()
+        _convert_sizes(value)
         return value
 
     def _map(self, function: Any, *iterables: Any, **options: Any) -> Iterator[Any]:
@@ -164,6 +167,24 @@ class Instrumenter:
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
         return self.callee(function)(*arguments, **options)
+
+
+def _convert_sizes(value: object) -> None:
+    for size in filter(is_traced, leaves(value)):
+        size.converted()
+
+
+def _is_script_that_measures(function: object) -> bool:
+    """TorchScript reads sizes without the recorder's knowledge."""
+    if not isinstance(function, torch.jit.ScriptFunction):
+        return False
+    return bool(_MEASURING.search(str(function.inlined_graph)))
+
+
+def _call_script(function: Any, /, *arguments: Any, **options: Any) -> Any:
+    for each in leaves((arguments, options)):
+        _convert_sizes(each.shape if isinstance(each, torch.Tensor) else each)
+    return function(*arguments, **options)
 
 
 def _has_plain_constructor(cls: Any) -> bool:
