@@ -72,6 +72,11 @@ def import_(
     console.say("\n".join(checks), "good")
     for note in notes:
         console.say(f"note: {note}", "warning")
+    if network.classes and not (network.task or network.labels):
+        console.say(
+            "the last layer's width is the param `classes`, so `run` shows class scores; "
+            "if the outputs are something else, give --task"
+        )
     if not saved and (stale := path.with_suffix(".safetensors")).exists():
         console.complain(f"{stale} is left from before, and may not fit", "warning")
     fixed = [

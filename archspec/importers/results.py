@@ -29,7 +29,7 @@ class Imported(NamedTuple):
 
     `notes` say where it trains differently from the source. A traced source has `guards`, under
     which it takes the path that was read. One that `is_declared` is the list of layers that the
-    source itself gives, which hold at any size.
+    source itself gives, which hold at any size. Such a source also knows whether it `has_classes`.
     """
 
     graph: Graph
@@ -37,6 +37,7 @@ class Imported(NamedTuple):
     notes: Sequence[str] = ()
     guards: "Guards | None" = None
     is_declared: bool = False
+    has_classes: bool | None = None
 
 
 class LoadedSpec(NamedTuple):
@@ -63,7 +64,9 @@ def written(imported: Imported, processing: Processing | None = None) -> LoadedS
     processing = processing or Processing()
     if len(processing.labels) > _MOST_WRITTEN_LABELS:
         processing = processing._replace(labels=())
-    text, graph, keys = write_spec(imported.graph, processing, imported.notes)
+    text, graph, keys = write_spec(
+        imported.graph, processing, imported.notes, has_classes=imported.has_classes
+    )
     tensors = {keys[key]: tensor for key, tensor in imported.tensors.items()}
     return LoadedSpec(text, graph, tensors, keys)
 

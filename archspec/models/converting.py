@@ -67,8 +67,9 @@ def write_spec_files(
     from archspec.backends.yaml.writer import write_spec
     from archspec.weights.saving import save_model
 
-    processing = source.network.processing
-    text, graph, keys = write_spec(model.graph, processing)
+    network, processing = source.network, source.network.processing
+    has_classes = (network.classes,) == network.graph.eval_outputs[0].node.shape[:1]
+    text, graph, keys = write_spec(model.graph, processing, has_classes=has_classes)
     paths = claim_spec_files(source, path, force)
     with replacing(*reversed(paths)) as drafts:
         drafts[-1].write_text(text, "utf-8")

@@ -118,3 +118,11 @@ def test_a_darknet_classifier_states_its_task():
     Path("net.weights").write_bytes(header + np.ones(2 + 2 * 16, "<f4").tobytes())
     assert archspec.import_model("net.cfg", "net.yaml", weights="net.weights").task == "classify"
     assert archspec.load("net.safetensors").task == archspec.load("net.cfg").task == "classify"
+
+
+@pytest.mark.parametrize("params", ["", "params: {classes: 3}, "])
+def test_a_rewritten_spec_has_classes_only_if_its_source_had(params):
+    spec = f"{{{params}input: [4], layers: [linear: {'$classes' if params else 3}]}}"
+    converted = archspec.convert(spec, "new.yaml", to="fused")
+    imported = archspec.import_model(archspec.export_onnx(spec, "m.onnx"), "again.yaml")
+    assert converted.classes == imported.classes == (3 if params else None)

@@ -10,12 +10,11 @@ from archspec.backends.yaml.fold.references import wire
 from archspec.backends.yaml.fold.slots import Slot, slots_of
 from archspec.backends.yaml.instances import CALL, Instance, nodes_of
 from archspec.backends.yaml.names import Naming
-from archspec.backends.yaml.recover.class_count import CLASSES, final_layers
+from archspec.backends.yaml.recover.class_count import CLASSES
 from archspec.backends.yaml.recover.lists import ListBuilder
 from archspec.backends.yaml.recover.outlining import outline
 from archspec.backends.yaml.recover.residuals import complete_residuals
 from archspec.ir.graph import Graph, Node, Output
-from archspec.ir.preprocess import Processing
 
 
 class Contents(NamedTuple):
@@ -28,9 +27,11 @@ class Contents(NamedTuple):
     order: list[Node]
 
 
-def contents_of(graph: Graph, naming: Naming, processing: Processing) -> Contents:
-    """Recover a graph's structure, and fold it into blocks and a top-level list."""
-    finals = final_layers(graph, processing)
+def contents_of(graph: Graph, naming: Naming, finals: list[Node]) -> Contents:
+    """Recover a graph's structure, and fold it into blocks and a top-level list.
+
+    The `finals` are the layers whose width becomes the param `classes`.
+    """
     results = [output.node for output in graph.outputs]
     instances = ListBuilder(graph, naming, finals).instances()
     complete_residuals(instances, naming)

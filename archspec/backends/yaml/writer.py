@@ -5,6 +5,7 @@ Every text is loaded back and compared with the graph before it is used.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from archspec.backends.yaml.contents import contents_of
@@ -12,6 +13,7 @@ from archspec.backends.yaml.emit.lines import comment
 from archspec.backends.yaml.emit.printing import spec_text
 from archspec.backends.yaml.names import Naming, usable_name
 from archspec.backends.yaml.recover.canonicalise import canonicalise
+from archspec.backends.yaml.recover.class_count import final_layers
 from archspec.backends.yaml.round_trip import RoundTripError, matched_keys
 from archspec.diagnostics.record import errors_of
 from archspec.diagnostics.source import Source
@@ -41,41 +43,47 @@ class Written(NamedTuple):
 
 @collector_paused()
 def write_spec(
-    graph: Graph, processing: Processing = _NO_PROCESSING, notes: Sequence[str] = ()
+    graph: Graph,
+    processing: Processing = _NO_PROCESSING,
+    notes: Sequence[str] = (),
+    *,
+    has_classes: bool | None = None,
 ) -> Written:
     """The spec of a graph, with `notes` as a comment at its top. Tensors keep their shapes.
 
     A graph that came from a spec keeps its layers' names. Any other keeps its `state_dict` keys if
     the language can give them all at a fair length; otherwise clarity comes first.
+    `has_classes` says whether the spec that it came from had that param, where that is known.
     """
+    candidate = partial(_Candidate, processing=processing, has_classes=has_classes)
     try:
-        written = _structured(graph, processing)
+        written = _structured(graph, candidate)
     except RoundTripError:
-        written = _flat(graph, processing)
+        written = _flat(graph, candidate)
     return written._replace(text=comment(notes) + written.text)
 
 
-def _structured(graph: Graph, processing: Processing) -> Written:
+def _structured(graph: Graph, candidate: "partial[_Candidate]") -> Written:
     """The spec with blocks and containers, under the first naming mode that serves."""
     is_from_spec = any(node.span for node in graph.nodes)
     if is_from_spec:
         with suppress(RoundTripError):
-            return _Candidate(graph, Naming.EXACT, processing).checked()
+            return candidate(graph, Naming.EXACT).checked()
     free = None
     with suppress(RoundTripError):
-        kept = _Candidate(graph, Naming.KEPT, processing)
+        kept = candidate(graph, Naming.KEPT)
         if kept.lines > _SHORT_SPEC_LINES:
-            free = _Candidate(graph, Naming.FREE, processing)
+            free = candidate(graph, Naming.FREE)
         if free is None or kept.lines <= _MOST_GROWTH_FOR_KEYS * free.lines:
             written = kept.checked()
             if all(old == new for old, new in written.keys.items()):
                 return written
     if free is None:
-        free = _Candidate(graph, Naming.FREE, processing)
+        free = candidate(graph, Naming.FREE)
     return free.checked()
 
 
-def _flat(graph: Graph, processing: Processing) -> Written:
+def _flat(graph: Graph, candidate: "partial[_Candidate]") -> Written:
     """The spec as one flat list, each layer named after its path. It is the last resort."""
     names = UniqueNames()
 
@@ -83,16 +91,19 @@ def _flat(graph: Graph, processing: Processing) -> Written:
         return names.unique(node.name if node.is_input else usable_name(node.path), start=1)
 
     flat, keys = flattened(graph, name_of)
-    written = _Candidate(flat, Naming.KEPT, processing).checked()
+    written = candidate(flat, Naming.KEPT).checked()
     return written._replace(keys=_compose(keys, written.keys))
 
 
 class _Candidate:
     """A text for the graph under one naming mode, not yet known to be right."""
 
-    def __init__(self, graph: Graph, naming: Naming, processing: Processing) -> None:
+    def __init__(
+        self, graph: Graph, naming: Naming, processing: Processing, has_classes: bool | None = None
+    ) -> None:
         self._graph, self._keys = canonicalise(graph, naming)
-        self._contents = contents_of(self._graph, naming, processing)
+        finals = final_layers(self._graph, processing, has_classes)
+        self._contents = contents_of(self._graph, naming, finals)
         self._text = spec_text(self._graph, self._contents, processing)
         self.lines = self._text.count("\n")
 

@@ -11,6 +11,7 @@ from archspec.backends.onnx.unedited import listed_graph, weight_key
 from archspec.importers.onnx.protos import array_of
 from archspec.importers.results import Imported
 from archspec.ir.graph import Graph
+from archspec.ir.preprocess import CLASSES_KEY
 from archspec.ops.shapes import Shape
 from archspec.ops.types import Type
 from archspec.weights.tensors import Tensor
@@ -33,7 +34,10 @@ def from_layer_list(
             return None
         tensors[key] = Tensor(shape, first)
     needed = {key for key, weight in graph.weights.items() if weight.role != "counter"}
-    return Imported(graph, tensors, is_declared=True) if needed <= tensors.keys() else None
+    if not needed <= tensors.keys():
+        return None
+    has_classes = any(entry.key == CLASSES_KEY for entry in model.metadata_props)
+    return Imported(graph, tensors, is_declared=True, has_classes=has_classes)
 
 
 def _stored_weights(model: ModelProto, graph: Graph) -> dict[str, list[TensorProto]]:

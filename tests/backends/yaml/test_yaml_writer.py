@@ -307,6 +307,7 @@ def test_classes_reaches_through_an_upsampling_but_not_a_sum():
     [
         ("relu, maxpool: 2", False),  # VGG's features
         ("batchnorm, relu6, global_avgpool, flatten", False),  # MobileNet's, pooled
+        ("batchnorm", False),  # A linear bottleneck's
         ("global_avgpool, linear: 5, hardswish", False),
         ("relu, global_avgpool, flatten", True),  # SqueezeNet's scores
         ("batchnorm, relu, global_avgpool, softmax", True),
@@ -318,6 +319,23 @@ def test_features_are_not_classes_unless_the_source_says_so(ending, has_classes)
     graph = as_imported(load_text(text).graph, scopes=False)
     assert ("$classes" in write_spec(graph).text) == has_classes
     assert "$classes" in write_spec(graph, Processing(labels=tuple("abcde"))).text
+
+
+@pytest.mark.parametrize(
+    ("channels", "layers"),
+    [
+        (3, "upsample: 2, conv: {out: 3, kernel: 1}"),
+        (3, "conv: {out: 3, kernel: 3, act: sigmoid}"),
+        (1, "conv: {out: 1, kernel: 1}"),
+        (1, "conv: {out: 3, kernel: 1}"),
+        (5, "conv: {out: 5, kernel: 1}"),
+    ],
+)
+def test_a_picture_has_no_classes_unless_the_source_says_so(channels, layers):
+    graph = load_text(f"{{input: [{channels}, 8, 8], layers: [{layers}]}}").graph
+    graph = as_imported(graph, scopes=False)
+    assert "classes" not in write_spec(graph).text
+    assert "$classes" in write_spec(graph, Processing(task="segment")).text
 
 
 def test_training_outputs_sharing_and_freezing():

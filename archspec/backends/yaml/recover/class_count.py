@@ -2,7 +2,8 @@
 
     linear: 1000            params: {classes: 1000}, and linear: $classes
 
-`run` takes such a param to mean that the output scores classes, so a backbone must not get one.
+`run` takes such a param to mean that the output scores classes, so a backbone or an upscaler
+must not get one.
 """
 
 from collections.abc import Sequence
@@ -19,15 +20,17 @@ from archspec.ops.resize import Resizing
 
 CLASSES = "classes"
 _TASKS_WITH_CLASSES = ("classify", "multilabel", "segment")
+_CHANNELS_OF_PICTURES = 1, 3
 _FAMILIES_OF_ANY_WIDTH = ("activation", "pool", "random")
 _OPS_OF_ANY_WIDTH = (BatchNorm, Flatten, Resizing)
 _OPS_OF_PROBABILITIES = (Softmax, LogSoftmax, Sigmoid)
 
 
-def final_layers(graph: Graph, processing: Processing) -> list[Node]:
+def final_layers(graph: Graph, processing: Processing, has_classes: bool | None) -> list[Node]:
     """The last conv or linear layer before the main output, and equally wide ones before others.
 
-    There are none unless that output may score classes.
+    There are none unless that output may score classes. Where nothing says whether it does, as
+    `has_classes` can, the last layers are judged by their looks.
     """
     sharing: set[Node] = set()
     for node in graph.layers:
@@ -39,31 +42,37 @@ def final_layers(graph: Graph, processing: Processing) -> list[Node]:
     if not main:
         return []
     classes = main[0].shape[0]
-    if outputs[0].node.shape == graph.inputs[0].shape and _is_picture(main[0]):
-        return []  # It gives a picture like the one that it takes.
     if len(graph.eval_outputs) > 1 and heads[1] and heads[1][0].shape[0] == classes:
         return []  # Heads on a pyramid predict more than a score for each class.
-    is_said_to_score = bool(processing.labels) or processing.task in _TASKS_WITH_CLASSES
-    if not is_said_to_score and _gives_features(main):
+    if processing.labels or processing.task in _TASKS_WITH_CLASSES:
+        has_classes = True
+    elif has_classes is None:
+        has_classes = not (_gives_features(main) or _gives_a_picture(main, graph))
+    if not has_classes:
         return []
     return [head[0] for head in heads if head and head[0].shape[0] == classes]
 
 
-def _is_picture(node: Node) -> bool:
-    return len(node.shape) > 1 and node.shape[0] > 1
+def _gives_a_picture(head: Sequence[Node], graph: Graph) -> bool:
+    """Whether a head may give a grey or an RGB picture, or a signal like the network's input."""
+    last = head[-1]
+    if prod(last.shape[1:]) == 1 or acts_as(last.op, Softmax) or acts_as(last.op, LogSoftmax):
+        return False
+    return last.shape[0] in _CHANNELS_OF_PICTURES or last.shape == graph.inputs[0].shape
 
 
 def _gives_features(head: Sequence[Node]) -> bool:
-    """Whether a head ends as a hidden layer does, in an activation that gives no probabilities."""
+    """Whether a head ends as a hidden layer does: in a normalised map, or in an activation that
+    gives no probabilities."""
+    has_norm = any(node.op.family == "norm" for node in head)
     activations = [node for node in head if node.op.family == "activation"]
     if not activations:
-        return False
+        return has_norm and len(head[0].shape) > 1
     last = activations[-1]
     if any(acts_as(last.op, kind) for kind in _OPS_OF_PROBABILITIES):
         return False
     # SqueezeNet's scores are a conv's rectified map, averaged. A backbone's conv has a norm.
     is_pooled = prod(last.shape[1:]) > 1 and prod(head[-1].shape) == head[0].shape[0]
-    has_norm = any(node.op.family == "norm" for node in head)
     return has_norm or not is_pooled
 
 
