@@ -132,7 +132,7 @@ def _from_onnx(file: Path, request: ImportRequest, name: str) -> Verified:
     from archspec.importers.onnx.onnx_source import OnnxSource
 
     source = OnnxSource(file, request.input, name, request.until)
-    return verified(source, source.processing, request.advance)
+    return verified(source, source.processing, request.advance, is_cut=bool(request.until))
 
 
 def _from_module(named: SourceLike, request: ImportRequest, name: str) -> tuple[Verified, Training]:
@@ -145,7 +145,7 @@ def _from_module(named: SourceLike, request: ImportRequest, name: str) -> tuple[
     processing = found.processing.or_else(record.processing) if record else found.processing
     if request.until:  # Both are about the output that is cut off.
         processing = processing._replace(task=None, labels=())
-    result = verified(source, processing, request.advance)
+    result = verified(source, processing, request.advance, is_cut=bool(request.until))
     request.advance("finding the source's keys")
     text = result.spec.text + source_keys_section(source, result.spec)
     return result._replace(spec=result.spec._replace(text=text)), origin_of_module(found.module)

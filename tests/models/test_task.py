@@ -90,7 +90,7 @@ def test_an_import_that_ends_early_has_none(until, task):
     model = responsive(archspec.load(CLASSIFIER))
     network = archspec.import_model(model, "a.yaml", input=[1, 4, 4], until=until)
     assert network.task == archspec.load("a.safetensors").task == task
-    assert bool(network.labels) == bool(task)
+    assert bool(network.labels) == bool(network.classes) == bool(task)
 
 
 def test_an_export_states_the_classes_param():

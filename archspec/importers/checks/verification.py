@@ -29,10 +29,16 @@ from archspec.verify.inputs import BATCH, random_inputs
 _MOST_LISTED = 8
 
 
-def verified(source: Original, processing: Processing, advance: Callable[[str], None]) -> Verified:
+def verified(
+    source: Original,
+    processing: Processing,
+    advance: Callable[[str], None],
+    *,
+    is_cut: bool = False,
+) -> Verified:
     """Translate a source, write its spec, and compare the two. Raises if they differ.
 
-    `advance` is told of each step as it begins.
+    `advance` is told of each step as it begins. A source that `is_cut` ends before its own output.
     """
     advance("reading the source")
     source, imported = captured(source)
@@ -42,6 +48,8 @@ def verified(source: Original, processing: Processing, advance: Callable[[str], 
     if not imported.is_declared:
         imported, size_check = check_other_sizes(source, imported, advance)
         imported = with_inits(imported)
+    if is_cut:
+        imported = imported._replace(has_classes=False)
     advance("writing the spec")
     processing = _fitted(processing, graph)
     spec = written(imported, processing)
