@@ -43,7 +43,7 @@ def test_a_hopeless_network_gets_its_line_and_fixes_once_before_the_first_epoch(
     with caplog.at_level("INFO", "archspec"):
         archspec.train("spec.yaml", "data", epochs=2)
     before, _, after = caplog.text.partition("epoch 1")
-    assert "vanishing-signal" in before and "spec.yaml:4:" in before and "init: kaiming" in before
+    assert "vanishing-signal" in before and "spec.yaml:4:" in before and "fix: set" in before
     assert "vanishing-signal" not in after
 
 
