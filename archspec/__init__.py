@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         prune,
         register_module,
         save,
+        sweep,
         train,
     )
     from archspec.diagnostics.errors import ArchspecError, SpecError, WeightsError
@@ -45,6 +46,7 @@ __all__ = [
     "register",
     "register_module",
     "save",
+    "sweep",
     "train",
 ]
 

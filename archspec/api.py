@@ -1,7 +1,7 @@
 """The public functions. Each imports its back end only when it is called."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
@@ -11,6 +11,7 @@ from archspec.ir.preprocess import Task
 from archspec.models.opening import (
     LoadedModel,
     network_for,
+    open_draft,
     open_model,
     open_network,
     weights_beside,
@@ -322,6 +323,78 @@ def train(
         force,
     )
     return Result(train_in_python(request))
+
+
+def sweep(
+    spec: AnyModel,
+    vary: Mapping[str, str | Iterable[object]],
+    data: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    max_macs: str | float | None = None,
+    max_params: str | float | None = None,
+    max_latency: str | float | None = None,
+    storage: str | None = None,
+    cost: Literal["macs", "params", "latency"] | None = None,
+    finish: Literal["best", "front", "all"] = "best",
+    params: Mapping[str, object] | None = None,
+    variant: str | None = None,
+    input: object = None,
+    task: Task | None = None,
+    columns: str | Sequence[str] = (),
+    file_column: str | None = None,
+    group_column: str | None = None,
+    masks: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    partial: bool = False,
+    teacher: str | os.PathLike[str] | None = None,
+    epochs: int | None = None,
+    batch: int | None = None,
+    rate: float | None = None,
+    seed: int | None = None,
+    augment: str | Sequence[str] | None = None,
+    balance: bool | None = None,
+    precision: Literal["float32", "bfloat16", "float16"] | None = None,
+    force: bool = False,
+) -> Result:
+    """Try each combination of the values in `vary`, as `archspec sweep` does.
+
+    The result is what `--json` prints: the `variants` with their costs and, given `data`, their
+    scores, the `front` and the `best`.
+    """
+    from archspec.passes.pruning.budget import budgets_of
+    from archspec.support.display import Display
+    from archspec.training.request import TrainingRequest, augmentations_in
+    from archspec.training.sweep import run
+    from archspec.training.sweep.axes import axis_of
+    from archspec.training.sweep.candidates import Family
+
+    if not (isinstance(vary, Mapping) and vary):
+        raise TypeError('`vary` maps names to their values, as in {"width": [8, 16, 32]}')
+    axes = [axis_of(name, values) for name, values in vary.items()]
+    budgets = budgets_of({"macs": max_macs, "params": max_params, "latency": max_latency})
+    family = Family(open_draft(spec, _options(params, variant, input, False)), axes)
+    training = None
+    if data is not None:
+        training = TrainingRequest(
+            family.first_that_checks(),
+            Path(data),
+            weights=weights,
+            partial=partial,
+            task=task,
+            data_options=_data_options(columns, file_column, group_column, masks),
+            teacher=teacher,
+            epochs=epochs,
+            batch=batch,
+            rate=rate,
+            seed=seed,
+            augment=augmentations_in(augment),
+            balance=balance,
+            precision=precision,
+        )
+    folder = None if output is None else Path(output)
+    request = run.SweepRequest(family, budgets, training, folder, storage, cost, finish, force)
+    return Result(run.sweep(request, Display()).to_json())
 
 
 def evaluate(

@@ -14,7 +14,16 @@ def test_the_public_names():
     assert all(getattr(archspec, name) for name in archspec.__all__)
     assert set(dir(archspec)) == {
         *("load", "build", "export_onnx", "import_model", "register", "__version__"),
-        *("save", "convert", "copy_weights", "register_module", "train", "evaluate", "inspect"),
+        *(
+            "save",
+            "convert",
+            "copy_weights",
+            "register_module",
+            "train",
+            "sweep",
+            "evaluate",
+            "inspect",
+        ),
         "prune",
         *("Network", "Diagnostic", "ArchspecError", "SpecError", "WeightsError"),
     }

@@ -18,6 +18,7 @@ COMMANDS = {
     "sizes": "sizes.sizes",
     "inspect": "inspect_.inspect_",
     "train": "train.train",
+    "sweep": "sweep.sweep",
     "eval": "eval_.eval_",
     "run": "run.run",
     "build": "build.build",

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from archspec.runtime.backends import Runnable
 
 DEFAULT_SPEC = "spec.yaml"
+INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
 
 SpecArgument = Annotated[
     str,
@@ -112,6 +114,31 @@ def choice(words: Sequence[str], help: str) -> Any:
 
 TaskOption = Annotated[
     str | None, choice(TASKS, "What the model is for, where it doesn't say so itself.")
+]
+Teacher = Annotated[str | None, typer.Option(metavar="MODEL", help="A trained model to imitate.")]
+Epochs = Annotated[int | None, number(1, 10**6, "By default 15, or more for little data.")]
+TrainingBatch = Annotated[int | None, number(1, 2**16, "Samples a step, over all processes.")]
+Rate = Annotated[float | None, number(1e-12, 1e38, "The peak learning rate.", float)]
+TrainingSeed = Annotated[int | None, number(0, 2**32 - 1, "Seeds every random choice.")]
+Augment = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LIST",
+        help="none, or any of flip, crop, brightness; by default as the data allows.",
+    ),
+]
+Balance = Annotated[
+    bool | None,
+    typer.Option("--balance/--no-balance", help="Find rare classes, as is the default."),
+]
+Precision = Annotated[
+    str | None, choice(("float32", "bfloat16", "float16"), "By default the fastest that is safe.")
+]
+MaxMacs = Annotated[str | None, typer.Option(metavar="50%|600M", help="A budget of MACs.")]
+MaxParams = Annotated[str | None, typer.Option(metavar="50%|2.5M", help="A budget of parameters.")]
+MaxLatency = Annotated[
+    str | None,
+    typer.Option(metavar="50%|4ms", help="A budget of time in ONNX Runtime on this machine."),
 ]
 
 

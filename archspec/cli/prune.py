@@ -20,16 +20,9 @@ def prune(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="NEW.yaml", help="The spec to write.")
     ],
-    max_macs: Annotated[
-        str | None, typer.Option(metavar="50%|600M", help="A budget of MACs.")
-    ] = None,
-    max_params: Annotated[
-        str | None, typer.Option(metavar="50%|2.5M", help="A budget of parameters.")
-    ] = None,
-    max_latency: Annotated[
-        str | None,
-        typer.Option(metavar="50%|4ms", help="A budget of time in ONNX Runtime on this machine."),
-    ] = None,
+    max_macs: options.MaxMacs = None,
+    max_params: options.MaxParams = None,
+    max_latency: options.MaxLatency = None,
     data: Annotated[
         Path | None,
         typer.Option(

@@ -13,8 +13,6 @@ from archspec.models.opening import network_for
 from archspec.support.display import SilentDisplay
 from archspec.support.extras import require
 
-_INTERRUPTED = 130
-
 
 def train(
     spec: options.SpecArgument = options.DEFAULT_SPEC,
@@ -31,35 +29,14 @@ def train(
     masks: options.Masks = None,
     weights: options.Weights = None,
     partial: options.Partial = False,
-    teacher: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="A trained model to imitate.")
-    ] = None,
-    epochs: Annotated[
-        int | None, options.number(1, 10**6, "By default 15, or more for little data.")
-    ] = None,
-    batch: Annotated[
-        int | None, options.number(1, 2**16, "Samples a step, over all processes.")
-    ] = None,
-    rate: Annotated[
-        float | None,
-        options.number(1e-12, 1e38, "The peak learning rate.", float),
-    ] = None,
-    seed: Annotated[int | None, options.number(0, 2**32 - 1, "Seeds every random choice.")] = None,
-    augment: Annotated[
-        str | None,
-        typer.Option(
-            metavar="LIST",
-            help="none, or any of flip,crop,brightness; by default as the data allows.",
-        ),
-    ] = None,
-    balance: Annotated[
-        bool | None,
-        typer.Option("--balance/--no-balance", help="Find rare classes, as is the default."),
-    ] = None,
-    precision: Annotated[
-        str | None,
-        options.choice(("float32", "bfloat16", "float16"), "By default the fastest that is safe."),
-    ] = None,
+    teacher: options.Teacher = None,
+    epochs: options.Epochs = None,
+    batch: options.TrainingBatch = None,
+    rate: options.Rate = None,
+    seed: options.TrainingSeed = None,
+    augment: options.Augment = None,
+    balance: options.Balance = None,
+    precision: options.Precision = None,
     json_: options.Json = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last epoch.")] = False,
     force: options.Force = False,
@@ -114,7 +91,7 @@ def train(
     except KeyboardInterrupt:
         kept = "; to go on, add --resume" if request.checkpoint.exists() else ""
         display.warn(f"stopped{kept}")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(options.INTERRUPTED) from None
     except ArchspecError:
         if processes.is_first_here:
             raise

@@ -21,5 +21,9 @@ class SpecError(ArchspecError):
         return "\n\n".join(map(render, errors_of(self.diagnostics)))
 
 
+class Unwritable(ArchspecError):
+    """A file can't be written, as on a full disk."""
+
+
 class WeightsError(ArchspecError):
     """Weights can't be read, or don't fit the network."""

@@ -68,7 +68,7 @@ def csv_table(graph: Graph, depth: int = 1) -> str:
         if row.figures:
             output, params, macs, field, memory, has_uncounted = row.figures
             cost = bound_label(macs, str) if has_uncounted else macs
-            words = map(_spreadsheet_text, [row.path, row.kind or "input", output])
+            words = map(spreadsheet_text, [row.path, row.kind or "input", output])
             writer.writerow([*words, params, cost, field, memory])
     return text.getvalue().removesuffix("\n")
 
@@ -95,7 +95,7 @@ def markdown_text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
-def _spreadsheet_text(text: str) -> str:
+def spreadsheet_text(text: str) -> str:
     """Text that a spreadsheet won't run as a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -9,7 +9,7 @@ from pathlib import Path
 from shutil import copymode, rmtree
 from tempfile import gettempdir
 
-from archspec.diagnostics.errors import ArchspecError
+from archspec.diagnostics.errors import ArchspecError, Unwritable
 
 _SAME_KIND = {".yml": ".yaml", ".htm": ".html", ".jpeg": ".jpg", ".gv": ".dot"}
 _ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -93,7 +93,7 @@ def _naming(drafts: Mapping[Path, Path]) -> Iterator[None]:
     except OSError as error:
         path = drafts.get(Path(str(error.filename)), [*drafts.values()][-1])
         reason = error.strerror or reworded(str(error))
-        raise ArchspecError(f"`{path}` can't be written: {reason}") from None
+        raise Unwritable(f"`{path}` can't be written: {reason}") from None
     except ArchspecError as error:
         error.args = tuple(reworded(each) if isinstance(each, str) else each for each in error.args)
         raise

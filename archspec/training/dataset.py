@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -114,6 +115,7 @@ class Dataset:
         assert isinstance(picture, Picture)
         return picture
 
+    @cached_property
     def digest(self) -> str:
         """Tells whether another run or process has the same examples with the same targets."""
         whole = sha256()

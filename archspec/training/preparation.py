@@ -13,10 +13,12 @@ from archspec.models.opening import LoadedModel
 from archspec.network import Network, network_of
 from archspec.runtime.evaluation import MAY_HAVE_SEEN
 from archspec.support.display import Display
+from archspec.support.memo import Memo
 from archspec.training import recipe as defaults
 from archspec.training.augmentation import BRIGHTNESS, CROP, Augmentation
 from archspec.training.dataset import Dataset, Split, split_dataset
 from archspec.training.devices import Processes
+from archspec.training.invariance import Finding
 from archspec.training.old_split import old_split
 from archspec.training.progress import Progress
 from archspec.training.recipe import Recipe
@@ -66,7 +68,10 @@ class Plan(NamedTuple):
 class Preparation:
     """Makes a plan. Every process does, and they check that they have the same data."""
 
-    def __init__(self, request: TrainingRequest, processes: Processes, display: Display) -> None:
+    def __init__(
+        self, request: TrainingRequest, processes: Processes, display: Display, memo: Memo
+    ) -> None:
+        self._memo = memo
         self._request, self._processes, self._display = request, processes, display
         self._remarks: list[str] = []
         self._teacher = None if request.teacher is None else Teacher(request.teacher)
@@ -80,11 +85,15 @@ class Preparation:
         spec = understood.network.record
         assert spec
         is_own = spec.spec_processing.preprocess == stated
+        reading = understood.needs, stated, is_own
         dataset, preprocess = self._processes.on_each(
-            read_whole_pictures, understood, stated, is_own, self._display
+            self._memo.once, reading, read_whole_pictures, understood, stated, is_own, self._display
         )
         digest = self._compared(dataset)
-        split = split_dataset(dataset, self._earlier_split(loaded), seed, self._display)
+        earlier = self._earlier_split(loaded)
+        split = self._memo.once(
+            (dataset, earlier), split_dataset, dataset, earlier, seed, self._display
+        )
         share = given_params(loaded) / max(loaded.network.params, 1)
         is_fine_tuning = share >= _LEAST_SHARE_TO_FINE_TUNE or self._gives_the_body(loaded)
         standardiser = Standardiser(dataset, split.training, self._display)
@@ -111,7 +120,8 @@ class Preparation:
         is_same_model = bool(source and spec.record and source.bundle == spec.record.bundle)
         stated = request.task or (known.task if is_same_model else None) or spec.task
         training = (source and source.training) or {}
-        understood = understand(request, stated, spec.processing.labels or known.labels, training)
+        labels = spec.processing.labels or known.labels
+        understood = understand(request, stated, labels, training, self._memo)
         task, network = understood.task, understood.network
         keeps_head = known.task in (None, task.name) and (
             task.labels == known.labels or not task.labels
@@ -146,7 +156,7 @@ class Preparation:
 
     def _compared(self, dataset: Dataset) -> str:
         """The data's digest, once all processes are seen to have the same."""
-        digests = self._processes.gathered(digest := dataset.digest())
+        digests = self._processes.gathered(digest := dataset.digest)
         if len(set(digests)) == 1:
             return digest
         first, *others = self._processes.gathered({x.example.name for x in dataset.entries})
@@ -211,7 +221,9 @@ class Preparation:
         if source.dtype != "float" or not 1 <= len(source.shape[1:]) <= 3:
             return Augmentation(), ""
         own = [node.op.keyword for node in graph.layers if node.op.keyword.startswith("random_")]
-        augmentation, reasons = objective.harmless(try_flip="random_flip" not in own)
+        try_flip = "random_flip" not in own
+        probed = objective.setting.dataset, try_flip
+        augmentation, reasons = self._memo.once(probed, _harmless, objective, try_flip)
         besides = f", besides the spec's {' and '.join(dict.fromkeys(own))}" if own else ""
         why = f" ({'; '.join(reasons)})" if reasons else ""
         remark = f"{besides}{why}; --augment overrides that"
@@ -239,7 +251,7 @@ class Preparation:
             f"the teacher `{progress.teacher}`" if progress.teacher else "no teacher",
         )
         understood = self._processes.on_each(
-            understand, request._replace(task=task), task, labels, record.training or {}
+            understand, request._replace(task=task), task, labels, record.training or {}, self._memo
         )
         require(understood.task.labels == labels, "other classes")
         require(_layers_of(understood.network.record) == _layers_of(progress.spec), "another spec")
@@ -267,6 +279,10 @@ class Preparation:
         if not earlier.is_complete:
             remarks.append(MAY_HAVE_SEEN)
         return Plan(network, {}, objective, split.held_out, progress, self._teacher, remarks)
+
+
+def _harmless(objective: Objective, try_flip: bool) -> Finding:
+    return objective.harmless(try_flip=try_flip)
 
 
 def _as_changed(recipe: Recipe, request: TrainingRequest) -> Recipe:

@@ -20,7 +20,7 @@ class TrainingRequest(NamedTuple):
 
     network: Network
     data: Path
-    output: Path
+    output: Path = Path("best.safetensors")
     weights: Any = None
     partial: bool = False
     task: Task | None = None

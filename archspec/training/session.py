@@ -1,5 +1,7 @@
 """One run of training, from the data to the saved model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -10,11 +12,12 @@ from archspec.analysis.memory import require_memory, weight_bytes
 from archspec.diagnostics.errors import ArchspecError
 from archspec.runtime.scoring import Score, finite_only
 from archspec.support.display import Display, SilentDisplay
+from archspec.support.memo import Memo
 from archspec.training import saving
 from archspec.training.devices import Processes
 from archspec.training.loop import Diverged, Trainer
 from archspec.training.preparation import Plan, Preparation
-from archspec.training.progress import Epoch
+from archspec.training.progress import Epoch, Progress
 from archspec.training.recipe import steps_an_epoch
 from archspec.training.request import TrainingRequest
 from archspec.training.stalls import StallWatch, lower_rate_advice
@@ -27,12 +30,31 @@ _COPIES_OF_THE_WEIGHTS = 4
 class TrainingRun:
     """Every process makes one and runs it."""
 
-    def __init__(self, request: TrainingRequest, processes: Processes, display: Display) -> None:
+    def __init__(
+        self,
+        request: TrainingRequest,
+        processes: Processes,
+        display: Display,
+        memo: Memo | None = None,
+    ) -> None:
+        """Runs on the same data may share a `memo`, so that it is read once."""
         request.check()
         self._request, self._processes, self._display = request, processes, display
+        self._memo = memo or Memo()
 
     def run(self) -> dict[str, Any]:
-        """The result, as `--json` prints it."""
+        """Train, and sum up. Gives the result as `--json` prints it."""
+        request, (score, progress) = self._request, self.fit()
+        self._display.say("\n".join(closing_lines(score, progress)))
+        self._processes.on_first(
+            draw_curves, progress.history, progress.best, score.task.main_metric, request.curves
+        )
+        result = score.to_json() | {"best_epoch": progress.best, "model": str(request.output)}
+        self._display.record(result)
+        return result
+
+    def fit(self) -> tuple[Score, Progress]:
+        """Train to the last epoch. Gives the score of the best, which is saved."""
         request, plan = self._request, self._plan()
         progress, graph, task = plan.progress, plan.network.graph, plan.objective.task
         require_memory(graph, _COPIES_OF_THE_WEIGHTS * weight_bytes(graph), "training")
@@ -53,18 +75,12 @@ class TrainingRun:
                 "also have met a value that it can't take."
             ) from None
         entries = plan.objective.setting.dataset.entries
-        score = Score(task, [entries[i].example.name for i in plan.held_out], progress.outcomes)
-        self._display.say("\n".join(closing_lines(score, progress)))
-        self._processes.on_first(
-            draw_curves, progress.history, progress.best, task.main_metric, request.curves
-        )
-        result = score.to_json() | {"best_epoch": progress.best, "model": str(request.output)}
-        self._display.record(result)
-        return result
+        names = [entries[index].example.name for index in plan.held_out]
+        return Score(task, names, progress.outcomes), progress
 
     def _plan(self) -> Plan:
         request, on_first = self._request, self._processes.on_first
-        preparation = Preparation(request, self._processes, self._display)
+        preparation = Preparation(request, self._processes, self._display, self._memo)
         if earlier := on_first(saving.load_checkpoint, request) if request.resume else None:
             plan = preparation.resume(earlier)
             on_first(saving.restore_model, request, plan.network.graph, earlier)
@@ -147,8 +163,15 @@ def train_in_python(request: TrainingRequest) -> dict[str, Any]:
     """A run that leaves the program's random numbers as they were."""
     processes = Processes()
     display = Display() if processes.rank == 0 else SilentDisplay()
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with apart_from_the_program():
         return TrainingRun(request, processes, display).run()
+
+
+@contextmanager
+def apart_from_the_program() -> Iterator[None]:
+    """Gradients are on, and the caller's random numbers stay as they were."""
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        yield
 
 
 def _epoch_of(loss: float, score: Score) -> Epoch:

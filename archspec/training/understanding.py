@@ -1,10 +1,11 @@
 """Understanding a run's data: its task, the network's size for it, and how inputs are prepared."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from archspec.analysis.probabilities import distribution_of
-from archspec.data.examples import Part, recorded_columns
+from archspec.data.examples import DataOptions, Part, recorded_columns
 from archspec.data.layouts import DataSet
 from archspec.data.pictures import kept_share
 from archspec.data.ports import ports_of
@@ -19,6 +20,7 @@ from archspec.runtime.tasks.base import Context, Task
 from archspec.runtime.tasks.choice import task_for
 from archspec.runtime.tiles import sizing_of
 from archspec.support.display import Display, SilentDisplay
+from archspec.support.memo import Memo
 from archspec.training.dataset import Dataset
 from archspec.training.request import TrainingRequest
 from archspec.training.starting_point import with_classes
@@ -33,12 +35,21 @@ class Understanding(NamedTuple):
     parts: list[Part]
     network: Network
 
+    @property
+    def needs(self) -> Hashable:
+        """Equal for networks that take the same data in the same form."""
+        predictor = described(self.network, Processing(task=self.task.name))
+        scale = predictor.scale if self.task.gives_maps else None
+        ports = *predictor.reader.ports, predictor.outputs[0]
+        return self.task.name, self.task.labels, ports, predictor.keeps_own_size, scale
+
 
 def understand(
     request: TrainingRequest,
     stated: preprocess.Task | None,
     labels: tuple[str, ...],
     training: Mapping[str, object],
+    memo: Memo,
 ) -> Understanding:
     """`labels` and `training` are what the spec or the starting weights know."""
     network, graph = request.network, request.network.graph
@@ -49,10 +60,8 @@ def understand(
             "train it in a loop of your own"
         )
     options = request.data_options._replace(signal=recorded_columns(training, "signal"))
-    data = DataSet(request.data, options, prefer_table=stated in ("multilabel", "regress"))
-    if not (first := data.part("train")):
-        raise ArchspecError(f"`{request.data}` has nothing to train on, only val/ or test/")
-    parts = [first, *filter(None, [data.part("val")])]
+    prefer_table = stated in ("multilabel", "regress")
+    parts = memo.once(prefer_table, _parts_of, request.data, options, prefer_table)
     context = Context(
         request.data_options,
         labels,
@@ -63,9 +72,9 @@ def understand(
         is_chosen=bool(request.task),
         is_trained=False,
     )
-    task = task_for(
-        stated, parts, output, distribution_of(graph, graph.eval_outputs[0].node), context
-    )
+    form = distribution_of(graph, graph.eval_outputs[0].node)
+    question = stated, labels, output, form, context.scale
+    task = memo.once(question, task_for, stated, parts, output, form, context)
     if not task.takes_outputs(context.outputs):
         network = with_classes(network, len(task.labels))
     advice = (
@@ -74,6 +83,14 @@ def understand(
     )
     task.require_outputs(ports_of(network.graph)[1][0].outputs_a_position, advice)
     return Understanding(task, parts, network)
+
+
+def _parts_of(path: Path, options: DataOptions, prefer_table: bool) -> list[Part]:
+    """The part to train on, and then any for validation."""
+    data = DataSet(path, options, prefer_table=prefer_table)
+    if not (first := data.part("train")):
+        raise ArchspecError(f"`{path}` has nothing to train on, only val/ or test/")
+    return [first, *filter(None, [data.part("val")])]
 
 
 def described(network: Network, processing: Processing) -> Predictor:

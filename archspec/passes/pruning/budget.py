@@ -41,15 +41,23 @@ def milliseconds(seconds: float) -> str:
     return f"{short(1000 * seconds)} ms"
 
 
+def budgets_of(given: Mapping[Measure, str | float | None]) -> list[Budget]:
+    """Those among these that aren't None."""
+    return [_budget(measure, value) for measure, value in given.items() if value is not None]
+
+
 def budget_of(given: Mapping[Measure, str | float | None]) -> Budget:
     """The one budget among these that isn't None."""
-    stated = [(measure, value) for measure, value in given.items() if value is not None]
-    if len(stated) != 1:
+    budgets = budgets_of(given)
+    if len(budgets) != 1:
         raise ArchspecError(
             "give one budget: --max-macs, --max-params or --max-latency, as in --max-macs 50% "
             '(`max_macs="50%"`)'
         )
-    measure, value = stated[0]
+    return budgets[0]
+
+
+def _budget(measure: Measure, value: str | float) -> Budget:
     text = f"{float(value):.12f}" if isinstance(value, Real) else str(value).strip().lower()
     budget = _parsed(measure, text)
     if budget is None or not 0 < budget.amount < inf:

@@ -92,7 +92,8 @@ class Segment(Task):
             for each in (true, taken, true[true == taken])
         ]
         beyond = np.array([is_marked.sum() - is_scored.sum()])
-        return np.asarray(np.concatenate([*counts, beyond]), float)
+        outcome: np.ndarray = np.concatenate([*counts, beyond]).astype(float)
+        return outcome
 
     def metrics(self, outcomes: np.ndarray) -> dict[str, float]:
         return {"mean_iou": float(_mean_iou(outcomes.sum(0, keepdims=True))[0])}
