@@ -99,7 +99,7 @@ class Segment(Task):
         return {"mean_iou": float(_mean_iou(outcomes.sum(0, keepdims=True))[0])}
 
     def errors(self, outcomes: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(1 - _mean_iou(outcomes))
+        return np.asarray(np.nan_to_num(1 - _mean_iou(outcomes)))
 
     def verdict(self, outcome: np.ndarray) -> str:
         return f"mean IoU {_mean_iou(outcome[None])[0]:.3f}"
