@@ -126,7 +126,8 @@ class Standardiser:
 def _takes_raw_floats(network: Network) -> bool:
     """Whether its input is floats, and neither its `preprocess` nor a layer says how to scale."""
     stated = network.processing.preprocess
-    if stated is not None and (not stated.to_fields() or stated.normalises):
+    # Even `mean: 0` says how, and so does `preprocess: {}`.
+    if stated and (stated.model_fields_set & {"mean", "std"} or not stated.to_fields()):
         return False
     is_float = network.graph.inputs[0].type.dtype == "float"
     return is_float and not scales_its_input(network.graph)

@@ -272,3 +272,13 @@ def test_a_closing_activation_leaves_all_targets_within_reach(last):
     signal_table("t.csv")
     spec = SIGNAL_MODEL.replace("linear: 1]", f"linear: {{out: 1, bias_init: 0.5}}, {last}]")
     assert archspec.train(spec, "t.csv").metrics["r2"] > 0.7
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_measured"), [("crop: 16", True), ("crop: 16, mean: 0", False)]
+)
+def test_a_stated_mean_stays_even_if_it_is_the_default(fields, is_measured):
+    for number in range(20):
+        put(f"data/{'ab'[number % 2]}/{number}.png", noise(number))
+    archspec.train(f"preprocess: {{{fields}}}{MLP}", "data", epochs=1)
+    assert archspec.load("best.safetensors").processing.preprocess.normalises == is_measured
