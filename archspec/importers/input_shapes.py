@@ -1,6 +1,8 @@
-"""The input shapes that a caller gives for a source, read as a spec's would be."""
+"""The input shapes that a caller gives for a source, read as a spec's would be, and scalars."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 
 from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.frontend.draft import Options, draft_of
@@ -36,6 +38,38 @@ def given_types(input: object, names: Sequence[str]) -> dict[str, Type]:
         raise ArchspecError(f"the source takes {listed}; give a shape for each")
     order = [*names, *(n for n in input if n not in names)] if input.keys() >= {*names} else input
     return {str(name): _type(input[name]) for name in order}
+
+
+def given_numbers(input: object) -> dict[str, float]:
+    """The inputs that a caller names with a lone number: each is a scalar's value, or a length."""
+    numbers: dict[str, float] = {}
+    if isinstance(input, Mapping) and _TYPE_FIELDS.isdisjoint(input):
+        for name, given in input.items():
+            with suppress(ValueError):
+                number = json.loads(given.lower()) if isinstance(given, str) else given
+                if isinstance(number, int | float):
+                    numbers[name] = number
+    return numbers
+
+
+def without(input: object, names: Container[str]) -> object:
+    """A caller's `input` without some of the inputs that it names, or None if none are left."""
+    if not isinstance(input, Mapping):
+        return input
+    return {name: each for name, each in input.items() if name not in names} or None
+
+
+def scalar_advice(name: str, others: Sequence[str]) -> str:
+    """How to give a value to the scalar input `name`. The `others` need shapes."""
+    example = " ".join([*(f"--input {each}=SHAPE" for each in others), f"--input {name}=16000"])
+    return f"give its value, as with `{example}` (in Python, `input={{'{name}': 16000, ...}}`)"
+
+
+def scalar_notes(scalars: Mapping[str, object]) -> list[str]:
+    return [
+        f"the source's `{name}` is fixed at {value}, and is no input of the spec"
+        for name, value in scalars.items()
+    ]
 
 
 def _type(written: object) -> Type:

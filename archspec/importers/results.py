@@ -30,6 +30,9 @@ class Imported(NamedTuple):
     `notes` say where it trains differently from the source. A traced source has `guards`, under
     which it takes the path that was read. One that `is_declared` is the list of layers that the
     source itself gives, which hold at any size. Such a source also knows whether it `has_classes`.
+
+    `moved_batches` has the number of each output whose batch isn't first in the source, with the
+    axis that it is there.
     """
 
     graph: Graph
@@ -38,6 +41,7 @@ class Imported(NamedTuple):
     guards: "Guards | None" = None
     is_declared: bool = False
     has_classes: bool | None = None
+    moved_batches: Mapping[int, int] = {}
 
 
 class LoadedSpec(NamedTuple):

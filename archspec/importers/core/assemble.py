@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.core.following import Measurable
-from archspec.importers.core.materialise import materialise_stored
+from archspec.importers.core.materialise import FOLDED_BATCH, MIXES_SAMPLES, materialise_stored
 from archspec.importers.core.naming import named
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term, in_order
 from archspec.importers.core.views import View, as_stored, plain
@@ -27,6 +27,8 @@ from archspec.ops.shapes import Fault, Shape, show
 from archspec.ops.types import Type
 from archspec.weights.tensors import Tensor
 
+_MOVED_BATCH = "the source's `{}` has the batch as axis {}; in the spec the batch comes first"
+
 
 class UnsupportedModel(ArchspecError):
     """A source has an operation that the language can't say."""
@@ -37,6 +39,7 @@ class UnsupportedModel(ArchspecError):
         if place.cut:
             message += f"\nTo import what comes before it, add `--until {place.cut}`."
         super().__init__(message)
+        self.is_about_batch = reason in (MIXES_SAMPLES, FOLDED_BATCH)
 
 
 class Translation:
@@ -87,17 +90,22 @@ class Translation:
         results: dict[Term, str] = {}
         if not any(isinstance(x, View) and not x.term.is_constant for x in outputs.values()):
             raise ArchspecError("the source has no output that depends on its input")
-        for name, value in outputs.items():
+        moved_batches = {}
+        for number, (name, value) in enumerate(outputs.items()):
             with self.operation(Place(step, name, (), "among the outputs")) as made:
                 if not isinstance(value, View) or value.term.is_constant:
                     raise Inexpressible("it doesn't depend on the input")
+                if axis := _batch_axis(value):
+                    self.note(_MOVED_BATCH.format(name, axis))
+                    value, moved_batches[number] = value.moved([axis], [0]), axis
                 term = materialise_stored(value)
                 if term in results or term.is_input:
                     term = Term(Identity(), [term])
                 results[term] = name
                 made.append(plain(term))
         with self.operation(Place(step, self.name, (), "as a whole")):
-            return self._assembled(dict(zip(results.values(), simplified([*results]), strict=True)))
+            terms = dict(zip(results.values(), simplified([*results]), strict=True))
+            return self._assembled(terms)._replace(moved_batches=moved_batches)
 
     def _assembled(self, results: Mapping[str, Term]) -> Imported:
         """The graph of the terms that the `results` need, with its weights."""
@@ -127,6 +135,15 @@ class Translation:
         graph = builder.finish(self.name, [Output(name, nodes[t]) for name, t in results.items()])
         notes = [*self._notes, *_weight_notes({t: nodes[t] for t in terms if not nodes[t].owner})]
         return Imported(graph, tensors, notes)
+
+
+def _batch_axis(output: View) -> int:
+    """The axis that is an output's batch, or 0 if none is. It is 1 where time comes first."""
+    batch = plain(output.term).axes[0]
+    # A batch of 1 is like any other axis of size 1, so it is looked for only in those two places.
+    is_told = batch or output.rank > 2
+    axes = output.axes if batch else output.axes[:2]
+    return axes.index(batch) if is_told and batch in axes else 0
 
 
 def _reason(error: Exception) -> str:

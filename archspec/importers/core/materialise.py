@@ -41,7 +41,7 @@ from archspec.ops.types import Layout
 from archspec.ops.upsample import Upsample
 
 MIXES_SAMPLES = "it works across the batch, and a spec treats each sample alone"
-_FOLDED_BATCH = "the batch is no longer the first axis, alone"
+FOLDED_BATCH = "the batch is no longer the first axis, alone"
 _MOST_COPIES = 8
 
 
@@ -49,7 +49,7 @@ def materialise(x: View) -> Term:
     """A term that has a view's values, with axis 1 as its channels, in either layout."""
     x = _without_batch(x)
     if x.axes[:1] != plain(x.term).axes[:1]:
-        raise Inexpressible(MIXES_SAMPLES if x.term.is_constant else _FOLDED_BATCH)
+        raise Inexpressible(MIXES_SAMPLES if x.term.is_constant else FOLDED_BATCH)
     if x.rank - 1 > MAX_NUMBERED_AXES:
         raise Inexpressible(f"a value has at most {MAX_NUMBERED_AXES} axes after the batch")
     if x.is_plain:

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError
+from archspec.importers.input_shapes import scalar_notes, without
 from archspec.importers.onnx.dequantise import dequantised, is_quantised
 from archspec.importers.onnx.file import read_model
 from archspec.importers.onnx.front import front_agrees
 from archspec.importers.onnx.own_files import from_layer_list
-from archspec.importers.onnx.ports import cut_at, input_types, loosen
+from archspec.importers.onnx.ports import cut_at, fix_scalars, input_types, loosen
 from archspec.importers.onnx.runtime import Runtime
 from archspec.importers.onnx.translate import OnnxTranslator
 from archspec.importers.results import Imported, LoadedSpec, Types
@@ -49,13 +50,14 @@ class OnnxSource:
         original, front = read_model(path)
         if until:
             cut_at(original, until)
-        self.types, self._batch, self._is_free = input_types(original, input)
+        scalars = fix_scalars(original, input)
+        self.types, self._batch, self._is_free = input_types(original, without(input, scalars))
         loosen(original, self._is_free)
         metadata = {entry.key: entry.value for entry in original.metadata_props}
         self.processing = Processing.from_metadata(metadata)
         if until:
             self.processing = Processing(self.processing.preprocess)
-        self._notes = []
+        self._notes = scalar_notes(scalars)
         preprocess, first_input = self.processing.preprocess, next(iter(self.types.values()))
         if front and not (preprocess and front_agrees(front, preprocess, first_input)):
             self.processing = self.processing._replace(preprocess=None)
@@ -92,6 +94,9 @@ class OnnxSource:
         )
         imported = translator.translate()
         self._counterparts = translator.counterparts()
+        for number, axis in imported.moved_batches.items():
+            for runtime in self._runtime, self._quantised:
+                runtime.batch_axes[self._model.graph.output[number].name] = axis
         return imported._replace(notes=[*self._notes, *imported.notes])
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from onnx import ModelProto, TensorProto, ValueInfoProto
+import numpy as np
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.importers.input_shapes import given_shapes
+from archspec.importers.input_shapes import given_numbers, given_shapes, scalar_advice
 from archspec.importers.onnx.names import module_calls
 from archspec.importers.onnx.protos import reads
 from archspec.importers.results import Types, listing
@@ -55,6 +56,31 @@ def input_types(model: ModelProto, given: object) -> Inputs:
         for name, shape in zip(declared, shapes, strict=True)
     }
     return Inputs(types, max(batches, default=0), is_free)
+
+
+def fix_scalars(model: ModelProto, given: object) -> dict[str, float]:
+    """Store the values that the caller gives to scalar inputs in the model, and return them."""
+    numbers, scalars = given_numbers(given), {}
+    for port in _inputs(model):
+        tensor = port.type.tensor_type
+        shape = [axis.dim_value for axis in tensor.shape.dim]
+        if not tensor.HasField("shape") or shape not in ([], [1]):
+            continue
+        if port.name in numbers:
+            value = scalars[port.name] = numbers[port.name]
+            array = np.full(shape, value).astype(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+            if array.dtype.kind != "f" and array.item() != value:
+                raise ArchspecError(f"the input `{port.name}` holds {array.dtype}, not {value}")
+            # As a node, it can't be taken for a weight.
+            stored = numpy_helper.from_array(array)
+            model.graph.node.insert(0, helper.make_node("Constant", [], [port.name], value=stored))
+            model.graph.input.remove(port)
+        elif not shape:
+            raise ArchspecError(
+                f"the input `{port.name}` is one number for the whole batch, which a spec can't "
+                f"take; {scalar_advice(port.name, [])}"
+            )
+    return scalars
 
 
 def loosen(model: ModelProto, is_free: bool) -> None:

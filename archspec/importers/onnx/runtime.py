@@ -20,11 +20,13 @@ from archspec.importers.results import brief
 class Runtime:
     """ONNX Runtime on one model, or ONNX's reference implementation where that can't load it.
 
-    A model with a fixed `batch` gets the samples in batches of that size.
+    A model with a fixed `batch` gets the samples in batches of that size. `batch_axes` names the
+    values whose batch isn't first, with the axis that it is; they are given with the batch first.
     """
 
     def __init__(self, model: ModelProto, path: Path, inputs: Sequence[str], batch: int) -> None:
         self.is_fallback = False
+        self.batch_axes: dict[str, int] = {}
         self._model = model
         self._path = path
         self._batch = batch
@@ -51,7 +53,10 @@ class Runtime:
                 results = [
                     self._sessions[names].run([*names], self._feed(inputs, x)) for x in batches
                 ]
-            arrays = [np.concatenate(parts)[:count] for parts in zip(*results, strict=True)]
+            arrays = []
+            for name, parts in zip(names, zip(*results, strict=True), strict=True):
+                axis = self.batch_axes.get(name, 0)
+                arrays.append(np.moveaxis(np.concatenate(parts, axis), axis, 0)[:count])
         except Exception as error:
             raise ArchspecError(
                 f"{self.title} can't run `{self._path}`: {_reason(error)}"

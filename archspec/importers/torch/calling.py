@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from archspec.diagnostics.errors import ArchspecError
 from archspec.frontend.suggest import closest
 
+_SCALAR_TYPE = re.compile(r"(Optional\[)?(int|float|bool)(]| \| (float|None))?")
+
 
 class _Reached(BaseException):
     """Ends a run once the module named by `until` has given its result."""
@@ -20,19 +22,22 @@ class Caller(NamedTuple):
     """How a module is called. Inputs go by their `names`, if `forward` has such arguments.
 
     `until` is a submodule, whose result is then the output, or else the one output to keep.
+    `scalars` are further arguments, which are the same in every call.
     """
 
     names: Sequence[str]
     until: str | None = None
+    scalars: Mapping[str, object] = {}
 
     def __call__(self, module: nn.Module, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
         last = self._last_module(module)
         hook = None if last is None else last.register_forward_hook(_stop)
         try:
             if inspect.signature(module.forward).parameters.keys() >= set(self.names):
-                outputs = named_outputs(module(**dict(zip(self.names, inputs, strict=True))))
+                given = dict(zip(self.names, inputs, strict=True))
+                outputs = named_outputs(module(**given, **self.scalars))
             else:
-                outputs = named_outputs(module(*inputs))
+                outputs = named_outputs(module(*inputs, **self.scalars))
         except _Reached as reached:
             return named_outputs(reached.args[0])
         finally:
@@ -72,6 +77,16 @@ def required_arguments(module: nn.Module) -> list[str]:
         for each in parameters
         if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
+
+
+def scalar_arguments(module: nn.Module) -> list[str]:
+    """The names of the arguments that `forward` marks as numbers, by an annotation or a default."""
+    names = []
+    for each in inspect.signature(module.forward).parameters.values():
+        annotation = inspect.formatannotation(each.annotation).strip("'")
+        if _SCALAR_TYPE.fullmatch(annotation) or isinstance(each.default, int | float):
+            names.append(each.name)
+    return names
 
 
 def named_outputs(result: object) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """A PyTorch module as a source: something to translate, and to verify the translation against."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -12,14 +12,16 @@ from torch import Tensor, nn
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.checks.gradients import gradients_agree, with_gradient
 from archspec.importers.checks.outputs import agreement
-from archspec.importers.core.assemble import Translation
+from archspec.importers.core.assemble import Translation, UnsupportedModel
 from archspec.importers.core.guards import Guard, Guards, InputSize
 from archspec.importers.graphs import at_size, runnable
+from archspec.importers.input_shapes import scalar_notes
 from archspec.importers.results import Imported, LoadedSpec, Shortfall, Types, brief
 from archspec.importers.torch.calling import Caller, UnknownCut, named_outputs
 from archspec.importers.torch.copies import working_copy
+from archspec.importers.torch.failures import ModuleFails, changed_batch, module_error
 from archspec.importers.torch.recording.trace import Trace
-from archspec.importers.torch.recording.tracing import BATCH, is_harmless_branch, trace
+from archspec.importers.torch.recording.tracing import BATCH, RunFailed, is_harmless_branch, trace
 from archspec.importers.torch.training import TrainingMode
 from archspec.importers.torch.translate import translate, translate_guards
 from archspec.ops.shapes import Shape
@@ -54,15 +56,17 @@ class TorchSource:
         name: str,
         until: str | None = None,
         notes: Sequence[str] = (),
+        scalars: Mapping[str, object] = {},
     ) -> None:
         self.types = types
         self.module = working_copy(module)
-        self._notes = notes
+        self._notes = [*notes, *scalar_notes(scalars)]
         self._name = name
-        self._caller = Caller([*types], until)
+        self._caller = Caller([*types], until, scalars)
         self._traces: dict[object, Trace] = {}
         self._responsive: TorchSource | None = None
         self._captures: dict[tuple[tuple[tuple[str, Type], ...], bool], Imported] = {}
+        self._moved_batches: dict[int, int] = {}
         self._working_shapes = set[tuple[Shape, ...]]()
         frozen = _frozen_keys(module, self.module)
         self._training = TrainingMode(
@@ -91,7 +95,13 @@ class TorchSource:
             translation = Translation(self._name, self.types, BATCH, free=not fixed)
             for note in self._notes:
                 translation.note(note)
-            self._captures[key] = translate(self._trace(), self.module, self._training, translation)
+            try:
+                imported = translate(self._trace(), self.module, self._training, translation)
+            except UnsupportedModel as refusal:
+                mistake = refusal.is_about_batch and changed_batch(self.module, self._trace())
+                raise mistake or refusal from refusal.__cause__
+            self._captures[key] = imported
+            self._moved_batches.update(imported.moved_batches)
         return self._captures[key]
 
     def guard_sites(self, size: InputSize) -> set[object]:
@@ -183,10 +193,13 @@ class TorchSource:
         if is_precise:
             module = module.double()
         try:
-            return [*self._caller(module, [x.clone() for x in inputs]).values()]
+            outputs = [*self._caller(module, [x.clone() for x in inputs]).values()]
+            for number, axis in self._moved_batches.items():
+                outputs[number] = outputs[number].movedim(axis, 0)
         except Exception as error:
             message = f"the module fails on a batch of {len(inputs[0])}: {brief(error)}"
             raise ArchspecError(message) from None
+        return outputs
 
     def _make_responsive(self, inputs: Sequence[Tensor]) -> None:
         outputs: list[Tensor] = []
@@ -219,13 +232,13 @@ class TorchSource:
                 self._traces[key] = trace(self.module, self._caller, inputs)
             except (UnknownCut, PrivateNameMissing):
                 raise
+            except RunFailed as failure:
+                refusal = module_error(self.module, failure, self._sizes)
+                refusal.progress = len(failure.trace.calls)
+                raise refusal from None
             except Exception as error:
                 raise ModuleFails(f"the module fails on {self._sizes}: {brief(error)}") from None
         return self._traces[key]
-
-
-class ModuleFails(ArchspecError):
-    """The module raises an error of its own on the inputs that it was to be read at."""
 
 
 class _WithForward(nn.Module):

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from traceback import walk_stack
+from traceback import walk_stack, walk_tb
 from types import FrameType
 from typing import Any
 
@@ -36,6 +36,12 @@ class ModuleStack:
     @property
     def calls(self) -> tuple[ModuleCall, ...]:
         return self._running[-1][1]
+
+    def path_at(self, error: BaseException) -> str:
+        """The path of the innermost module that was running when an error was raised."""
+        owners = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
+        known = [each for each in owners if isinstance(each, nn.Module) and each in self._paths]
+        return self._paths[known[-1]][0] if known else ""
 
     def watch(self) -> None:
         """Add the hooks that keep it up to date. They enclose those that are there already, and
@@ -72,9 +78,14 @@ class ModuleStack:
 def source_line() -> str:
     """The line of the source's own code that is running, as `file:number`, if any is."""
     for frame in _frames():
-        if not frame.f_code.co_filename.startswith(_NOT_THE_SOURCE):
+        if is_in_source(frame.f_code.co_filename):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return ""
+
+
+def is_in_source(file: str) -> bool:
+    """Whether a file holds the source's own code, and not PyTorch's or ours."""
+    return not file.startswith(_NOT_THE_SOURCE)
 
 
 def tracks_gradient() -> bool:

@@ -70,7 +70,8 @@ class Recorder(TorchFunctionMode):
     so that `x` has a new `TensorRef`, and other views of `x` are taken again when next read.
 
     It `has_unknown_tensors` once it meets one that is neither the module's nor a call's result,
-    and `has_failed_call` once a PyTorch function raises. For `inverted`, see `GuardLog`.
+    and `failed_calls` has the errors that PyTorch's functions raised. For `inverted`, see
+    `GuardLog`.
     """
 
     def __init__(
@@ -80,7 +81,7 @@ class Recorder(TorchFunctionMode):
         self.trace = Trace(settings)
         self.stack = ModuleStack(module)
         self.has_unknown_tensors = False
-        self.has_failed_call = False
+        self.failed_calls: list[tuple[Exception, RecordedCall]] = []
         self.is_paused = False
         self._log = GuardLog(lambda: (self.stack.path, source_line()), inverted)
         self._keys = {id(tensor): key for key, tensor in reversed([*own_tensors(module)])}
@@ -145,8 +146,8 @@ class Recorder(TorchFunctionMode):
             plain_args, plain_kwargs = replaced_leaves(value_of, (args, kwargs))
             try:
                 result = self.execute(call, plain_args, plain_kwargs)
-            except Exception:
-                self.has_failed_call = True
+            except Exception as error:
+                self.failed_calls.append((error, call))
                 for ref in refs_in((call.args, call.kwargs)):  # The source may catch the error.
                     self._log_conversions(ref, range(len(ref.shape)))
                 raise

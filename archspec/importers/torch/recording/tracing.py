@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.importers.core.guards import Guard
-from archspec.importers.torch.calling import Caller
+from archspec.importers.torch.calling import Caller, UnknownCut
 from archspec.importers.torch.copies import working_copy
 from archspec.importers.torch.recording import stand_ins
 from archspec.importers.torch.recording.instrumenting import Instrumenter
@@ -27,8 +27,22 @@ BATCH = 2
 _COPIES = "contiguous", "clone"
 
 
+class RunFailed(Exception):
+    """The module at `path` raised `error`, in a `call` of PyTorch's or in its own code.
+
+    `trace` has the calls before that.
+    """
+
+    def __init__(self, error: Exception, recorder: Recorder) -> None:
+        super().__init__(str(error))
+        self.error = error
+        self.trace = recorder.trace
+        self.path = recorder.stack.path_at(error)
+        self.call = next((call for each, call in recorder.failed_calls if each is error), None)
+
+
 def trace(module: nn.Module, caller: Caller, inputs: Sequence[Tensor]) -> Trace:
-    """What a module does in eval mode. Its own errors pass through.
+    """What a module does in eval mode. Raises `RunFailed` for an error of its own.
 
     A run shows whether TorchScript hides some steps, and whether the module looks at values. The
     next one has the settings for that. Code that can't work on traced sizes gets plain ones.
@@ -84,7 +98,7 @@ def is_harmless_branch(
     try:
         got = forced.record(caller, inputs)
     except Exception:  # One of PyTorch's own may only mean that the branch needs a larger input.
-        return not forced.recorder.has_failed_call
+        return not forced.recorder.failed_calls
     if _steps(usual.recorder.trace) == _steps(forced.recorder.trace):
         return True
     if by_outputs and got.keys() == wanted.keys():
@@ -142,7 +156,12 @@ class _Run:
             if self._settings.sees_scripts:
                 contexts.enter_context(_script_recorder(recorder))
             contexts.enter_context(recorder)
-            outputs = caller(self._module, inputs)
+            try:
+                outputs = caller(self._module, inputs)
+            except (UnknownCut, PrivateNameMissing):
+                raise
+            except Exception as error:
+                raise RunFailed(error, recorder) from error
         recorder.finish(outputs)
         return outputs
 
