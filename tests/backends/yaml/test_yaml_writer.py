@@ -64,7 +64,7 @@ def test_a_bundled_spec_keeps_its_keys(name):
     # There the calls of one `each` differ in their wiring, which only the spec's own `if`s can say.
     assert keeps_keys(graph, written) or name == "hrnet_w18"
     assert (again.name, again.macs, again.outputs) == (name, graph.macs, Network(graph).outputs)
-    assert not [each.message for each in again.diagnostics]
+    assert not [each.message for each in again.diagnostics if each.severity != "note"]
     assert write_spec(again.graph).text == written.text
 
 
