@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from archspec.cli import console
+from archspec.cli.plugins import plugin_option
 from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.version import __version__
 
@@ -33,22 +34,22 @@ COMMANDS = {
 }
 
 
-def _without_flag_types(params: list[Any]) -> list[Any]:
-    """Typer would show `<bool>` after each flag, as if it took a value."""
+def _completed(params: list[Any]) -> list[Any]:
+    """A command's parameters, with the option that all commands take before `--help`."""
     for param in params:
         if getattr(param, "is_flag", False):
-            param.metavar = ""
-    return params
+            param.metavar = ""  # Typer would show `<bool>`, as if it took a value.
+    return [*params[:-1], plugin_option(), *params[-1:]]
 
 
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _without_flag_types(super().get_params(ctx))
+        return _completed(super().get_params(ctx))
 
 
 class _Group(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
-        return _without_flag_types(super().get_params(ctx))
+        return _completed(super().get_params(ctx))
 
 
 def _print_version(asked: bool) -> None:

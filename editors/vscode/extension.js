@@ -6,7 +6,9 @@ const { LanguageClient } = require("vscode-languageclient/node");
 let client;
 
 function start() {
-  const server = { command: workspace.getConfiguration("archspec").get("path"), args: ["lsp"] };
+  const settings = workspace.getConfiguration("archspec");
+  const plugins = settings.get("plugins").flatMap((file) => ["--plugin", file]);
+  const server = { command: settings.get("path"), args: ["lsp", ...plugins] };
   client = new LanguageClient("archspec", "archspec", server, {
     documentSelector: ["file", "untitled"].map((scheme) => ({ scheme, language: "yaml" })),
   });
@@ -18,7 +20,7 @@ const stop = () => (client?.isRunning() ? client.stop() : undefined);
 
 exports.activate = (context) => {
   const restarter = workspace.onDidChangeConfiguration(async (change) => {
-    if (!change.affectsConfiguration("archspec.path")) return;
+    if (!change.affectsConfiguration("archspec")) return;
     await stop();
     await start();
   });

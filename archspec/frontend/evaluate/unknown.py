@@ -15,7 +15,10 @@ from archspec.ops.base import Layer
 from archspec.ops.composite import COMPOSITES, SHARED_FIELDS
 from archspec.ops.registry import operators
 
-_OWN_LAYER = "to add your own, write a block, or register a module with `archspec.register_module`"
+_OWN_LAYER = (
+    "to add your own, write a block, or call `archspec.register_module` in a file and pass "
+    "`--plugin FILE.py`"
+)
 
 
 def unknown_field(
