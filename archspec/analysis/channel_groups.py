@@ -64,11 +64,13 @@ class ChannelGroups:
             keeps = (keep_groups or {}).get((node.owner or node).path)
             place = node.op, node.input_types, node.type, inputs, numbers, keeps
             site = ChannelSite(*place)
-            out = None if node.is_input else node.op.channel_rule(site)
+            out = None if node.is_input or node.is_tied else node.op.channel_rule(site)
             if out is None:
                 site = ChannelSite(*place)
                 out = site.fresh(node.shape[0] if node.shape else 0)
                 site.pinned += [*inputs, out]
+            if node.owner and node.is_tied:
+                site.pin(channels[node.owner])
             self._sites[node], channels[node] = site, out
             self._pins += [(pinned, _reason(node)) for pinned in site.pinned]
         self._pins += [(channels[out.node], f"the output `{out.name}`") for out in graph.outputs]

@@ -89,6 +89,8 @@ def types_at(
         columns[node] = results[key]
         if node.owner:
             owners = zip(*(columns[source] for source in node.owner.inputs), strict=True)
+            if node.is_tied:  # A table is the same at every size.
+                owners = zip(*([type] * len(works) for type in node.input_types), strict=True)
             pairs = zip(works, zip(*operands, strict=True), owners, strict=True)
             works = [ok and (a == b or _same_weights(node.op, a, b)) for ok, a, b in pairs]
     return works, columns

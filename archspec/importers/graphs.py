@@ -33,7 +33,8 @@ def rebuilt(
         copies[node] = builder.add(check, [copies[node]], name)
     for node in graph.layers:
         inputs, owner = [copies[x] for x in node.inputs], node.owner and copies[node.owner]
-        copies[node] = builder.copy(node, inputs, op=ops.get(node.owner or node), owner=owner)
+        op = None if node.is_tied else ops.get(node.owner or node)
+        copies[node] = builder.copy(node, inputs, op=op, owner=owner)
     return builder.finish(
         graph.name, [out._replace(node=copies[out.node]) for out in graph.outputs]
     )

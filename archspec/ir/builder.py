@@ -45,7 +45,9 @@ class GraphBuilder:
         """
         types = tuple([source.type for source in inputs])
         inference = self._infer(op, types) if assume is None else Inference(op, _as_type(assume))
-        if owner:
+        if owner and owner.op.keyword == op.ties_to:
+            _require_tieable(inference, owner)
+        elif owner:
             _require_shareable(inference, types, owner)
         scope = scope or self.root
         node = Node(len(self.nodes), inference, tuple(inputs), name, scope, span, owner, frozen)
@@ -109,6 +111,17 @@ def infer(op: Op, inputs: Sequence[Type]) -> Inference:
 
 def _as_type(value: Type | Shape) -> Type:
     return value if isinstance(value, Type) else Type(value)
+
+
+def _require_tieable(inference: Inference, owner: Node) -> None:
+    """A layer of another type can use the owner's weights if it would have just those."""
+    ours, theirs = (
+        " and ".join(f"a {weight.name} of {show(weight.shape)}" for weight in weights)
+        for weights in (inference.weights, owner.tensors)
+    )
+    if ours != theirs:
+        message = f"it needs {ours}, but `{owner.path}` has {theirs}"
+        raise Fault("shape-mismatch", message, of_channels=True)
 
 
 def _require_shareable(inference: Inference, inputs: Sequence[Type], owner: Node) -> None:

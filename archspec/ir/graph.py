@@ -106,6 +106,8 @@ class Node:
         self.index = index
         self.inference = inference
         self.op, self.type, self.tensors, _, self.macs, self.uncounted = inference
+        if owner:  # It decides how they start.
+            self.tensors = owner.tensors
         self.shape = self.type.shape
         self.inputs = inputs
         self.name = name
@@ -119,6 +121,11 @@ class Node:
     def is_input(self) -> bool:
         """Whether it is one of the network's inputs."""
         return self.op.family == "input"
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether its `owner` is a layer of another type, whose module can't stand for it."""
+        return self.owner is not None and self.owner.op.keyword != self.op.keyword
 
     @property
     def input_types(self) -> tuple[Type, ...]:
@@ -146,7 +153,7 @@ class Node:
 
     @property
     def torch_site(self) -> TorchSite:
-        return torch_site(self.op, self.input_types, self.frozen)
+        return torch_site(self.op, self.input_types, self.frozen)._replace(is_tied=self.is_tied)
 
     @property
     def params(self) -> int:

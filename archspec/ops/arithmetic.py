@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
+from archspec.ops.axes import AlongAxes, Axes
 from archspec.ops.base import Draw, Op, Weight
 from archspec.ops.fields import Expects, Positive
 from archspec.ops.onnx_floats import Floats
 from archspec.ops.onnx_site import OnnxSite, Size
-from archspec.ops.shapes import Fault, Shape
+from archspec.ops.shapes import Fault, Shape, compact
 from archspec.ops.torch_site import ForwardBody, Helper, Module, TorchSite, function_module
 
 if TYPE_CHECKING:
@@ -210,24 +211,30 @@ class LayerBias(Learned):
         return 1, weights["bias"]
 
 
-class L2Norm(Op):
-    """Scales the channels at each position to unit length."""
+class L2Norm(AlongAxes):
+    """Scales to unit length, by default the channels at each position."""
 
     keyword = "l2norm"
     family = "norm"
-    storage = "either"
+    main_field = "axis"
+
+    axis: Axes = Field(default="channels", description="The axes whose squares sum to 1.")
+
+    def summary(self, x: Shape) -> str:
+        return "" if self.axes(x) == (0,) else super().summary(x)
 
     def keeps_only_sign(self, x: Shape) -> bool:
         return x[:1] == (1,)
 
     def channel_rule(self, site: "ChannelSite") -> "Channels | None":
-        return site.normalised()
+        return site.normalised() if 0 in self.axes(site.shapes[0]) else site.channelwise()
 
     def to_torch(self, site: TorchSite) -> Module:
-        return Module(function_module("L2Norm", f"return F.normalize(x, dim={site.dim(0)})"))
+        dims = compact(tuple(sorted(map(site.dim, self.axes(site.inputs[0])))))
+        return Module(function_module("L2Norm", f"return F.normalize(x, dim={dims})"))
 
     def to_onnx(self, site: OnnxSite) -> str:
         # In float16 the squares would overflow and the floor would vanish.
         x = site.widened(site.x)
-        length = site.op("Max", site.reduce("L2", x, [0]), site.single(1e-12))
+        length = site.op("Max", site.reduce("L2", x, self.axes(site.shape)), site.single(1e-12))
         return site.narrowed(site.op("Div", x, length))

@@ -122,6 +122,8 @@ class Op(Layer, Capabilities):
     """The fields that change nothing in eval mode, once the weights are given."""
     size_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that can follow the input's size; see `torch_formula`."""
+    ties_to: ClassVar[str | None] = None
+    """Another type of layer whose weights it can share. Its lowerings then find `site.is_tied`."""
     imports: ClassVar[tuple[ImportRule, ...]] = ()
     """The operations of PyTorch and ONNX that become this layer. Subclasses don't inherit them."""
 
@@ -152,6 +154,11 @@ class Op(Layer, Capabilities):
     @property
     def index_count(self) -> int | None:
         """If its input holds indices, how many there are to choose from."""
+        return None
+
+    @property
+    def lengths_input(self) -> int | None:
+        """The input, if any, that says how many positions of each sample's first input count."""
         return None
 
     @property
@@ -222,6 +229,13 @@ class Op(Layer, Capabilities):
         if not (self.takes_scalars or self.elementwise):
             message = "it needs channels but receives one number a sample; `reshape: [1]` first"
             raise Fault("shape-mismatch", message, of_channels=True)
+
+    def parts(self, inputs: Sequence[Type]) -> "dict[str, list[Op]]":
+        """If its value holds several results: for each, by name, the layers that take it out.
+
+        The front end adds those. The layer's name stands for the first, and `name.part` for each.
+        """
+        return {}
 
     # Weights and cost
 

@@ -6,7 +6,7 @@ None of these reaches the graph: the front end expands them into operators.
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
-from annotated_types import MinLen
+from annotated_types import Le, MinLen
 from pydantic import Field
 
 from archspec.ops.axes import OneAxis
@@ -30,6 +30,8 @@ Layers = Annotated[Any, Holds("layers"), Expects("a list of layers")]
 Name = Annotated[str | None, Holds("name"), Expects("a name")]
 Names = Annotated[Any, Holds("name"), Expects("a name, or a list of names")]
 ReduceAndOut = Annotated[tuple[Count, Count], Expects("a pair [reduce, out] of channel counts")]
+MOST_COPIES = 1000
+Copies = Annotated[Natural, Le(MOST_COPIES)]
 SHORTCUTS = ("identity", "project", "if_same", "none")
 
 
@@ -107,6 +109,24 @@ class Parallel(Layer):
     merge: Literal["concat", "add", "mul"] = Field(
         default="concat", description="How the branches are joined."
     )
+    copies: Annotated[
+        Copies | tuple[Copies, ...],
+        Expects(f"a whole number from 0 to {MOST_COPIES}, or a list with one for each branch"),
+    ] = Field(
+        default=1,
+        description="How many times each branch stands there, each time with its own weights.",
+    )
+
+    def counts(self, branches: int) -> tuple[int, ...]:
+        """The copies of each branch."""
+        if isinstance(self.copies, int):
+            return (self.copies,) * branches
+        if len(self.copies) != branches:
+            message = (
+                f"`copies` needs a number for each of {branches} branches, not {len(self.copies)}"
+            )
+            raise Fault("bad-value", message, field="copies")
+        return self.copies
 
 
 class Residual(Layer):

@@ -28,6 +28,7 @@ KEYWORDS = {
     "sequence": "channels_last channels_first tokens to_map",
     "indexing": "flip roll gather cumsum compare where fill",
     "padding": "pad",
-    "resize": "crop require_size",
+    "resize": "crop broadcast require_size",
     "upsample": "upsample",
+    "sampling": "grid_sample deform_conv",
 }

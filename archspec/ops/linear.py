@@ -21,7 +21,7 @@ from archspec.ops.reparam import (
     stored_weights,
 )
 from archspec.ops.shapes import Fault, Free, Shape, show
-from archspec.ops.torch_site import Helper, Module, TorchSite, Unless
+from archspec.ops.torch_site import Helper, Module, TorchSite, Unless, function_module
 from archspec.ops.types import Type
 
 if TYPE_CHECKING:
@@ -98,10 +98,15 @@ class Projection(Op):
 
 
 class Linear(Projection):
-    """A fully connected layer. It flattens a map, and acts on each of a sequence of tokens."""
+    """A fully connected layer. It flattens a map, and acts on each of a sequence of tokens.
+
+    With `share`, it can use the table of an `embedding`. That gives `out`, and by default there is
+    then no bias.
+    """
 
     keyword = "linear"
     family = "linear"
+    ties_to = "embedding"
 
     per_position: bool | None = Field(
         default=None,
@@ -155,6 +160,11 @@ class Linear(Projection):
         return out
 
     def to_torch(self, site: TorchSite) -> Module:
+        if site.is_tied:
+            takes = "x: Tensor, table: nn.Module"
+            return Module(
+                function_module("TiedLinear", "return F.linear(x, table.weight)", takes=takes)
+            )
         features = {"in_features": self.weight_shape(site.inputs[0])[1], "out_features": self.out}
         callee = _FLATTEN_LINEAR if site.rank and self.flattens else "nn.Linear"
         return self._finished(Module(callee, features, bias=Unless(self.bias, True)))

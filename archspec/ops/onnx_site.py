@@ -11,6 +11,7 @@ from archspec.ops.types import Layout, tensor_dim
 END = 2**63 - 1
 """As the end of a slice: to the last element."""
 FLOAT32 = 1
+INT32 = 6
 INT64 = 7
 FLOAT64 = 11
 ElementType = Literal["real", "float32", "float64", "int64"]
@@ -113,7 +114,9 @@ class OnnxSite:
         opset: int,
         real: int,
         layouts: Sequence[Layout],
+        is_tied: bool = False,
     ) -> None:
+        self.is_tied = is_tied
         self.layouts = layouts
         self.channels_last = layouts[0] == "channels_last"
         self.inputs = inputs
@@ -161,6 +164,8 @@ class OnnxSite:
 
     def transposed_weight(self, name: str, shape: Shape) -> str:
         """A matrix of this `shape`, stored transposed, as `MatMul` wants it."""
+        if self.is_tied:  # The file holds the table once, and runtimes transpose it as they load.
+            return self.op("Transpose", self.weight(name), perm=[1, 0])
         key = f"{self._owner}.{name}"
         self.weights.append(WeightUse(f"{key}/T", key, shape[::-1], transposed=True))
         return f"{key}/T"

@@ -19,7 +19,7 @@ OPERATOR_FILES = (
     *("conv", "linear", "attention.layer", "recurrent", "learned", "coordinates", "pool"),
     *("unpool", "adaptive", "norm", "rectifiers", "activation", "stochastic", "merge"),
     *("arithmetic", "functions", "reduction", "patterns", "layout", "sequence", "indexing"),
-    *("padding", "resize", "upsample"),
+    *("padding", "resize", "upsample", "sampling"),
 )
 """In the order of the layer reference."""
 

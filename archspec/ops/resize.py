@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from archspec.ops.base import Op, Reach
+from archspec.ops.base import POINTWISE, Op, Reach
 from archspec.ops.fields import Count, Expects, Like, PerAxis, either
 from archspec.ops.onnx_site import Extent, OnnxSite
 from archspec.ops.shapes import Fault, Free, Shape, axis_names, per_axis, show, spatial_rank
 from archspec.ops.torch_site import ForwardBody, Module, TorchSite, function_module
+from archspec.ops.types import Layout, Type
 
 if TYPE_CHECKING:
     from archspec.ops.channel_site import Channels, ChannelSite
@@ -110,6 +111,65 @@ class Crop(Resizing):
         ends = [start + part for start, part in zip(starts, kept, strict=True)]
         axes = range(2, site.rank + 2)
         return site.op("Slice", site.x, site.ints(starts), site.ints(ends), site.ints(axes))
+
+
+class Broadcast(Resizing):
+    """Spreads a value over positions: a vector over all, or a map along its axes of size 1.
+
+    With `like` it gets that layer's layout too, so that the two can be joined.
+    """
+
+    keyword = "broadcast"
+    is_affine = True
+    main_field = "like"
+    exclusive = ("size", "like")
+    value_rule = "selects"
+
+    def target(self, inputs: Sequence[Shape]) -> Shape:
+        """For a vector, one number is a square."""
+        if len(inputs[0]) > 1:
+            return super().target(inputs)
+        if self.size is None:
+            spatial_rank(inputs[1])
+            return inputs[1][1:]
+        return self.size if isinstance(self.size, tuple) else (self.size, self.size)
+
+    def output_shape(self, *inputs: Shape) -> Shape:
+        x, out = inputs[0], (inputs[0][0], *self.target(inputs))
+        spatial_rank(out)
+        for axis, size, wanted in zip(axis_names(out), x, out, strict=False):
+            if size not in (1, wanted):
+                message = f"only a {axis} of 1 spreads to {wanted}, not {size}; `upsample` resizes"
+                raise Fault("shape-mismatch", message, nearest=out)
+        return out
+
+    def output_layout(self, inputs: Sequence[Type], out: Shape) -> Layout:
+        return inputs[-1].layout
+
+    def reach(self, inputs: Sequence[Shape], axis: int) -> Reach:
+        return Reach.whole(1) if inputs[0][axis] == 1 else POINTWISE
+
+    def free_axes(self, inputs: Sequence[Shape], free: Sequence[Free]) -> Free:
+        return free[0][0], *((False,) * len(self.target(inputs)) if self.size else free[1][1:])
+
+    def to_torch(self, site: TorchSite) -> Module:
+        if self.like:
+            formula = self.torch_formula(site, {"size": site.sizes("like", 1)})
+            return Module(function_module("BroadcastLike", formula, takes=TWO_INPUTS))
+        formula = self.torch_formula(site, {"size": "self.size"})
+        helper = function_module("Broadcast", formula, "size: tuple")
+        return Module(helper, {"size": self.target(site.inputs)})
+
+    def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
+        rank = len(self.target(site.inputs))
+        x = "x" if site.rank else f"x[...{', None' * rank}]"
+        sizes = "".join(f", sizes[{axis}]" for axis in range(rank))
+        return ForwardBody(f"sizes = {fields['size']}\nreturn {x}.expand(-1, -1{sizes}).clone()")
+
+    def to_onnx(self, site: OnnxSite) -> str:
+        sizes = self.target(site.shapes) if self.size else site.extents(1)
+        x = site.x if site.rank else site.reshape(site.x, [0, *(1 for _ in sizes)])
+        return site.op("Expand", x, site.ints([1, 1, *sizes]))
 
 
 Limits = Annotated[

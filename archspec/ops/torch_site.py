@@ -15,12 +15,14 @@ STATED_LAYERS = "archspec_layers"
 class TorchSite(NamedTuple):
     """Where a layer stands. A lowering must not depend on spatial sizes, which may change.
 
-    `layouts` are those in which the module gets its inputs; by default channels first.
+    `layouts` are those in which the module gets its inputs; by default channels first. A layer
+    that `is_tied` gets the module whose weights it shares as a last argument.
     """
 
     inputs: tuple[Shape, ...]
     frozen: bool = False
     layouts: tuple[Layout, ...] = ()
+    is_tied: bool = False
 
     @property
     def channels(self) -> int:

@@ -22,6 +22,7 @@ def attention_facts(node: Node) -> list[Fact]:
     return [
         ("Tokens", queries if len(plan.sources) == 1 else f"{queries} ask, {keys} answer"),
         ("Heads", f"{plan.heads}, of {widths} channels"),
+        *([("Heads of keys and values", str(plan.kv_heads))] if plan.sharing > 1 else []),
         *_grouping(plan),
         *((name, f"{short(macs)} ({macs / node.macs:.0%})") for name, macs in _costs(plan)),
     ]

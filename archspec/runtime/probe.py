@@ -111,8 +111,24 @@ def layer_modules(graph: Graph, module: nn.Module) -> dict[Node, nn.Module]:
     modules: dict[Node, nn.Module] = {}
     for node in graph.layers:
         source = node.owner or originals.get(node)
-        modules[node] = modules[source] if source else named[node.path]
+        if source and node.is_tied and node not in originals:
+            modules[node] = _Tied(named[node.path], modules[source])
+        elif source and node.is_tied:
+            modules[node] = modules[originals[node]]
+        else:
+            modules[node] = modules[source] if source else named[node.path]
     return modules
+
+
+class _Tied(nn.Module):
+    """A layer with the module of another type whose weights it uses."""
+
+    def __init__(self, layer: nn.Module, owner: nn.Module) -> None:
+        super().__init__()
+        self.layer, self.owner = layer, owner
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.layer(*inputs, self.owner)  # type: ignore[no-any-return]
 
 
 def _trees(tree: Tree) -> dict[Scope, Tree]:

@@ -1,12 +1,14 @@
 """Random inputs on which networks are compared."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from math import prod
 
 import torch
 from torch import Tensor
 
 from archspec.ir.graph import Graph, Node
-from archspec.ops.shapes import Shape
+from archspec.ops.shapes import Fault, Shape
 from archspec.ops.types import Type
 
 BATCH = 3
@@ -20,14 +22,19 @@ def random_inputs(
 ) -> list[Tensor]:
     """A batch for each of a graph's inputs, at its own logical shape or at that in `shapes`.
 
-    Integers stay within the tables that they index.
+    Integers stay within the tables that they index. Lengths of sequences fall from the whole, as
+    PyTorch's packing wants them.
     """
     generator = torch.Generator().manual_seed(seed)
     pairs = zip(graph.inputs, shapes or [node.shape for node in graph.inputs], strict=True)
-    return [
-        _draw(node.type._replace(shape=shape), batch, generator, _index_count(graph, node))
-        for node, shape in pairs
-    ]
+    types = {node: node.type._replace(shape=shape) for node, shape in pairs}
+    batches = []
+    for node, type_ in types.items():
+        if longest := _longest_length(graph, node, types):
+            batches.append(_draw_lengths(type_, batch, generator, longest))
+        else:
+            batches.append(_draw(type_, batch, generator, _index_count(graph, node)))
+    return batches
 
 
 def noise(types: Iterable[Type | Shape], batch: int = BATCH, seed: int = 0) -> list[Tensor]:
@@ -48,6 +55,34 @@ def _draw(type_: Type, batch: int, generator: torch.Generator, count: int | None
     colour = torch.randn(per_channel, generator=generator) / 2
     x = torch.randn(batch, *type_.shape, generator=generator) * contrast + colour
     return x.movedim(1, -1).contiguous() if type_.layout == "channels_last" else x
+
+
+def _draw_lengths(type_: Type, batch: int, generator: torch.Generator, longest: int) -> Tensor:
+    lengths = torch.randint(1, longest + 1, (batch, *type_.stored), generator=generator)
+    lengths[0] = longest
+    lengths = lengths.sort(0, descending=True).values
+    return lengths if type_.dtype == "int" else lengths.float()
+
+
+def _longest_length(graph: Graph, source: Node, inputs: Mapping[Node, Type]) -> int | None:
+    """If an input gives a sequence's lengths: that sequence's own, at these inputs' types."""
+    reached = {source}
+    for node in graph.layers:
+        place = node.op.lengths_input
+        if place is not None and node.inputs[place] in reached:
+            return _type_at(graph, node.inputs[0], inputs).shape[1]
+        if node.inputs and node.inputs[0] in reached and prod(node.shape) == 1 and not node.tensors:
+            reached.add(node)
+    return None
+
+
+def _type_at(graph: Graph, value: Node, inputs: Mapping[Node, Type]) -> Type:
+    """A value's type for other inputs, or its own if the graph refuses those."""
+    types = dict(inputs)
+    with suppress(Fault):
+        for node in graph.nodes[len(inputs) : value.index + 1]:
+            types[node] = node.op.output_type(*(types[x] for x in node.inputs))
+    return types.get(value, value.type)
 
 
 def _index_count(graph: Graph, source: Node) -> int | None:

@@ -169,6 +169,11 @@ def cases():
         "group norm": case(nn.GroupNorm(2, 8), "groupnorm"),
         "instance norm": case(nn.InstanceNorm2d(8, affine=True), "instancenorm"),
         "l2": case(F.normalize, "l2norm"),
+        "l2 along the width": case(lambda x: F.normalize(x, dim=-1), "l2norm"),
+        "spread": case(
+            lambda x: torch.cat([x, x.mean((2, 3), True).expand_as(x)], 1),
+            "global_avgpool broadcast concat",
+        ),
         "lrn": case(nn.LocalResponseNorm(3, alpha=0.5), "lrn", portable=False),
         "response norm": case(
             response_norm, "grn", portable=False, gamma=randn(1, 1, 1, 8), beta=randn(1, 1, 1, 8)

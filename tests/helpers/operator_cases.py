@@ -154,12 +154,56 @@ def pools(kind, ceil=True):
     ]
 
 
-def attending(fields, ranks=SPATIAL, sources=lambda x: [x], before=(), **options):
+def attending(fields, ranks=SPATIAL, sources=lambda x: [x], before=(), heads=2, **options):
     def reference(x, m):
         mask = options["mask"](x) if "mask" in options else None
-        return attention(m, sources(x), 2, **(options | {"mask": mask}))
+        return attention(m, sources(x), heads, **(options | {"mask": mask}))
 
-    return Case(f"heads: 2, {fields}".strip(", "), ranks, reference, before=before)
+    return Case(f"heads: {heads}, {fields}".strip(", "), ranks, reference, before=before)
+
+
+def sampling(fields, ranks=(2, 3), **options):
+    """The grid is a part of the input, halved, so some of its points lie outside."""
+
+    def reference(x, m):
+        grid = x[:, : x.ndim - 2, ..., 1:].movedim(1, -1) / 2
+        return F.grid_sample(x, grid, **({"align_corners": False} | options))
+
+    fields = f"from: [input, prev], {fields}".strip(", ")
+    halved = "slice: {axis: width, start: 1}", "affine: {mul: 0.5}"
+    return [
+        Case(fields, (rank,), reference, before=(f"slice: {{end: {rank}}}", *halved))
+        for rank in ranks
+    ]
+
+
+def deforming(fields, taps, masked=False, pad=lambda x: x, **options):
+    """The offsets and the mask are the input's channels over again, at the result's positions."""
+    stride = options.get("stride", 1)
+
+    def reference(x, m):
+        from torchvision.ops import deform_conv2d
+
+        offsets = x[:, torch.arange(2 * taps) % 8, ::stride, ::stride]
+        mask = offsets[:, :taps].sigmoid() if masked else None
+        return deform_conv2d(pad(x), offsets, m.weight, m.bias, mask=mask, **options)
+
+    before = (
+        f"maxpool: {{kernel: 1, stride: {stride}, round: floor}}",
+        f"gather: {{name: offsets, indices: {[n % 8 for n in range(2 * taps)]}}}",
+        *((f"slice: {{end: {taps}}}", "sigmoid: {name: mask}") if masked else ()),
+    )
+    inputs = "input, offsets, mask" if masked else "input, offsets"
+    return Case(f"from: [{inputs}], {fields}", (2,), reference, before=before)
+
+
+def padded_to_halve(x):
+    """TensorFlow's `same`, for a kernel of 3 and a stride of 2."""
+    return F.pad(x, [side for size in x.shape[:1:-1] for side in (size % 2, 1)])
+
+
+def spread(x, like):
+    return x * torch.ones_like(like)
 
 
 def resized_as_onnx(fields, **attributes):
@@ -284,6 +328,16 @@ CASES = {
         attending("key_dim: 12, rotary: true", rotary="halves"),
         attending("window: 4, rotary: interleaved", (1, 2), window=4, rotary="pairs"),
         attending("project: false"),
+        attending("kv_heads: 2, key_dim: 12, rotary: true", heads=4, sharing=2, rotary="halves"),
+        attending("kv_heads: 1, value_dim: 3, window: 4", (2,), heads=4, sharing=4, window=4),
+        attending(
+            "kv_heads: 2, from: [input, part], project: false",
+            (1,),
+            sources=lambda x: [x, x[:, :4]],
+            before=("slice: {name: part, end: 4}",),
+            heads=4,
+            sharing=2,
+        ),
         attending(
             "from: [input, small], value_dim: 3",
             sources=lambda x: [x, getattr(F, f"max_pool{x.ndim - 2}d")(x, 4, 1)],
@@ -628,7 +682,62 @@ CASES = {
             lambda x, m: x.square().sum((1, -1), True).sqrt(),
         ),
     ],
-    "l2norm": [same(lambda x: x / x.norm(dim=1, keepdim=True))],
+    "l2norm": [
+        same(lambda x: x / x.norm(dim=1, keepdim=True)),
+        Case("axis: width", (2, 3), lambda x, m: x / x.square().sum(-1, True).sqrt()),
+        Case(
+            "axis: positions",
+            SPATIAL,
+            lambda x, m: x / x.square().sum([*range(2, x.ndim)], True).sqrt(),
+        ),
+    ],
+    "broadcast": [
+        Case(
+            "like: input",
+            SPATIAL,
+            lambda x, m: spread(x.mean([*range(2, x.ndim)], True), x),
+            before=("global_avgpool", "flatten"),
+        ),
+        Case(
+            "like: input, from: rows",
+            (2,),
+            lambda x, m: spread(x.amax(-1, True), x),
+            before=("reduce: {name: rows, op: max, axis: width}",),
+        ),
+        Case(
+            "size: [2, 3]",
+            (0,),
+            lambda x, m: spread(x[..., None, None], torch.empty(1, 1, 2, 3)),
+        ),
+    ],
+    "grid_sample": [
+        *sampling(""),
+        *sampling(
+            "pad_mode: border, align_corners: true", padding_mode="border", align_corners=True
+        ),
+        *sampling("pad_mode: reflection", padding_mode="reflection"),
+        *sampling("mode: nearest", mode="nearest"),
+        *sampling("mode: bicubic", (2,), mode="bicubic"),
+        *sampling("mode: bicubic, pad_mode: border", (2,), mode="bicubic", padding_mode="border"),
+        *sampling(
+            "mode: bicubic, pad_mode: reflection, align_corners: true",
+            (2,),
+            mode="bicubic",
+            padding_mode="reflection",
+            align_corners=True,
+        ),
+    ],
+    "deform_conv": [
+        deforming("out: 5, kernel: 3, padding: 1", 9, padding=1),
+        deforming(
+            "out: 6, kernel: [1, 3], dilation: 2, padding: [0, 2], groups: 2, bias: false",
+            4 * 3,
+            masked=True,
+            padding=(0, 2),
+            dilation=2,
+        ),
+        deforming("out: 3, kernel: 3, stride: 2, padding: same", 9, pad=padded_to_halve, stride=2),
+    ],
     "flatten": [same(lambda x: x.flatten(1))],
     "reshape": [
         Case("shape: [2, -1, 2]", ALL, lambda x, m: x.reshape(len(x), 2, -1, 2)),

@@ -196,6 +196,7 @@ def attention(
     rotary="",
     scale=0,
     mask=None,
+    sharing=1,
 ):
     """Every position against every other, with a mask for the pairs that may not meet."""
     sizes, cell = sources[0].shape[2:], window or dilation or 1
@@ -209,13 +210,16 @@ def attention(
     if "proj.weight" in weights:
         names = (["qkv"], ["q", "kv"], ["q", "k", "v"])[len(rows) - 1]
         made = list(map(linear, names, rows))
-        values = weights["proj.weight"].shape[1]
+        values = weights["proj.weight"].shape[1] // sharing
         if len(rows) == 1:
-            q, k = made[0][..., :-values].chunk(2, -1)
+            *queries, k = made[0][..., :-values].chunk(sharing + 1, -1)
+            q = torch.cat(queries, -1)
         else:
-            q, k = made[0], made[1][..., : made[0].shape[-1]]
+            q, k = made[0], made[1][..., : made[0].shape[-1] // sharing]
         v = made[-1][..., -values:]
-    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (q, k, v))
+    q = q.unflatten(-1, (heads, -1)).transpose(1, 2)
+    shared = torch.arange(heads) // sharing
+    k, v = (x.unflatten(-1, (heads // sharing, -1)).transpose(1, 2)[:, shared] for x in (k, v))
     at = torch.tensor(list(product(*map(range, padded[0].shape[2:]))))
     if rotary:
         pairs = q.shape[-1] // 2 // len(sizes)

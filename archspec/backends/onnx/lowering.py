@@ -83,6 +83,7 @@ class _Lowering:
             self._opset,
             self._real,
             told,
+            node.is_tied,
         )
         self._define(node, result, self._emit(node, site, self._name(node, result)))
 

@@ -56,7 +56,8 @@ class Site(NamedTuple):
     """The place at which layers are being added.
 
     `repetition` is `$i`. Inside a layer that has `share`, `originals` gives the nodes whose weights
-    the next ones use. `changes` come from the calls around it, the innermost first.
+    the next ones use, or `table` is the one of another type to which it is tied.
+    `changes` come from the calls around it, the innermost first.
     """
 
     frame: CallFrame
@@ -68,6 +69,7 @@ class Site(NamedTuple):
     originals: Iterator[Node] | None = None
     changes: tuple[Override, ...] = ()
     depth: int = 0
+    table: Node | None = None
 
     def deeper(self, span: Span) -> "Site":
         if self.depth >= limits.SCOPE_DEPTH:

@@ -99,7 +99,8 @@ class Elaborator(Expander):
         if not isinstance(kind, Definition) and issubclass(kind, Op):
             if step.entry.fields:
                 _refuse_scope_fields(step)
-            return Named(self._primitives.expand(step, kind, name, operands, site))
+            node = self._primitives.expand(step, kind, name, operands, site)
+            return self._primitives.named(node, step, kind, site)
         inner = self._scope_for(step, name, site)
         if step.wiring("recompute") and self._flag(step, "recompute", x, site):
             inner.scope.recompute = True

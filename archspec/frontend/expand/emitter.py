@@ -215,7 +215,8 @@ class Emitter:
         original = next(site.originals, None)
         if self._doubts:
             return None
-        if original is None or type(original.op) is not type(op):
+        is_tied = original is not None and original.op.keyword == op.ties_to
+        if original is None or (type(original.op) is not type(op) and not is_tied):
             found = (
                 f"`{original.path}` is a `{original.op.keyword}`"
                 if original
@@ -223,7 +224,8 @@ class Emitter:
             )
             message = f"`share` needs the same layers on both sides: this is a `{op.keyword}`, but"
             raise Problem("bad-value", f"{message} {found}", span)
-        _require_same_fields(op, original, span)
+        if not is_tied:
+            _require_same_fields(op, original, span)
         if not original.tensors:
             return None
         if site.frozen and not original.frozen:

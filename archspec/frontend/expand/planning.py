@@ -1,6 +1,7 @@
 """The first pass over a scope: each layer's type is found and its name given."""
 
 from collections.abc import Iterator, Sequence
+from operator import mul
 
 from archspec.diagnostics.source import Span
 from archspec.frontend import limits
@@ -131,12 +132,38 @@ class Planner:
         main = self.resolved(settings.held[field], bindings)
         if settings.layer is Parallel:
             branches = layer_list(main, "`branches`")
-            return [layer_list(self.resolved(each, bindings), "a branch") for each in branches]
+            listed = [layer_list(self.resolved(each, bindings), "a branch") for each in branches]
+            return (
+                self._copied(listed, settings, bindings) if "copies" in settings.written else listed
+            )
         lists = [layer_list(main, f"`{field}`")]
         shortcut = settings.held.get("shortcut")
         if shortcut and isinstance(shortcut := self.resolved(shortcut, bindings), Seq):
             lists.append(layer_list(shortcut, "`shortcut`"))
         return lists
+
+    def _copied(
+        self, branches: list[list[Syntax]], settings: Settings, bindings: Bindings
+    ) -> list[list[Syntax]]:
+        """Each branch as many times as `copies` says.
+
+        A copy of a branch that names its layers is a `group`, in which the names stay free.
+        """
+        values = settings.values(bindings) | settings.held
+        with settings.validating(values, bindings):
+            counts = Parallel.model_validate(values).counts(len(branches))
+        span = settings.written["copies"].span
+        self._budget.expect(sum(map(mul, counts, map(len, branches))), span)
+        copies = []
+        for branch, count in zip(branches, counts, strict=True):
+            if count > 1 and any(self._is_named(layer, bindings) for layer in branch):
+                branch = [syntax_of({"group": branch}, branch[0].span)]
+            copies += [branch] * count
+        return copies
+
+    def _is_named(self, layer: Syntax, bindings: Bindings) -> bool:
+        """Whether a layer, or its norm or activation, has a `name`."""
+        return any(word.text == "name" for word in self.resolved(layer, bindings).scalars())
 
     def _unnest(self, steps: list[Step], site: Site, bindings: Bindings) -> Iterator[Step]:
         """Mark the two layers of a block that don't nest, and yield what the container holds."""

@@ -13,12 +13,14 @@ from archspec.frontend.evaluate.settings import Settings
 from archspec.frontend.expand import lint
 from archspec.frontend.expand.context import Operands, Site, Step, fields_of, label_of
 from archspec.frontend.expand.expander import Expander
+from archspec.frontend.expand.references import Named
 from archspec.frontend.parse.names import norm_names
 from archspec.frontend.parse.syntax import Scalar, Syntax, is_none, is_switched_off
 from archspec.frontend.problems import Failure, Problem
 from archspec.ir.graph import Node
 from archspec.ops.base import Op
 from archspec.ops.fields import field_specs
+from archspec.ops.registry import BUILT_IN
 from archspec.ops.shapes import Fault
 from archspec.ops.size_dependent import expressions_in, mapped, size_dependent
 from archspec.ops.symbolic import SizeExpr
@@ -44,6 +46,7 @@ class Primitives:
     def expand(self, step: Step, kind: type[Op], name: str, operands: Operands, site: Site) -> Node:
         expander, x = self._expander, operands[0][1]
         settings = self._planner.settings(step.entry, kind, site.frame)
+        table, site = site.table, site._replace(table=None) if site.table else site
         if len(operands) == 1 and (op := self._bare.get(settings)):
             return expander.emitter.emit(op, (x,), name, site, step.span, settings)
         for problem in settings.misspelt:
@@ -54,7 +57,7 @@ class Primitives:
             norm = self.attachment(settings, "norm", bindings, site)
             act = self.attachment(settings, "act", bindings, site)
         try:
-            x = self._operator(step, kind, settings, name, operands, norm, site)
+            x = self._operator(step, kind, settings, name, operands, norm, site, table)
         except Failure as failure:
             if norm is None and act is None:
                 raise
@@ -71,8 +74,9 @@ class Primitives:
         operands: Operands,
         norm: Step | None,
         site: Site,
+        table: Node | None,
     ) -> Node:
-        """Add the operator itself."""
+        """Add the operator itself. If it is tied to a `table`, its bias is a layer of its own."""
         emitter, x = self._expander.emitter, operands[0][1]
         channels = partial(emitter.channels, x, shapes_structure=False)
         bindings = self._expander.bindings(site, x, channels)
@@ -85,6 +89,10 @@ class Primitives:
         if settings.held:
             operands = [*operands, *self._named_inputs(settings, values, x, site)]
         names, inputs = [name for name, _ in operands], [node for _, node in operands]
+        bias = None
+        if table:
+            bias = {"init": values.pop("bias_init", 0)} if values.get("bias") is True else None
+            values = {"out": table.op.index_count} | values | {"bias": False}
         key = self._key(kind, values, norm, site)
         if emitter.reads_sizes and any(expressions_in(values)):
             op, inputs = following_size(kind, values, inputs, settings, bindings)
@@ -98,12 +106,36 @@ class Primitives:
             lint.refuse_added_mask(op, inputs, settings)
         elif not values and not settings.written and kind.arity == (1, 1):
             self._bare[settings] = op
-        node = emitter.emit(op, inputs, name, site, step.span, settings, names)
-        if settings.reads_channels and inputs == [x] and key in self._operators:
+        sharing = site._replace(originals=iter([table])) if table else site
+        node = emitter.emit(op, inputs, name, sharing, step.span, settings, names)
+        if settings.reads_channels and inputs == [x] and key in self._operators and not table:
             emitter.refits[node] = partial(self._refitted, kind, settings, x, norm, site)
         elif settings.reads_channels:
             emitter.channels_read.add(x)
+        if bias:
+            op = self.generated(BUILT_IN["layer_bias"], bias, None, site)
+            name = site.names.derive(f"{name}_bias")
+            return emitter.emit(op, [node], name, site, step.span, settings)
         return node
+
+    def named(self, node: Node, step: Step, kind: type[Op], site: Site) -> Named:
+        """What a layer's name stands for: its value, or else the `parts` that this holds."""
+        named, expander = Named(node), self._expander
+        if kind.parts is Op.parts:
+            return named
+        if node in expander.emitter.faults:
+            return Named(node, failed=bool(node.op.parts(node.input_types)))
+        settings, members = self._planner.settings(step.entry, kind, site.frame), {}
+        for part, ops in node.op.parts(node.input_types).items():
+            x = node
+            for op in ops:
+                expander.budget.spend_layers(1, step.span)
+                name = site.names.derive(f"{node.name}_{part}")
+                x = expander.emitter.emit(op, [x], name, site, step.span, settings)
+            members[part] = Named(x)
+        if members:
+            named.value, named.members = next(iter(members.values())).value, members
+        return named
 
     def _refitted(
         self, kind: type[Op], settings: Settings, x: Node, norm: Step | None, site: Site, count: int

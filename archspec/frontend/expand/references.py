@@ -179,6 +179,8 @@ def _selected(named: Named, name: str, selector: Selector, span: Span) -> Mappin
     members = [*named.members, *map(str, numbers)]
     if not members:
         message = f"`{name}` has no outputs to pick from; a block lists them under `outputs`"
+        if selector == "state":
+            message += ", and an `lstm` or a `gru` needs `return_state: true`"
         raise Problem("unknown-name", message, span)
     ending, fixes = respell(str(selector), members, span, ".")
     message = f"`{name}` has no output {brief(str(selector))}{ending}"

@@ -1,7 +1,7 @@
 """`share`: a layer that uses the weights of an earlier one, which it must equal.
 
 Both are expanded in full. Each node of the later is then paired, in order, with a node of the
-earlier, its original.
+earlier, its original. A `linear` can instead be *tied* to the table of an `embedding`.
 """
 
 from collections.abc import Iterator
@@ -25,12 +25,22 @@ def shared(
     if original is None:
         yield site
         return
+    if table := _table(expander, step, original):
+        yield site._replace(table=table)
+        return
     originals = (expander.nodes[index] for index in original.nodes)
     yield site._replace(originals=originals)
     is_sure = not (expander.reporter.error_count or expander.emitter.first_guess)
     if is_sure and (extra := next(originals, None)):
         message = f"`share` needs the same layers on both sides, but only one has `{extra.path}`"
         raise Problem("bad-value", message, step.entry.fields["share"].value.span)
+
+
+def _table(expander: Expander, step: Step, original: Named) -> Node | None:
+    """The layer of another type whose weights the original has, if this one can be tied to it."""
+    nodes = [expander.nodes[index] for index in original.nodes[:1]]
+    owners = [node.owner or node for node in nodes]
+    return next((x for x in owners if x.op.keyword == getattr(step.kind, "ties_to", None)), None)
 
 
 def _original(
@@ -59,6 +69,10 @@ def _original(
     items = original.items or ()
     if series and len(items) == series.length and items[0].kind is step.kind:
         original = items[len(series.made)]
+    ties_to = getattr(step.kind, "ties_to", None)
+    is_table = ties_to and getattr(original.kind, "keyword", None) == ties_to
+    if is_table and len(original.nodes) == 1:
+        return original
     if original.kind is not step.kind:
         message = (
             f"`share` needs an earlier `{label_of(step.kind)}`, but {brief(name)} is another type"

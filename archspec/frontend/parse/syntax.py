@@ -136,7 +136,9 @@ def is_switched_off(syntax: Syntax) -> bool:
 
 
 def syntax_of(value: object, span: Span) -> Syntax:
-    """A computed value as if it were written at `span`."""
+    """A computed value as if it were written at `span`. Syntax inside it stays as it is."""
+    if isinstance(value, Syntax):
+        return value
     if isinstance(value, tuple | list):
         sequence = Seq(*span)
         sequence.items = [syntax_of(item, span) for item in value]

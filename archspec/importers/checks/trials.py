@@ -16,6 +16,7 @@ from archspec.importers.core.guards import InputSize
 from archspec.importers.graphs import at_size, runnable
 from archspec.importers.results import Imported
 from archspec.ir.graph import Graph
+from archspec.ops.shapes import replaced
 from archspec.verify.compare import NEAR_MISS, Mismatch, compare, outputs_of, within_domain
 from archspec.verify.inputs import random_inputs
 
@@ -94,7 +95,19 @@ class Trials:
         choices = [[self.changed(change) for change in kind] for kind in kinds]
         if len(own.types) > 1:  # A context may have another length than what attends to it.
             choices.append([x._replace(types=(*own.types[:-1], x.types[-1])) for x in choices[0]])
-        found: dict[InputSize, Trial] = {}
+        found = self._first_of_each(choices, within)
+        if not found and len(own.types) > 1:  # Other inputs, such as a state, may have one size.
+            alone = [
+                [x._replace(types=replaced(own.types, number, x.types[number])) for x in sizes]
+                for number in range(len(own.types))
+                for sizes in choices
+            ]
+            found = self._first_of_each(alone, within)
+        return found
+
+    def _first_of_each(self, choices: Iterable[Sequence[InputSize]], within: Range) -> list[Trial]:
+        """Of each list of sizes, the first new one at which the source runs."""
+        own, found = self.own, dict[InputSize, Trial]()
         for sizes in choices:
             possible = (x for x in sizes if all(n > 0 for each in x.types for n in each.shape))
             for size in map(within.clamped, possible):

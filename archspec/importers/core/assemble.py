@@ -19,6 +19,7 @@ from archspec.importers.core.naming import named
 from archspec.importers.core.terms import Const, Inexpressible, Place, Term, in_order
 from archspec.importers.core.views import View, as_stored, plain
 from archspec.importers.idioms.simplify import simplified
+from archspec.importers.idioms.tokens import tables_in, tied_table
 from archspec.importers.results import Imported, brief, listing
 from archspec.ir.builder import GraphBuilder
 from archspec.ir.graph import Node, Output
@@ -114,6 +115,7 @@ class Translation:
         nodes = self.nodes = {t: builder.input(name, t.type) for name, t in self._inputs.items()}
         for term in nodes:
             measurable.add(term)
+        tables = tables_in(terms)
         first_users: dict[object, Term] = {}  # Of each set of the source's weights.
         for term, scope, name in named(terms, builder.root, [*self._inputs]):
             op, inputs = measurable.bound(term)
@@ -121,6 +123,8 @@ class Translation:
             kind = repr(term.op), *(len(x.shape) for x in term.inputs), *origins
             first = first_users.setdefault(kind, term) if all(origins) else term
             owner = nodes[first] if first is not term and _same_weights(first, term) else None
+            if table := tied_table(tables, term):
+                owner = nodes.get(table, owner)
             sources = [nodes[source] for source in inputs]
             node = builder.add(op, sources, name, scope, owner=owner, frozen=_is_frozen(term))
             nodes[term] = node

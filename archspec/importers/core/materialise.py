@@ -35,6 +35,7 @@ from archspec.ops.layout import (
 )
 from archspec.ops.merge import Add, Concat
 from archspec.ops.patterns import Rearrange
+from archspec.ops.resize import Broadcast
 from archspec.ops.sequence import ChannelsFirst, ChannelsLast, Tokens, ToMap
 from archspec.ops.shapes import MAX_AXES, MAX_NUMBERED_AXES, Axis, Shape, axis_names, replaced
 from archspec.ops.types import Layout
@@ -182,14 +183,18 @@ def _without_batch(x: View) -> View:
 
 
 def _with_copies(x: View) -> Term | None:
-    """A view that repeats values: an `upsample`, a `concat` or a broadcast."""
+    """A view that repeats values: a `broadcast`, an `upsample`, a `concat` or a sum."""
     if not x.repeats:
         return None
     spatial = [atoms[:-1] if atoms and atoms[-1].axis == REPEAT else atoms for atoms in x.axes[2:]]
     repeats_each_position = spatial != list(x.axes[2:])
     if repeats_each_position and x.rank - 1 <= MAX_AXES:
         small = materialise(View(x.term, [*x.axes[:2], *spatial]))
-        return sized(Upsample, [small], size=x.shape[2:])
+        only_spreads = all(
+            old in (1, new) for old, new in zip(small.shape, x.shape[1:], strict=True)
+        )
+        kind = Broadcast if only_spreads and not small.is_constant else Upsample
+        return sized(kind, [small], size=x.shape[2:])
     axis, index = _first_repeat(x)
     atoms = x.axes[axis]
     outer, copies, inner = atoms[:index], atoms[index].size, atoms[index + 1 :]

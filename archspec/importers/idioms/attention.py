@@ -75,7 +75,7 @@ def fuse_projections(last: Term, readers: Readers) -> Term | None:
             weights[f"proj.{name}"] = last.weights[name]
     inputs = [_replayed(own[0].moves, own[0].layer.inputs[0]) for own in layers.values()]
     channels = inputs[0].shape[0]
-    key_dim, value_dim = len(q.rows) // op.heads, len(v.rows) // op.heads
+    key_dim, value_dim = len(q.rows) // op.heads, len(v.rows) // (op.kv_heads or op.heads)
     fields = {
         "project": True,
         "bias": "bias" in q.layer.weights,

@@ -20,9 +20,9 @@ from archspec.importers.core.terms import Const, Term, shortest
 from archspec.importers.idioms.driver import Readers
 from archspec.ops.activation import Gelu, LeakyRelu
 from archspec.ops.arithmetic import L2Norm
-from archspec.ops.base import Op
+from archspec.ops.base import Op, acts_as
 from archspec.ops.norm import GlobalResponseNorm, InstanceNorm, LayerNorm, RmsNorm
-from archspec.ops.reduction import LogSoftmax, Softmax
+from archspec.ops.reduction import LogSoftmax, Reduce, Softmax
 from archspec.ops.registry import BUILT_IN
 from archspec.ops.shapes import Fault
 from archspec.ops.types import Type
@@ -179,6 +179,7 @@ def _candidate_norms(steps: Sequence[Term], has_weights: bool) -> Iterator[Op]:
         return
     if not has_weights:
         yield from (L2Norm(), Softmax(), LogSoftmax())
+        yield from (L2Norm(axis=step.op.axis) for step in steps if acts_as(step.op, Reduce))
     for step in steps:
         affine = None if step.weights else step.op.scale_and_shift({})
         if not affine:

@@ -1,9 +1,10 @@
 """The simplifier: one pass of each idiom over the terms, in a fixed order."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from archspec.importers.core.terms import Term, in_order
-from archspec.importers.idioms import attention, convnets, recognition, tokens
+from archspec.importers.idioms import attention, convnets, recognition, rotary, tokens
 from archspec.importers.idioms.driver import Idiom, rewritten
 
 _IDIOMS: tuple[Idiom, ...] = (
@@ -12,6 +13,7 @@ _IDIOMS: tuple[Idiom, ...] = (
     convnets.fuse_norm_weights,
     convnets.fuse_affines,
     convnets.gate_as_convs,
+    rotary.fuse_rotary,
     attention.fuse_projections,
     attention.cancel_moves,
     attention.fuse_window_padding,
@@ -27,6 +29,7 @@ def simplified(results: Sequence[Term]) -> list[Term]:
     """The same values, from terms that say them better."""
     for idiom in _IDIOMS:
         results = rewritten(results, idiom)
+    results = rewritten(results, partial(tokens.part_tied_bias, tokens.tables_in(results)))
     _duplicate_shared_layout_layers(results)
     return list(results)
 

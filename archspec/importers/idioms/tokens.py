@@ -1,14 +1,18 @@
 """The idioms of sequence models, other than attention's. Each one's docstring has an example."""
 
+from collections.abc import Iterable, Mapping
+
 import torch
 
 from archspec.importers.core import traced_sizes
 from archspec.importers.core.constant_tables import values_of
-from archspec.importers.core.terms import Const, Term
+from archspec.importers.core.terms import Const, Term, in_order
 from archspec.importers.idioms.driver import Readers, single_use_input
+from archspec.ops.arithmetic import LayerBias
 from archspec.ops.base import acts_as
 from archspec.ops.layout import Slice
-from archspec.ops.learned import ClassToken, Parameter, Position
+from archspec.ops.learned import ClassToken, Embedding, Parameter, Position
+from archspec.ops.linear import Linear
 from archspec.ops.merge import Concat
 from archspec.ops.recurrent import Recurrent
 from archspec.ops.sequence import Relayout, Tokens
@@ -87,7 +91,7 @@ def stack_recurrent(term: Term, readers: Readers) -> Term | None:
 
     lstm, dropout, lstm         lstm: {layers: 2}
     """
-    if not acts_as(term.op, Recurrent):
+    if not acts_as(term.op, Recurrent) or not term.op.is_plain:
         return None
     reader, rate = term, 0.0
     between = single_use_input(term, readers)
@@ -106,6 +110,33 @@ def stack_recurrent(term: Term, readers: Readers) -> Term | None:
         weights[name.replace("_l0", f"_l{below.layers}")] = weight
     stack = below.model_copy(update={"layers": below.layers + 1, "dropout": rate})
     return Term(stack, lower.inputs, weights, term.place)
+
+
+def tables_in(results: Iterable[Term]) -> dict[str, Term]:
+    """The first `embedding` of each of the source's tables, by the table's key."""
+    embeddings = [term for term in in_order(results) if acts_as(term.op, Embedding)]
+    return {term.weights["weight"].origin: term for term in reversed(embeddings)}
+
+
+def tied_table(tables: Mapping[str, Term], term: Term) -> Term | None:
+    """Of these embeddings, the one whose table is a `linear`'s weight, if there is one."""
+    if not acts_as(term.op, Linear):
+        return None
+    weight = term.weights["weight"]
+    table = tables.get(weight.origin) if weight.origin else None
+    return table if table and torch.equal(table.weights["weight"].tensor, weight.tensor) else None
+
+
+def part_tied_bias(tables: Mapping[str, Term], term: Term, readers: Readers) -> Term | None:
+    """A linear layer that shares a table has no weights of its own, so its bias becomes a layer.
+
+    linear          linear: {bias: false}, layer_bias
+    """
+    if "bias" not in term.weights or not tied_table(tables, term):
+        return None
+    op, weights = term.op.model_copy(update={"bias": False}), dict(term.weights)
+    bias = {"bias": weights.pop("bias")}
+    return Term(LayerBias(), [Term(op, term.inputs, weights)], bias)
 
 
 def _joins_tokens(term: Term) -> bool:

@@ -77,6 +77,7 @@ class OnnxTranslator:
         self._stored: dict[str, TensorProto] = {}
         self._producers: dict[str, NodeProto] = {}
         self._guards: list[Guard] = []
+        self._read: set[str] = set()
 
     def translate(self) -> Imported:
         """The graph of the model's outputs, with its weights."""
@@ -119,6 +120,7 @@ class OnnxTranslator:
         """Translate the nodes of the model's graph, or of a branch in it."""
         self._stored |= {tensor.name: tensor for tensor in graph.initializer}
         nodes = _needed(graph)
+        self._read.update((port.name for port in graph.output), *map(reads, nodes))
         for node, calls in zip(
             nodes, module_calls(nodes, self._stored, self._is_ours), strict=True
         ):
@@ -267,6 +269,8 @@ class OnnxTranslator:
             raise Inexpressible
         if kind in _COUNTING_OUTPUTS:
             settings.setdefault("num_outputs", len([*filter(None, node.output)]))
+        if kind in ("GRU", "LSTM"):
+            settings["is_read"] = [bool(name) and name in self._read for name in node.output]
         rule = table.RULES["Upsample" if kind == "Resize" and opset < 11 else kind]
         return rule(*inputs, **settings)
 

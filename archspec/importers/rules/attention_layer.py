@@ -16,7 +16,7 @@ from archspec.importers.core import traced_sizes
 from archspec.importers.core.arranging import lead_operand
 from archspec.importers.core.materialise import materialise, materialise_last, reshape
 from archspec.importers.core.terms import Term, shortest
-from archspec.importers.core.views import BATCH, CHANNELS, Atom, Value, View, plain
+from archspec.importers.core.views import BATCH, CHANNELS, REPEAT, Atom, Value, View, plain, size_of
 from archspec.importers.rules import attention_masks, elementwise
 from archspec.importers.rules.axes import (
     expanded,
@@ -25,7 +25,7 @@ from archspec.importers.rules.axes import (
     rolled,
 )
 from archspec.ops.attention.layer import Attention
-from archspec.ops.shapes import MAX_AXES, Shape, compact
+from archspec.ops.shapes import MAX_AXES, Shape, compact, replaced
 
 
 class Scores(NamedTuple):
@@ -144,6 +144,7 @@ def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> V
     if "relative_bias" in masking.fields and not way.fields:
         size = theirs = grid
     operands = [way.operand(x, own) for x, own in ((q, size), (k, theirs), (v, theirs))]
+    sharing, operands[1:] = _shared_heads(operands[1:], (k.shape[-1], v.shape[-1]))
     shift = [*enumerate(masking.shift, 2)]
     terms = []
     for x in operands:
@@ -153,6 +154,8 @@ def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> V
             x = rolled(x, axis, amount)
         terms.append(x.term)
     fields: Any = {name: compact(cell) for name, cell in way.fields.items()} | masking.fields
+    if sharing > 1:
+        fields["kv_heads"] = heads // sharing
     is_usual = isclose(scores.scale, q.shape[-1] ** -0.5, rel_tol=1e-6)
     scale = None if is_usual else shortest(scores.scale)
     op = Attention(heads=heads, project=False, scale=scale, dropout=scores.dropout, **fields)
@@ -160,6 +163,22 @@ def _arranged(q: View, k: View, v: View, scores: Scores, way: _Arrangement) -> V
     for axis, amount in shift:
         result = rolled(result, axis, -amount)
     return way.result(result, q.shape[-2], v.shape[-1])
+
+
+def _shared_heads(operands: Sequence[View], widths: Sequence[int]) -> tuple[int, Sequence[View]]:
+    """How many neighbouring heads have the same keys and values, and those without the copies.
+
+    k: [batch] [2 heads, 4 copies, 16] [tokens]         attention: {heads: 8, kv_heads: 2}
+    """
+    counts, shared = set[int](), []
+    for x, width in zip(operands, widths, strict=True):
+        atoms = x.axes[1]
+        at = next((i for i, atom in enumerate(atoms) if atom.axis == REPEAT), None)
+        if at is None or size_of(atoms[at + 1 :]) != width:
+            return 1, operands
+        counts.add(atoms[at].size)
+        shared.append(View(x.term, replaced(x.axes, 1, atoms[:at] + atoms[at + 1 :])))
+    return (counts.pop(), shared) if len(counts) == 1 else (1, operands)
 
 
 def _map_size(lead: View, spatial: Sequence[Atom]) -> Shape:

@@ -47,6 +47,7 @@ def translate(
     """
     reader = _Reader(module, training, dict(zip(trace.inputs, translation.inputs, strict=True)))
     calls = trace.needed()
+    reader.used = {*refs_in([trace.outputs, *((call.args, call.kwargs) for call in calls)])}
     with torch.no_grad():
         for step, call in enumerate(calls):
             with translation.operation(_place(step, call)) as results:
@@ -105,6 +106,8 @@ class _Reader:
         self._tensors = dict(own_tensors(module))
         self._modules = dict(module.named_modules(remove_duplicate=False))
         self._training = training
+        self.used: Container[TensorRef] | None = None
+        """The tensors whose values the source reads, if those are known."""
 
     def read(self, call: RecordedCall) -> list[object]:
         """Translate a call, or run it if it is on constants. Returns its results' views."""
@@ -230,9 +233,9 @@ class _Reader:
             )
 
         args, kwargs = self._arguments(call, operand)
-        site = RuleContext(
-            call, self._modules.get(call.path), self._stored, self._training.rate(call.path)
-        )
+        is_read = [self.used is None or ref in self.used for ref in refs]
+        module, rate = self._modules.get(call.path), self._training.rate(call.path)
+        site = RuleContext(call, module, self._stored, rate, is_read)
         made = dispatch.translated(site, args, kwargs)
         results = [*made] if type(made) in (list, tuple) else [made]
         for index, (ref, result) in enumerate(zip(refs, results, strict=False)):

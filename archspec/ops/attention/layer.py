@@ -49,6 +49,11 @@ class Attention(Op):
     training_fields = ("dropout", "init", "bias_init")
 
     heads: Count = Field(default=1, description="The number of heads.")
+    kv_heads: Count | None = Field(
+        default=None,
+        description="Fewer heads of keys and values, each shared by neighbouring `heads`, as in "
+        "grouped-query attention.",
+    )
     key_dim: Count | None = Field(
         default=None, description="A head's width of queries and keys; by default channels / heads."
     )
@@ -107,6 +112,9 @@ class Attention(Op):
     bias_init: BiasInit = None
 
     def model_post_init(self, context: object) -> None:
+        if self.kv_heads and self.heads % self.kv_heads:
+            message = f"`kv_heads` of {self.kv_heads} doesn't divide the {self.heads} `heads`"
+            raise Fault("bad-value", message, field="kv_heads")
         if self.shift and not self.window:
             raise Fault("bad-value", "`shift` moves windows, so it needs `window`", field="shift")
         if self.window and self.dilation:
@@ -150,18 +158,21 @@ class Attention(Op):
         if not self.key_dim:
             require_divisible(x[0], self.heads, "channels", f"`heads` of {self.heads}")
         key_dim = self.key_dim or x[0] // self.heads
+        kv_heads = self.kv_heads or self.heads
         if not self.project:
-            require_divisible(values[0], self.heads, "value channels", f"`heads` of {self.heads}")
-        value_dim = (self.value_dim or key_dim) if self.project else values[0] // self.heads
+            by = f"`{'kv_heads' if self.kv_heads else 'heads'}` of {kv_heads}"
+            require_divisible(values[0], kv_heads, "value channels", by)
+        value_dim = (self.value_dim or key_dim) if self.project else values[0] // kv_heads
         window = per_axis(self.window or (), rank, "window") if self.window else ()
         dilation = per_axis(self.dilation, rank, "dilation") if self.dilation else ()
         shift = tuple(size // 2 for size in window) if self.shift is True else self.shift or 0
         plan = AttentionPlan(
             sources=sources,
             heads=self.heads,
+            kv_heads=kv_heads,
             key_dim=key_dim,
             value_dim=value_dim,
-            out=(self.out or x[0]) if self.project else values[0],
+            out=(self.out or x[0]) if self.project else self.heads * value_dim,
             window=window,
             shift=per_axis(shift, rank, "shift"),
             dilation=dilation,
@@ -179,8 +190,11 @@ class Attention(Op):
         out = (plan.out, *x[1:])
         if any(shift >= size for shift, size in zip(plan.shift, plan.window, strict=False)):
             raise Fault("bad-value", "`shift` must be less than the window", field="shift")
-        if not self.project and keys[0] != x[0]:
+        if not self.project and keys[0] != plan.widths["k"]:
             message = f"queries and keys must have the same channels, not {x[0]} and {keys[0]}"
+            if plan.sharing > 1:
+                wanted = plan.widths["k"]
+                message = f"with `kv_heads`, the keys must have {wanted} channels, not {keys[0]}"
             raise Fault("shape-mismatch", message, of_channels=True)
         if self.rotary:
             by = f"{2 * plan.rank}, a pair for each axis that `rotary` turns,"
@@ -265,14 +279,15 @@ class Attention(Op):
         per_axes = {"window": plan.window, "shift": plan.shift, "dilation": plan.dilation}
         per_axes |= {"relative_bias": plan.table}
         widths = {"key_dim": plan.key_dim, "value_dim": plan.value_dim, "out": plan.out}
+        shared = {"kv_heads": plan.kv_heads if plan.sharing > 1 else None}
         scale = {"scale": float(f"{self.scale or plan.key_dim**-0.5:.6g}")}
         biases = {name: self.project and getattr(self, name) for name in ("bias", "out_bias")}
         masking = {"mask_keeps": bool(self.mask_keeps), "all_masked": self.mask and self.all_masked}
-        return super().meaning(x) | per_axes | widths | scale | biases | masking
+        return super().meaning(x) | per_axes | widths | shared | scale | biases | masking
 
     def spellings(self, x: Shape) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {}
-        shortest = {"key_dim": None, "value_dim": None, "out": None, "scale": None}
+        shortest = dict.fromkeys(("kv_heads", "key_dim", "value_dim", "out", "scale"))
         for field, short in (shortest | {"shift": True, "relative_bias": True}).items():
             own = getattr(self, field)
             own = compact(own) if isinstance(own, tuple) else own
@@ -286,6 +301,8 @@ class Attention(Op):
 
     def summary(self, x: Shape) -> str:
         rank, parts = len(x) - 1, [f"{self.heads} heads" if self.heads > 1 else "1 head"]
+        if self.kv_heads not in (None, self.heads):
+            parts.append(f"{self.kv_heads} kv")
         if self.window:
             parts.append(show(per_axis(self.window, rank, "window")))
         if self.shift:

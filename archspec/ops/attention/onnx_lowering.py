@@ -30,8 +30,12 @@ def attention_nodes(op: "Attention", plan: AttentionPlan, site: OnnxSite) -> str
         return onnx_linear(site, x, f"{name}.", plan.projections[name], op.has_bias(name))
 
     def by_head(part: str, *order: int) -> str:
-        shape = [*[0] * heads, plan.heads, plan.widths[part] // plan.heads]
-        split = site.op("Reshape", parts[part], site.ints(shape))
+        x, kept = parts[part], [0] * heads
+        size = plan.value_dim if part == "v" else plan.key_dim
+        if part != "q" and plan.sharing > 1:
+            x = site.op("Reshape", x, site.ints([*kept, plan.kv_heads, 1, size]))
+            x = site.op("Concat", *[x] * plan.sharing, axis=heads + 1)
+        split = site.op("Reshape", x, site.ints([*kept, plan.heads, size]))
         return site.op("Transpose", split, perm=[*lead, *order])
 
     parts: dict[str, str] = {}
@@ -52,7 +56,7 @@ def attention_nodes(op: "Attention", plan: AttentionPlan, site: OnnxSite) -> str
     biases = list(_biases(site, op, plan, ours, theirs))
     x = _weighted_values(site, op, scores, biases, v)
     x = site.op("Transpose", x, perm=[*lead, heads, positions, width])
-    x = site.op("Reshape", x, site.ints([*[0] * heads, plan.widths["v"]]))
+    x = site.op("Reshape", x, site.ints([*[0] * heads, plan.heads * plan.value_dim]))
     return ours.unpartitioned(projected("proj", x))
 
 

@@ -19,6 +19,7 @@ class AttentionPlan(NamedTuple):
 
     sources: tuple[Shape, ...]
     heads: int
+    kv_heads: int
     key_dim: int
     value_dim: int
     out: int
@@ -56,8 +57,16 @@ class AttentionPlan(NamedTuple):
     @property
     def widths(self) -> dict[str, int]:
         """The channels of queries, keys and values, over all heads."""
-        keys = self.heads * self.key_dim
-        return {"q": keys, "k": keys, "v": self.heads * self.value_dim}
+        return {
+            "q": self.heads * self.key_dim,
+            "k": self.kv_heads * self.key_dim,
+            "v": self.kv_heads * self.value_dim,
+        }
+
+    @property
+    def sharing(self) -> int:
+        """How many neighbouring heads of queries use each head of keys and values."""
+        return self.heads // self.kv_heads
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -73,4 +82,4 @@ class AttentionPlan(NamedTuple):
             role: (sum(self.widths[part] for part in role), source[0])
             for role, source in zip(self.roles, self.sources, strict=True)
         }
-        return inward | {"proj": (self.out, self.widths["v"])}
+        return inward | {"proj": (self.out, self.heads * self.value_dim)}

@@ -206,6 +206,13 @@ def _project(code: _Class, op: "Attention", plan: AttentionPlan, inputs: list[st
         else:
             code.argument("widths", "tuple", widths)
             lines.append(f"{', '.join(role)} = self.{role}({name}).split(self.widths, -1)")
+    if plan.sharing > 1:
+        code.argument("kv_heads", "int", plan.kv_heads)
+        lines += [
+            "k, v = (t.unflatten(2, (self.kv_heads, -1)) for t in (k, v))",
+            "sharing = self.heads // self.kv_heads",
+            "k, v = (t.repeat_interleave(sharing, 2).flatten(2) for t in (k, v))",
+        ]
     lines.append("q, k, v = (t.unflatten(2, (self.heads, -1)).transpose(1, 2) for t in (q, k, v))")
     if op.rotary:
         halves = "x[..., 0::2], x[..., 1::2]" if op.rotary == "interleaved" else "x.chunk(2, -1)"

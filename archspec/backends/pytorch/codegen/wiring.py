@@ -144,6 +144,11 @@ class _Planner:
         return {name: "eval" if name in in_eval else "training" for name in in_eval ^ in_training}
 
     def _layer(self, node: Node, frozen: bool) -> _Child:
+        if node.owner and node.is_tied:
+            tied = self._lower(node)
+            return _Child(
+                node.name, tied, node.inputs, [node], node.index, [node.owner], layer=node
+            )
         module = None if node.owner else self._lower(node)
         freezes = node.frozen and not frozen and node.params > 0
         child = _Child(node.name, module, node.inputs, [node], node.index, layer=node)
@@ -186,7 +191,7 @@ class _Planner:
     def _lower(self, node: Node) -> Module:
         site = node.torch_site
         if _is_flattened(node):
-            site = TorchSite(((prod(node.input_shape),),), node.frozen)
+            site = site._replace(inputs=((prod(node.input_shape),),), layouts=())
         key = id(node.op), site
         if key not in self._lowered:
             self._lowered[key] = self._helpers.lowered(node.op, site)

@@ -10,8 +10,9 @@ from archspec.importers.core.arranging import apply_layer
 from archspec.importers.core.terms import Const, Inexpressible, shortest
 from archspec.importers.core.views import CHANNELS, Value, View
 from archspec.importers.onnx.constants import names_parameter
+from archspec.importers.onnx.shape_arithmetic import numbers_in
 from archspec.importers.rules import axes as ax
-from archspec.importers.rules import convs, elementwise, linear, norms, pools, reductions
+from archspec.importers.rules import convs, elementwise, linear, norms, pools, reductions, sampling
 from archspec.importers.rules.einsum import einsum
 from archspec.importers.rules.elementwise import add, apply, divide, multiply, power
 from archspec.importers.rules.pools import PoolIndices
@@ -200,8 +201,34 @@ def _lrn(x: View, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: f
 
 def _lp_norm(x: View, *, axis: int = -1, p: int = 2) -> View:
     if p == 2:
-        return ax.over_axis(L2Norm(), x, axis)
+        return ax.on_axis(L2Norm, x, axis)
     return divide(x, reductions.vector_norm(x, p, [axis], keep=True))
+
+
+def _deform_conv(
+    x: View, w: Value, offsets: Value, b: Any = None, mask: Any = None, **window: Any
+) -> View:
+    groups = window.pop("group", 1)
+    window.pop("offset_group", None)  # The offsets' channels tell.
+    window["kernel_shape"] = w.shape[2:]
+    slide = _slide(x, **window)
+    return sampling.deform_conv(x, learned(w), learned(b), offsets, mask, slide, groups)
+
+
+def _grid_sample(
+    x: Value,
+    grid: Value,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> View:
+    mode = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)  # Opset 20 renamed them.
+    return sampling.grid_sample(x, grid, mode, padding_mode, bool(align_corners))
+
+
+def _affine_grid(theta: View, size: Any, *, align_corners: int = 0) -> View:
+    return sampling.affine_grid(theta, numbers_in(size), bool(align_corners))
 
 
 RULES: dict[str, Callable[..., Any]] = {
@@ -215,6 +242,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "LpPool": _lp_pool,
     "MaxPool": _max_pool,
     "MaxUnpool": _max_unpool,
+    # Sampling
+    "AffineGrid": _affine_grid,
+    "DeformConv": _deform_conv,
+    "GridSample": _grid_sample,
     # Products
     "Einsum": lambda *operands, equation: einsum(equation, operands),
     "Gemm": _gemm,

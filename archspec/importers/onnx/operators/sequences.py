@@ -13,6 +13,7 @@ from archspec.importers.onnx.constants import is_mask
 from archspec.importers.rules import attention, recurrence
 from archspec.importers.rules import axes as ax
 from archspec.importers.rules.constants import known, lifted
+from archspec.ops.recurrent import Gru, Lstm
 
 _GATES = {"lstm": (0, 2, 3, 1), "gru": (1, 0, 2)}
 """For each of PyTorch's gates, its place among ONNX's."""
@@ -47,22 +48,30 @@ def _recurrent(
     b: Any = None,
     lengths: Any = None,
     *states: Any,
+    is_read: Sequence[bool],
     **how: Any,
-) -> list[View]:
-    """`LSTM` or `GRU`. Its results are every step's output, and the last one."""
+) -> list[Any]:
+    """`LSTM` or `GRU`. Its results are every step's output, the last one, and an LSTM's cells."""
     directions, is_batch_first = w.shape[0], how.get("layout", 0)
     x = x if is_batch_first else x.swapped(0, 1)
     _require_plain(kind, how, directions)
-    if lengths and not ((given := known(lengths)) and (given.tensor == x.shape[1]).all()):
-        raise Inexpressible("its samples have lengths of their own")
-    if any(state and not ((given := known(state)) and not given.tensor.any()) for state in states):
-        raise Inexpressible("it doesn't start from zeros, or has peepholes")
-    weights = _torch_weights(kind, w, r, b)
+    op_type = Lstm if kind == "lstm" else Gru
+    *start, peepholes = (*states, None, None, None)[: op_type.vectors + 1]
+    if peepholes and not ((given := known(peepholes)) and not given.tensor.any()):
+        raise Inexpressible("it has peepholes")
     step = -1 if how.get("direction") == "reverse" else 1
-    x = ax.sliced(x, 1, None, None, step)
-    y, last = recurrence.recurrent(kind, x, weights, r.shape[2], 1, directions == 2)
-    y = reshape(ax.sliced(y, 1, None, None, step), (*y.shape[:2], directions, -1))
-    return [y, last.swapped(0, 1)] if is_batch_first else [y.permuted((1, 2, 0, 3)), last]
+    if step < 0 and lengths and not known(lengths):
+        raise Inexpressible("it runs only backwards, over samples with lengths of their own")
+    if is_batch_first:
+        start = [state and lifted(state).swapped(0, 1) for state in start]
+    op = op_type(out=r.shape[2], bidirectional=directions == 2, bias=b is not None)
+    x, weights = ax.sliced(x, 1, None, None, step), _torch_weights(kind, w, r, b)
+    y, *finals = recurrence.recurrent(op, x, weights, start, lengths, is_read)
+    if isinstance(y, View):
+        y = reshape(ax.sliced(y, 1, None, None, step), (*y.shape[:2], directions, -1))
+        y = y if is_batch_first else y.permuted((1, 2, 0, 3))
+    read = [state for state in finals if isinstance(state, View)]
+    return [y, *(state.swapped(0, 1) if is_batch_first else state for state in read)]
 
 
 def _require_plain(kind: str, how: dict[str, Any], directions: int) -> None:

@@ -1,23 +1,23 @@
 """PyTorch's norms, dropout, attention and recurrence."""
 
 from collections.abc import Sequence
-from functools import partial
-from itertools import product
 from typing import Any
 
 import torch
+from torch import nn
 
 from archspec.importers.core.arranging import apply_layer
 from archspec.importers.core.terms import Const, Inexpressible
 from archspec.importers.core.views import Value, View
 from archspec.importers.rules import attention, axes, elementwise, linear, norms, recurrence
-from archspec.importers.rules.constants import known, lifted
+from archspec.importers.rules.constants import lifted
 from archspec.importers.rules.elementwise import add, apply, multiply
 from archspec.importers.rules.reductions import vector_norm
-from archspec.importers.torch.aten.table import Ints, RuleContext, listed, rule, rules
+from archspec.importers.torch.aten.table import Ints, RuleContext, listed, rule
 from archspec.ops.activation import Sigmoid, Tanh
 from archspec.ops.arithmetic import L2Norm
 from archspec.ops.norm import LocalResponseNorm
+from archspec.ops.recurrent import Gru, Lstm, Recurrent
 from archspec.ops.stochastic import ChannelDropout, DropPath
 
 _FLOAT32_EPS = 2**-23
@@ -69,7 +69,7 @@ def _local_response_norm(x: View, size: int, alpha: float, beta: float, k: float
 @rule("normalize", python=True)
 def _normalize(x: View, p: float, dim: Any, eps: float, **_: Any) -> View:
     if (p, eps) == (2, 1e-12) and isinstance(dim, int):
-        return axes.over_axis(L2Norm(), x, dim)
+        return axes.on_axis(L2Norm, x, dim)
     return elementwise.divide(x, elementwise.clamp(vector_norm(x, p, listed(dim), True), eps))
 
 
@@ -119,27 +119,48 @@ def _attention(
     return attention.attention(q, k, v, mask, scale, causal, context.dropout)
 
 
-def _recurrent(kind: Any, x: View, start: Any, stored: Sequence[Const], *settings: Any) -> Any:
+@rule("lstm gru", context=True)
+def _recurrent(context: RuleContext, x: View, start: Any, stored: Any, *settings: Any) -> Any:
     has_biases, layers, rate, _, bidirectional, batch_first = settings
-    for each in start if isinstance(start, tuple | list) else [start]:
-        state = known(each)
-        if state is None or state.learned or state.tensor.any():
-            raise Inexpressible("its first state isn't zeros")
-    stems = ["weight_ih", "weight_hh"]
-    if has_biases:
-        stems += ["bias_ih", "bias_hh"]
-    directions = ["", "_reverse"] if bidirectional else [""]
-    names = [
-        f"{stem}_l{layer}{direction}"
-        for layer, direction, stem in product(range(layers), directions, stems)
-    ]
+    kind = Lstm if context.call.name == "lstm" else Gru
+    op = _recurrent_layer(kind, stored, has_biases, layers, rate, bidirectional)
+    y, *states = _recurrence(context, op, x if batch_first else x.swapped(0, 1), start, stored)
+    return y.swapped(0, 1) if isinstance(y, View) and not batch_first else y, *states
+
+
+@rule("padded_recurrence", python=True, context=True)
+def _padded_recurrence(
+    context: RuleContext, layer: nn.RNNBase, x: View, lengths: Value, start: Any, stored: Any
+) -> Any:
+    """The recorder's one call for a layer on a packed sequence."""
+    kind = Lstm if isinstance(layer, nn.LSTM) else Gru
+    settings = layer.bias, layer.num_layers, layer.dropout, layer.bidirectional
+    return _recurrence(
+        context, _recurrent_layer(kind, stored, *settings), x, start, stored, lengths
+    )
+
+
+def _recurrent_layer(
+    kind: type[Recurrent], stored: Any, bias: bool, layers: int, rate: float, bidirectional: bool
+) -> Recurrent:
+    out, dropout = stored[1].shape[1], float(rate) if layers > 1 else 0
+    return kind(out=out, layers=layers, bidirectional=bidirectional, bias=bias, dropout=dropout)
+
+
+def _recurrence(
+    context: RuleContext,
+    op: Recurrent,
+    x: View,
+    start: Any,
+    stored: Sequence[Const],
+    lengths: Value | None = None,
+) -> Any:
+    names = [weight.name for weight in op.weights((x.shape[-1], 1))]
     if len(names) != len(stored):
         raise Inexpressible("it has `proj_size`")
-    weights, hidden = dict(zip(names, stored, strict=True)), stored[1].shape[1]
-    x = x if batch_first else x.swapped(0, 1)
-    y, states = recurrence.recurrent(kind, x, weights, hidden, layers, bidirectional, rate)
-    y = y if batch_first else y.swapped(0, 1)
-    return y, states, Inexpressible("it reads an LSTM's cells")
+    weights = dict(zip(names, stored, strict=True))
+    start = start if isinstance(start, tuple | list) else [start]
+    return recurrence.recurrent(op, x, weights, start, lengths, context.is_read)
 
 
 def _cell_projections(x: View, state: Value, weights: Sequence[Any]) -> tuple[View, View]:
@@ -167,6 +188,3 @@ def _gru_cell(x: View, state: Value, *weights: Any) -> View:
     update = apply(Sigmoid(), add(of_input[1], of_state[1]))
     new = apply(Tanh(), add(of_input[2], multiply(reset, of_state[2])))
     return add(new, multiply(update, elementwise.subtract(state, new)))
-
-
-rules({"gru": partial(_recurrent, "gru"), "lstm": partial(_recurrent, "lstm")})

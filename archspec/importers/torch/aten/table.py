@@ -34,13 +34,14 @@ class RuleContext(NamedTuple):
     """What a rule may know besides its arguments.
 
     `module` made the call. `stored` gives one of the source's tensors by its key. `dropout` is the
-    rate that attention has here in training.
+    rate that attention has here in training. `is_read` says for each result whether it is used.
     """
 
     call: RecordedCall
     module: nn.Module | None
     stored: Callable[[str], Const | None]
     dropout: float
+    is_read: Sequence[bool] = ()
 
 
 def rule(names: str, *, python: bool = False, context: bool = False) -> Callable[[_Rule], _Rule]:

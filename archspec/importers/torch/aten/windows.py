@@ -7,7 +7,8 @@ from typing import Any
 from archspec.importers.core.materialise import reshape
 from archspec.importers.core.terms import Inexpressible
 from archspec.importers.core.views import Value, View
-from archspec.importers.rules import convs, pools
+from archspec.importers.rules import convs, pools, sampling
+from archspec.importers.rules.constants import known
 from archspec.importers.rules.elementwise import multiply
 from archspec.importers.rules.padding import pad
 from archspec.importers.rules.pools import PoolIndices
@@ -50,6 +51,23 @@ def _convolution(x: View, w: Value, b: Any, *settings: Any) -> Any:
     if transposed:
         return _conv_transpose(x, w, b, stride, padding, extra, groups, dilation)
     return _conv(x, w, b, stride, padding, dilation, groups)
+
+
+@rule("deform_conv2d", python=True)
+def _deform_conv(x: View, w: Value, offsets: Value, mask: Value, b: Value, *settings: Any) -> View:
+    """torchvision's operator, which is given zeros for a mask or a bias that there isn't."""
+    window = _window(w.shape[2:], settings[:2], settings[2:4], settings[4:6])
+    groups, _, has_mask = settings[6:]
+    constant = known(b)
+    has_bias = not constant or constant.learned or constant.origin or constant.tensor.any()
+    bias = b if has_bias else None
+    return sampling.deform_conv(x, w, bias, offsets, mask if has_mask else None, window, groups)
+
+
+@rule("grid_sampler grid_sampler_2d grid_sampler_3d")
+def _grid_sample(x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> View:
+    modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
+    return sampling.grid_sample(x, grid, modes[mode], paddings[padding], align_corners)
 
 
 @rule("im2col")
@@ -134,6 +152,7 @@ for _n, _linear in (1, "linear"), (2, "bilinear"), (3, "trilinear"):
     )
 rules(
     {
+        "affine_grid_generator": sampling.affine_grid,
         "constant_pad_nd": lambda x, amounts, fill: _pad(x, amounts, "constant", fill),
         "upsample_bicubic2d": partial(_interpolate, "bicubic"),
         "_upsample_bicubic2d_aa": partial(_interpolate, "bicubic", antialias=True),

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from archspec.importers.core.guards import Guard
 from archspec.importers.torch.calling import Caller, UnknownCut
 from archspec.importers.torch.copies import working_copy
-from archspec.importers.torch.recording import stand_ins
+from archspec.importers.torch.recording import packing, stand_ins
 from archspec.importers.torch.recording.instrumenting import Instrumenter
 from archspec.importers.torch.recording.numbers import value_of
 from archspec.importers.torch.recording.recorder import Recorder
@@ -137,10 +137,15 @@ class _Run:
     ) -> None:
         self.recorder = Recorder(module, settings, inverted)
         self._module, self._settings = module, settings
+        chosen: stand_ins.StandIns = {}
+        if settings.is_export or settings.traces_sizes:
+            chosen |= stand_ins.FOR_SIZES
         if settings.is_export:
-            Instrumenter(stand_ins.FOR_SIZES | stand_ins.FOR_EXPORT).install(module)
-        elif settings.traces_sizes:
-            Instrumenter(stand_ins.FOR_SIZES).install(module)
+            chosen |= stand_ins.FOR_EXPORT
+        if any(isinstance(part, nn.LSTM | nn.GRU) for part in module.modules()):
+            chosen |= packing.STAND_INS
+        if chosen:
+            Instrumenter(chosen).install(module)
         if layers:
             layers.watch(module, self.recorder)
         self.recorder.stack.watch()
