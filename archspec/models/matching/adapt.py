@@ -99,7 +99,9 @@ def _given_grid(misfit: Misfit, new: _Table) -> Shape | None:
     if channels != misfit.wanted[-1] or count < 1:
         return None
     known = misfit.layer and _table(misfit.layer, misfit.key)
-    grid = known.grid if known else (round(count ** (1 / rank)),) * rank
+    grid = (round(count ** (1 / rank)),) * rank
+    if known and (len(known.grid) == rank or len(known.grid) > 1):  # A flat table tells no grid.
+        grid = known.grid
     return grid if prod(grid) == count and len(grid) == rank else None
 
 

@@ -1,5 +1,6 @@
 """Making use of the weights of a wider, narrower, deeper or shallower network."""
 
+from collections.abc import Iterator, Sequence, Set
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -22,16 +23,25 @@ def imported_source(module: "nn.Module", target: Target) -> SourceNetwork | None
     """The graph and weights of a module that has no record, if it can be imported."""
     from archspec.importers.run import import_source
 
-    attempts = [list(Network(target.alone).inputs.values())]
-    if len(target.entering) == 1 and len(shape := target.entering[0].shape) == 3 and shape[0] != 3:
-        attempts.append([[3, *shape[1:]]])  # `adapt` fits a first conv that takes colours.
-    for shapes in attempts:
+    for input in _inputs_to_try(target):
         try:
-            spec = import_source(module, input=shapes[0] if len(shapes) == 1 else shapes)[0].spec
+            spec = import_source(module, input=input)[0].spec
         except ArchspecError:
             continue
         return SourceNetwork(Model(spec.graph, spec.tensors))
     return None
+
+
+def _inputs_to_try(target: Target) -> Iterator[object]:
+    """The target's inputs, and then those from which `adapt` can fit weights to them."""
+    shapes = list(Network(target.alone).inputs.values())
+    if len(shapes) > 1:
+        yield shapes
+        return
+    yield shapes[0]
+    if len(shapes[0]) == 3 and shapes[0][0] != 3:
+        yield [3, *shapes[0][1:]]
+    yield None  # The source's own size, if it tells that.
 
 
 def resize_into(target: Target, loaded: Loaded, source: SourceNetwork) -> None:
@@ -51,9 +61,14 @@ def resize_into(target: Target, loaded: Loaded, source: SourceNetwork) -> None:
     if resized.is_cut:
         loaded.notes.append("it lacks some of what the source learned, so it needs training")
     elif not resized.is_exact:
-        loaded.notes.append(_measured(resized, loaded))
-    elif not (loaded.fresh or loaded.changes):
+        if probes := _last_carried_values(resized, set(loaded.fresh)):
+            loaded.notes.append(_measured(resized, loaded.tensors, probes))
+    elif not (loaded.fresh or loaded.changes or _needs_adapting(target, resized)):
         loaded.notes.append(f"`{target.name}` starts out computing exactly what the source does")
+
+
+def _needs_adapting(target: Target, resized: Resized) -> bool:
+    return any(x.shape != target.weights[key].shape for key, x in resized.tensors.items())
 
 
 def tensors_for(target: Target, resized: Resized) -> Tensors:
@@ -102,23 +117,34 @@ def _leave_the_rest(
     loaded.changes = [each for each in changes if each.path and each.path not in explained]
 
 
-def _measured(resized: Resized, loaded: Loaded) -> str:
-    """A note on how far a grown network is from its source."""
-    inexact = "it starts out as close to the source as it can"
-    fresh = set(loaded.fresh)
-    spoilt = set[Node]()
-    for node in resized.graph.nodes:
-        if not (fresh.isdisjoint(node.weights) and spoilt.isdisjoint(node.inputs)):
-            spoilt.add(node)
+def _last_carried_values(resized: Resized, fresh: Set[str]) -> list[Node]:
+    """Where to compare a network with its source: at the outputs, or else before a fresh head.
+
+    There is no such place if a fresh layer comes before any that was carried over.
+    """
+    after_fresh, comparable = set[Node](), []
+    for node in resized.graph.eval_nodes:
+        is_carried = fresh.isdisjoint(node.weights)
+        if not is_carried or not after_fresh.isdisjoint(node.inputs):
+            if node.weights and is_carried:
+                return []
+            after_fresh.add(node)
+        elif node in resized.kept and not node.is_input:
+            comparable.append(node)
     outputs = [output.node for output in resized.graph.eval_outputs]
-    comparable = [x for x in resized.graph.eval_nodes if x in resized.kept and x not in spoilt]
-    probes = [node for node in outputs if node in comparable] or comparable[-1:]
+    return [node for node in outputs if node in comparable] or comparable[-1:]
+
+
+def _measured(resized: Resized, tensors: Tensors, probes: Sequence[Node]) -> str:
+    """A note on how far a grown network is from its source at these values."""
+    inexact = "it starts out as close to the source as it can"
     try:
         from archspec.models.matching.measuring import difference_from_source
     except ImportError:
         return f"{inexact}; with PyTorch installed, the difference is measured"
-    difference = difference_from_source(resized, loaded.tensors, probes)
+    difference = difference_from_source(resized, tensors, probes)
     if difference is None:
         return f"{inexact}, and the two take no common input on which to measure that"
-    where = "its outputs differ" if probes[0] in outputs else f"`{probes[0].path}` differs"
+    are_outputs = any(output.node in probes for output in resized.graph.eval_outputs)
+    where = "its outputs differ" if are_outputs else f"`{probes[0].path}` differs"
     return f"{inexact}: on random inputs, {where} by {difference:.2g} of the largest value"

@@ -71,6 +71,8 @@ class Insertion:
         if node.op.family != "activation":
             is_learned_scaling = bool(node.tensors) and is_scaling(node)
             return is_learned_scaling or not (node.op.family == "norm" or is_scaling(node))
+        if node.op.keyword == "prelu":  # Its slope starts at 1.
+            return True
         earlier = [x for x in self.passing if x.index < node.index and x.op.family == "activation"]
         before = earlier[0] if earlier else self.source
         while is_transparent(before) or before.op.family == "pool":
@@ -246,8 +248,10 @@ def starting_value(
         if name in ("weight", "weight_g"):
             factor = np.float32(insertion.silenced[node])
             return np.asarray((drawn if drawn.any() else np.ones_like(drawn)) * factor)
-    if node not in insertion.passing or node.op.family == "activation":
+    if node not in insertion.passing:
         return drawn
+    if node.op.family == "activation":
+        return np.ones_like(drawn) if node.op.keyword == "prelu" else drawn
     if product := linear_map(node):
         values, copied = drawn.copy(), np.arange(min(node.shape[0], node.input_shape[0]))
         values[copied] = 0

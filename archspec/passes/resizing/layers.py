@@ -12,7 +12,9 @@ from archspec.analysis.alignment import aligned
 from archspec.analysis.pairing import pair_layers
 from archspec.ir.graph import Graph, Node
 from archspec.ops.base import acts_as
+from archspec.ops.learned import Position
 from archspec.ops.resize import RequireSize
+from archspec.ops.sequence import Relayout
 
 _WIDTH_FIELDS = "out", "heads", "key_dim", "value_dim", "channels"
 _MOST_COMPARISONS = 250_000
@@ -34,13 +36,27 @@ class LayerPairs(NamedTuple):
 def pair_resized(old: Graph, new: Graph, unknown: Set[Node]) -> LayerPairs:
     """Pair two graphs' nodes. The `unknown` ones, of either graph, are like no other."""
 
-    def merit(pairs: LayerPairs) -> tuple[int, int]:
-        weighted = [node for node in pairs.alike if node.tensors]
-        return len(weighted), sum(node.tensors == pairs.alike[node].tensors for node in weighted)
-
     by_scopes = {ours: theirs for theirs, ours in pair_layers(old, new).items()}
     candidates = by_scopes, _by_dataflow(old, new)
-    return max((_checked(old, new, pairs, unknown) for pairs in candidates), key=merit)
+    return max((_checked(old, new, pairs, unknown) for pairs in candidates), key=_merit)
+
+
+def _merit(pairs: LayerPairs) -> tuple[int, ...]:
+    """More layers with weights, then more of one width, then of one name, and then earlier ones."""
+    weighted = [(ours, theirs) for ours, theirs in pairs.alike.items() if ours.tensors]
+    return (
+        len(weighted),
+        sum(ours.tensors == theirs.tensors for ours, theirs in weighted),
+        sum(ours.path == theirs.path for ours, theirs in weighted),
+        -sum(ours.index + theirs.index for ours, theirs in weighted),
+    )
+
+
+def fit_sizes_alike(ours: Node, theirs: Node) -> bool:
+    """Whether two alike layers agree in what `_kind` passes over of a position table."""
+    if not acts_as(ours.op, Position):
+        return True
+    return ours.op.eval_meaning(ours.input_shape) == theirs.op.eval_meaning(theirs.input_shape)
 
 
 def passes_on(node: Node) -> bool:
@@ -49,9 +65,9 @@ def passes_on(node: Node) -> bool:
 
 
 def is_transparent(node: Node) -> bool:
-    """Whether a layer is of no account in pairing: it passes its input on, or flattens it."""
+    """Whether a layer is of no account in pairing: it only stores its input differently."""
     flattens = node.op.only_reshapes and len(node.shape) == len(node.inputs) == 1
-    return passes_on(node) or flattens
+    return passes_on(node) or flattens or acts_as(node.op, Relayout)
 
 
 def _checked(old: Graph, new: Graph, pairs: Mapping[Node, Node], unknown: Set[Node]) -> LayerPairs:
@@ -64,10 +80,8 @@ def _checked(old: Graph, new: Graph, pairs: Mapping[Node, Node], unknown: Set[No
     their_sources = _nearest_paired(old, {theirs: theirs for theirs in pairs.values()})
 
     def read_the_same(ours: Node, theirs: Node) -> bool:
-        mine, other = (
-            [our_sources[x] for x in ours.inputs],
-            [their_sources[x] for x in theirs.inputs],
-        )
+        mine = [our_sources[x] for x in _read_by(ours)]
+        other = [their_sources[x] for x in _read_by(theirs)]
         if ours.op.commutes or len(mine) != len(other):
             return frozenset().union(*mine) == frozenset().union(*other)
         return mine == other
@@ -87,14 +101,21 @@ def _nearest_paired(graph: Graph, pairs: Mapping[Node, Node]) -> dict[Node, froz
         if node in pairs:
             sources[node] = frozenset([pairs[node]])
         else:
-            sources[node] = frozenset[Node]().union(*(sources[x] for x in node.inputs))
+            sources[node] = frozenset[Node]().union(*(sources[x] for x in _read_by(node)))
     return sources
+
+
+def _read_by(node: Node) -> Sequence[Node]:
+    """A layer's inputs, without those that it only measures."""
+    return node.inputs[: len(node.inputs) - node.op.measured_inputs]
 
 
 def _kind(node: Node) -> dict[str, Any]:
     """What a layer computes in eval mode, apart from its numbers of channels."""
     if node.is_input:
         return {}
+    if acts_as(node.op, Position):
+        return {"type": node.op.keyword}  # Its fields only say how it fits other sizes.
     fields = node.op.eval_meaning(node.input_shape)
     widths = [*_WIDTH_FIELDS]
     if node.op.family == "attention":
@@ -132,11 +153,12 @@ def _by_dataflow(old: Graph, new: Graph) -> dict[Node, Node]:
 def _likeness(ours: _Segment, theirs: _Segment) -> int:
     if ours.form != theirs.form:
         return 0
-    return 100 + ([x.tensors for x in ours.nodes] == [x.tensors for x in theirs.nodes])
+    has_same_widths = [x.tensors for x in ours.nodes] == [x.tensors for x in theirs.nodes]
+    return 100 + has_same_widths
 
 
 def _segments(graph: Graph) -> list[_Segment]:
-    """The graph cut at those values. A norm or an activation stays with what it follows."""
+    """The graph cut at those values, except before a layer that belongs to the one before."""
     operands = _operands(graph)
     order = _canonical_order(graph, operands)
     last_reads = {x: place for place, node in enumerate(order) for x in operands[node]}
@@ -145,13 +167,18 @@ def _segments(graph: Graph) -> list[_Segment]:
     is_cut = True
     for place, node in enumerate(order):
         is_only_reader = last_reads.get(order[place - 1]) == place
-        follows = is_only_reader and node.op.family in ("norm", "activation")
+        follows = is_only_reader and _belongs_to(node, order[place - 1])
         if not runs or (is_cut and not follows):
             runs.append([])
         runs[-1].append(node)
         is_cut = needed_until <= place
         needed_until = max(needed_until, last_reads.get(node, 0))
     return [_Segment(run, _form(run, operands)) for run in runs]
+
+
+def _belongs_to(node: Node, before: Node) -> bool:
+    """A norm after a sum doesn't: it may close a whole stage, whichever block comes last."""
+    return node.op.family == "activation" or (node.op.family == "norm" and not before.op.is_sum)
 
 
 def _form(nodes: Sequence[Node], operands: Mapping[Node, list[Node]]) -> list[object]:
@@ -163,7 +190,7 @@ def _operands(graph: Graph) -> dict[Node, list[Node]]:
     """The values that each layer in effect reads. If it commutes, the deepest come first."""
     operands, depths = dict[Node, list[Node]](), dict[Node, int]()
     for node in graph.nodes:
-        operands[node] = list(map(_behind_transparent, node.inputs))
+        operands[node] = list(map(_behind_transparent, _read_by(node)))
         if node.op.commutes:
             operands[node].sort(key=depths.__getitem__, reverse=True)
         depths[node] = 1 + max((depths[x] for x in operands[node]), default=0)

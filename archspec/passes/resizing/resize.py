@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import starmap
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from archspec.analysis.channel_groups import ChannelGroups
 from archspec.ir.graph import Graph, Node
 from archspec.passes.pruning.importance import Importance, weight_importance
 from archspec.passes.resizing.depths import Insertion, find_insertions, starting_value
-from archspec.passes.resizing.layers import LayerPairs, is_transparent, pair_resized
+from archspec.passes.resizing.layers import LayerPairs, fit_sizes_alike, is_transparent, pair_resized
 from archspec.passes.resizing.tensors import Widths
 from archspec.passes.resizing.units import Side, match_units
 from archspec.passes.rewriter import Model
@@ -95,7 +96,8 @@ def resize(
                 if not (is_blocked and carried.tensor is tensor):
                     result.tensors[key], result.given[key] = carried
     result.steps += _width_steps(new, result)
-    result.is_exact = not any(new.channels.group_of[unit].mixed for unit in match.added)
+    is_mixed = any(new.channels.group_of[unit].mixed for unit in match.added)
+    result.is_exact = not is_mixed and all(starmap(fit_sizes_alike, pairs.alike.items()))
     for insertion in _between_matched(new, match.unmatched_new):
         _add(result, insertion)
     for insertion in _between_matched(old, match.unmatched_old):
@@ -171,7 +173,7 @@ def _width_steps(new: Side, result: Resized) -> Iterator[Step]:
     makers: dict[Node, bool] = {}
     for group in new.channels.groups:
         paired = [node for node in group.layers if node in result.kept and not node.is_input]
-        if paired and all(_fits(result, key) for key in paired[0].weights):
+        if paired and _is_carried(result, paired[0], group.nodes):
             makers[paired[0]] = not set(group.units).isdisjoint(new.channels.values[paired[0]])
     for node in sorted(makers, key=lambda node: node.index):
         before, after = _width(result.pairs.alike[node], makers[node]), _width(node, makers[node])
@@ -180,10 +182,18 @@ def _width_steps(new: Side, result: Resized) -> Iterator[Step]:
             yield Step(action, node.path, f"{before} → {after}")
 
 
-def _fits(result: Resized, key: str) -> bool:
-    """Whether a weight got a tensor with as many rows as it takes, or needs none."""
-    weight, tensor = result.graph.weights[key], result.tensors.get(key)
-    return weight.role == "counter" or bool(tensor and tensor.shape[:1] == weight.shape[:1])
+def _is_carried(result: Resized, maker: Node, users: Sequence[Node]) -> bool:
+    """Whether a group's first layer got all its rows, and one of its `users` a whole matrix."""
+    for key, weight in maker.weights.items():
+        tensor = result.tensors.get(key)
+        if weight.role != "counter" and not (tensor and tensor.shape[:1] == weight.shape[:1]):
+            return False
+    for node in users:
+        for key, weight in node.weights.items():
+            tensor = result.tensors.get(key)
+            if len(weight.shape) > 1 and tensor and tensor.shape == weight.shape:
+                return True
+    return False
 
 
 def _width(node: Node, of_result: bool) -> int:
