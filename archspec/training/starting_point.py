@@ -91,9 +91,8 @@ def given_params(loaded: LoadedModel) -> int:
 
 
 def pretrained_keys(loaded: LoadedModel) -> list[str]:
-    """The tensors that mostly come from a source. The others learn as fresh ones do."""
-    tensors = loaded.tensors.items()
-    return [key for key, tensor in tensors if 2 * _given(loaded, key) >= prod(tensor.shape)]
+    """The tensors with any values from a source, which the rate of fresh ones would wipe out."""
+    return [key for key in loaded.tensors if _given(loaded, key)]
 
 
 def _given(loaded: LoadedModel, key: str) -> int:
