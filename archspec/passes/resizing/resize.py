@@ -12,7 +12,12 @@ from archspec.analysis.channel_groups import ChannelGroups
 from archspec.ir.graph import Graph, Node
 from archspec.passes.pruning.importance import Importance, weight_importance
 from archspec.passes.resizing.depths import Insertion, find_insertions, starting_value
-from archspec.passes.resizing.layers import LayerPairs, fit_sizes_alike, is_transparent, pair_resized
+from archspec.passes.resizing.layers import (
+    LayerPairs,
+    fit_sizes_alike,
+    is_transparent,
+    pair_resized,
+)
 from archspec.passes.resizing.tensors import Widths
 from archspec.passes.resizing.units import Side, match_units
 from archspec.passes.rewriter import Model

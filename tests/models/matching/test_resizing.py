@@ -3,15 +3,20 @@
 import re
 import subprocess
 import sys
+from copy import deepcopy
 
 import pytest
 import torch
+from random_graphs import RandomSpec
 from support import assert_close, load_text, random_inputs, responsive
 
 import archspec
 from archspec.models.opening import with_weights
 from archspec.passes.resizing.resize import resize
 from archspec.passes.rewriter import Model
+from archspec.training.optimizer import Optimizer
+from archspec.training.recipe import Recipe
+from archspec.training.starting_point import pretrained_keys
 from archspec.verify import inputs
 from archspec.verify.compare import error_of, make_responsive, outputs_of
 from archspec.weights.tensors import untrained
@@ -52,6 +57,7 @@ EXACT = {
     f"branches: [[identity], [batchnorm, relu, conv: $w]]}}, batchnorm, {HEAD}",
     "grouped": f"{STEM}, {blocks('conv: {out: $w, groups: 2, act: tanh}, conv: $w')}, {HEAD}",
     "group width": f"{STEM}, {blocks('conv: {out: $w, groups: $w // 4}, layer_scale')}, {HEAD}",
+    "prelu after the sum": f"{STEM}, {blocks(BASIC, 'act: prelu, ')}, {HEAD}",
     "gated": f"{STEM}, {blocks('conv: $w * 2, glu')}, {HEAD}",
     "skip": f"{STEM}, relu: {{name: skip}}, maxpool: 2, {blocks(BASIC)}, "
     "conv_transpose: {out: $w, kernel: 2, stride: 2}, concat: [prev, skip], conv: $classes",
@@ -107,23 +113,85 @@ def test_a_larger_network_starts_as_the_small_one_and_learns(family, params):
 
 
 MLP = "linear: {out: $w * 2, per_position: true, act: gelu}, linear: {out: $w, per_position: true}"
+CONVNEXT = f"conv: {{out: $w, groups: depthwise}}, layernorm, {MLP}, layer_scale"
 NEARLY = {
     "transformer": f"{TOKENS}, {blocks(f'layernorm, attention: 2, layernorm, {MLP}')}, "
     f"layernorm, {HEAD}",
     "rms": f"{TOKENS}, {blocks(f'rmsnorm, {MLP}')}, rmsnorm, {HEAD}",
+    "depthwise": f"conv: $w, layernorm, {blocks(CONVNEXT)}, layernorm, {HEAD}",
     "group norm": f"conv: $w, groupnorm: 2, relu, conv: $w, groupnorm: 2, relu, {HEAD}",
 }
 
 
-@pytest.mark.parametrize("family", NEARLY)
-def test_across_a_norm_of_all_channels_the_difference_is_small_and_reported(family):
+@pytest.mark.parametrize(
+    ("family", "width"),
+    [*((family, 16) for family in NEARLY), ("transformer", 12), ("transformer", 20), ("rms", 12)],
+)
+def test_across_a_norm_of_all_channels_the_difference_is_small_and_reported(family, width):
     small, x = responsive(network(NEARLY[family])), random_inputs(network(NEARLY[family]))
-    large, report = resized(NEARLY[family], small, w=16, d=2)
+    large, report = resized(NEARLY[family], small, w=width, d=2)
     measured_on = inputs.random_inputs(network(NEARLY[family]).graph)
     measured = float(re.search(r"outputs differ by (\S+)", str(report))[1])
     assert measured == pytest.approx(difference(large, small, measured_on), rel=0.1)
-    assert measured < (2e-2 if family == "group norm" else 2e-3)
+    assert measured < 2e-3
     assert_learns(large, x)
+
+
+def test_new_channels_and_blocks_come_apart_under_muon():
+    layers = EXACT["residual"]
+    large = resized(layers, responsive(network(layers)), w=24, d=2)[0].train()
+    recipe = Recipe(epochs=1, batch=16, rate=1e-2, seed=0, muon=True)
+    optimizer = Optimizer(large, network(layers, w=24, d=2).graph, recipe, [], {})
+    start = deepcopy(large.state_dict())
+    torch.manual_seed(0)
+    for _ in range(4):
+        large.zero_grad()
+        (large(torch.randn(16, 3, 8, 8)) - torch.randn(16, 3)).square().mean().backward()
+        optimizer.step(recipe.rate)
+    for key, weight in large.state_dict().items():
+        if weight.ndim == 4:
+            steps = (weight - start[key]).flatten(1)
+            assert steps.norm(dim=1).min() > 1e-3, key
+            assert torch.pdist(steps).min() > 1e-3, key
+
+
+def test_training_keeps_the_low_rate_for_all_that_the_source_gave():
+    layers = EXACT["residual"]
+    loaded = with_weights(network(layers, w=24, d=2), responsive(network(layers)), partial=True)
+    fresh = loaded.tensors.keys() - pretrained_keys(loaded)
+    assert fresh == {key for key in loaded.tensors if key.startswith("blocks.1.")}
+
+
+def widened_spec(data, factor, field=None):
+    """A random spec's data with every width multiplied."""
+    if isinstance(data, dict):
+        return {key: widened_spec(value, factor, key) for key, value in data.items()}
+    if field == "parameter":
+        return [data[0] * factor, *data[1:]]
+    if isinstance(data, list):
+        return [widened_spec(each, factor, field) for each in data]
+    return data * factor if field == "out" else data
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_spec_grows_exactly_or_says_how_nearly(seed):
+    data = RandomSpec(seed).data
+    blocks = data["blocks"] | {"block": {"layers": data["layers"]}}
+
+    def at(factor):
+        ends = [{"conv": {"out": out, "kernel": 1}} for out in (4 * factor, 2)]
+        layers = [ends[0], "block", ends[1]]
+        spec = {"input": [3, 8, 8], "blocks": widened_spec(blocks, factor), "layers": layers}
+        return archspec.load(spec)
+
+    small, x = responsive(at(1)), inputs.random_inputs(at(1).graph)
+    report = with_weights(at(3), small, partial=True).report
+    error = difference(archspec.build(at(3), weights=small, partial=True).eval(), small, x)
+    if measured := re.search(r"outputs differ by (\S+)", str(report)):
+        assert float(measured[1]) == pytest.approx(error, rel=0.1, abs=1e-5)
+    else:
+        assert "computing exactly" in str(report)
+        assert error < 1e-4
 
 
 def test_a_plain_layer_with_a_smooth_activation_is_measured():
@@ -161,6 +229,13 @@ def test_a_group_with_a_changed_layer_stays_fresh():
     layers = "conv: {out: $w, act: relu}, conv: {out: $w, kernel: $d, act: relu}, " + HEAD
     _, report = resized(layers, responsive(network(layers)), w=12, d=3)
     assert list(report.tensors) == ["linear1.bias"]
+
+
+def test_weights_without_a_record_are_not_resized():
+    layers = EXACT["residual"]
+    _, report = resized(layers, dict(responsive(network(layers)).state_dict()), w=12)
+    assert list(report.tensors) == [key for key in report.tensors if "weight" not in key]
+    assert "aren't carried across widths" in str(report)
 
 
 def test_without_partial_other_widths_are_refused():
@@ -219,6 +294,17 @@ def test_a_foreign_module_grows_and_shrinks():
     options = {"params": {"classes": 3}, "input": [3, 32, 32]}
     deeper = archspec.build("resnet18", weights=source, partial=True, **options).eval()
     assert_close(outputs_of(deeper, x), outputs_of(source, x))
+
+
+@pytest.mark.slow
+def test_a_foreign_transformer_grows():
+    timm = pytest.importorskip("timm")
+    x = [torch.randn(2, 3, 224, 224)]
+    source = timm.create_model("vit_tiny_patch16_224", embed_dim=24, depth=2, num_classes=3)
+    target = archspec.load("vit_tiny", params={"classes": 3, "width": 32, "heads": 4, "depth": 3})
+    report = with_weights(target, make_responsive(source, x), partial=True).report
+    assert "added (1): blocks.2\n" in str(report)
+    assert difference(archspec.build(target, weights=source, partial=True).eval(), source, x) < 2e-3
 
 
 def test_resnet50_isnt_sliced_into_resnet18():
