@@ -105,9 +105,12 @@ class Preparation:
             training={"split": split.record.to_json(), **task.to_record()}
         )
         objective = self._objective(network, dataset, split, request.balance is not False)
-        recipe = self._recipe(network.graph, objective, is_fine_tuning)
+        has_grown = is_fine_tuning and share < _LEAST_SHARE_TO_FINE_TUNE and loaded.report.has_grown
+        recipe = self._recipe(network.graph, objective, is_fine_tuning, has_grown)
         tensors = refitted_tensors(loaded._replace(network=network), objective, self._display)
         pretrained = pretrained_keys(loaded) if is_fine_tuning else []
+        if has_grown:  # Its one rate is already that for fresh layers.
+            pretrained = list(network.graph.weights)
         progress = Progress(spec, record, recipe, digest, pretrained, self._teacher_name)
         return Plan(
             network, tensors, objective, split.held_out, progress, self._teacher, self._remarks
@@ -191,12 +194,15 @@ class Preparation:
         )
         return OBJECTIVES[dataset.reader.task.name](setting)
 
-    def _recipe(self, graph: Graph, objective: Objective, is_fine_tuning: bool) -> Recipe:
+    def _recipe(
+        self, graph: Graph, objective: Objective, is_fine_tuning: bool, has_grown: bool
+    ) -> Recipe:
         request, processes, count = self._request, self._processes, len(objective.epoch())
         batch = request.batch or defaults.default_batch(count, processes.count)
         steps = defaults.steps_an_epoch(count, batch, processes.count)
         epochs = request.epochs or defaults.default_epochs(steps, is_fine_tuning)
-        rate = request.rate or defaults.default_rate(graph, is_fine_tuning)
+        factor = defaults.GROWN_RATE_FACTOR if has_grown else 1
+        rate = request.rate or factor * defaults.default_rate(graph, is_fine_tuning)
         augmentation, remark = processes.on_first(self._augmentation, graph, objective, epochs)
         self._remarks.append(f"augmentation: {augmentation}{remark}")
         return Recipe(
@@ -207,7 +213,7 @@ class Preparation:
             augmentation,
             objective.setting.balance,
             request.precision or processes.default_precision(graph, objective.is_sensitive),
-            muon=not is_fine_tuning,
+            muon=has_grown or not is_fine_tuning,
             weight_decay=defaults.default_weight_decay(rate, epochs * steps, is_fine_tuning),
         )
 

@@ -25,6 +25,8 @@ AUXILIARY_WEIGHT = 0.3
 """The share with which further outputs add to the loss, as in GoogLeNet."""
 FRESH_RATE_FACTOR = 10
 """In fine-tuning, how much faster the layers that start at random learn."""
+GROWN_RATE_FACTOR = 5
+"""The same for all of a network that has grown to be mostly new. It is fine-tuned with Muon."""
 TEACHER_WEIGHT, TEMPERATURE = 0.7, 3.0
 """The teacher's share of the loss, and by how much class scores are softened for that."""
 _WARM_UP_SHARE = 0.1

@@ -105,6 +105,10 @@ class Loaded:
     def is_whole(self) -> bool:
         return not (self.missing or self.misfits or self.unused or self.changes or self.steps)
 
+    @property
+    def has_grown(self) -> bool:
+        return any(step.action in ("widened", "added") for step in self.steps)
+
     def extend(self, other: "Loaded") -> None:
         """Add what another source gave."""
         self.origin = combined(each.origin for each in (self, other) if each.tensors)
