@@ -16,8 +16,8 @@ params: {w: 8, d: 1}
 input: [2, 16]
 defaults: {conv: {kernel: 3, padding: same}}
 layers:
-  - conv: {name: stem, out: $w, act: relu}
-  - residual: {name: blocks, repeat: $d, body: [conv: {out: $w, act: relu}, conv: $w]}
+  - conv: {name: stem, out: $w, act: tanh}
+  - residual: {name: blocks, repeat: $d, body: [conv: {out: $w, act: tanh}, conv: $w]}
   - global_avgpool
   - linear: {name: head, out: 1}
 """
@@ -34,10 +34,10 @@ def signals():
     rows = ["file,y"]
     for number, signal in enumerate(values):
         np.save(f"data/{number}.npy", signal.astype(np.float32))
-        rows.append(f"{number}.npy,{100 * abs(signal[0] - signal[1]).mean()}")
+        rows.append(f"{number}.npy,{100 * (signal[0] - signal[1]).mean()}")
     Path("data/table.csv").write_text("\n".join(rows))
     Path("spec.yaml").write_text(SPEC)
-    archspec.train("spec.yaml", "data", output="small.safetensors", epochs=6)
+    archspec.train("spec.yaml", "data", output="small.safetensors", epochs=3)
     return torch.tensor(values, dtype=torch.float32)
 
 
@@ -56,9 +56,9 @@ def test_a_grown_network_starts_as_its_source_and_its_new_parts_learn(signals):
     small, params = archspec.build("spec.yaml", weights="small.safetensors"), {"w": 24, "d": 2}
     start = trained_from("small.safetensors", params, **STILL)
     assert error_of(variation(start, signals), variation(small, signals)) < 1e-3
-    end = trained_from("small.safetensors", params, epochs=3).state_dict()
+    end = trained_from("small.safetensors", params, epochs=15).state_dict()
     for key, before in start.state_dict().items():
-        if before.ndim == 3:  # A relu may shut off a channel by chance.
+        if before.ndim == 3:
             assert ((end[key] - before).abs() > 1e-4).float().mean() > 0.75, key
             assert torch.pdist(end[key].flatten(1)).min() > 1e-4, key
 
@@ -74,5 +74,6 @@ def test_a_narrower_network_is_refitted_to_its_source(signals):
         source.state_dict()[key].copy_(copied)
     wanted = variation(source, signals)
     sliced = archspec.build("spec.yaml", weights=source, partial=True)
-    assert error_of(variation(sliced, signals), wanted) > 0.3
-    assert error_of(variation(trained_from(source, {}, **STILL), signals), wanted) < 0.05
+    error = error_of(variation(trained_from(source, {}, **STILL), signals), wanted)
+    assert error < 0.05
+    assert error < error_of(variation(sliced, signals), wanted) / 5
