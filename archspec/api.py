@@ -256,11 +256,14 @@ def inspect(
     paths = [files] if isinstance(files, str | os.PathLike) else files
     opened = _opened(model, _options(params, variant, input, False), weights, partial)
     samples = [Path(path) for path in paths]
-    inspection = inspect_model(opened, samples)
+    writer = None
     if output is not None:
-        from archspec.runtime.insides.writing import write_insides
+        from archspec.runtime.insides.writing import InsidesWriter
 
-        write_insides(opened, samples, Path(output), force=force, diagnostics=inspection.findings)
+        writer = InsidesWriter(opened, samples, Path(output), force=force)
+    inspection = inspect_model(opened, samples)
+    if writer:
+        writer.write(inspection.findings)
     return inspection.to_json()
 
 

@@ -192,7 +192,7 @@ unused-labels:
     layers:
       - linear: 3
 stacked-linear:
-  about: A warning. Two linear layers with no activation between them can do no more than one.
+  about: A warning. Two linear layers with no activation between them can do no more than one. A low-rank pair, which is narrowest in the middle, and a pair with a frozen layer are taken to be meant.
   wrong: |
     - linear: 64
     - linear: 10
@@ -250,7 +250,7 @@ squashed-twice:
   right: |
     - linear: {out: 10, act: softmax}
 rectified-scores:
-  about: 'A warning. A class whose score a ReLU cuts off gets no gradient. An output is class scores if a softmax follows, or if `task`, `labels` or the param `classes` say so. If the spec says nothing, so is a vector of 2 to 1,000 numbers, unless that is a multiple of 32. For other numbers, write `task: regress`.'
+  about: 'A warning. A class whose score a ReLU cuts off gets no gradient. An output is class scores if a softmax follows, or if `task`, `labels` or the param `classes` say so. If the spec says nothing, so is a vector of 2 to 1,000 numbers, unless that is a multiple of 32 or the input''s size. For other numbers, write `task: regress`.'
   wrong: |
     - linear: {out: 10, act: relu}
   right: |

@@ -137,14 +137,19 @@ def _is_affine(node: Node) -> bool:
 
 
 def _linear_flaws(graph: Graph) -> Iterator[Flaw]:
-    """A network that is linear as a whole, or else each pair of linear layers in a row."""
+    """A network that is linear as a whole, or else each pair of linear layers in a row.
+
+    A pair that is narrowest in the middle is a low-rank layer, and one with a frozen half is a
+    probe or an adapter.
+    """
     layers = _linear_network(graph)
-    last = next((x for x in reversed(graph.layers) if x.op.family in PROJECTIONS), None)
     stacked = []
     for node in graph.layers:
         if node.op.family == "linear" and (earlier := _linear_before(node, graph)):
-            is_bottleneck = earlier.shape[0] < min(earlier.inputs[0].shape[0], node.shape[0])
-            if layers or node is last or not is_bottleneck:
+            x = earlier.input_shape
+            features = prod(x) if earlier.op.flattens else x[0]
+            is_bottleneck = earlier.shape[0] < min(features, node.shape[0])
+            if _is_learned(earlier) and _is_learned(node) and (layers or not is_bottleneck):
                 stacked.append(Flaw("stacked-linear", node, [earlier]))
     if len(layers) > len(stacked) + 1:
         yield Flaw("linear-network", layers[0], layers)

@@ -40,7 +40,7 @@ def gradient_flaws(graph: Graph, constants: Sequence[Flaw]) -> Iterator[Flaw]:
     for _ in range(_MOST_ROUNDS):
         starts = _starts(graph, moving)
         causes = _zero_blocks(graph, starts, moving) | blocking
-        reached = _reached(graph, causes)
+        reached = upstream(graph, [output.node for output in graph.outputs], causes)
         now_moving = {node.owner or node for node in reached if _gets_gradient(node, starts)}
         if now_moving <= moving:
             yield from _unreached(graph, causes, reached, moving)
@@ -130,9 +130,9 @@ def _zero_blocks(
     return blocks
 
 
-def _reached(graph: Graph, blocking: Collection[Node]) -> set[Node]:
-    """The nodes at whose values a gradient arrives."""
-    reached = {output.node for output in graph.outputs}
+def upstream(graph: Graph, results: Sequence[Node], blocking: Collection[Node] = ()) -> set[Node]:
+    """The nodes at whose values a gradient from `results` arrives, if `blocking` pass none back."""
+    reached = set(results)
     for node in reversed(graph.layers):
         if node in reached and node not in blocking:
             reached.update(operands(node))

@@ -26,8 +26,12 @@ def score_flaws(graph: Graph, gives_classes: bool | None) -> Iterator[Flaw]:
     scores = unmoved(graph.eval_outputs[0].node)
     if forms.get(scores) and (len(scores.shape) == 1 or forms[scores] in _NORMALISED):
         scores, gives_classes = unmoved(scores.inputs[0]), bool(scores.op.gives)
-    if scores.op.rectifies and _are_class_scores(scores, gives_classes):
+    if not scores.op.rectifies:
+        return
+    if gives_classes:
         yield Flaw("rectified-scores", scores)
+    elif gives_classes is None and _look_like_class_scores(scores, graph):
+        yield Flaw("rectified-scores", scores, sizes=scores.shape[:1])
 
 
 def _squashes_again(node: Node) -> bool:
@@ -38,10 +42,10 @@ def _squashes_again(node: Node) -> bool:
     return before == "independent_probabilities"
 
 
-def _are_class_scores(value: Node, gives_classes: bool | None) -> bool:
-    if gives_classes is not None:
-        return gives_classes
+def _look_like_class_scores(value: Node, graph: Graph) -> bool:
     width = value.shape[0] if value.shape else 1
+    if width == prod(graph.inputs[0].shape):  # An autoencoder's.
+        return False
     is_few = 1 < width <= _MOST_CLASSES and width % _FEATURE_MULTIPLE != 0
     source = value.inputs[0]
     if source.op.family == "norm":

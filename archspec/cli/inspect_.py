@@ -48,12 +48,14 @@ def inspect_(
     spec_options = options.spec_options(set_, variant, input, strict)
     with redirect_stdout(sys.stderr):
         loaded = options.opened(model, spec_options, weights, partial)
-    files = paths or []
-    inspection = inspect_model(loaded, files)
+    files, writer = paths or [], None
     if output:
-        from archspec.runtime.insides.writing import write_insides
+        from archspec.runtime.insides.writing import InsidesWriter
 
-        shown = write_insides(loaded, files, output, force=force, diagnostics=inspection.findings)
+        writer = InsidesWriter(loaded, files, output, force=force)
+    inspection = inspect_model(loaded, files)
+    if output and writer:
+        shown = writer.write(inspection.findings)
         size = size_in_bytes(output.stat().st_size)
         with redirect_stdout(sys.stderr if json_ else sys.stdout):
             console.say(printable(f"wrote {output} ({size}): {shown}"))

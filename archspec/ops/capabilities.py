@@ -86,6 +86,11 @@ class Capabilities:
         return False
 
     @property
+    def refuses_negatives(self) -> bool:
+        """It gives NaN for a negative value."""
+        return False
+
+    @property
     def lacks_black_level(self) -> bool:
         """It scales brightness, and its field `black` is left for the compiler to fill in."""
         return False

@@ -42,6 +42,10 @@ class Pow(Function):
 
     exponent: float = Field(description="The power.")
 
+    @property
+    def refuses_negatives(self) -> bool:
+        return self.exponent % 1 != 0
+
     def ignores_input(self, x: Shape) -> bool:
         return self.exponent == 0
 
@@ -68,12 +72,20 @@ class Log(Function):
     imports = Aten("log"), Onnx("Log")
     value_rule = "log"
 
+    @property
+    def refuses_negatives(self) -> bool:
+        return True
+
 
 class Sqrt(Function):
     """The square root."""
 
     keyword = "sqrt"
     imports = Aten("sqrt"), Onnx("Sqrt")
+
+    @property
+    def refuses_negatives(self) -> bool:
+        return True
 
 
 class Neg(Function):

@@ -139,6 +139,16 @@ def test_each_warning_has_its_line_and_a_fix(code, line, layers):
     fixed(spec(*layers))
 
 
+def test_a_guess_that_numbers_are_class_scores_says_how_to_deny_it():
+    layers = CONV, "linear: {out: 4, act: relu}"
+    assert "`task: regress`" in load_text(spec(*layers)).diagnostics[0].message
+    assert "`task: regress`" not in load_text(spec(*layers, "softmax")).diagnostics[0].message
+
+
+def test_rounded_probabilities_are_not_squashed_again():
+    assert fixed(spec(CONV, "linear: 3", "sigmoid", "round")) == spec(CONV, "linear: 3", "sigmoid")
+
+
 def test_a_fix_switches_off_what_the_defaults_give():
     text = spec("linear: 8", "linear: 64", head="task: classify\ndefaults: {linear: {act: relu}}\n")
     assert fixed(text).endswith("linear: {out: 64, act: none}\n")
@@ -212,6 +222,10 @@ def test_designs_that_are_meant_learn_and_draw_no_remark(layers):
         spec(CONV, "linear: {out: 4, act: relu}", head="task: regress\n"),
         spec(CONV, "global_avgpool", "flatten", head="task: classify\n"),
         spec(conv(act="sign", freeze="true"), "linear: 3"),
+        spec(CONV, "linear: 4", "linear: 100"),
+        spec(CONV, "linear: {out: 32, freeze: true}", "linear: 3"),
+        spec(CONV, "linear: 32", "linear: {out: 3, freeze: true}"),
+        spec("linear: {out: 8, act: relu}", "linear: {out: 75, act: relu}", side=5),
         spec(CONV, CONV, conv(out=3), side=128),
         spec(CONV, CONV, "linear: 3", side=128),
         spec(CONV, "se", CONV, "global_avgpool", "linear: 3", side=128),

@@ -15,7 +15,7 @@ from archspec.frontend.draft import Options, draft_of
 from archspec.models.opening import open_model
 from archspec.reports.page import page
 from archspec.reports.subject import subject_of
-from archspec.runtime.insides.writing import write_insides
+from archspec.runtime.insides.writing import InsidesWriter
 
 pytestmark = pytest.mark.slow
 
@@ -684,7 +684,9 @@ def test_the_diagram_is_one_tab_stop(visit):
 
 
 def insides_page(tmp_path, spec, file):
-    write_insides(open_model(responsive(archspec.load(spec))), [file], tmp_path / "insides.html")
+    InsidesWriter(
+        open_model(responsive(archspec.load(spec))), [file], tmp_path / "insides.html"
+    ).write()
     return (tmp_path / "insides.html").read_bytes()
 
 

@@ -19,7 +19,7 @@ from archspec.runtime.insides.canvas import canvas_of
 from archspec.runtime.insides.grad_cam import explaining_layer, heat_maps
 from archspec.runtime.insides.maps import Maps
 from archspec.runtime.insides.trial import trial_of
-from archspec.runtime.insides.writing import write_insides
+from archspec.runtime.insides.writing import InsidesWriter
 
 pytestmark = pytest.mark.slow
 
@@ -128,7 +128,7 @@ def test_the_heat_lies_on_the_evidence_in_the_picture(tmp_path, preprocess, sees
     levels[100:200, 400:500] = 60
     Image.fromarray(levels).save(tmp_path / "x.png")
     model = brightness_detector(preprocess=preprocess)
-    said = write_insides(model, [tmp_path / "x.png"], tmp_path / "heat.png")
+    said = InsidesWriter(model, [tmp_path / "x.png"], tmp_path / "heat.png").write()
     assert said.startswith("Grad-CAM of 0 (") and " at conv1 " in said
     heat = np.asarray(Image.open(tmp_path / "heat.png"), int)
     assert heat.shape == levels.shape
@@ -141,7 +141,7 @@ def test_a_model_with_no_task_has_its_largest_output_explained(tmp_path):
     module = responsive(archspec.load({"input": [3, 8, 8], "layers": [CONV, *HEAD]}))
     file = noise(tmp_path / "x.npy", (3, 8, 8))
     value, index = module(torch.from_numpy(np.load(file))[None])[0].detach().max(0)
-    said = write_insides(open_model(module), [file], tmp_path / "heat.png")
+    said = InsidesWriter(open_model(module), [file], tmp_path / "heat.png").write()
     assert said.startswith(f"Grad-CAM of output {index} ({value:.3g}) at conv1_act")
 
 
@@ -172,7 +172,7 @@ def test_a_sheet_holds_the_channels_that_vary_most_and_the_filters(tmp_path):
     conv = {"conv": {"out": 40, "kernel": 3}}
     module = responsive(archspec.load({"input": [3, 9, 12], "layers": [conv, CONV, *HEAD]}))
     file = noise(tmp_path / "x.npy", (3, 9, 12))
-    write_insides(open_model(module), [file], tmp_path / "page.html")
+    InsidesWriter(open_model(module), [file], tmp_path / "page.html").write()
     layers = data_of(tmp_path / "page.html")["layers"]
     values = module.conv1(torch.from_numpy(np.load(file))).detach().numpy()
     sheet, histogram = layers["1"]["sheet"], layers["1"]["histogram"]
@@ -190,7 +190,7 @@ def test_a_sheet_holds_the_channels_that_vary_most_and_the_filters(tmp_path):
 
 def test_resnet50s_page_stays_within_a_few_megabytes_even_for_noise(tmp_path):
     path = tmp_path / "page.html"
-    write_insides(open_model("resnet50"), [noise(tmp_path / "x.npy", (3, 224, 224))], path)
+    InsidesWriter(open_model("resnet50"), [noise(tmp_path / "x.npy", (3, 224, 224))], path).write()
     layers = data_of(path)["layers"].values()
     assert path.stat().st_size < 4.5e6 and len(layers) == len(archspec.load("resnet50").layers) + 1
     maps = [layer["sheet"] for layer in list(layers)[1:] if layer["sheet"]["kind"] == "maps"]
@@ -211,8 +211,8 @@ def test_what_cant_be_written_is_refused(tmp_path):
         (flat, [file], "y.png", "positions lie over the input"),
     ]:
         with pytest.raises(archspec.ArchspecError, match=message):
-            write_insides(each, files, tmp_path / name)
+            InsidesWriter(each, files, tmp_path / name)
     before = picture.read_bytes()
     with pytest.raises(archspec.ArchspecError):
-        write_insides(model, [picture], picture, force=True)
+        InsidesWriter(model, [picture], picture, force=True)
     assert picture.read_bytes() == before and (tmp_path / "old.html").read_text() == "mine"

@@ -77,8 +77,14 @@ def test_saturated_units_are_counted():
         (spec(*[conv("act: exp")] * 5, *HEAD), "exploding-signal", 6),
         (spec(conv(), "attention: {heads: 2, repeat: 14}", *HEAD), "vanishing-signal", 4),
         (spec(conv(), "linear: {out: 1, act: relu, bias_init: -9}"), "vanishing-signal", 4),
+        (spec(conv(), *HEAD, "detach"), "vanishing-gradient", 6),
+        (
+            spec(conv("act: relu, init: {normal: 1e-5}, repeat: 12"), *HEAD),
+            "vanishing-signal",
+            3,
+        ),
     ],
-    ids=["plain", "sigmoids", "dead", "large", "norms", "log", "exp", "attention", "last"],
+    ids=lambda value: "spec" if "\n" in str(value) else None,
 )
 def test_a_failure_has_its_line_and_fixes_that_cure_it(text, code, line):
     result = archspec.inspect(text)
@@ -117,6 +123,13 @@ def test_thirty_plain_convs_learn_only_with_the_first_fix():
         spec(conv(), "global_avgpool", "linear: {out: 10, init: zeros, bias_init: 0}"),
         spec(conv("act: relu, freeze: true"), *HEAD, "softmax"),
         spec("maxpool: 2"),
+        spec(conv(), "global_avgpool", "linear: {out: 10, init: {normal: 1e-6}}"),
+        spec("log", conv(), *HEAD),
+        spec("avgpool: 2", "pow: 0.3", conv(), *HEAD),
+        spec(conv(), "detach", *HEAD),
+        spec(conv(), "round", "sub: [prev, conv1]", "detach", "add: [prev, conv1]", *HEAD),
+        spec(conv(), *HEAD, "parameter: {shape: [10], init: 0}") + "outputs: [linear1, parameter1]",
+        spec(conv(), *HEAD, "compare: {op: gt, value: 9}") + "outputs: [linear1, compare1]",
     ],
 )
 def test_sound_networks_get_no_verdict(text):
@@ -158,6 +171,39 @@ def test_residuals_are_offered_however_a_layer_is_written(layers):
         x for x in archspec.inspect(text).diagnostics[-1]["fixes"] if "residual" in x["title"]
     ]
     assert load_text(applied(text, fix)).params == load_text(text).params
+
+
+def test_a_gradient_is_judged_past_a_straight_through_estimator():
+    steep = "linear: {out: 16, init: {normal: 1e6}, act: tanh}"
+    rounding = "round", "sub: [prev, linear1]", "detach", "add: [prev, linear1]"
+    result = archspec.inspect(spec(steep, *rounding, "linear: 2"))
+    assert verdicts(result) == [("vanishing-gradient", 3)]
+
+
+def test_rounding_error_is_no_signal():
+    layers = "instancenorm", "avgpool: 2", "global_avgpool", "linear: {out: 3, bias: false}"
+    result = archspec.inspect(spec(conv(), *layers))
+    assert verdicts(result) == [("vanishing-signal", 6)]
+
+
+def test_frozen_layers_that_lose_the_signal_ask_for_weights():
+    result = archspec.inspect(spec(conv("act: relu, freeze: true, repeat: 30"), *HEAD))
+    assert "--weights" in result.diagnostics[-1]["message"]
+
+
+def test_it_works_in_inference_mode(tmp_path):
+    Image.effect_noise((8, 8), 60).save(picture := tmp_path / "x.png")
+    with torch.inference_mode():
+        result = archspec.inspect(SOUND, picture, output=tmp_path / "heat.png")
+    assert result == archspec.inspect(SOUND, picture, output=tmp_path / "again.png")
+    assert (tmp_path / "heat.png").read_bytes() == (tmp_path / "again.png").read_bytes()
+
+
+def test_an_output_is_refused_before_any_sample_is_read(tmp_path):
+    (page := tmp_path / "old.html").touch()
+    (broken := tmp_path / "broken.png").touch()
+    with pytest.raises(archspec.ArchspecError, match="already exists"):
+        archspec.inspect(SOUND, broken, output=page)
 
 
 def test_a_closing_softmax_has_no_gradient_to_show():

@@ -156,6 +156,13 @@ def test_differences_on_noise_are_called_noise():
 
 
 @pytest.mark.slow
+def test_a_study_with_the_epochs_of_an_earlier_short_round_has_its_model(data):
+    archspec.sweep(SPEC, {"width": range(2, 6)}, "data", epochs=4)
+    result = archspec.sweep(SPEC, {"width": range(2, 6)}, "data", epochs=1)
+    assert archspec.evaluate(result.model, "data").metrics == result.best["metrics"]
+
+
+@pytest.mark.slow
 def test_a_study_replaces_no_model_that_is_not_its_own(data):
     archspec.save(archspec.build(SPEC), "study/best.safetensors")
     with pytest.raises(archspec.ArchspecError, match="--force"):

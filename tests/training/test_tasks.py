@@ -257,6 +257,8 @@ def test_a_signals_columns_are_read_by_name(command):
     np.testing.assert_allclose(got, model(torch.tensor(signals).float())[:, 0].detach(), atol=1e-4)
     assert np.abs(got - true).mean() < true.std() / 3
     assert archspec.evaluate("best.safetensors", "turned.csv").metrics["r2"] > 0.7
+    turned = archspec.inspect("best.safetensors", "turned.csv", output="turned.html")
+    assert turned == archspec.inspect("best.safetensors", "t.csv")
 
 
 def test_signals_in_other_units_are_scaled_anew():

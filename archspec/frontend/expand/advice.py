@@ -106,6 +106,8 @@ def _no_gradient(flaw: Flaw, edits: LayerEdits) -> _Advice:
     ending = f"so no gradient ever reaches {_listed(layers)}"
     if node.op.is_step_function:
         message = f"`{node.op.keyword}` is flat between its jumps, {ending}"
+        if unmoved(node.inputs[0]).op.family == "activation":
+            return _Advice(message, [edits.removal(node)])
         return _Advice(message, [edits.replacement(node, "tanh"), edits.removal(node)])
     if is_flat(node):
         message = f"`{node.op.keyword}` of a single channel keeps only its sign, {ending}"
@@ -176,6 +178,8 @@ def _rectified_scores(flaw: Flaw, edits: LayerEdits) -> _Advice:
         f"`{flaw.node.op.keyword}` on class scores makes all negative ones equal, and a class "
         "whose score is negative gets no gradient to raise it"
     )
+    if flaw.sizes:  # Only their number suggests that they are class scores.
+        message += f"; if these {flaw.sizes[0]} numbers are something else, write `task: regress`"
     return _Advice(message, [edits.removal(flaw.node)])
 
 

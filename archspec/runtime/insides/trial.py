@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.backends.pytorch.build import build_module
+from archspec.data.examples import recorded_columns
 from archspec.data.ports import is_scores
 from archspec.data.samples import Sample
 from archspec.ir.graph import Graph
@@ -70,6 +71,7 @@ def trial_of(model: LoadedModel, file: Path) -> Trial:
         return [y.numpy() for y in probe(graph, module, [torch.tensor(x) for x in inputs])]
 
     predictor = Predictor(graph_backend(graph, forward, None), network.processing, network.classes)
-    sample = predictor.reader.read(file)
+    columns = recorded_columns(network.record and network.record.training, "signal")
+    sample = predictor.reader._replace(signal=columns).read(file)
     first = sample._replace(inputs=[batch[:1] for batch in sample.inputs])
     return Trial(graph, module, predictor, file, first)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from archspec.data.files import input_files
+from archspec.data.ports import is_scores
 from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.record import Diagnostic
 from archspec.ir.graph import Graph, Node
@@ -39,37 +40,48 @@ _MOST_POSITIONS = 256
 """Along one axis, those that can be pointed at."""
 
 
-def write_insides(
-    model: LoadedModel,
-    files: Sequence[Path],
-    path: Path,
-    *,
-    force: bool = False,
-    diagnostics: Sequence[Diagnostic] = (),
-) -> str:
-    """Write an `.html` or a `.png` file for the first sample of `files`, and say what it shows.
+class InsidesWriter:
+    """Writes an `.html` or a `.png` file for the first sample of `files`.
 
-    The page lists these `diagnostics` along with the spec's own.
+    What can't be written is refused at once, before anything runs.
     """
-    suffix = path.suffix.lower()
-    if suffix not in (".html", ".htm", ".png"):
-        raise ArchspecError(f"`{path}` must end in .html, for the page, or .png, for a heat map")
-    if not files:
-        raise ArchspecError(f"name a picture or an array, whose insides `{path}` is to show")
-    samples = input_files(files)
-    claim(path, [*samples, *model.network.files], force)
-    trial = trial_of(model, samples[0])
-    if suffix == ".png":
-        content, what = _heat_map(trial)
-    else:
-        subject = _subject(model, diagnostics)
-        require_room(subject)
-        content, what = page(subject, insides=_insides(trial, model.training)), "the insides"
-    with replacing(path) as (draft,):
-        draft.write_bytes(content)
-    name = f"{trial.file}[0]" if trial.sample.is_batch else trial.file
-    weights = "" if model.training == "trained" else f"; the weights are {model.training}"
-    return f"{what} for {name}{weights}"
+
+    def __init__(
+        self, model: LoadedModel, files: Sequence[Path], path: Path, *, force: bool = False
+    ) -> None:
+        suffix = path.suffix.lower()
+        if suffix not in (".html", ".htm", ".png"):
+            raise ArchspecError(
+                f"`{path}` must end in .html, for the page, or .png, for a heat map"
+            )
+        if not files:
+            raise ArchspecError(f"name a picture or an array, whose insides `{path}` is to show")
+        samples = input_files(files)
+        self._model, self._file, self._path = model, samples[0], path
+        self._maps = Maps(model.network.graph)
+        self._is_page = suffix != ".png"
+        if not self._is_page and (reason := _why_no_heat(model.network.graph, self._maps)):
+            raise ArchspecError(
+                f"there is no heat map, as {reason}; name an .html file to see its layers"
+            )
+        claim(path, [*samples, *model.network.files], force)
+
+    @torch.inference_mode(False)
+    def write(self, diagnostics: Sequence[Diagnostic] = ()) -> str:
+        """Says what the file shows. A page lists these `diagnostics` along with the spec's own."""
+        model, trial = self._model, trial_of(self._model, self._file)
+        if self._is_page:
+            subject = _subject(model, diagnostics)
+            require_room(subject)
+            insides = _insides(trial, self._maps, model.training)
+            content, what = page(subject, insides=insides), "the insides"
+        else:
+            content, what = _heat_map(trial, self._maps)
+        with replacing(self._path) as (draft,):
+            draft.write_bytes(content)
+        name = f"{trial.file}[0]" if trial.sample.is_batch else trial.file
+        weights = "" if model.training == "trained" else f"; the weights are {model.training}"
+        return f"{what} for {name}{weights}"
 
 
 def _subject(model: LoadedModel, diagnostics: Sequence[Diagnostic]) -> Subject:
@@ -80,15 +92,10 @@ def _subject(model: LoadedModel, diagnostics: Sequence[Diagnostic]) -> Subject:
     return subject._replace(diagnostics=[*subject.diagnostics, *more])
 
 
-def _heat_map(trial: Trial) -> tuple[bytes, str]:
+def _heat_map(trial: Trial, maps: Maps) -> tuple[bytes, str]:
     """The best class's heat map over the sample, and a few words on it."""
-    maps, best = Maps(trial.graph), trial.best_classes(1)
-    layer = _layer_to_explain(trial, maps)
-    if not (best and layer):
-        reason = _why_no_heat(bool(best))
-        raise ArchspecError(
-            f"there is no heat map, as {reason}; name an .html file to see its layers"
-        )
+    best, layer = trial.best_classes(1), explaining_layer(trial.graph, maps)
+    assert layer
     canvas, (guess,) = canvas_of(trial), best.values()
     (heat,) = heat_maps(trial, maps, layer, list(best))
     is_small = canvas.picture and max(canvas.picture.size) < _PICTURE_SIDE
@@ -97,20 +104,18 @@ def _heat_map(trial: Trial) -> tuple[bytes, str]:
     return file.getvalue(), f"Grad-CAM of {guess.label} ({guess.figure}) at {layer.path}"
 
 
-def _layer_to_explain(trial: Trial, maps: Maps) -> Node | None:
-    can_be_drawn = 2 <= len(trial.graph.inputs[0].shape) <= 4
-    return explaining_layer(trial.graph, maps) if can_be_drawn else None
-
-
-def _why_no_heat(has_classes: bool) -> str:
-    if has_classes:
+def _why_no_heat(graph: Graph, maps: Maps) -> str | None:
+    if not is_scores(graph.eval_outputs[0].node.type.stored):
+        return "the model's output is a map, and no score for the whole sample"
+    can_be_drawn = 2 <= len(graph.inputs[0].shape) <= 4
+    if not (can_be_drawn and explaining_layer(graph, maps)):
         return "the model has no weighted layer whose positions lie over the input"
-    return "the model's output is a map, and no score for the whole sample"
+    return None
 
 
-def _insides(trial: Trial, training: str) -> Json:
+def _insides(trial: Trial, maps: Maps, training: str) -> Json:
     """What the page's scripts know of the insides. Layers are numbered as the graph's nodes are."""
-    maps, canvas = Maps(trial.graph), canvas_of(trial)
+    canvas = canvas_of(trial)
     return {
         "file": trial.file.name + ("[0]" if trial.sample.is_batch else ""),
         "training": training,
@@ -131,10 +136,11 @@ def _sample(canvas: Canvas) -> Json:
 
 
 def _classes(trial: Trial, maps: Maps, canvas: Canvas) -> Json:
-    best, layer = trial.best_classes(_TOP_CLASSES), _layer_to_explain(trial, maps)
+    best, layer = trial.best_classes(_TOP_CLASSES), explaining_layer(trial.graph, maps)
     classes: list[Json] = [guess._asdict() for guess in best.values()]
-    if not (best and layer):
-        return {"classes": classes, "whyNoHeat": _why_no_heat(bool(best))}
+    if reason := _why_no_heat(trial.graph, maps):
+        return {"classes": classes, "whyNoHeat": reason}
+    assert layer
     for facts, heat in zip(classes, heat_maps(trial, maps, layer, list(best)), strict=True):
         image = canvas.with_heat(heat, maps.coverage(layer), _PICTURE_SIDE)
         facts |= {"image": data_url(image, "JPEG"), "isFlat": not heat.any()}

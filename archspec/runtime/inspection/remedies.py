@@ -12,7 +12,7 @@ from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.record import Diagnostic, Fix
 from archspec.frontend.draft import Draft
 from archspec.frontend.expand.layer_edits import LayerEdits
-from archspec.ir.graph import Graph, Node
+from archspec.ir.graph import Graph, Node, needed
 from archspec.network import Network
 from archspec.runtime.inspection.signals import scores_of
 from archspec.runtime.inspection.verdict import LEAST_SHARE, Failure, judge
@@ -40,6 +40,9 @@ def diagnostic_with_fixes(
     graph, path = network.graph, failure.node.path
     failure = failure._replace(node=next((x for x in graph.layers if x.path == path), failure.node))
     fixes = _working_fixes(network, failure, inputs) if inputs else ()
+    if inputs and any(x.frozen and x.params for x in needed(graph.nodes, [failure.node])):
+        hint = "; its frozen layers are random until --weights fills them"
+        failure = failure._replace(message=failure.message + hint)
     return replace(failure.diagnostic(graph), fixes=fixes)
 
 

@@ -5,6 +5,8 @@ from math import isfinite, log10
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
 from archspec.analysis.memory import require_memory, weight_bytes
 from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.render import Paint, plain, printable
@@ -92,6 +94,7 @@ class Inspection(NamedTuple):
             yield " " * row.level + row.name, printable(row.kind), *cells
 
 
+@torch.inference_mode(False)
 def inspect_model(model: LoadedModel, files: Sequence[Path]) -> Inspection:
     """Inspect a model on these files, or on noise."""
     network, graph = model.network, model.network.graph

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from archspec.analysis.flaws import sole_reader
+from archspec.analysis.flaws import operands, sole_reader
+from archspec.data.examples import recorded_columns
 from archspec.data.files import input_files
 from archspec.data.ports import ports_of, preprocess_for
 from archspec.data.samples import SampleReader
-from archspec.ir.graph import Graph
+from archspec.ir.graph import Graph, Node
 from archspec.network import Network
 from archspec.ops.arithmetic import Normalize
 from archspec.ops.base import acts_as
@@ -55,7 +56,9 @@ def batch_of(network: Network, paths: Sequence[Path]) -> Batch:
     if not paths:
         return Batch(_noise(graph, size), 0)
     ports, outputs = ports_of(graph)
-    reader = SampleReader(ports, preprocess_for(network.processing.preprocess, ports, outputs))
+    preprocess = preprocess_for(network.processing.preprocess, ports, outputs)
+    columns = recorded_columns(network.record and network.record.training, "signal")
+    reader = SampleReader(ports, preprocess, signal=columns)
     samples = [reader.read(file).inputs for file in _spread(input_files(paths), size)]
     batches = [np.concatenate(arrays) for arrays in zip(*samples, strict=True)]
     places = _spread(range(len(batches[0])), size)
@@ -72,7 +75,8 @@ def samples_differ(batch: Tensor) -> bool:
 
 
 def _noise(graph: Graph, count: int) -> list[Tensor]:
-    """An input that goes to a `normalize` gets noise with the mean and spread that this states."""
+    """Noise as the network expects its inputs: with the mean and spread that a first `normalize`
+    states, and positive where a logarithm or a root comes before any weights."""
     batches = random_inputs(graph, count)
     for node, x in zip(graph.inputs, batches, strict=True):
         reader = sole_reader(graph, node)
@@ -81,7 +85,17 @@ def _noise(graph: Graph, count: int) -> list[Tensor]:
             has_channels_first = node.type.layout == "channels_first" and x.dim() > 2
             by_channel = x.movedim(1, -1) if has_channels_first else x
             by_channel.sub_(shift).div_(scale)
+        if _has_to_be_positive(graph, node):
+            x.abs_()
     return batches
+
+
+def _has_to_be_positive(graph: Graph, source: Node) -> bool:
+    raw = {source}
+    for node in graph.layers:
+        if not node.tensors and not raw.isdisjoint(operands(node)):
+            raw.add(node)
+    return any(node.op.refuses_negatives for node in raw - {source})
 
 
 def _spread(items: Sequence[T], count: int) -> list[T]:

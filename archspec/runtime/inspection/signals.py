@@ -8,14 +8,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from archspec.analysis.flaws import unmoved
+from archspec.analysis.flaws import operands, unmoved
 from archspec.ir.graph import Graph, Node
 from archspec.runtime.probe import call_layer, layer_modules, probe, probe_gradients
 
 _FLAT = 0.005
 """A smaller slope passes back no gradient to speak of. A leaky ReLU's is larger."""
 _FLOAT32_LENGTH = 1e12
-_FIRST_STEP, _FIRST_STEPS = 0.01, 3
+_FIRST_STEP, _FIRST_STEPS, _ADAMS_EPSILON = 0.01, 3, 1e-8
+_NEAR_ZERO = 1e-4
+"""Weights with a smaller root mean square are outgrown by the first steps."""
+_ROUNDING = 1e-6
+"""A mean that is a smaller share of what it averages is rounding error."""
 
 
 class Signal(NamedTuple):
@@ -67,6 +71,8 @@ def measure(
         if not value.is_floating_point():
             return
         signals[node] = _signal_of(value)
+        if _varies_by_rounding_alone(node, signals):
+            signals[node] = signals[node]._replace(variation=0.0)
         for reader in activations.intersection(graph.readers[node]):
             kept[reader] = value
         if node in kept:
@@ -92,19 +98,24 @@ def measure(
 
 
 def zero_weights(module: nn.Module) -> list[Tensor]:
-    """The learned factors that are all zero, as at the end of a branch that starts switched off."""
-    named = module.named_parameters()
-    return [w for name, w in named if name.endswith("weight") and w.requires_grad and not w.any()]
+    """The learned factors at or near zero, as at the end of a branch that starts switched off."""
+    factors = [w for name, w in module.named_parameters() if name.endswith("weight")]
+    return [weight for weight in factors if weight.requires_grad and _is_near_zero(weight)]
+
+
+def _is_near_zero(weight: Tensor) -> bool:
+    return bool(weight.detach().square().mean() < _NEAR_ZERO**2)
 
 
 @contextmanager
 def after_first_steps(graph: Graph, module: nn.Module, inputs: Sequence[Tensor]) -> Iterator[None]:
-    """While this lasts, the weights that start at zero are as some steps of Adam leave them."""
+    """While this lasts, the weights that start near zero are as some steps of Adam leave them."""
     zeros = zero_weights(module)
+    starts = [weight.detach().clone() for weight in zeros]
     scores = [scores_of(output.node) for output in graph.training_outputs]
     try:
         for _ in range(_FIRST_STEPS):
-            if not (waiting := [weight for weight in zeros if not weight.any()]):
+            if not (waiting := list(filter(_is_near_zero, zeros))):
                 break
             with steady(module, batch_statistics=True), torch.enable_grad():
                 values = probe(graph, module, inputs, results=scores, tracked=set(graph.nodes))
@@ -112,11 +123,11 @@ def after_first_steps(graph: Graph, module: nn.Module, inputs: Sequence[Tensor])
                     _random_objective(values), waiting, materialize_grads=True
                 )
             for weight, gradient in zip(waiting, gradients, strict=True):
-                weight.data.sub_(_FIRST_STEP * gradient.sign())
+                weight.data.sub_(_FIRST_STEP * gradient / (gradient.abs() + _ADAMS_EPSILON))
         yield
     finally:
-        for weight in zeros:
-            weight.data.zero_()
+        for weight, start in zip(zeros, starts, strict=True):
+            weight.data.copy_(start)
 
 
 @contextmanager
@@ -163,6 +174,17 @@ def _signal_of(value: Tensor) -> Signal:
     differences = value - value[:1]
     variation = _length(differences.sub_(differences.mean(0))) / root
     return Signal(_length(value) / root, _length(value - value.mean()) / root, variation)
+
+
+def _varies_by_rounding_alone(node: Node, signals: Signals) -> bool:
+    """Whether it is a mean of values that cancel, as an instance norm's do, or follows from one."""
+    sources = operands(node)
+    if not sources or any(x not in signals for x in sources):
+        return False
+    if not any(signals[x].variation for x in sources):
+        return True
+    is_mean = bool(node.op.averaged_axes(node.input_shape))
+    return is_mean and signals[node].size < _ROUNDING * signals[sources[0]].size
 
 
 def _is_activation(node: Node) -> bool:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from archspec.analysis.flaws import PROJECTIONS, operands
+from archspec.analysis.flaws import PROJECTIONS, is_flat, operands, unmoved
+from archspec.analysis.gradient_flaws import upstream
 from archspec.diagnostics.codes import Code
 from archspec.diagnostics.record import Diagnostic
 from archspec.diagnostics.source import Source, Span
@@ -51,7 +52,7 @@ def judge(
 ) -> tuple[Signals, Failure | None]:
     """A module's signals, and what keeps it from learning, if anything does.
 
-    A weight that starts at zero may let nothing through only until it has moved.
+    A weight that starts near zero may let nothing through only until it has moved.
     """
     signals = measure(graph, module, inputs, batch_statistics=not is_trained)
     failure = failure_of(graph, signals, is_trained=is_trained)
@@ -64,12 +65,45 @@ def judge(
 
 def failure_of(graph: Graph, signals: Signals, *, is_trained: bool) -> Failure | None:
     """The first thing that is wrong. A trained network's scale is whatever it has learned."""
-    outputs = [scores_of(output.node) for output in graph.training_outputs]
-    outputs = [node for node in outputs if node in signals and not node.is_input]
+    outputs = _judged_scores(graph, signals)
     for scores in outputs:
         if failure := _signal_failure(graph, signals, scores, is_trained):
             return failure
-    return _gradient_failure(graph, signals, outputs[0]) if outputs and not is_trained else None
+    if is_trained or not outputs:
+        return None
+    return _all_detached(graph, outputs) or _gradient_failure(graph, signals, outputs[0])
+
+
+def _judged_scores(graph: Graph, signals: Signals) -> list[Node]:
+    """Beside other outputs, a learned tensor or a yes or no may be the same for all samples."""
+    outputs = [scores_of(output.node) for output in graph.training_outputs]
+    outputs = [node for node in outputs if node in signals and not node.is_input]
+    responsive = []
+    for node in outputs:
+        last = unmoved(node)
+        is_decision = bool(last.inputs) and is_flat(last)
+        if not is_decision and not upstream(graph, [node]).isdisjoint(graph.inputs):
+            responsive.append(node)
+    return responsive or outputs
+
+
+def _attached(graph: Graph, outputs: Sequence[Node]) -> list[Node]:
+    """The nodes that no `detach` keeps from these outputs' gradient, in order."""
+    reached = upstream(graph, outputs, {node for node in graph.layers if node.op.stops_gradient})
+    return [node for node in graph.nodes if node in reached]
+
+
+def _learns(node: Node) -> bool:
+    return not node.is_input and node.inference.params > 0 and not node.frozen
+
+
+def _all_detached(graph: Graph, outputs: Sequence[Node]) -> Failure | None:
+    attached = _attached(graph, outputs)
+    stops = [node for node in attached if node.op.stops_gradient]
+    if not stops or any(map(_learns, attached)) or not any(map(_learns, graph.layers)):
+        return None
+    message = "it passes no gradient back, and no weights follow it, so nothing can learn"
+    return Failure("vanishing-gradient", stops[-1], message)
 
 
 def _signal_failure(
@@ -148,16 +182,15 @@ def _exploding_signal(signals: Signals, scores: Node) -> Failure | None:
 
 def _gradient_failure(graph: Graph, signals: Signals, scores: Node) -> Failure | None:
     """Judges the strongest gradient among the learning layers that no other one precedes."""
-    path = [node for node in needed(graph.nodes, [scores]) if node in signals]
+    path = [node for node in _attached(graph, [scores]) if node in signals]
     behind_weights, firsts = set[Node](), []
     for node in path:
-        learns = node.inference.params > 0 and not node.frozen and bool(node.inputs)
         if not behind_weights.isdisjoint(node.inputs):
             behind_weights.add(node)
-        elif learns:
+        elif _learns(node) and node.inputs:
             behind_weights.add(node)
             firsts.append(node)
-    if not firsts or any(node.op.stops_gradient for node in path):
+    if not firsts:
         return None
 
     def strongest_first(node: Node) -> list[Node]:

@@ -49,7 +49,9 @@ class Trials:
         self._starts_afresh = not plan.tensors
         files = [*plan.network.files, *(plan.teacher.files if plan.teacher else ())]
         weights = [_digest(path) for path in files if path.suffix.lower() not in _SPEC_SUFFIXES]
-        settings = recipe.seed, recipe.batch, request.rate, request.augment, recipe.balance
+        # Only runs of the full length keep their models, so another length is another study.
+        steps = recipe.epochs, recipe.batch, request.rate
+        settings = recipe.seed, steps, request.augment, recipe.balance
         data = plan.progress.data, self.task.name, self.task.to_record()
         identity = ascii([data, settings, request.precision, sorted(set(weights))])
         self.study = f"archspec-{sha256(identity.encode()).hexdigest()[:12]}"
