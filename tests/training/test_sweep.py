@@ -163,6 +163,12 @@ def test_a_study_with_the_epochs_of_an_earlier_short_round_has_its_model(data):
 
 
 @pytest.mark.slow
+def test_costs_are_those_with_the_datas_classes(data):
+    trained, other = archspec.sweep(SPEC, {"classes": [2, 5]}, "data", epochs=1).variants
+    assert other["params"] == trained["params"] and other["status"] == "left out"
+
+
+@pytest.mark.slow
 def test_a_study_replaces_no_model_that_is_not_its_own(data):
     archspec.save(archspec.build(SPEC), "study/best.safetensors")
     with pytest.raises(archspec.ArchspecError, match="--force"):

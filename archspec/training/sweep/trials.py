@@ -40,7 +40,7 @@ class Trials:
         request.check()
         with apart_from_the_program():
             plan = Preparation(request, self._processes, display, self._memo).begin()
-        if plan.network.classes != request.network.classes:
+        if plan.network.classes is not None:
             family.fixed_params["classes"] = plan.network.classes
         recipe, self.task = plan.progress.recipe, plan.objective.task
         self.epochs, self.held_out = recipe.epochs, len(plan.held_out)
