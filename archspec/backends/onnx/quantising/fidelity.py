@@ -134,4 +134,6 @@ def _varying_values(values: np.ndarray) -> float:
 
 def _error(got: np.ndarray, wanted: np.ndarray, blank: np.ndarray) -> float:
     varying = max(np.linalg.norm(wanted - wanted.mean(0)), np.linalg.norm(wanted - blank) / 2)
+    if (wanted == blank).all():  # A constant has only its size to be measured against.
+        varying = np.linalg.norm(wanted)
     return float(np.linalg.norm(got - wanted)) / max(float(varying), _TINY)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from archspec.backends.onnx.quantising.fences import add_fences
 from archspec.backends.onnx.quantising.planning import Plan
 from archspec.backends.onnx.quantising.products import Product
 from archspec.backends.onnx.quantising.regions import Site, Step
@@ -69,6 +70,7 @@ class _Writer:
         for output in self._flow.outputs:
             if (value := self._plain_form(output)) != output:
                 self._graph.node.append(helper.make_node("Identity", [value], [output]))
+        add_fences(self._graph, self._names)
         given = {value for node in self._graph.node for value in node.output}
         described = self._flow.structure.graph.value_info
         self._graph.value_info.extend(each for each in described if each.name in given)

@@ -43,8 +43,34 @@ def samples(shape):
     return np.random.default_rng(0).normal(size=(2, 32, *shape)).astype(np.float32)
 
 
+@pytest.fixture
+def in_openvino(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # It would report the import.
+    core = pytest.importorskip("openvino").Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    return lambda path, x: core.compile_model(path, "CPU", settings)(x)[0]
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "upsample: {scale: 1.11, mode: bicubic}",
+        "upsample: {size: 3, mode: linear, antialias: true}",
+        "reduce: {op: sum, axis: width}",
+        "tokens, linear: 8, attention: {heads: 2, window: 4, shift: true}",
+    ],
+)
+def test_openvino_moves_no_quantisation_wrongly(layers, exported, in_openvino):
+    seen, unseen = samples([8, 8, 10])
+    text = f"{{input: [8, 8, 10], layers: [conv: {{out: 8, kernel: 1}}, {layers}, linear: 4]}}"
+    files = exported(text, seen)
+    (wanted,) = files.outputs(unseen)[1]
+    error = np.linalg.norm(in_openvino(files.int8, unseen) - wanted)
+    assert error < 0.15 * np.linalg.norm(wanted - wanted.mean(0))
+
+
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_small_file_gives_the_same_outputs(name, exported, monkeypatch, tmp_path):
+def test_a_small_file_gives_the_same_outputs(name, exported, in_openvino, tmp_path):
     shape, layers = NETWORKS[name]
     seen, unseen = samples(shape)
     files = exported(f"{{input: {shape}, layers: [{layers}]}}", seen)
@@ -58,12 +84,7 @@ def test_a_small_file_gives_the_same_outputs(name, exported, monkeypatch, tmp_pa
     again = archspec.export_onnx(tmp_path / "again.safetensors", tmp_path / "again.onnx")
     (got,) = open_session(again).run(None, {"input": unseen})
     assert np.linalg.norm(got - wanted) < 0.1 * varying
-
-    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # It would report the import.
-    openvino = pytest.importorskip("openvino")
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-    got = openvino.Core().compile_model(files.int8, "CPU", settings)(unseen)[0]
-    assert np.linalg.norm(got - wanted) < 0.1 * varying
+    assert np.linalg.norm(in_openvino(files.int8, unseen) - wanted) < 0.1 * varying
 
 
 @pytest.mark.parametrize("options", [{"opset": 13}, {"batch": 3}, {"dynamic": True}])
