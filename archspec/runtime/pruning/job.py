@@ -27,12 +27,11 @@ from archspec.passes.unparametrise import reparametrise, unparametrise
 from archspec.runtime.backends import open_runnable
 from archspec.runtime.evaluation import Evaluation, evaluate
 from archspec.runtime.pruning.latency import MOST_TRIALS, Stopwatch, fastest_enough
-from archspec.runtime.pruning.matrices import Batches
+from archspec.runtime.pruning.matrices import Batches, count_of
 from archspec.runtime.pruning.outcome import Outcome
 from archspec.runtime.pruning.refit import refit
 from archspec.runtime.pruning.samples import (
     Samples,
-    count_of,
     data_set_at,
     default_sample_count,
     fitting_part,

@@ -34,6 +34,16 @@ class Matrix(NamedTuple):
         linear_map = self.node.op.linear_map(self.node.input_shape)
         return linear_map is not None and linear_map.kind != "linear"
 
+    @property
+    def is_recurrent(self) -> bool:
+        """It takes a recurrent layer's input to the gates, so no submodule gives its result."""
+        return self.name.startswith("weight_ih_l0")
+
+    def tensors_in(self, layer: nn.Module) -> tuple[Tensor, Tensor | None]:
+        """Its weight and any bias, given its node's submodule."""
+        tensors = dict(layer.named_parameters())
+        return tensors[self.name], tensors.get(self.name.replace("weight", "bias"))
+
     def module_in(self, layer: nn.Module) -> nn.Module:
         """Its submodule, given its node's."""
         return layer.get_submodule(self.name.rpartition(".")[0])
@@ -45,14 +55,20 @@ class Matrix(NamedTuple):
 
 
 def matrices_of(node: Node, channels: ChannelGroups) -> list[Matrix]:
-    """In the order in which they act. Of a recurrent layer, the one that reads its input."""
+    """In the order in which they act. Of a recurrent layer, those that read its input."""
     if node.op.linear_map(node.input_shape):
         return [Matrix(node, "weight")]
-    by_module: dict[str, Matrix] = {}
+    matrices = []
     for key, weight in node.weights.items():
-        if key in channels.weights and channels.weights[key].reads is not None:
-            by_module.setdefault(weight.name.rpartition(".")[0], Matrix(node, weight.name))
-    return list(by_module.values())
+        matrix = Matrix(node, weight.name)
+        is_matrix = key in channels.weights and channels.weights[key].reads is not None
+        if is_matrix and (weight.name.endswith(".weight") or matrix.is_recurrent):
+            matrices.append(matrix)
+    return matrices
+
+
+def count_of(batches: Batches) -> int:
+    return sum(len(batch[0]) for batch in batches)
 
 
 def patches(x: Tensor, conv: LinearMap, rows: Tensor) -> Tensor:

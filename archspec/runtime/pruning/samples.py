@@ -41,10 +41,6 @@ class Samples(NamedTuple):
     names: frozenset[str]
 
 
-def count_of(batches: Batches) -> int:
-    return sum(len(batch[0]) for batch in batches)
-
-
 def default_sample_count(graph: Graph) -> int:
     """The samples are held at once, so large ones are fewer."""
     values = sum(prod(node.shape) for node in graph.inputs)

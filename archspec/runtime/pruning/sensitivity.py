@@ -32,6 +32,8 @@ _ROWS_A_SAMPLE = 32
 _ELIMINATED_AT_ONCE = 1 / 16
 _LEAST_SHRINKAGE = 1e-3
 _SHRINKAGE = 0.1
+_AUXILIARY_WEIGHT = 0.1
+"""How much an output counts that only training uses."""
 
 
 def data_importance(
@@ -54,8 +56,13 @@ def data_importance(
         watch = partial(_watch_blocks, blocks, values)
         inputs, results = list(map(torch.tensor, batch)), [out.node for out in graph.outputs]
         outputs = probe(graph, module, inputs, watch, results=results, tracked=tracked)
-        if moving := [output for output in outputs if output.requires_grad]:
-            torch.autograd.backward(moving, [_direction(output, generator) for output in moving])
+        moving, directions = [], []
+        for output, value in zip(graph.outputs, outputs, strict=True):
+            if value.requires_grad:
+                weight = _AUXILIARY_WEIGHT if output.train_only else 1
+                moving.append(value)
+                directions.append(weight * _direction(value, generator))
+        torch.autograd.backward(moving, directions)
         advance()
     by_group = defaultdict(list)
     for reading in readings:
@@ -159,14 +166,16 @@ def _watched_readings(
     """One for each matrix that mixes channels of which some may go."""
     readings = []
     for node in channels.graph.layers:
-        for matrix in [] if node.owner else matrices_of(node, channels):
+        matrices = [] if node.owner else matrices_of(node, channels)
+        # Both directions of a recurrent layer have one module, and so one reading.
+        for module, matrix in {x.module_in(layers[node]): x for x in matrices}.items():
             axes, reads = channels.weights.get(matrix.key, ((), None))
             if reads is None:
                 continue
             units = channels.values[node.inputs[0]] if matrix.is_conv else axes[reads] or []
             if not all(channels.group_of[unit].pinned_by for unit in units):
                 readings.append(_Reading(matrix, units, generator))
-                matrix.module_in(layers[node]).register_forward_pre_hook(readings[-1].watch)
+                module.register_forward_pre_hook(readings[-1].watch)
     return readings
 
 

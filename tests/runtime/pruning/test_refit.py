@@ -8,6 +8,7 @@ from archspec.analysis.channel_groups import ChannelGroups
 from archspec.backends.pytorch.build import build_module
 from archspec.passes.pruning.narrowing import narrow
 from archspec.passes.rewriter import Model
+from archspec.runtime.pruning import stepping
 from archspec.runtime.pruning.least_squares import LeastSquares
 from archspec.runtime.pruning.refit import refit
 from archspec.runtime.pruning.sensitivity import data_importance
@@ -23,6 +24,8 @@ READERS = [
     "linear: 5",
     "tokens, linear: 5",
     "attention: {heads: 2, out: 6}",
+    "tokens, lstm: {out: 5, bidirectional: true}",
+    "tokens, gru: {out: 5, last: true}",
 ]
 
 
@@ -68,3 +71,15 @@ def test_least_squares_agrees_with_numpy(has_intercept):
     weights, intercepts = problem.solution()
     wanted = np.linalg.lstsq(np.c_[x, np.full(4000, has_intercept)], y, rcond=None)[0]
     np.testing.assert_allclose(torch.cat([weights[0], intercepts[0]]), wanted, atol=5e-3)
+
+
+def test_batches_that_are_not_held_give_the_same_weights(monkeypatch):
+    network, model = with_copied_channels("conv: {out: 8, kernel: 1, act: relu}, linear: 3")
+    batches = [[x.numpy() for x in random_inputs(network, 32, seed)] for seed in range(3)]
+    channels = ChannelGroups(model.graph)
+    removed = set(channels.values[model.graph.layers[0]][2:])
+    job = model, narrow(model, channels, removed), channels, removed, batches
+    held = refit(*job).tensors
+    monkeypatch.setattr(stepping, "_MOST_HELD_BYTES", 0)
+    for key, tensor in refit(*job).tensors.items():
+        np.testing.assert_array_equal(tensor.read(), held[key].read())
