@@ -696,7 +696,7 @@ CASES = {
             "like: input",
             SPATIAL,
             lambda x, m: spread(x.mean([*range(2, x.ndim)], True), x),
-            before=("global_avgpool", "flatten"),
+            before=("reduce: {op: mean, axis: positions, keep: false}",),
         ),
         Case(
             "like: input, from: rows",
