@@ -1,6 +1,7 @@
 """The small changes that an imported graph goes through before it is written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import torch
 from torch import nn
@@ -10,8 +11,10 @@ from archspec.importers.results import Imported, Types
 from archspec.ir.builder import GraphBuilder, flattened
 from archspec.ir.graph import Graph, Node
 from archspec.ops.base import Op
+from archspec.ops.layout import Reshape
 from archspec.ops.resize import RequireSize
 from archspec.ops.shapes import Fault
+from archspec.ops.types import Type
 
 
 def rebuilt(
@@ -31,6 +34,13 @@ def rebuilt(
     for node, check in checks.items():
         name = "require_size" if len(graph.inputs) == 1 else f"{node.name}_size"
         copies[node] = builder.add(check, [copies[node]], name)
+    return _completed(builder, graph, copies, ops)
+
+
+def _completed(
+    builder: GraphBuilder, graph: Graph, copies: dict[Node, Node], ops: Mapping[Node, Op]
+) -> Graph:
+    """A graph's copy, from a builder that holds the `copies` of its inputs."""
     for node in graph.layers:
         inputs, owner = [copies[x] for x in node.inputs], node.owner and copies[node.owner]
         op = None if node.is_tied else ops.get(node.owner or node)
@@ -58,3 +68,13 @@ def runnable(imported: Imported) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         model = build_module(graph, {keys[key]: each for key, each in imported.tensors.items()})
     return model.eval().requires_grad_(False)
+
+
+def with_vector_inputs(graph: Graph, chosen: Sequence[bool]) -> Graph:
+    """A copy that takes the `chosen` inputs, which have one channel, without that axis."""
+    builder, copies = GraphBuilder(graph.root), dict[Node, Node]()
+    for node, is_chosen in zip(graph.inputs, chosen, strict=True):
+        copies[node] = builder.input(node.name, Type(node.shape[1:]) if is_chosen else node.type)
+    for node in compress(graph.inputs, chosen):
+        copies[node] = builder.add(Reshape(shape=(1, -1)), [copies[node]], f"{node.name}_signal")
+    return _completed(builder, graph, copies, {})

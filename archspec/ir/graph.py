@@ -267,9 +267,12 @@ class Graph:
         """For each node, which axes follow the size of the inputs.
 
         Integers whose first axis is 1 may be one token, or a label. They are taken as a label only
-        if that axis would otherwise become the channels of a layer that needs a fixed number.
+        if that axis would otherwise become the channels of a layer that needs a fixed number. The
+        same goes for a vector that is only read as a signal, by `reshape: [1, -1]`.
         """
-        positions = {x: x.type.position_axes for x in self.inputs}
+        positions = {
+            x: (True,) if self._is_signal(x) else x.type.position_axes for x in self.inputs
+        }
         sure = {x: x.op.free_axes((), ()) for x in self.inputs}
         free = self._following(positions)
         if positions == sure:
@@ -278,6 +281,15 @@ class Graph:
             if node.inputs and any(free[node.inputs[0]][:1]) and not node.op.takes_any_channels:
                 return self._following(sure)
         return free
+
+    def _is_signal(self, x: Node) -> bool:
+        readers = [node for node in self.layers if x in node.inputs] if len(x.shape) == 1 else []
+        return bool(readers) and all(
+            node.op.only_reshapes
+            and node.shape == (1, *x.shape)
+            and node.op.free_axes([x.shape], [(True,)]) == (False, True)
+            for node in readers
+        )
 
     def _following(self, inputs: dict[Node, Free]) -> dict[Node, Free]:
         """For each node, which axes follow these axes of the inputs."""

@@ -214,6 +214,9 @@ class MaxPool(Pool):
     roundings = ("ceil", "floor")
     value_rule = "selects"
 
+    def takes_overhang(self, window: Window, rank: int) -> bool:
+        return window.ceil and window.out > 0
+
     def to_torch(self, site: TorchSite) -> Module:
         padded = """
             class PaddedMaxPool{n}d(PaddedPool):
@@ -258,6 +261,9 @@ class AvgPool(Pool):
         if self._is_dilated and self.round == "ceil":
             message = "a dilated `avgpool` can't round up; pad it instead"
             raise Fault("bad-value", message, field="round", remedies=[{"round": "floor"}])
+
+    def takes_overhang(self, window: Window, rank: int) -> bool:
+        return window.ceil and rank < 3 and window.out > 0  # PyTorch's `avg_pool3d` refuses it.
 
     def meaning(self, x: Shape) -> dict[str, Any]:
         return super().meaning(x) | {"count_pad": self.counts_padding}

@@ -224,12 +224,16 @@ class Sliding(Op):
         """Why the layer can't take this window's padding, if it can't."""
         return None
 
+    def takes_overhang(self, window: Window, rank: int) -> bool:
+        """Whether rounding up leaves it one window, though that is larger than the padded input."""
+        return False
+
     def output_shape(self, *inputs: Shape) -> Shape:
         x, geometry = inputs[0], self.geometry
         windows = geometry.windows(x)
         out = (self.out_channels(x[0]), *(max(window.out, 1) for window in windows))
         for axis, window in zip(axis_names(x)[1:], windows, strict=True):
-            if window.travel < 0:
+            if window.travel < 0 and not self.takes_overhang(window, len(windows)):
                 padded = window.size + window.before + window.after
                 message = (
                     f"a window of {window.span} is larger than the padded {axis} of {padded} "

@@ -15,6 +15,8 @@ BATCH = 3
 """Not one that is traced, so a batch size that was taken for a constant shows."""
 
 _ALWAYS_VALID_INDICES = 2
+_FEW_INDICES = 8
+_BYTES = 256
 
 
 def random_inputs(
@@ -23,7 +25,8 @@ def random_inputs(
     """A batch for each of a graph's inputs, at its own logical shape or at that in `shapes`.
 
     Integers stay within the tables that they index. Lengths of sequences fall from the whole, as
-    PyTorch's packing wants them.
+    PyTorch's packing wants them. Other integers are bytes in the first input, and in any other a
+    mask of zeros and ones.
     """
     generator = torch.Generator().manual_seed(seed)
     pairs = zip(graph.inputs, shapes or [node.shape for node in graph.inputs], strict=True)
@@ -49,7 +52,11 @@ def _draw(type_: Type, batch: int, generator: torch.Generator, count: int | None
     """A random batch. Samples of floats differ in colour and contrast, which survives pooling."""
     if type_.dtype == "int":
         high = count or _ALWAYS_VALID_INDICES
-        return torch.randint(high, (batch, *type_.stored), generator=generator)
+        shape = batch, *type_.stored
+        drawn = torch.randint(high, shape, generator=generator)
+        # Half are small, since a network may give a meaning only to the first few.
+        small = drawn % min(high, _FEW_INDICES)
+        return torch.where(torch.rand(shape, generator=generator) < 0.5, drawn, small)
     per_channel = (batch, *type_.shape[:1], *[1] * len(type_.shape[1:]))
     contrast = torch.rand(per_channel, generator=generator) + 0.5
     colour = torch.randn(per_channel, generator=generator) / 2
@@ -86,7 +93,7 @@ def _type_at(graph: Graph, value: Node, inputs: Mapping[Node, Type]) -> Type:
 
 
 def _index_count(graph: Graph, source: Node) -> int | None:
-    """The length of the shortest table in which an input's integers are looked up."""
+    """How many values an input's integers take: at most the length of any table that they index."""
     if source.type.dtype != "int":
         return None
     reached, counts = {source}, []
@@ -94,4 +101,4 @@ def _index_count(graph: Graph, source: Node) -> int | None:
         if not reached.isdisjoint(node.inputs):
             counts += [node.op.index_count] if node.op.index_count else []
             reached |= {node} if node.type.dtype == "int" else set()
-    return min(counts, default=None)
+    return min(counts, default=_BYTES if source is graph.inputs[0] else None)

@@ -1,7 +1,7 @@
 """Part of the operator contract: what archspec writes, it reads back as the same layers."""
 
 import pytest
-from import_cases import Net, capture
+from import_cases import Net, assert_equals_module, capture
 from operator_cases import ROWS, spec_for
 from support import assert_close, load_text, outputs_of, random_inputs, responsive
 from torch import nn
@@ -98,3 +98,22 @@ def test_a_plug_ins_module_and_its_declared_rule_are_used_in_any_source(monkeypa
     source = nn.Sequential(Net(lambda _, x: F.softshrink(x, 0.25)), nn.Hardshrink(2.0))
     layers = capture(source, {"input": (4, 5)}).graph.layers
     assert [node.op for node in layers] == [Shrinking(amount=0.25), Shrinking(amount=2.0)]
+
+
+WIRED = {
+    "learned queries": """[conv: {out: 8, kernel: 1}, tokens: {name: t},
+        parameter: {shape: [3, 8], layout: channels_last}, attention: {from: [prev, t]}]""",
+    "a learned offset": """[conv: {name: c, out: 4, kernel: 1}, parameter: [4, 1, 1],
+        add: {from: [c, prev], broadcast: true}]""",
+    "a numbered axis of a square value": """[conv: {name: c, out: 8, kernel: 1},
+        channels_last, mul: [prev, c], reduce: {op: mean, axis: 0, keep: false}]""",
+    "patches": """[rearrange: {pattern: c (h a) (w b) -> (a b c) h w, sizes: {a: 2, b: 2}},
+        tokens, linear: 3]""",
+}
+
+
+@pytest.mark.parametrize("name", WIRED)
+def test_a_built_module_imports_again(name, tmp_path):
+    module = responsive(load_text(f"{{input: [3, 8, 8], layers: {WIRED[name]}}}"))
+    archspec.import_model(module, tmp_path / "again.yaml", input=[3, 8, 8])
+    assert_equals_module(tmp_path / "again.yaml", module, (3, 8, 8))

@@ -3,11 +3,13 @@
 import pytest
 import torch
 from import_cases import Net, built_from
-from support import assert_close, outputs_of
+from support import assert_close, outputs_of, run_onnx
 from torch import nn
+from torch.nn import functional as F
 
 import archspec
 from archspec.importers.run import ImportRequest, run_import
+from archspec.importers.torch.aten.table import PYTHON_RULES
 
 
 @pytest.fixture
@@ -106,3 +108,42 @@ def test_learned_queries_are_expanded_to_the_batch(count, imported):
     attend = nn.MultiheadAttention(8, 2, batch_first=True)
     source, x = Net(forward, queries=torch.randn(1, 3, 8), attend=attend), torch.randn(5, 8, 4, 4)
     assert_gives(imported(source, [8, 4, 4]), x, source.eval()(x))
+
+
+def test_integers_are_checked_beyond_zero_and_one(imported, monkeypatch):
+    monkeypatch.setitem(PYTHON_RULES, "clamp", lambda x, *_: x)
+    with pytest.raises(archspec.ArchspecError, match="differs from its source"):
+        imported(Net(lambda _, x: x.float().clamp(0, 100)), {"length": 32, "dtype": "int"})
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_classifier_of_bytes(is_file, imported, exported):
+    """Zeros and ones share a row here, which would leave the norm nothing but rounding."""
+
+    def forward(m, x):
+        features = m.embed((x[..., None] == torch.arange(256)).float()).transpose(1, 2)
+        return m.fc(F.instance_norm(features, eps=1e-12).relu().mean(2))
+
+    module = Net(forward, embed=nn.Linear(256, 8), fc=nn.Linear(8, 3))
+    module.embed.weight.data[:, 1] = module.embed.weight.data[:, 0]
+    x = torch.randint(256, (5, 48))
+    source = exported(module, x) if is_file else module
+    assert_gives(
+        imported(source, None if is_file else {"length": 48, "dtype": "int"}), x, module(x)
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_file", [False, True])
+def test_a_waveform_may_have_any_length(is_file, imported, exported, tmp_path):
+    def forward(m, x):
+        x = x - x.mean(1, keepdim=True)
+        return m.fc(m.conv(x[:, None]).transpose(1, 2).relu())
+
+    module, x = Net(forward, conv=nn.Conv1d(1, 4, 10, 5), fc=nn.Linear(4, 3)), torch.randn(5, 173)
+    free = {"input_names": ["x"], "dynamic_axes": {"x": [0, 1]}}
+    model = imported(exported(module, x, **free) if is_file else module, [100])
+    assert_gives(model, x, module(x))
+    path = archspec.export_onnx(model, tmp_path / "again.onnx", dynamic=True)
+    assert_close(run_onnx(path, [x]), outputs_of(module, [x]))

@@ -26,7 +26,7 @@ class Original(Protocol):
         """Its outputs. Raises `ArchspecError` for inputs that it doesn't take."""
 
     def at(self, types: Types) -> Self:
-        """The same source, to be read at other inputs."""
+        """The same source, to be read at other inputs. A vector may become a signal of 1×length."""
 
     def with_responsive_weights(self) -> Self:
         """The same source with weights under which every layer counts, if it can have such.

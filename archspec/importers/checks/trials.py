@@ -88,7 +88,10 @@ class Trials:
         return self._done[size]
 
     def usual(self, within: Range) -> list[Trial]:
-        """An odd, an even and a round size, each moved into a range."""
+        """An odd, an even and a round size, each moved into a range.
+
+        An axis that none of those changes is doubled, as a source with large blocks needs.
+        """
         own = self.own
         is_large = all(length(own, axis) >= _LARGE for axis in free_axes(own.types))
         kinds = [kind if is_large else (*kind[1:], kind[0]) for kind in _USUAL]
@@ -102,20 +105,27 @@ class Trials:
                 for number in range(len(own.types))
                 for sizes in choices
             ]
-            found = self._first_of_each(alone, within)
-        return found
+            return list(self._first_of_each(alone, within).values())
+        doubled = [
+            [resized(own, {axis: 2 * length(own, axis)})]
+            for axis in free_axes(own.types)
+            if found and all(length(size, axis) == length(own, axis) for size in found)
+        ]
+        return list((found | self._first_of_each(doubled, within)).values())
 
-    def _first_of_each(self, choices: Iterable[Sequence[InputSize]], within: Range) -> list[Trial]:
+    def _first_of_each(
+        self, choices: Iterable[Sequence[InputSize]], within: Range
+    ) -> dict[InputSize, Trial]:
         """Of each list of sizes, the first new one at which the source runs."""
-        own, found = self.own, dict[InputSize, Trial]()
+        found: dict[InputSize, Trial] = {}
         for sizes in choices:
             possible = (x for x in sizes if all(n > 0 for each in x.types for n in each.shape))
             for size in map(within.clamped, possible):
-                is_new = size != own and size not in found
+                is_new = size != self.own and size not in found
                 if is_new and self.affords(size) and (trial := self.at(size)):
                     found[size] = trial
                     break
-        return list(found.values())
+        return found
 
     def changed(self, change: Change) -> InputSize:
         own = self.own

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import torch
 
@@ -11,9 +12,11 @@ from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.checks.other_sizes import check_other_sizes
 from archspec.importers.checks.outputs import agreement, differs
 from archspec.importers.checks.protocol import Original
+from archspec.importers.checks.readings import Reading, other_readings
 from archspec.importers.core.assemble import UnsupportedModel
+from archspec.importers.graphs import runnable
 from archspec.importers.initial_values import with_inits
-from archspec.importers.results import Imported, Shortfall, Verified, listing, written
+from archspec.importers.results import Imported, LoadedSpec, Shortfall, Verified, listing, written
 from archspec.ir.graph import Graph
 from archspec.ir.preprocess import Processing
 from archspec.ops.base import acts_as
@@ -23,10 +26,12 @@ from archspec.ops.patterns import Rearrange
 from archspec.ops.shapes import MAX_AXES
 from archspec.ops.size_dependent import SizeDependent
 from archspec.ops.types import Type
-from archspec.verify.compare import Mismatch, NotFinite
+from archspec.verify.compare import Agreement, Mismatch, NotFinite
 from archspec.verify.inputs import BATCH, random_inputs
 
 _MOST_LISTED = 8
+_LEAST_BATCH = 2
+"""It takes two samples to see that the outputs respond."""
 
 
 def verified(
@@ -44,27 +49,43 @@ def verified(
     source, imported = captured(source)
     graph = imported.graph
     require_memory(graph, 3 * weight_bytes(graph) + activation_bytes(graph, BATCH), "verifying")
-    size_check = ""
-    if not imported.is_declared:
-        imported, size_check = check_other_sizes(source, imported, advance)
-        imported = with_inits(imported)
+    verify = partial(_verified, source, _fitted(processing, graph), advance, is_cut)
+    for reading in other_readings(source, imported):
+        with suppress(ArchspecError):  # The source's own inputs then decide.
+            return verify(reading)
+    return verify(Reading(source, imported))
+
+
+def _verified(
+    source: Original,
+    processing: Processing,
+    advance: Callable[[str], None],
+    is_cut: bool,
+    reading: Reading,
+) -> Verified:
+    """Check one reading of a source, and compare the spec that it gives on the source's inputs."""
+    checked, size_check = reading.imported, ""
+    if not checked.is_declared:
+        checked, size_check = check_other_sizes(reading.source, checked, advance)
+        checked = with_inits(checked)
+    imported = reading.restored(checked)
     if is_cut:
         imported = imported._replace(has_classes=False)
     advance("writing the spec")
-    processing = _fitted(processing, graph)
     spec = written(imported, processing)
     advance("comparing the outputs")
     try:
-        with torch.random.fork_rng(devices=[]):
-            model = build_module(spec.graph, spec.tensors).eval()
-        equal = agreement(source, spec.graph, model, random_inputs(spec.graph))
+        equal = _compared(source, spec, reading, checked)
         advance("comparing inside")
-        inside = source.check_inside(imported, spec)
+        inside = reading.source.check_inside(checked, spec)
     except Mismatch as mismatch:
-        raise differs(source, spec.graph, mismatch) from None
+        raise differs(reading.source, checked.graph, mismatch) from None
     except NotFinite as error:
         message = f"the source's `{error.name}` isn't finite, so no import can be verified"
         raise ArchspecError(message) from None
+    if reading.is_smaller:
+        sizes = " and ".join(map(str, reading.source.types.values()))
+        inside.insert(0, f"the network is large, so the further checks start from {sizes}")
     if shortfalls := [line for line in inside if isinstance(line, Shortfall)]:
         imported = imported._replace(notes=[*imported.notes, *shortfalls])
         spec, inside = written(imported, processing), [x for x in inside if x not in shortfalls]
@@ -73,6 +94,18 @@ def verified(
     if frozen := [node.path for node in spec.graph.layers if node.frozen and node.weights]:
         checks.append(f"frozen, as constants of the source: {listing(frozen, _MOST_LISTED)}")
     return Verified(spec, [*filter(None, checks)], imported.notes, processing)
+
+
+def _compared(source: Original, spec: LoadedSpec, reading: Reading, checked: Imported) -> Agreement:
+    """How closely the spec agrees with the source. A large one gets the full batch only on the
+    reading's smaller inputs."""
+    batch = BATCH
+    if reading.is_smaller:
+        agreement(reading.source, checked.graph, runnable(checked), random_inputs(checked.graph))
+        batch = _LEAST_BATCH
+    with torch.random.fork_rng(devices=[]):
+        model = build_module(spec.graph, spec.tensors).eval()
+    return agreement(source, spec.graph, model, random_inputs(spec.graph, batch))
 
 
 def captured(source: Original) -> tuple[Original, Imported]:

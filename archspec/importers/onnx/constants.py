@@ -23,12 +23,13 @@ from archspec.ops.indexing import Compare
 from archspec.ops.merge import Maximum, Mul
 
 _PARAMETER = re.compile(
-    r"(weight|bias|gamma\w*|beta|alpha|scale|gain|tau|kernel|embed\w*|token|table"
+    r"(weight|bias|gamma\w*|beta|alpha|scale|gain|tau|temperature|kernel|embed\w*|token|table"
     r"|ReadVariableOp\w*(/resource)?)(:0)?$"
 )
 _BUFFER = re.compile(
-    r"(grid|anchors?|strides?|mask|mean|std|freqs?|cos|sin|\bpe|/constant)[\W\d_]*$"
+    r"(grid|anchors?|strides?|mask|mean|std|var|eps|epsilon|freqs?|cos|sin|\bpe|/constant)[\W\d_]*$"
 )
+_GENERATED = re.compile(r"val_|const|lifted_tensor|convert_element_type|_v_|ortshared")
 _PADDLE = re.compile(r"\.([wb])_0$")
 _MOST_VALUES = 2**29
 """A few bytes of a file can ask for a constant of any size. This is 2 GB of float32."""
@@ -36,12 +37,15 @@ _FEW = 4
 """So few numbers, as in an image's mean, are constants unless their name says otherwise."""
 
 
-def constant(name: str, array: np.ndarray) -> Const:
-    """A stored tensor as a constant, with a guess at whether it was learned."""
+def constant(name: str, array: np.ndarray, *, is_of_module: bool = False) -> Const:
+    """A stored tensor as a constant, with a guess at whether it was learned.
+
+    One that `is_of_module` was stored by PyTorch, which keeps the names of a module's own tensors.
+    """
     name = _PADDLE.sub(lambda kind: ".weight" if kind[1] == "w" else ".bias", weight_key(name))
-    is_learned = array.dtype.kind == "f" and (
-        names_parameter(name) or not (_BUFFER.search(name) or _looks_computed(array))
-    )
+    is_own = is_of_module and array.size <= _FEW and _names_attribute(name)
+    is_computed = _BUFFER.search(name) or (not is_own and _looks_computed(array))
+    is_learned = array.dtype.kind == "f" and (names_parameter(name) or not is_computed)
     # A lone parameter gives its name to its layer, which an optimiser's counter shouldn't.
     return Const(
         tensor_of(array), is_learned, re.sub(r"_+(\d+)$", r":\1", name) if "__" in name else name
@@ -87,6 +91,14 @@ def _compares(term: Term) -> bool:
 
 def names_parameter(name: str) -> bool:
     return bool(_PARAMETER.search(name))
+
+
+def _names_attribute(name: str) -> bool:
+    """Whether it is a path in a module. Exporters name other constants after operators."""
+    stem = re.sub(r"(_default)?(_\d+)*$", "", name)
+    is_operator = len(stem) > 1 and stem.isidentifier() and hasattr(torch.ops.aten, stem)
+    is_generated = _GENERATED.match(name) or is_operator
+    return bool(re.fullmatch(r"[A-Za-z_][\w.]*", name)) and not is_generated
 
 
 def tensor_of(array: np.ndarray) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """An ONNX file as something to import and to verify against."""
 
+from ast import literal_eval
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial
@@ -30,6 +31,7 @@ from archspec.verify.inputs import random_inputs
 
 _BATCH = 2
 """The batch at which a file is read, unless it has its own."""
+_BOX = "box_x", "box_y", "box_width", "box_height"
 _DEQUANTISED = "the file is quantised; the spec has its weights, and doesn't round its values"
 _EDITED_FRONT = (
     "the preprocessing nodes in front of the network no longer do what the file's metadata says; "
@@ -52,9 +54,10 @@ class OnnxSource:
             cut_at(original, until)
         scalars = fix_scalars(original, input)
         self.types, self._batch, self._is_free = input_types(original, without(input, scalars))
+        self._vectors = [name for name, each in self.types.items() if len(each.shape) == 1]
         loosen(original, self._is_free)
         metadata = {entry.key: entry.value for entry in original.metadata_props}
-        self.processing = Processing.from_metadata(metadata)
+        self.processing = Processing.from_metadata(metadata).or_else(_of_ultralytics(metadata))
         if until:
             self.processing = Processing(self.processing.preprocess)
         self._notes = scalar_notes(scalars)
@@ -91,6 +94,7 @@ class OnnxSource:
             batch,
             free=self._is_free and not fixed,
             any_batch=not self._batch,
+            vectors=self._vectors,
         )
         imported = translator.translate()
         self._counterparts = translator.counterparts()
@@ -100,7 +104,12 @@ class OnnxSource:
         return imported._replace(notes=[*self._notes, *imported.notes])
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return self._runtime.run(inputs)
+        return self._runtime.run(self._as_declared(inputs))
+
+    def _as_declared(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The inputs, with vectors for those that are given as signals with one channel."""
+        pairs = zip(self.types, inputs, strict=True)
+        return [x.flatten(1) if name in self._vectors else x for name, x in pairs]
 
     def check_inside(self, imported: Imported, spec: LoadedSpec) -> list[str]:
         inputs = random_inputs(spec.graph, seed=1)
@@ -158,6 +167,24 @@ class OnnxSource:
         except ArchspecError as refusal:
             return f"{opening}; {refusal}"
         return f"{opening}; with it, the outputs differ by {error:.1%} of their scale on noise"
+
+
+def _of_ultralytics(metadata: Mapping[str, str]) -> Processing:
+    """The classes of one of Ultralytics' files, which has them as `{0: 'cat', 1: 'dog'}`.
+
+    A detector's channels start with a box. Labels that don't fit the output are dropped later.
+    """
+    try:
+        names = literal_eval(metadata.get("names", ""))
+        labels = tuple(str(names[index]) for index in range(len(names)))
+    except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, MemoryError):
+        return Processing()
+    task = metadata.get("task")
+    if task == "detect":
+        return Processing(labels=(*_BOX, *labels))
+    if task in (None, "classify") and not isinstance(names, str):
+        return Processing(labels=labels, task="classify" if task else None)
+    return Processing()
 
 
 class _LayerProbe(nn.Module):

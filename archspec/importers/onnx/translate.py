@@ -35,7 +35,7 @@ from archspec.importers.onnx.protos import (
 )
 from archspec.importers.onnx.shape_arithmetic import Measured, guards_of, measured, numbers_in
 from archspec.importers.results import Imported, Types
-from archspec.importers.rules import constants, declared
+from archspec.importers.rules import constants, declared, elementwise
 from archspec.importers.rules.pools import PoolIndices
 from archspec.ir.graph import Node
 from archspec.ops.shapes import Fault
@@ -52,7 +52,7 @@ class OnnxTranslator:
     """Walks a model's nodes. `_values` has each value so far: a view, a constant or a list.
 
     `types` are by the file's input names, and `folder` holds its external data. The file is read at
-    `batch`, and may take `any_batch`.
+    `batch`, and may take `any_batch`. Its `vectors` may have the types of signals with one channel.
     """
 
     def __init__(
@@ -65,15 +65,22 @@ class OnnxTranslator:
         *,
         free: bool,
         any_batch: bool = False,
+        vectors: Sequence[str] = (),
     ) -> None:
         self._model = model
         self._folder = folder
         self._any_batch = any_batch
         self._is_ours = model.producer_name == "archspec"
+        self._is_from_pytorch = model.producer_name == "pytorch"
         self._steps = count()
         named = types if len(types) > 1 else {"input": next(iter(types.values()))}
         self._translation = Translation(name, named, batch, free=free)
         self._values: dict[str, Any] = dict(zip(types, self._translation.inputs, strict=True))
+        for vector in vectors:
+            self._values[vector] = self._values[vector].flattened(1, 3)
+        for port in model.graph.input[:1]:  # Integers that come first are checked as bytes.
+            if port.name in types and port.type.tensor_type.elem_type == TensorProto.BOOL:
+                self._values[port.name] = elementwise.compare("ne", self._values[port.name], 0)
         self._stored: dict[str, TensorProto] = {}
         self._producers: dict[str, NodeProto] = {}
         self._guards: list[Guard] = []
@@ -145,7 +152,8 @@ class OnnxTranslator:
                 raise Inexpressible(f"no layer gives what `{producer.op_type}` gives as `{name}`")
             if name not in self._stored:
                 raise Inexpressible(f"the file is damaged: nothing in it gives `{name}`")
-            self._values[name] = constant(name, array_of(self._stored[name], self._folder))
+            array = array_of(self._stored[name], self._folder)
+            self._values[name] = constant(name, array, is_of_module=self._is_from_pytorch)
         return self._values.get(name)
 
     def _evaluate(self, node: NodeProto, opsets: Opsets) -> Sequence[Any]:

@@ -103,6 +103,9 @@ def negate(x: Operand) -> Operand:
 
 def power(x: Operand, exponent: Operand) -> View:
     """`x ** exponent`: a `pow` for one fixed exponent, and otherwise `exp(exponent * log(x))`."""
+    is_learned = isinstance(exponent, Const) and exponent.learned
+    if is_learned and isinstance(x, View) and _is_positive(x.term):  # As in GeM pooling.
+        return apply(Exp(), multiply(apply(Log(), x), exponent))
     if isinstance(exponent, View) or not as_constant(exponent).is_uniform:
         if isinstance(exponent, Const) and (exponent.tensor == exponent.tensor.round()).any():
             raise Inexpressible("its exponents differ, and its base may be negative")
@@ -113,6 +116,13 @@ def power(x: Operand, exponent: Operand) -> View:
     if number == 1:
         return x
     return apply(Sqrt() if number == 0.5 else Pow(exponent=number), x)
+
+
+def _is_positive(term: Term) -> bool:
+    """Whether all its values are above zero, whatever the input."""
+    while term.op.only_reshapes or term.op.value_rule == "averages":
+        term = term.inputs[0]
+    return acts_as(term.op, Exp) or (acts_as(term.op, Clamp) and (term.op.min or 0) > 0)
 
 
 def maximum(a: Operand, b: Operand) -> View:

@@ -43,7 +43,7 @@ def max_pool(x: View, window: SlidingWindow) -> View:
             return Term(GlobalMaxPool(), [term])
         is_padded_with_lowest = acts_as(term.op, Pad) and term.op.value <= LOWEST
         padded = window.absorbing(term) if is_padded_with_lowest else None
-        if padded:
+        if padded and padded.always_meets_input:
             return sized(MaxPool, term.inputs, **padded.fields())
         return sized(MaxPool, [term], **window.fields())
 
@@ -58,8 +58,8 @@ def avg_pool(x: View, window: SlidingWindow, counts_padding: bool) -> View:
             return Term(GlobalAvgPool(), [term])
         is_zeros = acts_as(term.op, Pad) and term.op.pad_mode == "zeros" and not term.op.value
         padded = window.absorbing(term) if is_zeros and not window.ceil else None
-        if padded:
-            with suppress(Fault):  # A pool takes less padding than a `pad` does.
+        if padded and padded.always_meets_input:
+            with suppress(Fault):  # A dilated window may still miss a small input.
                 return _avg_pool_term(term.inputs[0], padded, counts_padding=True)
         return _avg_pool_term(term, window, counts_padding)
 

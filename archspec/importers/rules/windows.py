@@ -11,7 +11,7 @@ from archspec.importers.core.views import View, plain
 from archspec.ops.base import acts_as
 from archspec.ops.padding import Pad
 from archspec.ops.shapes import Shape, compact
-from archspec.ops.window import Geometry, Pair, as_written, padding_of
+from archspec.ops.window import Geometry, Pair, as_written, padding_of, span_of
 
 
 class SlidingWindow(NamedTuple):
@@ -26,6 +26,12 @@ class SlidingWindow(NamedTuple):
     @property
     def is_unpadded(self) -> bool:
         return self.padding is not None and not any(map(any, self.padding))
+
+    @property
+    def always_meets_input(self) -> bool:
+        """Whether no window holds only padding, at any size. A pool refuses one that does."""
+        spans = map(span_of, self.kernel, self.dilation)
+        return all(max(pair) < span for pair, span in zip(self.padding or (), spans, strict=False))
 
     def same(self, x: Shape) -> tuple[Pair, ...]:
         """TensorFlow's `same` padding for this input."""

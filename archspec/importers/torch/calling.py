@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -22,14 +22,17 @@ class Caller(NamedTuple):
     """How a module is called. Inputs go by their `names`, if `forward` has such arguments.
 
     `until` is a submodule, whose result is then the output, or else the one output to keep.
-    `scalars` are further arguments, which are the same in every call.
+    `scalars` are further arguments, which are the same in every call. `vectors` are the numbers of
+    the inputs that have one axis, and may be given as signals with one channel.
     """
 
     names: Sequence[str]
     until: str | None = None
     scalars: Mapping[str, object] = {}
+    vectors: Container[int] = ()
 
     def __call__(self, module: nn.Module, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        inputs = [x.flatten(1) if i in self.vectors else x for i, x in enumerate(inputs)]
         last = self._last_module(module)
         hook = None if last is None else last.register_forward_hook(_stop)
         try:

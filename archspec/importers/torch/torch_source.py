@@ -62,9 +62,10 @@ class TorchSource:
         self.module = working_copy(module)
         self._notes = [*notes, *scalar_notes(scalars)]
         self._name = name
-        self._caller = Caller([*types], until, scalars)
+        vectors = [index for index, each in enumerate(types.values()) if len(each.shape) == 1]
+        self._caller = Caller([*types], until, scalars, vectors)
         self._traces: dict[object, Trace] = {}
-        self._responsive: TorchSource | None = None
+        self._responsive: dict[nn.Module, TorchSource] = {}
         self._captures: dict[tuple[tuple[tuple[str, Type], ...], bool], Imported] = {}
         self._moved_batches: dict[int, int] = {}
         self._working_shapes = set[tuple[Shape, ...]]()
@@ -75,19 +76,20 @@ class TorchSource:
 
     def at(self, types: Types) -> "TorchSource":
         other = copy(self)
-        other.types, other._responsive = types, None
+        other.types = types
         return other
 
     def with_responsive_weights(self) -> "TorchSource":
-        if self._responsive is None:
-            self._responsive = self
+        if self.module not in self._responsive:
+            self._responsive[self.module] = self
             if any(True for _ in self.module.parameters()):
                 other = copy(self)
                 other.module, other._captures = working_copy(self.module, shared=False), {}
                 with suppress(ArchspecError):
-                    other._make_responsive(noise(self.types.values(), BATCH, seed=1))
-                    self._responsive = other._responsive = other
-        return self._responsive
+                    other._make_responsive(self._calibration())
+                    self._responsive[self.module] = self._responsive[other.module] = other
+        other = self._responsive[self.module]
+        return self if other.module is self.module else other.at(self.types)
 
     def capture(self, *, fixed: bool = False) -> Imported:
         key = tuple(self.types.items()), fixed
@@ -200,6 +202,13 @@ class TorchSource:
             message = f"the module fails on a batch of {len(inputs[0])}: {brief(error)}"
             raise ArchspecError(message) from None
         return outputs
+
+    def _calibration(self) -> list[Tensor]:
+        """Inputs like those of the checks. Only a translation tells which integers it takes."""
+        for (types, _), imported in self._captures.items():
+            if dict(types) == self.types:
+                return random_inputs(imported.graph, BATCH, seed=1)
+        return noise(self.types.values(), BATCH, seed=1)
 
     def _make_responsive(self, inputs: Sequence[Tensor]) -> None:
         outputs: list[Tensor] = []

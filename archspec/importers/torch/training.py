@@ -132,12 +132,12 @@ def _is_within(path: str, modules: Sequence[str]) -> bool:
 
 
 def _outermost(paths: Sequence[str], running: Sequence[str]) -> list[str]:
-    """For each path, the largest module around it of which nothing is `running`."""
+    """For each path that has one, the largest module around it of which nothing is `running`."""
     busy = {
         ".".join(path.split(".")[:end]) for path in running for end in range(path.count(".") + 2)
     }
     found = []
     for path in paths:
         parents = (".".join(path.split(".")[:end]) for end in range(1, path.count(".") + 2))
-        found.append(next((each for each in parents if each not in busy), path))
+        found += [each for each in parents if each not in busy][:1]
     return [*dict.fromkeys(found)]

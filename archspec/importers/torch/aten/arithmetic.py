@@ -131,6 +131,13 @@ def _not(context: RuleContext, x: View) -> View:
 for _relation in "gt", "ge", "lt", "le", "eq", "ne":
     rule(_relation)(partial(compare, _relation))
 
+
+@rule("einsum", python=True)
+def _einsum(equation: str, *operands: Any, **_: Any) -> View:
+    """The operands come one by one, or as a list that a path may follow."""
+    return einsum(equation, operands[0] if isinstance(operands[0], tuple | list) else operands)
+
+
 rules(
     {
         "and bitwise_and logical_and": multiply,
@@ -181,7 +188,6 @@ rules(
         "where": where,
         # Products
         "addmm baddbmm": _add_product,
-        "einsum": lambda equation, operands, *_: einsum(equation, operands),
         "linear": linear.linear,
         "matmul mm bmm mv": linear.matmul,
         "outer": lambda a, b: multiply(axes.unsqueezed(a, 1), b),

@@ -6,7 +6,7 @@ declares in its `imports`, and one that takes the schema's arguments.
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from archspec.importers.core.materialise import materialise, materialise_last, materialise_stored
 from archspec.importers.core.terms import Const, Inexpressible, Term
@@ -26,7 +26,7 @@ from archspec.importers.torch.recording.trace import (
 )
 from archspec.importers.torch.schemas import bound
 from archspec.ops.base import Op
-from archspec.ops.types import Layout
+from archspec.ops.types import Layout, Type
 
 FAMILIES = arithmetic, factories, indexing, layers, layout, windows
 """Each fills the table when it is imported."""
@@ -98,17 +98,28 @@ def _lift_constant(argument: Any) -> Any:
 
 def _whole_layer(layer: WholeLayer, operands: Sequence[Any], context: RuleContext) -> View:
     """The result of a module that the recorder knows to be one operator."""
-    views = [lifted(operand) for operand in operands]
+    # A module without operands, as for `parameter`, is still given a value to take its batch from.
+    views = [lifted(operand) for operand in operands] if layer.op.arity != (0, 0) else []
     if layer.op.training_only and len(views) == 1 and layer.op.storage == "either":
         return elementwise.apply(layer.op, views[0])
     prefix = f"{context.call.path}." if context.call.path else ""
     weights = {name: context.stored(prefix + name) for name in layer.weights}
-    terms = [_operand(x, each, layer.op) for x, each in zip(views, layer.layouts, strict=True)]
-    for index, own in enumerate(layer.op.operand_layouts([term.type for term in terms])):
-        if own != layer.layouts[index]:  # It takes this one, such as a mask, as it is stored.
+    terms = [_operand(x, each, layer.op) for x, each in zip(views, layer.layouts, strict=False)]
+    for index, term in enumerate(terms[1:], 1):
+        is_turned = term.type.layout != layer.layouts[index]
+        if is_turned and _takes_as_stored(layer.op, [x.type for x in terms], index):
             terms[index] = materialise_stored(views[index])
     result = plain(Term(layer.op, terms, weights))
     return result.moved([1], [-1]) if layer.result_layout == "channels_last" else result
+
+
+def _takes_as_stored(op: Op, types: Sequence[Type], index: int) -> bool:
+    """Whether back ends leave the axes of an operand, such as a mask, in any order that it has."""
+    for stored in get_args(Layout):
+        given = [*types[:index], types[index]._replace(layout=stored), *types[index + 1 :]]
+        if op.operand_layouts(given)[index] != op.call_layout(given):
+            return True
+    return False
 
 
 def _operand(x: View, layout: Layout, op: Op) -> Term:
