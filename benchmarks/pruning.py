@@ -21,10 +21,9 @@ from torch.optim.swa_utils import update_bn
 from torch.utils.flop_counter import FlopCounterMode
 
 import archspec
-from archspec.data.ports import ports_of, preprocess_for
-from archspec.data.samples import SampleReader, real_inputs
 from archspec.models.opening import open_model
 from archspec.runtime.profiling.runners import Runners
+from benchmarks.pictures import prepared
 from benchmarks.rows import clock, duration, progress, race, times
 
 _SAMPLES, _BATCH, _BISECTIONS = 1024, 64, 8
@@ -49,7 +48,7 @@ def _rows(path: Path, data: Path, shares: list[float]) -> Iterator[list[str]]:
     model = archspec.build(network).eval()
     training = random.Random(0).sample(sorted(data.glob("train/*/*")), _SAMPLES)
     testing = sorted(data.glob("test/*/*"))
-    samples, inputs = _inputs(network, training), _inputs(network, testing)
+    samples, inputs = (torch.from_numpy(prepared(network, x, len(x))) for x in (training, testing))
     labels = torch.tensor([network.labels.index(file.parent.name) for file in testing])
     original = _accuracy(model, inputs, labels)
     for share in shares:
@@ -72,12 +71,6 @@ def _rows(path: Path, data: Path, shares: list[float]) -> Iterator[list[str]]:
         loss = f"{(original - ours) / (original - fresh):.2f}"
         macs = f"{small.macs / network.macs:.1%}"
         yield [path.stem, macs, *scores, loss, times(old / new), duration(seconds)]
-
-
-def _inputs(network: archspec.Network, files: list[Path]) -> Tensor:
-    inputs, outputs = ports_of(network.graph)
-    reader = SampleReader(inputs, preprocess_for(network.processing.preprocess, inputs, outputs))
-    return torch.from_numpy(real_inputs(files, reader, len(files))[0][0])
 
 
 @torch.no_grad()

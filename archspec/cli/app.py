@@ -12,25 +12,42 @@ from archspec.cli.plugins import plugin_option
 from archspec.diagnostics.errors import ArchspecError, SpecError
 from archspec.version import __version__
 
+_ACTIVITIES = {
+    "Write and check a network": {
+        "new": "catalogue.new",
+        "list": "catalogue.list_specs",
+        "import": "import_.import_",
+        "check": "check.check",
+        "sizes": "sizes.sizes",
+    },
+    "Understand it": {
+        "draw": "draw.draw",
+        "diff": "diff.diff",
+        "inspect": "inspect_.inspect_",
+        "bench": "bench.bench",
+    },
+    "Train and try it": {
+        "train": "train.train",
+        "sweep": "sweep.sweep",
+        "eval": "eval_.eval_",
+        "run": "run.run",
+    },
+    "Shrink and ship it": {
+        "prune": "prune.prune",
+        "convert": "convert.convert",
+        "build": "build.build",
+    },
+    "Set up an editor": {
+        "lsp": "lsp.lsp",
+        "schema": "catalogue.schema",
+    },
+}
+"""The groups of `--help`, with the module and the function of each command."""
+
 COMMANDS = {
-    "new": "catalogue.new",
-    "list": "catalogue.list_specs",
-    "check": "check.check",
-    "sizes": "sizes.sizes",
-    "inspect": "inspect_.inspect_",
-    "train": "train.train",
-    "sweep": "sweep.sweep",
-    "eval": "eval_.eval_",
-    "run": "run.run",
-    "build": "build.build",
-    "import": "import_.import_",
-    "convert": "convert.convert",
-    "prune": "prune.prune",
-    "draw": "draw.draw",
-    "diff": "diff.diff",
-    "bench": "bench.bench",
-    "lsp": "lsp.lsp",
-    "schema": "catalogue.schema",
+    name: (activity, place)
+    for activity, commands in _ACTIVITIES.items()
+    for name, place in commands.items()
 }
 
 
@@ -81,8 +98,10 @@ def make_app(only: str | None = None) -> typer.Typer:
     )
     app.callback()(_archspec)
     for name in [only] if only in COMMANDS else COMMANDS:
-        module, _, function = COMMANDS[name].partition(".")
-        app.command(name, cls=_Command)(getattr(import_module(f"archspec.cli.{module}"), function))
+        activity, place = COMMANDS[name]
+        module, _, function = place.partition(".")
+        command = getattr(import_module(f"archspec.cli.{module}"), function)
+        app.command(name, cls=_Command, rich_help_panel=activity)(command)
     return app
 
 
