@@ -1,15 +1,20 @@
-"""Writing an ONNX file, one weight at a time."""
+"""Writing an ONNX file, one piece of a weight at a time."""
 
-from collections.abc import Iterable
-from math import prod
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
-import numpy as np
 import onnx
 from onnx import TensorProto
 
-from archspec.backends.onnx.model import OnnxModel, OnnxOptions, for_inference, tensor_header
+from archspec.backends.onnx.model import (
+    Initializer,
+    OnnxModel,
+    OnnxOptions,
+    for_inference,
+    tensor_header,
+)
 from archspec.ir.graph import Graph
 from archspec.weights.tensors import Tensors
 
@@ -18,6 +23,9 @@ SINGLE_FILE_BYTES = 2**31 - 1
 
 _HEADER_BYTES = 100
 _PAGE_BYTES = 4096
+_RUN_BYTES = 2**21
+
+_Bytes = bytes | memoryview
 
 
 def write_onnx(graph: Graph, tensors: Tensors, path: Path, options: OnnxOptions) -> None:
@@ -27,23 +35,17 @@ def write_onnx(graph: Graph, tensors: Tensors, path: Path, options: OnnxOptions)
 
 def write_model(model: OnnxModel, tensors: Tensors, path: Path) -> None:
     """Write straight to `path` and, if the weights don't fit there, to its `data_file`."""
-    weights = ((name, each.read(tensors)) for name, each in model.initializers.items())
-    structure = onnx.ModelProto()
+    structure, inside = onnx.ModelProto(), model.initializers
     structure.CopyFrom(model.structure)
     if not fits_one_file(model):
-        data = data_file(path)
-        with data.open("wb") as file:
-            for name, array in weights:
-                structure.graph.initializer.append(_external(name, array, file, data.name))
+        _write_external(structure, model.initializers, tensors, data_file(path))
+        inside = {}
     with path.open("wb") as file:
-        _stream(structure, weights, file)
+        _write_all(_serialised(structure, inside, tensors), file)
 
 
 def fits_one_file(model: OnnxModel) -> bool:
-    weights = sum(
-        prod(each.shape) * each.dtype.itemsize + len(name) + _HEADER_BYTES
-        for name, each in model.initializers.items()
-    )
+    weights = sum(x.nbytes + len(name) + _HEADER_BYTES for name, x in model.initializers.items())
     return weights + model.structure.ByteSize() < SINGLE_FILE_BYTES
 
 
@@ -51,41 +53,59 @@ def data_file(path: Path) -> Path:
     return path.with_name(f"{path.name}.data")
 
 
-def _external(name: str, array: np.ndarray, file: BinaryIO, location: str) -> TensorProto:
-    tensor = tensor_header(name, array.shape, array.dtype)
-    tensor.data_location = TensorProto.EXTERNAL
-    file.write(bytes(-file.tell() % _PAGE_BYTES))  # Runtimes can map aligned data.
-    for key, value in {"location": location, "offset": file.tell(), "length": array.nbytes}.items():
-        tensor.external_data.add(key=key, value=str(value))
-    file.write(array.data)
-    return tensor
-
-
-def _stream(
-    model: onnx.ModelProto, weights: Iterable[tuple[str, np.ndarray]], file: BinaryIO
+def _write_external(
+    model: onnx.ModelProto, weights: Mapping[str, Initializer], tensors: Tensors, path: Path
 ) -> None:
-    """Write the model's own fields, then its graph with `weights` added. This empties the model.
+    """Write the weights to a file of their own, and list their places in the model."""
+    with path.open("wb") as file:
+        for name, weight in weights.items():
+            file.write(bytes(-file.tell() % _PAGE_BYTES))  # Runtimes can map aligned data.
+            header = tensor_header(name, weight.shape, weight.dtype)
+            header.data_location = TensorProto.EXTERNAL
+            place = {"location": path.name, "offset": file.tell(), "length": weight.nbytes}
+            for key, value in place.items():
+                header.external_data.add(key=key, value=str(value))
+            model.graph.initializer.append(header)
+            _write_all((piece.data for piece in weight.pieces(tensors)), file)
+
+
+def _serialised(
+    model: onnx.ModelProto, weights: Mapping[str, Initializer], tensors: Tensors
+) -> Iterator[_Bytes]:
+    """The model's own fields, then its graph with `weights` added. This empties the model.
 
     Serialising it whole would hold three more copies of the weights, so the three fields that
     enclose their bytes are framed here.
     """
+    heads = {}
+    for name, weight in weights.items():
+        head = tensor_header(name, weight.shape, weight.dtype).SerializeToString()
+        head += _frame(TensorProto.RAW_DATA_FIELD_NUMBER, weight.nbytes)
+        frame = _frame(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + weight.nbytes)
+        heads[name] = frame + head
     structure = model.graph.SerializeToString()
     model.ClearField("graph")
-    file.write(model.SerializeToString())
-    frame = file.tell()
-    file.write(_frame(onnx.ModelProto.GRAPH_FIELD_NUMBER, 0))
-    start = file.tell()
-    file.write(structure)
-    for name, array in weights:
-        head = tensor_header(name, array.shape, array.dtype).SerializeToString()
-        head += _frame(TensorProto.RAW_DATA_FIELD_NUMBER, array.nbytes)
-        file.write(
-            _frame(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + array.nbytes) + head
-        )
-        file.write(array.data)
-    length = file.tell() - start
-    file.seek(frame)
-    file.write(_frame(onnx.ModelProto.GRAPH_FIELD_NUMBER, length))
+    length = len(structure) + sum(len(heads[name]) + x.nbytes for name, x in weights.items())
+    yield model.SerializeToString() + _frame(onnx.ModelProto.GRAPH_FIELD_NUMBER, length)
+    yield structure
+    for name, weight in weights.items():
+        yield heads[name]
+        for piece in weight.pieces(tensors):
+            yield piece.data
+
+
+def _write_all(parts: Iterable[_Bytes], file: BinaryIO) -> None:
+    """Write each run of parts in another thread, while the next is made."""
+    with ThreadPoolExecutor(1) as writer:
+        writing, run, size = writer.submit(file.flush), list[_Bytes](), 0
+        for part in parts:
+            run.append(part)
+            size += memoryview(part).nbytes
+            if size >= _RUN_BYTES:
+                writing.result()
+                writing, run, size = writer.submit(file.writelines, run), [], 0
+        writing.result()
+        file.writelines(run)
 
 
 def _frame(field: int, length: int) -> bytes:

@@ -1,7 +1,8 @@
 """A graph as an ONNX model in memory, with its weights still apart."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from math import prod
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from archspec.passes.decompose import decompose
 from archspec.passes.fuse import fuse
 from archspec.passes.rewriter import Model
 from archspec.version import __version__
-from archspec.weights.tensors import Tensor, Tensors
+from archspec.weights.tensors import Tensors
 
 OLDEST_OPSET = 13
 _BATCH_AXIS = "batch"
@@ -52,6 +53,18 @@ class Initializer(NamedTuple):
         values = _transposed(values) if self.transposed else values
         return _cast(values, self.dtype, self.key).reshape(self.shape)
 
+    def pieces(self, tensors: Tensors) -> Iterator[np.ndarray]:
+        """The same values in their order, in as little memory as the tensor allows."""
+        if self.transposed:
+            yield self.read(tensors)
+            return
+        for piece in tensors[self.key].pieces():
+            yield _cast(piece, self.dtype, self.key)
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
 
 class OnnxModel(NamedTuple):
     """`structure` has everything but the `initializers`, which are by name.
@@ -78,8 +91,7 @@ def for_inference(
 def finite(tensors: Tensors) -> Tensors:
     """The same tensors, each of which raises when it is read if it holds NaN or infinity."""
 
-    def checked(key: str) -> np.ndarray:
-        values = tensors[key].read()
+    def checked(key: str, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
             raise WeightsError(
                 f"`{key}` holds NaN or infinity, as after training that diverged; "
@@ -87,7 +99,7 @@ def finite(tensors: Tensors) -> Tensors:
             )
         return values
 
-    return {key: Tensor(each.shape, partial(checked, key)) for key, each in tensors.items()}
+    return {key: each.mapped(partial(checked, key)) for key, each in tensors.items()}
 
 
 def onnx_model(graph: Graph, options: OnnxOptions) -> OnnxModel:

@@ -269,7 +269,7 @@ class Bindings:
             fixes = add_dollars(span, [*self.params, "in", "i"])
             if fixes:
                 message += f"; to read a param, {fixes[0].title}"
-            elif keywords:
+            elif keywords and value not in keywords:
                 ending, fixes = respell(value, sorted(keywords), span)
                 message += ending if fixes else ""
         return Problem("bad-value", message, span, fixes, cause=self.cause(syntax))

@@ -1,5 +1,7 @@
 """What an exported file holds."""
 
+import tracemalloc
+
 import onnx
 import pytest
 import torch
@@ -8,6 +10,7 @@ from support import assert_close, assert_onnx_agrees, load_text, random_inputs, 
 import archspec
 from archspec.backends.onnx import export
 from archspec.verify.compare import outputs_of
+from archspec.weights.tensors import untrained
 
 SPEC = """
 input: [3, 9, 9]
@@ -92,3 +95,14 @@ def test_an_input_that_is_an_output_takes_no_other_outputs_name(tmp_path):
     )
     path = archspec.export_onnx(network, tmp_path / "net.onnx", weights=archspec.build(network))
     assert [output.name for output in onnx.load(path).graph.output] == ["x_output2", "x_output"]
+
+
+def test_a_large_untrained_layer_is_written_in_little_memory(tmp_path):
+    network = load_text("{input: [4096], layers: [linear: 4096]}")
+    tracemalloc.start()
+    path = archspec.export_onnx(network, tmp_path / "large.onnx")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < path.stat().st_size / 2
+    (weight, _) = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    assert (weight == untrained(network.graph, 0)["linear1.weight"].read()).all()
