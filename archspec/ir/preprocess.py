@@ -80,10 +80,6 @@ class Preprocess(BaseModel):
         default=8, description="The depth of the frames that a file with --preprocess takes."
     )
 
-    @property
-    def normalises(self) -> bool:
-        return (self.mean, self.std) != (0, 1)
-
     def misfit(self, channels: int) -> tuple[str, str] | None:
         """The field that doesn't suit an input with this many channels, and why."""
         for field, values in ("mean", self.mean), ("std", self.std), ("fill", self.fill):

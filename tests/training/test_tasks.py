@@ -283,4 +283,5 @@ def test_a_stated_mean_stays_even_if_it_is_the_default(fields, is_measured):
     for number in range(20):
         put(f"data/{'ab'[number % 2]}/{number}.png", noise(number))
     archspec.train(f"preprocess: {{{fields}}}{MLP}", "data", epochs=1)
-    assert archspec.load("best.safetensors").processing.preprocess.normalises == is_measured
+    preprocess = archspec.load("best.safetensors").processing.preprocess
+    assert ((preprocess.mean, preprocess.std) != (0, 1)) == is_measured
