@@ -74,16 +74,14 @@ class Fidelity(NamedTuple):
         return f"the same best class on {self.same_class} of {inputs} ({share:.0%}); {error}"
 
 
-def fidelity_of(
-    got: Sequence[np.ndarray], wanted: Sequence[np.ndarray], blank: Sequence[np.ndarray]
-) -> Fidelity:
-    """`blank` are the outputs for zeros: samples that are much alike vary at least from those."""
-    count, same_class = len(wanted[0]), None
+def fidelity_of(got: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> Fidelity:
+    """`wanted` may go on with the outputs for further samples, which only show how they vary."""
+    count, same_class = len(got[0]), None
     if is_scores(wanted[0].shape[1:]) and wanted[0][0].size > 1:
-        ours, theirs = (each[0].reshape(count, -1).argmax(1) for each in (got, wanted))
+        ours, theirs = (each[0][:count].reshape(count, -1).argmax(1) for each in (got, wanted))
         same_class = int((ours == theirs).sum())
     errors, channel_errors, lone_error = [], list[float](), 0.0
-    for output in zip(got, wanted, blank, strict=True):
+    for output in zip(got, wanted, strict=True):
         errors.append(_error(*output))
         judged = [x for x in _channels(*output) if _varying_values(x[1]) >= _FEWEST_VARYING]
         own = [_error(*channel) for channel in judged]
@@ -107,7 +105,7 @@ def _ranks_classes(output: np.ndarray) -> bool:
     return bool(is_distribution or sizes.max() < _LOGIT_RANGE * sizes.min())
 
 
-def _channels(got: np.ndarray, wanted: np.ndarray, blank: np.ndarray) -> Iterator[_Arrays]:
+def _channels(got: np.ndarray, wanted: np.ndarray) -> Iterator[_Arrays]:
     """An output's slices along the first axis after the batch, or along the last.
 
     After a `permute` or a `reshape`, only their unlike scales tell which of the two has channels.
@@ -116,7 +114,7 @@ def _channels(got: np.ndarray, wanted: np.ndarray, blank: np.ndarray) -> Iterato
         return iter(())
     first, last = (_scale_range(wanted, axis) for axis in (1, -1))
     axis = -1 if last > 2 * first else 1
-    return zip(*(np.moveaxis(array, axis, 0) for array in (got, wanted, blank)), strict=True)
+    return zip(*(np.moveaxis(array, axis, 0) for array in (got, wanted)), strict=True)
 
 
 def _scale_range(values: np.ndarray, axis: int) -> float:
@@ -132,8 +130,12 @@ def _varying_values(values: np.ndarray) -> float:
     return float(squares.sum() ** 2 / max(np.square(squares).sum(), _TINY**4))
 
 
-def _error(got: np.ndarray, wanted: np.ndarray, blank: np.ndarray) -> float:
-    varying = max(np.linalg.norm(wanted - wanted.mean(0)), np.linalg.norm(wanted - blank) / 2)
-    if (wanted == blank).all():  # A constant has only its size to be measured against.
-        varying = np.linalg.norm(wanted)
-    return float(np.linalg.norm(got - wanted)) / max(float(varying), _TINY)
+def _error(got: np.ndarray, wanted: np.ndarray) -> float:
+    varying = wanted - wanted.mean(0, np.float64)
+    if (wanted == wanted[0]).all():  # A constant has only its size to be measured against.
+        varying = wanted
+    return _root_mean_square(got - wanted[: len(got)]) / max(_root_mean_square(varying), _TINY)
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.square(values, dtype=np.float64).mean()))

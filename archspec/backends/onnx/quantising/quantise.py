@@ -4,6 +4,7 @@ pixels → regions → calibration → planning (ranges, equalising, weights) �
 """
 
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
@@ -22,10 +23,12 @@ from archspec.backends.onnx.quantising.writing import write_quantised
 from archspec.diagnostics.errors import ArchspecError
 
 _HELD_OUT_STEP = 4
+_FEWEST_SAMPLES = 16
+"""Fewer show neither the ranges nor the error that other inputs will have."""
 
 
 class Quantised(NamedTuple):
-    """A model in int8, and what was measured.
+    """A model in int8, and what was measured with so many different `samples`.
 
     `agreement` puts the `fidelity` in words. `float_layers` are those of its `layers` with products
     that work on floats, with this `float_share` of the multiply-adds. `seconds` are those of one
@@ -33,6 +36,7 @@ class Quantised(NamedTuple):
     """
 
     model: ModelProto
+    samples: int
     fidelity: Fidelity
     agreement: str
     layers: int
@@ -61,6 +65,12 @@ class Quantised(NamedTuple):
         warnings = []
         if not self.layers:
             warnings.append("the network has no conv or linear layer, so it still works on floats")
+        if self.samples < _FEWEST_SAMPLES:
+            given = f"{self.samples} different inputs" if self.samples > 1 else "one input"
+            warnings.append(
+                f"int8 has seen only {given}, so its error on others may be far larger; "
+                f"calibrate on at least {_FEWEST_SAMPLES}, and better on 100"
+            )
         if self.fidelity.shortfall > 1:
             warnings.append(
                 "int8 changes this network's outputs noticeably; score the file with "
@@ -76,9 +86,10 @@ def quantise(model: WeightedModel, samples: Sequence[np.ndarray], batch: int | N
 
     Raises if no way of quantising keeps the model's function.
     """
+    samples = _without_repeats(samples)
     seen, judged, kind = _split(samples)
     original = Dataflow(model)
-    judge = Judge(original.with_outputs(original.outputs), judged)
+    judge = Judge(original.with_outputs(original.outputs), judged, seen)
     model, levels = on_levels(model, seen)
     regions = Regions(Dataflow(model))
     plan = plan_for(regions, calibrate(regions, seen, batch), levels)
@@ -92,6 +103,7 @@ def quantise(model: WeightedModel, samples: Sequence[np.ndarray], batch: int | N
         )
     return Quantised(
         result,
+        len(samples[0]),
         fidelity,
         fidelity.described(kind),
         layers=len({product.layer for product in regions.products.values()}),
@@ -99,6 +111,14 @@ def quantise(model: WeightedModel, samples: Sequence[np.ndarray], batch: int | N
         float_share=sum(plan.work[name] for name in in_float) / max(sum(plan.work.values()), 1),
         seconds=judge.seconds(result),
     )
+
+
+def _without_repeats(samples: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each sample once, since a copy of one that is calibrated on can't be held out."""
+    firsts: dict[bytes, int] = {}
+    for index, sample in enumerate(zip(*samples, strict=True)):
+        firsts.setdefault(sha256(b"".join(x.tobytes() for x in sample)).digest(), index)
+    return [x[list(firsts.values())] for x in samples]
 
 
 def _split(samples: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray], str]:

@@ -52,7 +52,7 @@ def _most_sensitive_first(plan: Plan, samples: Sequence[np.ndarray]) -> list[lis
     length = ceil(len(names) / _MOST_RUNS)
     runs = [names[start : start + length] for start in range(0, len(names), length)]
     probes = [x[:: ceil(len(x) / _PROBES)] for x in samples]
-    judge = Judge(write_quantised(plan, names).model.SerializeToString(), probes)
+    judge = Judge(write_quantised(plan, names).model.SerializeToString(), probes, samples)
     usual_work = sum(plan.work.values()) / len(runs)
 
     def gain(run: list[str]) -> float:

@@ -9,7 +9,6 @@ import torch
 from support import load_text, responsive
 
 import archspec
-from archspec.backends.onnx.runtime import open_session
 
 BODY = "conv: {name: f, out: 16, kernel: 4, stride: 4, act: relu}"
 BOXES_AND_SCORES = """
@@ -57,9 +56,7 @@ def test_the_figure_is_the_worst_channels_on_every_fourth_sample(exported):
     x = np.random.default_rng(0).random((128, 3, 16, 16), np.float32)
     files = exported(spec(f"{BODY}, linear: 6, {SCALED}"), x)
     (got,), (wanted,) = files.outputs(x[1::4])
-    (blank,) = open_session(files.float32).run(None, {"input": 0 * X[:1]})
-    errors, distances = (np.sqrt(np.mean((wanted - other) ** 2, 0)) for other in (got, blank))
-    worst = np.max(errors / np.maximum(wanted.std(0), distances / 2))
+    worst = max(channel_errors(got, wanted, 1))
     assert "of 32 held-out inputs" in files.report
     assert f"{worst:.1%} of how much the outputs vary in the worst channel" in files.report
 
@@ -71,8 +68,25 @@ def test_held_out_samples_leave_no_trace_in_the_file(exported):
     assert exported(text, others).int8.read_bytes() == first
 
 
-def test_a_single_sample_is_not_called_held_out(exported):
-    assert "on 1 calibration input" in exported(spec(BODY), X[:1]).report
+@pytest.mark.parametrize("copies", [1, 32])
+def test_a_single_sample_is_not_called_held_out(copies, exported):
+    report = exported(spec(BODY), X[:1].repeat(copies, 0)).report
+    assert "on 1 calibration input" in report
+    assert "has seen only one input" in report
+
+
+@pytest.mark.parametrize("count", [3, 15, 16])
+def test_too_few_samples_are_warned_of(count, exported):
+    report = exported(spec(BODY), X[:count]).report
+    assert (f"has seen only {count} different inputs" in report) == (count < 16)
+
+
+def test_inputs_far_from_zero_are_judged_by_how_they_vary(exported):
+    seen, unseen = 300 + np.random.default_rng(0).normal(size=(2, 64, 32)).astype(np.float32)
+    model = responsive(load_text("{input: [32], layers: [linear: 64, relu, linear: 4]}"))
+    with torch.no_grad():
+        model.linear1.bias -= 300 * model.linear1.weight.sum(1)
+    assert exported(model, seen).error(unseen) < 0.12
 
 
 @pytest.mark.parametrize("act", ["relu", "relu6", "leaky_relu", "silu", "hardswish", "gelu"])
