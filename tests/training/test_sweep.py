@@ -11,12 +11,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from data_sets import noise, put, with_stripes
 from PIL import Image
 
 import archspec
 from archspec.training.sweep.axes import axis_of
+from archspec.training.sweep.findings import Outcome
 from archspec.training.sweep.halving import Job, open_jobs, pareto_front, rounds
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -116,6 +118,12 @@ def test_the_front_has_what_no_cheaper_point_reaches():
     assert pareto_front(points) == ["b", "d"]
 
 
+def test_noise_is_judged_by_the_sides_of_the_intervals_that_face_each_other():
+    poor, good = Outcome(-0.3, (-1.8, -0.1)), Outcome(0.4, (0.2, 0.5))
+    assert not poor.is_within_noise_of(good) and not good.is_within_noise_of(poor)
+    assert Outcome(0.9, (0.3, 0.92)).is_within_noise_of(good)
+
+
 @pytest.mark.parametrize(("finish", "finished"), [("best", "h"), ("front", "abcdefgh")])
 def test_halving_finishes_the_best_that_does_not_fail(finish, finished):
     costs, scores = {key: n for n, key in enumerate("abcdefghi")}, {}
@@ -175,6 +183,58 @@ def test_a_study_replaces_no_model_that_is_not_its_own(data):
         archspec.sweep(SPEC, {"width": [2]}, "data")
 
 
+@pytest.mark.slow
+def test_other_masks_begin_another_study():
+    spec = SPEC.partition("  - maxpool")[0] + "  - conv: {out: $classes, kernel: 1}"
+    scores = []
+    for shift in 0, 4:
+        for number in range(20):
+            mask = np.zeros((16, 16), np.uint8)
+            mask[:8] = 255
+            put(f"data/images/{number}.png", mask // 2 + noise(number, high=100))
+            put(f"data/masks/{number}.png", np.roll(mask, shift, 0))
+        result = archspec.sweep(spec, {"width": [4]}, "data", epochs=2)
+        assert archspec.evaluate(result.model, "data").metrics == result.best["metrics"]
+        scores.append(result.best["score"])
+    assert scores[0] != scores[1]
+
+
+@pytest.mark.slow
+def test_weights_that_misfit_fail_only_their_variant_and_partial_tries_it_again(data):
+    archspec.train(SPEC, "data", "start.safetensors", epochs=1)
+    options = {"data": "data", "epochs": 1, "weights": "start.safetensors"}
+    narrow, same = archspec.sweep(SPEC, {"width": [2, 4]}, **options).variants
+    assert "--partial" in narrow["reason"] and same["status"] == "trained"
+    variants = archspec.sweep(SPEC, {"width": [2, 4]}, partial=True, **options).variants
+    assert [each["status"] for each in variants] == ["trained"] * 2
+    with pytest.raises(archspec.WeightsError, match="--partial"):
+        archspec.sweep(SPEC, {"width": [2, 3]}, **options)
+
+
+@pytest.mark.slow
+def test_a_module_with_other_weights_begins_another_study(data):
+    for _ in range(2):
+        archspec.sweep(
+            archspec.build(SPEC, params={"classes": 2}), {"rate": [0.01]}, "data", epochs=1
+        )
+    assert len(list(Path("study/models").glob("*.safetensors"))) == 2
+
+
+@pytest.mark.slow
+def test_an_earlier_best_does_not_pass_for_that_of_a_sweep_that_failed(data):
+    archspec.sweep(SPEC, {"rate": [0.01]}, "data", epochs=1)
+    with pytest.raises(archspec.ArchspecError, match="every run failed"):
+        archspec.sweep(SPEC, {"rate": [1e38]}, "data", epochs=1)
+    assert sorted(x.name for x in Path("study").iterdir()) == ["models", "results.csv", "study.db"]
+
+
+@pytest.mark.slow
+def test_a_studys_plot_is_not_trained_on(data):
+    archspec.sweep(SPEC, {"width": [2]}, "data", "data/study", epochs=1)
+    with pytest.raises(archspec.ArchspecError, match="taken for a sample"):
+        archspec.sweep(SPEC, {"width": [2]}, "data", "data/study", epochs=1)
+
+
 @pytest.fixture
 def postgres():
     """The URL of a server of its own. PostgreSQL refuses to run as root."""
@@ -197,7 +257,7 @@ def postgres():
 
         control("init", "-o", "-A trust -U tester --no-sync")
         control("start", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k {home} -F")
-        yield f"postgresql://tester@127.0.0.1:{port}/postgres"
+        yield f"postgresql://tester:secret@127.0.0.1:{port}/postgres"
         control("stop", "-m", "immediate")
 
 
@@ -227,6 +287,8 @@ def test_two_workers_share_a_study_on_postgresql(data, postgres):
     assert first["variants"] == second["variants"]
     assert sum(words.count(", 20 epochs: ") for _, words in said) == 4
     assert len(list(Path().glob("?/best.safetensors"))) == 1
+    assert "secret" not in str(said)
+    assert not any(b"secret" in path.read_bytes() for path in Path().glob("?/**/*.*"))
 
 
 @pytest.mark.slow
@@ -242,9 +304,17 @@ def test_a_killed_worker_loses_no_finished_trial(data):
 
 
 @pytest.mark.slow
-def test_a_storage_that_fails_is_named_without_its_password(data):
-    with pytest.raises(archspec.ArchspecError, match="can't be used") as raised:
-        archspec.sweep(
-            SPEC, {"width": [2]}, "data", storage="postgresql://me:secret@/db?host=/none"
-        )
+@pytest.mark.parametrize(
+    ("storage", "words"),
+    [
+        ("postgresql://me:secret@/db?host={}/none", "can't be used"),
+        ("postgresql://me@/db?host={}/none&password=secret", "can't be used"),
+        ("sqlite://me@/trials.db?password=secret", "can't be used"),
+        ("sqlite://me:top@secret@/trials.db", "%40"),
+        ("sqlite://", "needs a file"),
+    ],
+)
+def test_a_storage_that_fails_is_named_without_its_password(data, storage, words):
+    with pytest.raises(archspec.ArchspecError, match=words) as raised:
+        archspec.sweep(SPEC, {"width": [2]}, "data", storage=storage.format(Path.cwd()))
     assert "secret" not in str(raised.value)

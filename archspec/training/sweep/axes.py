@@ -29,8 +29,10 @@ def axis_of(name: str, values: str | Iterable[object]) -> Axis:
     """From the text after `--vary NAME=`, or from Python's values."""
     if isinstance(values, str):
         texts = [text for item in _items(name, values) for text in _expanded(name, item)]
-    else:
+    elif isinstance(values, Iterable):
         texts = list(map(_as_text, values))
+    else:
+        raise TypeError(f"the values of `{name}` are a list or a range, as in [{values!r}]")
     if not texts:
         raise ArchspecError(f"`{name}` has no values to vary over; {_FORMS}")
     return Axis(name, tuple(dict.fromkeys(texts)))

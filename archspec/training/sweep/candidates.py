@@ -93,10 +93,12 @@ class Family:
         """Raises `SpecError` if it doesn't check."""
         return self._opened._replace(draft=self.draft(settings)).network()
 
+    def that_check(self) -> Iterator[Network]:
+        return (self.network(each) for each in self.members() if self.draft(each).graph)
+
     def first_that_checks(self) -> Network:
         """Raises the first member's errors if there is none."""
-        sound = (settings for settings in self.members() if self.draft(settings).graph)
-        return self.network(next(sound, next(self.members())))
+        return next(self.that_check(), None) or self.network(next(self.members()))
 
     def rate(self, settings: Settings) -> float | None:
         """The learning rate, if that varies."""

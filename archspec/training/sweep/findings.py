@@ -32,11 +32,16 @@ class Outcome(NamedTuple):
     failure: str | None = None
 
     def is_within_noise_of(self, other: "Outcome") -> bool:
-        """Whether the scores differ by less than the 95% interval of their difference."""
+        """Whether the 95% interval of the scores' difference, after Newcombe, holds 0.
+
+        Intervals are lopsided, as those of R² are, so only the sides that face each other count.
+        """
         if self.score is None or other.score is None or not (self.interval and other.interval):
             return False
-        widths = [each.interval[1] - each.interval[0] for each in (self, other)]
-        return abs(self.score - other.score) <= math.hypot(*widths) / 2
+        if self.score > other.score:
+            return other.is_within_noise_of(self)
+        up, down = self.interval[1] - self.score, other.score - other.interval[0]
+        return other.score - self.score <= math.hypot(up, down)
 
 
 class Row(NamedTuple):
@@ -94,8 +99,11 @@ class Findings:
         """Whether it can't be told from the best, in runs of its own length."""
         if self.best is None or row is self.best:
             return False
-        rival = self._outcomes.get(Job(self.best.candidate.key, row.epochs), self.best.outcome)
-        return row.outcome.is_within_noise_of(rival)
+        return row.outcome.is_within_noise_of(self._rival_of(row))
+
+    def _rival_of(self, row: Row) -> Outcome:
+        assert self.best
+        return self._outcomes.get(Job(self.best.candidate.key, row.epochs), self.best.outcome)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -183,8 +191,10 @@ class Findings:
             lines.append("these differ from it only within the noise of the held-out set:")
         for row in sorted(close, key=self.cost_of)[:_MOST_REASONS_SHOWN]:
             cost = cost_label(self.cost, self.cost_of(row))
+            own, rival = (shown(self.metric, x.score) for x in (row.outcome, self._rival_of(row)))
             lines.append(
-                f"  {row.candidate.options} ({cost}), in runs of {epochs_label(row.epochs)}"
+                f"  {row.candidate.options} ({cost}): {own} against {rival}, "
+                f"in runs of {epochs_label(row.epochs)}"
             )
         return lines
 

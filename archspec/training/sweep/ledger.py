@@ -5,6 +5,7 @@ A worker claims a job by queueing a trial for it. If two do so at once, the late
 
 import logging
 import os
+import re
 import socket
 import time
 import warnings
@@ -38,7 +39,8 @@ def open_ledger(storage: str | Path, name: str) -> Iterator["Ledger"]:
     shown = "the storage"
     try:
         url = _url_of(storage)
-        shown = f"the storage `{url.render_as_string(hide_password=True)}`"
+        # A query may hold a password too.
+        shown = f"the storage `{url.set(query={}).render_as_string(hide_password=True)}`"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ExperimentalWarning)  # Heartbeats are called that.
             database = _connected(url)
@@ -55,6 +57,7 @@ def open_ledger(storage: str | Path, name: str) -> Iterator["Ledger"]:
                 database.engine.dispose()
     except (sqlalchemy.exc.SQLAlchemyError, StorageInternalError) as error:
         reason = str(getattr(error, "orig", None) or error).strip().splitlines()[0]
+        reason = re.sub(r"(://\S*?)\?\S*", r"\1", reason)  # It may repeat the URL.
         raise ArchspecError(f"{shown} can't be used: {reason}") from None
     finally:
         optuna.logging.set_verbosity(verbosity)
@@ -67,6 +70,10 @@ def _url_of(storage: str | Path) -> sqlalchemy.URL:
         url = sqlalchemy.make_url(storage)
     except (sqlalchemy.exc.ArgumentError, ValueError):
         raise ArchspecError("--storage takes a URL, such as postgresql://user@host/db") from None
+    if re.match(r"[^:]*://[^:/]*:[^@]*@.*@", storage):  # Its rest would be taken for the host.
+        raise ArchspecError("--storage has an `@` in its password; write that as %40")
+    if url.get_backend_name() == "sqlite" and url.database in (None, "", ":memory:"):
+        raise ArchspecError("--storage needs a file for SQLite, as in sqlite:///trials.db")
     if url.drivername in ("postgres", "postgresql"):  # The driver that the extra installs.
         return url.set(drivername="postgresql+psycopg")
     return url

@@ -102,6 +102,11 @@ class _Study:
         assert request.training
         self._claim_files(request.training.network)
         trials = Trials(request.family, request.training, display)
+        if trials.reads(self._folder / _PLOT):
+            raise ArchspecError(
+                f"`{self._folder / _PLOT}` would be taken for a sample; move `{self._folder}` out "
+                "of the data, and name it with -o"
+            )
         candidates, cost = _screened(request, display)
         for candidate in candidates:
             candidate.left_out = candidate.left_out or trials.objection(candidate)
@@ -127,14 +132,16 @@ class _Study:
         if self._folder.exists() and not self._folder.is_dir():
             raise ArchspecError(f"`{self._folder}` is a file, and a study needs a folder")
 
-        def is_a_copy(path: Path) -> bool:
-            return any(filecmp.cmp(path, each) for each in models.glob("*.safetensors"))
-
         def is_a_studys(path: Path) -> bool:
             return models.is_dir() or _is_a_table_of_costs(path)
 
-        for name, is_ours in (_BEST, is_a_copy), (_RESULTS, is_a_studys), (_PLOT, is_a_studys):
+        for name in _BEST, _RESULTS, _PLOT:
+            is_ours = self._is_a_copy if name == _BEST else is_a_studys
             claim(self._folder / name, network.files, self._request.force, is_ours)
+
+    def _is_a_copy(self, path: Path) -> bool:
+        models = (self._folder / _MODELS).glob("*.safetensors")
+        return path.exists() and any(filecmp.cmp(path, each) for each in models)
 
     def _train(
         self,
@@ -156,7 +163,7 @@ class _Study:
 
         costs = {key: candidate.costs[cost] for key, candidate in kept.items()}
         if earlier := sum(job.key in kept and job.epochs in lengths for job in ledger.outcomes()):
-            display.say(f"going on after {earlier:,} runs")
+            display.say(f"going on after {earlier:,} run{'s' if earlier > 1 else ''}")
         has_waited = False
         while True:
             outcomes = ledger.outcomes()
@@ -179,12 +186,15 @@ class _Study:
 
         folder, best = self._folder, findings.best
         findings.write_csv(folder / _RESULTS)
-        if best is None:
+        model = best and self._model_of(Job(best.candidate.key, best.epochs), trials)
+        if not (model and model.exists()) and self._is_a_copy(folder / _BEST):
+            (folder / _BEST).unlink(missing_ok=True)  # It would pass for this sweep's best.
+        if not (best and model):
+            (folder / _PLOT).unlink(missing_ok=True)
             raise ArchspecError(f"every run failed; `{folder / _RESULTS}` has the reasons")
         draw_front(findings, folder / _PLOT)
         self._display.say("\n".join(findings.front_lines()))
         written = [folder / _RESULTS, folder / _PLOT]
-        model = self._model_of(Job(best.candidate.key, best.epochs), trials)
         if model.exists():
             with replacing(folder / _BEST) as (draft,):
                 shutil.copyfile(model, draft)
@@ -193,6 +203,6 @@ class _Study:
         else:
             self._display.warn(
                 f"the best model isn't in this folder; the worker that trained it, on "
-                f"`{best.outcome.host}`, has it as `{_MODELS}/{model.name}`"
+                f"`{best.outcome.host}`, wrote it as `{_MODELS}/{model.name}`"
             )
         self._display.say(f"wrote {', '.join(map(str, written))}")

@@ -2,18 +2,19 @@
 
 import math
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from hashlib import file_digest, sha256
 from pathlib import Path
 from time import perf_counter
 
-from archspec.diagnostics.errors import ArchspecError, SpecError, Unwritable
+from archspec.data.copies import digest_of
+from archspec.diagnostics.errors import ArchspecError, SpecError, Unwritable, WeightsError
 from archspec.runtime.inspection.prognosis import proved_failure, why_hopeless
 from archspec.support.display import Display, SilentDisplay
 from archspec.support.memo import Memo
 from archspec.training.devices import Processes
-from archspec.training.preparation import Preparation
+from archspec.training.preparation import Plan, Preparation
 from archspec.training.recipe import steps_an_epoch
 from archspec.training.request import TrainingRequest
 from archspec.training.session import TrainingRun, apart_from_the_program
@@ -38,8 +39,7 @@ class Trials:
                 "several times, and the workers share the trials"
             )
         request.check()
-        with apart_from_the_program():
-            plan = Preparation(request, self._processes, display, self._memo).begin()
+        plan = self._first_plan()
         if plan.network.classes is not None:
             family.fixed_params["classes"] = plan.network.classes
         recipe, self.task = plan.progress.recipe, plan.objective.task
@@ -47,14 +47,38 @@ class Trials:
         self.training = len(plan.objective.setting.training)
         self.steps_an_epoch = steps_an_epoch(len(plan.objective.epoch()), recipe.batch, 1)
         self._starts_afresh = not plan.tensors
-        files = [*plan.network.files, *(plan.teacher.files if plan.teacher else ())]
-        weights = [_digest(path) for path in files if path.suffix.lower() not in _SPEC_SUFFIXES]
+        self._dataset = plan.objective.setting.dataset
         # Only runs of the full length keep their models, so another length is another study.
         steps = recipe.epochs, recipe.batch, request.rate
         settings = recipe.seed, steps, request.augment, recipe.balance
         data = plan.progress.data, self.task.name, self.task.to_record()
-        identity = ascii([data, settings, request.precision, sorted(set(weights))])
+        start = list(_starting_point(request, plan))
+        identity = ascii([data, self._maps(), settings, request.precision, start])
         self.study = f"archspec-{sha256(identity.encode()).hexdigest()[:12]}"
+
+    def _first_plan(self) -> Plan:
+        """That of the first member that the weights fit. Raises the first misfit if none."""
+        misfit = None
+        for network in self._family.that_check():
+            request = self._request._replace(network=network)
+            try:
+                with apart_from_the_program():
+                    return Preparation(request, self._processes, self._display, self._memo).begin()
+            except WeightsError as error:
+                misfit = misfit or error
+        assert misfit
+        raise misfit
+
+    def _maps(self) -> list[bytes]:
+        """Digests of the masks or targets, which the data set's own digest leaves out."""
+        count = len(self._dataset.entries) if self.task.gives_maps else 0
+        return [digest_of(item.truth) for item in self._dataset.items(range(count))]
+
+    def reads(self, file: Path) -> bool:
+        """Whether this file is among the samples."""
+        sources = (entry.example.source for entry in self._dataset.entries)
+        namesakes = (x for x in sources if isinstance(x, Path) and x.name == file.name)
+        return file.exists() and any(map(file.samefile, namesakes))
 
     def objection(self, candidate: Candidate) -> str | None:
         """Why it can't learn, if `inspect` finds that."""
@@ -62,7 +86,7 @@ class Trials:
         try:
             cause = why_hopeless(network) if self._starts_afresh else proved_failure(network)
         except ArchspecError as error:
-            return _first_line(error)
+            return _reason(error)
         return f"can't learn: {cause.message}" if cause else None
 
     def train(self, candidate: Candidate, epochs: int, output: Path) -> Outcome:
@@ -82,7 +106,8 @@ class Trials:
         except Unwritable:
             raise
         except ArchspecError as error:
-            outcome = Outcome(failure=_first_line(error))
+            # `train` says which epoch its file keeps, and a failed trial keeps none.
+            outcome = Outcome(failure=_reason(error).partition(f" `{output}` keeps")[0])
         else:
             metric = self.task.main_metric
             outcome = Outcome(
@@ -108,11 +133,31 @@ class _BarsOnly(SilentDisplay):
         return self._display.bar(title, total)
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return file_digest(file, "sha256").hexdigest()
+def _starting_point(request: TrainingRequest, plan: Plan) -> Iterator[object]:
+    """What tells the weights and the teacher from others: their files' content, if they have any.
+
+    The tensors themselves would differ with the member that was planned for.
+    """
+    if plan.tensors:
+        yield request.partial, list(request.weights) if isinstance(request.weights, Mapping) else []
+        tensors = (digest_of(each.read()) for each in plan.tensors.values())
+        yield _digests(plan.network.files) or list(tensors)
+    if plan.teacher:
+        yield _digests(plan.teacher.files) or str(request.teacher)
 
 
-def _first_line(error: ArchspecError) -> str:
+def _digests(files: Iterable[Path]) -> list[str]:
+    """Of those that are no specs."""
+    digests = set()
+    for path in files:
+        if path.suffix.lower() not in _SPEC_SUFFIXES:
+            with path.open("rb") as file:
+                digests.add(file_digest(file, "sha256").hexdigest())
+    return sorted(digests)
+
+
+def _reason(error: ArchspecError) -> str:
+    """An error in one line: its first, or all if that only leads in."""
     text = error.diagnostics[0].message if isinstance(error, SpecError) else str(error)
-    return text.splitlines()[0]
+    first, *rest = map(str.strip, text.splitlines())
+    return f"{first} {'; '.join(rest)}" if first.endswith(":") else first
