@@ -16,9 +16,11 @@ from archspec.importers.onnx.file import read_model
 from archspec.importers.onnx.front import front_agrees
 from archspec.importers.onnx.own_files import from_layer_list
 from archspec.importers.onnx.ports import cut_at, fix_scalars, input_types, loosen
+from archspec.importers.onnx.recurrent_files import length_sorts, put_batch_first
 from archspec.importers.onnx.runtime import Runtime
 from archspec.importers.onnx.translate import OnnxTranslator
 from archspec.importers.results import Imported, LoadedSpec, Types
+from archspec.importers.states import batch_second_notes
 from archspec.ir.graph import Node
 from archspec.ir.preprocess import Processing
 from archspec.verify.compare import (
@@ -53,6 +55,8 @@ class OnnxSource:
         if until:
             cut_at(original, until)
         scalars = fix_scalars(original, input)
+        states = put_batch_first(original.graph)
+        self._sorts_batch = bool(length_sorts(original.graph.node))
         self.types, self._batch, self._is_free = input_types(original, without(input, scalars))
         self._vectors = [name for name, each in self.types.items() if len(each.shape) == 1]
         loosen(original, self._is_free)
@@ -60,7 +64,7 @@ class OnnxSource:
         self.processing = Processing.from_metadata(metadata).or_else(_of_ultralytics(metadata))
         if until:
             self.processing = Processing(self.processing.preprocess)
-        self._notes = scalar_notes(scalars)
+        self._notes = [*scalar_notes(scalars), *batch_second_notes(states)]
         preprocess, first_input = self.processing.preprocess, next(iter(self.types.values()))
         if front and not (preprocess and front_agrees(front, preprocess, first_input)):
             self.processing = self.processing._replace(preprocess=None)
@@ -104,7 +108,10 @@ class OnnxSource:
         return imported._replace(notes=[*self._notes, *imported.notes])
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        return self._runtime.run(self._as_declared(inputs))
+        # Lengths are drawn in falling order, which wouldn't show a sort that is never undone.
+        shift = int(self._sorts_batch)
+        outputs = self._runtime.run([x.roll(shift, 0) for x in self._as_declared(inputs)])
+        return [y.roll(-shift, 0) for y in outputs]
 
     def _as_declared(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The inputs, with vectors for those that are given as signals with one channel."""

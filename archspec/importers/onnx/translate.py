@@ -33,11 +33,15 @@ from archspec.importers.onnx.protos import (
     reads,
     subgraphs,
 )
+from archspec.importers.onnx.recurrent_files import without_sorting
 from archspec.importers.onnx.shape_arithmetic import Measured, guards_of, measured, numbers_in
 from archspec.importers.results import Imported, Types
 from archspec.importers.rules import constants, declared, elementwise
 from archspec.importers.rules.pools import PoolIndices
 from archspec.ir.graph import Node
+from archspec.ops.base import acts_as
+from archspec.ops.learned import Embedding
+from archspec.ops.linear import Linear
 from archspec.ops.shapes import Fault
 
 Opsets = Mapping[str, int]
@@ -85,6 +89,7 @@ class OnnxTranslator:
         self._producers: dict[str, NodeProto] = {}
         self._guards: list[Guard] = []
         self._read: set[str] = set()
+        self._tables: list[Const] = []
 
     def translate(self) -> Imported:
         """The graph of the model's outputs, with its weights."""
@@ -259,7 +264,17 @@ class OnnxTranslator:
             return self._by_definition(node, inputs, opsets, refusal)
         if isinstance(result, View) and not self._is_ours:
             _forget_chance_sharing(result.term)
+            self._tie(result.term)
         return result
+
+    def _tie(self, term: Term) -> None:
+        """Let a linear layer share the table that it equals: exporters store a transposed copy."""
+        weight = term.weights.get("weight")
+        if weight and acts_as(term.op, Embedding) and not weight.is_uniform:
+            self._tables.append(weight)
+        elif weight and acts_as(term.op, Linear):
+            equal = (each for each in self._tables if each.tensor.equal(weight.tensor))
+            term.weights = {**term.weights, "weight": next(equal, weight)}
 
     def _by_rule(self, node: NodeProto, inputs: list[Any], opset: int) -> Any:
         kind, settings = node.op_type, attributes_of(node)
@@ -340,4 +355,5 @@ def _needed(graph: GraphProto) -> list[NodeProto]:
         noted = noted_layer(node)
         return noted.inputs if noted else reads(node)
 
-    return nodes_leading_to(graph.node, [port.name for port in graph.output], inputs_of=inputs_of)
+    outputs = [port.name for port in graph.output]
+    return nodes_leading_to(without_sorting(graph.node), outputs, inputs_of=inputs_of)

@@ -16,7 +16,7 @@ from archspec.importers.core.materialise import (
 from archspec.importers.core.terms import Const, Inexpressible, Term
 from archspec.importers.core.views import Value, View, as_stored
 from archspec.importers.rules.axes import on_axis, selected, sliced, split
-from archspec.importers.rules.constants import filled, known, lifted
+from archspec.importers.rules.constants import filled, known, lifted, unrepeated
 from archspec.importers.rules.joins import concat, stack
 from archspec.ops.indexing import Gather
 from archspec.ops.recurrent import Recurrent
@@ -81,10 +81,16 @@ def _are_whole(lengths: Value, x: View) -> bool:
 
 def _as_rows(start: Sequence[Value | None]) -> View:
     """The first states, each of layers × batch × width, as one value with the batch first."""
+    start = [_for_any_batch(each) if isinstance(each, Const) else each for each in start]
     given = [lifted(each) for each in start if each is not None]
     zeros = lifted(filled(given[0].shape, 0))
     parts = [(zeros if each is None else lifted(each)).swapped(0, 1) for each in start]
     return concat(parts, 1) if len(parts) > 1 else parts[0]
+
+
+def _for_any_batch(state: Const) -> Const:
+    """A learned first state, of which an exporter may have stored a copy for each sample."""
+    return state.holding(unrepeated(state, also=[1]).tensor.expand(state.shape))
 
 
 def _layer_by_layer(op: Recurrent, term: Term, weights: Mapping[str, Const]) -> tuple[View, View]:

@@ -23,16 +23,22 @@ class Caller(NamedTuple):
 
     `until` is a submodule, whose result is then the output, or else the one output to keep.
     `scalars` are further arguments, which are the same in every call. `vectors` are the numbers of
-    the inputs that have one axis, and may be given as signals with one channel.
+    the inputs that have one axis, and may be given as signals with one channel. `states` name
+    those that the module takes with the batch second.
     """
 
     names: Sequence[str]
     until: str | None = None
     scalars: Mapping[str, object] = {}
     vectors: Container[int] = ()
+    states: Sequence[str] = ()
 
     def __call__(self, module: nn.Module, inputs: Sequence[Tensor]) -> dict[str, Tensor]:
         inputs = [x.flatten(1) if i in self.vectors else x for i, x in enumerate(inputs)]
+        inputs = [
+            x.transpose(0, 1).contiguous() if name in self.states else x
+            for name, x in zip(self.names, inputs, strict=True)
+        ]
         last = self._last_module(module)
         hook = None if last is None else last.register_forward_hook(_stop)
         try:

@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from itertools import count
 from math import prod
 
 import torch
@@ -17,6 +18,7 @@ from archspec.importers.core.guards import Guard, Guards, InputSize
 from archspec.importers.graphs import at_size, runnable
 from archspec.importers.input_shapes import scalar_notes
 from archspec.importers.results import Imported, LoadedSpec, Shortfall, Types, brief
+from archspec.importers.states import batch_second_choices, batch_second_notes
 from archspec.importers.torch.calling import Caller, UnknownCut, named_outputs
 from archspec.importers.torch.copies import working_copy
 from archspec.importers.torch.failures import ModuleFails, changed_batch, module_error
@@ -60,10 +62,10 @@ class TorchSource:
     ) -> None:
         self.types = types
         self.module = working_copy(module)
-        self._notes = [*notes, *scalar_notes(scalars)]
         self._name = name
         vectors = [index for index, each in enumerate(types.values()) if len(each.shape) == 1]
-        self._caller = Caller([*types], until, scalars, vectors)
+        self._caller = _with_states(Caller([*types], until, scalars, vectors), self.module, types)
+        self._notes = [*notes, *scalar_notes(scalars), *batch_second_notes(self._caller.states)]
         self._traces: dict[object, Trace] = {}
         self._responsive: dict[nn.Module, TorchSource] = {}
         self._captures: dict[tuple[tuple[tuple[str, Type], ...], bool], Imported] = {}
@@ -256,6 +258,21 @@ class _WithForward(nn.Module):
     def __init__(self, module: nn.Module, forward: object) -> None:
         super().__init__()
         self.module, self.forward = module, forward  # type: ignore[assignment]
+
+
+def _with_states(caller: Caller, module: nn.Module, types: Types) -> Caller:
+    """The caller, with those inputs as `states` that a recurrent module runs on only so."""
+    choices = batch_second_choices({name: len(each.shape) + 1 for name, each in types.items()})
+    if choices[1:] and any(isinstance(x, nn.RNNBase | nn.RNNCellBase) for x in module.modules()):
+        sizes = {size for each in types.values() for size in each.shape}
+        batch = next(size for size in count(BATCH) if size not in sizes)
+        for states in choices:
+            with suppress(Exception), torch.no_grad(), torch.random.fork_rng(devices=[]):
+                # Ones are valid as indices and as lengths.
+                inputs = [torch.ones_like(x) for x in noise(types.values(), batch)]
+                caller._replace(states=states)(working_copy(module), inputs)
+                return caller._replace(states=states)
+    return caller
 
 
 def _outputs_of(model: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:

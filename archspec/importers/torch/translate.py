@@ -36,6 +36,10 @@ from archspec.ops.shapes import show
 
 _COUNTING = "sum", "cumsum", "pad", "setitem", "tril", "triu"
 _REPEATS = "expand", "repeat", "tile", "broadcast_to", "repeat_interleave"
+_WHOLE_LENGTH = (
+    "`pad_packed_sequence` cuts its result to the batch's longest sample; the spec keeps the "
+    "input's length, as with `total_length`, so what reads the padding may differ"
+)
 
 
 def translate(
@@ -52,6 +56,8 @@ def translate(
         for step, call in enumerate(calls):
             with translation.operation(_place(step, call)) as results:
                 results += reader.read(call)
+    if any(call.name == "cut_to_longest" for call in calls):
+        translation.note(_WHOLE_LENGTH)
     for note in training.notes:
         translation.note(note)
     outputs = {name: reader.value(ref) for name, ref in trace.outputs.items()}

@@ -140,6 +140,11 @@ def _padded_recurrence(
     )
 
 
+@rule("cut_to_longest", python=True)
+def _cut_to_longest(steps: View) -> View:
+    return steps
+
+
 def _recurrent_layer(
     kind: type[Recurrent], stored: Any, bias: bool, layers: int, rate: float, bidirectional: bool
 ) -> Recurrent:

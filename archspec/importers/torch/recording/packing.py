@@ -34,6 +34,14 @@ def padded_recurrence(
     return pad_packed_sequence(steps, batch_first=True, total_length=x.shape[1])[0], final
 
 
+def cut_to_longest(steps: Tensor) -> Tensor:
+    """Marks where PyTorch would cut the steps to the batch's longest sample. They stay whole."""
+    if overrides.has_torch_function((steps,)):
+        marked: Tensor = overrides.handle_torch_function(cut_to_longest, (steps,), steps)
+        return marked
+    return steps.clone()
+
+
 def _pack(
     input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
 ) -> _Padded:
@@ -54,9 +62,10 @@ def _unpack(
     padding_value: float = 0,
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Without a `total_length`, the longest sample is taken to fill the input."""
     steps, lengths = sequence
-    if total_length is not None and total_length != steps.shape[1]:
+    if total_length is None:
+        steps = cut_to_longest(steps)
+    elif total_length != steps.shape[1]:
         steps = nn.functional.pad(steps, (0, 0, 0, total_length - steps.shape[1]))
     if padding_value:
         is_padding = torch.arange(steps.shape[1]) >= lengths[:, None]
