@@ -64,17 +64,18 @@ class ChannelGroups:
             keeps = (keep_groups or {}).get((node.owner or node).path)
             place = node.op, node.input_types, node.type, inputs, numbers, keeps
             site = ChannelSite(*place)
-            out = None if node.is_input or node.is_tied else node.op.channel_rule(site)
+            out = None if node.is_input else node.op.channel_rule(site)
             if out is None:
                 site = ChannelSite(*place)
                 out = site.fresh(node.shape[0] if node.shape else 0)
                 site.pinned += [*inputs, out]
-            if node.owner and node.is_tied:
-                site.pin(channels[node.owner])
             self._sites[node], channels[node] = site, out
+            if node.owner:
+                self._share_weights(node, node.owner)
             self._pins += [(pinned, _reason(node)) for pinned in site.pinned]
         self._pins += [(channels[out.node], f"the output `{out.name}`") for out in graph.outputs]
-        self._unit_of = _components(next(numbers), self._ties())
+        ties = (tied for site in self._sites.values() for tied in site.ties)
+        self._unit_of = _components(next(numbers), ties)
         self.values = {node: self._units(each) for node, each in channels.items()}
         self.weights = {
             key: WeightAxes(tuple(axis and self._units(axis) for axis in axes), reads)
@@ -87,6 +88,11 @@ class ChannelGroups:
     def group_of(self) -> dict[int, Group]:
         """Each unit's group."""
         return {unit: group for group in self.groups for unit in group.units}
+
+    @property
+    def mixing(self) -> list[Node]:
+        """The layers that take a statistic over their channels."""
+        return [node for node, site in self._sites.items() if site.mixed]
 
     def narrowed(self, removed: Set[int]) -> Graph:
         """The graph without these units. Every group must keep one, and pinned groups all."""
@@ -127,15 +133,15 @@ class ChannelGroups:
         stated = self._sites[node].weights
         return {key: stated[w.name] for key, w in node.weights.items() if w.name in stated}
 
-    def _ties(self) -> Iterable[Sequence[int]]:
-        """Those of the rules, and those between layers that share their weights."""
-        for node, site in self._sites.items():
-            yield from site.ties
-            if node.owner:
-                theirs = self._weights_of(node.owner)
-                for key, ours in self._weights_of(node).items():
-                    for axis, other in zip(ours.axes, theirs[key].axes, strict=True):
-                        yield from zip(axis or (), other or (), strict=True)
+    def _share_weights(self, node: Node, owner: Node) -> None:
+        """Tie what both index by a weight's axis. The rows of an embedding's table must stay."""
+        site, theirs = self._sites[node], self._weights_of(owner)
+        for key, ours in self._weights_of(node).items():
+            for axis, other in zip(ours.axes, theirs[key].axes, strict=True):
+                if axis and other:
+                    site.tie(axis, other)
+                elif axis:
+                    site.pin(axis)
 
     def _units(self, channels: Channels) -> Units:
         """Most layers pass their input's very list on, so each list is translated once."""

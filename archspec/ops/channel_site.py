@@ -86,6 +86,12 @@ class ChannelSite:
         """Say what a weight's first axes index. It is ignored if the layer has no such weight."""
         self.weights[name] = WeightAxes(axes, reads)
 
+    def matrix(self, *axes: Channels, reads: int | None = None) -> None:
+        """The same for `weight`, or for the directions and lengths that weight norm stores."""
+        self.weight("weight", *axes, reads=reads)
+        self.weight("weight_v", *axes, reads=reads)
+        self.weight("weight_g", axes[0])
+
     def tie(self, *lists: Channels) -> None:
         """The channels at the same position in each list go together."""
         self.ties += zip(*lists, strict=True)

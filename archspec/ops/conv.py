@@ -115,13 +115,13 @@ class Convolution(Projection):
         )
 
     def channel_rule(self, site: "ChannelSite") -> "Channels | None":
-        if self.reparam:
+        if self.reparam == "spectral" or (self.reparam and self.out_dim):  # It spans the outputs.
             return None
         x, out, groups = site.x, site.fresh(self.out), self.group_count(len(site.x))
         site.weight("bias", out)
         if groups > 1 and (groups == len(x) or not site.keeps_groups(groups)):
             whole = site.tie_within(groups, x, out)
-            site.weight("weight", x if self.out_dim else out)
+            site.matrix(x if self.out_dim else out)
             site.fields = lambda kept: {
                 "out": len(kept(out)),
                 "groups": self.groups if self.groups == "depthwise" else len(kept(whole)),
@@ -129,7 +129,7 @@ class Convolution(Projection):
             return out
         inward, outward = site.tie_across(x, groups), site.tie_across(out, groups)
         axes = (x, outward) if self.out_dim else (out, inward)
-        site.weight("weight", *axes, reads=1 - self.out_dim)
+        site.matrix(*axes, reads=1 - self.out_dim)
         site.fields = lambda kept: {"out": len(kept(out))}
         return out
 

@@ -151,10 +151,10 @@ class Linear(Projection):
         return f"{self.weight_shape(x)[1]}→{self.out}"
 
     def channel_rule(self, site: "ChannelSite") -> "Channels | None":
-        if self.reparam:
+        if self.reparam == "spectral":
             return None
         out = site.fresh(self.out)
-        site.weight("weight", out, site.x if self.per_position else site.flattened(), reads=1)
+        site.matrix(out, site.x if self.per_position else site.flattened(), reads=1)
         site.weight("bias", out)
         site.fields = lambda kept: {"out": len(kept(out))}
         return out

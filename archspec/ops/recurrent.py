@@ -209,11 +209,16 @@ class Recurrent(Op):
         return f"{x[0]}→{self.out}{stack}{ways}"
 
     def channel_rule(self, site: "ChannelSite") -> "Channels | None":
-        if self.state:
-            return None
         if self.lengths:
             site.pin(site.inputs[-1])
         state = site.fresh(self.out)  # One field sizes all layers and directions.
+        if self.state:
+            given, kind = site.inputs[1], site.types[1]
+            if len(kind.shape) == 1 or kind.layout == "channels_last":
+                site.tie(given, state * (len(given) // self.out))
+            else:  # Its channels are the rows.
+                site.pin(given)
+                site.pin(state)
         rows, out = state * len(self.onnx_gates), state * len(self._directions)
         for layer in range(self.layers):
             for direction in self._directions:

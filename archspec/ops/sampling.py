@@ -271,8 +271,11 @@ class DeformConv(Convolution, Sliding):
     def summary(self, x: Shape) -> str:
         return self._describe(x, self.geometry.windows(x))
 
-    def channel_rule(self, site: "ChannelSite") -> None:
-        return None
+    def channel_rule(self, site: "ChannelSite") -> "Channels | None":
+        for channels in site.inputs[1:]:
+            site.pin(channels)
+        site.tie_across(site.x, self._offset_groups(site.shapes))
+        return super().channel_rule(site)
 
     def to_torch(self, site: TorchSite) -> Module:
         x = site.inputs[0]

@@ -15,9 +15,15 @@ import numpy as np
 
 from archspec.ir.graph import Graph, Node
 from archspec.ops.base import Weight, acts_as
+from archspec.ops.linear import Projection
 from archspec.ops.merge import Concat, Mul
 from archspec.ops.norm import BatchNorm, Norm, RmsNorm
-from archspec.passes.resizing.layers import LayerPairs, is_transparent
+from archspec.passes.resizing.layers import (
+    LayerPairs,
+    behind_transparent,
+    further_branches,
+    is_transparent,
+)
 from archspec.passes.rewriter import linear_map
 from archspec.passes.scaling import is_scaling
 
@@ -106,10 +112,8 @@ class _Finder:
 
     def before(self, reader: Node) -> None:
         """Those that a paired layer reads. A sum or a concat may also have further operands."""
-        unpaired = [x for x in reader.inputs if self._is_unpaired(x)]
         further = len(reader.inputs) - len(self._pairs.alike[reader].inputs)
-        if further > 0 and len(unpaired) >= further:
-            branches = unpaired[-further:]
+        if branches := further_branches(reader, further, self._paired):
             kept = next(x for x in reader.inputs if x not in branches)
             insertion = Insertion(branches[-1], kept)
             if self._add_branches(insertion, reader, branches, kept):
@@ -119,7 +123,7 @@ class _Finder:
 
     def ending_in(self, result: Node, *, may_narrow: bool = False) -> None:
         """Only a sum's projection `may_narrow`: elsewhere nothing else carries what it drops."""
-        if result in self._taken or not self._is_unpaired(result):
+        if result in self._taken or behind_transparent(result) in self._paired:
             return
         insertion = Insertion(result, result)
         while insertion.source not in self._paired and insertion.source not in self._taken:
@@ -131,11 +135,6 @@ class _Finder:
             insertion.source = source
         if insertion.source not in self._pairs.changed:
             self._accept(insertion)
-
-    def _is_unpaired(self, node: Node) -> bool:
-        while is_transparent(node):
-            node = node.inputs[0]
-        return node not in self._paired
 
     def _accept(self, insertion: Insertion) -> None:
         self.found.append(insertion)
@@ -184,7 +183,7 @@ class _Finder:
 
 def _reaches(node: Node, targets: Set[Node]) -> bool:
     """Whether one of the targets is the first layer with a matrix or a scale before this one."""
-    while node.inputs and not _can_give_zeros(node):
+    while node.inputs and not can_give_zeros(node):
         node = node.inputs[0]
     return node in targets
 
@@ -198,7 +197,7 @@ def _keeps_zeros(node: Node) -> bool:
 def _silence(node: Node, branch: Set[Node], silenced: dict[Node, float], factor: float = 0) -> bool:
     """Find the layers of the branch that make this value zero. Gives whether there are such."""
     while node in branch and node.inputs:
-        if _can_give_zeros(node):
+        if can_give_zeros(node):
             silenced[node] = factor
             return True
         if node.op.is_sum or acts_as(node.op, Concat):
@@ -214,12 +213,12 @@ def _silence(node: Node, branch: Set[Node], silenced: dict[Node, float], factor:
     return False
 
 
-def _can_give_zeros(node: Node) -> bool:
+def can_give_zeros(node: Node) -> bool:
     """Whether zeros for its own last weights and bias make its result zero, and can then learn."""
-    is_norm = acts_as(node.op, Norm) or acts_as(node.op, RmsNorm)
-    is_linear = is_norm or is_scaling(node) or node.op.family == "attention" or linear_map(node)
+    is_known = any(acts_as(node.op, kind) for kind in (Norm, RmsNorm, Projection))
+    is_linear = is_known or is_scaling(node) or node.op.family == "attention"
     has_factor = any(each.name in ("weight", "weight_g", "proj.weight") for each in node.tensors)
-    return bool(is_linear) and has_factor and not (node.frozen or node.owner)
+    return is_linear and has_factor and not (node.frozen or node.owner)
 
 
 def _can_be_identity(node: Node, may_narrow: bool) -> bool:

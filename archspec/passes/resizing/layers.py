@@ -77,14 +77,20 @@ def _checked(old: Graph, new: Graph, pairs: Mapping[Node, Node], unknown: Set[No
         if not (is_transparent(ours) or is_transparent(theirs))
     }
     our_sources = _nearest_paired(new, pairs)
-    their_sources = _nearest_paired(old, {theirs: theirs for theirs in pairs.values()})
+    their_paired = set(pairs.values())
+    their_sources = _nearest_paired(old, {theirs: theirs for theirs in their_paired})
 
     def read_the_same(ours: Node, theirs: Node) -> bool:
         mine = [our_sources[x] for x in _read_by(ours)]
         other = [their_sources[x] for x in _read_by(theirs)]
-        if ours.op.commutes or len(mine) != len(other):
-            return frozenset().union(*mine) == frozenset().union(*other)
-        return mine == other
+        if len(mine) == len(other) and not ours.op.commutes:
+            return mine == other
+        if frozenset().union(*mine) == frozenset().union(*other):
+            return True
+        further = len(mine) - len(other)
+        mine = [our_sources[x] for x in _common_operands(ours, further, pairs.keys())]
+        other = [their_sources[x] for x in _common_operands(theirs, -further, their_paired)]
+        return frozenset().union(*mine) == frozenset().union(*other)
 
     result = LayerPairs({}, {})
     for ours, theirs in pairs.items():
@@ -92,6 +98,17 @@ def _checked(old: Graph, new: Graph, pairs: Mapping[Node, Node], unknown: Set[No
         is_alike = is_known and _kind(ours) == _kind(theirs) and read_the_same(ours, theirs)
         (result.alike if is_alike else result.changed)[ours] = theirs
     return result
+
+
+def further_branches(merge: Node, count: int, paired: Set[Node]) -> list[Node]:
+    """The ends of the `count` branches that the other graph's merge lacks, if there are such."""
+    unpaired = [x for x in merge.inputs if behind_transparent(x) not in paired]
+    return unpaired[-count:] if 0 < count <= len(unpaired) else []
+
+
+def _common_operands(node: Node, further: int, paired: Set[Node]) -> list[Node]:
+    branches = further_branches(node, further, paired)
+    return [x for x in _read_by(node) if x not in branches]
 
 
 def _nearest_paired(graph: Graph, pairs: Mapping[Node, Node]) -> dict[Node, frozenset[Node]]:
@@ -119,7 +136,7 @@ def _kind(node: Node) -> dict[str, Any]:
     fields = node.op.eval_meaning(node.input_shape)
     widths = [*_WIDTH_FIELDS]
     if node.op.family == "attention":
-        widths.append("scale")
+        widths += ["scale", "kv_heads"]
     if node.shape[1:] == node.input_shape[1:]:  # It picks channels, and no positions.
         widths += ["start", "end"]
     if isinstance(fields.get("shape"), tuple):
@@ -190,14 +207,14 @@ def _operands(graph: Graph) -> dict[Node, list[Node]]:
     """The values that each layer in effect reads. If it commutes, the deepest come first."""
     operands, depths = dict[Node, list[Node]](), dict[Node, int]()
     for node in graph.nodes:
-        operands[node] = list(map(_behind_transparent, _read_by(node)))
+        operands[node] = list(map(behind_transparent, _read_by(node)))
         if node.op.commutes:
             operands[node].sort(key=depths.__getitem__, reverse=True)
         depths[node] = 1 + max((depths[x] for x in operands[node]), default=0)
     return operands
 
 
-def _behind_transparent(node: Node) -> Node:
+def behind_transparent(node: Node) -> Node:
     while is_transparent(node):
         node = node.inputs[0]
     return node
@@ -206,7 +223,7 @@ def _behind_transparent(node: Node) -> Node:
 def _canonical_order(graph: Graph, operands: Mapping[Node, list[Node]]) -> list[Node]:
     """The layers of eval mode, depth first, which doesn't depend on how they were written."""
     order, seen = [], set(graph.inputs)
-    pending = [(_behind_transparent(out.node), False) for out in reversed(graph.eval_outputs)]
+    pending = [(behind_transparent(out.node), False) for out in reversed(graph.eval_outputs)]
     while pending:
         node, is_ready = pending.pop()
         if is_ready:

@@ -15,6 +15,10 @@ ones' mean, which shrinks the variance by a known factor that the norm's scale u
 
 A copy comes apart from its original, since only the original is read at first. A group norm also
 spans positions, over which a mean varies less than a channel does, so it gets copies throughout.
+An `l2norm` takes a sum and no mean, so its new channels all start near zero.
+
+A linear layer that is tied to an embedding reads the very table that makes the new channels. If a
+norm comes right before it, that norm's scale has the zeros; otherwise the table has.
 """
 
 from collections import Counter
@@ -27,9 +31,12 @@ import numpy as np
 
 from archspec.analysis.channel_groups import Units, carried_positions
 from archspec.ir.graph import Node
+from archspec.ops.arithmetic import L2Norm
 from archspec.ops.attention.layer import Attention
 from archspec.ops.base import Draw, Op, Weight, acts_as
 from archspec.ops.norm import GroupNorm, LayerNorm, RmsNorm
+from archspec.passes.resizing.depths import can_give_zeros
+from archspec.passes.resizing.layers import behind_transparent
 from archspec.passes.resizing.units import Side, UnitMatch
 from archspec.weights.tensors import Tensor, drawn
 
@@ -115,6 +122,8 @@ class Widths:
             values = self._widened(key, weight._replace(shape=shape), values, axes)
         if acts_as(ours.op, Attention):
             return _with_the_old_scores(ours, theirs, weight.name, values, axes)
+        if ours in self._before_tables.values() and weight.role == "parameter" and axes[0].added:
+            values[axes[0].added] = 0
         if weight.name == "weight" and (acts_as(ours.op, LayerNorm) or acts_as(ours.op, RmsNorm)):
             return values * np.float32(sqrt(self._share_of_variance(ours)))
         return values
@@ -122,7 +131,7 @@ class Widths:
     def _widened(
         self, key: str, weight: Weight, kept: np.ndarray, axes: Sequence[_Axis]
     ) -> np.ndarray:
-        reads = self._new.channels.weights[key].reads
+        reads = None if key in self._before_tables else self._new.channels.weights[key].reads
         values = drawn(_not_zero(weight), 0, key)
         fresh, places = values.copy(), [axis.new for axis in axes]
         if reads is not None:
@@ -144,6 +153,8 @@ class Widths:
             count = len(new) - len(new) % len(old)
             if norm and acts_as(norm, GroupNorm):
                 count = len(new)
+            elif norm and acts_as(norm, L2Norm):
+                count = 0
             copies, rest = new[:count], new[count:]
             for start in range(0, count, len(old)):
                 rows = copies[start : start + len(old)]
@@ -151,7 +162,8 @@ class Widths:
                 values[rows] = values[old[: len(rows)]] + spread * _centred(fresh[rows], is_scale)
             if rest:
                 values[rest] = _SPREAD * _centred(fresh[rest], is_scale)
-                if is_scale or not (norm and acts_as(norm, RmsNorm)):  # That takes no mean.
+                takes_no_mean = norm and (acts_as(norm, RmsNorm) or acts_as(norm, L2Norm))
+                if is_scale or not takes_no_mean:
                     values[rest] += values[old].mean(0)
 
     def _share_of_variance(self, node: Node) -> float:
@@ -178,11 +190,20 @@ class Widths:
 
     @cached_property
     def _norms(self) -> dict[int, Op]:
-        """For each unit, a norm that it passes and that isn't of each channel alone."""
-        norms = [
-            x for x in self._new.graph.layers if x.op.family == "norm" and not x.op.channelwise
-        ]
+        """For each unit, a norm that mixes it with others."""
+        norms = [x for x in self._new.channels.mixing if x.op.family == "norm"]
         return {unit: node.op for node in norms for unit in self._new.of_value(node)}
+
+    @cached_property
+    def _before_tables(self) -> dict[str, Node]:
+        """For the key of a tied table, the norm whose scale can keep new channels from it."""
+        norms = {}
+        for node in self._new.graph.layers:
+            if node.is_tied:
+                before = behind_transparent(node.inputs[0])
+                if before.op.family == "norm" and can_give_zeros(before):
+                    norms |= dict.fromkeys(node.weights, before)
+        return norms
 
 
 def _centred(rows: np.ndarray, is_constant: bool) -> np.ndarray:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from archspec.analysis.channel_groups import ChannelGroups
 from archspec.ir.graph import Node
 from archspec.ops.capabilities import LinearMap
+from archspec.passes.rewriter import linear_map
 
 Batches = Sequence[Sequence[np.ndarray]]
 """Each batch has an array for each of the network's inputs."""
@@ -31,8 +32,13 @@ class Matrix(NamedTuple):
 
     @property
     def is_conv(self) -> bool:
-        linear_map = self.node.op.linear_map(self.node.input_shape)
-        return linear_map is not None and linear_map.kind != "linear"
+        return self.node.op.family == "conv"
+
+    @property
+    def can_be_fitted(self) -> bool:
+        """An embedding's table can't, nor one under weight norm, nor that of a deformable conv."""
+        is_whole_layer = self.node.op.family in ("conv", "linear")
+        return not (self.node.is_tied or (is_whole_layer and not linear_map(self.node)))
 
     @property
     def is_recurrent(self) -> bool:
@@ -56,13 +62,15 @@ class Matrix(NamedTuple):
 
 def matrices_of(node: Node, channels: ChannelGroups) -> list[Matrix]:
     """In the order in which they act. Of a recurrent layer, those that read its input."""
-    if node.op.linear_map(node.input_shape):
+    if linear_map(node):
         return [Matrix(node, "weight")]
+    if node.op.family not in ("conv", "linear", "attention", "recurrent"):
+        return []
     matrices = []
     for key, weight in node.weights.items():
         matrix = Matrix(node, weight.name)
         is_matrix = key in channels.weights and channels.weights[key].reads is not None
-        if is_matrix and (weight.name.endswith(".weight") or matrix.is_recurrent):
+        if is_matrix and (node.op.family != "recurrent" or matrix.is_recurrent):
             matrices.append(matrix)
     return matrices
 

@@ -87,7 +87,8 @@ class _Refitting:
         uses = [node, *(other for other in self.network.graph.layers if other.owner is node)]
         if not self._changed.isdisjoint(uses):
             for old in matrices_of(self._old[node], self._channels):
-                self._fit_matrix(Matrix(node, old.name), uses)
+                if old.can_be_fitted:
+                    self._fit_matrix(Matrix(node, old.name), uses)
 
     def _fit_matrix(self, matrix: Matrix, uses: Sequence[Node]) -> None:
         weight, offset = matrix.tensors_in(self.network.layers[matrix.node])

@@ -148,12 +148,16 @@ class _Reading:
         """C⁻¹ and G. C is shrunk toward its diagonal, the more the fewer rows a feature has.
 
         Positions aren't independent, so G is scaled to agree with the changes that were summed
-        over each sample.
+        over each sample. Where a matrix won't be refitted, nothing stands in for a channel, not even
+        its mean.
         """
         mean = self._sum.double() / self.rows
         covariance = self._squares.double() / self.rows - mean.outer(mean)
         variances = covariance.diagonal().clamp(min=0)
         predicted = float(variances @ self._gradients.diagonal().double())
+        if not self._matrix.can_be_fitted:
+            assert self._centre is not None
+            covariance = torch.diag(variances + (mean + self._centre).square())
         shrinkage = _LEAST_SHRINKAGE + _SHRINKAGE * len(mean) / self.rows
         floor = 1e-6 * float(variances.mean()) or 1e-12
         precision = torch.linalg.inv(covariance + torch.diag(shrinkage * variances + floor))
@@ -166,7 +170,7 @@ def _watched_readings(
     """One for each matrix that mixes channels of which some may go."""
     readings = []
     for node in channels.graph.layers:
-        matrices = [] if node.owner else matrices_of(node, channels)
+        matrices = [] if node.owner and not node.is_tied else matrices_of(node, channels)
         # Both directions of a recurrent layer have one module, and so one reading.
         for module, matrix in {x.module_in(layers[node]): x for x in matrices}.items():
             axes, reads = channels.weights.get(matrix.key, ((), None))
