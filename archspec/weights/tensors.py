@@ -1,6 +1,7 @@
 """Weights that are read, drawn or computed only when they are needed."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -48,7 +49,8 @@ class Tensor(NamedTuple):
         return Tensor(self.shape, read)
 
 
-class _InPieces(NamedTuple):
+@dataclass(frozen=True)
+class _InPieces:
     """A tensor's `read` that can also give the values piece by piece, in little memory."""
 
     whole: Callable[[], np.ndarray]

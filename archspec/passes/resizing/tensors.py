@@ -197,7 +197,7 @@ class Widths:
     @cached_property
     def _before_tables(self) -> dict[str, Node]:
         """For the key of a tied table, the norm whose scale can keep new channels from it."""
-        norms = {}
+        norms: dict[str, Node] = {}
         for node in self._new.graph.layers:
             if node.is_tied:
                 before = behind_transparent(node.inputs[0])

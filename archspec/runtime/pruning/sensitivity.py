@@ -148,8 +148,8 @@ class _Reading:
         """C⁻¹ and G. C is shrunk toward its diagonal, the more the fewer rows a feature has.
 
         Positions aren't independent, so G is scaled to agree with the changes that were summed
-        over each sample. Where a matrix won't be refitted, nothing stands in for a channel, not even
-        its mean.
+        over each sample. Where a matrix won't be refitted, nothing stands in for a channel, not
+        even its mean.
         """
         mean = self._sum.double() / self.rows
         covariance = self._squares.double() / self.rows - mean.outer(mean)
