@@ -98,10 +98,17 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+def without_chaotic_figures(text):
+    """Where a gradient explodes so does rounding, so those figures differ between processors."""
+    report = r"warning\[exploding-gradient\].*?\nfix:"
+    return re.sub(report, lambda found: re.sub(r"\d+", "N", found[0]), text, flags=re.DOTALL)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", reference_docs.FILES)
 def test_generated_files_are_current(name):
-    assert (ROOT / name).read_text("utf-8") == reference_docs.FILES[name](), "run `make docs`"
+    stored, written = (ROOT / name).read_text("utf-8"), reference_docs.FILES[name]()
+    assert without_chaotic_figures(stored) == without_chaotic_figures(written), "run `make docs`"
 
 
 @pytest.mark.slow

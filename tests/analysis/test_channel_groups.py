@@ -32,7 +32,10 @@ def silenced(channels, removed, arrays):
     for key, (axes, reads) in channels.weights.items():
         for axis, units in enumerate(axes if reads is not None else ()):
             gone = [position for position, unit in enumerate(units) if unit in removed]
-            np.moveaxis(arrays[key], axis, 0)[gone] = 0
+            # Under weight norm a filter is silenced by its length: its direction can't be zero.
+            is_filter = key.endswith("weight_v") and axis != reads
+            array = arrays[key.replace("weight_v", "weight_g") if is_filter else key]
+            np.moveaxis(array, axis, 0)[gone] = 0
     return {key: Tensor.of(array) for key, array in arrays.items()}
 
 
@@ -127,6 +130,8 @@ BETWEEN = [
     "{attention: {heads: 4, project: false}}",
     "tokens, {lstm: {out: 6, layers: 2, bidirectional: true}}",
     "tokens, {gru: {out: 6, last: true}}",
+    "{conv: {out: 8, kernel: 1, reparam: weight}}",
+    "{attention: {heads: 4, kv_heads: 2}}",
 ]
 
 

@@ -103,16 +103,16 @@ def test_a_name_decides_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("function", "sizes"),
     [
-        lambda m, x: m.keep(x) * len(range(x.shape[2] * x.shape[3])),
-        lambda m, x: m.keep(x) * sum(1 for _ in x.unbind(3)),
+        (lambda m, x: m.keep(x) * len(range(x.shape[2] * x.shape[3])), "this input size"),
+        (lambda m, x: m.keep(x) * sum(1 for _ in x.unbind(3)), "sizes from 1×32 up to any×32"),
     ],
     ids=["a lost formula", "a count of results"],
 )
-def test_a_spec_that_would_differ_is_held_to_its_size(function, tmp_path):
+def test_a_spec_that_would_differ_is_held_to_its_size(function, sizes, tmp_path):
     source, path = around(function), tmp_path / "new.yaml"
-    assert "held to this input size" in run_import(source, path, ImportRequest(SHAPE)).checks[-1]
+    assert f"held to {sizes}" in run_import(source, path, ImportRequest(SHAPE)).checks[-1]
     assert_equals_module(path, source, SHAPE)
     with pytest.raises(archspec.SpecError, match="wouldn't equal its source"):
         archspec.load(path, input=OTHERS[0])

@@ -96,6 +96,14 @@ def test_a_failure_has_its_line_and_fixes_that_cure_it(text, code, line):
         assert archspec.inspect(applied(text, fix)).sound
 
 
+@pytest.mark.parametrize("depth", [48, 50, 52])
+def test_another_draw_of_the_weights_does_not_pass_for_a_fix(depth):
+    """A batch norm cancels the scale that `init` gives."""
+    text = spec(f"linear: {{out: 64, norm: batchnorm, act: relu, repeat: {depth}}}", "linear: 10")
+    (fix,) = archspec.inspect(text).diagnostics[-1]["fixes"]
+    assert "`residual`" in fix["title"]
+
+
 def test_thirty_plain_convs_learn_only_with_the_first_fix():
     def final_loss(text):
         torch.manual_seed(0)

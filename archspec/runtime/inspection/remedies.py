@@ -19,8 +19,8 @@ from archspec.runtime.inspection.verdict import LEAST_SHARE, Failure, judge
 from archspec.weights.tensors import Tensors
 
 _MOST_FIXES, _MOST_TRIALS = 3, 8
-_MARGIN = 30
-"""A fix must bring so many times the least signal to the output."""
+_SIGNAL_MARGIN, _GAIN_MARGIN = 30, 3
+"""A fix must clear the limits by these factors, or another draw of weights could pass for one."""
 
 
 def seeded_module(graph: Graph, tensors: Tensors) -> nn.Module:
@@ -75,9 +75,10 @@ def _working_fixes(network: Network, failure: Failure, inputs: Sequence[Tensor])
 def _learns(network: Network, inputs: Sequence[Tensor]) -> bool:
     """Whether it passes with room to spare. A share of 0 is that of a last layer of zeros."""
     graph = network.graph
-    signals, failure = judge(graph, seeded_module(graph, {}), inputs, is_trained=False)
+    module = seeded_module(graph, {})
+    signals, failure = judge(graph, module, inputs, is_trained=False, gain_margin=_GAIN_MARGIN)
     scores = signals.get(scores_of(graph.training_outputs[0].node))
-    return not failure and not (scores and 0 < scores.input_share < _MARGIN * LEAST_SHARE)
+    return not failure and not (scores and 0 < scores.input_share < _SIGNAL_MARGIN * LEAST_SHARE)
 
 
 def _candidates(draft: Draft, failure: Failure) -> Iterator[Fix]:

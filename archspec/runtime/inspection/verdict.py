@@ -48,22 +48,30 @@ class Failure(NamedTuple):
 
 
 def judge(
-    graph: Graph, module: nn.Module, inputs: Sequence[Tensor], *, is_trained: bool
+    graph: Graph,
+    module: nn.Module,
+    inputs: Sequence[Tensor],
+    *,
+    is_trained: bool,
+    gain_margin: float = 1,
 ) -> tuple[Signals, Failure | None]:
     """A module's signals, and what keeps it from learning, if anything does.
 
-    A weight that starts near zero may let nothing through only until it has moved.
+    A weight that starts near zero may let nothing through only until it has moved. The
+    gradient's gain must stay `gain_margin` times below its limit.
     """
     signals = measure(graph, module, inputs, batch_statistics=not is_trained)
-    failure = failure_of(graph, signals, is_trained=is_trained)
+    failure = failure_of(graph, signals, is_trained=is_trained, gain_margin=gain_margin)
     if failure and not is_trained and zero_weights(module):
         with after_first_steps(graph, module, inputs):
             later = measure(graph, module, inputs, batch_statistics=True)
-        failure = failure_of(graph, later, is_trained=False)
+        failure = failure_of(graph, later, is_trained=False, gain_margin=gain_margin)
     return signals, failure
 
 
-def failure_of(graph: Graph, signals: Signals, *, is_trained: bool) -> Failure | None:
+def failure_of(
+    graph: Graph, signals: Signals, *, is_trained: bool, gain_margin: float = 1
+) -> Failure | None:
     """The first thing that is wrong. A trained network's scale is whatever it has learned."""
     outputs = _judged_scores(graph, signals)
     for scores in outputs:
@@ -71,7 +79,9 @@ def failure_of(graph: Graph, signals: Signals, *, is_trained: bool) -> Failure |
             return failure
     if is_trained or not outputs:
         return None
-    return _all_detached(graph, outputs) or _gradient_failure(graph, signals, outputs[0])
+    if failure := _all_detached(graph, outputs):
+        return failure
+    return _gradient_failure(graph, signals, outputs[0], gain_margin)
 
 
 def _judged_scores(graph: Graph, signals: Signals) -> list[Node]:
@@ -180,7 +190,9 @@ def _exploding_signal(signals: Signals, scores: Node) -> Failure | None:
     return Failure("exploding-signal", node, message)
 
 
-def _gradient_failure(graph: Graph, signals: Signals, scores: Node) -> Failure | None:
+def _gradient_failure(
+    graph: Graph, signals: Signals, scores: Node, gain_margin: float
+) -> Failure | None:
     """Judges the strongest gradient among the learning layers that no other one precedes."""
     path = [node for node in _attached(graph, [scores]) if node in signals]
     behind_weights, firsts = set[Node](), []
@@ -213,7 +225,7 @@ def _gradient_failure(graph: Graph, signals: Signals, scores: Node) -> Failure |
     limit = _LARGEST_GAIN_WITH_SHORTCUTS if _has_shortcuts(path) else _LARGEST_GAIN
 
     def is_large(node: Node) -> bool:
-        return not signals[node].gradient * scale <= limit
+        return not signals[node].gradient * scale <= limit / gain_margin
 
     if not is_large(first):
         return None

@@ -39,7 +39,7 @@ TAKES_SHAPE_OF = {"expand_as", "view_as", "reshape_as", "type_as", "to"}
 _LEAVES_PYTORCH = {
     *("bool", "int", "float", "index", "array", "item", "tolist", "numpy", "equal", "allclose")
 }
-_WHOLE = {"local_response_norm", "normalize", "padded_recurrence"}
+_WHOLE = {"cut_to_longest", "local_response_norm", "normalize", "padded_recurrence"}
 """Functions written in Python that are one layer, so their steps aren't recorded."""
 _FROM_NUMBERS = {"tensor", "as_tensor", "scalar_tensor", "new_tensor"}
 _IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ipow", "iand", "ior"}
