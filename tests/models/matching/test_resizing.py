@@ -63,6 +63,14 @@ EXACT = {
     "conv_transpose: {out: $w, kernel: 2, stride: 2}, concat: [prev, skip], conv: $classes",
     "more heads": f"{TOKENS}, {blocks('attention: {heads: $w // 4}')}, {HEAD}",
     "wider heads": f"{TOKENS}, {blocks('attention: {heads: 2}')}, {HEAD}",
+    "grouped heads": f"{TOKENS}, {blocks('attention: {heads: $w // 2, kv_heads: $w // 4}')}, "
+    f"{HEAD}",
+    "weight norm": f"{STEM}, {blocks('conv: {out: $w, reparam: weight, repeat: 2}')}, {HEAD}",
+    "alike branches": f"{STEM}, parallel: {{merge: add, copies: [$d, 1], "
+    f"branches: [[conv: {{out: $w, norm: batchnorm}}], [batchnorm]]}}, relu, {HEAD}",
+    "deformable": f"{STEM}, relu: {{name: map}}, conv: {{name: offsets, out: 18}}, "
+    "deform_conv: {from: [map, offsets], out: $w, kernel: 3, padding: 1}, "
+    f"{blocks(BASIC)}, {HEAD}",
     "recurrent": f"{TOKENS}, lstm: {{out: $w, bidirectional: true}}, "
     f"{blocks('linear: {out: $w * 2, per_position: true}')}, {HEAD}",
     "perceptron": "flatten, linear: {out: $w, act: relu}, "
@@ -119,6 +127,7 @@ NEARLY = {
     f"layernorm, {HEAD}",
     "rms": f"{TOKENS}, {blocks(f'rmsnorm, {MLP}')}, rmsnorm, {HEAD}",
     "depthwise": f"conv: $w, layernorm, {blocks(CONVNEXT)}, layernorm, {HEAD}",
+    "unit length": f"conv: {{out: $w, act: tanh}}, l2norm, {blocks(BASIC)}, {HEAD}",
     "group norm": f"conv: $w, groupnorm: 2, relu, conv: $w, groupnorm: 2, relu, {HEAD}",
 }
 
@@ -135,6 +144,17 @@ def test_across_a_norm_of_all_channels_the_difference_is_small_and_reported(fami
     assert measured == pytest.approx(difference(large, small, measured_on), rel=0.1)
     assert measured < 2e-3
     assert_learns(large, x)
+
+
+@pytest.mark.parametrize("last_norm", ["rmsnorm", "layernorm", "identity"])
+def test_a_table_that_is_also_the_head_grows(last_norm):
+    spec = (
+        "{params: {w: 8}, input: {length: 6, dtype: int}, layers: [embedding: {name: words, "
+        f"count: 20, out: $w}}, residual: [{MLP}], {last_norm}, linear: {{share: words}}]}}"
+    )
+    small, x = responsive(archspec.load(spec)), random_inputs(archspec.load(spec))
+    large = archspec.build(spec, params={"w": 16}, weights=small, partial=True).eval()
+    assert difference(large, small, x) < 2e-3
 
 
 def test_new_channels_and_blocks_come_apart_under_muon():

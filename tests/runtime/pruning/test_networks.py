@@ -8,7 +8,7 @@ import archspec
 from archspec.backends.pytorch.build import build_module
 from archspec.runtime.pruning import job
 from archspec.verify.compare import outputs_of
-from tests.helpers.support import ROOT, assert_close, random_inputs, responsive
+from tests.helpers.support import ROOT, assert_close, load_text, random_inputs, responsive
 
 QUICK = "lenet5", "tcn", "vae"
 SMALL_INPUTS = [3, 64, 64], [3, 96, 96]
@@ -56,6 +56,49 @@ def assert_halves(network, folder, monkeypatch):
 )
 def test_a_bundled_network(name, tmp_path, monkeypatch):
     assert_halves(small_network(name), tmp_path, monkeypatch)
+
+
+WRITTEN = {
+    "tied table": """
+        input: {length: 8, dtype: int}
+        layers:
+          - embedding: {name: words, count: 200, out: 64}
+          - residual: [rmsnorm, attention: {heads: 8, kv_heads: 4, causal: true}]
+          - linear: {share: words}
+    """,
+    "deformable": """
+        input: [3, 8, 8]
+        layers:
+          - conv: {name: map, out: 64, kernel: 1, act: relu}
+          - conv: {name: offsets, out: 18, kernel: 1}
+          - deform_conv: {from: [map, offsets], out: 64, kernel: 3, padding: 1, act: relu}
+          - conv: {out: 2, kernel: 1}
+    """,
+    "weight norm": """
+        input: [16]
+        layers: [linear: {out: 64, act: relu, reparam: weight, repeat: 3}, linear: 2]
+    """,
+}
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_a_network_whose_matrices_are_not_plain(name, tmp_path, monkeypatch):
+    assert_halves(load_text(WRITTEN[name]), tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_data_brings_such_a_network_closer_than_its_weights_do(name, tmp_path):
+    network = load_text(WRITTEN[name])
+    module, (samples,), unseen = (
+        responsive(network),
+        *(random_inputs(network, 256, n) for n in (0, 1)),
+    )
+    errors = []
+    for data in None, samples.numpy():
+        small = archspec.prune(module, tmp_path / "s.yaml", max_macs="70%", data=data, force=True)
+        got, wanted = (outputs_of(x, unseen)[0] for x in (archspec.build(small).eval(), module))
+        errors.append((got - wanted).norm())
+    assert errors[1] < errors[0]
 
 
 @pytest.mark.slow
