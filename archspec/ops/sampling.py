@@ -176,7 +176,7 @@ class GridSample(Op):
 _DEFORM_CONV = Helper(
     '''
     class DeformConv2d(nn.Conv2d):
-        """A convolution whose taps are moved by `offsets`. `before` is its leading padding."""
+        """A conv whose taps `offsets` move. `before` is its leading padding."""
 
         def __init__(self, *args, before: tuple | str, offset_groups: int = 1, **kwargs):
             super().__init__(*args, **kwargs)
@@ -184,7 +184,7 @@ _DEFORM_CONV = Helper(
             self.offset_groups = offset_groups
 
         def coordinates(self, x: Tensor, offsets: Tensor, axis: int) -> Tensor:
-            """From -1 to 1, as [batch * offset groups, kernel rows, kernel columns, *size]."""
+            """From -1 to 1, as [batch * offset groups, *kernel size, *size]."""
             kernel, stride = self.kernel_size[axis], self.stride[axis]
             dilation, before = self.dilation[axis], self.before[axis]
             if self.before == "same":
