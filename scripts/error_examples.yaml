@@ -115,14 +115,14 @@ shape-mismatch:
     input: [4, 45, 80]
     layers:
       - conv: {name: p4, out: 8, kernel: 1}
-      - conv: {out: 8, kernel: 3, stride: 2, padding: 1}
+      - conv: {out: 8, kernel: 3, stride: 2, padding: 1, act: relu}
       - upsample: 2
       - concat: [prev, p4]
   right: |
     input: [4, 45, 80]
     layers:
       - conv: {name: p4, out: 8, kernel: 1}
-      - conv: {out: 8, kernel: 3, stride: 2, padding: 1}
+      - conv: {out: 8, kernel: 3, stride: 2, padding: 1, act: relu}
       - upsample: {like: p4}
       - concat: [prev, p4]
 unused-layer:

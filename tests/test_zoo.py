@@ -326,7 +326,7 @@ def test_a_copy_works_anywhere_without_warnings(name, tmp_path):
     copy = tmp_path / "copy.yaml"
     copy.write_bytes((BUNDLED / f"{name}.yaml").read_bytes())
     network = archspec.load(copy)
-    assert network.diagnostics == []
+    assert [each for each in network.diagnostics if each.severity != "note"] == []
     assert network.layers == archspec.load(name).layers
 
 

@@ -170,7 +170,7 @@ def _decoded_as(path: Path, raw_mode: str) -> np.ndarray:
             if codec == "ppm":
                 codec = "raw"
             elif isinstance(given, tuple) and _has_planes(image):  # A tile is of one channel.
-                arguments = f"{given[0]};{raw_mode.partition(';')[2]}", *given[1:]
+                arguments = f"{given[0][0]};{raw_mode.partition(';')[2]}", *given[1:]
             elif isinstance(given, tuple):
                 arguments = raw_mode, *given[1:]
             # Pillow 11 made tiles named tuples.

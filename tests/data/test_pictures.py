@@ -25,6 +25,14 @@ def read(picture, name, channels=3, **options):
     return load_picture(Path(name), channels).levels()
 
 
+def with_palette(colours):
+    """Each pixel has an entry of its own, where `quantize` may merge close colours."""
+    height, width, _ = colours.shape
+    picture = Image.frombytes("P", (width, height), bytes(range(height * width)))
+    picture.putpalette(colours.tobytes())
+    return picture
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_rotation_is_undone(orientation):
     exif = Image.Exif()
@@ -45,7 +53,7 @@ def test_exif_rotation_is_undone(orientation):
         (Image.fromarray(GREY.astype(np.uint16) * 257), "deep.pgm", GREY),
         (Image.fromarray(GREY / np.float32(255)), "real.tif", GREY),
         (Image.fromarray(GREY > 127), "bits.png", (GREY > 127) * 255),
-        (Image.fromarray(COLOURS).quantize(), "palette.gif", COLOURS),
+        (with_palette(COLOURS), "palette.gif", COLOURS),
         (Image.fromarray(COLOURS).convert("CMYK"), "print.tif", COLOURS),
         (Image.fromarray(COLOURS).convert("RGBA"), "opaque.png", COLOURS),
     ],

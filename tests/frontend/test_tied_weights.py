@@ -62,8 +62,10 @@ def test_the_table_starts_as_the_embedding_says():
     assert tied("init: zeros").graph.weights["words.weight"].draw.kind == "normal"
 
 
-def test_pruning_leaves_the_table_whole():
-    assert all(group.pinned_by for group in ChannelGroups(tied().graph).groups)
+def test_pruning_may_narrow_the_table_but_keeps_its_rows():
+    channels = ChannelGroups(tied().graph)
+    (free,) = [group for group in channels.groups if not group.pinned_by]
+    assert channels.narrowed({free.units[0]}).weights["words.weight"].shape == (11, 3)
 
 
 def test_another_shape_is_an_error():

@@ -478,11 +478,13 @@ def wire(tab, name):
 
 
 def click_on_wire(tab, element):
-    element.scroll_into_view_if_needed()
+    """The canvas is scrolled here, since Firefox doesn't scroll a part of an SVG into view."""
     x, y = element.locator(".path").evaluate("""path => {
         const { x, y } = path.getPointAtLength(path.getTotalLength() / 2);
-        const point = new DOMPoint(x, y).matrixTransform(path.getScreenCTM());
-        return [point.x, point.y];
+        const middle = () => new DOMPoint(x, y).matrixTransform(path.getScreenCTM());
+        const canvas = document.getElementById("canvas"), box = canvas.getBoundingClientRect();
+        canvas.scrollBy(middle().x - box.x - box.width / 2, middle().y - box.y - box.height / 2);
+        return [middle().x, middle().y];
     }""")
     tab.mouse.click(x, y)
 

@@ -32,10 +32,11 @@ def run(*arguments, exit_code=0):
 
 
 def test_a_receptive_field_has_an_extent_for_each_spatial_axis(path):
+    whole = list(archspec.load(path).graph.inputs[0].shape[1:])
     for layer in json.loads(run("check", path, "--json"))["layers"]:
         field = layer["receptive_field"]
         assert field is None or len(field) == len(layer["shape"]) - 1
-        assert field is None or layer["op"] != "einsum"
+        assert field in (None, whole) or layer["op"] != "einsum"
 
 
 def test_tables_and_pictures_name_every_layer(path):

@@ -156,10 +156,8 @@ def test_resnet152_is_sound_even_on_one_small_picture(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["alexnet", "googlenet_paper", "squeezenet1_1", "vgg16"])
 def test_the_deep_bundled_specs_without_norms_start_well(name):
-    assert (
-        why_hopeless(archspec.load(name, input=[3, 224, 224] if "net" in name else [3, 32, 32]))
-        is None
-    )
+    network = archspec.load(name, input=[3, 32, 32] if name == "vgg16" else None)
+    assert why_hopeless(network) is None
 
 
 @pytest.mark.parametrize(

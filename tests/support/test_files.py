@@ -134,6 +134,7 @@ def test_a_signal_to_end_leaves_no_draft(number, tmp_path):
     program = f"""if True:
         import pathlib, signal
         from archspec.support.files import replacing
+        signal.signal({int(number)}, signal.SIG_DFL)  # Under `nohup` it starts out ignored.
         with replacing(pathlib.Path("a")) as (draft,):
             draft.write_text("half")
             signal.raise_signal({int(number)})

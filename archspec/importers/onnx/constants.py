@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from onnx import NodeProto
+from onnx import ModelProto, NodeProto
 
 from archspec.backends.onnx.unedited import weight_key
 from archspec.importers.core.terms import Const, Inexpressible, Term
@@ -29,7 +29,8 @@ _PARAMETER = re.compile(
 _BUFFER = re.compile(
     r"(grid|anchors?|strides?|mask|mean|std|var|eps|epsilon|freqs?|cos|sin|\bpe|/constant)[\W\d_]*$"
 )
-_GENERATED = re.compile(r"val_|const|lifted_tensor|convert_element_type|_v_|ortshared")
+_GENERATED = re.compile(r"val_|const|lifted_tensor|convert_element_type|_v_|ortshared|\w+_cast")
+_SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _PADDLE = re.compile(r"\.([wb])_0$")
 _MOST_VALUES = 2**29
 """A few bytes of a file can ask for a constant of any size. This is 2 GB of float32."""
@@ -37,13 +38,27 @@ _FEW = 4
 """So few numbers, as in an image's mean, are constants unless their name says otherwise."""
 
 
+def module_tensors(model: ModelProto) -> set[str]:
+    """The stored tensors that may have been parameters of a PyTorch module.
+
+    PyTorch's newer exporter lists them. Its older one only keeps their names.
+    """
+    graph = model.graph
+    for entry in graph.metadata_props:
+        if entry.key == _SIGNATURE:
+            return set(re.findall(r"PARAMETER target='(.*?)'", entry.value))
+    if model.producer_name == "pytorch":
+        return {tensor.name for tensor in graph.initializer if _names_attribute(tensor.name)}
+    return set()
+
+
 def constant(name: str, array: np.ndarray, *, is_of_module: bool = False) -> Const:
     """A stored tensor as a constant, with a guess at whether it was learned.
 
-    One that `is_of_module` was stored by PyTorch, which keeps the names of a module's own tensors.
+    It `is_of_module` if it is among the `module_tensors`.
     """
     name = _PADDLE.sub(lambda kind: ".weight" if kind[1] == "w" else ".bias", weight_key(name))
-    is_own = is_of_module and array.size <= _FEW and _names_attribute(name)
+    is_own = is_of_module and array.size <= _FEW
     is_computed = _BUFFER.search(name) or (not is_own and _looks_computed(array))
     is_learned = array.dtype.kind == "f" and (names_parameter(name) or not is_computed)
     # A lone parameter gives its name to its layer, which an optimiser's counter shouldn't.

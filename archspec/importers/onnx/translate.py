@@ -22,7 +22,7 @@ from archspec.importers.core.terms import Const, Inexpressible, Place, Term
 from archspec.importers.core.views import View, plain
 from archspec.importers.onnx import schemas
 from archspec.importers.onnx.batch_guards import batch_guards
-from archspec.importers.onnx.constants import constant, folded
+from archspec.importers.onnx.constants import constant, folded, module_tensors
 from archspec.importers.onnx.layer_notes import note_holds, noted_layer
 from archspec.importers.onnx.names import module_calls
 from archspec.importers.onnx.operators import table
@@ -75,7 +75,7 @@ class OnnxTranslator:
         self._folder = folder
         self._any_batch = any_batch
         self._is_ours = model.producer_name == "archspec"
-        self._is_from_pytorch = model.producer_name == "pytorch"
+        self._module_tensors = module_tensors(model)
         self._steps = count()
         named = types if len(types) > 1 else {"input": next(iter(types.values()))}
         self._translation = Translation(name, named, batch, free=free)
@@ -158,7 +158,7 @@ class OnnxTranslator:
             if name not in self._stored:
                 raise Inexpressible(f"the file is damaged: nothing in it gives `{name}`")
             array = array_of(self._stored[name], self._folder)
-            self._values[name] = constant(name, array, is_of_module=self._is_from_pytorch)
+            self._values[name] = constant(name, array, is_of_module=name in self._module_tensors)
         return self._values.get(name)
 
     def _evaluate(self, node: NodeProto, opsets: Opsets) -> Sequence[Any]:

@@ -40,7 +40,9 @@ def assert_halves(network, folder, monkeypatch):
     small = archspec.prune(responsive(network), folder / "small.yaml", max_macs="50%")
     assert 0.45 * network.macs <= small.macs <= 0.5 * network.macs
     assert small.outputs == network.outputs
-    assert small.graph.weights.keys() <= network.graph.weights.keys()
+    # Items of an `each` that no longer fit one line are written apart, as `paths_1` for `paths.1`.
+    kept, names = ({key.replace("_", ".") for key in x.graph.weights} for x in (small, network))
+    assert kept <= names
     written = archspec.build(folder / "small.yaml", weights=folder / "small.safetensors").eval()
     inputs = random_inputs(network)
     wanted = outputs_of(build_module(*made[0][:2]).eval(), inputs)
