@@ -68,7 +68,7 @@ def _ours(arguments: argparse.Namespace, epochs: int, folder: Path) -> tuple[flo
         options += ["--weights", arguments.weights]
     usage = measure(["-m", "archspec", "train", *_network(arguments), *options], folder)
     score = archspec.evaluate(folder / "best.safetensors", arguments.data)
-    return score["metrics"]["accuracy"], usage.seconds
+    return score.metrics["accuracy"], usage.seconds
 
 
 def _network(arguments: argparse.Namespace) -> list[str]:

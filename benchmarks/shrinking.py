@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--weights", default="timm:resnet18.a1_in1k")
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--epochs", type=int, default=3, help="of fine-tuning, and of distilling")
-    parser.add_argument("--max-macs", default="40%")
+    parser.add_argument("--max-macs", default="50%")
     arguments = parser.parse_args()
     print(f"| {' | '.join(_COLUMNS)} |\n{'|---' * len(_COLUMNS)}|")
     with TemporaryDirectory() as folder:
