@@ -14,6 +14,7 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import timm
 import torch
 import torch_pruning
 from torch import Tensor, nn
@@ -51,6 +52,7 @@ def _rows(path: Path, data: Path, shares: list[float]) -> Iterator[list[str]]:
     samples, inputs = (torch.from_numpy(prepared(network, x, len(x))) for x in (training, testing))
     labels = torch.tensor([network.labels.index(file.parent.name) for file in testing])
     original = _accuracy(model, inputs, labels)
+    peers_model = _timms_vit(model, samples[:2]) if network.name == "vit_tiny" else model
     for share in shares:
         with TemporaryDirectory() as folder:
             start = clock()
@@ -59,7 +61,7 @@ def _rows(path: Path, data: Path, shares: list[float]) -> Iterator[list[str]]:
             ours = _accuracy(archspec.build(small), inputs, labels)
             new, old = race(_in_onnx_runtime(small), _in_onnx_runtime(network), 3)
         stale = fresh = 0.0
-        for pruned in _peers_results(model, samples[:1], share):
+        for pruned in _peers_results(peers_model, samples[:1], share):
             score = _accuracy(pruned, inputs, labels)
             stale = max(stale, score)
             if any(isinstance(layer, nn.BatchNorm2d) for layer in pruned.modules()):
@@ -81,6 +83,23 @@ def _accuracy(model: nn.Module, inputs: Tensor, labels: Tensor) -> float:
 
 def _in_onnx_runtime(network: archspec.Network):
     return Runners(network.graph, open_model(network).tensors, 1).onnx()
+
+
+@torch.no_grad()
+def _timms_vit(model: nn.Module, example: Tensor) -> nn.Module:
+    """The same network as timm's module. The peer doesn't finish on the one that we build."""
+    wanted = model(example)
+    options = {"img_size": example.shape[-1], "num_classes": wanted.shape[1]}
+    twin = timm.create_model("vit_tiny_patch16_224", **options).eval()
+    weight, bias, token, _, *rest = model.state_dict().values()
+    positions = []  # Our table is resized to the input as it is added.
+    with model.position1.register_forward_hook(lambda _, x, y: positions.append(y - x[0])):
+        model(example[:1])
+    tensors = token, *positions, weight, bias, *rest
+    for target, tensor in zip(twin.state_dict().values(), tensors, strict=True):
+        target.copy_(tensor)
+    torch.testing.assert_close(twin(example), wanted, atol=1e-3, rtol=0)
+    return twin
 
 
 def _peers_results(model: nn.Module, example: Tensor, share: float) -> Iterator[nn.Module]:
@@ -107,7 +126,8 @@ def _peer_pruned(
     model: nn.Module, example: Tensor, ratio: float, is_global: bool, only_mlps: bool
 ) -> nn.Module:
     model = deepcopy(model)
-    heads = {layer.qkv: layer.heads for layer in model.modules() if hasattr(layer, "qkv")}
+    attentions = [layer for layer in model.modules() if hasattr(layer, "qkv")]
+    heads = {layer.qkv: layer.num_heads for layer in attentions}
     matrices = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     ignored = [matrices[-1], matrices[0], *heads] if only_mlps else [matrices[-1]]
     torch_pruning.pruner.BasePruner(
@@ -119,6 +139,9 @@ def _peer_pruned(
         ignored_layers=ignored,
         num_heads=heads,
     ).step()
+    for layer in attentions:  # The peer leaves these to its user.
+        layer.attn_dim = layer.qkv.out_features // 3
+        layer.head_dim = layer.attn_dim // layer.num_heads
     return model
 
 
