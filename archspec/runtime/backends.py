@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from archspec.analysis.coverage import Coverage, Stretch, coverage_of
 from archspec.analysis.probabilities import distribution_of
+from archspec.backends.onnx.class_names import ultralytics_classes
 from archspec.backends.onnx.export import write_model
 from archspec.backends.onnx.front import remove_front
 from archspec.backends.onnx.model import OnnxOptions, for_inference
@@ -212,7 +213,7 @@ class _OnnxFile:
 
     def predictor(self, task: Task | None) -> Predictor:
         (inputs, outputs), forward = self._ports, self._forward
-        processing = _with_task(Processing.from_metadata(self._metadata), task, outputs[0])
+        processing = _with_task(self._processing(outputs[0]), task, outputs[0])
         sizing = self._sizing(forward, inputs, outputs[0]) if processing.task == "restore" else None
         form, classes = self._distribution(outputs[0]), self._metadata.get(CLASSES_KEY, "")
         backend = Backend(forward, inputs, outputs, form, cache(self._coverage), sizing)
@@ -236,6 +237,12 @@ class _OnnxFile:
             return _layer_predictor(listed.graph, listed.tensors, path, processing, *ports)
         except UnknownLayer as error:
             raise ArchspecError(f"{error} (in an ONNX file, a norm is part of its conv)") from None
+
+    def _processing(self, output: Port) -> Processing:
+        """What we recorded, or else another tool's names for the classes of a classifier."""
+        own, foreign = Processing.from_metadata(self._metadata), ultralytics_classes(self._metadata)
+        names_output = output.is_vector and len(foreign.labels) == output.channels
+        return own.or_else(foreign) if names_output else own
 
     def _distribution(self, output: Port) -> Distribution | None:
         if graph := self._own_graph:

@@ -194,6 +194,19 @@ def test_a_picture_is_restored_at_its_own_size_and_tiles_leave_no_seam(
         assert np.abs(written() - wanted * 255)[:edge, :edge].max() < 0.51
 
 
+@pytest.mark.parametrize(
+    ("names", "best"), [("{0: 'red', 1: 'green', 2: 'blue'}", "green"), ("{0: 'a', 1: 'b'}", "1")]
+)
+def test_the_class_names_of_ultralytics_count_if_they_fit(names, best, command):
+    nodes = "p = GlobalAveragePool(x) f = Flatten(p) y = Softmax(f)"
+    graph = f"g (float[1, 3, 8, 8] x) => (float[1, 3] y) {{ {nodes} }}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
+    onnx.helper.set_model_props(model, {"task": "classify", "names": names})
+    onnx.save(model, "m.onnx")
+    Image.new("RGB", (8, 8), "lime").save("a.png")
+    assert json.loads(command("run m.onnx a.png --json").stdout)["top"][0]["label"] == best
+
+
 def test_a_foreign_file_with_free_sides_restores_any_size(command):
     module = nn.Sequential(nn.PixelUnshuffle(4), nn.PixelShuffle(4), nn.Upsample(scale_factor=2))
     options = {"input_names": ["x"], "dynamic_axes": {"x": [2, 3]}, "dynamo": False}

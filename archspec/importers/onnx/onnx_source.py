@@ -1,6 +1,5 @@
 """An ONNX file as something to import and to verify against."""
 
-from ast import literal_eval
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
+from archspec.backends.onnx.class_names import ultralytics_classes
 from archspec.backends.pytorch.build import build_module
 from archspec.diagnostics.errors import ArchspecError
 from archspec.importers.input_shapes import scalar_notes, without
@@ -33,8 +33,11 @@ from archspec.verify.inputs import random_inputs
 
 _BATCH = 2
 """The batch at which a file is read, unless it has its own."""
-_BOX = "box_x", "box_y", "box_width", "box_height"
 _DEQUANTISED = "the file is quantised; the spec has its weights, and doesn't round its values"
+_MAYBE_NO_BATCH = (
+    "the input's first axis, of {}, becomes axis {} of `{}`, and no layer with weights shows it to "
+    "be a batch; a spec keeps the batch first. If it is one, export the file with that axis free"
+)
 _EDITED_FRONT = (
     "the preprocessing nodes in front of the network no longer do what the file's metadata says; "
     "the spec is the network without them, and how pictures are prepared is unknown"
@@ -61,7 +64,7 @@ class OnnxSource:
         self._vectors = [name for name, each in self.types.items() if len(each.shape) == 1]
         loosen(original, self._is_free)
         metadata = {entry.key: entry.value for entry in original.metadata_props}
-        self.processing = Processing.from_metadata(metadata).or_else(_of_ultralytics(metadata))
+        self.processing = Processing.from_metadata(metadata).or_else(ultralytics_classes(metadata))
         if until:
             self.processing = Processing(self.processing.preprocess)
         self._notes = [*scalar_notes(scalars), *batch_second_notes(states)]
@@ -103,8 +106,11 @@ class OnnxSource:
         imported = translator.translate()
         self._counterparts = translator.counterparts()
         for number, axis in imported.moved_batches.items():
+            name = self._model.graph.output[number].name
+            if self._batch > 1 and not imported.tensors:
+                raise ArchspecError(_MAYBE_NO_BATCH.format(self._batch, axis, name))
             for runtime in self._runtime, self._quantised:
-                runtime.batch_axes[self._model.graph.output[number].name] = axis
+                runtime.batch_axes[name] = axis
         return imported._replace(notes=[*self._notes, *imported.notes])
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -174,24 +180,6 @@ class OnnxSource:
         except ArchspecError as refusal:
             return f"{opening}; {refusal}"
         return f"{opening}; with it, the outputs differ by {error:.1%} of their scale on noise"
-
-
-def _of_ultralytics(metadata: Mapping[str, str]) -> Processing:
-    """The classes of one of Ultralytics' files, which has them as `{0: 'cat', 1: 'dog'}`.
-
-    A detector's channels start with a box. Labels that don't fit the output are dropped later.
-    """
-    try:
-        names = literal_eval(metadata.get("names", ""))
-        labels = tuple(str(names[index]) for index in range(len(names)))
-    except (SyntaxError, ValueError, TypeError, LookupError, RecursionError, MemoryError):
-        return Processing()
-    task = metadata.get("task")
-    if task == "detect":
-        return Processing(labels=(*_BOX, *labels))
-    if task in (None, "classify") and not isinstance(names, str):
-        return Processing(labels=labels, task="classify" if task else None)
-    return Processing()
 
 
 class _LayerProbe(nn.Module):

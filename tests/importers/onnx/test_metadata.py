@@ -30,6 +30,12 @@ def test_the_class_names_of_ultralytics(entries, channels, labels, task, onnx_fi
     assert archspec.load(path).processing[1:] == (labels, task)
 
 
+def test_a_fixed_first_axis_that_nothing_shows_to_be_a_batch_is_not_moved(onnx_file):
+    path = onnx_file("y = Transpose <perm = [1, 0, 2]> (x)", "float[2,3,4] x")
+    with pytest.raises(archspec.ArchspecError, match="first axis, of 2, becomes axis 1 of `y`"):
+        archspec.load(path)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_learned_scalars_still_train(dynamo, tmp_path, imported, assert_equals_file):
