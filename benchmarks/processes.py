@@ -81,7 +81,8 @@ def run(networks: Sequence[str] = ("resnet18", "resnet50", "vit_tiny")) -> Itera
     for name in networks:
         with TemporaryDirectory() as folder:
             measure([PEERS, "prepare", name], folder)
-            yield _race("`run`, process", "run", name, "run ours.safetensors photo.jpg", folder)
+            command = "run ours.safetensors photo.jpg --untrained"
+            yield _race("`run`, process", "run", name, command, folder)
 
 
 def convert(networks: Sequence[str] = ("repvgg_a0",)) -> Iterator[Row]:
