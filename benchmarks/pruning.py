@@ -88,13 +88,12 @@ def _in_onnx_runtime(network: archspec.Network):
 @torch.no_grad()
 def _timms_vit(model: nn.Module, example: Tensor) -> nn.Module:
     """The same network as timm's module. The peer doesn't finish on the one that we build."""
-    wanted = model(example)
+    positions = []  # Our table is resized to the input as it is added.
+    with model.position1.register_forward_hook(lambda _, x, y: positions.append((y - x[0])[:1])):
+        wanted = model(example)
     options = {"img_size": example.shape[-1], "num_classes": wanted.shape[1]}
     twin = timm.create_model("vit_tiny_patch16_224", **options).eval()
     weight, bias, token, _, *rest = model.state_dict().values()
-    positions = []  # Our table is resized to the input as it is added.
-    with model.position1.register_forward_hook(lambda _, x, y: positions.append(y - x[0])):
-        model(example[:1])
     tensors = token, *positions, weight, bias, *rest
     for target, tensor in zip(twin.state_dict().values(), tensors, strict=True):
         target.copy_(tensor)
