@@ -12,7 +12,8 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 
 from archspec.diagnostics.errors import ArchspecError
-from archspec.ir.graph import Graph, Node
+from archspec.ir.graph import Graph
+from archspec.training.precision import cpu_gains_from_bfloat16
 from archspec.training.request import Precision
 
 T = TypeVar("T")
@@ -22,9 +23,6 @@ _ACCELERATE_PRECISIONS: dict[str, Precision] = {
     "bf16": "bfloat16",
     "fp16": "float16",
 }
-_LEAST_MACS_A_VALUE = 40
-"""With less arithmetic than this for each value, converting costs more than bfloat16 saves."""
-_LEAST_MACS = 2_000_000
 
 
 class Processes:
@@ -82,8 +80,8 @@ class Processes:
             own = (
                 "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
             )
-        elif self.device.type == "cpu" and not is_sensitive and _cpu_has_bfloat16():
-            own = "bfloat16" if _gains_from_bfloat16(graph) else "float32"
+        elif self.device.type == "cpu" and not is_sensitive and cpu_gains_from_bfloat16(graph):
+            own = "bfloat16"
         else:
             own = "float32"
         return own if set(self.gathered(own)) == {own} else "float32"
@@ -98,25 +96,6 @@ def _attempt(job: Callable[..., T], *arguments: Any) -> T | ArchspecError:
         return ArchspecError(
             f"{error.filename}: {error.strerror}" if error.filename else str(error)
         )
-
-
-def _cpu_has_bfloat16() -> bool:
-    """Older releases of PyTorch don't tell, and get float32."""
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-
-
-def _gains_from_bfloat16(graph: Graph) -> bool:
-    """Dense products gain. Grouped convs and recurrent layers lose."""
-    if any(map(_is_slow_in_bfloat16, graph.layers)):
-        return False
-    values = sum(torch.Size(node.shape).numel() for node in graph.layers if node.macs)
-    return graph.macs >= max(_LEAST_MACS, _LEAST_MACS_A_VALUE * values)
-
-
-def _is_slow_in_bfloat16(node: Node) -> bool:
-    product = node.op.linear_map(node.input_shape) if node.inputs else None
-    return node.op.family == "recurrent" or bool(product and product.groups > 1)
 
 
 def relaunch_if_alone() -> None:

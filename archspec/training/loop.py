@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from archspec.backends.pytorch.build import build_module
 from archspec.data.pictures import scale_and_shift
 from archspec.diagnostics.errors import ArchspecError
-from archspec.ir.graph import Graph, Node, needed
 from archspec.runtime.backends import graph_backend
 from archspec.runtime.predictor import NotFinite, Predictor
 from archspec.runtime.scoring import Score, outcomes_of
@@ -21,6 +20,7 @@ from archspec.training.augmentation import DRAWS, Augmentation
 from archspec.training.devices import Processes
 from archspec.training.heads import trainable
 from archspec.training.optimizer import Optimizer
+from archspec.training.precision import keep_fragile_layers_in_float32
 from archspec.training.preparation import Plan
 from archspec.training.recipe import (
     AUXILIARY_WEIGHT,
@@ -78,8 +78,8 @@ class Trainer:
         # A layer that moves the input at random is taken out, and applied to the targets too.
         moves = [x for x in self.graph.layers if x.op.moves_at_random and objective.task.gives_maps]
         self._moves = [self.module.get_submodule(node.path) for node in moves]
-        for node in _closing_layers(self.graph):
-            self.module.get_submodule(node.path).register_forward_pre_hook(_in_float32)
+        if self._recipe.precision != "float32":
+            keep_fragile_layers_in_float32(self.module, self.graph)
         self._model = self.module
         if processes.count > 1:
             devices = None if device.type == "cpu" else [device]
@@ -207,17 +207,6 @@ def _replaying(layer: nn.Module, seed: int) -> Callable[[Tensor], Tensor]:
         return moved
 
     return move
-
-
-def _closing_layers(graph: Graph) -> list[Node]:
-    """The sigmoids, softmaxes and scalings behind which no weights lie."""
-    inner = set(needed(graph.nodes, [node for node in graph.layers if node.tensors]))
-    closing = (node for node in graph.layers if node not in inner)
-    return [node for node in closing if node.op.gives or node.op.scale_and_shift({})]
-
-
-def _in_float32(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return tuple(x.float() for x in inputs)
 
 
 def _keep_statistics_current(module: nn.Module, steps: int) -> None:

@@ -283,7 +283,8 @@ def test_compile_takes_the_whole_graph(name, training):
 def test_autocast_trains_in_bfloat16(name):
     model, inputs = model_and_inputs(name)
     learner = copy.deepcopy(model).train()
-    with torch.autocast("cpu", torch.bfloat16):
+    # oneDNN's bfloat16 gradients of some convs come from uninitialised memory.
+    with torch.autocast("cpu", torch.bfloat16), torch.backends.mkldnn.flags(enabled=False):
         outputs = outputs_of(model, inputs)
         trained = backpropagate(learner, inputs)
     assert outputs[0].dtype == trained[0].dtype == torch.bfloat16
