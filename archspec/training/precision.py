@@ -75,16 +75,19 @@ def _has_faulty_kernel(conv: _Conv, x: Tensor) -> bool:
     """Whether oneDNN may get this conv's weight gradient wrong in bfloat16, or crash on it.
 
     In PyTorch 2.14 it does for some 3-D convs, for some dilated convs on several threads, and for
-    some strided convs whose narrower side is one position wide.
+    some strided convs on narrow maps. Padding of half a kernel or more isn't known to be safe.
     """
     if not x.is_cpu:
         return False
-    if len(conv.kernel_size) == 3 or max(conv.dilation) > 1:
+    kernel = conv.kernel_size
+    padding = (0,) * len(kernel) if isinstance(conv.padding, str) else conv.padding
+    is_overpadded = any(2 * pad >= size for pad, size in zip(padding, kernel, strict=True))
+    if len(kernel) == 3 or max(conv.dilation) > 1 or is_overpadded:
         return True
     width, stride = x.shape[-1], conv.stride[-1]
     if stride == 1:
         return False
     if isinstance(conv, _Transposed):
         return width == 1
-    padding = 0 if isinstance(conv.padding, str) else conv.padding[-1]
-    return width + 2 * padding - conv.kernel_size[-1] < stride
+    has_one_column = width + 2 * padding[-1] - kernel[-1] < stride
+    return has_one_column or width < kernel[-1]

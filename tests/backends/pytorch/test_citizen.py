@@ -280,11 +280,12 @@ def test_compile_takes_the_whole_graph(name, training):
 
 @pytest.mark.slow
 @every_network
-def test_autocast_trains_in_bfloat16(name):
+def test_autocast_trains_in_bfloat16(name, monkeypatch):
+    # oneDNN's bfloat16 gradients of some convs come from uninitialised memory.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     model, inputs = model_and_inputs(name)
     learner = copy.deepcopy(model).train()
-    # oneDNN's bfloat16 gradients of some convs come from uninitialised memory.
-    with torch.autocast("cpu", torch.bfloat16), torch.backends.mkldnn.flags(enabled=False):
+    with torch.autocast("cpu", torch.bfloat16):
         outputs = outputs_of(model, inputs)
         trained = backpropagate(learner, inputs)
     assert outputs[0].dtype == trained[0].dtype == torch.bfloat16
