@@ -27,7 +27,7 @@ def gradients(module, x, weights, precision):
         ([32, 8, 2], "conv: {out: 16, kernel: 3, padding: 1, stride: 3}", torch.float32),
         ([32, 7, 2], "conv: {out: 16, kernel: 3, padding: same, stride: 4}", torch.float32),
         ([32, 8, 2], "conv: {out: 16, kernel: 5, padding: 2, stride: [2, 1]}", torch.bfloat16),
-        ([32, 8, 4], "conv: {out: 16, kernel: 5, padding: 2, stride: 2}", torch.float32),
+        ([32, 8, 6], "conv: {out: 16, kernel: 7, padding: 3, stride: 2}", torch.float32),
         ([32, 8, 8], "conv: {out: 16, kernel: 2, padding: 1, stride: 3}", torch.float32),
         ([32, 1], "conv_transpose: {out: 32, kernel: 3, padding: 1, stride: 2}", torch.float32),
         ([32, 4, 4], "conv: {out: 16, kernel: 3, padding: 1, stride: 2}", torch.bfloat16),
