@@ -14,8 +14,9 @@ from archspec.backends.onnx.inference.sessions import settings_for
 from archspec.backends.onnx.runtime import onnxruntime, open_session
 from archspec.frontend.parse.library import bundled_names
 from archspec.runtime.profiling.runners import Run, session_run
-from archspec.verify.compare import compare, make_responsive, outputs_of
+from archspec.verify.compare import compare, outputs_of
 from archspec.verify.inputs import random_inputs
+from archspec.verify.responsive import make_responsive
 from benchmarks import peers
 from benchmarks.rows import Row, clock, compared, duration, race, summary
 

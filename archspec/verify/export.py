@@ -24,13 +24,13 @@ from archspec.verify.compare import (
     Mismatch,
     compare,
     error_of,
-    make_responsive,
     on_floats,
     outputs_of,
     within_domain,
 )
 from archspec.verify.inputs import BATCH, random_inputs
 from archspec.verify.overflow import first_overflow
+from archspec.verify.responsive import make_responsive
 from archspec.weights.checkpoints import from_mapping
 from archspec.weights.tensors import Tensors
 

@@ -15,8 +15,9 @@ from archspec.backends.onnx.runtime import open_session
 from archspec.diagnostics.source import Source
 from archspec.frontend.draft import Draft, Options
 from archspec.network import network_of
-from archspec.verify.compare import error_of, make_responsive, outputs_of, responds
+from archspec.verify.compare import error_of, outputs_of, responds
 from archspec.verify.inputs import random_inputs as typed_inputs
+from archspec.verify.responsive import make_responsive
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,7 +8,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.models.segmentation import deeplabv3_resnet50
 
 import archspec
-from archspec.verify.compare import make_responsive
+from archspec.verify.responsive import make_responsive
 
 TORCHVISION = [
     "convnext_tiny",

@@ -8,7 +8,7 @@ from support import assert_close, outputs_of
 
 import archspec
 from archspec.importers.torch.calling import named_outputs
-from archspec.verify.compare import make_responsive
+from archspec.verify.responsive import make_responsive
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 

@@ -29,15 +29,9 @@ from archspec.importers.torch.translate import translate, translate_guards
 from archspec.ops.shapes import Shape
 from archspec.ops.types import Type
 from archspec.support.torch_private import PrivateNameMissing
-from archspec.verify.compare import (
-    Agreement,
-    Mismatch,
-    compare,
-    make_responsive,
-    on_floats,
-    within_domain,
-)
+from archspec.verify.compare import Agreement, Mismatch, compare, on_floats, within_domain
 from archspec.verify.inputs import noise, random_inputs
+from archspec.verify.responsive import make_responsive
 
 _RESPONSIVE = "and with weights under which every layer counts, {}"
 _UNRESPONSIVE = "with other weights too they hardly depend on the input, so that shows little"
@@ -213,14 +207,14 @@ class TorchSource:
         return noise(self.types.values(), BATCH, seed=1)
 
     def _make_responsive(self, inputs: Sequence[Tensor]) -> None:
-        outputs: list[Tensor] = []
+        runs: list[Sequence[Tensor]] = []
 
-        def forward(*given: Tensor) -> list[Tensor]:
-            outputs[:] = within_domain(self.run, given)[1]
-            return outputs
+        def forward(*given: Tensor) -> Sequence[Tensor]:
+            runs.append(within_domain(self.run, given)[1])
+            return runs[-1]
 
         make_responsive(_WithForward(self.module, forward), inputs)
-        if not all(each.isfinite().all() for each in outputs):
+        if not all(each.isfinite().all() for each in runs[0]):
             raise ArchspecError("with other weights its outputs aren't finite")
 
     def _examples(self, batch: int = BATCH) -> list[Tensor]:

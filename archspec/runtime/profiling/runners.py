@@ -13,8 +13,8 @@ from archspec.backends.onnx.runtime import onnxruntime
 from archspec.backends.pytorch.build import build_module
 from archspec.backends.pytorch.optimize import build_optimized
 from archspec.ir.graph import Graph
-from archspec.verify.compare import make_responsive
 from archspec.verify.inputs import random_inputs
+from archspec.verify.responsive import make_responsive
 from archspec.weights import tensors as lazy
 
 Run = Callable[[], object]

@@ -14,7 +14,8 @@ from torch import nn
 from zoo_references import reference_of, small
 
 import archspec
-from archspec.verify.compare import make_responsive, outputs_of
+from archspec.verify.compare import outputs_of
+from archspec.verify.responsive import make_responsive
 
 TOKENS = {"input": [8, 5], "layers": ["tokens", {"attention": {"heads": 2}}, {"linear": 8}]}
 

@@ -13,7 +13,8 @@ from torch import nn
 import archspec
 from archspec.frontend.parse.library import BUNDLED
 from archspec.models.matching.load import load_weights
-from archspec.verify.compare import make_responsive, outputs_of
+from archspec.verify.compare import outputs_of
+from archspec.verify.responsive import make_responsive
 
 SPEC = """
 params: {padding: half, eps: 1e-5, act: relu, classes: 5, tail: identity}

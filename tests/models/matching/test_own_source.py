@@ -8,7 +8,8 @@ from support import load_text, random_inputs
 
 import archspec
 from archspec.backends.pytorch.codegen.python_file import torch_source
-from archspec.verify.compare import error_of, make_responsive, outputs_of
+from archspec.verify.compare import error_of, outputs_of
+from archspec.verify.responsive import make_responsive
 
 
 def hide_names(module, state, prefix, metadata):

@@ -18,7 +18,8 @@ from archspec.training.optimizer import Optimizer
 from archspec.training.recipe import Recipe
 from archspec.training.starting_point import pretrained_keys
 from archspec.verify import inputs
-from archspec.verify.compare import error_of, make_responsive, outputs_of
+from archspec.verify.compare import error_of, outputs_of
+from archspec.verify.responsive import make_responsive
 from archspec.weights.tensors import untrained
 
 OPENING = """
