@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+import yaml
 
 from archspec.cli import console, options
 from archspec.support.quantities import size_in_bytes
@@ -47,7 +48,8 @@ def import_(
 
     Example: archspec import timm:resnet50.a1_in1k -o resnet.yaml
     """
-    shapes = {name: shape for name, _, shape in (each.rpartition("=") for each in input or ())}
+    pairs = (each.rpartition("=") for each in input or ())
+    shapes = {name: _shape(text) for name, _, text in pairs}
     if len(shapes) < len(input or ()) or ("" in shapes and len(shapes) > 1):
         raise typer.BadParameter("with several, write NAME=SHAPE for each", param_hint="--input")
     from archspec.importers.run import ImportRequest, default_path, run_import
@@ -87,6 +89,16 @@ def import_(
     if fixed and not saved:
         message = f"`{fixed[0]}` holds constants of the source, which only a weights file can keep"
         console.complain(message, "warning")
+
+
+def _shape(text: str) -> object:
+    """A list or a mapping as Python would give it. `3x224x224` and numbers stay text."""
+    if not text.lstrip().startswith(("[", "{")):
+        return text
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise typer.BadParameter(f"`{text}` isn't valid YAML", param_hint="--input") from None
 
 
 @contextmanager

@@ -323,10 +323,12 @@ def _factory(keyword: str, module_class: type) -> Helper:
     """A function that makes the module. It looks the class up when it runs, so that one which is
     defined again, as in a notebook, takes effect."""
     home, name = module_class.__module__, module_class.__name__
-    is_importable = getattr(sys.modules.get(home), name, None) is module_class
-    if not (is_importable and all(word.isidentifier() for word in (*home.split("."), name))):
-        home, name = __name__, registered_class.__name__
-    call = name if home != __name__ else f'{name}("{keyword}")'
+    if not (getattr(sys.modules.get(home), name, None) is module_class and name.isidentifier()):
+        home, name, call = __name__, registered_class.__name__, f'registered_class("{keyword}")'
+    elif not all(word.isidentifier() for word in home.split(".")):  # As in `my-layers.py`
+        home, name, call = "importlib", "import_module", f"import_module({home!r}).{name}"
+    else:
+        call = name
     return Helper(f"""
         def make_{keyword}(**arguments) -> nn.Module:
             from {home} import {name}

@@ -95,13 +95,21 @@ def compare(
     """How closely named values agree. Raises `Mismatch` or `NotFinite` at the first that don't."""
     worst = 0.0
     for name, ours, theirs in zip(names, got, wanted, strict=True):
-        if theirs.isnan().any() or (theirs.numel() and theirs.isinf().all()):
+        if _shows_nothing(theirs):
             raise NotFinite(name)
         error = error_of(ours, theirs, least_scale)
         if error > tolerance:
             raise Mismatch(name, error, _how(ours, theirs, error))
         worst = max(worst, error)
     return Agreement(worst, all(responds(each, least_scale, tolerance) for each in wanted))
+
+
+def _shows_nothing(output: Tensor) -> bool:
+    return bool(output.isnan().any() or (output.numel() and output.isinf().all()))
+
+
+def _has_infinite_sample(output: Tensor) -> bool:
+    return bool(output.numel() and output.isinf().reshape(*output.shape[:1], -1).all(-1).any())
 
 
 def _how(got: Tensor, wanted: Tensor, error: float) -> str:
@@ -147,8 +155,8 @@ def within_domain(
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
     """The inputs, made positive if the reference needs that, and its outputs for them."""
     wanted = reference(inputs)
-    if any(output.isnan().any() for output in wanted):
-        inputs = on_floats(torch.sigmoid, inputs)
+    if any(_shows_nothing(y) or _has_infinite_sample(y) for y in wanted):
+        inputs = [x.sigmoid() if x.is_floating_point() else x.clamp_min(1) for x in inputs]
         wanted = reference(inputs)
     return inputs, wanted
 

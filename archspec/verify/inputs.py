@@ -40,6 +40,13 @@ def random_inputs(
     return batches
 
 
+def masks_of(graph: Graph) -> list[Node]:
+    """The inputs of integers for which `random_inputs` draws only zeros and ones."""
+    types = {node: node.type for node in graph.inputs}
+    integers = (node for node in graph.inputs if node.type.dtype == "int")
+    return [x for x in integers if not (_index_count(graph, x) or _longest_length(graph, x, types))]
+
+
 def noise(types: Iterable[Type | Shape], batch: int = BATCH, seed: int = 0) -> list[Tensor]:
     """A batch of each type, or of floats for a bare shape. Without a graph, integers are 0 or 1."""
     generator = torch.Generator().manual_seed(seed)

@@ -1,6 +1,8 @@
 """`--plugin FILE.py`: layers of one's own, without a package."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from support import cli
@@ -80,3 +82,15 @@ def test_a_bad_plug_in_is_one_clear_error(name, text, message, folder):
     done = cli("check", "--plugin", name, cwd=folder)
     assert done.returncode == 1
     assert message in done.stderr
+
+
+def test_generated_source_imports_a_module_from_a_file_with_a_hyphen(folder):
+    (folder / "my-modules.py").write_text(
+        "import archspec, torch\n"
+        "class Gate(torch.nn.Tanh): ...\n"
+        "archspec.register_module('gate', Gate)\n"
+    )
+    (folder / "spec.yaml").write_text("{input: [8], layers: [gate]}")
+    cli("build", "--plugin", "my-modules.py", "--export", "torch", "-o", "made.py", cwd=folder)
+    program = [sys.executable, "-c", "import made; print(made.Model())"]
+    assert "Gate()" in subprocess.check_output(program, cwd=folder, text=True)

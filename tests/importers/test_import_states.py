@@ -1,9 +1,12 @@
 """Recurrent models as PyTorch has them: states with the batch second, and packed sequences."""
 
+import os
+import sys
+
 import pytest
 import torch
 from import_cases import Net, built_from, keywords
-from support import assert_close, outputs_of
+from support import assert_close, cli, outputs_of
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -107,3 +110,43 @@ def test_a_tied_head_of_a_file_stays_tied(tmp_path):
     module[2].weight = module[0].weight
     network = archspec.load(exported(module, [torch.randint(30, (2, 5))], tmp_path))
     assert (network.params, keywords(network)) == (240, "embedding tanh linear")
+
+
+def test_lengths_are_given_on_the_command_line(tmp_path):
+    inputs = "--input", "x={shape: [6, 4]}", "--input"
+    command = "import", f"{Packed.__module__}:Packed", "-o", tmp_path / "new.yaml", *inputs
+    path = os.pathsep.join(sys.path)
+    assert "--input 'lengths=[]'" in cli(*command, "lengths=1", PYTHONPATH=path).stderr
+    assert "verified" in cli(*command, "lengths=[]", PYTHONPATH=path).stdout
+
+
+def test_a_forgotten_batch_first_is_named(tmp_path):
+    module = Net(lambda m, x: m.rnn(x)[0][:, -1], rnn=nn.LSTM(4, 7))
+    with pytest.raises(archspec.ArchspecError, match="batch_first=True"):
+        imported(module, [6, 4], tmp_path)
+
+
+class WithIntegers(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.table, self.function = nn.Embedding(9, 3), function
+
+    def forward(self, x, n):
+        return self.function(self.table(x).sum(1), n[:, None])
+
+
+INTEGERS = {"x": {"length": 6, "dtype": "int"}, "n": {"dtype": "int"}}
+
+
+def test_a_sum_that_is_divided_by_a_count_imports(tmp_path):
+    module, given = WithIntegers(torch.div), [torch.randint(9, (5, 6)), LENGTHS]
+    model, notes = imported(module, INTEGERS, tmp_path)
+    assert_close(outputs_of(model, given), outputs_of(module, given))
+    assert not notes
+
+
+@pytest.mark.parametrize(
+    "function", [lambda y, n: y * (n & 1), lambda y, n: y * n.to(torch.uint8)], ids=["and", "byte"]
+)
+def test_integers_that_are_right_only_as_a_mask_have_a_note(function, tmp_path):
+    assert "`n` must hold only 0 and 1" in imported(WithIntegers(function), INTEGERS, tmp_path)[1]

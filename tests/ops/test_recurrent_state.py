@@ -172,3 +172,16 @@ def test_a_streaming_model_imports_with_its_state(through_onnx, tmp_path):
     if not through_onnx:
         given[0] = torch.randn(4, 9, 3)
     assert_close(outputs_of(built_from(tmp_path / "new.yaml"), given), outputs_of(module, given))
+
+
+def test_a_wrong_state_is_the_only_error():
+    spec = """
+inputs: {audio: [40, 10], state: [1, 64]}
+layers:
+  - lstm: {out: 64, state: state}
+  - linear: 1
+"""
+    with pytest.raises(archspec.SpecError) as raised:
+        archspec.load(spec)
+    [error] = raised.value.diagnostics
+    assert "`state` must be 2×64" in error.message

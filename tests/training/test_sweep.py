@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from data_sets import noise, put, with_stripes
 from PIL import Image
+from support import cli
 
 import archspec
 from archspec.training.sweep.axes import axis_of
@@ -172,8 +173,8 @@ def test_a_study_with_the_epochs_of_an_earlier_short_round_has_its_model(data):
 
 @pytest.mark.slow
 def test_costs_are_those_with_the_datas_classes(data):
-    trained, other = archspec.sweep(SPEC, {"classes": [2, 5]}, "data", epochs=1).variants
-    assert other["params"] == trained["params"] and other["status"] == "left out"
+    [trained] = archspec.sweep(SPEC, {"width": [4]}, "data", epochs=1).variants
+    assert trained["params"] == archspec.load(SPEC, params={"classes": 2}).params
 
 
 @pytest.mark.slow
@@ -318,3 +319,35 @@ def test_a_storage_that_fails_is_named_without_its_password(data, storage, words
     with pytest.raises(archspec.ArchspecError, match=words) as raised:
         archspec.sweep(SPEC, {"width": [2]}, "data", storage=storage.format(Path.cwd()))
     assert "secret" not in str(raised.value)
+
+
+def test_a_variants_options_include_those_of_the_whole_sweep():
+    result = archspec.sweep(SPEC, {"width": [2]}, params={"act": "gelu"}, input="1x8x8")
+    assert result.variants[0]["options"] == "--set act=gelu --input 1x8x8 --set width=2"
+
+
+def test_classes_that_the_data_sets_are_not_varied(data):
+    with pytest.raises(archspec.ArchspecError, match="the data sets it to 2"):
+        archspec.sweep(SPEC, {"classes": [2, 3]}, "data")
+
+
+OWN_LAYER = """
+import archspec, torch
+
+class Louder(torch.nn.Module):
+    def forward(self, x):
+        return x * {}
+
+archspec.register_module("louder", Louder)
+"""
+
+
+def test_an_edited_layer_of_ones_own_is_trained_again(data):
+    Path("spec.yaml").write_text(SPEC.replace("dropout: $drop", "louder"))
+    command = "sweep --plugin own.py --vary width=2 --data data --epochs 1"
+    printed = []
+    for factor in 2, 2, 30:
+        Path("own.py").write_text(OWN_LAYER.format(factor))
+        printed.append(cli(*command.split()).stdout)
+    assert ["going on" in each for each in printed] == [False, True, False]
+    assert ["earlier best model stays" in each for each in printed] == [False, False, True]

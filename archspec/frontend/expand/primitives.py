@@ -100,7 +100,7 @@ class Primitives:
             op = self._operators[key]
         else:
             op = self._operators[key] = settings.validate(kind, values, bindings)
-        if kind.family == "linear" and "per_position" not in values:
+        if kind.family == "linear" and "per_position" not in values and emitter.is_sure(x):
             lint.refuse_flattened_sequence(op, x, settings)
         elif kind.family == "attention":
             lint.refuse_added_mask(op, inputs, settings)

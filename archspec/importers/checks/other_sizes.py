@@ -103,6 +103,8 @@ class _SizeCheck:
                 break
             if not usual and not probes and not unverified and within.is_unlimited:
                 return self._without_trials()
+            if not usual and not probes and {guard.kind for guard in unverified} == {"piece"}:
+                return self._held("the source runs at no other size that was tried")
             failures = self._failures(usual, probes)
             wrong = [trial for trial, failure in failures.items() if failure == "differs"]
             if wrong:

@@ -27,11 +27,12 @@ from archspec.ops.shapes import MAX_AXES
 from archspec.ops.size_dependent import SizeDependent
 from archspec.ops.types import Type
 from archspec.verify.compare import Agreement, Mismatch, NotFinite
-from archspec.verify.inputs import BATCH, random_inputs
+from archspec.verify.inputs import BATCH, masks_of, random_inputs
 
 _MOST_LISTED = 8
 _LEAST_BATCH = 2
 """It takes two samples to see that the outputs respond."""
+_WIDE_INTEGERS = 1000
 
 
 def verified(
@@ -78,6 +79,7 @@ def _verified(
         equal = _compared(source, spec, reading, checked)
         advance("comparing inside")
         inside = reading.source.check_inside(checked, spec)
+        inside += _held_to_masks(reading.source, checked)
     except Mismatch as mismatch:
         raise differs(reading.source, checked.graph, mismatch) from None
     except NotFinite as error:
@@ -94,6 +96,25 @@ def _verified(
     if frozen := [node.path for node in spec.graph.layers if node.frozen and node.weights]:
         checks.append(f"frozen, as constants of the source: {listing(frozen, _MOST_LISTED)}")
     return Verified(spec, [*filter(None, checks)], imported.notes, processing)
+
+
+def _held_to_masks(source: Original, imported: Imported) -> list[Shortfall]:
+    """A line for each input that was compared as a mask, and differs on other integers.
+
+    One that is called a mask is taken at its word.
+    """
+    graph, lines = imported.graph, []
+    for node in (each for each in masks_of(graph) if "mask" not in each.path.lower()):
+        inputs, place = random_inputs(graph), graph.inputs.index(node)
+        generator = torch.Generator().manual_seed(0)
+        inputs[place] = torch.randint(_WIDE_INTEGERS, inputs[place].shape, generator=generator)
+        with suppress(ArchspecError):  # The source may take no such integers.
+            try:
+                agreement(source, graph, runnable(imported), inputs)
+            except Mismatch:
+                line = f"`{node.path}` must hold only 0 and 1: on other integers the spec differs"
+                lines.append(Shortfall(f"{line} from its source"))
+    return lines
 
 
 def _compared(source: Original, spec: LoadedSpec, reading: Reading, checked: Imported) -> Agreement:

@@ -23,6 +23,10 @@ from archspec.ops.recurrent import Recurrent
 from archspec.ops.stochastic import Dropout
 
 _UNREAD = Inexpressible("it reads a further result of a recurrent layer")
+_ALONG_THE_BATCH = (
+    "it takes the samples of the batch for the steps of a sequence; "
+    "give the layer `batch_first=True`"
+)
 
 
 def recurrent(
@@ -38,6 +42,8 @@ def recurrent(
     `weights` are by their names in a `state_dict`, and `start` has the first states and cells.
     `is_read` says for each result whether the source reads it, so that the layer gives no more.
     """
+    if x.batch_axis == 1:
+        raise Inexpressible(_ALONG_THE_BATCH)
     rows = BatchFirst(x, [1, 2])(x)
     if rows.rank > 3:
         raise Inexpressible("it runs along several rows of each sample, and `lstm` along one")

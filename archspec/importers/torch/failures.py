@@ -177,6 +177,9 @@ def _per_channel(trace: Trace, call: RecordedCall, shapes: list[Shape]) -> str |
 
 def _layer_norm(trace: Trace, call: RecordedCall, shapes: list[Shape]) -> str | None:
     takes = [*_setting(call, 1, "normalized_shape", ())]
+    if len(shapes[0]) > 2 and takes == [shapes[0][1]] != [shapes[0][-1]]:
+        sample = show(shapes[0][1:])
+        return f"it acts on the last axis, but {sample} has its channels first; move them last"
     return _misfit(takes, [*shapes[0][-len(takes) :]], "as its last axes", "normalized_shape")
 
 

@@ -37,6 +37,9 @@ def open_source(
     *others, last = required_arguments(found.module) or [""]
     if others and not isinstance(input, Mapping) and not isinstance(furthest, WrongSize):
         raise ModuleFails(f"{furthest}\nIf `{last}` is a number, {scalar_advice(last, others)}.")
+    if others and given_numbers(input).get(last) == 1:
+        advice = f"If `{last}` has one number for each sample, write `--input '{last}=[]'`."
+        raise ModuleFails(f"{furthest}\n{advice}")
     raise furthest
 
 

@@ -159,7 +159,7 @@ class TorchSource:
         """How closely the outputs agree, and whether the gradients do, if there are any."""
         model = runnable(own)
         wanted, theirs = self._with_gradient(inputs)
-        if any(each.isnan().any() for each in wanted):
+        if not all(each.isfinite().all() for each in wanted):
             inputs, _ = within_domain(self.run, inputs)
             wanted, theirs = self._with_gradient(inputs)
         got, ours = with_gradient(partial(_outputs_of, model), inputs)

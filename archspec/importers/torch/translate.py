@@ -38,7 +38,8 @@ _COUNTING = "sum", "cumsum", "pad", "setitem", "tril", "triu"
 _REPEATS = "expand", "repeat", "tile", "broadcast_to", "repeat_interleave"
 _WHOLE_LENGTH = (
     "`pad_packed_sequence` cuts its result to the batch's longest sample; the spec keeps the "
-    "input's length, as with `total_length`, so what reads the padding may differ"
+    "input's length, as with `total_length`, so a mean over the steps, or the last one, differs "
+    "from the source's in a batch with no sample of full length"
 )
 
 

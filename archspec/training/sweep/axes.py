@@ -8,6 +8,7 @@ from typing import NamedTuple
 import yaml
 
 from archspec.diagnostics.errors import ArchspecError
+from archspec.diagnostics.source import Source
 from archspec.frontend.parse.library import source_of
 
 MOST_VARIANTS = 100_000
@@ -30,7 +31,7 @@ def axis_of(name: str, values: str | Iterable[object]) -> Axis:
     if isinstance(values, str):
         texts = [text for item in _items(name, values) for text in _expanded(name, item)]
     elif isinstance(values, Iterable):
-        texts = list(map(_as_text, values))
+        texts = list(map(as_text, values))
     else:
         raise TypeError(f"the values of `{name}` are a list or a range, as in [{values!r}]")
     if not texts:
@@ -71,8 +72,10 @@ def _expanded(name: str, item: str) -> list[str]:
     return values
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
+    """A caller's value as `--set` takes it."""
+    if isinstance(value, Source):
+        return value.text
     plain = yaml.safe_load(source_of([value], "").text)
-    return yaml.safe_dump(plain, default_flow_style=True, width=10**6, sort_keys=False).strip()[
-        1:-1
-    ]
+    listed = yaml.safe_dump(plain, default_flow_style=True, width=10**6, sort_keys=False)
+    return listed.strip()[1:-1]

@@ -1,17 +1,22 @@
 """A family's members with their costs, and why some of them needn't be trained."""
 
+import inspect
 import math
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from hashlib import sha256
 from itertools import product
 from statistics import median
+from uuid import uuid4
 
 from archspec.diagnostics.errors import ArchspecError
 from archspec.diagnostics.source import Source, Span
 from archspec.frontend.draft import Draft
+from archspec.frontend.evaluate.inputs import INPUT_FIELDS
 from archspec.frontend.suggest import respell
 from archspec.ir.graph import Graph
 from archspec.models.opening import Opened
@@ -20,7 +25,7 @@ from archspec.ops.types import in_layout
 from archspec.passes.pruning.budget import Budget, Measure
 from archspec.support.display import Display
 from archspec.support.timing import take_turns
-from archspec.training.sweep.axes import MOST_VARIANTS, Axis
+from archspec.training.sweep.axes import MOST_VARIANTS, Axis, as_text
 
 _INPUT, _VARIANT, _RATE, _LEARNING_RATE = "input", "variant", "rate", "learning_rate"
 _SECONDS_A_TIMING = 0.3
@@ -110,7 +115,15 @@ class Family:
         return None
 
     def options(self, settings: Settings) -> str:
-        words = []
+        """The command line's words for a member, with those that hold for all members."""
+        words, fixed = [], self._opened.draft.options
+        for name, given in fixed.params.items():
+            if name not in settings:
+                words += ["--set", f"{name}={as_text(given)}"]
+        if fixed.variant is not None and not self._varies(_VARIANT, settings):
+            words += ["--variant", str(fixed.variant)]
+        if fixed.input is not None and not self._varies(_INPUT, settings):
+            words += _input_words(fixed.input)
         for name, value in settings.items():
             if name in self._params:
                 words += ["--set", f"{name}={value}"]
@@ -120,6 +133,9 @@ class Family:
                 words += ["--variant" if name == _VARIANT else "--rate", value]
         return shlex.join(words)
 
+    def _varies(self, option: str, settings: Settings) -> bool:
+        return option in settings and option not in self._params
+
     def _shape(self, value: str) -> str:
         """One number stands for every side of the input."""
         inputs = self._opened.draft.inputs
@@ -128,6 +144,12 @@ class Family:
         channels, *sides = inputs[0].shape
         shape = in_layout((channels, *[int(value)] * len(sides)), inputs[0].type.layout)
         return "x".join(map(str, shape))
+
+
+def _input_words(given: object) -> list[str]:
+    if not isinstance(given, Mapping) or given.keys() <= {*INPUT_FIELDS}:
+        return ["--input", as_text(given)]
+    return [word for name, x in given.items() for word in ("--input", f"{name}={as_text(x)}")]
 
 
 class Screen:
@@ -194,11 +216,23 @@ def _fingerprint(graph: Graph, processing: object) -> str:
     meanings: dict[int, str] = {}  # Repeated layers share one inference.
     for node in graph.layers:
         if id(node.inference) not in meanings:
-            meanings[id(node.inference)] = ascii(node.op.meaning(node.input_shape))
+            meaning = ascii(node.op.meaning(node.input_shape))
+            meanings[id(node.inference)] = meaning + _own_code(type(node.op))
         wiring = [source.index for source in node.inputs], node.owner and node.owner.index
         layers.append((meanings[id(node.inference)], wiring, node.frozen))
     outputs = [(each.node.index, each.train_only, each.eval_only) for each in graph.outputs]
     return sha256(ascii([layers, outputs, processing]).encode()).hexdigest()[:16]
+
+
+@cache
+def _own_code(op: type) -> str:
+    """For a user's own layer, a digest of its file. A notebook's has none, and equals no other."""
+    if op.__module__.startswith("archspec."):
+        return ""
+    try:
+        return sha256(inspect.getsource(sys.modules[op.__module__]).encode()).hexdigest()
+    except (KeyError, OSError, TypeError):
+        return uuid4().hex
 
 
 def _latency(graph: Graph) -> float:

@@ -188,7 +188,9 @@ class Findings:
         score = shown(self.metric, self.best.outcome.score)
         lines.append(f"best: {self.best.candidate.options}, with {score}{interval}")
         if close := [row for row in self.scored if self.is_within_noise(row)]:
-            lines.append("these differ from it only within the noise of the held-out set:")
+            lines.append(
+                "in runs of equal length, these differ from it only within the held-out noise:"
+            )
         for row in sorted(close, key=self.cost_of)[:_MOST_REASONS_SHOWN]:
             cost = cost_label(self.cost, self.cost_of(row))
             own, rival = (shown(self.metric, x.score) for x in (row.outcome, self._rival_of(row)))

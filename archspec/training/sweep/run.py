@@ -140,8 +140,12 @@ class _Study:
             claim(self._folder / name, network.files, self._request.force, is_ours)
 
     def _is_a_copy(self, path: Path) -> bool:
-        models = (self._folder / _MODELS).glob("*.safetensors")
-        return path.exists() and any(filecmp.cmp(path, each) for each in models)
+        return self._original_of(path) is not None
+
+    def _original_of(self, path: Path) -> Path | None:
+        """The one of the study's models that this file is a copy of."""
+        models = (self._folder / _MODELS).glob("*.safetensors") if path.exists() else ()
+        return next((each for each in models if filecmp.cmp(path, each)), None)
 
     def _train(
         self,
@@ -196,6 +200,8 @@ class _Study:
         self._display.say("\n".join(findings.front_lines()))
         written = [folder / _RESULTS, folder / _PLOT]
         if model.exists():
+            if (earlier := self._original_of(folder / _BEST)) not in (None, model):
+                self._display.say(f"the earlier best model stays as {earlier}")
             with replacing(folder / _BEST) as (draft,):
                 shutil.copyfile(model, draft)
             findings.model = folder / _BEST

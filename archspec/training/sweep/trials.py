@@ -41,6 +41,10 @@ class Trials:
         request.check()
         plan = self._first_plan()
         if plan.network.classes is not None:
+            if any(axis.name == "classes" for axis in family.axes):
+                raise ArchspecError(
+                    f"`classes` can't be varied, since the data sets it to {plan.network.classes}"
+                )
             family.fixed_params["classes"] = plan.network.classes
         recipe, self.task = plan.progress.recipe, plan.objective.task
         self.epochs, self.held_out = recipe.epochs, len(plan.held_out)
