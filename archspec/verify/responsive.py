@@ -11,7 +11,7 @@ from archspec.verify.compare import error_of, outputs_of
 _NUDGE = 2**-22
 _CHAOS = 1e-3
 """An error of this share of the outputs' scale, grown from `_NUDGE`, would spoil a comparison."""
-_DAMPINGS = 1.25, 1.5, 2.0, 3.0, 1.0
+_DAMPINGS = 1.5, 2.0, 3.0, 1.0
 """Factors on the calibrated variances, in the order tried. The last gives up."""
 
 

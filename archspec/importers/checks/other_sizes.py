@@ -196,10 +196,12 @@ class _SizeCheck:
                 if lengths:
                     moved[axis] = max(lengths)
             sizes.append(resized(own, moved))
+        first, second, *others = map(self._trials.changed, _AWKWARD)
         if failed:
             largest = max(failed, key=lambda trial: sum(prod(x.shape) for x in trial.size.types))
-            first, *others = map(self._trials.changed, _AWKWARD)
-            sizes = [first, largest.size, *others, *sizes]
+            sizes = [first, largest.size, second, *others, *sizes]
+        else:
+            sizes.append(second)
         return [size for size in sizes if self._trials.affords(size, _REREADING_BUDGET)]
 
     def _read_at(self, source: Original, size: InputSize) -> Imported | None:
