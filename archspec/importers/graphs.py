@@ -6,7 +6,7 @@ from itertools import compress
 import torch
 from torch import nn
 
-from archspec.backends.pytorch.build import build_module
+from archspec.backends.pytorch.gradients import build_for_gradients
 from archspec.importers.results import Imported, Types
 from archspec.ir.builder import GraphBuilder, flattened
 from archspec.ir.graph import Graph, Node
@@ -65,8 +65,9 @@ def at_size(imported: Imported, types: Types) -> Imported | None:
 def runnable(imported: Imported) -> nn.Module:
     """Its module in eval mode, under numbered names: a source's own may be any text."""
     graph, keys = flattened(imported.graph, lambda node: f"n{node.index}")
+    tensors = {keys[key]: each for key, each in imported.tensors.items()}
     with torch.random.fork_rng(devices=[]):
-        model = build_module(graph, {keys[key]: each for key, each in imported.tensors.items()})
+        model = build_for_gradients(graph, tensors)
     return model.eval().requires_grad_(False)
 
 

@@ -88,8 +88,9 @@ class Tokens(Op):
         return free[0][0], any(free[0][1:])
 
     def to_torch(self, site: TorchSite) -> Module:
-        formula = "x.flatten(1, -2)" if site.channels_last else "x.flatten(2).transpose(1, 2)"
-        return Module(function_module("Tokens", f"return {formula}"))
+        # `flatten(2)` and a transpose give a gradient whose strides a batch norm misreads.
+        moved = "x" if site.channels_last else "x.movedim(1, -1)"
+        return Module(function_module("Tokens", f"return {moved}.flatten(1, -2)"))
 
     def to_onnx(self, site: OnnxSite) -> str:
         if site.channels_last:
@@ -143,7 +144,9 @@ class ToMap(Resizing):
         return Module(helper, {"size": self.target(site.inputs)})
 
     def torch_formula(self, site: TorchSite, fields: Mapping[str, str]) -> ForwardBody:
-        return ForwardBody(f"return x.unflatten(2, {fields['size']})")
+        # `unflatten(2, …)` gives a batch of one strides that a batch norm's gradient misreads.
+        size = fields["size"]
+        return ForwardBody(f"return x.transpose(1, 2).unflatten(1, {size}).movedim(-1, 1)")
 
     def to_onnx(self, site: OnnxSite) -> str:
         sizes = self.target(site.shapes) if self.size else site.extents(1)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from archspec.backends.pytorch.build import build_module
+from archspec.backends.pytorch.gradients import CHANNELS_LAST, build_for_gradients
 from archspec.data.pictures import scale_and_shift
 from archspec.diagnostics.errors import ArchspecError
 from archspec.runtime.backends import graph_backend
@@ -34,7 +34,6 @@ _STATISTICS_RENEWALS, _MOST_MOMENTUM = 10, 0.3
 """How often an epoch at least renews a batch norm's statistics, as far as that is steady."""
 _STEPS_BETWEEN_CHECKS = 10
 """Reading the loss makes a GPU and the other processes wait, so it isn't read at every step."""
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class Diverged(ArchspecError):
@@ -63,12 +62,12 @@ class Trainer:
         self._plan, self._processes, self._recipe = plan, processes, progress.recipe
         self.graph, self._heads = trainable(plan.network.graph, of_classes=objective.of_classes)
         torch.manual_seed(self._recipe.seed)
-        self.module = build_module(self.graph, plan.tensors).to(device)
+        self.module = build_for_gradients(self.graph, plan.tensors).to(device)
         if progress.model:
             self.module.load_state_dict(progress.model)
         for weight in self.module.parameters():
-            if weight.ndim in _CHANNELS_LAST:  # Convs are fastest so, and samples come so.
-                weight.data = weight.data.contiguous(memory_format=_CHANNELS_LAST[weight.ndim])
+            if weight.ndim in CHANNELS_LAST:  # Convs are fastest so, and samples come so.
+                weight.data = weight.data.contiguous(memory_format=CHANNELS_LAST[weight.ndim])
         self.optimizer = Optimizer(
             self.module, self.graph, self._recipe, progress.pretrained, progress.optimizer
         )

@@ -311,3 +311,16 @@ def test_an_older_pytorch_without_redispatch_records_the_same(tmp_path, monkeypa
         tmp_path,
     )
     assert_equals_module(path, source, (3, 31, 100))
+
+
+class Folded(nn.Module):
+    def forward(self, x):
+        window = {"kernel_size": 3, "padding": 1, "stride": 2}
+        return nn.functional.fold(nn.functional.unfold(x, **window), x.shape[2:], **window)
+
+
+def test_padding_that_cuts_at_other_sizes_takes_them(tmp_path):
+    archspec.import_model(Folded(), tmp_path / "new.yaml", input=[2, 8, 8])
+    x = torch.randn(2, 2, 9, 11)
+    built = archspec.build(tmp_path / "new.safetensors", input=[2, 9, 11])
+    assert torch.allclose(built(x), Folded()(x))

@@ -174,7 +174,9 @@ class Trials:
         except ValueError:
             return False
         except Mismatch as mismatch:
-            if mismatch.error >= NEAR_MISS:
+            # One sample is rounded otherwise than a batch, and fixed statistics can magnify that.
+            may_be_rounding = trial.samples != _ALL and _has_statistics(model)
+            if mismatch.error >= NEAR_MISS and not may_be_rounding:
                 return False
             try:
                 agreement(self.source, graph, model, trial.inputs)
@@ -196,6 +198,10 @@ class Trials:
                 is_resized = size.types != self.own.types
                 return Trial(size, inputs, outputs, slice(-1, None) if is_resized else _ALL)
         return None
+
+
+def _has_statistics(model: nn.Module) -> bool:
+    return any(name.endswith("running_var") for name, _ in model.named_buffers())
 
 
 def _wanted(trial: Trial, like: Sequence[Tensor]) -> Sequence[Tensor]:

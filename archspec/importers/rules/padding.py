@@ -25,8 +25,8 @@ def pad(x: Value, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0)
     """Pad by a pair of amounts for each axis of `x`. A negative amount cuts."""
     x = lifted(x)
     for axis, (before, after) in enumerate(amounts):
-        x = sliced(x, axis, -before if before < 0 else 0, after if after < 0 else None)
-    amounts = [(max(before, 0), max(after, 0)) for before, after in amounts]
+        x = sliced(x, axis, _at_least_zero(-before), _end_of_cut(x.shape[axis], after))
+    amounts = [(_at_least_zero(before), _at_least_zero(after)) for before, after in amounts]
     padded = {
         axis: pair for axis, pair in enumerate(amounts) if not traced_sizes.same(pair, (0, 0))
     }
@@ -48,6 +48,25 @@ def pad(x: Value, amounts: Sequence[Pair], mode: Any = "zeros", fill: float = 0)
         if len(padded) == 1:
             return over_axis(Pad(channels=channels), x, channel_axis)
     return plain(_pad_term(x.term, spatial, channels=channels, **fields)).permuted(order)
+
+
+def _at_least_zero(amount: int) -> int:
+    """With a formula only as complex as the amount's sign makes it, over all sizes."""
+    if traced_sizes.at_every_size(lambda each: each <= 0, amount):
+        return 0
+    if traced_sizes.at_every_size(lambda each: each >= 0, amount):
+        return amount
+    larger: int = traced_sizes.maximum(amount, 0)
+    return larger
+
+
+def _end_of_cut(length: int, after: int) -> int | None:
+    """Where an axis ends that is padded by `after`, if that is negative at any size."""
+    if traced_sizes.at_every_size(lambda each: each >= 0, after):
+        return None
+    if traced_sizes.at_every_size(lambda each: each < 0, after):
+        return after
+    return length - _at_least_zero(-after)
 
 
 def _pad_as_spatial(x: View, amounts: dict[int, Pair], fields: dict[str, Any]) -> View:

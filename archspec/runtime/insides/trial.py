@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from archspec.backends.pytorch.build import build_module
+from archspec.backends.pytorch.gradients import build_for_gradients
 from archspec.data.examples import recorded_columns
 from archspec.data.ports import is_scores
 from archspec.data.samples import Sample
@@ -65,7 +65,7 @@ class Trial(NamedTuple):
 def trial_of(model: LoadedModel, file: Path) -> Trial:
     """Weights that the model lacks are drawn as `run --untrained` draws them."""
     network, graph = model.network, model.network.graph
-    module = build_module(graph, untrained(graph, 0) | dict(model.tensors)).eval()
+    module = build_for_gradients(graph, untrained(graph, 0) | dict(model.tensors)).eval()
 
     def forward(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [y.numpy() for y in probe(graph, module, [torch.tensor(x) for x in inputs])]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.analysis.flaws import PROJECTIONS
-from archspec.backends.pytorch.build import build_module
+from archspec.backends.pytorch.gradients import build_for_gradients
 from archspec.diagnostics.record import Diagnostic, Fix
 from archspec.frontend.draft import Draft
 from archspec.frontend.expand.layer_edits import LayerEdits
@@ -27,7 +27,7 @@ def seeded_module(graph: Graph, tensors: Tensors) -> nn.Module:
     """The module with the same first weights each time. The program's random numbers stay."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return build_module(graph, tensors)
+        return build_for_gradients(graph, tensors)
 
 
 def diagnostic_with_fixes(

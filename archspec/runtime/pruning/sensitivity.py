@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from archspec.analysis.channel_groups import ChannelGroups, Group, Units
-from archspec.backends.pytorch.build import build_module
+from archspec.backends.pytorch.gradients import build_for_gradients
 from archspec.diagnostics.errors import ArchspecError
 from archspec.ir.graph import Node
 from archspec.passes.pruning.blocks import Block, residual_blocks
@@ -44,7 +44,7 @@ def data_importance(
 ) -> Importance:
     """One pass forward and back over the batches, after each of which it calls `advance`."""
     graph, generator = model.graph, torch.Generator().manual_seed(0)
-    module = build_module(graph, model.tensors).eval().requires_grad_(False)
+    module = build_for_gradients(graph, model.tensors).eval().requires_grad_(False)
     readings = _watched_readings(channels, layer_modules(graph, module), generator)
     blocks = dict.fromkeys(residual_blocks(graph), 0.0)
     tracked = {node for node in graph.layers if node.tensors}
