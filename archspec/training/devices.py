@@ -1,5 +1,6 @@
 """The device, the other processes of a run, and the precision that suits them."""
 
+import atexit
 import os
 import sys
 from collections.abc import Callable
@@ -42,6 +43,9 @@ class Processes:
         self.count: int = self._state.num_processes
         self.rank: int = self._state.process_index
         self.is_first_here: bool = self._state.is_local_main_process
+        if self.count > 1 and self.device.type == "cpu":
+            # Gloo's threads can abort a process that exits while they run.
+            atexit.register(self.finish)
 
     def gathered(self, value: T) -> list[T]:
         """Each process's value."""

@@ -43,7 +43,8 @@ MISTAKES = {
     "next: its kernel of 7×7 is larger than its input, 4×6×6": then(nn.Conv2d(4, 4, 7)),
     "next: .* make its `num_features` 4": then(nn.BatchNorm2d(8)),
     "next: .* make its `num_channels` 4": then(nn.GroupNorm(2, 8)),
-    r"next: .* make its `normalized_shape` \[6\]": then(nn.LayerNorm(4)),
+    r"next: .* make its `normalized_shape` \[6\]": then(nn.LayerNorm(5)),
+    "next: it acts on the last axis, but 4×6×6 has its channels first": then(nn.LayerNorm(4)),
     "next: .*Expected 5, got 36": behind_conv(
         lambda m, x: m.next(x.flatten(2))[0], next=nn.GRU(5, 2)
     ),

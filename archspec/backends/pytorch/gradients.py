@@ -4,6 +4,8 @@ On a CPU, PyTorch 2.14 gets a batch or instance norm's gradient wrong if it arri
 memory format than the output's while some axis has length 1, as the batch of one picture does.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -27,4 +29,8 @@ def build_for_gradients(graph: Graph, tensors: Tensors) -> nn.Module:
 def _keep_memory_format(norm: nn.Module, inputs: object, y: Tensor) -> None:
     if y.requires_grad and y.is_cpu:
         own = torch.contiguous_format if y.is_contiguous() else CHANNELS_LAST[y.ndim]
-        y.register_hook(lambda gradient: gradient.contiguous(memory_format=own))  # type: ignore[no-untyped-call]
+        y.register_hook(partial(_in_format, own))  # type: ignore[no-untyped-call]
+
+
+def _in_format(memory_format: torch.memory_format, gradient: Tensor | None) -> Tensor | None:
+    return None if gradient is None else gradient.contiguous(memory_format=memory_format)
