@@ -6,13 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from archspec.verify.compare import error_of, outputs_of
+from archspec.verify.compare import NEAR_MISS, error_of, outputs_of, responds
 
 _NUDGE = 2**-22
-_CHAOS = 1e-3
-"""An error of this share of the outputs' scale, grown from `_NUDGE`, would spoil a comparison."""
-_DAMPINGS = 1.5, 2.0, 3.0, 1.0
-"""Factors on the calibrated variances, in the order tried. The last gives up."""
+_DAMPINGS = 1.1, 1.2, 1.35, 1.5, 2.0, 3.0
+"""Factors on the calibrated variances, in the order tried."""
 
 
 def make_responsive(model: nn.Module, inputs: Sequence[Tensor]) -> nn.Module:
@@ -58,22 +56,35 @@ def _damp_if_chaotic(model: nn.Module, inputs: Sequence[Tensor]) -> None:
     """Raise the norms' variances until rounding errors no longer grow through the network.
 
     Behind fixed statistics, attention magnifies an input that is louder than the calibration's,
-    more so in each block. Where damping doesn't help, the cause is another, and it is undone.
+    more so in each block. Damping is undone if it doesn't help, or if the network stops responding.
     """
     buffers = model.named_buffers()
     variances = [(x, x.clone()) for name, x in buffers if name.endswith("running_var")]
-    for damping in _DAMPINGS:
-        if not variances or not _is_chaotic(model, inputs):
-            return
+
+    def damp(factor: float) -> None:
         for variance, calibrated in variances:
-            variance.copy_(calibrated * damping)
+            variance.copy_(calibrated * factor)
+
+    if not variances or not _is_chaotic(model, inputs):
+        return
+    for factor in _DAMPINGS:
+        damp(factor)
+        if not _is_chaotic(model, inputs):
+            if all(map(responds, _outputs_by_sample(model, inputs))):
+                return
+            break
+    damp(1)
 
 
 def _is_chaotic(model: nn.Module, inputs: Sequence[Tensor]) -> bool:
-    """Whether a loud sample and the same one, rounded otherwise, get different outputs."""
-    outputs = outputs_of(model, [_loud_twins(x[0]) for x in inputs])
-    per_sample = [y for y in outputs if isinstance(y, Tensor) and y.shape[:1] == (2,)]
-    return any(error_of(y[0], y[1]) > _CHAOS for y in per_sample)
+    """Whether a loud sample and the same one, rounded otherwise, get very different outputs."""
+    outputs = _outputs_by_sample(model, [_loud_twins(x[0]) for x in inputs])
+    return any(error_of(y[0], y[1]) > NEAR_MISS for y in outputs)
+
+
+def _outputs_by_sample(model: nn.Module, inputs: Sequence[Tensor]) -> list[Tensor]:
+    outputs = (y for y in outputs_of(model, inputs) if isinstance(y, Tensor))
+    return [y for y in outputs if y.shape[:1] == inputs[0].shape[:1]]
 
 
 def _loud_twins(sample: Tensor) -> Tensor:
