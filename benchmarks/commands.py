@@ -75,13 +75,6 @@ def jobs(name: str) -> list[Job]:
     ]
 
 
-def write_pictures(folder: Path) -> None:
-    for offset, label in enumerate("ab"):
-        (folder / label).mkdir(parents=True)
-        for number in range(_PICTURES_A_CLASS):
-            peers.photo(2 * number + offset, (500, 375)).save(folder / label / f"{number}.jpg")
-
-
 def seconds_of(function: Callable[[], object]) -> float:
     """Of the second call, since the first one imports."""
     function()
@@ -94,7 +87,7 @@ def main() -> None:
     cells: dict[str, list[str]] = {}
     for name in _NETWORKS:
         with TemporaryDirectory() as folder, chdir(folder):
-            write_pictures(Path("data"))
+            peers.write_class_folders({Path("data"): _PICTURES_A_CLASS})
             for title, command, function in jobs(name):
                 process = measure(["-m", "archspec", *shlex.split(command)], folder)
                 times = [

@@ -5,6 +5,7 @@ With `--imports` it prints the seconds that it spent importing, late imports inc
 
 import builtins
 import importlib
+import itertools
 import logging
 import sys
 import warnings
@@ -112,6 +113,15 @@ def photo(seed: int, size: tuple[int, int]) -> Any:
     random = np.random.default_rng(seed)
     smooth = Image.fromarray(random.integers(0, 230, (12, 16, 3), np.uint8)).resize(size)
     return Image.fromarray(np.asarray(smooth) + random.integers(0, 24, (*size[::-1], 1), np.uint8))
+
+
+def write_class_folders(counts: dict[Path, int]) -> None:
+    """Two classes in each folder, with so many photos each. No two photos are the same."""
+    seeds = itertools.count()
+    for (folder, count), label in itertools.product(counts.items(), "ab"):
+        (folder / label).mkdir(parents=True)
+        for number in range(count):
+            photo(next(seeds), (500, 375)).save(folder / label / f"{number}.jpg", quality=90)
 
 
 def prepare(name: str) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise, product
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -28,10 +28,7 @@ _WITH_LIBRARY_MODELS = (
 def epoch(networks: Sequence[str] = ("resnet18:128", "mobilenet_v3_small:224")) -> Iterator[Row]:
     """A network may be followed by the size of its pictures."""
     with TemporaryDirectory() as folder:
-        for (part, count), label in product(_PICTURES.items(), "ab"):
-            (pictures := Path(folder, "data", part, label)).mkdir(parents=True)
-            for number in range(count):
-                peers.photo(number, (500, 375)).save(pictures / f"{number}.jpg", quality=90)
+        peers.write_class_folders({Path(folder, "data", x): n for x, n in _PICTURES.items()})
         for name, _, size in (each.partition(":") for each in networks):
             size = size or "224"
             options = f"--data data --input 3x{size}x{size} --epochs {_EPOCHS} --force"
