@@ -95,17 +95,13 @@ def compare(
     """How closely named values agree. Raises `Mismatch` or `NotFinite` at the first that don't."""
     worst = 0.0
     for name, ours, theirs in zip(names, got, wanted, strict=True):
-        if _shows_nothing(theirs):
+        if theirs.isnan().any() or (theirs.numel() and theirs.isinf().all()):
             raise NotFinite(name)
         error = error_of(ours, theirs, least_scale)
         if error > tolerance:
             raise Mismatch(name, error, _how(ours, theirs, error))
         worst = max(worst, error)
     return Agreement(worst, all(responds(each, least_scale, tolerance) for each in wanted))
-
-
-def _shows_nothing(output: Tensor) -> bool:
-    return bool(output.isnan().any() or (output.numel() and output.isinf().all()))
 
 
 def _has_infinite_sample(output: Tensor) -> bool:
@@ -155,7 +151,7 @@ def within_domain(
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
     """The inputs, made positive if the reference needs that, and its outputs for them."""
     wanted = reference(inputs)
-    if any(_shows_nothing(y) or _has_infinite_sample(y) for y in wanted):
+    if any(y.isnan().any() or _has_infinite_sample(y) for y in wanted):
         inputs = [x.sigmoid() if x.is_floating_point() else x.clamp_min(1) for x in inputs]
         wanted = reference(inputs)
     return inputs, wanted

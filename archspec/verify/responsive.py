@@ -42,6 +42,10 @@ def make_responsive(model: nn.Module, inputs: Sequence[Tensor]) -> nn.Module:
     return model
 
 
+def running_variances(model: nn.Module) -> list[Tensor]:
+    return [x for name, x in model.named_buffers() if name.endswith("running_var")]
+
+
 def _calibrate(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     """Bring each channel to about unit size. Taking the whole mean out would make a deep random
     network chaotic, so that rounding errors grow through it."""
@@ -58,8 +62,7 @@ def _damp_if_chaotic(model: nn.Module, inputs: Sequence[Tensor]) -> None:
     Behind fixed statistics, attention magnifies an input that is louder than the calibration's,
     more so in each block. Damping is undone if it doesn't help, or if the network stops responding.
     """
-    buffers = model.named_buffers()
-    variances = [(x, x.clone()) for name, x in buffers if name.endswith("running_var")]
+    variances = [(x, x.clone()) for x in running_variances(model)]
 
     def damp(factor: float) -> None:
         for variance, calibrated in variances:

@@ -19,6 +19,7 @@ from archspec.ir.graph import Graph
 from archspec.ops.shapes import replaced
 from archspec.verify.compare import NEAR_MISS, Mismatch, compare, outputs_of, within_domain
 from archspec.verify.inputs import random_inputs
+from archspec.verify.responsive import running_variances
 
 Change = Callable[[int, int], int]
 """From the length of an axis, and its place from the end, to another length."""
@@ -175,7 +176,7 @@ class Trials:
             return False
         except Mismatch as mismatch:
             # One sample is rounded otherwise than a batch, and fixed statistics can magnify that.
-            may_be_rounding = trial.samples != _ALL and _has_statistics(model)
+            may_be_rounding = trial.samples != _ALL and bool(running_variances(model))
             if mismatch.error >= NEAR_MISS and not may_be_rounding:
                 return False
             try:
@@ -198,10 +199,6 @@ class Trials:
                 is_resized = size.types != self.own.types
                 return Trial(size, inputs, outputs, slice(-1, None) if is_resized else _ALL)
         return None
-
-
-def _has_statistics(model: nn.Module) -> bool:
-    return any(name.endswith("running_var") for name, _ in model.named_buffers())
 
 
 def _wanted(trial: Trial, like: Sequence[Tensor]) -> Sequence[Tensor]:

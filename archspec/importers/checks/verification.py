@@ -108,12 +108,13 @@ def _held_to_masks(source: Original, imported: Imported) -> list[Shortfall]:
         inputs, place = random_inputs(graph), graph.inputs.index(node)
         generator = torch.Generator().manual_seed(0)
         inputs[place] = torch.randint(_WIDE_INTEGERS, inputs[place].shape, generator=generator)
-        with suppress(ArchspecError):  # The source may take no such integers.
-            try:
-                agreement(source, graph, runnable(imported), inputs)
-            except Mismatch:
-                line = f"`{node.path}` must hold only 0 and 1: on other integers the spec differs"
-                lines.append(Shortfall(f"{line} from its source"))
+        try:
+            agreement(source, graph, runnable(imported), inputs)
+        except Mismatch:
+            line = f"`{node.path}` must hold only 0 and 1: on other integers the spec differs"
+            lines.append(Shortfall(f"{line} from its source"))
+        except ArchspecError:  # The source may take no such integers.
+            continue
     return lines
 
 

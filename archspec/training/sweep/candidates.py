@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from hashlib import sha256
 from itertools import product
 from statistics import median
@@ -116,14 +116,7 @@ class Family:
 
     def options(self, settings: Settings) -> str:
         """The command line's words for a member, with those that hold for all members."""
-        words, fixed = [], self._opened.draft.options
-        for name, given in fixed.params.items():
-            if name not in settings:
-                words += ["--set", f"{name}={as_text(given)}"]
-        if fixed.variant is not None and not self._varies(_VARIANT, settings):
-            words += ["--variant", str(fixed.variant)]
-        if fixed.input is not None and not self._varies(_INPUT, settings):
-            words += _input_words(fixed.input)
+        words = [*self._fixed_words]
         for name, value in settings.items():
             if name in self._params:
                 words += ["--set", f"{name}={value}"]
@@ -133,8 +126,20 @@ class Family:
                 words += ["--variant" if name == _VARIANT else "--rate", value]
         return shlex.join(words)
 
-    def _varies(self, option: str, settings: Settings) -> bool:
-        return option in settings and option not in self._params
+    @cached_property
+    def _fixed_words(self) -> list[str]:
+        """The words for the spec's options that no axis overrides."""
+        fixed, varied = self._opened.draft.options, {axis.name for axis in self.axes}
+        varied_options = varied - self._params.keys()
+        words = []
+        for name, given in fixed.params.items():
+            if name not in varied:
+                words += ["--set", f"{name}={as_text(given)}"]
+        if fixed.variant is not None and _VARIANT not in varied_options:
+            words += ["--variant", str(fixed.variant)]
+        if fixed.input is not None and _INPUT not in varied_options:
+            words += _input_words(fixed.input)
+        return words
 
     def _shape(self, value: str) -> str:
         """One number stands for every side of the input."""
